@@ -135,7 +135,7 @@ class _Results:
         self.owners = np.concatenate([[n for n, _ in own], filling])
         self._names = [(history[0]["id"], stay["id"]) for history, stay in zip(histories, stays, strict=True)]
         self._admitted = np.array([stay["period"]["start"][:19] for stay in stays], "datetime64[s]")
-        self._templates = [_template(code, unit) for code, unit, _ in _TESTS]
+        self._templates = [result_template(code, unit) for code, unit, _ in _TESTS]
 
     def lines(self, numbers: Any) -> Iterator[bytes]:
         mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(24)
@@ -159,7 +159,7 @@ class _Results:
             yield (self._templates[test] % fields).encode()
 
 
-def _template(code: str, unit: str) -> str:
+def result_template(code: str, unit: str) -> str:
     patient, taken = {"resourceType": "Patient", "id": "%(patient)s"}, "%(time)s+01:00"
     result = resources.observation("%(id)s", patient, code, _FIRST_DAY, 0.125, unit, effectiveDateTime=taken)
     return (
