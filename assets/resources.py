@@ -10,7 +10,7 @@ import dagster as dg
 from pydantic import Field
 
 from pipeline.errors import CohortError
-from pipeline.progress import Progress
+from pipeline.progress import Progress, logged, silent
 from pipeline.run.context import RunContext
 from pipeline.run.failures import guarded
 from pipeline.study.base import Study
@@ -59,15 +59,12 @@ class StudyResource(dg.ConfigurableResource[StudyRun]):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[StudyRun]:
-        seen, own = set[str](), self.deployed
-
-        def log(what: str, done: int, total: int | None) -> None:
-            if what not in seen and context.log:
-                seen.add(what)
-                context.log.info(what)
-
-        run = RunContext(replace(own.settings, full=self.full), own.study, own.progress or log)
+        own = self.deployed
         with ExitStack() as held:
+            progress = own.progress or (
+                held.enter_context(logged(context.log.info)) if context.log else silent
+            )
+            run = RunContext(replace(own.settings, full=self.full), own.study, progress)
             held.callback(run.close)
             yield StudyRun(run, held)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from threading import Lock
 
 from rich.console import Console
 
-from pipeline.progress import Progress
+from pipeline.progress import STEPS, Progress, count_in_words, logged
 
 
 def _console(stderr: bool = False) -> Console:
@@ -45,27 +47,40 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A live line on a terminal; in a log, one line for each new piece of work."""
-    console, seen = _console(stderr=True), set[str]()
-    if not console.is_terminal:
+    """Bars on a terminal, and otherwise a line every few seconds."""
+    console = _console(stderr=True)
+    with (
+        _bars(console) if console.is_interactive else logged(partial(console.print, soft_wrap=True)) as report
+    ):
+        yield report
 
-        def log(what: str, done: int, total: int | None) -> None:
-            if what not in seen:
-                seen.add(what)
-                console.print(f"{what} ...", soft_wrap=True)
 
-        yield log
-        return
+@contextmanager
+def _bars(console: Console) -> Iterator[Progress]:
+    """One bar for the steps of a run, and below it one for the work inside the current step."""
     from rich import progress as bars
 
-    text = bars.TextColumn("{task.description}", markup=False)
     columns = (
         bars.SpinnerColumn(),
-        text,
-        bars.BarColumn(),
-        bars.TaskProgressColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(20),
+        bars.TextColumn("{task.fields[count]}", markup=False),
         bars.TimeElapsedColumn(),
     )
-    with bars.Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda what, done, total: bar.update(task, description=what, completed=done, total=total or 1)
+    with bars.Progress(*columns, console=console, transient=True) as shown:
+        tasks: dict[bool, tuple[str, bars.TaskID]] = {
+            False: ("", shown.add_task("Starting", total=None, count=""))
+        }
+        changing = Lock()
+
+        def report(what: str, done: int = 0, total: int | None = None, unit: str = "") -> None:
+            is_step = unit == STEPS
+            with changing:
+                if False in tasks and tasks[False][0] != what:
+                    shown.remove_task(tasks.pop(False)[1])
+                if is_step not in tasks:
+                    tasks[is_step] = what, shown.add_task(what, total=total, count="")
+                count = count_in_words(done, total, unit)
+                shown.update(tasks[is_step][1], description=what, completed=done, total=total, count=count)
+
+        yield report

@@ -68,7 +68,7 @@ def load(path: Path, client: Client, progress: Progress = silent) -> int:
         chosen = (line for place, line in _lines(files) if turns.get(place) == turn)
         for sent in _transact(client, map(_put, chosen)):
             done += sent
-            progress("Loading resources", done, total)
+            progress("Loading", done, total, "resources")
     return total
 
 

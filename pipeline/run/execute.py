@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeline.errors import CohortError
+from pipeline.progress import STEPS
 from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of, writers
 from pipeline.run.context import RunContext
 from pipeline.store.parquet import read_table, write_table
@@ -41,8 +42,10 @@ def seldom_collecting() -> Iterator[None]:
 @seldom_collecting()
 def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Materialised:
     started, work = time.perf_counter(), context.work
-    context.progress(asset.name.replace("_", " ").capitalize(), 0, None)
-    if asset.reads_source and not asset.needs:
+    is_first = asset.reads_source and not asset.needs
+    done = 0 if is_first else sum(work.has(each.name) for each in assets if each is not asset)
+    context.progress(asset.name.replace("_", " ").capitalize(), done, len(assets), STEPS)
+    if is_first:
         context.begin()
     stamp = context.stamp
     if asset.reads_source and work.has(asset.name):

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.errors import CohortError
+from pipeline.progress import STEPS
 from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of
 from pipeline.run.context import RunContext
 from pipeline.run.execute import seldom_collecting
@@ -26,8 +27,8 @@ class InMemory:
     def compute(self, assets: Sequence[Asset], context: RunContext) -> "InMemory":
         last_read = next((each for each in reversed(assets) if each.reads_source), None)
         with closing(context):
-            for asset in assets:
-                context.progress(asset.name.replace("_", " ").capitalize(), 0, None)
+            for done, asset in enumerate(assets):
+                context.progress(asset.name.replace("_", " ").capitalize(), done, len(assets), STEPS)
                 facts = {name: self.everything.facts[name] for name in upstream_of(asset, assets)}
                 result = asset.compute(
                     context, Upstream(tables_for(asset, assets), self.tables.__getitem__, facts)

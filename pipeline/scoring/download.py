@@ -28,7 +28,7 @@ def downloaded(spec: ModelSpec, max_bytes: int, progress: Progress) -> Path:
             reply.raise_for_status()
             for chunk in reply.iter_content(2**16):
                 file.write(chunk)
-                progress(f"Downloading {spec.name}", file.tell(), None)
+                progress(f"Downloading {spec.name}", file.tell() // 1000, None, "kB")
                 if file.tell() > max_bytes:
                     raise ValueError("too large")
 

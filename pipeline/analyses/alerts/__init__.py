@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pipeline import progress
 from pipeline.analyses import comparators
 from pipeline.analyses.alerts import answer, evidence
 from pipeline.analyses.alerts.results import (
@@ -56,8 +57,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def _compute(samples: Samples) -> AssetResult:
     study, rows, bands = samples.study, [], []
     course = Course.of(samples.frame, _undated(samples))
-    for done, (model, score) in enumerate(scores := list(_scores(samples))):
-        samples.origin.progress("Resampling patients", done, len(scores))
+    for model, score in progress.counted(
+        samples.origin.progress, "Resampling patients", [*_scores(samples)], "models"
+    ):
         judged = Judged(course, score, study.analysis)
         for count, figures in judged.figures(_alerting(study, model), _is_risk(study, model)).items():
             name = counted(study, count)

@@ -43,7 +43,7 @@ def download(
         futures = [pool.submit(_fetch, client, manifest, file, path) for path, file in paths.items()]
         for done, future in enumerate(as_completed(futures), 1):
             future.result()
-            progress("Downloading the export", done, len(futures))
+            progress("Downloading the export", done, len(futures), "files")
     finally:
         pool.shutdown(cancel_futures=True)
     return [future.result() for future in futures]

@@ -143,7 +143,7 @@ class FileSource:
         count = min(usable_cores(), len(tasks)) if is_large else 1
         with closing(self._workers.map(function, tasks, count)) as results:
             for done, result in enumerate(results, 1):
-                self._extraction.progress(what, done, len(tasks))
+                self._extraction.progress(what, done, len(tasks), "parts")
                 yield result
 
     def _notes(self, request: Request, has_draws: bool) -> Iterator[str]:

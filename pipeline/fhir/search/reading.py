@@ -73,7 +73,10 @@ class Searches(NamedTuple):
         try:
             for finished, future in enumerate(as_completed(futures), 1):
                 self.progress(
-                    f"Reading {future.result().task.query.type}s from the server", finished, len(futures)
+                    f"Reading {future.result().task.query.type}s from the server",
+                    finished,
+                    len(futures),
+                    "searches",
                 )
         except Refusal:
             wait([future for future in futures if not future.cancel()])  # the habits are about to change

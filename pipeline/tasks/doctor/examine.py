@@ -62,7 +62,7 @@ def _of_files(path: Path, study: Study, progress: Progress, findings: Findings) 
 def _of_server(location: str, study: Study, progress: Progress, findings: Findings) -> Sample:
     base = kick_off_of(location).base if is_export(location) else location
     with closing(Client(base, study.connection, study.types_to_read)) as client:
-        progress("Asking the server what it supports", 0, None)
+        progress("Asking the server what it supports")
         examine_server(server := Server(client), is_export(location), findings)
         if not study.mapping.patients.is_restricted:
             return take_sample(ServerSampler(server, progress), study)

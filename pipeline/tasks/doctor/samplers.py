@@ -55,7 +55,7 @@ class ServerSampler:
 
     def _first(self, query: Query) -> list[Resource]:
         """Nothing when the server refuses: the trial run then says what that means."""
-        self._progress(f"Sampling {query.type}s", 0, None)
+        self._progress(f"Sampling {query.type}s")
         return [Resource(each.id, each.json, "") for each in glance(self._server, query, _RESOURCES) or ()]
 
 

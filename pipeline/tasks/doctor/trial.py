@@ -31,10 +31,10 @@ class _OutOfTime(Exception):
 def examine_by_trial(location: str, study: Study, progress: Progress, findings: Findings) -> None:
     deadline = time.monotonic() + 60 * MINUTES
 
-    def watch(what: str, done: int, total: int | None) -> None:
+    def watch(what: str, done: int = 0, total: int | None = None, unit: str = "") -> None:
         if time.monotonic() > deadline:
             raise _OutOfTime
-        progress(what, done, total)
+        progress(what, done, total, unit)
 
     study = _without_model_or_memory(study)
     with TemporaryDirectory() as folder:
