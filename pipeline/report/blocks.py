@@ -1,17 +1,19 @@
 """What a report is made of. All text is plain: it is escaped where it is written."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 DATE = "Date"
 """The label of an x axis whose values are fractional years."""
+IN_PERCENT = ", %"
+"""Ends the label of an axis whose values are shares, which are then written as percentages."""
 Tone = Literal["good", "bad", "unsure", "plain"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A statement that stands out, for the answer at the top."""
+    """A conclusion. The headline says it in plain words, and the text gives the figures behind it."""
 
     headline: str
     text: str
@@ -29,6 +31,9 @@ class Grid:
     note: str = ""
     labels: int = 1
     """How many leading columns hold words, not figures."""
+    _: KW_ONLY
+    whom: str | None = None
+    """Whom it counts, as in "the 969 stays that were scored". None for a table that counts nobody."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,10 @@ class Series:
     label: str
     x: Sequence[float]
     y: Sequence[float]
-    style: Literal["line", "dots", "guide"] = "line"
-    """`dots` is a line with its points marked; `guide` is grey and dashed."""
+    style: Literal["line", "dots", "guide", "target"] = "line"
+    """`dots` is a line with its points marked. `guide` is grey and dashed, and `target`, the bar that the other
+    lines are judged against, is red and dashed.
+    """
     band: tuple[Sequence[float], Sequence[float]] | None = None
     """Lower and upper bounds: whiskers on dots, else a shaded band."""
 
@@ -72,6 +79,8 @@ class Point:
     lower: float | None = None
     upper: float | None = None
     strong: bool = False
+    target: float | None = None
+    """The bar that it is judged against."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,8 @@ class Forest:
     guide: float | None = None
     bars: bool = False
     """Draws each estimate as a bar from zero."""
+    guide_label: str = ""
+    target_label: str = "The bar to reach"
 
 
 @dataclass(frozen=True)
@@ -104,8 +115,12 @@ Block = str | Finding | Grid | Chart
 
 @dataclass(frozen=True)
 class Section:
+    """Its first block is a `Finding`: the conclusion, which the rest supports."""
+
     title: str
     blocks: Sequence[Block]
+    is_appendix: bool = False
+    """It is for looking things up, and so has no conclusion."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +130,9 @@ class Page:
     sections: Sequence[Section]
     notices: Sequence[str] = ()
     """What no reader may miss, such as that the data is synthetic. Every table and chart repeats it."""
+    _: KW_ONLY
+    dates: str = ""
+    """A sentence that says when the data end."""
 
     def with_notices(self, notices: Iterable[str]) -> "Page":
         return replace(self, notices=list(dict.fromkeys([*self.notices, *notices])))

@@ -1,72 +1,117 @@
-"""Draws charts as SVG, directly: a plotting library would take longer than all the statistics together."""
+"""Draws charts as SVG, directly: a plotting library would take longer than all the statistics together.
 
-from collections.abc import Iterator, Sequence
+A chart is laid out for a width, so that its text is as large on a phone as on paper. Labels wrap, and are never cut.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle
 from math import isfinite
-from textwrap import wrap
 
-from pipeline.report.blocks import DATE, Chart, Flow, Forest, Lines, Point, Series
-from pipeline.report.svg import COLOURS, FAINT, GREY, INK, Axis, element, line, plain, shortened, text
+from pipeline.report.blocks import DATE, IN_PERCENT, Chart, Flow, Forest, Lines, Point, Series
+from pipeline.report.svg import (
+    COLOURS,
+    FAINT,
+    FONT_SIZE,
+    GREY,
+    LINE_HEIGHT,
+    RED,
+    Axis,
+    element,
+    line,
+    paragraph,
+    plain,
+    text,
+    width_of,
+    wrapped,
+)
 
-_WIDE, _NARROW, _ROW = 880, 430, 21
+WIDE, NARROW = 740, 360
 _DASHED = {"stroke_dasharray": "4 4"}
-Drawing = tuple[int, int, list[str]]
-"""Width, height and elements."""
+_RULERS = {"guide": GREY, "target": RED}
+"""The colours of the lines that others are read against."""
+_HALO = {"stroke": "white", "stroke_width": "3", "paint_order": "stroke"}
+Drawing = tuple[float, list[str]]
+"""Height and elements."""
 
 
-def draw(chart: Chart) -> Drawing:
+def natural_width(chart: Chart) -> int:
+    return NARROW if isinstance(chart, Lines) and not chart.wide else WIDE
+
+
+def svg(chart: Chart, width: int | None = None, notices: Sequence[str] = ()) -> str:
+    """Under its title, with the notices at its foot."""
+    width = width or natural_width(chart)
     if isinstance(chart, Lines):
-        return _lines(chart)
-    return _forest(chart) if isinstance(chart, Forest) else _flow(chart)
-
-
-def framed(chart: Chart, drawing: Drawing, notices: Sequence[str] = ()) -> str:
-    """The SVG of a drawn chart: under its title, with the notices at its foot."""
-    width, height, parts = drawing
-    foot = [row for notice in notices for row in wrap(notice, width // 6)]
-    parts = parts + [
-        text(0, height + 12 + 14 * row, words, fill=GREY, font_size=11) for row, words in enumerate(foot)
-    ]
-    height += 4 + 14 * len(foot)
-    title = text(0, 16, shortened(chart.title, width // 8), font_size=14, font_weight=600)
-    paper = element("rect", width=width, height=height, fill="white")
+        height, parts = _lines(chart, width)
+    else:
+        height, parts = _forest(chart, width) if isinstance(chart, Forest) else _flow(chart, width)
+    title = wrapped(chart.title, width, 12.5, bold=True)
+    foot = [row for notice in notices for row in wrapped(notice, width, 11)]
+    top = LINE_HEIGHT * len(title) + 6
+    parts.append(paragraph(0, height + 12, foot, fill=GREY, font_size=11))
+    height += top + LINE_HEIGHT * len(foot) + 4
     return element(
         "svg",
-        element("title", plain(chart.title)) + paper + title + "".join(parts),
+        element("title", plain(chart.title))
+        + element("rect", width=width, height=height, fill="white")
+        + paragraph(0, 14, title, font_size=12.5, font_weight=600)
+        + element("g", "".join(parts), transform=f"translate(0 {top})"),
         xmlns="http://www.w3.org/2000/svg",
-        viewBox=f"0 0 {width} {height}",
+        viewBox=f"0 0 {width} {height:.0f}",
         width=width,
         role="img",
         font_family="system-ui, sans-serif",
-        font_size=12,
+        font_size=FONT_SIZE,
     )
 
 
-def _lines(chart: Lines) -> Drawing:
-    width, bottom = (_WIDE, 230) if chart.wide else (_NARROW, 270)
+def _lines(chart: Lines, width: int) -> Drawing:
+    y_title = wrapped(chart.y_label.removesuffix(IN_PERCENT), width)
+    top = LINE_HEIGHT * len(y_title) + 12
+    bottom = top + 200
     heights = [value for each in chart.series for values in (each.y, *(each.band or ())) for value in values]
-    x = Axis.over([value for each in chart.series for value in each.x], chart.x_range, 56, width - 14)
-    y = Axis.over(heights, chart.y_range, bottom, 32)
-    parts = [*_x_axis(x, 32, bottom, chart.x_label)]
-    for at, label in y.ticks():
+    y = Axis.over(heights, chart.y_range, bottom, top, chart.y_label)
+    left = 8 + max([28, *(width_of(label) for _, label in y.ticks(24))])
+    across = [value for each in chart.series for value in each.x]
+    x = Axis.over(across, chart.x_range, left, width - 20, chart.x_label)
+    height, parts = _x_axis(x, top, bottom, chart.x_label, width)
+    parts.append(paragraph(0, 12, y_title, fill=GREY))
+    for at, label in y.ticks(24):
         parts += [line(x.start, at, x.end, at), text(x.start - 6, at + 4, label, "end", GREY)]
-    parts.append(text(-(bottom + 32) / 2, 12, chart.y_label, "middle", transform="rotate(-90)"))
-    for row, (value, label) in enumerate(chart.marks):
-        side, gap = ("end", -5) if x(value) > width / 2 else ("start", 5)
-        parts += [line(x(value), 32, x(value), bottom, INK, **_DASHED)]
-        parts += [text(x(value) + gap, 44 + 14 * row, label, side)]
-    colours, left, top = cycle(COLOURS), 56.0, bottom + 56
+    colours, keys = cycle(COLOURS), []
     for series in chart.series:
-        colour = GREY if series.style == "guide" else next(colours)
+        colour = _RULERS.get(series.style) or next(colours)
         parts += _series(series, x, y, colour)
-        if label := shortened(series.label, 50):
-            length = 36 + 6.6 * len(label)
-            left, top = (56, top + 17) if left + length > width else (left, top)
-            dashes = _DASHED if series.style == "guide" else {}
-            parts += [line(left, top - 4, left + 18, top - 4, colour, stroke_width=2, **dashes)]
-            parts += [text(left + 23, top, label)]
-            left += length
-    return width, top + 6, parts
+        keys.append((series.label, colour))
+    parts += _marks(chart.marks, x, top, bottom)
+    height, legend = _legend(keys, height, width)
+    return height, parts + legend
+
+
+def _marks(marks: Iterable[tuple[float, str]], x: Axis, top: float, bottom: float) -> Iterator[str]:
+    baseline = top + 12
+    for value, label in marks:
+        at = x(value)
+        side, gap, room = ("end", -5, at - x.start) if 2 * at > x.start + x.end else ("start", 5, x.end - at)
+        rows = wrapped(label, room - 5)
+        yield line(at, top, at, bottom, GREY, **_DASHED) + paragraph(at + gap, baseline, rows, side, **_HALO)
+        baseline += LINE_HEIGHT * len(rows)
+
+
+def _legend(keys: Iterable[tuple[str, str]], top: float, width: int) -> Drawing:
+    """Of labels, each with its colour. They share a line as far as they fit."""
+    parts, left, baseline, bottom = [], float(width), top, top
+    for label, colour in keys:
+        if not (rows := wrapped(label, width - 24)):
+            continue
+        length = 24 + max(map(width_of, rows))
+        if left + length > width:
+            left, baseline = 0, bottom + 14
+        dashes = _DASHED if colour in _RULERS.values() else {}
+        parts.append(line(left, baseline - 4, left + 19, baseline - 4, colour, stroke_width=2, **dashes))
+        parts.append(paragraph(left + 24, baseline, rows))
+        left, bottom = left + length + 14, max(bottom, baseline + LINE_HEIGHT * (len(rows) - 1) + 3)
+    return bottom, parts
 
 
 def _series(series: Series, x: Axis, y: Axis, colour: str) -> Iterator[str]:
@@ -84,59 +129,114 @@ def _series(series: Series, x: Axis, y: Axis, colour: str) -> Iterator[str]:
         yield from (element("circle", cx=a, cy=b, r=3, fill=colour) for a, b in placed(series.y))
     elif series.band:
         yield element("polygon", points=path(lower + upper[::-1]), fill=colour, opacity="0.15")
-    stroke = _DASHED if series.style == "guide" else {"stroke_width": "2"}
+    stroke = _DASHED if series.style in _RULERS else {"stroke_width": "2"}
     yield element("polyline", points=path(placed(series.y)), fill="none", stroke=colour, **stroke)
 
 
-def _x_axis(x: Axis, top: float, bottom: float, title: str) -> Iterator[str]:
-    for at, label in x.calendar_ticks() if title == DATE else x.ticks():
-        yield line(at, top, at, bottom) + text(at, bottom + 16, label, "middle", GREY)
-    yield line(x.start, bottom, x.end, bottom, GREY) + text(
-        (x.start + x.end) / 2, bottom + 34, title, "middle"
-    )
+def _x_axis(x: Axis, top: float, bottom: float, title: str, width: int) -> Drawing:
+    parts = [line(x.start, bottom, x.end, bottom, GREY)]
+    room = 12 + max([30, *(width_of(label) for _, label in x.ticks())])
+    for at, label in x.calendar_ticks() if title == DATE else x.ticks(room):
+        half = width_of(label) / 2
+        middle = min(max(at, half), width - half)
+        parts.append(line(at, top, at, bottom) + text(middle, bottom + 16, label, "middle", GREY))
+    centre = (x.start + x.end) / 2
+    rows = wrapped(title.removesuffix(IN_PERCENT), 2 * min(centre, width - centre))
+    parts.append(paragraph(centre, bottom + 33, rows, "middle"))
+    return bottom + 23 + LINE_HEIGHT * len(rows), parts
 
 
-def _forest(chart: Forest) -> Drawing:
-    values = [value for each in chart.points for value in (each.estimate, each.lower, each.upper)]
+def _forest(chart: Forest, width: int) -> Drawing:
+    """A wide one has each row's label and text to either side of its mark, and a narrow one has them above it."""
+    values = [
+        value for each in chart.points for value in (each.estimate, each.lower, each.upper, each.target)
+    ]
     values += [chart.guide, 0 if chart.bars else None]
-    x = Axis.over([value for value in values if value is not None], chart.x_range, 290, _WIDE - 230)
-    bottom = 34 + _ROW * len(chart.points)
-    parts = [*_x_axis(x, 30, bottom, chart.x_label)]
+    start, end = (250, width - 200) if width == WIDE else (16, width - 20)
+    x = Axis.over([value for value in values if value is not None], chart.x_range, start, end, chart.x_label)
+    rows, bottom = [], 0.0
+    for point in chart.points:
+        top, (bottom, words) = bottom, (_beside if width == WIDE else _above)(point, x, bottom, width)
+        top = top if width == WIDE else bottom - 18
+        rows += [*_point(point, x, top, bottom, chart.bars), *words]
+    height, parts = _x_axis(x, 0, bottom + 4, chart.x_label, width)
+    keys = [(chart.target_label, RED)] * any(each.target is not None for each in chart.points)
     if chart.guide is not None:
-        parts.append(line(x(chart.guide), 30, x(chart.guide), bottom, GREY, **_DASHED))
-    for row, point in enumerate(chart.points):
-        parts += _point(point, x, 42 + _ROW * row, chart.bars)
-    return _WIDE, bottom + 40, parts
+        parts.append(line(x(chart.guide), 0, x(chart.guide), bottom + 4, GREY, **_DASHED))
+        keys.append((chart.guide_label, GREY))
+    height, legend = _legend(keys, height, width)
+    return height, parts + rows + legend
 
 
-def _point(point: Point, x: Axis, y: float, bar: bool) -> Iterator[str]:
-    heading = point.estimate is None and not point.text
-    colour, weight = (COLOURS[0] if point.strong else GREY), (600 if point.strong or heading else 400)
-    yield text(0 if heading else 12, y + 4, shortened(point.label, 42), font_weight=weight)
-    yield text(x.end + 16, y + 4, shortened(point.text, 36), font_weight=weight)
-    if point.estimate is not None and bar:
+def _is_heading(point: Point) -> bool:
+    return point.estimate is None and not point.text
+
+
+def _weight(point: Point) -> int:
+    return 600 if point.strong or _is_heading(point) else 400
+
+
+def _beside(point: Point, x: Axis, top: float, width: int) -> Drawing:
+    weight, left = _weight(point), 0 if _is_heading(point) else 10
+    label = wrapped(point.label, x.start - 20 if left else width, bold=weight > 400)
+    value = wrapped(point.text, width - x.end - 14, bold=weight > 400)
+    parts = [
+        paragraph(left, top + 15, label, font_weight=weight, **_HALO),
+        paragraph(x.end + 14, top + 15, value, font_weight=weight),
+    ]
+    return top + 7 + LINE_HEIGHT * max(len(label), len(value), 1), parts
+
+
+def _above(point: Point, x: Axis, top: float, width: int) -> Drawing:
+    weight = _weight(point)
+    rows = wrapped(point.label, width, bold=weight > 400)
+    value = wrapped(point.text, width, bold=weight > 400)
+    shared = bool(rows and value) and width_of(f"{rows[-1]}  {value[0]}", bold=weight > 400) < width
+    parts = [
+        paragraph(0, top + 15, rows, font_weight=weight, **_HALO),
+        paragraph(
+            width, top + 15 + LINE_HEIGHT * (len(rows) - shared), value, "end", font_weight=weight, **_HALO
+        ),
+    ]
+    has_mark = any(each is not None for each in (point.estimate, point.lower, point.target))
+    return top + LINE_HEIGHT * (len(rows) + len(value) - shared) + (22 if has_mark else 6), parts
+
+
+def _point(point: Point, x: Axis, top: float, bottom: float, as_bar: bool) -> Iterator[str]:
+    colour, y = COLOURS[0] if point.strong else GREY, (top + bottom) / 2
+    if point.estimate is not None and as_bar:
         start, end = sorted((x(0), x(point.estimate)))
         yield element("rect", x=start, y=y - 7, width=end - start, height=14, fill=colour, opacity="0.6")
     elif point.estimate is not None:
         yield element("circle", cx=x(point.estimate), cy=y, r=5 if point.strong else 3.5, fill=colour)
     if point.lower is not None and point.upper is not None:
         yield line(x(point.lower), y, x(point.upper), y, colour, stroke_width=2)
+    if point.target is not None:
+        at = x(point.target)
+        yield line(at, top, at, bottom, RED, stroke_width=2, stroke_dasharray="5 2", data_target=point.target)
 
 
-def _flow(chart: Flow) -> Drawing:
-    parts, width = [], _WIDE / max(len(chart.columns), 2)
+def _flow(chart: Flow, width: int) -> Drawing:
+    """A wide one has its columns side by side, and a narrow one has them one under another."""
+    parts, bottom = [], 0.0
+    step = width / len(chart.columns) if width == WIDE and chart.columns else 0
+    room = min(step - 20, 520) if step else width - 2
     for column, (title, boxes) in enumerate(chart.columns.items()):
-        left = column * width + 1
-        parts.append(text(left, 42, title, font_weight=600))
+        left, top, heading = column * step + 1, 0 if step else bottom, wrapped(title, room, bold=True)
+        parts.append(paragraph(left, top + 16, heading, font_weight=600))
+        top += LINE_HEIGHT * len(heading) + 8
         for row, (words, lost) in enumerate(boxes):
-            top = 52 + 52 * row
-            parts.append(element("rect", x=left, y=top, width=width - 24, height=26, rx=4, fill=FAINT))
-            parts.append(text(left + 10, top + 17, words))
             if row:
-                parts.append(
-                    element(
-                        "path", d=f"M{left + 30:.0f} {top - 26}v25m-4 -6l4 6l4 -6", stroke=GREY, fill="none"
-                    )
-                )
-                parts.append(text(left + 42, top - 9, lost, fill=GREY))
-    return _WIDE, 32 + 52 * max(map(len, chart.columns.values()), default=0), parts
+                reason = wrapped(lost, room - 36)
+                gap = 11 + LINE_HEIGHT * max(len(reason), 1)
+                arrow = f"M{left + 22:.0f} {top:.0f}v{gap - 1}m-4 -6l4 6l4 -6"
+                parts.append(element("path", d=arrow, stroke=GREY, fill="none"))
+                parts.append(paragraph(left + 36, top + 17, reason, fill=GREY))
+                top += gap
+            rows = wrapped(words, room - 20)
+            height = 11 + LINE_HEIGHT * len(rows)
+            parts.append(element("rect", x=left, y=top, width=room, height=height, rx=4, fill=FAINT))
+            parts.append(paragraph(left + 10, top + 17, rows))
+            top += height
+        bottom = max(bottom, top + 6)
+    return bottom, parts

@@ -11,7 +11,7 @@ import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from pipeline.report.blocks import Block, Chart, Finding, Grid, Page
-from pipeline.report.charts import Drawing, draw, framed
+from pipeline.report.charts import NARROW, natural_width, svg
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.wording import HIDDEN
 from pipeline.tables.schema import TEXT
@@ -22,16 +22,9 @@ def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: i
     """Writes `report.html` and `report/`, which are fit to share, and `report-internal.html` and
     `report-internal/`, which are not. `build` is called once for each.
     """
-    drawings: dict[str, tuple[Chart, Drawing]] = {}
-
-    def svg(chart: Chart, notices: Sequence[str] = ()) -> str:
-        if chart.name not in drawings or drawings[chart.name][0] != chart:
-            drawings[chart.name] = chart, draw(chart)
-        return framed(chart, drawings[chart.name][1], notices)
-
     for name, disclosure in (("report", Disclosure(min_count)), ("report-internal", INTERNAL)):
         page, files = build(disclosure), folder / name
-        files.with_suffix(".html").write_text(html(page, disclosure, svg), encoding="utf-8")
+        files.with_suffix(".html").write_text(html(page, disclosure), encoding="utf-8")
         notices = _notices(page, disclosure)
         files.mkdir(mode=0o700)
         for block in (block for section in page.sections for block in section.blocks):
@@ -39,19 +32,20 @@ def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: i
                 _write_csv(files / _file_name(block.name, "csv"), block, notices)
             elif isinstance(block, Chart):
                 with (files / _file_name(block.name, "svg")).open("x", encoding="utf-8") as file:
-                    file.write(svg(block, notices))
+                    file.write(svg(block, notices=notices))
 
 
-def _svg(chart: Chart) -> str:
-    return framed(chart, draw(chart))
-
-
-def html(page: Page, disclosure: Disclosure, svg: Callable[[Chart], str] = _svg) -> str:
+def html(page: Page, disclosure: Disclosure) -> str:
     notices = " ".join([*_notices(page, disclosure), "For research use only."])
     running_head = re.sub(r"[^\w .,:-]", "", notices)  # it goes into a style sheet
     return _template().render(
-        page=page, disclosure=disclosure, svg=svg, hidden=HIDDEN, running_head=running_head
+        page=page, disclosure=disclosure, drawings=_drawings, hidden=HIDDEN, running_head=running_head
     )
+
+
+def _drawings(chart: Chart) -> list[str]:
+    """A wide chart is drawn again for a phone. The style sheet shows the one that fits."""
+    return [svg(chart, width) for width in dict.fromkeys((natural_width(chart), NARROW))]
 
 
 def _notices(page: Page, disclosure: Disclosure) -> list[str]:
@@ -88,7 +82,7 @@ def _markdown(block: Block) -> str:
     if isinstance(block, Grid):
         header, *rows = (" | ".join(map(_markdown, row)) for row in (block.header, *block.rows))
         return "\n".join(f"| {row} |" for row in (header, " | ".join(["---"] * len(block.header)), *rows))
-    image = b64encode(_svg(block).encode()).decode()
+    image = b64encode(svg(block).encode()).decode()
     return f"![{_markdown(block.title)}](data:image/svg+xml;base64,{image})"
 
 

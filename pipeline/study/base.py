@@ -16,6 +16,7 @@ from pipeline.study.columns import ExtraColumn
 from pipeline.study.connection import Connection
 from pipeline.study.expressions import Type
 from pipeline.study.hashing import digest, meaning
+from pipeline.study.in_words import capitalised
 from pipeline.study.mapping import Mapping
 from pipeline.study.model import ModelSettings
 from pipeline.study.monitoring import Alerting, Monitoring
@@ -33,6 +34,7 @@ class Definition(Section):
     end: date | None = Field(None, examples=[date(2024, 12, 31)])
 
 
+_TITLES = {"age": "Age, years", "stay_days": "Days in hospital so far"}
 _OF_CLASSES = (
     *("with_differentials", "missing_analytes", "differentials_with", "recalibration"),
     *("recalibration_resamples", "net_benefit", "specificities", "ppvs"),
@@ -71,10 +73,12 @@ class Study(Section):
         raise NotImplementedError
 
     def title_of(self, name: str) -> str:
-        """Of an input or an extra column."""
-        described = self.definition.analytes.get(name) or self.definition.ratios.get(name)
-        usual = {"age": "Age, years", "sex": "Sex"}.get(name) or name.replace("_", " ").capitalize()
-        return described.title if described else usual
+        """The label of an input, a column, an event or the outcome: the study file's `title`, or the name as words."""
+        own = self.definition
+        places = (self.cohort.inputs, own.analytes, own.ratios, self.columns, getattr(own, "events", {}))
+        stated = (each[name].title for each in places if name in each)
+        usual = self.target.title if self.target and name == self.target.name else _TITLES.get(name, name)
+        return next(filter(None, stated), None) or capitalised(usual.replace("_", " "))
 
     @property
     def methods(self) -> dict[str, str]:
@@ -107,7 +111,9 @@ class Study(Section):
             name: f"{each.title}, {each.unit.replace('10*', '10^')}" if each.unit else each.title
             for name, each in defined.items()
         }
-        numbers = {name: name for name, column in self.columns.items() if column.type == "number"}
+        numbers = {
+            name: self.title_of(name) for name, column in self.columns.items() if column.type == "number"
+        }
         return {"age": "Age, years", **titles, **numbers}
 
     @property

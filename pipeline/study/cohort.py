@@ -32,6 +32,12 @@ class Target(NamedTuple):
     horizon: timedelta = timedelta(0)
     ends_at_discharge: bool = False
     may_be_censored: bool = True
+    stated_title: str | None = None
+
+    @property
+    def title(self) -> str:
+        """As it stands in a sentence: "kidney failure"."""
+        return self.stated_title or self.name.replace("_", " ")
 
 
 @dataclass(frozen=True)

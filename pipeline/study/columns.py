@@ -10,6 +10,7 @@ from pipeline.study.section import Name, Section, Text
 class ExtraColumn(Section):
     resource: Literal["Patient", "Encounter", "Observation"] = Field(examples=["Patient"])
     """The Patient, the index stay, or the chosen result of `analyte`."""
+    title: Text | None = Field(None, examples=["Ward"])
     path: Text = Field(examples=["gender"])
     analyte: Name | None = Field(None, examples=["WBC_G_L"])
     type: Literal["text", "number"] = "text"

@@ -156,6 +156,8 @@ Selections = Annotated[tuple[Selected, ...], BeforeValidator(_selections)]
 
 class Outcome(Section):
     name: Name = Field(examples=["readmitted"])
+    title: Text | None = Field(None, examples=["urgent readmission"])
+    """What the report calls it, as it would stand in a sentence."""
     events: Selections = Field(min_length=1, examples=[["admission", "death"]])
     where: Text | dict[Name, Text] | None = Field(None, examples=["value < 100"])
     """For all of the events, or by event."""

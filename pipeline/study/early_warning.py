@@ -16,7 +16,7 @@ from pipeline.study.events import ADMISSION, BUILT_IN, Event, analyte_events
 from pipeline.study.expressions import Type
 from pipeline.study.in_words import missing_data, period
 from pipeline.study.mapping import LabelMapping
-from pipeline.study.section import Name, Section, require_known
+from pipeline.study.section import Name, Section, Text, require_known
 from pipeline.study.times import hours, length
 
 STATISTICS = {
@@ -49,6 +49,8 @@ _MOST_STEPS_BACK = 720  # work grows with the steps that see each result
 class Outcome(Section):
     type: Literal["kdigo", "death", "icd"] = Field(examples=["death"])
     name: Name | None = Field(None, examples=["sepsis"])
+    title: Text | None = Field(None, examples=["hospital-acquired sepsis"])
+    """What the report calls it, as it would stand in a sentence."""
     creatinine: Name | None = Field(None, examples=["Creatinine_mg_dL"])
     stage: int = Field(1, ge=1, le=3)
     """The lowest KDIGO stage that counts."""
@@ -149,10 +151,7 @@ class EarlyWarningStudy(Study):
         return {**dict.fromkeys(("age", "hours", *self.cohort.inputs), "number"), **sex}
 
     def title_of(self, name: str) -> str:
-        own = self.cohort.inputs.get(name)
-        return (
-            str(own.title) if own else "Hours since admission" if name == "hours" else super().title_of(name)
-        )
+        return "Hours since admission" if name == "hours" else super().title_of(name)
 
     @property
     def watched_inputs(self) -> list[str]:
@@ -160,9 +159,9 @@ class EarlyWarningStudy(Study):
 
     @property
     def target(self) -> Target:
-        name, horizon = self.definition.outcome.label, self.definition.horizon_hours
-        words = f"{name} in hospital within {horizon:g} hours"
-        return Target(name, words, length(hours(horizon)), ends_at_discharge=True, may_be_censored=False)
+        own, horizon = self.definition.outcome, self.definition.horizon_hours
+        words = f"{own.title or own.label.replace('_', ' ')} in hospital within {horizon:g} hours"
+        return Target(own.label, words, length(hours(horizon)), True, False, own.title)
 
     @property
     def methods(self) -> dict[str, str]:

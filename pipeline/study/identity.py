@@ -17,8 +17,10 @@ def format_1_hashes(study: Study) -> list[str]:
 
 def _in_format_1(study: Study) -> str:
     written = study.definition.model_dump(mode="json")
-    if isinstance(outcome := written.get("outcome"), dict) and outcome.get("icd9") == []:
-        del outcome["icd9"]
+    if isinstance(outcome := written.get("outcome"), dict):
+        outcome.pop("title", None)
+        if outcome.get("icd9") == []:
+            del outcome["icd9"]
     return digest(written)
 
 

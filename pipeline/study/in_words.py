@@ -15,6 +15,11 @@ _FOLLOW_UP = {
 }
 
 
+def capitalised(words: str) -> str:
+    """For the start of a sentence. A first word with a capital of its own, such as eGFR, stays as it is."""
+    return words[:1].upper() + words[1:] if words.partition(" ")[0].islower() else words
+
+
 def period(start: date | None, end: date | None) -> str:
     """The limits that a study sets, to follow a noun. The dates that the data really has are another matter."""
     if start and end:

@@ -95,8 +95,10 @@ class PredictionStudy(Study):
     def target(self) -> Target:
         own = self.definition.outcome
         in_stay = own.follow_up == "stay"
-        words = f"{own.name.replace('_', ' ')}{' in hospital' * in_stay} within {in_words(own.within)}"
-        return Target(own.name, words, length(own.within), in_stay, not in_stay or bool(own.censor))
+        words = f"{own.title or own.name.replace('_', ' ')}{' in hospital' * in_stay} within {in_words(own.within)}"
+        return Target(
+            own.name, words, length(own.within), in_stay, not in_stay or bool(own.censor), own.title
+        )
 
     @property
     def methods(self) -> dict[str, str]:
@@ -151,12 +153,6 @@ class PredictionStudy(Study):
         for name, each in reversed(self.definition.inputs.items()):
             read.update(parse(each.formula).names if each.formula and name.lower() in read else ())
         return [name for name in self.types if name.lower() in read and name not in self.model_inputs]
-
-    def title_of(self, name: str) -> str:
-        own = self.definition.inputs.get(name)
-        return (own and own.title) or (
-            "Days in hospital so far" if name == "stay_days" else super().title_of(name)
-        )
 
     @cached_property
     def _read_as_text(self) -> set[str]:

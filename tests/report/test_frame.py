@@ -90,4 +90,4 @@ def test_numbers_never_round_to_a_false_certainty():
     ],
 )
 def test_dates_are_labelled_by_the_calendar(span, labels):
-    assert [label for _, label in Axis(*span, 0, 100).calendar_ticks()] == labels
+    assert [label for _, label in Axis(*span, 0, 360).calendar_ticks()] == labels

@@ -101,6 +101,7 @@ def outcome_study(
             name,
             words if request.time or not named else named.outcome.words,
             may_be_censored=bool(request.time),
+            stated_title=named.outcome.title if named else None,
         ),
         own_types=named.types if named else {},
         titles={each: named.title_of(each) for each in named.types} if named else {},
