@@ -28,7 +28,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker("server")
         if name in SERVERS or not ("mock" in item.fixturenames or item.get_closest_marker("xdist_group")):
             item.add_marker(pytest.mark.xdist_group(name if name in SERVERS else item.module.__name__))
-        if any(map(item.get_closest_marker, ("server", "celery", "subprocess", "dagster"))):
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
+        if any(map(item.get_closest_marker, ("server", "celery", "subprocess", "dagster", "browser"))):
             item.add_marker("slow")
 
 
