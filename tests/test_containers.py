@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import dagster as dg
@@ -84,3 +85,12 @@ def test_a_run_that_died_with_its_container_frees_the_queue():
             "STARTED": status.FAILURE,
             "SUCCESS": status.SUCCESS,
         }
+
+
+def test_the_image_is_given_every_package_and_can_run_onnx_models():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    assert {f"!{each}" for each in packages} <= set((ROOT / ".dockerignore").read_text().split())
+    extras = re.search(r'pip install .*"/src\[(.*)\]"', DOCKERFILE)[1].split(",")
+    installed = [each for extra in extras for each in project["project"]["optional-dependencies"][extra]]
+    assert {"onnx", "onnxruntime", "dagster-postgres"} <= {each.partition("==")[0] for each in installed}

@@ -12,7 +12,7 @@ from pipeline.run import sharing
 from pipeline.run.asset import Upstream
 from pipeline.run.context import study_of
 from pipeline.store.parquet import read_table
-from pipeline.store.runs import manifest
+from pipeline.store.runs import manifest, remarks
 from pipeline.study.base import Study
 from pipeline.tasks.settings import DEMO_NOTICE, Settings
 
@@ -96,8 +96,6 @@ def _show_new_rules(new_rules: dict[str, Any] | None) -> None:
 
 def _show_remarks(latest: Path, facts: dict[str, Any]) -> None:
     say()
-    for reason, count in facts.get("predictions", {}).get("refusals", {}).items():
-        say(f"Refused a prediction: {count:,} ({reason})")
     if "previous_run" in facts:
         kinds = (
             read_table(latest, "changes").drop_duplicates(["patient_id", "encounter_id"])["change"].tolist()
@@ -106,9 +104,5 @@ def _show_remarks(latest: Path, facts: dict[str, Any]) -> None:
             "Since the last run: "
             + ", ".join(f"{kinds.count(kind):,} {kind}" for kind in ("entered", "left", "changed"))
         )
-    for note in dict.fromkeys(note for notes in facts["notes"].values() for note in notes):
-        say(f"Note: {note}")
-    for step in facts["steps"].values():
-        for name, check in step["checks"].items():
-            if not check["passed"]:
-                say(f"Check {name} failed: {check['finding']}", "yellow")
+    for remark in remarks(facts):
+        say(remark, "yellow")

@@ -1,88 +1,103 @@
 """The `evaluate` command."""
 
-from math import inf
 from typing import Annotated
 
 import typer
 
-from assets.cli.options import By, ModelFile, Out, StudyFile, option
-from assets.cli.score import Columns, Table, Units, table_mapping
+from assets.cli.options import By, ModelFile, Out, option
+from assets.cli.score import READING, Columns, Table, Units, table_mapping
 from assets.cli.terminal import progress, say
+
+_OUTCOME = "Predicting an outcome"
+_TREND = "Following the model over time"
+Text = str | None
+Texts = list[str] | None
 
 
 def evaluate(
     context: typer.Context,
     table: Table,
     out: Out,
-    label: Annotated[str | None, option("label", "The column of true diagnoses.", "COLUMN")] = None,
+    label: Annotated[Text, option("label", "The column of true diagnoses or outcomes.", "COLUMN")] = None,
+    study: Annotated[
+        Text,
+        option(
+            "study",
+            "A study file, or a bundled study's name. Without one, the table's columns decide.",
+            "FILE|NAME",
+        ),
+    ] = None,
     by: By = None,
     subgroup: Annotated[
-        list[str] | None, option("subgroup", "AUROC by its values. Repeatable.", "COLUMN")
+        Texts, option("subgroup", "Give the AUROC for each value of this column.", "COLUMN")
     ] = None,
     shareable: Annotated[
-        list[str] | None,
-        option("shareable", "It names no person, so shared files may show its values. Repeatable.", "COLUMN"),
+        Texts,
+        option("shareable", "This column names no person, so shared files may show its values.", "COLUMN"),
     ] = None,
-    study: StudyFile = None,
+    predict: Annotated[
+        bool, option("predict", "Score the rows with the study's model, with no guards on its inputs.")
+    ] = False,
+    model: ModelFile = None,
+    model_name: Annotated[
+        Text,
+        option(
+            "model-name", "The model that gave the table's probabilities, if it is not the study's.", "NAME"
+        ),
+    ] = None,
+    expected_auroc: Annotated[
+        float | None, option("expected-auroc", "The AUROC to expect where none is published.", "NUMBER")
+    ] = None,
     column: Columns = None,
     unit: Units = None,
     means: Annotated[
-        list[str] | None, option("means", "The label that a diagnosis stands for. Repeatable.", "VALUE=LABEL")
-    ] = None,
-    predict: Annotated[bool, option("predict", "Score with the study's model, with no guards.")] = False,
-    model: ModelFile = None,
-    model_name: Annotated[
-        str | None,
-        option("model-name", "Whose the table's probabilities are, if not the study's model's.", "NAME"),
-    ] = None,
-    expected_auroc: Annotated[
-        float | None, option("expected-auroc", "What to expect of a class with no published figure.", "AUROC")
-    ] = None,
-    date: Annotated[
-        str | None, option("date", "Follow the model over this column's dates.", "COLUMN")
-    ] = None,
-    score: Annotated[
-        str | None, option("score", "Follow this column, not the Brier score.", "COLUMN")
-    ] = None,
-    higher_is_better: Annotated[bool, option("higher-is-better", "For a --score such as Dice.")] = False,
-    factor: Annotated[
-        list[str] | None, option("factor", "May explain a change. Repeatable.", "COLUMN")
+        Texts,
+        option(
+            "means", "The class that one of your diagnoses stands for, as in LAM=AML.", "VALUE=LABEL", READING
+        ),
     ] = None,
     time: Annotated[
-        str | None, option("time", "When follow-up ended. --label then says how: 0 is censored.", "COLUMN")
+        Text,
+        option(
+            "time",
+            "The column of follow-up times. --label then says how it ended, with 0 for censored.",
+            "COLUMN",
+            _OUTCOME,
+        ),
     ] = None,
     horizon: Annotated[
-        float | None, option("horizon", "The time that is predicted, in the unit of --time.", "TIME")
+        float | None,
+        option("horizon", "How far ahead the model predicts, in the unit of --time.", "NUMBER", _OUTCOME),
     ] = None,
     competing: Annotated[
-        list[str] | None,
-        option("competing", "A value of --label that is a competing event. Repeatable.", "VALUE"),
+        Texts, option("competing", "A value of --label that stands for a competing event.", "VALUE", _OUTCOME)
     ] = None,
-    points: Annotated[str | None, option("points", "A score that is no probability.", "COLUMN")] = None,
+    points: Annotated[
+        Text, option("points", "The column of a score that is not a probability.", "COLUMN", _OUTCOME)
+    ] = None,
     threshold: Annotated[
         list[float] | None,
-        option("threshold", "With an outcome: positive from this score. Repeatable.", "SCORE"),
+        option("threshold", "Count a score as positive from this value up.", "NUMBER", _OUTCOME),
+    ] = None,
+    date: Annotated[Text, option("date", "The column of dates.", "COLUMN", _TREND)] = None,
+    score: Annotated[
+        Text, option("score", "Follow this column in place of the Brier score.", "COLUMN", _TREND)
+    ] = None,
+    higher_is_better: Annotated[
+        bool, option("higher-is-better", "A higher --score is the better one, as with Dice.", section=_TREND)
+    ] = False,
+    factor: Annotated[
+        Texts, option("factor", "A column that may explain a change, such as the scanner.", "COLUMN", _TREND)
     ] = None,
 ) -> None:
-    """Validate a model on a table of true diagnoses and p_<class> probabilities, and write the report."""
+    """Validate a model on a table, with no FHIR, and write the report.
+
+    The table needs a column of true diagnoses or outcomes. It also needs a column of probabilities for each class,
+    named like p_AML, unless --predict or --points gives the scores.
+    """
     source = context.get_parameter_source("model")
     predict = predict or (source is not None and source.name == "COMMANDLINE")
-    if not (label or (date and score and not (by or subgroup or predict))):
-        raise typer.BadParameter("name the column of true diagnoses.", param_hint="--label")
-    if (score or factor) and not date:
-        raise typer.BadParameter("--score and --factor need a column of dates.", param_hint="--date")
-    if expected_auroc is not None and not 0.5 < expected_auroc < 1:
-        raise typer.BadParameter("give a figure between 0.5 and 1.", param_hint="--expected-auroc")
-    if bool(time) != (horizon is not None) or not 0 < (1 if horizon is None else horizon) < inf:
-        raise typer.BadParameter("--time and a --horizon above 0 go together.", param_hint="--horizon")
-    if (competing and not time) or ((time or points) and not label):
-        raise typer.BadParameter("--competing needs --time, and --time and --points need --label.")
-    if predict and points:
-        raise typer.BadParameter("the study's model gives the score.", param_hint="--points")
-    if predict and model_name:
-        raise typer.BadParameter("the study names the model that predicts.", param_hint="--model-name")
-    from assets.cli.closing import show_files, show_verdicts
-    from pipeline.tasks.evaluate import run
+    from pipeline.tasks.evaluate.mistakes import mistake_in
     from pipeline.tasks.evaluate.request import Request
 
     request = Request(
@@ -108,6 +123,11 @@ def evaluate(
         points=points,
         thresholds=tuple(threshold or ()),
     )
+    if mistake := mistake_in(request):
+        context.fail(mistake)
+    from assets.cli.closing import show_files, show_verdicts
+    from pipeline.tasks.evaluate import run
+
     with progress() as report:
         evaluated, remarks = run.evaluate(request, report)
     latest = out / "latest"

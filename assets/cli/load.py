@@ -13,7 +13,7 @@ from pipeline.errors import CohortError
 
 def load(
     server: Annotated[str, option("server", "The test server's base URL.", "URL")],
-    path: Annotated[Path | None, typer.Argument(help="A folder of NDJSON files.", metavar="[PATH]")] = None,
+    path: Annotated[Path | None, typer.Argument(help="A folder of NDJSON files.", metavar="PATH")] = None,
     synthetic: Annotated[bool, option("synthetic", "Load the synthetic hospital instead of files.")] = False,
     alongside: Annotated[bool, option("alongside", "Load even if the server holds other patients.")] = False,
     study: StudyFile = None,

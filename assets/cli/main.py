@@ -3,12 +3,15 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
 from assets.cli import stored
 from assets.cli.doctor import doctor
 from assets.cli.evaluate import evaluate
+from assets.cli.help import Command, Commands
 from assets.cli.init import init
 from assets.cli.load import load
 from assets.cli.pool import pool
@@ -20,21 +23,59 @@ from assets.cli.ui import ui
 from pipeline.errors import CohortError
 
 app = typer.Typer(
-    help="Finds out whether a published clinical model works on your hospital's patients.",
+    cls=Commands,
+    epilog="To see what it does, run `fhir-cohort demo`. For a command's options, run `fhir-cohort COMMAND --help`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
 
+_SERVER = "--source https://fhir.example.org/fhir --study site.toml"
+_COMMANDS: dict[str, dict[Callable[..., None], str]] = {
+    "Starting out": {
+        demo: "--study lace",
+        studies: "",
+        init: "site.toml --study lace",
+        doctor: _SERVER,
+        load: "--synthetic --server http://127.0.0.1:8080/fhir",
+    },
+    "Running a study on FHIR data": {run: f"{_SERVER} --out results", ui: "--demo"},
+    "Working on an output folder": {
+        stored.explain: "12345 --out results",
+        stored.review: "filled-review.xlsx --out results",
+        stored.accept: "--out results",
+        stored.runs: "--out results",
+        stored.pin: "latest --out results",
+    },
+    "Working on tables and summaries": {
+        score: "patients.csv --out scored.csv",
+        evaluate: "scored.csv --label diagnosis --out evaluation",
+        pool: "north.json south.json --out pooled",
+    },
+}
+"""By section of the help: each command, with an example of its arguments."""
 
-for command in (demo, run, ui, studies, init, doctor):
-    app.command()(command)
-for stored_command in (stored.explain, stored.review, stored.accept, stored.runs, stored.pin):
-    app.command(rich_help_panel="On an output folder")(stored_command)
-app.command()(score)
-app.command()(evaluate)
-app.command()(pool)
-app.command()(load)
+for section, examples in _COMMANDS.items():
+    for command, example in examples.items():
+        app.command(cls=Command, rich_help_panel=section, epilog=example)(command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"fhir-cohort {version('fhir-cohort')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+
+
+@app.callback()
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
+    """Finds out whether a published clinical model works on your hospital's patients."""
 
 
 def main() -> None:

@@ -6,18 +6,34 @@ from typing import Annotated, Any
 import typer
 
 
-def option(name: str, help: str, metavar: str | None = None) -> Any:
+def option(name: str, help: str, metavar: str | None = None, section: str | None = None) -> Any:
     variable = "FHIR_COHORT_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", envvar=variable, help=help, metavar=metavar)
+    return typer.Option(f"--{name}", envvar=variable, help=help, metavar=metavar, rich_help_panel=section)
 
 
-SOURCE = option("source", "A FHIR server's base URL, the URL of its $export, or files.", "URL|PATH")
+SOURCE = option(
+    "source",
+    "A FHIR server's base URL, the URL of its $export, or a file or folder of FHIR data.",
+    "URL|PATH",
+)
 Source = Annotated[str, SOURCE]
 Out = Annotated[Path, option("out", "The folder of the results.", "DIR")]
-StudyFile = Annotated[str | None, option("study", "A study file, or a bundled study's name.", "FILE")]
+StudyFile = Annotated[
+    str | None,
+    option(
+        "study",
+        "A study or site file, or a bundled study's name. The default is acute-leukaemia.",
+        "FILE|NAME",
+    ),
+]
 ModelFile = Annotated[
     Path | None,
     option("model", "The model's file, or a Python function or fitted estimator.", "PATH|MODULE:NAME"),
 ]
-Full = Annotated[bool, option("full", "Read everything again, not only what changed.")]
-By = Annotated[str | None, option("by", "Figures and a site summary for each of its values.", "COLUMN")]
+Full = Annotated[bool, option("full", "Read everything again, not only what has changed.")]
+By = Annotated[
+    str | None,
+    option(
+        "by", "Give figures and a site summary for each value of this column, such as a hospital.", "COLUMN"
+    ),
+]

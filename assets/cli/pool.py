@@ -13,10 +13,8 @@ _HELP = (
 )
 
 
-def pool(
-    summaries: Annotated[list[Path], typer.Argument(metavar="SUMMARY...", help=_HELP)], out: Out
-) -> None:
-    """Combine the results of several hospitals, with no patient's row."""
+def pool(summaries: Annotated[list[Path], typer.Argument(metavar="SUMMARY", help=_HELP)], out: Out) -> None:
+    """Combine the results of several hospitals. It needs no data of single patients."""
     from pipeline.report.pooling import overview
     from pipeline.report.pooling.answer import finding
     from pipeline.tasks import pooling

@@ -12,15 +12,16 @@ from assets.cli.terminal import progress, say, show_table
 if TYPE_CHECKING:
     from pipeline.study.mapping import TableMapping
 
-Table = Annotated[
-    Path, typer.Argument(help="A CSV, Excel or Parquet file, one row a patient.", metavar="TABLE")
-]
+READING = "Reading the table"
+Table = Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet file with one row for each patient.")]
 Columns = Annotated[
     list[str] | None,
-    option("column", "Your header for one of the study's columns. Repeatable.", "NAME=HEADER"),
+    option(
+        "column", "Your header for one of the study's columns, as in MCHC_g_L=MCHC.", "NAME=HEADER", READING
+    ),
 ]
 Units = Annotated[
-    list[str] | None, option("unit", "A column's unit, as in MCHC_g_L=g/dL. Repeatable.", "NAME=UNIT")
+    list[str] | None, option("unit", "The unit of a column, as in MCHC_g_L=g/dL.", "NAME=UNIT", READING)
 ]
 
 

@@ -1,5 +1,6 @@
 """What commands print. Text is never read as markup, since users' words pass through it."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -50,7 +51,9 @@ def progress() -> Iterator[Progress]:
     """Bars on a terminal, and otherwise a line every few seconds."""
     console = _console(stderr=True)
     with (
-        _bars(console) if console.is_interactive else logged(partial(console.print, soft_wrap=True)) as report
+        _bars(console)
+        if console.is_interactive
+        else logged(partial(print, file=sys.stderr, flush=True)) as report
     ):
         yield report
 

@@ -27,6 +27,27 @@ def require_latest(output: Output) -> Path:
     return run
 
 
+def named(output: Output, run_id: str) -> Path:
+    """The run with this id, or "latest"."""
+    if run_id == "latest":
+        return require_latest(output)
+    if run_id not in {run.name for run in all_runs(output)}:
+        raise CohortError(f"{output.root} has no run {run_id}. `fhir-cohort runs` lists them.")
+    return output.root / "runs" / run_id
+
+
+def remarks(facts: Mapping[str, Any]) -> list[str]:
+    """What a manifest has that a reader of the figures should know. The counts in it are exact."""
+    refusals = facts.get("predictions", {}).get("refusals", {})
+    notes = dict.fromkeys(note for notes in facts.get("notes", {}).values() for note in notes)
+    checks = (each for step in facts.get("steps", {}).values() for each in step["checks"].items())
+    return [
+        *(f"Refused a prediction: {count:,} ({reason})" for reason, count in refusals.items()),
+        *(f"Note: {note}" for note in notes),
+        *(f"Check {name} failed: {check['finding']}" for name, check in checks if not check["passed"]),
+    ]
+
+
 def manifest(run: Path) -> dict[str, Any]:
     content: dict[str, Any] = read_json(run / "manifest.json")
     require_known_format(content["format_version"], run)
@@ -94,9 +115,7 @@ def is_pinned(output: Output, run_id: str) -> bool:
 
 def set_pinned(output: Output, run_id: str, pinned: bool) -> str:
     """Keeps a run past the retention setting, or lets it go. Returns its id."""
-    run_id = require_latest(output).name if run_id == "latest" else run_id
-    if run_id not in {run.name for run in all_runs(output)}:
-        raise CohortError(f"{output.root} has no run {run_id}. `fhir-cohort runs` lists them.")
+    run_id = named(output, run_id).name
     pin = output.folder("pins") / run_id
     if pinned:
         pin.touch(mode=0o600)

@@ -1,6 +1,7 @@
 """Writes a table so that no spreadsheet takes its text for a formula."""
 
 import math
+from contextlib import suppress
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
@@ -31,11 +32,12 @@ def write_sheet(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _array(cells: "pd.Series[Any]") -> pa.Array:
-    try:
-        is_mixed = cells.dtype == object and cells.dropna().map(type).nunique() > 1
-        return pa.array(cells.map(cell_text) if is_mixed else cells, from_pandas=True)
-    except pa.ArrowException:
-        return pa.array(cells.map(cell_text), TEXT, from_pandas=True)
+    """A column whose cells are of several types, or show none, is text."""
+    with suppress(pa.ArrowException):
+        if cells.dtype != object or cells.dropna().map(type).nunique() == 1:
+            array = pa.array(cells, from_pandas=True)
+            return array.cast(TEXT) if array.type in (pa.null(), pa.large_string()) else array
+    return pa.array(map(cell_text, cells), TEXT)
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:
