@@ -59,7 +59,8 @@ HOSPITALS = {
 def test_a_run_that_includes_nobody_has_the_types_of_one_that_does(tmp_path, name):
     site = fhir.site_file(tmp_path)
     if name != "diagnosis":
-        site.write_text(f'extends = "{name}"\nanalysis.resamples = 100\nmapping.deaths = "all"')
+        deaths = 'mapping.deaths = "all"' * (name == "lace")
+        site.write_text(f'extends = "{name}"\nanalysis.resamples = 100\n{deaths}')
     for night, resources in {"full": HOSPITALS[name](), "empty": as_children(HOSPITALS[name]())}.items():
         results = fhir_cohort.run(
             fhir.write(tmp_path / f"{night}-in", resources), tmp_path / night, study=site
