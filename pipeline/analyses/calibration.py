@@ -82,10 +82,9 @@ def _curve(samples: Samples, counts: Figure) -> Rows:
 def _distribution(samples: Samples) -> Rows:
     """The last bin also holds the few risks beyond the scale."""
     width = next(each for each in _SCALES if each >= np.quantile(samples.risk, 0.98)) / _BINS
-    bins = np.minimum(samples.risk // width, _BINS - 1)
+    bins = np.minimum(samples.risk // width, _BINS - 1).astype(np.intp)
     for metric, side in zip(_SIDES, (samples.truth, samples.is_control), strict=True):
-        for number in range(_BINS):
-            figure = samples.plain_share(bins == number, side)
+        for number, figure in enumerate(samples.plain_shares(bins, _BINS, side)["in"]):
             yield samples.row(metric, figure, risk=round((number + 0.5) * width, 6))
 
 

@@ -1,7 +1,6 @@
 """Other scores of an outcome, on the same samples: further models of the study, and baselines fitted here."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from pipeline.scoring.load import load_compared
 from pipeline.scoring.samples import predict_samples
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.predictions import probability_name, sample_columns
+from pipeline.tables.predictions import sample_columns
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column, Table
 
@@ -89,8 +88,7 @@ def is_risk(study: Study, key: str) -> bool:
 
 def _risks(samples: Samples, theirs: Numbers) -> Rows:
     """Two models can rank alike, and differ only in how right their risks are."""
-    other = replace(samples, frame=samples.frame.assign(**{probability_name(samples.name): theirs}))
-    yield other.row("observed_expected", other.observed_expected())
+    yield samples.row("observed_expected", samples.observed_expected(theirs))
 
 
 def _against(samples: Samples, theirs: Numbers) -> Rows:
@@ -103,7 +101,7 @@ def _against(samples: Samples, theirs: Numbers) -> Rows:
     if samples.study.has_model:
         other, main = samples.ranking(theirs), samples.ranking(samples.score)
         yield samples.row("main_auroc", samples.area(samples.score)["auroc"])
-        yield samples.row("auroc_difference", samples.resampled(lambda drawn: other(drawn) - main(drawn)))
+        yield samples.row("auroc_difference", samples.estimated(other - main))
 
 
 def _section(results: Results) -> Iterator[Section]:

@@ -33,31 +33,41 @@ def _compute(everyone: Samples) -> Rows:
     samples = everyone.scored
     if samples.lacking() or samples.unfollowed():
         return
-    yield samples.row("observed", samples.plain_share(samples.truth))
+    truth = samples.truth
+    observed = samples.plain_shares(truth.astype(np.intp), 2, np.ones_like(truth))["in"][1]
+    yield samples.row("observed", observed)
     for scale, values in {
         "score": samples.score,
         **({"risk": samples.risk} if samples.study.gives_risk else {}),
     }.items():
-        for threshold in _thresholds(samples, values):
-            called, keys = values >= threshold, {"scale": scale, "threshold": threshold}
-            yield samples.row("sensitivity", samples.plain_share(called, samples.truth), **keys)
-            yield samples.row("specificity", samples.plain_share(~called, samples.is_control), **keys)
+        thresholds = _thresholds(samples, values)
+        bins, size = np.searchsorted(thresholds, values, "right"), len(thresholds) + 1
+        caught = samples.plain_shares(bins, size, truth)["from"][1:]
+        cleared = samples.plain_shares(bins, size, samples.is_control)["under"][1:]
+        for threshold, sensitivity, specificity in zip(thresholds, caught, cleared, strict=True):
+            keys = {"scale": scale, "threshold": threshold}
+            yield samples.row("sensitivity", sensitivity, **keys)
+            yield samples.row("specificity", specificity, **keys)
             if scale == "risk" and threshold < 1:
-                gain = np.where(samples.truth, 1, -threshold / (1 - threshold))
-                benefit = float(np.average(called * gain, weights=samples.weights))
+                shares = (each.estimate or 0 for each in (observed, sensitivity, specificity))
+                benefit = _net_benefit(threshold, *shares)
                 yield samples.row("net_benefit", replace(samples.counts, estimate=benefit), **keys)
+
+
+def _net_benefit(threshold: float, prevalence: float, sensitivity: float, specificity: float) -> float:
+    return prevalence * sensitivity - (1 - prevalence) * (1 - specificity) * threshold / (1 - threshold)
 
 
 def _thresholds(samples: Samples, values: Numbers) -> list[float]:
     """Between two lie no cases or at least `min_count`, and the same for controls."""
+    rising = np.sort(values)
     shares = np.arange(_POINTS) / _POINTS
-    edges = np.unique([np.quantile(each, shares, method="lower") for each in (values, values[samples.truth])])
-    bins = edges.searchsorted(values, "right") - 1
-    sides = (
-        np.bincount(bins[each], minlength=len(edges)).tolist() for each in (samples.truth, samples.is_control)
-    )
-    starts = (edges[each.start] for each in joined_bins(samples.study.analysis.min_count, *sides)[1:])
-    return [rounded_alike(Figure(float(each)), values).estimate or 0 for each in starts]
+    sides = [np.sort(values[each]) for each in (samples.truth, samples.is_control)]
+    edges = np.unique([each[((len(each) - 1) * shares).astype(int)] for each in (rising, sides[0])])
+    counts = (np.diff(each.searchsorted(edges), append=len(each)).tolist() for each in sides)
+    starts = [edges[each.start] for each in joined_bins(samples.study.analysis.min_count, *counts)[1:]]
+    neighbours = (rising[at - 1 : at + 1] for at in rising.searchsorted(starts))
+    return [rounded_alike(Figure(float(each[1])), each).estimate or 0 for each in neighbours]
 
 
 def _points(results: Results, scale: str) -> list[tuple[float, float, float]]:
@@ -102,9 +112,7 @@ def net_benefit(
     name: str, points: list[tuple[float, float, float]], prevalence: float, top: float = 1
 ) -> Lines:
     """`points` are thresholds of risk, each with its sensitivity and specificity."""
-    benefits = [
-        prevalence * found - (1 - prevalence) * (1 - cleared) * at / (1 - at) for at, found, cleared in points
-    ]
+    benefits = [_net_benefit(at, prevalence, found, cleared) for at, found, cleared in points]
     everyone = [prevalence * step / 20 for step in range(21)]
     series = [
         Series("Act on the model", [each[0] for each in points], benefits),

@@ -9,9 +9,10 @@ import tomlkit
 
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Samples
-from pipeline.metrics.arrays import Numbers, ratio
+from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit
 from pipeline.metrics.fits import folds
+from pipeline.metrics.intervals import middle
 from pipeline.report.blocks import Block, Finding, Grid, Section
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, estimate, interval
@@ -90,8 +91,7 @@ def _figures(samples: Samples) -> dict[str, Figure]:
         )
     )
     before, after = ((samples.truth - each) ** 2 for each in (samples.risk, updated))
-    sums = samples.totals(after - before, np.ones(len(before)))
-    change = samples.resampled(lambda drawn: ratio(*sums(drawn)))
+    change = samples.mean(after - before, middle)
     return dict(zip(names, (*terms, samples.mean(before), samples.mean(after), change), strict=True))
 
 

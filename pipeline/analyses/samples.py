@@ -68,10 +68,15 @@ class Samples(Weighted):
     """Those that the analysis `needs`."""
     positive: str | None = None
     """With classes: the one that is taken for the outcome, and judged against the rest."""
+    is_of_many: bool = False
+    """They were taken from a large sample, so their intervals are computed as its are."""
 
     def where(self, chosen: ArrayLike) -> "Samples":
         chosen = np.asarray(chosen, bool)
-        return self if chosen.all() else replace(self, frame=self.frame[chosen])
+        return self if chosen.all() else self._part(self.frame[chosen])
+
+    def _part(self, frame: pd.DataFrame) -> "Samples":
+        return replace(self, frame=frame, is_of_many=self.bootstrap.is_large)
 
     def groups(self) -> Iterator[tuple[str, "Samples"]]:
         """Everyone, and then those with each value of the column that the figures are grouped by."""
@@ -79,12 +84,12 @@ class Samples(Weighted):
         if (by := self.origin.by) is None:
             return
         groups = texts(self.frame[by])
-        if ALL in set(groups):
+        if (groups == ALL).any():
             raise CohortError(f"`{by}` has the value `{ALL}`, which stands for everyone. Rename it.")
         if groups.nunique() > MAX_GROUPS:
             raise CohortError(f"`{by}` has over {MAX_GROUPS:,} values, the limit. Group by a coarser column.")
-        for group, frame in self.frame.groupby(groups.to_numpy()):
-            yield str(group), replace(self, frame=frame)
+        for group, frame in self.frame.groupby(groups.array):
+            yield str(group), self._part(frame)
 
     def numbers(self, column: str) -> Numbers:
         return self.frame[column].to_numpy(dtype=float, na_value=np.nan)
@@ -115,7 +120,7 @@ class Samples(Weighted):
         if "patient_id" in self.frame:
             patients = pd.factorize(self.frame["patient_id"])[0]
             patients[patients < 0] = patients.max(initial=0) + 1 + np.arange((patients < 0).sum())
-        return Bootstrap(len(self.frame), settings.resamples, settings.seed, patients)
+        return Bootstrap(len(self.frame), settings.resamples, settings.seed, patients, self.is_of_many)
 
     def by_patient(self, found: Iterable[Row]) -> Iterable[Row]:
         """The figures of classes take a row for a patient. This corrects them where a table repeats patients."""

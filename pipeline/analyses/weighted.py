@@ -1,18 +1,20 @@
 """The figures of a binary outcome. Censored samples are weighted for, and intervals resample patients."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from pipeline.metrics.arrays import Flags, Numbers, lacking, null, ratio
-from pipeline.metrics.bootstrap import Bootstrap, Statistic, Weights
-from pipeline.metrics.calibration import calibration
+from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, null, onward
+from pipeline.metrics.bootstrap import Bootstrap
+from pipeline.metrics.calibration import calibration, observed_expected
 from pipeline.metrics.censoring import Censoring
+from pipeline.metrics.estimators import Estimator, Total, mean_of
 from pipeline.metrics.intervals import Interval, middle, of_ratio
-from pipeline.metrics.ranking import Ranking
+from pipeline.metrics.ranking import Auroc, Ranking
 from pipeline.metrics.shares import share_of
 from pipeline.tables.results import Figure
 
@@ -48,17 +50,11 @@ class Weighted:
     @cached_property
     def weights(self) -> Numbers:
         """Each sample's, which is 1 where none is censored."""
-        if not self._censoring:
-            return np.ones(len(self.frame))
-        return np.asarray(self._weigh(np.ones((self.bootstrap.patients, 1), np.float32))[:, 0], float)
+        return self._censoring.weights if self._censoring else np.ones(len(self.frame))
 
-    def totals(self, *values: ArrayLike) -> Statistic:
-        """The weighted sums of things that depend on the outcome."""
-        if self._censoring:
-            own = np.array(values, float)
-            return lambda drawn: own @ self._weigh(drawn)
-        sums = np.stack([self.bootstrap.by_patient(each) for each in values])
-        return lambda drawn: sums @ drawn
+    def weighted(self, estimator: Estimator) -> Estimator:
+        """For one of something that depends on the outcome."""
+        return self._censoring.weighted(estimator) if self._censoring else estimator
 
     def share(self, found: Flags, among: Flags | None = None) -> Figure:
         """Of something that depends on the outcome, over all samples or some."""
@@ -69,8 +65,11 @@ class Weighted:
             return share_of(found[among])
         if missing := self.unfollowed():
             return replace(missing, n=int(among.sum()), count=int((found & among).sum()))
-        sums, known = self.totals(found & among, among), among & (self.truth | self.is_control)
-        figure = self.bootstrap.proportion(lambda drawn: ratio(*sums(drawn)), known & found, known & ~found)
+        share, known = (
+            self.weighted(Total(found & among) / Total(among)),
+            among & (self.truth | self.is_control),
+        )
+        figure = self.bootstrap.proportion(share, known & found, known & ~found)
         return replace(
             figure, n=int(among.sum()), fewest_patients=figure.fewest, is_share=not self._censoring
         )
@@ -81,26 +80,51 @@ class Weighted:
             return share_of(found)
         return self.bootstrap.share(found, np.ones_like(found))
 
-    def plain_share(self, found: Flags, among: Flags | None = None) -> Figure:
-        """The same with no resampling, for the many points of a curve. It has no interval."""
-        among = np.ones(len(self.frame), bool) if among is None else among
+    def plain_shares(self, bins: Indices, size: int, among: Flags) -> dict[str, list[Figure]]:
+        """For the many points of a curve, and with no interval: of the samples `among`, the share `in` each bin, the
+        share that is `from` it upwards, and the share `under` it.
+        """
         known = among & (self.truth | self.is_control)
-        estimate = float(self.weights[known & found].sum() / self.weights[known].sum())
-        figure = Figure(
-            estimate, n=int(known.sum()), count=int((known & found).sum()), is_share=not self._censoring
+        bins, patient_of, patients = bins[known], self.bootstrap.patient_of[known], self.bootstrap.patients
+        lowest, highest = np.full(patients, size), np.full(patients, -1)
+        np.minimum.at(lowest, patient_of, bins)
+        np.maximum.at(highest, patient_of, bins)
+        lowest, highest = lowest[highest >= 0], highest[highest >= 0]
+
+        def tally(bins: Indices, weights: Numbers | None = None) -> Numbers:
+            return np.bincount(bins, weights, size).astype(float)
+
+        def under(counts: Numbers) -> Numbers:
+            return np.asarray(np.r_[0, counts.cumsum()[:-1]])
+
+        def shares(adding: Callable[[Numbers], Numbers], fewest: Numbers) -> list[Figure]:
+            found = zip(adding(weights) / weights.sum(), adding(rows), fewest, strict=True)
+            common: dict[str, Any] = {"n": len(bins), "is_share": not self._censoring}
+            return [
+                Figure(min(float(own), 1), count=int(n), fewest_patients=int(least), **common)
+                for own, n, least in found
+            ]
+
+        weights, rows = tally(bins, self.weights[known]), tally(bins)
+        inside = tally(pd.unique(patient_of * size + bins) % size)
+        elsewhere = len(lowest) - tally(lowest[lowest == highest])
+        either_side = np.minimum(onward(tally(highest)), under(tally(lowest)))
+        return {
+            "in": shares(np.asarray, np.minimum(inside, elsewhere)),
+            "from": shares(onward, either_side),
+            "under": shares(under, either_side),
+        }
+
+    def mean(self, values: Numbers, interval: Interval = of_ratio) -> Figure:
+        """Of something that depends on the outcome. The usual interval is for what is never negative."""
+        return self.estimated(self.weighted(mean_of(values)), interval)
+
+    def observed_expected(self, risk: Numbers | None = None) -> Figure:
+        """Of the model's risks, or of others."""
+        risk = self.risk if risk is None else risk
+        return self.unfollowed() or observed_expected(
+            self.truth, risk, self.bootstrap, self.is_control, self.weighted
         )
-        is_simple = self.bootstrap.patients == len(self.frame)
-        return figure if is_simple else self.bootstrap.of_patients(figure, known & found, known & ~found)
-
-    def mean(self, values: Numbers) -> Figure:
-        """Of something that depends on the outcome, and is never negative."""
-        sums = self.totals(values, np.ones(len(values)))
-        return self.resampled(lambda drawn: ratio(*sums(drawn)), of_ratio)
-
-    def observed_expected(self) -> Figure:
-        observed, expected = self.totals(self.truth), self.bootstrap.by_patient(self.risk)
-        figure = self.resampled(lambda drawn: ratio(observed(drawn)[0], expected @ drawn), of_ratio)
-        return replace(figure, lower=None, upper=None, reason="no cases") if figure.estimate == 0 else figure
 
     def calibration_line(self) -> dict[str, Figure]:
         """`calibration_slope` and `calibration_intercept`."""
@@ -115,12 +139,9 @@ class Weighted:
             return {"auroc": missing, "auroc_bootstrap_variance": missing}
         return self.bootstrap.area(self.ranking(score), self.truth, self.is_control)
 
-    def ranking(self, score: Numbers) -> Statistic:
+    def ranking(self, score: Numbers) -> Estimator:
         """The AUROC of any score."""
-        if not self._censoring:
-            return Ranking(self.truth, score, self.bootstrap, each_case=False).auroc
-        each_alone = Ranking(self.truth, score, Bootstrap(len(self.frame), 0, 0), each_case=False)
-        return lambda drawn: each_alone.auroc(self._weigh(drawn))
+        return self.weighted(Auroc(Ranking.of(self.truth, score)))
 
     def lacking(self) -> Figure | None:
         """The null figure, with its reason, unless there are both cases and controls."""
@@ -128,30 +149,15 @@ class Weighted:
 
     def unfollowed(self) -> Figure | None:
         """The null figure where the longest follow-up was censored: no weight stands for what came after."""
-        if (
-            self._censoring
-            and (
-                self.frame.loc[self.frame["days"] == self.frame["days"].max(), "ended_by"] == "censored"
-            ).any()
-        ):
-            return null(self.truth, "nobody was followed to the horizon")
-        return None
+        is_lost = self._censoring and self._censoring.ends_censored
+        return null(self.truth, "nobody was followed to the horizon") if is_lost else None
 
-    def resampled(self, statistic: Statistic, interval: Interval = middle) -> Figure:
-        """`statistic` is given how often each patient is drawn."""
-        if self.frame.empty:
+    def estimated(self, estimator: Estimator, interval: Interval = middle) -> Figure:
+        if not len(self.frame):
             return Figure(count=0, reason="no samples")
-        return self.unfollowed() or self.bootstrap.figure(statistic, self.truth, interval, self.is_control)
-
-    def _weigh(self, drawn: Weights) -> Weights:
-        assert self._censoring
-        return self._censoring.weigh(drawn)
+        return self.unfollowed() or self.bootstrap.figure(estimator, self.truth, interval, self.is_control)
 
     @cached_property
     def _censoring(self) -> Censoring | None:
         is_censored = ~(self.truth | self.is_control)
-        return (
-            Censoring(self.frame["days"].to_numpy(float), is_censored, self.bootstrap)
-            if is_censored.any()
-            else None
-        )
+        return Censoring(self.frame["days"].to_numpy(float), is_censored) if is_censored.any() else None

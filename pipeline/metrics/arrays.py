@@ -1,7 +1,7 @@
 """The arrays that statistics take. Truth and scores hold no nulls."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pipeline.tables.results import Figure, Z
 
@@ -12,14 +12,14 @@ Indices = NDArray[np.intp]
 
 def lacking(truth: Flags) -> Figure | None:
     """The null figure, with its reason, unless there are both cases and controls."""
-    cases = int(truth.sum())
+    cases = int(np.count_nonzero(truth))
     if 0 < cases < len(truth):
         return None
     return null(truth, "no patients" if not len(truth) else "no controls" if cases else "no cases")
 
 
 def null(truth: Flags, reason: str) -> Figure:
-    return Figure(n=len(truth), count=int(truth.sum()), reason=reason)
+    return Figure(n=len(truth), count=int(np.count_nonzero(truth)), reason=reason)
 
 
 def around(
@@ -34,3 +34,18 @@ def ratio(numerator: Numbers, denominator: Numbers) -> Numbers:
     """NaN where there is nothing to divide."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return numerator / denominator
+
+
+def onward(values: Numbers) -> Numbers:
+    """The sum of each row and all that follow it."""
+    return values[::-1].cumsum(axis=0)[::-1]
+
+
+def numbered(labels: ArrayLike) -> Indices:
+    """Each label's position among the distinct ones, in rising order. Small whole numbers need no sorting."""
+    labels = np.asarray(labels)
+    if labels.dtype.kind != "i" or not len(labels) or labels.min() < 0 or labels.max() > 16 * len(labels):
+        return np.unique(labels, return_inverse=True)[1]
+    is_used = np.zeros(int(labels.max()) + 1, bool)
+    is_used[labels] = True
+    return labels.astype(np.intp, copy=False) if is_used.all() else (np.cumsum(is_used) - 1)[labels]

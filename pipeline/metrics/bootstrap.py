@@ -1,22 +1,28 @@
-"""Seeded resamples, held as how often each patient is drawn, so that a statistic is a matrix product."""
+"""How much a figure varies from one sample of patients to the next.
 
-from collections.abc import Callable, Iterator
+Seeded resamples are held as how often each patient is drawn, so that a statistic is a matrix product. A large sample
+with enough cases and controls needs none: there, the influence of each patient gives their distribution.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property, lru_cache
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.metrics.arrays import Flags, Numbers, null, ratio
+from pipeline.metrics.arrays import Flags, Indices, Numbers, null, numbered
+from pipeline.metrics.estimators import Estimator, Statistic, Total, Units, Weights
 from pipeline.metrics.intervals import Interval, middle, of_area, of_ratio, of_share
 from pipeline.tables.results import Figure
 
-Weights = NDArray[np.float32]
-"""A row a patient and a column a resample."""
-Statistic = Callable[[Weights], Numbers]
-"""Gives a value a resample along its last axis; NaN where a resample does not define it."""
-
+LARGE_PATIENTS, LARGE_ROWS = 5_000, 50_000
+"""A sample with more of either is large."""
+ENOUGH_PATIENTS = 200
+"""With so many cases and so many controls, a figure of a large sample takes no resamples."""
+LOTS = 1_000
+"""Where a large sample is resampled, its patients are dealt into so many lots, and lots are drawn."""
 _BLOCK_CELLS, _BLOCK_WIDTH = 2**20, 256
 _KEPT_BYTES = 2**27
 
@@ -25,40 +31,72 @@ class Bootstrap:
     """Resamples of `rows` rows. Where `clusters` names each row's patient, patients are drawn, not rows.
 
     Statistics that share one are judged on the same resamples, which are drawn once if they fit in 128 MB.
+    `is_large` is given for rows that are a part of a large sample.
     """
 
-    def __init__(self, rows: int, resamples: int, seed: int, clusters: ArrayLike | None = None) -> None:
+    def __init__(
+        self, rows: int, resamples: int, seed: int, clusters: ArrayLike | None = None, is_large: bool = False
+    ) -> None:
         self.resamples, self.seed = resamples, seed
-        self.patient_of = np.arange(rows) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+        self.patient_of = np.arange(rows) if clusters is None else numbered(clusters)
         self.patients = int(self.patient_of.max(initial=-1)) + 1
-        self._width = max(8, min(_BLOCK_WIDTH, _BLOCK_CELLS // max(rows, 1)))
+        self.is_large = is_large or self.patients > LARGE_PATIENTS or rows > LARGE_ROWS
+        self._patients = Units(self.patient_of, self.patients, self.is_large)
+        self._width = (
+            _BLOCK_WIDTH if self.is_large else max(8, min(_BLOCK_WIDTH, _BLOCK_CELLS // max(rows, 1)))
+        )
+
+    @cached_property
+    def units(self) -> Units:
+        """What a resample draws: patients, or lots of them."""
+        if not self.is_large or self.patients <= LOTS:
+            return self._patients
+        lot_of = np.random.default_rng([self.seed, 1]).permutation(self.patients) % LOTS
+        return Units(lot_of[self.patient_of], LOTS, is_large=True)
 
     def observed(self, statistic: Statistic) -> Numbers:
         """The statistic of the data as it is."""
-        return statistic(np.ones((self.patients, 1), np.float32))[..., 0]
+        return statistic(np.ones((self.units.count, 1), np.float32))[..., 0]
 
     def draws(self, statistic: Statistic, resamples: int | None = None) -> Numbers:
         """The statistic in each resample, or in this many of the same sequence."""
-        resamples = resamples or self.resamples
-        blocks = self._kept if resamples <= self.resamples and self._kept else self._blocks(resamples)
-        pairs = zip(range(resamples, 0, -self._width), blocks, strict=False)
-        return np.concatenate(
-            [statistic(block[:, :left].astype(np.float32)) for left, block in pairs], axis=-1
-        )
+        return np.concatenate([statistic(drawn) for drawn in self.blocks(resamples)], axis=-1)
+
+    def blocks(self, resamples: int | None = None) -> Iterator[Weights]:
+        """The resamples, some at a time."""
+        resamples, units = resamples or self.resamples, self.units.count
+        is_kept = resamples <= self.resamples and units * self.resamples <= _KEPT_BYTES
+        blocks = self._kept if is_kept else _blocks(units, resamples, self.seed, self._width)
+        for left, block in zip(range(resamples, 0, -self._width), blocks, strict=False):
+            yield block[:, :left].astype(np.float32)
+
+    def distribution(self, estimator: Estimator, fewest: int) -> tuple[Numbers, Numbers]:
+        """The estimate, and along the last axis values that are spread as its resamples are.
+
+        `fewest` are the patients with the outcome or those without, whichever are fewer.
+        """
+        if not self.is_large:
+            statistic = estimator.statistic(self.units)
+            return self.observed(statistic), self.draws(statistic)
+        estimate, slopes = estimator.influence()
+        if fewest < ENOUGH_PATIENTS:
+            return estimate, self.draws(estimator.statistic(self.units))
+        errors = [_errors(self.by_patient(each)) for each in np.atleast_2d(slopes)]
+        return estimate, estimate[..., None] + np.reshape(errors, (*estimate.shape, -1))
 
     def figure(
-        self, statistic: Statistic, truth: Flags, interval: Interval = middle, controls: Flags | None = None
+        self, estimator: Estimator, truth: Flags, interval: Interval = middle, controls: Flags | None = None
     ) -> Figure:
-        """The statistic with its interval. `controls` are given where some rows are neither cases nor controls."""
-        return self._judged(statistic, truth, interval, controls)[0]
+        """The estimate with its interval. `controls` are given where some rows are neither cases nor controls."""
+        return self._judged(estimator, truth, interval, controls)[0]
 
-    def area(self, statistic: Statistic, truth: Flags, controls: Flags | None = None) -> dict[str, Figure]:
+    def area(self, estimator: Estimator, truth: Flags, controls: Flags | None = None) -> dict[str, Figure]:
         """`auroc`, whose `n` is of cases and controls, and `auroc_bootstrap_variance`, which is for pooling.
 
         The rows must hold both cases and controls.
         """
-        area, draws = self._judged(statistic, truth, of_area, controls)
-        known = len(truth) if controls is None else int((truth | controls).sum())
+        area, draws = self._judged(estimator, truth, of_area, controls)
+        known = len(truth) if controls is None else int(np.count_nonzero(truth | controls))
         area = replace(area, n=known, fewest_patients=area.fewest)
         spread = None if area.lower is None else float(np.nanvar(draws, ddof=1))
         variance = replace(area, estimate=spread, lower=None, upper=None)
@@ -66,76 +104,100 @@ class Bootstrap:
 
     def share(self, found: Flags, among: Flags) -> Figure:
         """The rows that are `found`, of those `among`."""
-        sums = np.stack([self.by_patient(each) for each in (found & among, among)])
-        figure = self.proportion(lambda drawn: ratio(*(sums @ drawn)), found & among, ~found & among)
+        figure = self.proportion(Total(found & among) / Total(among), found & among, ~found & among)
         return replace(figure, is_share=True)
 
-    def proportion(self, statistic: Statistic, found: Flags, rest: Flags) -> Figure:
-        """A share of the rows that are `found` or in the `rest`, which `statistic` may weigh."""
-        estimate, draws = float(self.observed(statistic)), self.draws(statistic)
-        counts = self.of_patients(Figure(n=int((found | rest).sum()), count=int(found.sum())), found, rest)
+    def proportion(self, estimator: Estimator, found: Flags, rest: Flags) -> Figure:
+        """A share of the rows that are `found` or in the `rest`, which `estimator` may weigh."""
+        counts = Figure(n=int(np.count_nonzero(found | rest)), count=int(np.count_nonzero(found)))
+        counts = self.of_patients(counts, found, rest)
+        estimate, draws = self.distribution(estimator, counts.fewest)
         if not np.isfinite(estimate):
             return replace(counts, reason="not defined for these patients")
-        patients = int(np.count_nonzero(self.by_patient(found | rest)))
-        lower, upper = of_share(estimate, draws[np.isfinite(draws)], patients)
-        return replace(counts, estimate=estimate, lower=lower, upper=upper)
+        lower, upper = of_share(float(estimate), draws[np.isfinite(draws)], self.patients_in(found | rest))
+        return replace(counts, estimate=float(estimate), lower=lower, upper=upper)
 
     def _judged(
-        self, statistic: Statistic, truth: Flags, interval: Interval, controls: Flags | None
+        self, estimator: Estimator, truth: Flags, interval: Interval, controls: Flags | None
     ) -> tuple[Figure, Numbers]:
         counts = self.of_patients(null(truth, ""), truth, ~truth if controls is None else controls)
-        draws = self.draws(statistic)
-        figure = percentile(
-            float(self.observed(statistic)), draws, truth, interval, counts.fewest or self.patients
-        )
+        estimate, draws = self.distribution(estimator, counts.fewest)
+        figure = percentile(float(estimate), draws, truth, interval, counts.fewest or self.patients)
         return replace(figure, fewest_patients=counts.fewest_patients), draws
 
-    def figures(self, statistic: Statistic, truth: Flags) -> list[Figure]:
-        """For a statistic that gives several rows, each with the middle 95% of its resamples."""
-        pairs = zip(self.observed(statistic), self.draws(statistic), strict=True)
-        return [
-            self.of_patients(percentile(estimate, draws, truth), truth, ~truth) for estimate, draws in pairs
-        ]
+    def figures(self, estimates: Numbers, draws: Numbers, truth: Flags) -> list[Figure]:
+        """Several estimates, each with the middle 95% of its row of draws."""
+        pairs = zip(estimates, draws, strict=True)
+        return [self.of_patients(percentile(estimate, own, truth), truth, ~truth) for estimate, own in pairs]
 
     def of_patients(self, figure: Figure, *groups: Flags) -> Figure:
         """With the number of patients in the smallest of these groups of rows."""
-        fewest = min(int(np.count_nonzero(self.by_patient(each))) for each in groups)
+        fewest = min(map(self.patients_in, groups))
         return figure if fewest == figure.fewest else replace(figure, fewest_patients=fewest)
 
-    def rate(self, numerator: ArrayLike, denominator: ArrayLike, truth: Flags, scale: float = 1) -> Figure:
-        """`scale × sum(numerator) / sum(denominator)`, each given by row: a mean or a rate."""
+    def patients_in(self, rows: Flags) -> int:
+        if self.patients == len(rows):
+            return int(np.count_nonzero(rows))
+        is_seen = np.zeros(self.patients, bool)
+        is_seen[self.patient_of[rows]] = True
+        return int(np.count_nonzero(is_seen))
+
+    def rate(self, numerator: Numbers | Flags, denominator: Numbers | Flags, truth: Flags) -> Figure:
+        """`sum(numerator) / sum(denominator)`, each given by row: a mean or a rate."""
         if not np.any(denominator):
             return null(truth, "nothing to divide by")
-        sums = np.stack([self.by_patient(numerator), self.by_patient(denominator)])
-        return self.figure(
-            lambda weights: scale * ratio(*np.einsum("kp,pr->kr", sums, weights)), truth, of_ratio
-        )
+        return self.figure(Total(numerator) / Total(denominator), truth, of_ratio)
 
     def by_patient(self, values: ArrayLike) -> Numbers:
-        sums = np.bincount(self.patient_of, np.asarray(values, float), self.patients)
-        return sums.astype(float)
-
-    def summing(self, bins: NDArray[np.intp], size: int) -> Any:
-        """The sparse matrix that turns weights into the rows drawn from each bin, given each row's bin."""
-        from scipy.sparse import csr_array
-
-        ones = np.ones(len(bins), np.float32)
-        return csr_array((ones, (bins, self.patient_of)), shape=(size, self.patients))
+        return self._patients.sums(values)
 
     @cached_property
     def _kept(self) -> list[NDArray[np.uint8]]:
-        return list(self._blocks(self.resamples)) if self.patients * self.resamples <= _KEPT_BYTES else []
+        settings = self.units.count, self.resamples, self.seed, self._width
+        return _of_lots(*settings) if self.units.count == LOTS else list(_blocks(*settings))
 
-    def _blocks(self, resamples: int) -> Iterator[NDArray[np.uint8]]:
-        generator, patients = np.random.default_rng(self.seed), self.patients
-        for start in range(0, resamples, self._width):
-            block = np.empty((min(self._width, resamples - start), patients), np.uint8)
-            for part in np.array_split(block, min(len(block), 1 + block.size // 2**15)):  # stays in the cache
-                drawn = generator.integers(patients, size=part.shape)
-                if len(part) > 1:
-                    drawn += patients * np.arange(len(part))[:, None]
-                part[:] = np.bincount(drawn.ravel(), minlength=part.size).reshape(part.shape)
-            yield np.ascontiguousarray(block.T)
+
+def _blocks(units: int, resamples: int, seed: int, width: int) -> Iterator[NDArray[np.uint8]]:
+    generator = np.random.default_rng(seed)
+    for start in range(0, resamples, width):
+        block = np.empty((min(width, resamples - start), units), np.uint8)
+        for part in np.array_split(block, min(len(block), 1 + block.size // 2**15)):  # stays in the cache
+            drawn = generator.integers(units, size=part.shape)
+            if len(part) > 1:
+                drawn += units * np.arange(len(part))[:, None]
+            part[:] = np.bincount(drawn.ravel(), minlength=part.size).reshape(part.shape)
+        yield np.ascontiguousarray(block.T)
+
+
+@lru_cache(maxsize=2)
+def _of_lots(*settings: int) -> list[NDArray[np.uint8]]:
+    """Every group of a large sample has the same number of lots, so they share these."""
+    return list(_blocks(*settings))
+
+
+def _errors(influences: Numbers) -> Numbers:
+    """Quantiles of the sum of resampled influences, from its variance and skewness (Cornish and Fisher)."""
+    centred = influences - influences.mean()
+    squares, normal = centred * centred, _normal_quantiles()
+    if not (variance := squares.sum()) > 0:
+        return 0 * normal
+    skewed = normal + (squares @ centred) / variance**1.5 * (normal**2 - 1) / 6
+    return np.asarray(skewed * (variance**0.5 / skewed.std()))
+
+
+@cache
+def _normal_quantiles(count: int = 4000) -> Numbers:
+    return np.array([NormalDist().inv_cdf((each + 0.5) / count) for each in range(count)])
+
+
+def thinned(levels: int, *centres: int) -> Indices:
+    """The levels that the resamples of a large sample tell apart, in order, and with the first of all.
+
+    They are all those near the centres, and further out ever fewer, whose distance grows by 2% from one to the next.
+    """
+    distances = np.unique((1.02 ** np.arange(np.log(levels + 1) / np.log(1.02) + 1)).astype(np.intp)) - 1
+    kept = np.add.outer(centres, np.r_[-distances, distances]).ravel()
+    return np.unique(np.r_[0, kept[(kept > 0) & (kept < levels)]])
 
 
 def percentile(
@@ -145,7 +207,7 @@ def percentile(
     figure, defined = null(truth, "not defined for these patients"), draws[np.isfinite(draws)]
     if not np.isfinite(estimate):
         return figure
-    if not len(defined) or 1 in (truth.sum(), (~truth).sum()):
+    if not len(defined) or 1 in (figure.count, figure.rest):
         return replace(figure, estimate=float(estimate), reason="too few patients for an interval")
     lower, upper = interval(float(estimate), defined, patients)
     return Figure(float(estimate), lower, upper, figure.n, figure.count)

@@ -1,14 +1,20 @@
 """Whether probabilities mean what they say."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.cores import pieces
 from pipeline.metrics.arrays import Flags, Numbers, around, lacking, null
 from pipeline.metrics.bootstrap import Bootstrap
+from pipeline.metrics.estimators import Estimator, Total
+from pipeline.metrics.intervals import of_ratio
 from pipeline.tables.results import Figure
 
 _EDGE = 1e-12
+_MANY_ROWS, _STRIDE = 20_000, 17
 
 
 def logit(probability: Numbers) -> Numbers:
@@ -26,9 +32,21 @@ def brier(truth: Flags, probability: Numbers, bootstrap: Bootstrap) -> Figure:
     return bootstrap.rate((probability - truth) ** 2, np.ones(len(truth)), truth)
 
 
-def observed_expected(truth: Flags, probability: Numbers, bootstrap: Bootstrap) -> Figure:
-    """How many times as many cases there are as the probabilities add up to."""
-    return lacking(truth) or bootstrap.rate(truth, probability, truth)
+def observed_expected(
+    truth: Flags,
+    probability: Numbers,
+    bootstrap: Bootstrap,
+    controls: Flags | None = None,
+    weighted: Callable[[Estimator], Estimator] = lambda cases: cases,
+) -> Figure:
+    """How many times as many cases there are as the probabilities add up to. With no case that is 0, with no interval.
+
+    With censoring, the cases are `weighted`, and not all other rows are `controls`.
+    """
+    if not probability.any():
+        return null(truth, "nothing to divide by" if len(truth) else "no patients")
+    figure = bootstrap.figure(weighted(Total(truth)) / Total(probability), truth, of_ratio, controls)
+    return figure if truth.any() else replace(figure, lower=None, upper=None, reason="no cases")
 
 
 class Fit(NamedTuple):
@@ -69,10 +87,10 @@ def fitted(
     coefficients = logistic_fit(truth, design, offset, weights)
     if coefficients is None:
         return None
-    risks = expit(design @ coefficients + offset)
-    covariance = np.linalg.inv(_information(design, risks, weights))
+    at = _Likelihood.at(coefficients, truth, design, offset, weights)
+    covariance = np.linalg.inv(at.information)
     if bootstrap and (bootstrap.patients < len(truth) or (weights != 1).any()):
-        scores = np.stack([bootstrap.by_patient(column * weights * (truth - risks)) for column in design.T])
+        scores = np.stack([bootstrap.by_patient(column * at.residuals) for column in design.T])
         covariance = covariance @ scores @ scores.T @ covariance
     return Fit(coefficients, np.asarray(covariance, float)) if (covariance.diagonal() > 0).all() else None
 
@@ -84,29 +102,53 @@ def logistic_fit(
 
     Newton's method by hand: importing statsmodels takes longer than every analysis of a run together.
     """
-    signs = np.where(truth, -1, 1)
+    data = truth, design, offset, np.broadcast_to(np.asarray(weights, float), len(truth))
+    if len(truth) > _MANY_ROWS:  # starting from the fit to a few of the rows saves most of the steps
+        start = logistic_fit(*(each[::_STRIDE].copy() for each in data))  # type: ignore[arg-type]
+        if start is not None and (found := _climbed(start, *data)) is not None:
+            return found
+    return _climbed(np.zeros(design.shape[1]), *data)
 
-    def loss(coefficients: Numbers) -> float:
-        return float((weights * np.logaddexp(0, signs * (design @ coefficients + offset))).sum())
 
-    coefficients = np.zeros(design.shape[1])
-    before = loss(coefficients)
+def _climbed(
+    start: Numbers, truth: Flags, design: Numbers, offset: Numbers, weights: Numbers
+) -> Numbers | None:
+    coefficients, now = start, _Likelihood.at(start, truth, design, offset, weights)
     for _ in range(100):
-        risks = expit(design @ coefficients + offset)
         try:
-            step = np.linalg.solve(
-                _information(design, risks, weights), design.T @ (weights * (truth - risks))
-            )
+            step = np.linalg.solve(now.information, now.gradient)
         except np.linalg.LinAlgError:
             return None
         if np.abs(step).max() < 1e-8:
             return np.asarray(coefficients + step)
-        step = step * min(1, 5 / np.abs(step).max())
-        while (after := loss(coefficients + step)) > before * (1 + 1e-12):
+        step, most = step * min(1, 5 / np.abs(step).max()), now.loss * (1 + 1e-12)
+        while (now := _Likelihood.at(coefficients + step, truth, design, offset, weights)).loss > most:
             step /= 2
-        coefficients, before = coefficients + step, after
+        coefficients = coefficients + step
     return None
 
 
-def _information(design: Numbers, risks: Numbers, weights: Numbers | float) -> Numbers:
-    return (design.T * (weights * risks * (1 - risks))) @ design
+class _Likelihood(NamedTuple):
+    loss: float
+    gradient: Numbers
+    information: Numbers
+    residuals: Numbers
+    """Weighted."""
+
+    @classmethod
+    def at(
+        cls, coefficients: Numbers, truth: Flags, design: Numbers, offset: Numbers, weights: Numbers
+    ) -> "_Likelihood":
+        """In pieces that stay in the processor's cache."""
+        terms, residuals = len(coefficients), np.empty(len(truth))
+        loss, gradient, information = 0.0, np.zeros(terms), np.zeros((terms, terms))
+        for rows in pieces(len(truth), 2**13):
+            columns, own = np.ascontiguousarray(design[rows].T), weights[rows]
+            log_odds = np.dot(coefficients, columns) + offset[rows]
+            lesser_odds = np.exp(-np.abs(log_odds))
+            risks = np.exp(np.minimum(log_odds, 0)) / (1 + lesser_odds)
+            loss += float(own @ (np.maximum(log_odds, 0) - truth[rows] * log_odds + np.log1p(lesser_odds)))
+            residuals[rows] = own * (truth[rows] - risks)
+            gradient += columns @ residuals[rows]
+            information += (columns * (own * risks * (1 - risks))) @ columns.T
+        return cls(loss, gradient, information, residuals)

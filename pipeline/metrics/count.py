@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline.metrics.arrays import Flags, Numbers
-from pipeline.metrics.bootstrap import Bootstrap, Weights
-from pipeline.metrics.ranking import areas, auprc, operating_point, rounded_alike
+from pipeline.metrics.bootstrap import Bootstrap, percentile, thinned
+from pipeline.metrics.estimators import Weights
+from pipeline.metrics.ranking import Ranking, areas, auprc, operating_point, rounded_alike
 from pipeline.tables.results import Figure
 
 _BANDS = 60
@@ -26,11 +27,12 @@ class Count:
     def ranked(self, ppv: float) -> dict[str, Figure]:
         """The figures that need no threshold, and the threshold that reaches a PPV."""
         truth, score, bootstrap = self.truth, self.score, self.bootstrap
-        threshold, sensitivity = operating_point(truth, score, bootstrap, "ppv", ppv)
+        ranking = Ranking.of(truth, score)
+        threshold, sensitivity = operating_point(ranking, bootstrap, "ppv", ppv)
         return {
             "prevalence": self.share(truth, np.ones_like(truth)),
-            **areas(truth, score, bootstrap),
-            **auprc(truth, score, bootstrap),
+            **areas(ranking, bootstrap),
+            **auprc(ranking, bootstrap),
             "threshold_for_ppv": threshold,
             "threshold_for_ppv_rounded": rounded_alike(threshold, score),
             "sensitivity_at_ppv": self._as_share(sensitivity, threshold),
@@ -51,7 +53,7 @@ class Count:
     def alerting(self, threshold: float) -> dict[str, Figure]:
         truth, alerts = self.truth, self.score >= threshold
         false = alerts & ~truth
-        rate = self.bootstrap.rate(false, self.days, truth, scale=100)
+        rate = self.bootstrap.rate(false, self.days / 100, truth)
         rate = replace(rate, n=round(self.days.sum()), count=int(false.sum()))
         rate = self.bootstrap.of_patients(rate, false)
         figures = self.share(alerts, truth), self.share(~alerts, ~truth), self.share(truth, alerts), rate
@@ -68,13 +70,17 @@ class Count:
         if not len(order):
             return Figure(count=0, reason="no event of known time was caught")
 
-        def middle(weights: Weights) -> Numbers:
-            below = weights[self.bootstrap.patient_of[order]].cumsum(axis=0)
-            middles = (2 * below >= below[-1]).argmax(axis=0), (2 * below > below[-1]).argmax(axis=0)
-            return np.where(below[-1] > 0, values[order][np.stack(middles)].mean(axis=0), np.nan)
+        units, rising = self.bootstrap.units, values[order]
+        starts = thinned(len(order), len(order) // 2) if units.is_large else np.arange(len(order))
+        summing = units.summing(starts.searchsorted(np.arange(len(order)), "right") - 1, len(starts), order)
 
-        figure = replace(self.bootstrap.figure(middle, ~np.isnan(values)), n=len(order), count=len(order))
-        return self.bootstrap.of_patients(figure, ~np.isnan(values))
+        def middle(drawn: Weights) -> Numbers:
+            below = (summing @ drawn).cumsum(axis=0)
+            middles = (2 * below >= below[-1]).argmax(axis=0), (2 * below > below[-1]).argmax(axis=0)
+            return np.where(below[-1] > 0, rising[starts][np.stack(middles)].mean(axis=0), np.nan)
+
+        figure = percentile(float(np.median(rising)), self.bootstrap.draws(middle), ~np.isnan(values))
+        return self.bootstrap.of_patients(replace(figure, n=len(order), count=len(order)), ~np.isnan(values))
 
     def bands(self) -> Iterator[dict[str, int]]:
         """Cases and controls in bands of falling score, with about as many cases in each."""

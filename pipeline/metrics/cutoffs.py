@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.metrics.arrays import Flags, Indices, Numbers
-from pipeline.metrics.bootstrap import Bootstrap, Weights
+from pipeline.metrics.arrays import Flags, Indices, Numbers, numbered
+from pipeline.metrics.bootstrap import Bootstrap
+from pipeline.metrics.estimators import Weights
 from pipeline.metrics.ranking import Ranking, running
 from pipeline.study.cutoffs import make_calls
 
@@ -14,14 +15,15 @@ class Purest:
     """One class's threshold with the highest PPV and that with the highest NPV; of ties, the widest."""
 
     def __init__(self, truth: Flags, score: Numbers, bootstrap: Bootstrap) -> None:
-        self._ranking = Ranking(truth, score, bootstrap, each_case=False)
+        runs, units = Ranking.of(truth, score).runs, bootstrap.units
+        ranking = runs.near(units, 0, runs.levels)
+        self._tally, self._unit_of = ranking.tally(units), units.of_row
         self._score, self._order = score, np.argsort(-score)
-        self._patient_of = bootstrap.patient_of
-        self._sizes = np.bincount(self._ranking.level_of)
+        self._sizes = np.bincount(ranking.level_of)
 
     def __call__(self, weights: Weights) -> Numbers:
         """A row of confident cutoffs and one of excluding cutoffs."""
-        cases, controls = self._ranking.tally(weights)
+        cases, controls = self._tally(weights)
         confident = self._last_drawn(_widest_purest(cases, controls), weights, 1)
         excluding = self._last_drawn(_widest_purest(controls[::-1], cases[::-1]), weights, -1)
         return np.where(cases.any(axis=0) & controls.any(axis=0), [confident, excluding], np.nan)
@@ -30,7 +32,7 @@ class Purest:
         """The score of the last patient, up to each resample's level, whom that resample holds."""
         order, resamples = self._order[::direction], np.arange(len(level))
         position = self._sizes[::direction].cumsum()[level] - 1
-        while (absent := (weights[self._patient_of[order[position]], resamples] == 0) & (position > 0)).any():
+        while (absent := (weights[self._unit_of[order[position]], resamples] == 0) & (position > 0)).any():
             position -= absent
         return np.asarray(self._score[order[position]])
 
@@ -64,27 +66,46 @@ def recalibrate(
     diagnosis: Indices, diagnoses: int, probabilities: Numbers, bootstrap: Bootstrap, resamples: int
 ) -> Recalibration:
     """Diagnoses are numbered, starting with the classes in the order of the probabilities' columns."""
-    classes = probabilities.shape[1]
+    classes, units = probabilities.shape[1], bootstrap.units
     fits = [Purest(diagnosis == each, probabilities[:, each], bootstrap) for each in range(classes)]
-    members = (diagnosis == np.arange(diagnoses)[:, None]).astype(np.float32)
-    rows = bootstrap.patient_of if (np.diff(bootstrap.patient_of) != 1).any() else slice(None)
+    cutoffs = bootstrap.draws(lambda drawn: np.stack([fit(drawn) for fit in fits], axis=1), resamples)
+    kind_of = _kinds(diagnosis, probabilities, cutoffs)
+    examples = np.empty(kind_of.max() + 1, np.intp)
+    examples[kind_of] = np.arange(len(kind_of))
+    by_kind, by_diagnosis = units.summing(kind_of, len(examples)), units.summing(diagnosis, diagnoses)
+    diagnosis, probabilities = diagnosis[examples], probabilities[examples]
 
-    def judged(weights: Weights) -> Numbers:
-        cutoffs, left_out = np.stack([fit(weights) for fit in fits], axis=1), (weights == 0)[rows]
-        patient, resample = _at_a_cutoff(cutoffs, probabilities, left_out)
-        calls = make_calls(probabilities[patient], *cutoffs.transpose(0, 2, 1)[:, resample])
-        cells, size = diagnosis[patient] * left_out.shape[1] + resample, diagnoses * left_out.shape[1]
+    counts, patients, start = [], [], 0
+    for drawn in bootstrap.blocks(resamples):
+        is_out, width = (drawn == 0).astype(np.float32), drawn.shape[1]
+        own, left_out = cutoffs[..., start : start + width], by_kind @ is_out
+        kind, resample = _at_a_cutoff(own, probabilities, left_out > 0)
+        calls = make_calls(probabilities[kind], *own.transpose(0, 2, 1)[:, resample])
+        cells, sizes = diagnosis[kind] * width + resample, left_out[kind, resample]
         made = [*(calls.confident == each for each in range(classes)), *calls.excluded.T]
-        counts = np.array([np.bincount(cells[each], minlength=size) for each in made])
-        parts = (cutoffs, counts, members @ left_out.astype(np.float32))
-        return np.concatenate([part.reshape(-1, weights.shape[1]) for part in parts])
+        found = [np.bincount(cells[each], sizes[each], diagnoses * width) for each in made]
+        counts.append(np.reshape(found, (2, classes, diagnoses, width)))
+        patients.append(by_diagnosis @ is_out)
+        start += width
+    return Recalibration(
+        cutoffs, *(np.concatenate(each, axis=-1, dtype=float) for each in (counts, patients))
+    )
 
-    cutoffs, calls, patients = np.split(bootstrap.draws(judged, resamples), [2 * classes, -diagnoses])
-    return Recalibration(cutoffs.reshape(2, classes, -1), calls.reshape(2, classes, diagnoses, -1), patients)
+
+def _kinds(diagnosis: Indices, probabilities: Numbers, cutoffs: Numbers) -> Indices:
+    """Numbers the rows so that those of one kind have one diagnosis, and the same calls in every resample."""
+    traits, candidates = [], []
+    for score, confident, excluded in zip(probabilities.T, *np.sort(cutoffs), strict=True):
+        traits += [confident.searchsorted(score, "right"), excluded.searchsorted(score, "left")]
+        candidates.append(np.where(traits[-2] > 0, -score, 1))
+    kind_of = diagnosis
+    for trait in (*traits, *np.argsort(candidates, axis=0, kind="stable")):  # the most probable class stands
+        kind_of = numbered(kind_of * (trait.max() + 1) + trait)
+    return kind_of
 
 
 def _at_a_cutoff(cutoffs: Numbers, probabilities: Numbers, left_out: Flags) -> tuple[Indices, Indices]:
-    """The few pairs of a left-out patient and a resample that can get a call."""
+    """The few pairs of a left-out kind of patient and a resample that can get a call."""
     reached = np.zeros_like(left_out)
     for score, confident, excluded in zip(probabilities.T, *cutoffs, strict=True):
         near = np.flatnonzero((score >= np.fmin.reduce(confident)) | (score <= np.fmax.reduce(excluded)))

@@ -6,17 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.metrics.arrays import Indices, Numbers
+from pipeline.cores import in_parallel, one_thread, pieces
+from pipeline.metrics.arrays import Flags, Indices, Numbers, numbered
 
 Labels = NDArray[Any]
 Predict = Callable[[Numbers], Numbers]
 """From inputs to probabilities, a column for each class that the fit saw, in their order."""
-Fit = Callable[[Numbers, Labels, int], Predict]
+Fit = Callable[[Numbers, Labels, int, Numbers | None], Predict]
+"""Takes the inputs, the labels, a seed, and each row's weight."""
 
 FOLDS = 5
+MOST_PATIENTS, MOST_ROWS = 20_000, 100_000
+"""A local model learns from about so many at most."""
+BOUNDED = (
+    f"Beyond {MOST_PATIENTS:,} patients or {MOST_ROWS:,} samples, they learn from a random choice of that many, which "
+    "favours rare outcomes and is weighted back. Every sample is still scored."
+)
+"""For the report's methods."""
 
 
-def logistic(inputs: Numbers, labels: Labels, seed: int) -> Predict:
+def logistic(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None = None) -> Predict:
     """Ridge regression on standardised inputs, whose long tails arcsinh draws in. Medians fill the gaps."""
     from sklearn.linear_model import LogisticRegression
 
@@ -28,20 +37,20 @@ def logistic(inputs: Numbers, labels: Labels, seed: int) -> Predict:
     seen = filled(inputs)
     mean, spread = seen.mean(axis=0), np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1)
     model = LogisticRegression(solver="newton-cholesky", random_state=seed)
-    model.fit((seen - mean) / spread, labels)
+    with one_thread():  # importing scikit-learn has loaded further libraries
+        model.fit((seen - mean) / spread, labels, weights)
     return lambda values: np.asarray(model.predict_proba((filled(values) - mean) / spread))
 
 
-def boosted(inputs: Numbers, labels: Labels, seed: int) -> Predict:
+def boosted(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None = None) -> Predict:
     """Forty trees of depth three for each class, untuned."""
     import xgboost
 
-    classes, numbered = np.unique(labels, return_inverse=True)
-    settings: dict[str, Any] = {"max_depth": 3, "eta": 0.2, "max_bin": 32, "seed": seed}
-    settings["nthread"] = 1 if len(labels) < 50_000 else 0  # threads only slow a small fit down
+    classes, numbers = np.unique(labels, return_inverse=True)
+    settings: dict[str, Any] = {"max_depth": 3, "eta": 0.2, "max_bin": 32, "seed": seed, "nthread": 1}
     many = {"objective": "multi:softprob", "num_class": len(classes)}
     settings |= many if len(classes) > 2 else {"objective": "binary:logistic"}
-    booster = xgboost.train(settings, xgboost.DMatrix(inputs, numbered, nthread=settings["nthread"]), 40)
+    booster = xgboost.train(settings, xgboost.DMatrix(inputs, numbers, weight=weights, nthread=1), 40)
 
     def predict(values: Numbers) -> Numbers:
         found = np.asarray(booster.inplace_predict(values), float)
@@ -60,22 +69,61 @@ def cross_validated(
 
     None unless there are two classes or more, and every fold leaves some of each to learn from.
     """
-    classes, numbered = np.unique(labels, return_inverse=True)
-    if len(classes) < 2:
+    labels, patient_of = numbered(labels.astype(np.intp)), _patient_of(labels, patients)
+    if (classes := int(labels.max(initial=0)) + 1) < 2:
         return None
-    fold_of, found = folds(numbered, seed, patients), np.empty((len(labels), len(classes)))
-    for fold in np.unique(fold_of):
-        held = fold_of == fold
-        if len(np.unique(numbered[~held])) < len(classes):
-            return None
-        found[held] = fit(inputs[~held], numbered[~held], seed)(inputs[held])
+    fold_of, (chosen, weights) = folds(labels, seed, patient_of), bounded(labels, seed, patient_of)
+    learned = {fold: fold_of[chosen] != fold for fold in np.flatnonzero(np.bincount(fold_of))}
+    if any(len(np.unique(labels[chosen[rows]])) < classes for rows in learned.values()):
+        return None
+    seen, found = inputs[chosen], np.empty((len(labels), classes))
+
+    def fitted(rows: Flags) -> Predict:
+        return fit(seen[rows], labels[chosen[rows]], seed, None if weights is None else weights[rows])
+
+    def predict(rows: slice) -> None:
+        for fold, model in zip(learned, models, strict=True):
+            if (held := fold_of[rows] == fold).any():
+                found[rows][held] = model(inputs[rows][held])
+
+    models = in_parallel(fitted, learned.values())
+    in_parallel(predict, pieces(len(labels)))
     return found
+
+
+def bounded(labels: Indices, seed: int, patients: ArrayLike | None = None) -> tuple[Indices, Numbers | None]:
+    """The rows to learn from and, unless those are all, the weights by which they stand for all.
+
+    Whole patients are chosen. Each class gets an equal part of the limit, and leaves to the others what it cannot fill.
+    """
+    patient_of = _patient_of(labels, patients)
+    costs = np.bincount(patient_of) / MOST_ROWS
+    costs = costs if costs.mean() > 1 / MOST_PATIENTS else np.full(len(costs), 1 / MOST_PATIENTS)
+    if len(costs) <= MOST_PATIENTS and len(labels) <= MOST_ROWS:
+        return np.arange(len(labels)), None
+    highest, left, weights = _highest(labels, patient_of), 1.0, np.zeros(len(costs))
+    shuffled = np.random.default_rng([seed, 2]).permutation(len(costs))
+    members = [shuffled[highest[shuffled] == each] for each in np.unique(highest)]
+    for done, own in enumerate(sorted(members, key=lambda own: costs[own].sum())):
+        taken = own[: max(int(costs[own].cumsum().searchsorted(left / (len(members) - done))), 4 * FOLDS)]
+        weights[taken], left = len(own) / len(taken), left - costs[taken].sum()
+    chosen = np.flatnonzero(weights[patient_of])
+    return chosen, weights[patient_of[chosen]]
 
 
 def folds(labels: Indices, seed: int, patients: ArrayLike | None = None) -> Indices:
     """Each row's fold. Patients are dealt out in turn, class by class, by the highest label of their rows."""
-    patient_of = np.arange(len(labels)) if patients is None else np.unique(patients, return_inverse=True)[1]
-    highest = np.zeros(patient_of.max() + 1, np.intp)
-    np.maximum.at(highest, patient_of, labels)
+    patient_of = _patient_of(labels, patients)
+    highest = _highest(labels, patient_of)
     order = np.lexsort((np.random.default_rng(seed).random(len(highest)), highest))
     return (np.argsort(order) % FOLDS)[patient_of]
+
+
+def _patient_of(labels: Labels, patients: ArrayLike | None) -> Indices:
+    return np.arange(len(labels)) if patients is None else numbered(patients)
+
+
+def _highest(labels: Indices, patient_of: Indices) -> Indices:
+    highest = np.zeros(patient_of.max() + 1, np.intp)
+    np.maximum.at(highest, patient_of, labels)
+    return highest

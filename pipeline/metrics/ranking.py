@@ -1,58 +1,140 @@
 """How well a score ranks cases above controls: sorted once, then judged under any weights."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
+from functools import cached_property
 
 import numpy as np
 
-from pipeline.metrics.arrays import Flags, Numbers, lacking, ratio
-from pipeline.metrics.bootstrap import Bootstrap, Weights
+from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, onward, ratio
+from pipeline.metrics.bootstrap import Bootstrap, thinned
+from pipeline.metrics.estimators import Estimator, Influence, Statistic, Units, Weights
 from pipeline.tables.results import Figure
 
 _GROUP = 8
 
 
+@dataclass(frozen=True)
 class Ranking:
-    """Rows in levels of falling score. Neighbouring controls share a level, as no figure tells them apart.
+    """Rows in levels of falling score. Neighbouring controls share a level, as no figure tells them apart."""
 
-    So do neighbouring cases, unless `each_case` is set: precision changes from one case to the next.
-    """
+    truth: Flags
+    level_of: Indices
+    thresholds: Numbers
+    """The lowest score of each level."""
 
-    def __init__(self, truth: Flags, score: Numbers, bootstrap: Bootstrap, each_case: bool = True) -> None:
-        negated, tie = np.unique(-score, return_inverse=True)
-        cases, controls = (np.bincount(tie[rows], minlength=len(negated)) > 0 for rows in (truth, ~truth))
-        alone = cases if each_case else cases & controls
-        starts = np.r_[True, alone[1:] | alone[:-1] | (cases[1:] != cases[:-1])]
-        self.level_of = (np.cumsum(starts) - 1)[tie]
-        self.thresholds: Numbers = -negated[np.r_[starts[1:], True]]
-        """The lowest score of each level."""
-        self._ties = np.flatnonzero((cases & controls)[starts])
-        levels = len(self.thresholds)
-        self._summing = bootstrap.summing(self.level_of + levels * ~truth, 2 * levels)
+    @classmethod
+    def of(cls, truth: Flags, score: Numbers) -> "Ranking":
+        order = np.argsort(score)[::-1]
+        falling, level_of = score[order], np.empty(len(score), np.intp)
+        is_first = np.ones(len(score), bool)
+        is_first[1:] = falling[1:] != falling[:-1]
+        firsts = np.flatnonzero(is_first)
+        has_case = np.logical_or.reduceat(truth[order], firsts)
+        starts = np.r_[firsts[:1], firsts[1:][has_case[1:] | has_case[:-1]], len(score)]
+        level_of[order] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        return cls(truth, level_of, falling[starts[1:] - 1])
 
-    def tally(self, weights: Weights) -> tuple[Weights, Weights]:
-        """The cases and the controls in each level, a column a resample."""
-        cases, controls = np.split(self._summing @ weights, 2)
-        return cases, controls
+    @property
+    def levels(self) -> int:
+        return len(self.thresholds)
 
-    def called(self, weights: Weights) -> tuple[Numbers, Numbers]:
-        """The cases and the controls at or above each level."""
-        cases, controls = self.tally(weights)
-        return running(cases).astype(float), running(controls).astype(float)
+    @cached_property
+    def bins(self) -> Indices:
+        """Each row's place in a list of the levels' cases followed by their controls."""
+        return self.level_of + self.levels * ~self.truth
 
-    def auroc(self, weights: Weights) -> Numbers:
-        cases, controls = self.tally(weights)
-        above = running(cases)
-        won = np.einsum("lr,lr->r", controls, above, dtype=float)
-        won -= np.einsum("lr,lr->r", controls[self._ties], cases[self._ties], dtype=float) / 2
-        return ratio(won, above[-1] * controls.sum(axis=0).astype(float))
+    def counts(self, weights: Numbers | None = None) -> Numbers:
+        """A row of the cases in each level, and one of the controls."""
+        return np.bincount(self.bins, weights, 2 * self.levels).reshape(2, -1).astype(float)
 
-    def auprc(self, weights: Weights) -> Numbers:
-        """Average precision, and the same rescaled so that chance is 0 whatever the prevalence."""
-        true, false = self.called(weights)
+    @cached_property
+    def run_starts(self) -> Indices:
+        """The levels that do not merely go on with the cases of the one before."""
+        has_control = self.counts()[1] > 0
+        return np.flatnonzero(np.r_[True, has_control[1:] | has_control[:-1]])
+
+    @cached_property
+    def runs(self) -> "Ranking":
+        """Neighbouring cases share a level too. Only average precision tells them apart."""
+        return self.joined(self.run_starts)
+
+    def joined(self, starts: Indices) -> "Ranking":
+        """With a level from each of these levels to the next."""
+        ends = np.r_[starts[1:], self.levels]
+        level = np.repeat(np.arange(len(starts)), ends - starts)
+        return Ranking(self.truth, level[self.level_of], self.thresholds[ends - 1])
+
+    def near(self, units: Units, *levels: int) -> "Ranking":
+        """For resamples that look closely only near these levels."""
+        return self.joined(thinned(self.levels, *levels)) if units.is_large else self
+
+    def tally(self, units: Units) -> Callable[[Weights], Weights]:
+        """Gives the cases and the controls in each level, a column a resample."""
+        summing = units.summing(self.bins, 2 * self.levels)
+        return lambda drawn: (summing @ drawn).reshape(2, self.levels, -1)
+
+
+@dataclass(frozen=True)
+class Auroc(Estimator):
+    ranking: Ranking
+
+    def statistic(self, units: Units) -> Statistic:
+        runs = self.ranking.runs
+        tally, ties = runs.tally(units), np.flatnonzero(runs.counts().all(axis=0))
+
+        def area(drawn: Weights) -> Numbers:
+            cases, controls = tally(drawn)
+            above = running(cases)
+            won = np.einsum("lr,lr->r", controls, above, dtype=float)
+            won -= np.einsum("lr,lr->r", controls[ties], cases[ties], dtype=float) / 2
+            return ratio(won, above[-1] * controls.sum(axis=0).astype(float))
+
+        return area
+
+    def influence(self, weights: Numbers | None = None) -> Influence:
+        cases, controls = self.ranking.counts(weights)
+        above, below = cases.cumsum() - cases / 2, onward(controls) - controls / 2
+        area, pairs = controls @ above / (cases.sum() * controls.sum()), cases.sum() * controls.sum()
+        slopes = np.r_[below - area * controls.sum(), above - area * cases.sum()] / pairs
+        return np.asarray(area), slopes[self.ranking.bins]
+
+
+@dataclass(frozen=True)
+class Auprc(Estimator):
+    """Average precision, and the same rescaled so that chance is 0 whatever the prevalence."""
+
+    ranking: Ranking
+
+    def statistic(self, units: Units) -> Statistic:
+        ranking = self.ranking
+        if units.is_large:  # far down a run of cases, precision hardly changes from one to the next
+            ranking = ranking.joined(np.union1d(ranking.run_starts, thinned(ranking.levels, 0)))
+        tally = ranking.tally(units)
+        return lambda drawn: self._areas(*_called(tally(drawn)))
+
+    def influence(self, weights: Numbers | None = None) -> Influence:
+        cases, controls = self.ranking.counts(weights)
+        true, false = cases.cumsum(), controls.cumsum()
+        (area, normalised), called = self._areas(true, false), np.maximum(true + false, 1)
+        of_cases = true / called - area + onward(cases * false / called**2)
+        slopes = np.r_[of_cases, -onward(cases * true / called**2)] / true[-1]
+        prevalence = true[-1] / called[-1]
+        of_prevalence = np.repeat([1 - prevalence, -prevalence], len(cases)) / called[-1]
+        rescaled = (slopes - (1 - normalised) * of_prevalence) / (1 - prevalence)
+        return np.array([area, normalised]), np.stack([slopes, rescaled]).take(self.ranking.bins, axis=1)
+
+    @staticmethod
+    def _areas(true: Numbers, false: Numbers) -> Numbers:
         precision = true / np.maximum(true + false, 1)
         area = ratio((np.diff(true, axis=0, prepend=0) * precision).sum(axis=0), true[-1])
         return np.stack([area, ratio(area - precision[-1], 1 - precision[-1])])
+
+
+def _called(tally: Weights) -> list[Numbers]:
+    """The cases and the controls at or above each level."""
+    return [running(each).astype(float) for each in tally]
 
 
 def running(counts: Weights) -> Weights:
@@ -66,43 +148,49 @@ def running(counts: Weights) -> Weights:
     return rows
 
 
-def areas(truth: Flags, score: Numbers, bootstrap: Bootstrap) -> dict[str, Figure]:
+def areas(ranking: Ranking, bootstrap: Bootstrap) -> dict[str, Figure]:
     """`auroc` and `auroc_bootstrap_variance`."""
-    if missing := lacking(truth):
+    if missing := lacking(ranking.truth):
         return {"auroc": missing, "auroc_bootstrap_variance": missing}
-    return bootstrap.area(Ranking(truth, score, bootstrap, each_case=False).auroc, truth)
+    return bootstrap.area(Auroc(ranking), ranking.truth)
 
 
 def auroc(truth: Flags, score: Numbers, bootstrap: Bootstrap) -> Figure:
-    return areas(truth, score, bootstrap)["auroc"]
+    return areas(Ranking.of(truth, score), bootstrap)["auroc"]
 
 
-def auprc(truth: Flags, score: Numbers, bootstrap: Bootstrap) -> dict[str, Figure]:
+def auprc(ranking: Ranking, bootstrap: Bootstrap) -> dict[str, Figure]:
     """`auprc` and `auprc_normalised`."""
-    missing = lacking(truth)
-    figures = [missing] * 2 if missing else bootstrap.figures(Ranking(truth, score, bootstrap).auprc, truth)
-    return dict(zip(("auprc", "auprc_normalised"), figures, strict=True))
+    truth, names = ranking.truth, ("auprc", "auprc_normalised")
+    if missing := lacking(truth):
+        return dict.fromkeys(names, missing)
+    fewest = min(map(bootstrap.patients_in, (truth, ~truth)))
+    estimates, draws = bootstrap.distribution(Auprc(ranking), fewest)
+    return dict(zip(names, bootstrap.figures(estimates, np.minimum(draws, 1), truth), strict=True))
 
 
 def operating_point(
-    truth: Flags, score: Numbers, bootstrap: Bootstrap, metric: str, target: float
+    ranking: Ranking, bootstrap: Bootstrap, metric: str, target: float
 ) -> tuple[Figure, Figure]:
     """The threshold that finds most cases while `metric`, specificity or ppv, is at least `target`, and the
     sensitivity there. A score at or above the threshold is a call. Each resample chooses its own threshold.
     """
-    if missing := lacking(truth):
+    if missing := lacking(ranking.truth):
         return missing, missing
-    ranking = Ranking(truth, score, bootstrap, each_case=False)
 
-    def best(weights: Weights) -> Numbers:
-        true, false = ranking.called(weights)
+    def best(thresholds: Numbers, true: Numbers, false: Numbers) -> Numbers:
         reached = ratio(true, true + false) if metric == "ppv" else ratio(false[-1] - false, false[-1])
         found = np.where(reached >= target, true, 0)
         most = found.max(axis=0)
-        threshold = np.where(most > 0, ranking.thresholds[found.argmax(axis=0)], np.nan)
+        threshold = np.where(most > 0, thresholds[found.argmax(axis=0)], np.nan)
         return np.stack([threshold, ratio(most, true[-1])])
 
-    threshold, sensitivity = bootstrap.figures(best, truth)
+    runs = ranking.runs
+    observed = best(runs.thresholds, *runs.counts().cumsum(axis=1))
+    near = runs.near(bootstrap.units, 0, int(np.count_nonzero(runs.thresholds >= observed[0])))
+    tally = near.tally(bootstrap.units)
+    draws = bootstrap.draws(lambda drawn: best(near.thresholds, *_called(tally(drawn))))
+    threshold, sensitivity = bootstrap.figures(observed, draws, ranking.truth)
     if threshold.estimate is None:
         threshold = replace(threshold, reason="no threshold reaches the target")
     return threshold, sensitivity

@@ -78,7 +78,7 @@ def test_the_stand_in_is_the_fit_to_another_synthetic_hospital(tmp_path):
 
 
 def test_no_baseline_scores_a_patient_that_it_was_fitted_on(tmp_path, monkeypatch):
-    def remembers(inputs, labels, seed):
+    def remembers(inputs, labels, seed, weights):
         return lambda values: np.isin(values[:, :2], inputs[:, 0])[:, ::-1].astype(float)
 
     monkeypatch.setitem(fits.FITS, "logistic", remembers)

@@ -10,7 +10,7 @@ from pipeline.metrics.curves import Histogram
 from pipeline.metrics.delong import cases_needed, delong, paired_delong
 from pipeline.metrics.fits import FITS, cross_validated, folds
 from pipeline.metrics.quantiles import quartiles
-from pipeline.metrics.ranking import auprc, auroc
+from pipeline.metrics.ranking import Ranking, auprc, auroc
 from pipeline.metrics.shares import share, two_by_two
 
 
@@ -49,7 +49,11 @@ def test_what_cannot_be_estimated_is_null_with_a_reason(truth, reason):
     truth, score = np.array(truth, bool), np.full(len(truth), 0.4)
     bootstrap = Bootstrap(len(truth), 100, 0)
     found = delong(truth, score) | paired_delong(truth, score, score) | calibration(truth, score)
-    figures = [auroc(truth, score, bootstrap), *auprc(truth, score, bootstrap).values(), *found.values()]
+    figures = [
+        auroc(truth, score, bootstrap),
+        *auprc(Ranking.of(truth, score), bootstrap).values(),
+        *found.values(),
+    ]
     assert {(each.estimate, each.lower, each.reason) for each in figures} == {(None, None, reason)}
 
 

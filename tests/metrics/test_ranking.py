@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from pipeline.metrics import bootstrap as resampling
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.cutoffs import Purest, recalibrate
-from pipeline.metrics.ranking import Ranking, auprc, auroc, operating_point
+from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, auroc, operating_point
 from pipeline.study.cutoffs import make_calls
 
 patients = (
@@ -33,8 +33,8 @@ def purest(truth, score):
 def test_each_resample_has_the_areas_of_scikit_learn(data):
     truth, score = data
     bootstrap = Bootstrap(len(truth), 4, 0)
-    areas = bootstrap.draws(Ranking(truth, score, bootstrap, each_case=False).auroc)
-    precisions = bootstrap.draws(Ranking(truth, score, bootstrap).auprc)[0]
+    areas = bootstrap.draws(Auroc(Ranking.of(truth, score)).statistic(bootstrap.units))
+    precisions = bootstrap.draws(Auprc(Ranking.of(truth, score)).statistic(bootstrap.units))[0]
     for drawn, area, precision in zip(resampled(len(truth), 4), areas, precisions, strict=True):
         if len(set(truth[drawn])) == 2:
             assert area == pytest.approx(roc_auc_score(truth[drawn], score[drawn]))
@@ -63,7 +63,9 @@ def test_an_operating_point_finds_the_most_cases_that_its_target_allows(data, me
         each: (truth[score >= each] if metric == "ppv" else score[~truth] < each).mean() for each in score
     }
     best = max(((score[truth] >= each).mean() for each in score if reached[each] >= target), default=0)
-    threshold, sensitivity = operating_point(truth, score, Bootstrap(len(truth), 2, 0), metric, target)
+    threshold, sensitivity = operating_point(
+        Ranking.of(truth, score), Bootstrap(len(truth), 2, 0), metric, target
+    )
     assert sensitivity.estimate == pytest.approx(best)
     if best:
         assert reached[threshold.estimate] >= target
@@ -91,7 +93,7 @@ def test_an_auroc_under_one_half_is_not_flipped():
 
 
 def test_normalised_auprc_is_zero_for_a_constant_score():
-    figures = auprc(np.arange(10) < 3, np.full(10, 0.5), Bootstrap(10, 100, 0))
+    figures = auprc(Ranking.of(np.arange(10) < 3, np.full(10, 0.5)), Bootstrap(10, 100, 0))
     assert [each.estimate for each in figures.values()] == pytest.approx([0.3, 0])
 
 

@@ -10,7 +10,7 @@ from pipeline.metrics.arrays import Flags, lacking, null
 from pipeline.metrics.calibration import brier, calibration, observed_expected
 from pipeline.metrics.curves import Histogram, joined_bins
 from pipeline.metrics.delong import cases_needed, delong
-from pipeline.metrics.ranking import auprc, auroc
+from pipeline.metrics.ranking import Ranking, areas, auprc
 from pipeline.metrics.shares import share, share_of
 from pipeline.scoring.predict import refusal_counts
 from pipeline.study.base import Study
@@ -34,10 +34,9 @@ def coverage(samples: Samples) -> Rows:
 def _metrics(samples: Samples) -> Rows:
     targets, bootstrap = samples.targets, samples.targets.bootstrap
     for name, truth, probability in targets.by_class():
-        yield auroc(truth, probability, bootstrap).row(name, "auroc")
-        yield from rows(
-            name, delong(truth, probability, bootstrap.patient_of) | auprc(truth, probability, bootstrap)
-        )
+        ranking = Ranking.of(truth, probability)
+        yield areas(ranking, bootstrap)["auroc"].row(name, "auroc")
+        yield from rows(name, delong(truth, probability, bootstrap.patient_of) | auprc(ranking, bootstrap))
         yield share_of(truth).row(name, "prevalence")
         yield brier(truth, probability, bootstrap).row(name, "brier")
         yield observed_expected(truth, probability, bootstrap).row(name, "observed_expected")

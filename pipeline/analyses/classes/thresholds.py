@@ -12,7 +12,7 @@ from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.metrics.arrays import Flags, Numbers, lacking, ratio
 from pipeline.metrics.bootstrap import percentile
 from pipeline.metrics.cutoffs import Recalibration, recalibrate
-from pipeline.metrics.ranking import operating_point, rounded_alike
+from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
 from pipeline.metrics.shares import share, two_by_two
 from pipeline.study.cutoffs import Cutoffs
 from pipeline.tables.results import Figure
@@ -28,8 +28,9 @@ def operating_points(samples: Samples) -> Rows:
         *(("ppv", each) for each in settings.ppvs),
     ]
     for name, truth, score in targets.by_class():
+        ranking = Ranking.of(truth, score)
         for fixed, target in dict.fromkeys(wanted):
-            threshold, sensitivity = operating_point(truth, score, targets.bootstrap, fixed, target)
+            threshold, sensitivity = operating_point(ranking, targets.bootstrap, fixed, target)
             figures = two_by_two(
                 truth, score >= (np.inf if threshold.estimate is None else threshold.estimate)
             )
