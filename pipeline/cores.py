@@ -7,9 +7,10 @@ large work is cut into fixed pieces for plain threads, which sleep while they wa
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ContextDecorator, ExitStack, suppress
 from functools import lru_cache
 from math import ceil
 from pathlib import Path
@@ -42,11 +43,28 @@ def _limits() -> Iterator[int]:
                     yield ceil(quota / period)
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Holds the BLAS and OpenMP libraries that are loaded by now to one thread, and then puts them back."""
-    with _libraries(len(sys.modules)).limit(limits=1):
-        yield
+class _OneThread(ContextDecorator):
+    """Holds the BLAS and OpenMP libraries that are loaded by now to one thread.
+
+    The limits are the whole process's, so they are put back only when the last holder leaves.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limits = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._limits.enter_context(_libraries(len(sys.modules)).limit(limits=1))
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limits.close()
+
+
+one_thread = _OneThread()
 
 
 @lru_cache(maxsize=1)
@@ -59,14 +77,12 @@ def _libraries(modules: int) -> Any:
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """The results in order. It gains only where the function spends its time outside Python."""
-    items = list(items)
-    with one_thread():
+    items, alone = list(items), one_thread(function)  # OpenMP keeps a limit for each thread
+    with one_thread:
         if len(items) < 2 or (cores := usable_cores()) < 2:
             return [function(each) for each in items]
-        # OpenMP keeps its limit for each thread, and this one ends with the pool.
-        openmp = _libraries(len(sys.modules)).select(user_api="openmp")
-        with ThreadPoolExecutor(cores, initializer=lambda: openmp.limit(limits=1)) as threads:
-            return list(threads.map(function, items))
+        with ThreadPoolExecutor(cores) as threads:
+            return list(threads.map(alone, items))
 
 
 def pieces(rows: int, size: int = 2**15) -> list[slice]:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.participants import TITLE
 from pipeline.analyses.samples import Row, Samples
+from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Grid, Section
 from pipeline.report.disclosure import Level
 from pipeline.report.wording import HIDDEN, estimate, measured
@@ -37,46 +39,40 @@ _MOST_LEVELS = 12
 
 def categories(values: "pd.Series[float]") -> "pd.Series[str]":
     """A flag or a code as words. The rarest of many codes are `other`."""
-    words = (
-        values.astype(object).map({True: "yes", False: "no"})
-        if pd.api.types.is_bool_dtype(values)
-        else values
-    )
-    common = words.value_counts().index[:_MOST_LEVELS]
-    return words.where(words.isin(common) | words.isna(), "other").astype("str").fillna("missing")
+    if pd.api.types.is_bool_dtype(values):
+        return pd.Series(
+            pd.Index(["no", "yes", "missing"])[values.to_numpy(np.intp, na_value=2)], values.index
+        )
+    common = values.value_counts().index[:_MOST_LEVELS]
+    return values.where(values.isin(common) | values.isna(), "other").astype("str").fillna("missing")
 
 
 def _compute(samples: Samples) -> Iterator[Row]:
-    frame, is_censored = samples.frame, ~(samples.truth | samples.is_control)
-    groups = {"all": frame, "outcome": frame[samples.truth], "no outcome": frame[samples.is_control]}
-    groups |= {"censored": frame[is_censored]} if is_censored.any() else {}
+    is_censored = ~(samples.truth | samples.is_control)
+    groups = {"all": np.ones_like(is_censored), "outcome": samples.truth, "no outcome": samples.is_control}
+    groups |= {"censored": is_censored} if is_censored.any() else {}
 
-    def described(name: str, level: str | None, among: str, rows: pd.DataFrame) -> Row:
-        return {
-            "input": name,
-            "level": level,
-            "among": among,
-            "samples": len(rows),
-            "patients": rows["patient_id"].nunique() if "patient_id" in rows else len(rows),
-        }
+    def described(name: str, level: str | None, among: str, rows: Flags) -> Row:
+        counts = {"samples": int(np.count_nonzero(rows)), "patients": samples.bootstrap.patients_in(rows)}
+        return {"input": name, "level": level, "among": among} | counts
 
     yield from (described("samples", "all", among, rows) for among, rows in groups.items())
-    for name in (name for name in (*samples.study.types, *samples.study.columns) if name in frame):
-        is_number = pd.api.types.is_numeric_dtype(frame[name]) and not pd.api.types.is_bool_dtype(frame[name])
-        levels = (
-            pd.Series("missing", frame.index).where(frame[name].isna())
-            if is_number
-            else categories(frame[name])
-        )
-        for among, rows in groups.items() if is_number else ():
-            values = rows[name].dropna().astype(float)
-            quartiles = {key: values.quantile(share) for key, share in _QUARTILES.items() if len(values)}
-            yield described(name, None, among, rows.loc[values.index]) | quartiles
-        for level in sorted(levels.dropna().unique()):
-            yield from (
-                described(name, level, among, rows[levels[rows.index] == level])
-                for among, rows in groups.items()
-            )
+    for name, values in samples.inputs([*samples.study.types, *samples.study.columns]):
+        if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
+            numbers = values.to_numpy(float, na_value=np.nan)
+            is_known = ~np.isnan(numbers)
+            for among, rows in groups.items():
+                own = numbers[rows & is_known]
+                found = (
+                    zip(_QUARTILES, np.quantile(own, [*_QUARTILES.values()]), strict=True) if len(own) else ()
+                )
+                yield described(name, None, among, rows & is_known) | dict(found)
+            levels = {} if is_known.all() else {"missing": ~is_known}
+        else:
+            codes, words = pd.factorize(categories(values), sort=True)
+            levels = {word: codes == code for code, word in enumerate(words)}
+        for level, has_level in levels.items():
+            yield from (described(name, level, among, rows & has_level) for among, rows in groups.items())
 
 
 def _digest(study: Study, tables: Frames) -> Iterator[Row]:

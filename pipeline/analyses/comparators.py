@@ -9,11 +9,11 @@ import pandas as pd
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.fits import FITS, cross_validated
+from pipeline.metrics.fits import FITS, Columns, cross_validated
 from pipeline.report.blocks import Grid, Section
 from pipeline.report.wording import interval
 from pipeline.scoring.load import load_compared
-from pipeline.scoring.samples import predict_samples
+from pipeline.scoring.samples import predict_samples, read_by
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.predictions import sample_columns
@@ -60,9 +60,11 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def _scores(samples: Samples) -> pd.DataFrame:
     study, frame, scores = samples.study, samples.frame, dict[str, Any]()
     for key, model in load_compared(study, samples.origin.progress).items():
-        scores[f"compare_{key}"] = predict_samples(study, model, frame)["score"]
+        own = samples.with_inputs(read_by(study, model.spec))
+        scores[f"compare_{key}"] = predict_samples(study, model, own)["score"]
+    names = study.numbers if study.analysis.local_models else ()
+    inputs = Columns([each.to_numpy(float, na_value=np.nan) for _, each in samples.inputs(names)])
     for name, fit in FITS.items() if study.analysis.local_models else ():
-        inputs = frame[[each for each in study.numbers if each in frame]].to_numpy(float, na_value=np.nan)
         found = cross_validated(fit, inputs, samples.truth, study.analysis.seed, samples.bootstrap.patient_of)
         scores[f"baseline_{name}"] = np.nan if found is None else found[:, 1]
     return frame.assign(**scores)

@@ -13,7 +13,7 @@ from pipeline.report.blocks import Block, Chart, Flow, Grid, Page, Section
 from pipeline.report.provenance import provenance
 from pipeline.scoring.predict import refusal_counts
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.computed import Frames
+from pipeline.tables.computed import Frames, selected
 from pipeline.tables.review import CHART_REVIEW
 
 NEEDS = ("attrition", "chart_review", "cohort", "data_quality", "lab_results", "predictions", "rule_effects")
@@ -36,7 +36,7 @@ def _findings(tables: Frames) -> Iterator[Row]:
 
 
 def _refusals(tables: Frames) -> Iterator[Row]:
-    found = refusal_counts(tables["predictions"]) if "predictions" in tables else {}
+    found = refusal_counts(selected(tables, "predictions", ["refusal"])) if "predictions" in tables else {}
     return ({"reason": reason, "count": int(count)} for reason, count in sorted(found.items()))
 
 

@@ -18,7 +18,7 @@ from pipeline.metrics.shares import Repeats
 from pipeline.progress import Progress, silent
 from pipeline.scoring.model import Model
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames
+from pipeline.tables.computed import Frames, in_parts, names_in, selected
 from pipeline.tables.predictions import probability_name
 from pipeline.tables.results import ALL, Figure
 
@@ -26,6 +26,7 @@ Row = dict[str, Any]
 Rows = Iterator[Row]
 MAX_GROUPS = 1000
 MISSING = "(missing)"
+_DESCRIBING = ("age", "sex", "hours", "stay_days")
 
 
 def texts(values: "pd.Series[Any]") -> "pd.Series[str]":
@@ -35,6 +36,24 @@ def texts(values: "pd.Series[Any]") -> "pd.Series[str]":
 
 def rows(class_: str, figures: Mapping[str, Figure], **keys: object) -> Rows:
     return (figure.row(class_, metric, **keys) for metric, figure in figures.items())
+
+
+def sample_frame(study: Study, tables: Frames, inputs: Iterable[str] = ()) -> pd.DataFrame:
+    """A run's samples, with their predictions if it has any yet.
+
+    Those of an outcome can be millions, so they come with these `inputs` and the few that describe a patient.
+    """
+    name, watched = study.cohort.samples, study.monitoring
+    kept = {*_DESCRIBING, *study.analysis.groupings, *study.behind_formulas, *watched.factors, watched.score}
+    left = set(study.types) - kept - set(inputs) if study.target else set()
+    frame = selected(tables, name, (each for each in names_in(tables, name) if each not in left))
+    if "predictions" not in tables:
+        return frame
+    scores = ["score", *map(probability_name, study.model.classes)]
+    found = scores if study.target else names_in(tables, "predictions")
+    # They have the samples' rows, in their order.
+    parts = in_parts(tables, "predictions", (each for each in found if each not in frame))
+    return pd.concat([frame, *parts], axis="columns")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +81,10 @@ class Origin:
 class Samples(Weighted):
     study: Study
     frame: pd.DataFrame
-    """`diagnosis`, or `ended_by` and `days`; the predictions, null where there are none; and what else is known."""
+    """`diagnosis`, or `ended_by` and `days`; the predictions, null where there are none; and what else is known.
+
+    For the inputs of a study with an outcome, ask `inputs` or `with_inputs`.
+    """
     origin: Origin = Origin()
     tables: Frames = field(default_factory=dict)
     """Those that the analysis `needs`."""
@@ -90,6 +112,23 @@ class Samples(Weighted):
             raise CohortError(f"`{by}` has over {MAX_GROUPS:,} values, the limit. Group by a coarser column.")
         for group, frame in self.frame.groupby(groups.array):
             yield str(group), self._part(frame)
+
+    def inputs(self, names: Iterable[str]) -> Iterator[tuple[str, "pd.Series[Any]"]]:
+        """Those of these columns that the samples have, in that order. They are read as they are asked for."""
+        names, table = list(dict.fromkeys(names)), self.study.cohort.samples
+        stored = set(names_in(self.tables, table)) if table in self.tables else set()
+        unread = [name for name in names if name in stored and name not in self.frame]
+        read = (each for part in in_parts(self.tables, table, unread) for _, each in part.items())
+        for name in names:
+            if name in self.frame:
+                yield name, self.frame[name]
+            elif name in stored:
+                yield name, next(read).reindex(self.frame.index)
+
+    def with_inputs(self, names: Iterable[str]) -> pd.DataFrame:
+        """The frame with these columns too, as far as the samples have them."""
+        more = (values for _, values in self.inputs(name for name in names if name not in self.frame))
+        return pd.concat([self.frame, *more], axis="columns")
 
     def numbers(self, column: str) -> Numbers:
         return self.frame[column].to_numpy(dtype=float, na_value=np.nan)

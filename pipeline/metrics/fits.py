@@ -1,6 +1,7 @@
 """Models fitted on local data. Inputs may hold NaN; labels are class numbers from 0, or flags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,16 @@ BOUNDED = (
 """For the report's methods."""
 
 
+@dataclass(frozen=True)
+class Columns:
+    """Inputs that become a matrix only some rows at a time, since all of them can take gigabytes."""
+
+    columns: Sequence[Numbers]
+
+    def __getitem__(self, rows: Indices | slice) -> Numbers:
+        return np.array([each[rows] for each in self.columns]).T
+
+
 def logistic(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None = None) -> Predict:
     """Ridge regression on standardised inputs, whose long tails arcsinh draws in. Medians fill the gaps."""
     from sklearn.linear_model import LogisticRegression
@@ -37,7 +48,7 @@ def logistic(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None
     seen = filled(inputs)
     mean, spread = seen.mean(axis=0), np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1)
     model = LogisticRegression(solver="newton-cholesky", random_state=seed)
-    with one_thread():  # importing scikit-learn has loaded further libraries
+    with one_thread:  # importing scikit-learn has loaded further libraries
         model.fit((seen - mean) / spread, labels, weights)
     return lambda values: np.asarray(model.predict_proba((filled(values) - mean) / spread))
 
@@ -63,7 +74,7 @@ FITS: dict[str, Fit] = {"logistic": logistic, "boosted": boosted}
 
 
 def cross_validated(
-    fit: Fit, inputs: Numbers, labels: Labels, seed: int, patients: ArrayLike | None = None
+    fit: Fit, inputs: Numbers | Columns, labels: Labels, seed: int, patients: ArrayLike | None = None
 ) -> Numbers | None:
     """Each row's probabilities, a column for each distinct label, from a fit that never saw its patient.
 
@@ -82,9 +93,10 @@ def cross_validated(
         return fit(seen[rows], labels[chosen[rows]], seed, None if weights is None else weights[rows])
 
     def predict(rows: slice) -> None:
+        own = inputs[rows]
         for fold, model in zip(learned, models, strict=True):
             if (held := fold_of[rows] == fold).any():
-                found[rows][held] = model(inputs[rows][held])
+                found[rows][held] = model(own[held])
 
     models = in_parallel(fitted, learned.values())
     in_parallel(predict, pieces(len(labels)))

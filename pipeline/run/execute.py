@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from pipeline.cores import one_thread
 from pipeline.errors import CohortError
 from pipeline.progress import STEPS
 from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of, writers
@@ -40,6 +41,7 @@ def seldom_collecting() -> Iterator[None]:
 
 
 @seldom_collecting()
+@one_thread
 def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Materialised:
     started, work = time.perf_counter(), context.work
     is_first = asset.reads_source and not asset.needs
@@ -61,6 +63,7 @@ def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Mater
         tables_for(asset, assets),
         lambda name: read_table(folders[behind[name].name], name),
         {name: work.facts(name) for name in folders},
+        lambda name: folders[behind[name].name],
     )
     result = asset.compute(context, upstream)
     rows = len(result.tables[asset.tables[0].name]) if asset.tables else None

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from pipeline.cores import one_thread
 from pipeline.errors import CohortError
 from pipeline.progress import STEPS
 from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of
@@ -24,6 +25,7 @@ class InMemory:
         self.results: list[tuple[Asset, AssetResult]] = []
 
     @seldom_collecting()
+    @one_thread
     def compute(self, assets: Sequence[Asset], context: RunContext) -> "InMemory":
         last_read = next((each for each in reversed(assets) if each.reads_source), None)
         with closing(context):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Samples
+from pipeline.analyses.samples import Samples, sample_frame
 from pipeline.report.blocks import Chart, Finding, Page
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.page import markdown, write_report
@@ -16,7 +16,7 @@ from pipeline.run import sharing
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.scoring.predict import model_facts, prediction_facts, refusal_counts
-from pipeline.scoring.samples import predict_samples
+from pipeline.scoring.samples import predict_samples, read_by
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult, fails_with, warning
 from pipeline.tables.predictions import predictions_table
@@ -31,7 +31,7 @@ def prediction_assets(study: Study) -> list[Asset]:
     )
 
     def compute(context: RunContext, upstream: Upstream) -> AssetResult:
-        samples, model = upstream[study.cohort.samples], context.model
+        samples, model = sample_frame(study, upstream, read_by(study, study.model)), context.model
         found, facts = predict_samples(study, model, samples), {"model": model_facts(model)}
         is_most = 2 * int(found["refusal"].count()) > len(found)
         finding = f"Most were not scored, mainly because of this: {next(iter(refusal_counts(found)), '')}."
@@ -82,12 +82,7 @@ def _analyse(analysis: Analysis, context: RunContext, upstream: Upstream) -> Ass
             subset=origin.table.filter(["diagnosis", "ended_by"]).columns, ignore_index=True
         )
     else:
-        frame = upstream[study.cohort.samples] if analysis.reads_samples else pd.DataFrame()
-        if (
-            analysis.reads_samples and "predictions" in upstream
-        ):  # they have the samples' rows, in their order
-            found = upstream["predictions"]
-            frame = pd.concat([frame, found[found.columns.difference(frame.columns)]], axis="columns")
+        frame = sample_frame(study, upstream) if analysis.reads_samples else pd.DataFrame()
     return analysis.compute(Samples(study, frame, origin, upstream))
 
 

@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from pipeline.cores import in_parallel, pieces
 from pipeline.run import review
 from pipeline.run.comparison import RULES_VERSION
 from pipeline.run.context import RunContext
@@ -22,7 +24,7 @@ from pipeline.store import runs
 from pipeline.store.parquet import read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import digest
-from pipeline.tables.computed import Frames
+from pipeline.tables.computed import Frames, in_parts, names_in, selected
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
 BASIS = Table(
@@ -39,37 +41,48 @@ _FILES = ("report.html", "report", "summaries", f"{BASIS.name}.parquet")
 
 def basis(context: RunContext, tables: Frames) -> pd.DataFrame:
     if (table := context.origin.table) is not None:
-        return _fingerprints([table], is_member=True)
-    members = [tables[name] for name in (context.study.cohort.samples, "predictions") if name in tables]
-    if (
-        "ended_by" in members[0]
-    ):  # whoever is still being followed gains a day each night, and has not changed
-        members[0] = members[0].assign(days=members[0]["days"].mask(members[0]["ended_by"] == "censored"))
-    candidates = tables["decisions"][["patient_id", "excluded_at"]]
-    return pd.concat([_fingerprints(members, True), _fingerprints([candidates], False)], ignore_index=True)
+        return _fingerprints({"table": table}, ["table"], is_member=True)
+    members = [name for name in (context.study.cohort.samples, "predictions") if name in tables]
+    candidates = {"decisions": selected(tables, "decisions", ["patient_id", "excluded_at"])}
+    found = (
+        _fingerprints(tables, members, True, hides_days=True),
+        _fingerprints(candidates, ["decisions"], False),
+    )
+    return pd.concat(found, ignore_index=True)
 
 
-def _fingerprints(frames: list[pd.DataFrame], is_member: bool) -> pd.DataFrame:
-    """The frames have the same rows. The ids of resources say nothing, and a reload of the server may change them."""
-    hashes = np.zeros(len(frames[0]), np.uint64)
-    for name, values in (each for frame in frames for each in frame.items()):
-        if not str(name).endswith(("_id", "_ids")):
-            own = (
-                values.round(9)
-                if values.dtype.kind == "f"
-                else values.astype("str")
-                if values.dtype == object
-                else values
-            )
-            hashes = hashes * np.uint64(1_000_003) + pd.util.hash_pandas_object(own, index=False).to_numpy()
-    found = pd.DataFrame(
-        {
-            "patient_id": frames[0].get("patient_id", pd.Series(None, frames[0].index, "str")),
-            "is_member": is_member,
-        }
-    ).assign(fingerprint=hashes.view(np.int64))
+def _fingerprints(
+    tables: Frames, names: list[str], is_member: bool, hides_days: bool = False
+) -> pd.DataFrame:
+    """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them."""
+    first = selected(tables, names[0], ["patient_id", "ended_by", names_in(tables, names[0])[0]])
+    hashes = np.zeros(len(first), np.uint64)
+    for name in names:
+        columns = (each for each in names_in(tables, name) if not each.endswith(("_id", "_ids")))
+        for part in in_parts(tables, name, columns):
+            if hides_days and "days" in part and "ended_by" in first:
+                # Whoever is still being followed gains a day each night, and has not changed.
+                part["days"] = part["days"].mask(first["ended_by"] == "censored")
+            for own in in_parallel(_hashed, (values for _, values in part.items())):
+                hashes *= np.uint64(1_000_003)
+                hashes += own
+    ids = first.get("patient_id", pd.Series(None, first.index, "str"))
+    found = pd.DataFrame({"patient_id": ids, "is_member": is_member, "fingerprint": hashes.view(np.int64)})
     named = found.groupby(["patient_id", "is_member"], as_index=False)[["fingerprint"]].sum()
     return pd.concat([named, found[found["patient_id"].isna()]], ignore_index=True)
+
+
+def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
+    def hashed(own: "pd.Series[Any]") -> NDArray[np.uint64]:
+        return pd.util.hash_pandas_object(own, index=False).to_numpy()
+
+    if values.dtype.kind == "f":  # in pieces that stay in the processor's cache
+        found = [hashed(values.iloc[rows].round(9)) for rows in pieces(len(values), 2**16)]
+        return np.concatenate(found) if found else np.zeros(0, np.uint64)
+    codes, distinct = pd.factorize(
+        values.astype("str") if values.dtype == object else values, use_na_sentinel=False
+    )
+    return hashed(pd.Series(distinct))[codes]
 
 
 def state(context: RunContext, verdicts: Mapping[str, str], notices: Collection[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.cores import in_parallel, pieces
 from pipeline.scoring.model import Matrix, input_matrix
 from pipeline.study.model import ModelSpec
 
@@ -51,13 +52,17 @@ def _outputs(spec: ModelSpec, saved: dict[str, Any]) -> Callable[[pd.DataFrame],
     import xgboost
 
     try:
-        booster = xgboost.Booster(model_file=bytearray(json.dumps(saved), "ascii"))
+        booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(json.dumps(saved), "ascii"))
     except xgboost.core.XGBoostError:
         raise ValueError(f"XGBoost {xgboost.__version__} cannot load it. Save it again.") from None
 
-    def outputs(frame: pd.DataFrame) -> Matrix:
-        values = input_matrix(spec, frame).clip(-_LARGEST, _LARGEST).astype(np.float32).take(order, axis=1)
+    def scored(rows: pd.DataFrame) -> Matrix:
+        values = input_matrix(spec, rows).clip(-_LARGEST, _LARGEST).astype(np.float32).take(order, axis=1)
         return np.asarray(booster.inplace_predict(values, iteration_range=rounds, validate_features=False))
+
+    def outputs(frame: pd.DataFrame) -> Matrix:
+        inputs = frame[list(spec.inputs)]
+        return np.concatenate(in_parallel(scored, (inputs.iloc[rows] for rows in pieces(len(frame)))))
 
     return outputs
 

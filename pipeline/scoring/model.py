@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pipeline.cores import one_thread
 from pipeline.errors import CohortError
 from pipeline.study.model import ModelSpec
 
@@ -29,7 +30,8 @@ class Model:
         name, classes = self.spec.name, len(self.spec.classes)
         if len(frame) == 0:
             return np.empty((0, classes))
-        found = np.asarray(self.outputs(frame), dtype=float).reshape(len(frame), -1)
+        with one_thread:
+            found = np.asarray(self.outputs(frame), dtype=float).reshape(len(frame), -1)
         if (found.shape[1], classes) == (1, 2):
             found = np.hstack([1 - found, found])
         elif (found.shape[1], classes) == (2, 1):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.cores import in_parallel, pieces
 from pipeline.errors import CohortError
 from pipeline.scoring.classes import in_order
 from pipeline.scoring.model import Matrix, input_frame
@@ -47,8 +48,10 @@ def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Callab
         whole = values.dropna(subset=[name for name in spec.inputs if name in texts])
         if whole.empty:
             return np.full((len(values), len(spec.classes)), np.nan)
-        size = 1 if ports[0].shape[:1] == [1] else len(whole)
-        found = np.vstack([run(whole.iloc[at : at + size]) for at in range(0, len(whole), size)])
+        if ports[0].shape[:1] == [1]:  # it takes one row at a time
+            found = np.vstack([run(whole.iloc[rows]) for rows in pieces(len(whole), 1)])
+        else:
+            found = np.vstack(in_parallel(run, (whole.iloc[rows] for rows in pieces(len(whole)))))
         return pd.DataFrame(found, whole.index).reindex(values.index).to_numpy(float)
 
     return outputs
@@ -62,8 +65,10 @@ def _session(content: bytes) -> Any:
     except ImportError:
         raise ValueError("ONNX models need an extra. Install fhir-cohort[onnx].") from None
     onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
     try:
-        return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no base class of their own
         raise ValueError(f"it is not a whole ONNX model in one file ({type(error).__name__}).") from None
 

@@ -8,12 +8,16 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pipeline.cores import pieces
 from pipeline.scoring.guards import Findings, outside_training, refusals, unknown_levels
 from pipeline.scoring.model import Matrix, Model
 from pipeline.study.base import Study
 from pipeline.study.model import ModelSpec
 from pipeline.tables.predictions import REASON_SEPARATOR, prediction_columns
 from pipeline.tables.schema import TEXT, to_frame
+
+_ROWS_AT_ONCE = 2**19
+"""A model copies its inputs, some several times."""
 
 
 def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
@@ -22,7 +26,9 @@ def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True
     reasons = (refusals(study, spec, frame) if guards else {}) | unknown_levels(spec, frame)
     passed = ~_any(reasons, len(frame))
     probabilities = np.full((len(frame), len(spec.classes)), np.nan)
-    probabilities[passed] = model.probabilities(frame[passed])
+    for rows in pieces(len(frame), _ROWS_AT_ONCE):
+        own, chosen = frame.iloc[rows], passed[rows]
+        probabilities[rows][chosen] = model.probabilities(own if chosen.all() else own[chosen])
     reasons[_no_answer(spec)] = passed & np.isnan(probabilities).any(axis=1)
     return verdicts(spec, probabilities, reasons, outside_training(spec, frame)).set_axis(frame.index)
 

@@ -5,12 +5,18 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.scoring.formula import filled, formula_outputs
-from pipeline.scoring.guards import Findings
+from pipeline.scoring.guards import Findings, guarded_columns
 from pipeline.scoring.model import Model
 from pipeline.scoring.predict import predict, verdicts
 from pipeline.study.base import Study
 from pipeline.study.model import ModelSpec
 from pipeline.tables.predictions import probability_name
+
+
+def read_by(study: Study, spec: ModelSpec) -> list[str]:
+    """The columns of a sample that a model and its guards read."""
+    guarded = [*guarded_columns(study, spec), *spec.training_range]
+    return [*spec.inputs, *filter(spec.reads, study.types), *spec.needs, *guarded]
 
 
 def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Declared tables as Parquet files."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -18,9 +19,13 @@ def write_table(folder: Path, table: Table, frame: pd.DataFrame, notice: str | N
     pq.write_table(table.conform(frame).replace_schema_metadata(metadata), folder / f"{table.name}.parquet")
 
 
-def read_table(folder: Path, name: str) -> pd.DataFrame:
+def read_table(folder: Path, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
     with pq.ParquetFile(folder / f"{name}.parquet") as file:
-        return to_frame(file.read(use_threads=file.metadata.num_rows > MANY_ROWS))
+        return to_frame(file.read(columns, use_threads=file.metadata.num_rows > MANY_ROWS))
+
+
+def column_names(folder: Path, name: str) -> list[str]:
+    return list(pq.read_schema(folder / f"{name}.parquet").names)
 
 
 def read_for_users(path: Path) -> pd.DataFrame:

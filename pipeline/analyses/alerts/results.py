@@ -11,7 +11,7 @@ from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
 from pipeline.report.wording import NONE, decimal, estimate, interval
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames
+from pipeline.tables.computed import Frames, selected
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import COUNT, TEXT, Column, Table
 
@@ -59,12 +59,13 @@ def coverage(tables: Frames) -> Iterator[Row]:
         fewest = min(rows.loc[each, "patient_id"].nunique() for each in (flags, ~flags))
         return replace(share(flags.sum(), len(flags)), fewest_patients=fewest)
 
-    steps, found = tables["predictions"], {}
+    steps, found = selected(tables, "predictions", ["patient_id", "score", "is_cut"]), {}
     found["unscored"] = of(steps[["patient_id"]], steps["score"].isna())
     if "is_cut" in steps:
         found["cut"] = of(steps[["patient_id"]], steps["is_cut"].fillna(False))
     if "lab_results" in tables:
-        labs = tables["lab_results"].loc[lambda rows: rows["is_usable"], ["patient_id", "issued_at"]]
+        labs = selected(tables, "lab_results", ["patient_id", "issued_at", "is_usable"])
+        labs = labs[labs["is_usable"]]
         found["no_issue"] = of(labs, labs["issued_at"].isna())
     if "cohort" in tables and "died_after_discharge" in (stays := tables["cohort"]):
         found["later_deaths"] = share(stays["died_after_discharge"].sum(), len(stays))

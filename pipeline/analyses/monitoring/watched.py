@@ -1,6 +1,6 @@
 """The patients that monitoring follows, as its statistics take them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -32,7 +32,8 @@ def watched(samples: Samples, now: datetime | None = None) -> "Watched":
     """With classes, everyone who reached the laboratory step, less those whose results may still be coming `now`."""
     study = samples.study
     if study.target:
-        return Watched(study, _with_outcomes(samples))
+        chosen = replace(samples, frame=_with_outcomes(samples))
+        return Watched(study, chosen.with_inputs([*study.watched_inputs, *study.analytes]))
     if samples.origin.table is not None:
         return Watched(study, samples.origin.table)
     probabilities = samples.frame[["patient_id", *map(probability_name, study.model.classes)]]

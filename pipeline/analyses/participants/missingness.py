@@ -38,9 +38,10 @@ def _inputs(study: Study) -> list[str]:
 def compute(samples: Samples) -> Iterator[Row]:
     frames = {name: samples.tables[name] for name in BEFORE_CRITERIA if name in samples.tables}
     for among, frame in (frames | {_INCLUDED: samples.frame}).items():
-        numbers = patient_numbers(frame)
-        for name in (name for name in _inputs(samples.study) if name in frame):
-            yield _share(frame[name].isna().to_numpy(), numbers).row(ALL, "missing", input=name, among=among)
+        numbers, names = patient_numbers(frame), _inputs(samples.study)
+        own = ((name, frame[name]) for name in names if name in frame)
+        for name, values in samples.inputs(names) if among == _INCLUDED else own:
+            yield _share(values.isna().to_numpy(), numbers).row(ALL, "missing", input=name, among=among)
 
 
 def _share(is_missing: Flags, numbers: Indices) -> Figure:
