@@ -40,9 +40,8 @@ _MOST_LEVELS = 12
 def categories(values: "pd.Series[float]") -> "pd.Series[str]":
     """A flag or a code as words. The rarest of many codes are `other`."""
     if pd.api.types.is_bool_dtype(values):
-        return pd.Series(
-            pd.Index(["no", "yes", "missing"])[values.to_numpy(np.intp, na_value=2)], values.index
-        )
+        codes = np.asarray(values.to_numpy(np.intp, na_value=2), np.intp)
+        return pd.Series(pd.Index(["no", "yes", "missing"])[codes], values.index)
     common = values.value_counts().index[:_MOST_LEVELS]
     return values.where(values.isin(common) | values.isna(), "other").astype("str").fillna("missing")
 

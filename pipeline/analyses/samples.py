@@ -110,7 +110,7 @@ class Samples(Weighted):
             raise CohortError(f"`{by}` has the value `{ALL}`, which stands for everyone. Rename it.")
         if groups.nunique() > MAX_GROUPS:
             raise CohortError(f"`{by}` has over {MAX_GROUPS:,} values, the limit. Group by a coarser column.")
-        for group, frame in self.frame.groupby(groups.array):
+        for group, frame in self.frame.groupby(groups):
             yield str(group), self._part(frame)
 
     def inputs(self, names: Iterable[str]) -> Iterator[tuple[str, "pd.Series[Any]"]]:

@@ -38,7 +38,7 @@ class Censoring:
 
     def through_curve(self, shares: Numbers) -> Numbers:
         """Each row's influence on an estimate by way of G, given each row's weight times its direct influence."""
-        later = np.r_[onward(np.bincount(self._level, shares, self._levels))[1:], 0]
+        later = np.r_[onward(Units(self._level, self._levels).sums(shares))[1:], 0]
         ended, censored = np.split(self._counts, 2)
         staying = onward(ended + censored) - ended - censored
         of_staying, of_at_risk = later / np.maximum(staying, 1), later / np.maximum(staying + censored, 1)

@@ -74,7 +74,7 @@ def _fingerprints(
 
 def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
     def hashed(own: "pd.Series[Any]") -> NDArray[np.uint64]:
-        return pd.util.hash_pandas_object(own, index=False).to_numpy()
+        return np.asarray(pd.util.hash_pandas_object(own, index=False), np.uint64)
 
     if values.dtype.kind == "f":  # in pieces that stay in the processor's cache
         found = [hashed(values.iloc[rows].round(9)) for rows in pieces(len(values), 2**16)]

@@ -26,7 +26,7 @@ def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True
     reasons = (refusals(study, spec, frame) if guards else {}) | unknown_levels(spec, frame)
     passed = ~_any(reasons, len(frame))
     probabilities = np.full((len(frame), len(spec.classes)), np.nan)
-    for rows in pieces(len(frame), _ROWS_AT_ONCE):
+    for rows in pieces(len(frame), _ROWS_AT_ONCE if spec.inputs else len(frame) + 1):
         own, chosen = frame.iloc[rows], passed[rows]
         probabilities[rows][chosen] = model.probabilities(own if chosen.all() else own[chosen])
     reasons[_no_answer(spec)] = passed & np.isnan(probabilities).any(axis=1)
