@@ -15,6 +15,11 @@ def decimal(value: float | None, digits: int = 2) -> str:
     return NONE if value is None else f"{value:z.{digits}f}".replace("-", "−")
 
 
+def signed(value: float | None, digits: int = 2) -> str:
+    """Of a change or a difference."""
+    return NONE if value is None else f"{value:+z.{digits}f}".replace("-", "−")
+
+
 def percent(value: float | None) -> str:
     """Whole percentages, which never round to none or all."""
     if value is None:

@@ -7,6 +7,9 @@ BRIER, OWN_SCORE, AUROC = "Brier score", "Model score", "AUROC"
 OTHER, NOT_RECORDED = "(others)", "(not recorded)"
 MISSING, PRESENT = "missing", "present"
 UNCHANGED, SHIFTED = "unchanged", "shifted"
+SIDES = ("before", "after")
+OF_THE_MODEL = ("score", "discrimination")
+"""The kinds of alarm that are about the model, and not about its inputs."""
 
 _STREAM = (
     Column("kind", TEXT, "`score`, `discrimination`, `input`, `missingness`, `code` or `unit`"),
@@ -29,7 +32,7 @@ DRIFT = Table(
             "`higher`, `lower`, `wider`, `narrower`, `commoner` for a level, or `shifted` with no clear fall in AUROC",
         ),
         Column("level", TEXT, "The code, unit or state that became commoner"),
-        Column("changed_on", DAY, "The admission with which the change most likely began"),
+        Column("changed_on", DAY, "The admission with which the change began, as far as that can be told"),
         Column("raised_on", DAY, "The admission with which the evidence sufficed"),
         Column(
             "before",
@@ -44,12 +47,19 @@ DRIFT = Table(
         Column("is_worse", FLAG, "For a score that rose or fell, and an AUROC that fell"),
         Column("is_acknowledged", FLAG, "Its key is in `monitoring.acknowledged`"),
         Column("factor", TEXT, "A factor that changed at about the same time"),
-        Column("factor_changed_on", DAY, "When that most likely began"),
+        Column("factor_changed_on", DAY, "When that began; never after `changed_on`"),
         Column("factor_level", TEXT, "Its value that became commoner"),
         Column("factor_patients", COUNT, "Patients with that value"),
         Column("names_people", FLAG, "That value must not be shared"),
     ),
     key=("key",),
+)
+
+DRIFT_SIZES = figure_table(
+    "drift_sizes",
+    "How often the model was wrong before and after each alarm on its score or its discrimination",
+    Column("key", TEXT, "Of the alarm"),
+    Column("side", TEXT, "`before` or `after`, as in `drift`"),
 )
 
 DRIFT_STREAMS = Table(
@@ -137,6 +147,7 @@ UPDATING = figure_table(
 
 TABLES = (
     DRIFT,
+    DRIFT_SIZES,
     DRIFT_STREAMS,
     INPUTS_BY_PERIOD,
     SCORE_TREND,

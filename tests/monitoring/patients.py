@@ -48,8 +48,8 @@ def page_of(study, tables, name="report"):
 class Monitored:
     """The outcome of monitoring a table, with its tables as they would be stored."""
 
-    def __init__(self, frame, site="", **options):
-        study = study_with(site)
+    def __init__(self, frame, site="", study=None, **options):
+        study = study or study_with(site)
         options = {key: value for key, value in options.items() if value}
         options.setdefault("factors", [name for name in study.monitoring.factors if name in frame])
         self.study = with_settings(study, "monitoring", **options)

@@ -63,7 +63,7 @@ def test_a_change_of_prevalence_alone_raises_no_alarm():
 def test_scores_that_all_move_together_are_not_called_a_loss():
     done = Monitored(patients(late_bias=3))
     [words] = own_alarms(done).values()
-    assert "no clear fall in its AUROC" in words
+    assert "no clear loss in how well it ranks" in words
 
 
 @pytest.mark.parametrize("in_points", [False, True])

@@ -75,3 +75,10 @@ def test_a_unit_that_cannot_be_converted_is_named(tmp_path):
 
     found = alarms_when(tmp_path, in_seconds, datetime(2020, 6, 1, tzinfo=UTC))
     assert found == {("unit", "PT_percent", "s"), ("missingness", "PT_percent", "missing")}
+
+
+def test_the_demos_change_has_a_size_one_date_and_values_apart_from_codes(demo):
+    page = page_of(demo_study(), demo, "report-internal")
+    assert "Wrong confident diagnoses went from 6 of 141 to 24 of 63." in page
+    assert (demo["drift"]["changed_on"] >= date(2021, 3, 1)).all()
+    assert "No change shows in the values of MCHC." in page

@@ -27,7 +27,7 @@ def scans():
 def test_a_falling_dice_score_is_found_with_no_labels_and_its_factor_is_named(scans):
     done = Monitored(scans, '[monitoring]\nimpersonal_factors = ["scanner"]', factors=["scanner"], **DICE)
     assert done.alarms == {
-        "score-dice-2018": "dice: values fell, which is worse, from about January 2018. "
+        "score-dice-2018": "Dice: values fell, which is worse, from about January 2018. "
         "In about January 2018, scanner changed to S-new."
     }
     assert done.tables["score_factors"]["estimate"].iloc[1] == pytest.approx(-0.1, abs=0.01)
@@ -100,7 +100,7 @@ def test_one_class_or_one_date_gives_nulls_with_reasons():
     done = Monitored(diagnosed().assign(diagnosis="AML"))
     areas = done.tables["metrics_by_period"].query("metric == 'auroc_delong'")
     assert set(areas["reason"]) == {"no cases", "no controls"}
-    assert "no backtest of updating yet" in done.page()
+    assert "would have helped cannot be told yet" in done.page()
     assert (
         "all patients have the same date"
         in Monitored(diagnosed().assign(admitted_at=pd.Timestamp(0, tz="UTC"))).page()

@@ -1,10 +1,11 @@
 """Follows a model and its inputs over time."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.monitoring import drift, trend, updating
-from pipeline.analyses.monitoring.alarms import open_alarms
+from pipeline.analyses.monitoring import drift, state, trend, updating
+from pipeline.analyses.monitoring.alarms import MOST_NAMED, message, open_alarms
 from pipeline.analyses.monitoring.compute import drift_tables, trend_tables, updating_tables
 from pipeline.analyses.monitoring.digests import digests
 from pipeline.analyses.monitoring.watched import watched
@@ -16,6 +17,8 @@ from pipeline.study.base import Study
 from pipeline.tables import monitoring as tables
 from pipeline.tables.computed import AssetResult, Check, Frames, warning
 
+_CLOSING = "To close the alarms"
+
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if not (study.monitoring.enabled and study.is_scored):
@@ -23,10 +26,10 @@ def analyses(study: Study) -> Iterator[Analysis]:
     yield Analysis(
         "drift",
         "Alarms on the score, the discrimination, the inputs, their missingness, and their codes and units",
-        (tables.DRIFT, tables.DRIFT_STREAMS, tables.INPUTS_BY_PERIOD),
+        (tables.DRIFT, tables.DRIFT_SIZES, tables.DRIFT_STREAMS, tables.INPUTS_BY_PERIOD),
         _drift,
         sections=lambda results: [results.once(_section)],
-        answer=lambda results: [drift.finding(results)],
+        answer=lambda results: [state.finding(results)],
         verdicts=_alarm_states,
         digests=digests(study),
         needs=() if study.target else ("analytes", "lab_results"),
@@ -66,18 +69,33 @@ def _drift(samples: Samples) -> AssetResult:
     study = samples.study
     found = drift_tables(watched(samples, samples.origin.read_at), samples.tables.get("lab_results"))
     shared = _shared(study, found)
-    alarms, state = open_alarms(shared), drift.finding(shared)
-    words = [state.headline, state.text]
-    if alarms and study.model.stand_in:
-        words.append("The demo plants this change.")
-    elif alarms:
-        words.append(f"Once dealt with, add to `acknowledged` under [monitoring]: {', '.join(alarms)}.")
+    alarms, notes = open_alarms(shared), _notes(samples, "Drift", drift.blocks(shared))
+    if alarms:
+        keys = json.dumps([*study.monitoring.acknowledged, *alarms], ensure_ascii=False)
+        notes[_CLOSING] = f"In the site file:\n\n    [monitoring]\n    acknowledged = {keys}"
     return AssetResult(
         found,
-        checks={"no_open_drift_alarm": Check(not alarms, " ".join(words))},
+        checks={"no_open_drift_alarm": Check(not alarms, _check(shared, alarms))},
         facts={"drift": alarms},
-        notes=_notes(samples, "Drift", drift.blocks(shared)),
+        notes=notes,
     )
+
+
+def _check(results: Results, alarms: Mapping[str, str]) -> str:
+    if not alarms:
+        quiet = state.finding(results)
+        return f"{quiet.headline} {quiet.text}"
+    if results.study.model.stand_in:
+        closing = "The demo plants this change."
+    elif len(alarms) <= MOST_NAMED:
+        closing = f"Once dealt with, add to `acknowledged` under [monitoring]: {', '.join(alarms)}."
+    else:
+        closing = (
+            f"Once dealt with, add the {len(alarms)} keys to `acknowledged` under [monitoring]. They are in the "
+            f'report, and in the note "{_CLOSING}" of the asset `drift`.'
+        )
+    found = state.of_the_model(results, size_alone=True)
+    return "\n".join([f"{found.headline} {found.text}", message(alarms), closing])
 
 
 def _trend(samples: Samples) -> AssetResult:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.analyses.monitoring.sizes import size_rows
 from pipeline.analyses.monitoring.watched import Watched
 from pipeline.metrics.monitoring import drift, periods
 from pipeline.metrics.monitoring.discrimination import Judged
@@ -27,6 +28,7 @@ def drift_tables(watched: Watched, lab_results: pd.DataFrame | None = None) -> F
     alarms, states = drift.find_drift(streams, watched.factors, settings.false_alarms_per_year)
     return {
         tables.DRIFT.name: tables.DRIFT.frame(row | _judgement(row, watched) for row in alarms),
+        tables.DRIFT_SIZES.name: tables.DRIFT_SIZES.frame(size_rows(watched, alarms)),
         tables.DRIFT_STREAMS.name: tables.DRIFT_STREAMS.frame(states),
         tables.INPUTS_BY_PERIOD.name: tables.INPUTS_BY_PERIOD.frame(_medians(streams, watched)),
     }

@@ -1,64 +1,29 @@
-"""The state of drift: the answer, the alarms, and the course of each input that has moved."""
+"""The evidence of drift: the alarms, and the course of each input that has moved."""
 
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.monitoring.alarms import cause, dated_cause, title, what
-from pipeline.analyses.monitoring.figures import dots
+from pipeline.analyses.monitoring import state
+from pipeline.analyses.monitoring.alarms import cause, title, what
+from pipeline.analyses.monitoring.figures import dots, judged
 from pipeline.analyses.samples import Row
-from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
-from pipeline.report.wording import decimal, estimate, listed, measured, percent
+from pipeline.report.blocks import DATE, Block, Grid, Lines
+from pipeline.report.wording import decimal, estimate, measured, percent
 from pipeline.study.base import Study
-from pipeline.tables.monitoring import DRIFT, DRIFT_STREAMS, INPUTS_BY_PERIOD, SHIFTED
-
-_KINDS = {
-    "score": "the score",
-    "discrimination": "the model's discrimination",
-    "input": "the inputs",
-    "missingness": "how often they are missing",
-    "code": "their codes",
-    "unit": "their units",
-}
-
-
-def finding(results: Results) -> Finding:
-    study, alarms, streams = results.study, results.rows(DRIFT), results.rows(DRIFT_STREAMS)
-    if waiting := [row for row in alarms if not row["is_acknowledged"]]:
-        subjects = dict.fromkeys(_subject(study, row) for row in waiting)
-        causes = dict.fromkeys(dated_cause(results, row) for row in waiting)
-        since = min(row["changed_on"] for row in waiting)
-        text = f"From about {since:%B %Y} on, there are changes in {listed(list(subjects))}.{''.join(causes)}"
-        latest = {row["kind"]: row for row in alarms if row["is_worse"] is not None}
-        is_worse = any(row["is_worse"] and row in waiting for row in latest.values())
-        return Finding("The model has got worse." if is_worse else "Something has drifted.", text, "bad")
-    if alarms:
-        return Finding("No new drift.", "Every alarm has been acknowledged.", "plain")
-    if watched := dict.fromkeys(_KINDS[row["kind"]] for row in streams if not row["reason"]):
-        text = f"There is no alarm on {listed(list(watched))}. A small or recent change can still be unseen."
-        return Finding("No drift was found.", text, "good")
-    reason = max(streams, key=lambda row: row["patients"])["reason"]
-    return Finding("Drift cannot be judged yet.", f"The reason: {reason}.", "unsure")
-
-
-def _subject(study: Study, alarm: Row) -> str:
-    if alarm["kind"] == "discrimination":
-        return "the model's scores" if alarm["change"] == SHIFTED else _KINDS["discrimination"]
-    return title(study, alarm["subject"])
+from pipeline.tables.monitoring import BRIER, DRIFT, INPUTS_BY_PERIOD, MISSING, SIDES
 
 
 def blocks(results: Results) -> list[Block]:
     settings, alarms = results.study.monitoring, results.rows(DRIFT)
     method = (
-        f"Drift is sought patient by patient, with the false alarms of all streams together held under "
+        "Changes are sought patient by patient. Where nothing changes, the chance of a false alarm is under "
         f"{100 * settings.false_alarms_per_year:g}% a year."
     )
-    method += (
-        f" Admissions before {settings.baseline_from} are left out of it." if settings.baseline_from else ""
-    )
+    method += f" Admissions before {settings.baseline_from} are left out." if settings.baseline_from else ""
     evidence: list[Block] = [_grid(results, alarms), *_inputs(results)] if alarms else []
-    return [finding(results), method, *evidence]
+    return [*state.findings(results), method, *evidence]
 
 
 def marks(results: Results, kind: str, subject: str) -> list[tuple[float, str]]:
@@ -69,34 +34,43 @@ def marks(results: Results, kind: str, subject: str) -> list[tuple[float, str]]:
 
 
 def _grid(results: Results, alarms: list[Row]) -> Grid:
+    study = results.study
     rows = [
         [
-            what(results.study, row),
+            f"{what(study, row)} ({_measure(study, row)})",
             cause(results, row),
             row["key"] + (" (acknowledged)" if row["is_acknowledged"] else ""),
             f"{row['changed_on']:%b %Y}",
             f"{row['raised_on']:%b %Y}",
             *(
                 estimate(row[side], percent if row[side].is_share else decimal if row["metric"] else measured)
-                for side in ("before", "after")
+                for side in SIDES
             ),
         ]
         for row in alarms
     ]
-    header = ["What changed", "At about that time", "Key", "Since", "Alarm", "Before", "After"]
-    note = (
-        "Before and after: the mean score, the AUROC over all classes, the median input, or the share of patients. "
-        "A coincidence in time is a lead, not proof of a cause."
-    )
-    return Grid("drift-alarms", "Drift alarms", header, rows, note, labels=3)
+    header = ["What changed", "At about that time", "Key", "Began", "Noticed", "Before it", "After it"]
+    note = "A coincidence in time is a lead, and not a proven cause. The key names an alarm in the site file."
+    whom = f"{judged(study)}. An alarm on an input counts every patient, scored or not"
+    return Grid("drift-alarms", "Drift alarms", header, rows, note, labels=5, whom=whom)
+
+
+def _measure(study: Study, alarm: Row) -> str:
+    if alarm["kind"] == "missingness":
+        return "share with no value" if alarm["level"] == MISSING else "share with a value"
+    if alarm["before"].is_share:
+        return "share of patients"
+    if alarm["kind"] == "input":
+        unit = study.measurements.get(alarm["subject"], "").removeprefix(title(study, alarm["subject"]))
+        return "median" + unit * unit.startswith(",")
+    return "AUROC" if alarm["metric"] else BRIER if alarm["subject"] == BRIER else "mean"
 
 
 def _inputs(results: Results) -> Iterator[Lines]:
+    study = results.study
     for name, rows in groupby(results.rows(INPUTS_BY_PERIOD), itemgetter("input")):
-        shown, heading = (
-            [row for row in rows if row["figure"].estimate is not None],
-            title(results.study, name),
-        )
+        shown = [row for row in rows if row["figure"].estimate is not None]
         if (changes := marks(results, "input", name)) and len(shown) > 1:
+            heading, axis = f"{title(study, name)}: median by period", study.measurements.get(name)
             medians = [dots("", shown, with_intervals=False)]
-            yield Lines(f"drift-{name}", f"{heading}: median by period", DATE, name, medians, marks=changes)
+            yield Lines(f"drift-{name}", heading, DATE, axis or title(study, name), medians, marks=changes)

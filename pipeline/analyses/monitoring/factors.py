@@ -5,38 +5,55 @@ from itertools import groupby
 from operator import itemgetter
 
 from pipeline.analyses.base import Results
+from pipeline.analyses.monitoring.alarms import inline, title
 from pipeline.analyses.monitoring.figures import precise
 from pipeline.analyses.samples import Row
-from pipeline.report.blocks import Block, Forest, Point
+from pipeline.report.blocks import Block, Finding, Forest, Point
 from pipeline.report.wording import interval, listed, p_value
+from pipeline.study.in_words import capitalised
 from pipeline.tables.monitoring import SCORE_FACTORS
 
 _LEVEL = 0.05
 
 
 def blocks(results: Results, measure: str) -> Iterator[Block]:
-    terms = results.rows(SCORE_FACTORS)
+    """`measure` is the score as it stands in a sentence."""
+    study, terms = results.study, results.rows(SCORE_FACTORS)
     tests = {row["factor"]: row["factor_p"].estimate for row in terms if row["factor_p"].estimate is not None}
     found = [factor for factor, p in tests.items() if p < _LEVEL]
     if tests:
+        names = [inline(study, each) for each in found or tests]
         verdict = (
-            f"differs by {listed(found)}" if found else f"does not clearly differ by {listed(list(tests))}"
+            f"differs by {listed(names)}" if found else f"does not clearly differ by {listed(names, 'or')}"
         )
-        yield f"With the other factors held equal, the score {verdict}."
+        text = "That holds with the other factors kept equal. " * (len(tests) > 1)
+        text += (
+            "It shows what goes together, and not what causes what."
+            if found
+            else "A small difference may be unseen."
+        )
+        yield Finding(f"{capitalised(measure)} {verdict}.", text)
     points = []
     for factor, group in groupby(terms, itemgetter("factor")):
-        points.append(Point(f"{factor} (p: {p_value(tests[factor])})" if factor in tests else factor))
+        name = title(study, factor)
+        points.append(Point(f"{name} (p: {p_value(tests[factor])})" if factor in tests else name))
         points += [_point(row, factor in found) for row in group if row["level"]]
     note = (
         "One linear regression on all factors. Each level is set against its factor's commonest; p is the "
-        "factor's F test, Holm-adjusted. A factor may stand for something else, such as time or case mix."
+        "factor's F test, Holm-adjusted."
     )
     note += " Rare levels are left out." * results.disclosure.rounds
     if not results.disclosure.internal and any(row["is_private"] for row in terms):
         note += " The values of a column that the study has not cleared are numbered; the internal copy names them."
     if points:
         yield Forest(
-            "score-factors", "What goes with the score", f"Difference in {measure}", points, note, guide=0
+            "score-factors",
+            f"What goes with {measure}",
+            f"Difference in {measure}",
+            points,
+            note,
+            guide=0,
+            guide_label="No difference",
         )
 
 

@@ -1,4 +1,4 @@
-"""How the figures of periods are written and drawn."""
+"""How the figures of periods are written and drawn, and whom they count."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,6 +7,7 @@ from math import nan
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import Series
 from pipeline.report.wording import decimal
+from pipeline.study.base import Study
 
 precise = partial(decimal, digits=3)
 
@@ -19,3 +20,10 @@ def dots(label: str, rows: Sequence[Row], with_intervals: bool = True) -> Series
     return Series(
         label, [row["middle"] for row in rows], y, "dots", (lower, upper) if with_intervals else None
     )
+
+
+def judged(study: Study) -> str:
+    """Those in whom the model's results are watched."""
+    if study.target:
+        return "the scored patients, once for each stay or month"
+    return "the scored patients" + ", without the differential diagnoses" * bool(study.differentials)

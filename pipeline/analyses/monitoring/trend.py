@@ -4,15 +4,18 @@ from collections.abc import Iterator
 
 from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring import factors
+from pipeline.analyses.monitoring.alarms import inline
 from pipeline.analyses.monitoring.drift import marks
-from pipeline.analyses.monitoring.figures import dots, precise
+from pipeline.analyses.monitoring.figures import dots, judged, precise
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import DATE, Block, Grid, Lines, Series
 from pipeline.report.wording import NONE, estimate, interval, listed, p_value
+from pipeline.study.in_words import capitalised
 from pipeline.tables.monitoring import BRIER, METRICS_BY_PERIOD, OWN_SCORE, PERIOD_TESTS, SCORE_TREND
 
 _AUROC, _INTERCEPT = "auroc_delong", "calibration_intercept"
 _METRICS = {_AUROC: "AUROC", "calibration_slope": "Calibration slope", _INTERCEPT: "Calibration intercept"}
+_MEASURES = {BRIER: "the model's error", OWN_SCORE: "the model's score"}
 
 
 def blocks(results: Results) -> list[Block]:
@@ -25,17 +28,32 @@ def blocks(results: Results) -> list[Block]:
         "Moving average", [row["end"] for row in course], [row["figure"].estimate for row in course]
     )
     series = [average, dots("Mean of the period", means)]
-    note = "An exponentially weighted moving average of the patients' scores, and means with 95% intervals."
+    note = "The line is an average that gives recent patients most weight. The bars are 95% intervals."
     if measure == BRIER:
-        note += " The Brier score is the squared error of the probabilities, averaged over classes: lower is better."
+        note += (
+            " The Brier score is the squared error of the probabilities: 0 is perfect, and lower is better."
+        )
     if measure == OWN_SCORE:
-        note += " This is the score itself: its error needs a predicted risk, and outcomes that are seldom censored."
-    changes = marks(results, "score", measure)
+        note += (
+            " This is the score itself, so it does not show whether the model is right. Its error would need a "
+            "predicted risk, and nearly every patient followed to the end."
+        )
+    name = _MEASURES.get(measure) or inline(results.study, measure)
+    heading, axis = f"{capitalised(name)} over time", measure if measure in _MEASURES else capitalised(name)
     return [
-        Lines("score-trend", f"{measure} over time", DATE, measure, series, note, marks=changes, wide=True),
-        _periods(results, measure, means),
-        *factors.blocks(results, measure),
-        *_classes([row for row in figures if row["metric"] in _METRICS]),
+        Lines(
+            "score-trend",
+            heading,
+            DATE,
+            axis,
+            series,
+            note,
+            marks=marks(results, "score", measure),
+            wide=True,
+        ),
+        _periods(results, axis, means),
+        *factors.blocks(results, name),
+        *_classes(results, [row for row in figures if row["metric"] in _METRICS]),
     ]
 
 
@@ -53,38 +71,42 @@ def _periods(results: Results, measure: str, means: list[Row]) -> Grid:
     ]
     header = ["Period", "Patients", "Mean (95% interval)", "p, against the first", "p, against the previous"]
     note = (
-        "Wilcoxon rank-sum tests, Holm-adjusted. They are not corrected for being repeated every night, "
-        "so act on the alarms. Thin periods are joined to their neighbours."
+        "A small p means that chance hardly explains the difference (Wilcoxon's test, Holm-adjusted). It is not "
+        "corrected for being tested every night, so act on the alarms. Thin periods are joined to their neighbours."
     )
-    return Grid("score-by-period", f"{measure} by period", header, rows, note)
+    return Grid("score-by-period", f"{measure} by period", header, rows, note, whom=judged(results.study))
 
 
-def _classes(figures: list[Row]) -> Iterator[Block]:
+def _classes(results: Results, figures: list[Row]) -> Iterator[Block]:
+    study = results.study
+    titles = {row["class"]: study.title_of(row["class"]) for row in figures}
     shown = [row for row in figures if row["figure"].estimate is not None]
-    classes = list(dict.fromkeys(row["class"] for row in figures))
-    judged = [name for name in classes if any(row["class"] == name for row in shown)]
-    if judged:
+    drawn = [name for name in titles if any(row["class"] == name for row in shown)]
+    if drawn:
         metrics = [name for name in _METRICS if any(row["metric"] == name for row in figures)]
         for metric in (name for name in metrics if name in (_AUROC, _INTERCEPT)):
             of_metric = [row for row in shown if row["metric"] == metric]
-            series = [dots(name, [row for row in of_metric if row["class"] == name]) for name in judged]
+            series = [
+                dots(titles[name], [row for row in of_metric if row["class"] == name]) for name in drawn
+            ]
             yield Lines(
                 f"{metric}-by-period", f"{_METRICS[metric]} by period", DATE, _METRICS[metric], series
             )
         cells = {(row["class"], row["period"], row["metric"]): _cell(row) for row in figures}
         rows = [
-            [name, period, *(cells[name, period, metric] for metric in metrics)]
-            for name in judged
+            [titles[name], period, *(cells[name, period, metric] for metric in metrics)]
+            for name in drawn
             for period in dict.fromkeys(row["period"] for row in figures)
         ]
-        note = (
-            "With 95% intervals. An intercept above 0 means that the class is commoner than the model says. "
-            f"{NONE} Not estimable: no cases, no controls, or no overlap between them."
+        note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
+        note += " An intercept above 0 means that it is commoner than the model says." * (
+            _INTERCEPT in metrics
         )
-        header = ["Class", "Period", *map(_METRICS.__getitem__, metrics)]
-        yield Grid("metrics-by-period", "AUROC and calibration by period", header, rows, note, labels=2)
-    if thin := [name for name in classes if name not in judged]:
-        yield f"No period has enough cases and controls to show the AUROC and calibration of {listed(thin)}."
+        header = ["Outcome" if study.target else "Diagnosis", "Period", *map(_METRICS.__getitem__, metrics)]
+        heading = "AUROC and calibration by period" if len(metrics) > 1 else "AUROC by period"
+        yield Grid("metrics-by-period", heading, header, rows, note, labels=2, whom=judged(study))
+    if thin := [inline(study, name) for name in titles if name not in drawn]:
+        yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."
 
 
 def _cell(row: Row) -> str:

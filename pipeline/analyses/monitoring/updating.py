@@ -1,13 +1,14 @@
 """Whether updating the model would have helped."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import NormalDist
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.monitoring.figures import dots, precise
+from pipeline.analyses.monitoring.figures import dots, judged, precise
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
-from pipeline.report.wording import NONE, estimate, interval
+from pipeline.report.wording import NONE, estimate, interval, signed
 from pipeline.tables.monitoring import UNCHANGED, UPDATING
 
 _ENOUGH = 30  # a period that has only just begun does not decide the verdict
@@ -23,7 +24,7 @@ def blocks(results: Results) -> list[Block]:
     if not updated:
         reasons = [row["figure"].reason for row in scores if row["figure"].estimate is None]
         why = reasons[-1] if reasons else "too few patients follow the first update"
-        return [f"There is no backtest of updating yet: {why}."]
+        return [f"Whether updating the model would have helped cannot be told yet: {why}."]
     strategies = list(dict.fromkeys(row["strategy"] for row in scores))
     cells = {(row["period"], row["strategy"]): estimate(row["figure"], precise) for row in scores}
     rows = [
@@ -36,20 +37,27 @@ def blocks(results: Results) -> list[Block]:
         f"model on the same inputs. {NONE} No update was possible."
     )
     series = [
-        dots(strategy, [row for row in shown if _is(row, strategy, "brier")], with_intervals=False)
+        dots(_title(strategy), [row for row in shown if _is(row, strategy, "brier")], with_intervals=False)
         for strategy in strategies
     ]
     return [
         _finding(shown, ([row for row in updated if row["figure"].n >= _ENOUGH] or updated)[-1]["period"]),
-        Lines("updating-chart", "Backtest of updating the model", DATE, "Brier score", series, wide=True),
+        Lines(
+            "updating-chart", "The model's error, had it been updated", DATE, "Brier score", series, wide=True
+        ),
         Grid(
             "updating",
             "Brier score with and without updates",
-            ["Period", *map(str.capitalize, strategies)],
+            ["Period", *map(_title, strategies)],
             rows,
             note,
+            whom=judged(results.study),
         ),
     ]
+
+
+def _title(strategy: str) -> str:
+    return strategy.replace("all", "all earlier").capitalize() + " patients" * (strategy != UNCHANGED)
 
 
 def _is(row: Row, strategy: str, metric: str) -> bool:
@@ -65,9 +73,9 @@ def _finding(figures: Sequence[Row], period: str) -> Finding:
     (start, first), now, best = next(iter(unchanged.items())), unchanged[period], chosen["figure"]
     then = now.estimate + best.estimate
     text = (
-        f"The Brier score was {precise(first.estimate)} in {start} and {precise(now.estimate)} in "
-        f"{period}. The best update, {chosen['strategy']} earlier patients, would have given {precise(then)}: "
-        f"a change of {interval(best, precise)}."
+        f"The model's error (the Brier score) was {precise(first.estimate)} in {start} and {precise(now.estimate)} "
+        f"in {period}. With the best update, {_title(chosen['strategy']).lower()}, it would have been "
+        f"{precise(then)}: a change of {interval(best, partial(signed, digits=3))}."
     )
     widening = NormalDist().inv_cdf(1 - 0.025 / len(tried)) / NormalDist().inv_cdf(0.975)
     if best.upper is None or best.estimate + widening * (best.upper - best.estimate) >= 0:

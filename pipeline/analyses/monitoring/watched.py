@@ -89,6 +89,11 @@ class Watched:
         people, least = self.frame.get(_PERSON, self.frame.get("patient_id")), self.study.analysis.min_count
         return least if people is None else max(int(people.value_counts().iloc[: least - 1].sum()) + 1, least)
 
+    def people(self, rows: Flags) -> int:
+        """The different people among these patients."""
+        names = self.patients.get(_PERSON, self.patients.get("patient_id"))
+        return int(rows.sum() if names is None else names[rows].nunique() + names[rows].isna().sum())
+
     @property
     def settings(self) -> Monitoring:
         return self.study.monitoring

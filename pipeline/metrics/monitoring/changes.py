@@ -34,6 +34,7 @@ _LONGEST_STAKE_YEARS = 0.25
 _PAUSE_YEARS = 1 / 12  # after an alarm, so that a steady climb does not raise one every few patients
 _SEPARATE_LEVELS = 30  # later ones are watched as one
 _FIRST_LOOK = 2048
+_PLAUSIBLE = np.log(20)  # a beginning is ruled out when the likeliest one is over 20 times as likely
 
 
 class Change(NamedTuple):
@@ -42,6 +43,13 @@ class Change(NamedTuple):
     """Positions in the stream."""
     direction: str
     level: str | None
+    earliest: int
+    latest: int
+    """The first and last position at which it can plausibly have begun."""
+
+    def moved(self, by: int) -> "Change":
+        began, raised, direction, level, earliest, latest = self
+        return Change(began + by, raised + by, direction, level, earliest + by, latest + by)
 
 
 def changes(values: Values, years: Numbers, rate: float) -> Iterator[Change]:
@@ -55,7 +63,7 @@ def afresh(alarms: Callable[[slice, float], Iterator[Change]], years: Numbers) -
     while start < len(years):
         part = slice(start, start + length)
         if found := min(alarms(part, silent_until), key=lambda each: each.raised, default=None):
-            yield found._replace(began=start + found.began, raised=start + found.raised)
+            yield found.moved(start)
             start, length = start + found.raised + 1, _FIRST_LOOK
             silent_until = years[start - 1] + _PAUSE_YEARS
         elif part.stop >= len(years):
@@ -102,7 +110,9 @@ def first_alarm(
         raised = int(reached.argmax())
         best = wealth[:, raised].argmax()
         staked = np.flatnonzero(gaps[: raised + 1])
-        yield Change(int(staked[(growth - total)[best, staked].argmax()]), raised, bets[best], None)
+        likelihood = (growth - total)[best, staked]
+        earliest, latest = staked[likelihood >= likelihood.max() - _PLAUSIBLE][[0, -1]].tolist()
+        yield Change(int(staked[likelihood.argmax()]), raised, bets[best], None, earliest, latest)
 
 
 def log_winnings(below: Indices, equal: Indices, mean: Numbers, spread: Numbers | float) -> Numbers:

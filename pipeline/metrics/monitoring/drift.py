@@ -18,6 +18,7 @@ from pipeline.tables.monitoring import AUROC, MISSING, PRESENT, SHIFTED
 FEW_PATIENTS = 20
 _FEW_CASES = 5
 _SAME_TIME = pd.Timedelta(days=45)
+_IN_ORDER_OF_CAUSE = (("code", "unit"), ("input", "missingness"), ("score", "discrimination"))
 _FACTOR_RATE = 0.01  # factors raise no alarm of their own, so they take none of the allowance
 
 
@@ -35,8 +36,9 @@ class Stream:
     def changes(self, rate: float) -> list[Change]:
         return list(changes(self.values, elapsed_years(self.series.index), rate))
 
-    def times(self, change: Change) -> tuple[pd.Timestamp, pd.Timestamp]:
-        return self.series.index[change.began], self.series.index[change.raised]
+    def at(self, position: int) -> pd.Timestamp:
+        time: pd.Timestamp = self.series.index[position]
+        return time
 
     def compared(self, change: Change, before: slice, after: slice) -> Row:
         """What the stream was like on either side of a change."""
@@ -74,6 +76,9 @@ class Discrimination(Stream):
     def blind_spot(self) -> str | None:
         has_few = self.judged.minority < _FEW_CASES
         return super().blind_spot or (f"fewer than {_FEW_CASES} cases or controls" if has_few else None)
+
+
+Shift = tuple[Stream, Change]
 
 
 def discrimination_stream(judged: Judged, times: pd.Index) -> Stream:
@@ -127,11 +132,14 @@ def find_drift(
     watched = list(watch(streams, rate))
     suspects = [Stream("factor", name, series.dropna()) for name, series in factors.items()]
     shifts = [(each, change) for each in suspects for change in each.changes(_FACTOR_RATE)]
-    alarms = [
-        row | _coincidence(*stream.times(change), shifts)
-        for stream, found in watched
-        for change, row in zip(found, _alarms(stream, found), strict=True)
-    ]
+    dated: dict[tuple[str, str], list[tuple[Change, Row]]] = {}
+    earlier: list[Shift] = []
+    for kinds in _IN_ORDER_OF_CAUSE:
+        own = [(stream, found) for stream, found in watched if stream.kind in kinds]
+        for stream, found in own:
+            dated[stream.kind, stream.subject] = [_dated(stream, each, shifts, earlier) for each in found]
+        earlier += [(stream, change) for stream, _ in own for change, _ in dated[stream.kind, stream.subject]]
+    alarms = [row for stream in streams for row in _alarms(stream, dated[stream.kind, stream.subject])]
     states = [
         {
             "kind": stream.kind,
@@ -145,11 +153,14 @@ def find_drift(
     return sorted(alarms, key=lambda row: row["raised_on"]), states
 
 
-def _alarms(stream: Stream, found: Sequence[Change]) -> Iterator[Row]:
-    """A key holds the year alone, so that a patient who is coded late does not turn one alarm into another."""
-    edges, of_year = [0, *(change.began for change in found), len(stream.values)], Counter[int]()
-    for position, change in enumerate(found):
-        began, raised = stream.times(change)
+def _alarms(stream: Stream, found: Sequence[tuple[Change, Row]]) -> Iterator[Row]:
+    """A key holds the year alone, so that a patient who is coded late does not turn one alarm into another.
+
+    `sides` are the first and last time of the patients before the change, and of those after it.
+    """
+    edges, of_year = [0, *(change.began for change, _ in found), len(stream.values)], Counter[int]()
+    for position, (change, factor) in enumerate(found):
+        began, raised = stream.at(change.began), stream.at(change.raised)
         of_year[raised.year] += 1
         again = f"-{of_year[raised.year]}" if of_year[raised.year] > 1 else ""
         before, after = (slice(edges[at], edges[at + 1]) for at in (position, position + 1))
@@ -163,6 +174,8 @@ def _alarms(stream: Stream, found: Sequence[Change]) -> Iterator[Row]:
             "raised_on": raised.date(),
             "n_before": before.stop - before.start,
             "n_after": after.stop - after.start,
+            "sides": [(stream.at(side.start), stream.at(side.stop - 1)) for side in (before, after)],
+            **factor,
         } | stream.compared(change, before, after)
 
 
@@ -172,22 +185,48 @@ def _typical(values: Values, kind: str, level: str | None) -> float:
     return float(np.mean(values) if kind == "score" else np.median(values))
 
 
-def _coincidence(began: pd.Timestamp, raised: pd.Timestamp, shifts: Sequence[tuple[Stream, Change]]) -> Row:
-    """Of the factors that were changing at the time, the one whose change began nearest to it."""
+def _dated(
+    stream: Stream, change: Change, factors: Sequence[Shift], alarms: Sequence[Shift]
+) -> tuple[Change, Row]:
+    """The change with its beginning settled, and the factor that changed at that time.
+
+    A noisy stream leaves weeks or months open. Within those, a change is not dated before that of a factor, or
+    an alarm of a kind that could have led to it.
+    """
+    factor = _coinciding(stream, change, factors)
+    change = _not_before(stream, change, factor)
+    change = _not_before(stream, change, _coinciding(stream, change, alarms))
+    if factor is None:
+        return change, {}
+    suspect, shift = factor
+    is_level = suspect.values == shift.level
+    return change, {
+        "factor": suspect.subject,
+        "factor_changed_on": min(suspect.at(shift.began), stream.at(change.began)).date(),
+        "factor_level": shift.level,
+        "factor_patients": len(is_level) if shift.level is None else int(is_level.sum()),
+    }
+
+
+def _coinciding(stream: Stream, change: Change, shifts: Sequence[Shift]) -> Shift | None:
+    """Of the shifts that were under way at the time and did not clearly begin later, the nearest."""
+    began, raised = stream.at(change.began), stream.at(change.raised)
     earliest = began - (raised - began) - _SAME_TIME  # the slower an alarm, the less sure its beginning
     near = [
-        (start, factor, change.level)
-        for factor, change in shifts
-        for start, end in [factor.times(change)]
-        if start <= raised and earliest <= end
+        (other, shift)
+        for other, shift in shifts
+        if _last_without(other, shift) < stream.at(change.latest) and earliest <= other.at(shift.raised)
     ]
-    if not near:
-        return {}
-    start, factor, level = min(near, key=lambda each: abs(each[0] - began))
-    patients = len(factor.values) if level is None else int(np.sum(factor.values == level))
-    return {
-        "factor": factor.subject,
-        "factor_changed_on": start.date(),
-        "factor_level": level,
-        "factor_patients": patients,
-    }
+    return min(near, key=lambda each: abs(each[0].at(each[1].began) - began), default=None)
+
+
+def _last_without(stream: Stream, shift: Change) -> pd.Timestamp:
+    """The time after which it happened. A new level shows in its first patient, and a number only by degrees."""
+    return stream.at((shift.earliest if shift.level is None else shift.began) - 1)
+
+
+def _not_before(stream: Stream, change: Change, other: Shift | None) -> Change:
+    if other is None:
+        return change
+    first = int(stream.series.index.searchsorted(other[0].at(other[1].began)))
+    return change._replace(began=min(max(first, change.began), change.latest))
