@@ -28,6 +28,7 @@ _OF_A_FORMULA = (
     "recalibration",
     "classes",
     "stand_in",
+    "training_sites",
     "compare",
 )
 
@@ -96,6 +97,8 @@ class ModelSpec(Section):
     """A patient who lacks more inputs than this, age aside, is refused."""
     training_range: dict[Name, Range] = Field({}, examples=[{"LDH_UI_L": [123, 12165]}])
     """A value outside is scored, and flagged as out of distribution."""
+    training_sites: tuple[Text, ...] = Field((), examples=[["North Hospital"]])
+    """The sites, or values of `--by`, whose patients include some that the model was trained on."""
     cutoffs: dict[Name, Cutoffs] = Field(default_factory=dict)
     recalibration: dict[Name, Recalibration] = Field(
         {}, examples=[{"AML": {"intercept": -0.7, "slope": 0.8}}]
@@ -147,6 +150,9 @@ class ModelSpec(Section):
                 raise ValueError(f"{key}.fill.{name} must be {'text' if name in texts else 'a number'}")
             if name in self.known_levels:
                 require_known(f"{key}.fill.{name}", [str(value)], self.known_levels[name])
+
+    def was_trained_at(self, site: str | None) -> bool:
+        return site is not None and site.casefold() in map(str.casefold, self.training_sites)
 
     def reads(self, name: str) -> bool:
         """As one of its inputs, or in a formula."""

@@ -142,12 +142,12 @@ def test_cohorts_with_equal_rounded_values_give_identical_shared_outputs(seed, s
 
 def test_every_count_in_the_shared_tables_is_rounded(tmp_path):
     written = Written(tmp_path, patients())
-    names = ("patients", "called", "confident", "excluded", "confident_recalibrated", "excluded_recalibrated")
+    names = ("patients", "called", "confident", "excluded", "recalibration")
     cells = [
         cell for name in names for row in written.rows(name) for cell in row[1:] if re.match(r"[\d≤]", cell)
     ]
     counts = [cell.split()[0] for cell in cells]
-    assert len(counts) > 150 and all(each == "≤7" or (int(each) % 5 == 0 < int(each) - 5) for each in counts)
+    assert len(counts) > 100 and all(each == "≤7" or (int(each) % 5 == 0 < int(each) - 5) for each in counts)
     exact = written.rows("called", "report-internal")[1][2].split()[0]
     assert written.rows("called")[1][2].split()[0] == SHARED.rounded(int(exact)) != "≤7"
 

@@ -114,23 +114,21 @@ def test_a_printed_threshold_gives_its_printed_result(tmp_path, seed):
     frame = patients(seed=seed)
     run = evaluated(tmp_path, frame, "")
     targets = frame[frame["diagnosis"].isin(["ALL", "AML", "APL"])]
-    printed = pd.read_csv(run / "report-internal" / "operating_points.csv", dtype=str).query(
-        "Threshold != '–'"
-    )
+    printed = pd.read_csv(run / "report-internal" / "operating_points.csv", dtype=str).query("Cutoff != '–'")
     assert len(printed) > 5
-    for name, threshold, sensitivity in printed[["Class", "Threshold", "Sensitivity"]].to_numpy():
+    for name, threshold, sensitivity in printed[["Diagnosis", "Cutoff", "Sensitivity"]].to_numpy():
         found = (targets.loc[targets["diagnosis"] == name, f"p_{name}"] >= float(threshold)).mean()
         assert sensitivity.startswith(f"{found:.0%}")
     cutoffs = pd.read_csv(run / "report" / "cutoffs.csv").set_index("Call")["After"]
-    ruled_out = pd.read_csv(run / "report-internal" / "excluded_recalibrated.csv", index_col=0)
+    calls = pd.read_parquet(run / "recalibration.parquet").set_index(["judged", "class", "metric"])["count"]
     under = (frame.loc[frame["diagnosis"] == "AML", "p_ALL"] <= cutoffs["ALL ruled out, at or below"]).sum()
-    assert ruled_out.loc["AML", "ALL ruled out"].split()[0] == str(under)
+    assert calls["apparent", "ALL", "excluded_in_AML"] == under
 
 
 def test_only_the_cutoffs_that_the_report_recommends_are_written(tmp_path):
     run = evaluated(tmp_path, patients(), "")
     assert set(tomllib.loads((run / "cutoffs.toml").read_text())["model"]["cutoffs"]) == {"ALL", "AML"}
-    assert "Those of APL rest on too few patients to adopt" in shared_text(run)
+    assert "APL: keep the cutoffs, as there are too few" in shared_text(run)
     assert not (evaluated(tmp_path, patients({"ALL": 12, "AML": 60}), "") / "cutoffs.toml").exists()
 
 

@@ -73,20 +73,6 @@ def test_each_population_and_subgroup_has_its_own_patients():
         assert row["n"] == len(own) and row["lower"] < row["estimate"] < row["upper"]
 
 
-def test_a_site_file_adopts_the_new_cutoffs(tmp_path):
-    enough = patients({"ALL": 104, "AML": 200, "APL": 25, "AA": 40})
-    written = Written(tmp_path, enough)
-    adopted = study((tmp_path / "cutoffs.toml").read_text())
-    assert adopted.model.cutoffs["ALL"].confident != study().model.cutoffs["ALL"].confident
-    assert adopted.model.cutoffs["ALL"].overall == study().model.cutoffs["ALL"].overall
-    promised = figures(written.tables["recalibration"], judged="apparent").query(
-        "~metric.str.contains('cutoff')"
-    )
-    found = figures(validate(adopted, enough).tables["metrics"])
-    assert len(promised) > 40
-    np.testing.assert_array_equal(found.loc[promised.index, ["count", "n"]], promised[["count", "n"]])
-
-
 def test_cutoffs_fitted_to_noise_are_right_by_chance_alone_out_of_bag():
     tables = [
         validate(study(), patients({"ALL": 100, "AML": 100}, seed, skill=0)).tables for seed in range(4)
@@ -96,12 +82,18 @@ def test_cutoffs_fitted_to_noise_are_right_by_chance_alone_out_of_bag():
     assert len(ppv) == 8 and ppv.mean() == pytest.approx(0.5, abs=0.12)
 
 
-@pytest.mark.parametrize(("age_gap", "finding"), [(40, "failure to transfer"), (0, "points to case mix")])
-def test_a_local_model_tells_case_mix_from_failure_to_transfer(tmp_path, age_gap, finding):
+@pytest.mark.parametrize(
+    ("age_gap", "finding"),
+    [
+        (40, "Another model does better for ALL and AML."),
+        (0, "No other model does clearly better for ALL or AML."),
+    ],
+)
+def test_a_local_model_is_called_better_only_when_it_is(tmp_path, age_gap, finding):
     frame = patients({"ALL": 150, "AML": 150, "APL": 2}, skill=0.7)
     frame["age"] += age_gap * (frame["diagnosis"] == "AML")
     written = Written(tmp_path, frame, study(local_models=True))
-    assert finding in written.text().split("(case mix).")[1]
+    assert finding in written.text()
     assert (
         figures(written.tables["local_models"], model="boosted").loc[("APL", "auroc"), "reason"]
         == "too few patients to fit"

@@ -1,5 +1,6 @@
 """What a reader is told."""
 
+import numpy as np
 import pytest
 
 from tests.validation.patients import ESSEN, Written, figures, patients, study
@@ -11,22 +12,19 @@ from tests.validation.patients import ESSEN, Written, figures, patients, study
 )
 def test_the_verdict_sets_the_interval_against_the_published_auroc(tmp_path, skill, cases, verdict):
     text = Written(tmp_path, patients({"ALL": cases, "AML": cases}, skill=skill)).text()
-    assert f"ALL: {verdict}." in text and "0.84 (the published 0.89, less 0.05)" in text
+    assert f"ALL: {verdict}." in text and "Against the published 89%, 84% would still do" in text
     assert "For research use only" in text
 
 
 def test_an_interval_between_the_bar_and_the_published_auroc_is_worse_than_expected(tmp_path):
     text = Written(tmp_path, patients({"ALL": 200, "AML": 200}, skill=1), study(margin=0.12)).text()
-    assert (
-        "ALL: worse than expected." in text
-        and "under the published 0.89. It is still open whether it reaches 0.77" in text
-    )
+    assert "ALL: worse than expected." in text and "under the published 89%. Whether it reaches 77%" in text
 
 
 def test_thirteen_patients_get_no_verdict_however_good_they_look(tmp_path):
     written = Written(tmp_path, patients(ESSEN, skill=9))
     needed = figures(written.tables["metrics"]).loc[("APL", "cases_needed"), "estimate"]
-    assert "APL: too few patients to judge. AUROC 1.00" in written.text()
+    assert "APL: too few patients to judge. It picks right 100%" in written.text()
     assert needed > 20 and f"takes about {needed:.0f} patients with APL" in written.text()
     assert "100% (100% to 100%)" not in written.text("report-internal")
 
@@ -68,7 +66,7 @@ def test_refusals_are_counted_by_reason(tmp_path):
         ["Any reason", "12"],
     ]
     assert written.rows("refused") == [["too young", "10"], ["Any reason", "10"]]
-    assert "10 of the included patients have none" in written.text()
+    assert "no prediction for 10 of the included patients" in written.text()
 
 
 def test_a_shifted_input_is_marked(tmp_path):
@@ -102,3 +100,26 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path):
     first = files("first", 1)
     assert first == files("again", 1)
     assert first["metrics.parquet"] != files("other", 2)["metrics.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("skill", "headline"),
+    [(1, "The model does not hold here for ALL and AML."), (5, "The model holds here for ALL and AML.")],
+)
+def test_the_first_sentence_is_one_answer_for_all_classes(tmp_path, skill, headline):
+    text = Written(tmp_path, patients({"ALL": 200, "AML": 200}, skill=skill)).text()
+    assert f"does the model hold here? {headline} It was tried on the 400 scored patients." in text
+    assert "The bar to reach" in (tmp_path / "report" / "auroc.svg").read_text()
+
+
+def test_biased_probabilities_are_given_as_shares_of_patients(tmp_path):
+    frame = patients({"ALL": 100, "AML": 300}, skill=1)
+    frame["p_ALL"] = np.sqrt(frame["p_ALL"])
+    sentence = f"It predicted ALL in {frame['p_ALL'].mean():.0%} of patients, and 25% had it."
+    assert sentence in Written(tmp_path, frame).text("report-internal")
+
+
+@pytest.mark.parametrize(("site", "is_said"), [("lyon", True), ("Essen", False)])
+def test_a_site_on_which_the_model_was_trained_is_told_so(tmp_path, site, is_said):
+    text = Written(tmp_path, patients({"ALL": 30, "AML": 30}), study(f'site = "{site}"')).text()
+    assert ("Training patients are included." in text) == is_said

@@ -1,13 +1,12 @@
 """The analyses of a model that tells diagnoses apart: each class against the rest, and the calls that it makes."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.classes import comparators, metrics, populations, tables, thresholds
-from pipeline.analyses.classes.report import answer, calls, cohort, discrimination
+from pipeline.analyses.base import Analysis, Results, figure_rows
+from pipeline.analyses.classes import advice, comparators, metrics, populations, tables, thresholds
+from pipeline.analyses.classes.report import answer, calls, cohort, discrimination, probabilities
 from pipeline.analyses.classes.report import comparators as comparators_report
 from pipeline.analyses.classes.report import populations as populations_report
 from pipeline.analyses.classes.report import thresholds as thresholds_report
@@ -24,7 +23,7 @@ T = TypeVar("T")
 _EVIDENCE = (
     discrimination.section,
     calls.section,
-    discrimination.calibration_section,
+    probabilities.section,
     populations_report.section,
     thresholds_report.section,
     comparators_report.section,
@@ -55,7 +54,8 @@ def analyses(study: Study) -> Iterator[Analysis]:
     if asked.specificities or asked.ppvs:
         yield Analysis.of(tables.OPERATING_POINTS, thresholds.operating_points)
     if asked.recalibration:
-        yield replace(Analysis.of(tables.RECALIBRATION, thresholds.recalibration), compute=_recalibration)
+        table, verdicts = tables.RECALIBRATION, _seen(thresholds_report.verdicts)
+        yield Analysis(table.name, table.description, (table,), _recalibration, verdicts=verdicts)
     if study.model.compare:
         yield Analysis.of(tables.COMPARED_MODELS, comparators.compared_models)
     if asked.local_models:
@@ -72,14 +72,15 @@ def _sections(results: ClassResults) -> Iterator[Section]:
 
 
 def _recalibration(samples: Samples) -> AssetResult:
-    found = tables.RECALIBRATION.frame(samples.by_patient(thresholds.recalibration(samples)))
-    cutoffs = thresholds.recommended(found, samples.study.analysis.min_cases)
+    study, table = samples.study, tables.RECALIBRATION
+    found = {table.name: table.frame(samples.by_patient(thresholds.recalibration(samples)))}
+    advised = advice.advice(study, figure_rows(table, found))
+    text = advice.cutoffs_toml(advised, notices(study, samples.origin.is_synthetic))
 
     def write(folder: Path) -> None:
-        text = thresholds.cutoffs_toml(cutoffs, notices(samples.study, samples.origin.is_synthetic))
         (folder / "cutoffs.toml").write_text(text, encoding="utf-8")
 
-    return AssetResult({tables.RECALIBRATION.name: found}, write_files=write if cutoffs else None)
+    return AssetResult(found, write_files=write if text else None)
 
 
 def _methods(study: Study) -> dict[str, str]:
@@ -100,8 +101,10 @@ def _methods(study: Study) -> dict[str, str]:
     if settings.recalibration:
         methods["New cutoffs"] = (
             f"In each of {settings.recalibration_resamples:,} resamples, the thresholds with the highest PPV and NPV, "
-            "and among ties the one that calls most patients; then their means. Out of bag, each resample's "
-            "thresholds are judged on the patients that it left out."
+            "and among ties the one that calls most patients; then their means. A target patient is judged by the "
+            "resamples that left them out, and any other by the means. A change is advised when at least "
+            f"{advice.FEWEST_MOVED} calls would change, and Wilson's interval of the share of them that are right "
+            "lies wholly under the present cutoff's probability (calls dropped) or wholly over it (calls added)."
         )
     if settings.local_models:
         methods["Local models"] = (

@@ -6,7 +6,8 @@ from pipeline.tables.schema import NUMBER, TEXT, Column
 WITH_DIFFERENTIALS, WITH_MISSING, IN_DISTRIBUTION = "with_differentials", "with_missing", "in_distribution"
 FLAGGED_DIFFERENTIALS = "differentials_with_"
 """Followed by the name of the flag."""
-APPARENT, OUT_OF_BAG = "apparent", "out_of_bag"
+PRESENT, APPARENT, OUT_OF_BAG = "present", "apparent", "out_of_bag"
+KINDS = ("confident", "excluded")
 
 _MODEL = Column("model", TEXT, "The other model")
 
@@ -33,7 +34,11 @@ SENSITIVITY_ANALYSES = figure_table(
 RECALIBRATION = figure_table(
     "recalibration",
     "Cutoffs fitted to local patients, and the calls that they make",
-    Column("judged", TEXT, "`apparent`: on the patients they were fitted to; `out_of_bag`: on the others"),
+    Column(
+        "judged",
+        TEXT,
+        "`apparent`: on the patients they were fitted to; `out_of_bag`: on others; `present`: the old cutoffs",
+    ),
 )
 OPERATING_POINTS = figure_table(
     "operating_points",

@@ -3,22 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-import tomlkit
 
+from pipeline.analyses.classes.advice import is_stricter
 from pipeline.analyses.classes.calls import confident_calls
-from pipeline.analyses.classes.tables import APPARENT, OUT_OF_BAG
+from pipeline.analyses.classes.tables import APPARENT, KINDS, OUT_OF_BAG, PRESENT
 from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.metrics.arrays import Flags, Numbers, lacking, ratio
 from pipeline.metrics.bootstrap import percentile
 from pipeline.metrics.cutoffs import Recalibration, recalibrate
 from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
-from pipeline.metrics.shares import share, two_by_two
+from pipeline.metrics.shares import share, share_of, two_by_two
 from pipeline.study.cutoffs import Cutoffs
+from pipeline.study.model import ModelSpec
 from pipeline.tables.results import Figure
-from pipeline.tables.schema import records
-
-_KINDS = ("confident", "excluded")
 
 
 def operating_points(samples: Samples) -> Rows:
@@ -63,7 +60,7 @@ def recalibration(samples: Samples) -> Rows:
     for position, (name, truth, _) in enumerate(targets.by_class()):
         means = {
             kind: targets.bootstrap.of_patients(_mean(draws, truth), truth, ~truth)
-            for kind, draws in zip(_KINDS, found.cutoffs[:, position], strict=True)
+            for kind, draws in zip(KINDS, found.cutoffs[:, position], strict=True)
         }
         yield from (figure.row(name, f"{kind}_cutoff", judged=APPARENT) for kind, figure in means.items())
         for kind, figure in means.items():
@@ -72,9 +69,9 @@ def recalibration(samples: Samples) -> Rows:
         if not lacking(truth):
             cutoffs[name] = Cutoffs(**{kind: figure.estimate for kind, figure in means.items()})
             yield from rows(name, _out_of_bag(found, position, targets), judged=OUT_OF_BAG)
-    after = confident_calls(
-        samples.scored, samples.scored.is_target, model.model_copy(update={"cutoffs": cutoffs})
-    )
+    refitted = model.model_copy(update={"cutoffs": cutoffs})
+    yield from _among_scored(samples, refitted, found)
+    after = confident_calls(samples.scored, samples.scored.is_target, refitted)
     yield from (row | {"judged": APPARENT} for row in after)
 
 
@@ -94,7 +91,7 @@ def _out_of_bag(found: Recalibration, position: int, targets: Samples) -> dict[s
     confident, excluded = calls = found.calls[:, position]
     figures = {
         f"{kind}_in_{name}": pooled(count, n)
-        for kind, counts in zip(_KINDS, calls, strict=True)
+        for kind, counts in zip(KINDS, calls, strict=True)
         for name, count, n in zip(targets.target_names, counts, found.patients, strict=True)
     }
     return figures | {
@@ -103,19 +100,37 @@ def _out_of_bag(found: Recalibration, position: int, targets: Samples) -> dict[s
     }
 
 
-def recommended(table: pd.DataFrame, least: int) -> dict[str, dict[str, float]]:
-    """The new cutoffs of the classes that have at least so many cases and controls."""
-    cutoffs: dict[str, dict[str, float]] = {}
-    for row in records(table[table["metric"].str.endswith("_cutoff") & (table["fewest_patients"] >= least)]):
-        cutoffs.setdefault(row["class"], {})[row["metric"].removesuffix("_cutoff")] = row["estimate"]
-    return cutoffs
+def _among_scored(samples: Samples, refitted: ModelSpec, found: Recalibration) -> Rows:
+    """The calls that are right among all who would be scored in use, and among those whose call would change.
+
+    A target patient is judged out of bag. The others had no part in the fit, so the new cutoffs judge them as they are.
+    """
+    scored, targets, model = samples.scored, samples.targets, samples.study.model
+    sizes = np.array([targets.has(name).sum() for name in targets.target_names])
+    expected = sizes * found.calls.sum(axis=-1) / np.maximum(found.patients.sum(axis=-1), 1)
+    before, after = (_made(each, scored.probabilities) for each in (model, refitted))
+    for position, (name, truth, _) in enumerate(scored.by_class()):
+        for at, kind in enumerate(KINDS) if not lacking(targets.has(name)) else ():
+            cases = round(expected[at, position, position])
+            others = round(np.delete(expected[at, position], position).sum())
+            others += int(after[at, position, ~scored.is_target].sum())
+            right, is_right = (cases, truth) if kind == "confident" else (others, ~truth)
+            old = share_of(is_right[before[at, position]], "no call")
+            new = share(right, cases + others, "no call")
+            yield old.row(name, f"{kind}_right_among_scored", judged=PRESENT)
+            yield new.row(name, f"{kind}_right_among_scored", judged=OUT_OF_BAG)
+            if (present := getattr(model.cutoffs.get(name), kind, None)) is not None:
+                is_dropping = is_stricter(kind, present, getattr(refitted.cutoffs[name], kind))
+                moved = _beyond(old, new) if is_dropping else _beyond(new, old)
+                yield moved.row(name, f"{kind}_right_among_moved", judged=OUT_OF_BAG)
 
 
-def cutoffs_toml(cutoffs: dict[str, dict[str, float]], notices: list[str]) -> str:
-    """As the lines that a site file takes."""
-    advice = [
-        "Cutoffs fitted to local patients. To adopt them, add these lines to the end of your site file.",
-        "Read their out-of-bag figures in the report first: later runs judge them on the same patients.",
-    ]
-    comments = "".join(f"# {' '.join(line.split())}\n" for line in (*notices, *advice))
-    return comments + tomlkit.dumps({"model": {"cutoffs": cutoffs}})
+def _made(model: ModelSpec, probabilities: Numbers) -> Flags:
+    """By kind of call, class and patient."""
+    calls = model.calls(probabilities)
+    return np.array([calls.confident == np.arange(len(model.classes))[:, None], calls.excluded.T])
+
+
+def _beyond(wider: Figure, narrower: Figure) -> Figure:
+    right, wrong = max((wider.count or 0) - (narrower.count or 0), 0), max(wider.rest - narrower.rest, 0)
+    return share(right, right + wrong, "no call changes")

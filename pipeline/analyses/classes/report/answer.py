@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from math import ceil, floor, log10
 
-from pipeline.analyses.classes.calls import ANY_DIFFERENTIAL
 from pipeline.analyses.classes.metrics import needed
-from pipeline.analyses.classes.report.discrimination import brief_forest
+from pipeline.analyses.classes.report import calls, probabilities
+from pipeline.analyses.classes.report.discrimination import TEST, brief_forest
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.verdict import risks, tone, verdicts
-from pipeline.report.blocks import Block, Finding, Grid
-from pipeline.report.wording import decimal, interval, listed
-from pipeline.tables.results import ALL, WITHHELD, Figure
-
-_OFF_BY = 0.2
-"""A calibration slope or intercept is worth a sentence when it is surely off, and by more than this."""
+from pipeline.report.blocks import Block, Finding, Grid, Tone
+from pipeline.report.wording import decimal, interval, listed, percent
+from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure
 
 _WORDS = {
     "few": "too few patients to judge",
@@ -22,6 +19,18 @@ _WORDS = {
     "fails": "the model does not hold",
     "worse": "worse than expected",
     "open": "not settled yet",
+}
+_OVERALL: dict[str, tuple[str, Tone]] = {
+    "fails": ("The model does not hold here for {}.", "bad"),
+    "worse": ("The model does worse here than expected for {}.", "unsure"),
+    "biased": ("The model ranks patients well, but its probabilities of {} are far off.", "unsure"),
+    "open": ("It is not settled yet whether the model holds here for {}.", "unsure"),
+    "holds": ("The model holds here for {}.", "good"),
+    "unclaimed": (
+        "There is no verdict, since the study names no figure that the model should reach.",
+        "plain",
+    ),
+    "few": ("There are too few patients for a verdict.", "unsure"),
 }
 
 
@@ -42,8 +51,13 @@ def answer(results: ClassResults) -> Iterator[Block]:
         )
         yield Finding("Nothing can be judged.", f"{why}: see the cohort, below.", "unsure")
         return
-    yield from (_finding(results, name) for name in results.classes)
-    yield from (*_safety(results), *_calibration(results), *_refusals(results))
+    yield _overall(results)
+    yield from (*_training(results), *(_finding(results, name) for name in results.classes))
+    if results.study.model.makes_confident_calls:
+        yield calls.finding(results)
+    if results.judged:
+        yield probabilities.finding(results)
+    yield from _refusals(results)
     yield brief_forest(results)
 
 
@@ -59,8 +73,30 @@ def closing(results: ClassResults) -> Iterator[Block]:
         ]
         for name in results.classes
     ]
-    header = ["Class", "Patients", "AUROC (95% interval)", "Expected", "Verdict"]
-    yield Grid("closing", f"{study.model.name}: each class against the rest", header, rows)
+    header = ["Diagnosis", "Patients", "AUROC (95% interval)", "Expected", "Verdict"]
+    yield Grid(
+        "closing", f"{study.model.name}: each diagnosis against the rest", header, rows, whom=results.whom
+    )
+
+
+def _overall(results: ClassResults) -> Finding:
+    """The worst that was found for any class."""
+    found = results.base.verdicts
+    states = {
+        name: "biased" if found[name] == "holds" and f"risks of {name}" in found else found[name]
+        for name in results.classes
+    }
+    worst = next(each for each in _OVERALL if each in states.values())
+    headline, colour = _OVERALL[worst]
+    names = listed([name for name, state in states.items() if state == worst])
+    return Finding(headline.format(names), f"It was tried on {results.whom}. {TEST}", colour)
+
+
+def _training(results: ClassResults) -> Iterator[Finding]:
+    groups = (row["group"] for row in results.rows(METRICS) if row["figure"].n)
+    if any(map(results.study.model.was_trained_at, {results.study.site, *groups})):
+        text = "The model has seen some of these patients before, so it may do worse on new ones than shown here."
+        yield Finding("Training patients are included.", text, "unsure")
 
 
 def _judgement(results: ClassResults, name: str) -> str:
@@ -78,7 +114,10 @@ def _finding(results: ClassResults, name: str) -> Finding:
         sentences = [f"{'Every' if figure.count else 'No'} scored patient has {name}, so there is no AUROC."]
     else:
         among = f"{results.count(figure.count)} patients with {name} and {results.count(figure.rest)} without"
-        sentences = [f"AUROC {interval(figure)} in {among}.", _against_bar(results, name, figure)]
+        sentences = [
+            f"It picks right {percent(figure.estimate)} of the time, in {among}: AUROC {interval(figure)}.",
+            _against_bar(results, name, figure),
+        ]
     if found in ("few", "worse", "open"):
         sentences.append(_needed(results, name))
     text = " ".join(filter(None, sentences))
@@ -86,21 +125,20 @@ def _finding(results: ClassResults, name: str) -> Finding:
 
 
 def _against_bar(results: ClassResults, name: str, figure: Figure) -> str:
-    expected, margin = results.study.expected_auroc(name), results.settings.margin
-    found, unreliable = results.base.verdicts[name], "With so few, the interval is only a rough guide."
+    expected, found = results.study.expected_auroc(name), results.base.verdicts[name]
+    unreliable = "With so few, that is only a rough guide."
     if expected is None:
         return unreliable if found == "few" else "To hold it to a figure, set analysis.expected_auroc."
-    source = "the published" if results.settings.claimed_auroc(results.study.model, name) else "the expected"
-    least = decimal(expected - margin)
-    rule = f"To hold, it must reach {least} ({source} {decimal(expected)}, less {margin:g})"
-    is_lower = figure.upper is not None and figure.upper < expected - margin
+    source = "published" if results.settings.claimed_auroc(results.study.model, name) else "expected"
+    least, claim = expected - results.settings.margin, f"the {source} {percent(expected)}"
+    rule = f"Against {claim}, {percent(least)} would still do"
+    is_lower = figure.upper is not None and figure.upper < least
     return {
-        "few": f"{rule}, and the whole interval is lower: a warning." if is_lower else unreliable,
-        "fails": f"{rule}, and the whole interval is lower.",
-        "holds": f"{rule}, and the whole interval does.",
-        "worse": f"That is clearly under {source} {decimal(expected)}. "
-        f"It is still open whether it reaches {least}, the least that counts as holding.",
-        "open": f"{rule}, and the interval lies on both sides of that.",
+        "few": f"{rule}, and it seems to fall short: a warning." if is_lower else unreliable,
+        "fails": f"{rule}, and it clearly falls short of that.",
+        "holds": f"{rule}, and it clearly reaches that.",
+        "worse": f"That is clearly under {claim}. Whether it reaches {percent(least)}, which would still do, is open.",
+        "open": f"{rule}, and these patients cannot tell whether it reaches that.",
     }[found]
 
 
@@ -120,47 +158,7 @@ def _roughly(number: float) -> str:
     return f"{ceil(number / step) * step:,}"
 
 
-def _safety(results: ClassResults) -> Iterator[Finding]:
-    if not results.study.model.makes_confident_calls:
-        return
-    main, count = results.main, results.count
-    right, missed = main[ALL, "confident_ppv"], main[ALL, "true_diagnosis_excluded"]
-    text = (
-        f"The model was confident of a diagnosis in {count(right.n)} of {count(results.total)} patients, and wrong "
-        f"in {count(right.rest)}. It confidently ruled out the true diagnosis in {count(missed.count)}."
-    )
-    if results.differentials:
-        spared = main[ALL, f"not_confident_in_{ANY_DIFFERENTIAL}"]
-        text += (
-            f" Of {count(spared.n)} patients with {listed(results.differentials, 'or')}, {count(spared.rest)} got a "
-            f"confident call of {listed(results.classes, 'or')}."
-        )
-    yield Finding("Confident calls.", text)
-
-
-def _calibration(results: ClassResults) -> Iterator[Finding]:
-    judged = [name for name in results.classes if results.base.verdicts[name] != "few"]
-    faults: dict[str, list[str]] = {}
-    for name in judged:
-        intercept, slope = (results.main[name, f"calibration_{each}"] for each in ("intercept", "slope"))
-        words = (_off(intercept, 0, "too high", "too low"), _off(slope, 1, "too extreme", "too cautious"))
-        faults.setdefault(listed([each for each in words if each]), []).append(name)
-    if judged:
-        found = "; ".join(f"{words} for {listed(names)}" for words, names in faults.items() if words)
-        text = f"They are {found}." if found else f"They show no clear bias for {listed(judged)}."
-        yield Finding("Probabilities.", text)
-
-
-def _off(figure: Figure, ideal: float, under: str, over: str) -> str:
-    if figure.estimate is None or figure.lower is None or figure.upper is None:
-        return ""
-    is_off = abs(figure.estimate - ideal) > _OFF_BY and not figure.lower <= ideal <= figure.upper
-    return "" if not is_off else under if figure.estimate < ideal else over
-
-
 def _refusals(results: ClassResults) -> Iterator[Finding]:
     if refused := results.main[ALL, "scored"].rest:
-        text = (
-            f"{results.count(refused)} of the included patients have none, and are left out of these figures."
-        )
-        yield Finding("No prediction.", text)
+        headline = f"The model gave no prediction for {results.count(refused)} of the included patients."
+        yield Finding(headline, "They are left out of these figures.")

@@ -1,21 +1,23 @@
 """Patients by the kind of call, the class called and their true diagnosis."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from pipeline.analyses.classes.calls import ANY_DIFFERENTIAL
 from pipeline.analyses.classes.report.results import ClassResults, View
+from pipeline.analyses.classes.tables import KINDS
 from pipeline.report.blocks import Grid
+from pipeline.report.wording import interval, percent
 from pipeline.tables.results import ALL
 
-KINDS = ("confident", "excluded")
-HEADINGS = {"confident": "Confident {}", "excluded": "{} ruled out", "called": "Called {}"}
+HEADINGS = {"confident": "Confident {}", "excluded": "{} ruled out", "called": "Guessed {}"}
 VALUES = {"confident": "confident_ppv", "excluded": "excluded_npv"}
 _TITLES = {
     "confident": "Confident diagnoses",
-    "excluded": "Confident exclusions",
-    "called": "Confusion matrix",
+    "excluded": "Diagnoses ruled out",
+    "called": "Its best guess (confusion matrix)",
 }
-_REST = {"confident": ["Not confident"], "excluded": [], "called": ["No call"]}
+_REST = {"confident": ["Not confident"], "excluded": [], "called": ["No guess"]}
 
 
 def call_table(
@@ -23,6 +25,7 @@ def call_table(
     view: View,
     kind: str,
     diagnoses: Sequence[str],
+    whom: str,
     suffix: str = "",
     aside: str = "",
     note: str = "",
@@ -36,10 +39,15 @@ def call_table(
     rows = [row(each, each) for each in diagnoses]
     if sum(each in results.differentials for each in diagnoses) > 1:
         rows.append(row("Any differential", ANY_DIFFERENTIAL))
-    return Grid(kind + suffix, _TITLES[kind] + aside, header, rows, note)
+    return Grid(kind + suffix, _TITLES[kind] + aside, header, rows, note, whom=whom)
 
 
-def predictive_values(results: ClassResults, view: View, key: str, among: str) -> Grid:
-    rows = [[name, *(results.share(view[name, VALUES[kind]]) for kind in KINDS)] for name in results.classes]
-    header = ["Class", "Confident diagnoses that were right (PPV)", "Exclusions that were right (NPV)"]
-    return Grid(key, f"How often a confident call is right, {among}", header, rows)
+def predictive_values(results: ClassResults, view: View, key: str, title: str, whom: str) -> Grid:
+    rows = []
+    for name, kind in product(results.classes, KINDS):
+        right = view[name, VALUES[kind]]
+        counts = map(results.count, (right.n, right.rest))
+        rows.append([HEADINGS[kind].format(name), *counts, interval(right, percent)])
+    header = ["Call", "Made", "Wrong", "Right (95% interval)"]
+    note = "The share that is right is the PPV of a confident diagnosis, and the NPV of a ruling-out."
+    return Grid(key, title, header, rows, note, whom=whom)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
+from pipeline.analyses.classes.calls import ANY_DIFFERENTIAL
 from pipeline.analyses.classes.report.call_table import call_table, predictive_values
 from pipeline.analyses.classes.report.results import ClassResults
-from pipeline.report.blocks import Grid, Section
-from pipeline.report.wording import interval, percent
+from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.wording import interval, listed, percent
+from pipeline.tables.results import ALL
 
-_UNKNOWN = "The model does not know the differential diagnoses, so any confident call in them is wrong."
+_UNKNOWN = "The model does not know the differential diagnoses, so any confident diagnosis in them is wrong."
 _MEASURES = {
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "ppv": "PPV",
-    "npv": "NPV",
+    "sensitivity": "Cases found (sensitivity)",
+    "specificity": "Others cleared (specificity)",
+    "ppv": "Right when it guesses this (PPV)",
+    "npv": "Right when it does not (NPV)",
     "accuracy": "Accuracy",
     "f1": "F1",
 }
@@ -20,23 +22,45 @@ _MEASURES = {
 
 def section(results: ClassResults) -> Section:
     confident = _confident(results) if results.study.model.makes_confident_calls else ()
-    confusion = call_table(results, results.main, "called", results.targets, note=_rule(results))
-    return Section("Are its calls safe?", [*confident, confusion, _accuracy(results)])
+    confusion = call_table(
+        results, results.main, "called", results.targets, results.whom, note=_rule(results)
+    )
+    return Section("Are its calls safe?", [finding(results), *confident, confusion, _accuracy(results)])
+
+
+def finding(results: ClassResults) -> Finding:
+    main, count, among = results.main, results.count, f"That is among {results.whom}."
+    if not results.study.model.makes_confident_calls:
+        right = main[ALL if len(results.classes) > 1 else results.classes[0], "accuracy"]
+        headline = f"Its best guess missed the truth in {count(right.rest)} of {count(right.n)} patients."
+        return Finding(headline, f"{among} {_rule(results)}")
+    right, missed = main[ALL, "confident_ppv"], main[ALL, "true_diagnosis_excluded"]
+    headline = (
+        f"It was wrong in {count(right.rest)} of {count(right.n)} confident diagnoses, and ruled out the true "
+        f"diagnosis in {count(missed.count)} of {count(missed.n)} patients."
+    )
+    if results.differentials:
+        spared = main[ALL, f"not_confident_in_{ANY_DIFFERENTIAL}"]
+        among += (
+            f" Of {count(spared.n)} patients with {listed(results.differentials, 'or')}, whom it would also see in "
+            f"use, {count(spared.rest)} got a confident diagnosis, which cannot be right."
+        )
+    return Finding(headline, among if results.differentials else "")
 
 
 def _confident(results: ClassResults) -> Iterator[Grid]:
-    diagnoses, main = [*results.targets, *results.differentials], results.main
-    yield call_table(results, main, "confident", diagnoses, note=_UNKNOWN if results.differentials else "")
+    diagnoses, main, whom = [*results.targets, *results.differentials], results.main, results.everyone
+    yield call_table(results, main, "confident", diagnoses, whom, note=_UNKNOWN * bool(results.differentials))
     note = "Ruling out a patient's true diagnosis is the dangerous error."
-    yield call_table(results, main, "excluded", diagnoses, note=note)
-    yield predictive_values(results, main, "predictive_values", "among target patients")
+    yield call_table(results, main, "excluded", diagnoses, whom, note=note)
+    yield predictive_values(results, main, "predictive_values", "How often a call is right", results.whom)
 
 
 def _rule(results: ClassResults) -> str:
     if results.study.model.makes_overall_calls:
-        return "The overall call: the model's best guess, confident or not, by its own cutoffs."
-    guess = "the most probable class" if len(results.classes) > 1 else "a probability of 0.5 or more"
-    return f"The model has no cutoffs for an overall call, so the call is {guess}."
+        return "The best guess is made by the model's own cutoffs, whether it is confident or not."
+    guess = "the most probable diagnosis" if len(results.classes) > 1 else "a probability of 0.5 or more"
+    return f"The model has no cutoffs for a best guess, so that is taken to be {guess}."
 
 
 def _accuracy(results: ClassResults) -> Grid:
@@ -45,5 +69,5 @@ def _accuracy(results: ClassResults) -> Grid:
         for metric, title in _MEASURES.items()
     ]
     return Grid(
-        "accuracy", "Accuracy of the overall call, among target patients", ["Measure", *results.classes], rows
+        "accuracy", "Accuracy of the best guess", ["Measure", *results.classes], rows, whom=results.whom
     )

@@ -25,8 +25,15 @@ def grids(results: ClassResults) -> Iterator[Grid]:
             rows.append(["", "published", *(_quartiles(*known[column].get(name, ())) for name in names)])
     if views and results.total:
         title = "Patient characteristics: median (interquartile range)"
+        whom = f"the included patients with {results.target_words}" + ", and the published ones" * bool(known)
         yield Grid(
-            "characteristics", title, ["Input", "Source", *names], rows, _NOTE if known else "", labels=2
+            "characteristics",
+            title,
+            ["Input", "Source", *names],
+            rows,
+            _NOTE if known else "",
+            labels=2,
+            whom=whom,
         )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pipeline.analyses.classes.report import characteristics
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.classes.tables import GUARDS
-from pipeline.report.blocks import Block, Flow, Grid, Section
+from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
+from pipeline.report.wording import interval, listed, percent
 from pipeline.study.diagnosis import Group
 from pipeline.tables.cohort import ATTRITION, RULE_EFFECTS
 from pipeline.tables.results import ALL
@@ -13,8 +14,22 @@ from pipeline.tables.review import CHART_REVIEW
 
 
 def section(results: ClassResults) -> Section:
-    blocks = [*_flow(results), _diagnoses(results), *_guards(results), *_review(results)]
+    blocks = [_finding(results), *_flow(results), _diagnoses(results), *_guards(results), *_review(results)]
     return Section("The cohort", [*blocks, *characteristics.grids(results), *_rule_effects(results)])
+
+
+def _finding(results: ClassResults) -> Finding:
+    count, scored, words = results.count, results.main[ALL, "scored"], []
+    if results.differentials:
+        words.append(
+            f"Another {count(results.main[ALL, 'differential'].count)} have a differential diagnosis "
+            f"({listed(results.differentials, 'or')}), which the model does not know. They count only where a "
+            "table says so."
+        )
+    if scored.rest:
+        words.append(f"The model gave no prediction for {count(scored.rest)} of the included patients.")
+    headline = f"The model is judged on {count(results.total)} patients with {results.target_words}."
+    return Finding(headline, " ".join(words))
 
 
 def _flow(results: ClassResults) -> Iterator[Flow]:
@@ -53,7 +68,7 @@ def _diagnoses(results: ClassResults) -> Grid:
         if scored.n or name in results.classes or results.rows(ATTRITION):
             rows.append([title, role, *map(results.count, (scored.n, scored.rest, scored.count))])
     header = ["Diagnosis", "Role", "Included", "No prediction", "Scored"]
-    return Grid("patients", "Patients by diagnosis", header, rows, labels=2)
+    return Grid("patients", "Patients by diagnosis", header, rows, labels=2, whom="all included patients")
 
 
 def _guards(results: ClassResults) -> Iterator[Block]:
@@ -75,13 +90,15 @@ def _guards(results: ClassResults) -> Iterator[Block]:
                 [heading, "Patients"],
                 rows,
                 "The rarest are left out." * results.disclosure.rounds,
+                whom="all included patients, each under every one that applies",
             )
 
 
 def _review(results: ClassResults) -> Iterator[str]:
     for row in results.rows(CHART_REVIEW):
         yield (
-            f"Coded diagnoses that a review of sampled charts confirmed: {results.share(row['figure'])}."
+            f"Coded diagnoses that a review of sampled charts confirmed: {results.count(row['figure'].count)} of "
+            f"{results.count(row['figure'].n)}, or {interval(row['figure'], percent)}."
             if row["is_begun"]
             else "The diagnoses are as coded: no chart review has been read back yet."
         )
@@ -91,5 +108,10 @@ def _rule_effects(results: ClassResults) -> Iterator[Grid]:
     if lines := [[row["description"], results.count(row["patients"])] for row in results.rows(RULE_EFFECTS)]:
         note = "They settle what a paper's short list of filters leaves open."
         yield Grid(
-            "rule_effects", "The finer rules of the cohort", ["Rule", "Patients affected"], lines, note
+            "rule_effects",
+            "The finer rules of the cohort",
+            ["Rule", "Patients affected"],
+            lines,
+            note,
+            whom="all patients with a record of a diagnosis, included or not",
         )

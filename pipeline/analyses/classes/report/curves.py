@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from pipeline.analyses.classes.report.results import ClassResults, View
 from pipeline.analyses.classes.tables import CURVES
-from pipeline.report.blocks import Lines, Series
+from pipeline.report.blocks import IN_PERCENT, Lines, Series
 
 _UNIT = (0, 1)
+_FOUND = f"Cases found (sensitivity){IN_PERCENT}"
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,22 @@ def roc(drawn: list[Curve], lacks_one: bool) -> Lines:
         series.append(Series(each.name, [1, *(1 - value for value in cleared), 0], [1, *found, 0]))
     note = (
         "Nearer the top left is better."
-        + " A rare class has no shared curve, since its counts are rounded." * lacks_one
+        + " A rare diagnosis has no shared curve, since its counts are rounded." * lacks_one
     )
-    labels = "1 − specificity", "Sensitivity"
-    return Lines("roc", "ROC curves", *labels, [*series, _diagonal("Chance")], note, _UNIT, _UNIT)
+    labels = f"Others flagged (1 − specificity){IN_PERCENT}", _FOUND
+    return Lines("roc", "ROC curves", *labels, [*series, _diagonal("A coin toss")], note, _UNIT, _UNIT)
 
 
 def precision_recall(drawn: list[Curve]) -> Lines:
     series = [Series(each.name, x, y) for each in drawn for x, y in [each.along("sensitivity", "ppv")]]
-    note = "Nearer the top right is better. PPV is among target patients."
+    note = "Nearer the top right is better. PPV is among the patients of the table above."
     return Lines(
-        "precision_recall", "Precision-recall curves", "Sensitivity", "PPV", series, note, _UNIT, _UNIT
+        "precision_recall",
+        "Precision-recall curves",
+        _FOUND,
+        f"Flagged who have it (PPV){IN_PERCENT}",
+        series,
+        note,
+        _UNIT,
+        _UNIT,
     )

@@ -1,15 +1,20 @@
-"""How well the model ranks patients, and whether its probabilities can be believed."""
+"""How well the model ranks patients."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from math import floor
 
-from pipeline.analyses import calibration
 from pipeline.analyses.classes.report import curves
 from pipeline.analyses.classes.report.results import ClassResults
-from pipeline.analyses.decisions import net_benefit
-from pipeline.report.blocks import Forest, Grid, Point, Section
-from pipeline.report.wording import interval
+from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Grid, Point, Section
+from pipeline.report.wording import decimal, interval, listed, percent
 from pipeline.study.analysis import Published
 from pipeline.tables.results import Figure
+
+TEST = (
+    "The test is to pick, of one patient with a diagnosis and one without, the one who has it. A coin toss is right "
+    "50% of the time."
+)
 
 
 def section(results: ClassResults) -> Section:
@@ -23,54 +28,47 @@ def section(results: ClassResults) -> Section:
         if drawn
         else []
     )
-    return Section("Can it tell the diagnoses apart?", [*forests, _ranking(results), *charts])
-
-
-def calibration_section(results: ClassResults) -> Section:
-    charts = list(calibration.charts(results.base))
-    for each in curves.curves(results) if results.settings.net_benefit else ():
-        if prevalence := results.main[each.name, "prevalence"].estimate:
-            points = zip(each.points, *each.along("sensitivity", "specificity"), strict=True)
-            charts.append(net_benefit(each.name, list(points), prevalence))
-    metrics = {
-        "calibration_slope": "Slope",
-        "calibration_intercept": "Intercept",
-        "brier": "Brier score",
-        "observed_expected": "Cases observed over predicted",
-    }
-    rows = [
-        [
-            name,
-            *(interval(results.main[name, each]) for each in metrics),
-            calibration.mean_error(results.base, name),
-        ]
-        for name in results.classes
-    ]
-    note = (
-        "The slope should be 1: under it, probabilities are too extreme. The intercept should be 0: under it, they "
-        "are too high. The Brier score is the mean squared error, and 0 is perfect."
+    return Section(
+        "Can it tell the diagnoses apart?", [_finding(results), *forests, _ranking(results), *charts]
     )
-    grid = Grid("calibration", "Calibration", ["Class", *metrics.values(), "Mean error"], rows, note)
-    return Section(calibration.TITLE, [grid, *charts])
+
+
+def _finding(results: ClassResults) -> Finding:
+    areas = {name: results.main[name, "auroc"].estimate for name in results.judged}
+    known = [f"{percent(area)} for {name}" for name, area in areas.items() if area is not None]
+    few = [name for name in results.classes if name not in areas]
+    text = (
+        f"{TEST} The share of right picks is the AUROC."
+        + f" There are too few patients to judge {listed(few)}." * bool(few)
+    )
+    if not known:
+        return Finding(
+            "There are too few patients to tell.", "The figures below are only a rough guide.", "unsure"
+        )
+    return Finding(f"How often it picks the right patient: {listed(known)}.", text)
 
 
 def brief_forest(results: ClassResults) -> Forest:
-    """Beside only the published result that the model is judged by."""
-    published, points = results.settings.published, []
+    """Each class against its bar, and beside only the published result that the bar comes from."""
+    study, published, points = results.study, results.settings.published, []
     for name in results.classes:
-        points.append(_here(results, name, f"{name}, here"))
-        if published and results.settings.claimed_auroc(results.study.model, name):
-            points.append(
-                _point(f"{name}, as published", Figure(*published.cohorts[published.internal].auroc[name]))
-            )
-    note = "AUROC: how often a patient with the diagnosis is ranked above one without. 0.5 is a coin toss."
-    return _forest("auroc", "AUROC by diagnosis", points, note)
+        expected = study.expected_auroc(name)
+        own = _point(f"{name}, here", results.main[name, "auroc"], True, percent)
+        points.append(replace(own, target=expected and expected - results.settings.margin))
+        if published and results.settings.claimed_auroc(study.model, name):
+            theirs = Figure(*published.cohorts[published.internal].auroc[name])
+            points.append(_point(f"{name}, as published", theirs, form=percent))
+    note = "Each line is the range that chance allows (the 95% interval)."
+    note += " The model holds where all of it reaches the bar." * any(each.target for each in points)
+    chart = _forest("auroc", "How often the model picks the right patient", points, note)
+    return replace(chart, x_label=f"Right picks (AUROC){IN_PERCENT}")
 
 
 def _beside_published(results: ClassResults, published: Published) -> Forest:
     is_stand_in, points = results.study.model.stand_in, []
+    here = "The stand-in, here" if is_stand_in else "Here"
     for name in results.classes:
-        points += [Point(name), _here(results, name, "The stand-in, here" if is_stand_in else "Here")]
+        points += [Point(name), _point(here, results.main[name, "auroc"], strong=True)]
         theirs = (each for each in published.cohorts.values() if name in each.auroc)
         points += (_point(each.title, Figure(*each.auroc[name])) for each in theirs)
     aside = f"The grey rows are those of {published.model}, a different model, and only an illustration. "
@@ -78,21 +76,30 @@ def _beside_published(results: ClassResults, published: Published) -> Forest:
     return _forest("auroc_published", title, points, aside * is_stand_in + published.credit)
 
 
-def _here(results: ClassResults, name: str, label: str) -> Point:
-    return _point(label, results.main[name, "auroc"], strong=True)
-
-
-def _point(label: str, figure: Figure, strong: bool = False) -> Point:
+def _point(
+    label: str, figure: Figure, strong: bool = False, form: Callable[[float | None], str] = decimal
+) -> Point:
     """Drawn no more exactly than it is written."""
     values = (figure.estimate, figure.lower, figure.upper)
     estimate, lower, upper = (None if value is None else round(value, 2) for value in values)
-    return Point(label, interval(figure), estimate, lower, upper, strong)
+    return Point(label, interval(figure, form), estimate, lower, upper, strong)
 
 
 def _forest(name: str, title: str, points: list[Point], note: str) -> Forest:
-    values = (value for each in points for value in (each.estimate, each.lower) if value is not None)
+    values = (
+        value for each in points for value in (each.estimate, each.lower, each.target) if value is not None
+    )
     least = floor(10 * min([0.5, *values])) / 10
-    return Forest(name, title, "AUROC, with its 95% interval", points, note, (least, 1), guide=0.5)
+    return Forest(
+        name,
+        title,
+        "AUROC, with its 95% interval",
+        points,
+        note,
+        (least, 1),
+        guide=0.5,
+        guide_label="A coin toss",
+    )
 
 
 def _ranking(results: ClassResults) -> Grid:
@@ -100,9 +107,23 @@ def _ranking(results: ClassResults) -> Grid:
     for name in results.classes:
         areas = (results.main[name, each] for each in ("auroc", "auroc_delong", "auprc", "auprc_normalised"))
         rows.append([name, results.cell(results.main[name, "prevalence"]), *map(interval, areas)])
-    header = ["Class", "Patients", "AUROC", "AUROC, DeLong's interval", "AUPRC", "AUPRC, normalised"]
+    header = [
+        "Diagnosis",
+        "Patients with it",
+        "AUROC",
+        "AUROC, DeLong's interval",
+        "AUPRC",
+        "AUPRC, normalised",
+    ]
     note = (
-        "Each class against the other target diagnoses. By chance alone, AUPRC equals the class's share of "
+        "Each diagnosis against the others. By chance alone, AUPRC equals the diagnosis's share of "
         "patients, and normalised AUPRC is 0."
     )
-    return Grid("discrimination", "Discrimination, with 95% intervals", header, rows, note)
+    return Grid(
+        "discrimination",
+        "How well it ranks patients, with 95% intervals",
+        header,
+        rows,
+        note,
+        whom=results.whom,
+    )

@@ -1,12 +1,12 @@
 """Whether the result stands with other patients: the sensitivity analyses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pipeline.analyses.classes import tables
-from pipeline.analyses.classes.report.call_table import KINDS, call_table, predictive_values
+from pipeline.analyses.classes.report.call_table import call_table, predictive_values
 from pipeline.analyses.classes.report.results import ClassResults, View
-from pipeline.report.blocks import Block, Grid, Section
-from pipeline.report.wording import interval
+from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.wording import decimal, interval, listed
 from pipeline.tables.results import ALL
 
 
@@ -18,17 +18,43 @@ def _sensitivity(results: ClassResults) -> Iterator[Block]:
     views = {population: view for (population,), view in results.views(tables.SENSITIVITY_ANALYSES).items()}
     if not views:
         return
-    rows = [_areas(results, results.main, "Target patients (the main analysis)")]
+    yield _finding(results, views)
+    rows = [_areas(results, results.main, "The main analysis")]
     rows += (_areas(results, view, _title(results, population)) for population, view in views.items())
     header = ["Patients counted", "Scored", *(f"AUROC {name}" for name in results.classes)]
     refused = views[tables.WITH_MISSING][ALL, "scored"].rest if tables.WITH_MISSING in views else 0
     note = f"With the patients who lack values, the model refused {results.count(refused)} in all." * bool(
         refused
     )
-    yield Grid("sensitivity_analyses", "Sensitivity analyses", header, rows, note)
+    whom = f"{results.whom} in its first row, and adds or removes patients in each other row"
+    yield Grid("sensitivity_analyses", "AUROC when other patients are counted", header, rows, note, whom=whom)
     for population, view in views.items():
         if results.study.model.makes_confident_calls and results.differentials:
             yield from _calls(results, population, view)
+
+
+def _finding(results: ClassResults, views: Mapping[str, View]) -> Finding:
+    """AUROCs are compared as they are printed."""
+    margin, words, compared = results.settings.margin, [], []
+    for population, view in views.items():
+        changes = []
+        for name in results.judged:
+            main, other = results.main[name, "auroc"].estimate, view[name, "auroc"].estimate
+            if main is not None and other is not None:
+                compared.append(name)
+                if round(abs(round(other, 2) - round(main, 2)), 2) > margin:
+                    changes.append(
+                        f"for {name} {'falls' if other < main else 'rises'} from {decimal(main)} to {decimal(other)}"
+                    )
+        words += [f"{_title(results, population)}, the AUROC {listed(changes)}."] * bool(changes)
+    if words:
+        return Finding("Yes, the result depends on who is counted.", " ".join(words), "unsure")
+    if not compared:
+        return Finding(
+            "There are too few patients to tell.", "The figures below are only a rough guide.", "unsure"
+        )
+    text = f"No AUROC of {listed(list(dict.fromkeys(compared)), 'or')} moves by more than {margin:g}."
+    return Finding("It ranks patients about as well whoever is counted.", text, "good")
 
 
 def _areas(results: ClassResults, view: View, title: str) -> list[str]:
@@ -52,10 +78,19 @@ def _flag(results: ClassResults, population: str) -> str:
 def _calls(results: ClassResults, population: str, view: View) -> Iterator[Grid]:
     if population == tables.WITH_DIFFERENTIALS:
         yield predictive_values(
-            results, view, f"predictive_values_{population}", "with the differential diagnoses"
+            results,
+            view,
+            f"predictive_values_{population}",
+            "How often a call would be right in use",
+            results.everyone,
         )
     elif population.startswith(tables.FLAGGED_DIFFERENTIALS):
-        aside = f" in differential diagnoses with {_flag(results, population)}"
+        flag = _flag(results, population)
+        aside, whom = (
+            f", in patients with {flag}",
+            f"the scored patients with a differential diagnosis and {flag}",
+        )
         yield from (
-            call_table(results, view, kind, results.differentials, f"_{population}", aside) for kind in KINDS
+            call_table(results, view, kind, results.differentials, whom, f"_{population}", aside)
+            for kind in tables.KINDS
         )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.analyses.base import Results
-from pipeline.report.wording import estimate, interval, percent
+from pipeline.report.wording import estimate, listed, percent
 from pipeline.tables.results import ALL, METRICS, Figure
 from pipeline.tables.schema import Table
+
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,22 @@ class ClassResults:
         self.targets = [name for name in self.coverage if name not in study.differentials]
         self.differentials = study.differentials if self.main[ALL, "differential"].count else []
         self.total = self.main[self.classes[0], "prevalence"].n
+        self.target_words = (
+            listed(self.targets, "or") if len(self.targets) <= _MOST_LISTED else "a target diagnosis"
+        )
+        self.whom = f"the {self.count(self.total)} scored patients"
+        """Those of the main analysis."""
+        self.everyone = self.whom
+        """All who would be scored in use."""
+        if self.differentials:
+            self.whom += f" with {self.target_words}"
+            scored = self.count(self.main[ALL, "scored"].count)
+            self.everyone = f"all {scored} scored patients, with the differential diagnoses"
+
+    @property
+    def judged(self) -> list[str]:
+        """The classes that have enough patients for a verdict."""
+        return [name for name in self.classes if self.base.verdicts[name] != "few"]
 
     def views(self, table: Table) -> dict[tuple[Any, ...], View]:
         """By the values of the table's further keys. Of `metrics`, those of everyone."""
@@ -53,8 +71,3 @@ class ClassResults:
         """`12 (30%)`."""
         is_known = share.count and (share.estimate is not None or share.at_least is not None)
         return self.count(share.count) + f" ({estimate(share, percent)})" * bool(is_known)
-
-    def share(self, share: Figure) -> str:
-        """`12 of 40: 30% (18% to 45%)`."""
-        counts = f"{self.count(share.count)} of {self.count(share.n)}: "
-        return counts * bool(share.n) + interval(share, percent)
