@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.analyses.alerts.results import counted
-from pipeline.analyses.base import Analysis, figure_rows
+from pipeline.analyses.base import Analysis, figure_rows, stored_rows
+from pipeline.analyses.participants import date_range
 from pipeline.analyses.samples import MISSING, Row, Samples
 from pipeline.disk import private_folder
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
@@ -50,7 +51,13 @@ def analyses(study: Study) -> Iterator[Analysis]:
             "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
         )
         yield Analysis(
-            "site_summary", description, (), _compute, needs=("metrics",), reads_samples=False, checks=_SAFE
+            "site_summary",
+            description,
+            (),
+            _compute,
+            needs=("metrics", "date_range"),
+            reads_samples=False,
+            checks=_SAFE,
         )
 
 
@@ -92,11 +99,15 @@ def _compute(samples: Samples) -> AssetResult:
     study, origin, disclosure = samples.study, samples.origin, Disclosure(samples.study.analysis.min_count)
     exact, synthetic = list(_digest(samples)), origin.is_synthetic or study.model.stand_in
     released = disclosure.release(exact)
+    dates = disclosure.release(stored_rows(date_range.TABLE, samples.tables))
+    trained = {row["group"].name for row in exact if study.model.was_trained_at(row["group"].name)}
+    trained |= {ALL} if trained else set()
     common = {
         "format": FORMAT,
         "format_version": VERSION,
         "about": _SYNTHETIC * synthetic + _ABOUT,
         "as_of": origin.day,
+        "data_end": next((row["last"] for row in dates if row["patients"]), None),
         "study": study.name,
         "site": study.site,
         "origin": _hash(origin.source or repr(released[0]))[:16],
@@ -112,6 +123,7 @@ def _compute(samples: Samples) -> AssetResult:
         before["group"].name: Summary.model_validate(
             common
             | {"group": row["group"], "grouped_by": None if before["group"].name == ALL else origin.by}
+            | {"includes_training": before["group"].name in trained or study.model.was_trained_at(study.site)}
             | {
                 "classes": {
                     name: _class(study, name, unit, row, disclosure) for name, unit in _units(study).items()

@@ -1,10 +1,11 @@
 """The tables of `pool`."""
 
-from pipeline.tables.schema import COUNT, NUMBER, TEXT, Column, Table
+from pipeline.tables.schema import COUNT, DAY, FLAG, NUMBER, TEXT, Column, Table
 from pipeline.tables.summary import CALIBRATION
 
 POOLED = "pooled"
 """The group of the figures that combine the sites."""
+UNNAMED = "Unnamed site"
 MARGIN = 0.05
 """A change in AUROC that is larger than this matters."""
 
@@ -16,6 +17,10 @@ SITES = Table(
         Column("class", TEXT, "The class, judged against the rest"),
         Column("file", TEXT, "Where it was read"),
         Column("source", TEXT, "`summary`, or `published` for a row of a table"),
+        Column("includes_training", FLAG, "The model was trained on some of its patients"),
+        Column(
+            "data_end", DAY, "The first day of the month in which its data end; null where that is not known"
+        ),
         Column("unit", TEXT, "What cases and controls count: `patients`, `samples`, `steps` or `episodes`"),
         Column("cases", COUNT, "Null when withheld"),
         Column("controls", COUNT, "Null when withheld"),

@@ -57,10 +57,14 @@ class Summary(Section):
     about: str
     as_of: date | None = None
     """When its data was read. Format 1 does not say."""
+    data_end: date | None = None
+    """The first day of the month in which its data end, where that is known."""
     study: Text
     site: Text | None
     group: str
     grouped_by: str | None
+    includes_training: bool = False
+    """The model was trained on some of these patients."""
     origin: str
     """Alike in summaries of the same data, so that `pool` notices patients who would count twice."""
     synthetic: bool

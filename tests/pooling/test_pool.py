@@ -47,7 +47,7 @@ def test_the_four_french_validation_sites_give_the_figures_of_metafor(tmp_path, 
         )
     assert found["estimate"].notna().all()
     assert found.loc[("AML", "share_worse"), ["count", "n"]].tolist() == [1, 4]
-    assert "1 of 4 sites lost more than 0.05" in done.stdout
+    assert "AML: the model may or may not hold at the next hospital" in done.stdout
     assert "mondor" in (pooled / "latest" / "report" / "forest-2-AML.svg").read_text()
 
 
@@ -105,7 +105,12 @@ def test_the_summaries_of_one_run_are_pooled_without_their_total(tmp_path):
 
 def test_two_unnamed_hospitals_are_told_apart(tmp_path):
     paths = [write(tmp_path / str(seed), patients(seed=seed))["all"] for seed in (0, 1)]
-    assert pool(paths, tmp_path / "out").sites["site"].nunique() == 2
+    assert list(pool(paths, tmp_path / "out").sites["site"].unique()) == [
+        "Unnamed site (1)",
+        "Unnamed site (2)",
+    ]
+    paths = [paths[0].rename(tmp_path / "all (1).json"), paths[1].rename(tmp_path / "Allentown.json")]
+    assert list(pool(paths, tmp_path / "out").sites["site"].unique()) == ["Unnamed site", "Allentown"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from pipeline.tables.schema import records
 from pipeline.tables.summary import CALIBRATION
 
 Site = dict[str, Any]
-_TOO_FEW = "fewer than two sites give it"
+_TOO_FEW, _TAKES_THREE = "fewer than two sites give it", "it takes three sites"
+_CHANCE = "chance_worse_at_next_site"
 
 
 class _Value(NamedTuple):
@@ -98,12 +99,23 @@ def _own(site: Site) -> Iterator[tuple[str, Figure]]:
 
 
 def _pooled(sites: list[Site]) -> Iterator[tuple[str, Figure]]:
-    yield from _random_effects("auroc", list(filter(None, map(_logit_auroc, sites))), expit).items()
+    areas = list(filter(None, map(_logit_auroc, sites)))
+    yield from _random_effects("auroc", areas, expit).items()
+    if any(site["includes_training"] for site in sites):
+        unseen = (_logit_auroc(site) for site in sites if not site["includes_training"])
+        yield "auroc_without_training", _random_effects("auroc", list(filter(None, unseen)), expit)["auroc"]
     for metric in CALIBRATION:
         yield from _random_effects(
             metric, [value for site in sites if (value := _calibration(site, metric))], np.asarray
         ).items()
-    yield from _changes(list(filter(None, map(_change, sites))))
+    changes = dict(_changes(list(filter(None, map(_change, sites)))))
+    internal = {site["internal_auroc"] for site in sites} - {None}
+    if len(internal) == 1 and len(areas) > 2:  # then the range for the next site already implies the chance
+        chance = pool(*np.transpose(areas)).chance_under(float(logit(internal.pop() - MARGIN)))
+        changes[_CHANCE] = Figure(chance, n=len(areas))
+    elif changes[_CHANCE].n == 2:
+        changes[_CHANCE] = Figure(n=2, reason=_TAKES_THREE)
+    yield from changes.items()
 
 
 def _random_effects(
@@ -114,9 +126,7 @@ def _random_effects(
         return dict.fromkeys(names, Figure(n=len(values), reason=_TOO_FEW))
     found, n = pool(*np.transpose(values)), len(values)
     mean, next_site = (
-        _figure(scale(np.array([found.estimate, *bounds])), n)
-        if bounds
-        else Figure(n=n, reason="it takes three sites")
+        _figure(scale(np.array([found.estimate, *bounds])), n) if bounds else Figure(n=n, reason=_TAKES_THREE)
         for bounds in (found.interval, found.prediction)
     )
     spread = (Figure(each, n=n) for each in (found.tau2, found.i2, found.q_p_value))
@@ -137,7 +147,7 @@ def _changes(values: list[_Value]) -> Iterator[tuple[str, Figure]]:
     if n > 1:
         found = change(observed, variances)
         figures = [_figure(found.mean, n), _figure(found.spread, n), Figure(found.chance_of_loss, n=n)]
-    yield from zip(("auroc_change", "auroc_change_spread", "chance_worse_at_next_site"), figures, strict=True)
+    yield from zip(("auroc_change", "auroc_change_spread", _CHANCE), figures, strict=True)
 
 
 def _figure(values: Numbers, n: int) -> Figure:

@@ -19,6 +19,16 @@ class Pooled:
     tau2: float
     i2: float
     q_p_value: float
+    freedom: int
+
+    def chance_under(self, value: float) -> float | None:
+        """That the true value of a new site is under this one, by the distribution behind `prediction`."""
+        from scipy.special import stdtr, stdtrit
+
+        if self.prediction is None:
+            return None
+        scale = (self.prediction[1] - self.estimate) / stdtrit(self.freedom, 0.975)
+        return float(stdtr(self.freedom, (value - self.estimate) / scale))
 
 
 def pool(estimates: Numbers, variances: Numbers) -> Pooled:
@@ -42,6 +52,7 @@ def pool(estimates: Numbers, variances: Numbers) -> Pooled:
         tau2=tau2,
         i2=tau2 / (tau2 + typical_variance),
         q_p_value=float(chdtrc(freedom, _mean_and_scatter(estimates, fixed)[1])),
+        freedom=freedom,
     )
 
 

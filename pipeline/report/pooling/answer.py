@@ -1,48 +1,99 @@
-"""The answer for each class, in plain sentences."""
+"""The answer for each class, in plain sentences: what to expect at the next hospital."""
 
-from functools import partial
+from collections.abc import Iterator
+from math import floor
 
-from pipeline.report.blocks import Finding, Tone
-from pipeline.report.pooling.results import Pool
-from pipeline.report.wording import decimal, interval, listed
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
+from pipeline.report.pooling.results import Pool, bounds, label, sites_count
+from pipeline.report.wording import interval, listed, percent
 from pipeline.tables.pooling import MARGIN
 from pipeline.tables.results import Figure
 
-fine = partial(decimal, digits=3)
+_TEST = (
+    "The test is to pick, of one patient with the diagnosis or outcome and one without, the one who has it. How often "
+    "the model is right is its AUROC. A coin toss is right 50% of the time."
+)
+NEXT = "The next hospital"
 
 
-def sites_count(count: int) -> str:
-    return f"{count} site{'s' * (count != 1)}"
+def blocks(pool: Pool) -> Iterator[Block]:
+    yield from (finding(pool, name) for name in pool.classes)
+    yield _TEST
+    points = []
+    for name in (name for name in pool.classes if pool.figure(name, "auroc").estimate is not None):
+        area, ahead = pool.figure(name, "auroc"), pool.figure(name, "auroc_next_site")
+        points += [
+            Point(label(name)),
+            Point(
+                "The sites so far",
+                interval(area, percent),
+                area.estimate,
+                area.lower,
+                area.upper,
+                False,
+                bar(pool, name),
+            ),
+            Point(NEXT, bounds(ahead, percent), None, ahead.lower, ahead.upper, True, bar(pool, name)),
+        ]
+    if points:
+        title, axis = "How often the model picks the right patient", f"Right picks (AUROC){IN_PERCENT}"
+        note = "Each line is the range that chance allows (a 95% interval)."
+        yield Forest("auroc", title, axis, points, note, span(points), 0.5, guide_label="A coin toss")
+
+
+def bar(pool: Pool, name: str) -> float | None:
+    """The least AUROC that counts as holding."""
+    internal = pool.internal(name)
+    return None if internal is None else internal - MARGIN
+
+
+def span(points: list[Point]) -> tuple[float, float]:
+    values = (value for each in points for value in (each.lower, each.target) if value is not None)
+    return floor(10 * min([0.5, *values])) / 10, 1
 
 
 def finding(pool: Pool, name: str) -> Finding:
-    area, next_site, change = (
-        pool.figure(name, each) for each in ("auroc", "auroc_next_site", "auroc_change")
-    )
+    area, ahead = pool.figure(name, "auroc"), pool.figure(name, "auroc_next_site")
     lacking = [site for site in pool.classes[name] if pool.figure(name, "auroc", site).estimate is None]
     left_out = [f"Left out, with no usable AUROC: {listed(lacking)}."] * bool(lacking)
     if area.estimate is None:
-        return Finding(
-            f"{name}: nothing to pool.",
-            " ".join(["Fewer than two sites give an AUROC.", *left_out]),
-            "unsure",
-        )
+        text = " ".join(["Fewer than two sites give an AUROC.", *left_out])
+        return Finding(f"{label(name)}: nothing to pool.", text, "unsure")
+    headline, tone = _verdict(ahead, bar(pool, name))
     words = [
-        "Two sites cannot tell what to expect at a third."
-        if next_site.lower is None
-        else f"At the next hospital, expect {bounds(next_site)}."
+        f"Over {sites_count(area.n)} it picks right {percent(area.estimate)} of the time: AUROC {interval(area)}."
     ]
-    tone: Tone = "plain"
-    if change.lower is not None and change.upper is not None:
-        tone = "bad" if change.upper < 0 else "good" if change.lower > -MARGIN else "unsure"
-        worse = pool.figure(name, "share_worse")
+    if ahead.lower is not None:
+        words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
+    if training := [site for site in pool.training if site in pool.classes[name] and site not in lacking]:
+        unseen = pool.figure(name, "auroc_without_training").estimate
         words.append(
-            f"Against the model's own test set the AUROC changes by {interval(change, fine)}; "
-            f"{worse.count} of {sites_count(worse.n)} lost more than {MARGIN}."
+            f"That may be too hopeful, since the model was trained on patients of {listed(training)}."
+            + f" The other sites alone give {percent(unseen)}." * (unseen is not None)
         )
-    headline = f"{name}: AUROC {interval(area)} over {sites_count(area.n)}."
-    return Finding(headline, " ".join(words + left_out), tone)
+        if tone == "good":
+            headline, tone = "the model seems to hold, but training patients are included", "unsure"
+    return Finding(f"{label(name)}: {headline}.", " ".join(words + left_out), tone)
 
 
-def bounds(figure: Figure) -> str:
-    return interval(figure) if figure.lower is None else f"{decimal(figure.lower)} to {decimal(figure.upper)}"
+def _verdict(ahead: Figure, least: float | None) -> tuple[str, Tone]:
+    if ahead.lower is None or ahead.upper is None:
+        return "two sites cannot tell what to expect at a third", "unsure"
+    if least is None:
+        return "no verdict, since there is no one result of its authors to hold it to", "plain"
+    if ahead.lower >= least:
+        return "the model should hold at the next hospital", "good"
+    if ahead.upper < least:
+        return "do not expect the model to hold at the next hospital", "bad"
+    return "the model may or may not hold at the next hospital", "unsure"
+
+
+def _chance(pool: Pool, name: str) -> Iterator[str]:
+    chance, internal = pool.figure(name, "chance_worse_at_next_site").estimate, pool.internal(name)
+    if chance is not None and internal is not None:
+        yield (
+            f"Against its authors' {percent(internal)}, {percent(internal - MARGIN)} would still do. The chance that "
+            f"it falls short of that is {percent(chance)}."
+        )
+    elif chance is not None:
+        yield f"The chance that it loses over {100 * MARGIN:g} points against its authors' test is {percent(chance)}."

@@ -1,15 +1,32 @@
 """What was pooled, and the figures that came of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
+from pipeline.report.wording import decimal, interval
+from pipeline.study.in_words import capitalised
 from pipeline.tables.pooling import POOLED
 from pipeline.tables.results import Figure
 from pipeline.tables.schema import records
 from pipeline.tables.summary import Summary
+
+
+def label(name: str) -> str:
+    """Of a class. The names in a summary are fixed, since they must agree from version to version."""
+    for stored, plain in (("_", " "), (" per step", " per prediction"), (" per episode", " per stay")):
+        name = name.replace(stored, plain)
+    return capitalised(name)
+
+
+def sites_count(count: int) -> str:
+    return f"{count} site{'s' * (count != 1)}"
+
+
+def bounds(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
+    return interval(figure) if figure.lower is None else f"{form(figure.lower)} to {form(figure.upper)}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,19 @@ class Pool:
     def classes(self) -> dict[str, list[str]]:
         """The sites of each."""
         return {str(name): own.tolist() for name, own in self.sites.groupby("class", sort=False)["site"]}
+
+    @cached_property
+    def training(self) -> list[str]:
+        """The sites that include training patients."""
+        return list(dict.fromkeys(row["site"] for row in records(self.sites) if row["includes_training"]))
+
+    def marked(self, site: str) -> str:
+        return site + " (includes training patients)" * (site in self.training)
+
+    def internal(self, name: str) -> float | None:
+        """The AUROC of the authors' own test, where the sites agree on it."""
+        found = self.sites.loc[self.sites["class"] == name, "internal_auroc"].dropna().unique().tolist()
+        return found[0] if len(found) == 1 else None
 
     def figure(self, name: str, metric: str, group: str = POOLED) -> Figure:
         return self._figures.get((group, name, metric), Figure())

@@ -22,9 +22,9 @@ from pipeline.tasks.pooling.published import read_published
 from pipeline.tasks.pooling.summaries import (
     Received,
     files_in,
-    name_of,
     read_summary,
     require_poolable,
+    site_names,
     site_rows,
     without_total,
 )
@@ -41,7 +41,7 @@ def pool(paths: Sequence[Path], out: Path) -> Pool:
     received = without_total([read_summary(path) for path in paths if path.suffix.lower() == ".json"])
     require_poolable(received)
     sites = _sites(received, [path for path in paths if path.suffix.lower() != ".json"])
-    found = Pool([each.summary for each in received], sites, pooled_metrics(sites), [*map(name_of, received)])
+    found = Pool([each.summary for each in received], sites, pooled_metrics(sites), site_names(received))
     first = found.summaries[0] if received else None
     facts = {
         "source": [str(path) for path in paths],

@@ -13,18 +13,20 @@ from pipeline.tables.spreadsheet import Sheet, read_sheet
 _SITE = ("site", "hospital", "centre", "center", "study", "cohort", "group", "name")
 _AUROC = ("auroc", "auc")
 _SUMS = (POOLED, "all", "total", "totals", "sum", "overall", "mean", "average")
-_ONLY_CLASS = "outcome"
+_ONLY_CLASS, _TRAINING = "outcome", "includes_training"
+_ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
 def read_published(path: Path, classes: Sequence[str]) -> pd.DataFrame:
     """Rows of the sites table. `classes` are those of the summaries that it is pooled with."""
-    sheet = read_sheet(path, [*_SITE, *_AUROC, "class", "cases", "controls"])
+    sheet = read_sheet(path, [*_SITE, *_AUROC, "class", "cases", "controls", _TRAINING])
     if sheet.frame.empty:
         raise CohortError(f"{path} has no rows. Give a row a site, with its auroc, cases and controls.")
     rows = _results(sheet, next(filter(sheet.find, _AUROC), "auroc"), "")
     if sheet.find("internal_auroc"):
         rows = rows.join(_results(sheet, "internal_auroc", "internal_"))
     rows["class"] = _classes(sheet, classes)
+    rows[_TRAINING] = _includes_training(sheet) if sheet.find(_TRAINING) else False
     column = next(filter(sheet.find, _SITE), None)
     rows["site"] = sheet.text(column) if column else [f"{path}, line {line}" for line in rows.index]
     if column:
@@ -36,7 +38,7 @@ def read_published(path: Path, classes: Sequence[str]) -> pd.DataFrame:
             rows.assign(site=names).duplicated(["site", "class"]),
             "the same site and class again. Keep one",
         )
-    return rows.assign(file=str(path), source="published", unit="patients", min_count=None)
+    return rows.assign(file=str(path), source="published", unit="patients", min_count=None, data_end=None)
 
 
 def _results(sheet: Sheet, area: str, prefix: str) -> pd.DataFrame:
@@ -49,6 +51,12 @@ def _results(sheet: Sheet, area: str, prefix: str) -> pd.DataFrame:
             name, ~counts.between(1, 1e12) | (counts % 1 != 0), "not a count. Give a whole number from 1"
         )
     return pd.DataFrame(found)
+
+
+def _includes_training(sheet: Sheet) -> "pd.Series[bool]":
+    answers = sheet.text(_TRAINING).fillna("no").str.casefold().map(_ANSWERS)
+    sheet.refuse(_TRAINING, answers.isna(), "neither yes nor no. Write one of them, or leave it empty")
+    return answers.astype(bool)
 
 
 def _classes(sheet: Sheet, known: Sequence[str]) -> "pd.Series[str] | str":

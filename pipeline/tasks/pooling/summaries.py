@@ -1,5 +1,6 @@
 """Reads site summaries, and refuses those that do not belong in one pool."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from pipeline.errors import CohortError
-from pipeline.tables.pooling import POOLED
+from pipeline.tables.pooling import POOLED, UNNAMED
 from pipeline.tables.results import ALL
 from pipeline.tables.summary import CALIBRATION, FORMAT, VERSION, Summary
 
@@ -117,13 +118,13 @@ def _overlap(one: Received, other: Received) -> str | None:
 
 
 def site_rows(received: Sequence[Received]) -> Iterator[dict[str, Any]]:
-    names = [name_of(each) for each in received]
-    uses = Counter([POOLED, *names])
-    for name, (path, summary) in zip(names, received, strict=True):
+    for name, (path, summary) in zip(site_names(received), received, strict=True):
         site = {
-            "site": name if uses[name] == 1 else f"{name} ({path})",
+            "site": name,
             "file": str(path),
             "source": "summary",
+            "includes_training": summary.includes_training,
+            "data_end": summary.data_end,
             "min_count": summary.min_count,
         }
         for label, own in summary.classes.items():
@@ -134,8 +135,18 @@ def site_rows(received: Sequence[Received]) -> Iterator[dict[str, Any]]:
             yield row | {f"internal_{key}": value for key, value in own.internal or ()}
 
 
-def name_of(received: Received) -> str:
-    summary = received.summary
-    if summary.group == ALL:
-        return summary.site or received.path.stem
-    return f"{summary.site}: {summary.group}" if summary.site else summary.group
+def site_names(received: Sequence[Received]) -> list[str]:
+    """Names that occur twice are numbered in the order given. The table `sites` says which file each is."""
+    names = [_name(*each) for each in received]
+    uses, seen = Counter([POOLED, *names]), Counter[str]()
+    for at, name in enumerate(names):
+        seen[name] += 1
+        names[at] = name if uses[name] == 1 else f"{name} ({seen[name]})"
+    return names
+
+
+def _name(path: Path, summary: Summary) -> str:
+    if summary.group != ALL:
+        return f"{summary.site}: {summary.group}" if summary.site else summary.group
+    is_renamed = not re.fullmatch(rf"{ALL}([\W\d_]|copy)*", path.stem, re.IGNORECASE)  # as in `all (2).json`
+    return summary.site or (path.stem if is_renamed else UNNAMED)

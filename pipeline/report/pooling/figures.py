@@ -1,0 +1,180 @@
+"""The sections on the pooled figures: how well the model ranks, how that changed, and its calibration."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from pipeline.report.blocks import Block, Finding, Forest, Grid, Point
+from pipeline.report.pooling.answer import NEXT, bar, span
+from pipeline.report.pooling.results import Pool, bounds, label, sites_count
+from pipeline.report.wording import NONE, decimal, interval, listed, percent, signed
+from pipeline.tables.pooling import MARGIN
+from pipeline.tables.results import Figure
+from pipeline.tables.summary import CALIBRATION
+
+CLASS = "Diagnosis or outcome"
+_LEVEL = 0.05
+_SIGNED, _FINE = partial(signed, digits=3), partial(decimal, digits=3)
+_FAULTS = {
+    "calibration_intercept": (
+        0,
+        "its probabilities of {} are too high",
+        "its probabilities of {} are too low",
+    ),
+    "calibration_slope": (
+        1,
+        "it is surer than it should be about {}",
+        "it could be surer than it is about {}",
+    ),
+}
+_BENCHMARK = (
+    "For comparison, scores for intensive care changed by −0.037 (−0.052 to −0.027), and 49.5% of studies lost over "
+    "0.05 (Rockenschaub et al., BMC Medical Informatics and Decision Making, 2025)."
+)
+
+
+def ranking(pool: Pool) -> Iterator[Block]:
+    pooled = [name for name in pool.classes if pool.figure(name, "auroc").estimate is not None]
+    ranges = [f"{label(name)}: {_range(pool, name)}." for name in pooled]
+    if differing := [label(name) for name in pooled if _differ(pool, name, "auroc")]:
+        yield Finding(
+            f"The sites differ by more than chance for {listed(differing)}.", " ".join(ranges), "unsure"
+        )
+    elif pooled:
+        text = " ".join([*ranges, "A real difference can be unseen where sites are few or small."])
+        yield Finding("The sites do not differ by more than chance explains.", text)
+    else:
+        yield Finding(
+            "There are no two sites to compare.", "Each site's own figure is drawn below.", "unsure"
+        )
+    yield from (_forest(pool, *each) for each in enumerate(pool.classes, 1))
+    yield overview(pool)
+
+
+def _range(pool: Pool, name: str) -> str:
+    areas = ((pool.figure(name, "auroc", site).estimate, site) for site in pool.classes[name])
+    lowest, *_, highest = sorted((area, site) for area, site in areas if area is not None)
+    return "the AUROC runs from {} to {}".format(
+        *(f"{decimal(area)} ({site})" for area, site in (lowest, highest))
+    )
+
+
+def _differ(pool: Pool, name: str, metric: str) -> bool:
+    p = pool.figure(name, f"{metric}_q_p_value").estimate
+    return p is not None and p < _LEVEL
+
+
+def _forest(pool: Pool, number: int, name: str) -> Forest:
+    def point(words: str, figure: Figure, strong: bool = False) -> Point:
+        return Point(words, interval(figure), figure.estimate, figure.lower, figure.upper, strong, least)
+
+    least, ahead, unseen = (
+        bar(pool, name),
+        *(pool.figure(name, f"auroc_{each}") for each in ("next_site", "without_training")),
+    )
+    points = [point(pool.marked(site), pool.figure(name, "auroc", site)) for site in pool.classes[name]]
+    points.append(point("Pooled", pool.figure(name, "auroc"), strong=True))
+    points += [point("Pooled without those that include training patients", unseen)] * (
+        unseen.estimate is not None
+    )
+    points.append(Point(NEXT, bounds(ahead), None, ahead.lower, ahead.upper, True, least))
+    return Forest(
+        f"forest-{number}-{name[:40]}",
+        f"{label(name)}: AUROC by site",
+        "AUROC, with its 95% interval",
+        points,
+        x_range=span(points),
+        guide=pool.internal(name),
+        guide_label="The authors' own test",
+    )
+
+
+def overview(pool: Pool, metric: str = "auroc", title: str = "AUROC") -> Grid:
+    rows = []
+    for name in pool.classes:
+        mean, ahead, i2 = (pool.figure(name, metric + part) for part in ("", "_next_site", "_i2"))
+        spread = [
+            bounds(ahead),
+            "Yes" if _differ(pool, name, metric) else "Not clearly",
+            percent(i2.estimate),
+        ]
+        rows.append([label(name), str(mean.n), interval(mean), *(spread if mean.n > 1 else [NONE] * 3)])
+    header = [
+        CLASS,
+        "Sites",
+        "Pooled (95% interval)",
+        NEXT,
+        "Do the sites differ?",
+        "Variation beyond chance (I²)",
+    ]
+    return Grid(
+        f"pooled-{metric}", f"Pooled {title}", header, rows, whom=f"the sites that gave their {title}"
+    )
+
+
+def change(pool: Pool) -> Iterator[Block]:
+    if pool.sites["internal_auroc"].isna().all():
+        text = "A table can give their result as internal_auroc, internal_cases and internal_controls."
+        yield Finding("That is not known, since no file gives the authors' own AUROC.", text, "unsure")
+        return
+    rows = []
+    for name in pool.classes:
+        mean, worse, better = (
+            pool.figure(name, each) for each in ("auroc_change", "share_worse", "share_better")
+        )
+        yield _change(label(name), mean, worse)
+        shares = (f"{each.count} of {each.n}" if each.n else NONE for each in (worse, better))
+        spread = interval(pool.figure(name, "auroc_change_spread"), _FINE)
+        rows.append([label(name), interval(mean, _SIGNED), spread, *shares])
+    sides = (f"Sites that {verb} over {MARGIN}" for verb in ("lost", "gained"))
+    header = [CLASS, "Mean change", "Typical distance of a site from it", *sides]
+    whom = "the sites for which both AUROCs are known"
+    yield Grid(
+        "change", "The sites' AUROC less that of the authors' test", header, rows, _BENCHMARK, whom=whom
+    )
+
+
+def _change(name: str, mean: Figure, worse: Figure) -> Finding:
+    text = f"{worse.count} of {sites_count(worse.n)} lost more than {MARGIN}." * bool(worse.n)
+    if mean.lower is None or mean.upper is None:
+        return Finding(f"{name}: too few sites to tell.", text, "unsure")
+    text = f"On average the AUROC changes by {interval(mean, _SIGNED)}, and {text}"
+    if mean.upper < 0:
+        return Finding(f"{name}: it does worse than in its authors' test.", text, "bad")
+    verdict = "it does better than in" if mean.lower > 0 else "no clear change from"
+    return Finding(f"{name}: {verdict} its authors' test.", text)
+
+
+def calibration(pool: Pool) -> Iterator[Block]:
+    if pool.sites[list(CALIBRATION)].isna().all(axis=None):
+        yield Finding("That is not known.", "No site gave its calibration.", "unsure")
+        return
+    yield _calibration(pool)
+    yield (
+        "A slope of 1 and an intercept of 0 are ideal. A slope under 1 means that the model is too sure, and an "
+        "intercept under 0 that its probabilities are too high."
+    )
+    yield from (overview(pool, metric, metric.replace("_", " ")) for metric in CALIBRATION)
+
+
+def _calibration(pool: Pool) -> Finding:
+    faults, is_pooled = list[str](), False
+    for metric, (ideal, under, over) in _FAULTS.items():
+        names: dict[str, list[str]] = {under: [], over: []}
+        for name in pool.classes:
+            figure = pool.figure(name, metric)
+            if figure.lower is not None and figure.upper is not None:
+                is_pooled = True
+                names[under] += [label(name)] * (figure.upper < ideal)
+                names[over] += [label(name)] * (figure.lower > ideal)
+        faults += (words.format(listed(own)) for words, own in names.items() if own)
+    if not is_pooled:
+        return Finding(
+            "Too few sites gave their calibration to pool it.", "Their own figures are below.", "unsure"
+        )
+    differing = [
+        label(name) for name in pool.classes if any(_differ(pool, name, each) for each in CALIBRATION)
+    ]
+    text = f"How far they are off differs between the sites for {listed(differing)}. " * bool(differing)
+    headline = f"On average, {listed(faults)}." if faults else "On average they show no clear bias."
+    text += "Each hospital should check the probabilities on its own patients."
+    return Finding(headline, text, "unsure" if faults or differing else "plain")

@@ -1,0 +1,103 @@
+"""Which sites were pooled, and what each gave."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pipeline.report.blocks import Block, Finding, Grid
+from pipeline.report.disclosure import Disclosure
+from pipeline.report.pooling.figures import CLASS
+from pipeline.report.pooling.results import Pool, label, sites_count
+from pipeline.report.wording import HIDDEN, NONE, interval, listed
+from pipeline.tables.pooling import UNNAMED
+from pipeline.tables.schema import records
+from pipeline.tables.summary import CALIBRATION
+
+_UNITS = {"samples": "predictions", "steps": "predictions", "episodes": "stays"}
+_SOURCES = {"summary": "Its own summary", "published": "A table of results"}
+
+
+def blocks(pool: Pool, disclosure: Disclosure) -> list[Block]:
+    return [_finding(pool), _origins(pool), _figures(pool, disclosure), *_mappings(pool)]
+
+
+def dates(pool: Pool) -> str:
+    """When the sites' data end."""
+    ends = list({row["site"]: row["data_end"] for row in records(pool.sites)}.values())
+    if not (known := [each for each in ends if each]):
+        return "No site says when its data end."
+    first, last = f"{min(known):%B %Y}", f"{max(known):%B %Y}"
+    when = f"in {last}" if first == last else f"between {first} and {last}"
+    unknown = len(ends) - len(known)
+    return f"The sites' data end {when}" + (
+        f"; for {sites_count(unknown)} that is not known." if unknown else "."
+    )
+
+
+def _finding(pool: Pool) -> Finding:
+    names, words = list(pool.sites["site"].unique()), []
+    headline = f"The figures come from {sites_count(len(names))}"
+    if pool.training:
+        headline += f", and the model was trained on patients of {len(pool.training)} of them"
+        words.append(
+            f"For an answer that rests on new patients alone, pool again without {listed(pool.training)}."
+        )
+    else:
+        words.append("No site says that the model was trained on its patients.")
+    if any(name.startswith(UNNAMED) for name in names):
+        words.append('To name a site, rename its file, or have it set site = "..." in its study file.')
+    return Finding(f"{headline}.", " ".join(words), "unsure" if pool.training else "plain")
+
+
+def _origins(pool: Pool) -> Grid:
+    read = {name: each.as_of for name, each in zip(pool.names, pool.summaries, strict=True)}
+    rows = {
+        row["site"]: [
+            pool.marked(row["site"]),
+            _SOURCES[row["source"]],
+            *(f"{day:%B %Y}" if day else NONE for day in (row["data_end"], read.get(row["site"]))),
+        ]
+        for row in records(pool.sites)
+    }
+    header = ["Site", "From", "Its data end", "They were read"]
+    return Grid("site_dates", "Where the figures come from", header, list(rows.values()), labels=4, whom=None)
+
+
+def _figures(pool: Pool, disclosure: Disclosure) -> Grid:
+    metrics, rows = ["auroc", *(each for each in CALIBRATION if pool.sites[each].notna().any())], []
+    for site in records(pool.sites):
+        counts = (_count(site, key, disclosure) for key in ("cases", "controls"))
+        figures = (interval(pool.figure(site["class"], each, site["site"])) for each in metrics)
+        rows.append([pool.marked(site["site"]), label(site["class"]), *counts, *figures])
+    titles = ("AUROC" if each == "auroc" else label(each) for each in metrics)
+    header = ["Site", CLASS, "With it", "Without it", *titles]
+    note = "Some sites rounded their counts." * any(each.counts == "rounded" for each in pool.summaries)
+    units = list(dict.fromkeys(_UNITS.get(each, each) for each in pool.sites["unit"]))
+    whom = f"the {listed(units, 'or')} on which each site judged the model"
+    return Grid("sites", "Each site's own figures", header, rows, note, 2, whom=whom)
+
+
+def _count(site: dict[str, Any], key: str, disclosure: Disclosure) -> str:
+    """Those of a summary pass the boundary again, since format 1 has exact ones. Published ones are public."""
+    if site[key] is None:
+        return f"≤{site['min_count'] + 2:.0f}" if site["cases"] or site["controls"] else HIDDEN
+    return disclosure.rounded(site[key]) if site["source"] == "summary" else f"{site[key]:,.0f}"
+
+
+def _mappings(pool: Pool) -> Iterator[Block]:
+    known = {
+        name: each.mapping for name, each in zip(pool.names, pool.summaries, strict=True) if each.mapping
+    }
+    rows = []
+    for key in sorted({key for each in known.values() for key in each}):
+        sites: dict[str, list[str]] = {}
+        for name, each in known.items():
+            sites.setdefault(each.get(key, "not set"), []).append(name)
+        rows += [[key, value, ", ".join(names)] for value, names in sites.items()] * (len(sites) > 1)
+    if rows:
+        note = "The sites share one definition, but these settings can make their cohorts differ."
+        title = "Where sites find stays or diagnoses differently"
+        yield Grid("mappings", title, ["Setting", "Value", "Sites"], rows, note, labels=3, whom=None)
+    elif len(known) > 1:
+        yield "The sites that say how they find stays and diagnoses all do so in the same way."
+    if known and len(known) < len(pool.summaries):
+        yield "Summaries of a table, and those of format 1, do not say how stays and diagnoses were found."
