@@ -122,7 +122,7 @@ def test_labels_and_groups_as_people_type_them(evaluated):
 
 def test_another_models_probabilities_are_not_judged_as_aipals(evaluated):
     out = evaluated(THREE, model_name="Vendor", expected_auroc=0.73)
-    assert "the expected 0.73" in report(out)
+    assert "the expected 73%" in report(out)
     assert "Vendor" in report(out)
     assert "AI-PAL" not in report(out)
 
