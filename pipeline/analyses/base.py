@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from pipeline.analyses.samples import Row, Samples
 from pipeline.report.blocks import Block, Section
 from pipeline.report.disclosure import INTERNAL, Disclosure
+from pipeline.report.wording import HIDDEN
 from pipeline.study.base import Study
+from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.computed import AssetResult, CheckSpec, Frames
-from pipeline.tables.results import Figure
+from pipeline.tables.results import WITHHELD, Figure
 from pipeline.tables.schema import Table, records
 
 View = TypeVar("View")
@@ -92,6 +94,28 @@ class Results:
     @property
     def outcome(self) -> str:
         return self.study.outcome.words
+
+    @property
+    def unit(self) -> str:
+        """What the report calls the samples. A table can repeat a patient, whatever the study is."""
+        study, index = self.study, self.study.cohort.index
+        if not study.target:
+            return "patients" if self.rows(ATTRITION) else "rows"
+        if index.take != "every" and not index.repeat:
+            return "patients"
+        return "predictions" if study.is_scored else "moments"
+
+    def part(self, figure: Figure) -> str:
+        """A figure's count, to stand before "of" and its n. Many samples of a few patients are withheld."""
+        if figure.count and figure.reason == WITHHELD:
+            return HIDDEN
+        is_nearly_all = self.disclosure.rounds and figure.count and not figure.rest
+        return f"all but {self.count(0)}" if is_nearly_all else self.count(figure.count)
+
+    def level(self, row: Row) -> str:
+        """A row's value of a column. One that is numbered has the column's name in it, which is written as words."""
+        is_numbered = row["is_private"] and not self.disclosure.internal
+        return str(row["level"]).replace("_", " ") if is_numbered else str(row["level"])
 
     def is_judged(self, figure: Figure) -> bool:
         return figure.fewest >= self.study.analysis.min_cases

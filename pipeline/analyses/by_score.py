@@ -1,20 +1,22 @@
 """The observed risk at each level of the score, beside the predicted one where the model claims any."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import ceil
 
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.participants.whom import counted
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.ranking import rounded_alike
-from pipeline.report.blocks import Block, Forest, Grid, Point, Section
+from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Grid, Point, Section
 from pipeline.report.wording import estimate, exactly, interval, percent
 from pipeline.study.base import Study
 from pipeline.tables.computed import Frames
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column, records
 
+TITLE = "Does a higher score mean a higher risk?"
 TABLE = figure_table(
     "by_score",
     "The observed risk by score",
@@ -68,22 +70,53 @@ def _digest(tables: Frames) -> Iterator[Row]:
 def _section(results: Results) -> Iterator[Section]:
     rows, points, cells = results.rows(TABLE), [], []
     if all(row["figure"].upper is None for row in rows):  # else the bands would be a few patients' scores
+        yield Section(TITLE, [Finding("Too few patients to give the risk at each score.", "", "unsure")])
         return
     for row in rows:
         figure, text = row["figure"], interval(row["figure"], percent)
         points.append(Point(row["band"], text, figure.estimate, figure.lower, figure.upper))
         predicted = [estimate(row["predicted"], percent)] * results.study.gives_risk
         cells.append([row["band"], results.count(figure.n), text, *predicted])
-    header = ["Score", "Samples", "Observed risk", *["Predicted risk"] * results.study.gives_risk]
-    note = f"Among the scored samples. The outcome is {results.outcome}."
-    top = max((each.upper or 0 for each in points), default=0) or 1
-    blocks: list[Block] = [
-        Forest(
-            "risk_by_score", "Observed risk by score", "Observed risk", points, note, (0, ceil(10 * top) / 10)
-        ),
-        Grid("by_score", "Observed risk by score", header, cells, note),
+    header = [
+        "Score",
+        results.unit.capitalize(),
+        "Observed risk",
+        *["Predicted risk"] * results.study.gives_risk,
     ]
-    yield Section("Risk by score", blocks)
+    note = f"The outcome is {results.outcome}. Lines and brackets hold 95% intervals."
+    top = ceil(10 * (max((each.upper or 0 for each in points), default=0) or 1)) / 10
+    chart = Forest(
+        "risk_by_score", "Observed risk by score", f"Observed risk{IN_PERCENT}", points, note, (0, top)
+    )
+    grid = Grid(
+        "by_score",
+        "Observed risk by score, as a table",
+        header,
+        cells,
+        note,
+        whom=counted(results),
+        folded=True,
+    )
+    yield Section(TITLE, [_conclusion(rows), chart, grid])
+
+
+def _conclusion(rows: Sequence[Row]) -> Finding:
+    """From the lowest and the highest band that can be shown."""
+    shown = [row for row in rows if row["figure"].upper is not None]
+    if len(shown) < 2:
+        return Finding("Too few patients to compare high scores with low ones.", "", "unsure")
+    low, high = shown[0]["figure"], shown[-1]["figure"]
+    text = (
+        f"The risk was {estimate(low, percent)} with scores “{shown[0]['band']}”, and {estimate(high, percent)} with "
+        f"“{shown[-1]['band']}”."
+    )
+    if high.lower > low.upper:
+        return Finding("Yes: the highest scores carry a clearly higher risk than the lowest.", text)
+    if high.upper < low.lower:
+        return Finding("No: the highest scores carry a lower risk than the lowest.", text, "bad")
+    return Finding(
+        "It is not clear that the highest scores carry a higher risk than the lowest.", text, "unsure"
+    )
 
 
 def analyses(study: Study) -> Iterator[Analysis]:

@@ -1,19 +1,23 @@
 """Whether risks mean what they say: a smooth calibration curve with its mean error, and how the risks are spread."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from math import nan
 
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.participants.whom import counted
 from pipeline.analyses.samples import Rows, Samples
+from pipeline.analyses.verdict import risks_finding
 from pipeline.metrics.calibration import expit, logit
 from pipeline.metrics.smooth import Smooth
-from pipeline.report.blocks import Block, Grid, Lines, Section, Series
-from pipeline.report.wording import NONE, decimal, interval
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Grid, Lines, Section, Series
+from pipeline.report.wording import NONE, decimal, interval, sentences
 from pipeline.study.base import Study
-from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.results import ALL, METRICS, Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TITLE = "Can its probabilities be believed?"
@@ -89,18 +93,38 @@ def _distribution(samples: Samples) -> Rows:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    whole = {row["metric"]: row["figure"] for row in results.rows(TABLE) if row["risk"] is None}
-    titles = {"calibration_slope": "Slope", "calibration_intercept": "Intercept"}
-    cells = [
-        *(interval(whole.get(each, Figure())) for each in titles),
-        mean_error(results, results.study.outcome.name),
+    main = (row for row in results.rows(METRICS) if row["group"] == ALL)
+    own = (row for row in results.rows(TABLE) if row["risk"] is None)
+    found = defaultdict(Figure, {row["metric"]: row["figure"] for row in (*main, *own)})
+    rows = [
+        ["Outcomes observed over predicted", "1", interval(found["observed_expected"])],
+        ["Calibration slope", "1", interval(found["calibration_slope"])],
+        ["Calibration intercept", "0", interval(found["calibration_intercept"])],
+        ["Mean error of a risk", "0%", mean_error(results, results.study.outcome.name)],
+        ["Brier score", "0", interval(found["brier"], partial(decimal, digits=3))],
     ]
     note = (
-        "The slope should be 1: under it, risks are too extreme. The intercept should be 0: under it, they are "
-        f"too high. The outcome is {results.outcome}."
+        "A slope under 1 means that patients differ less in risk than the model says. An intercept under 0 means "
+        "that its risks are too high. The Brier score is the mean squared error of the risks."
     )
-    grid = Grid("calibration", "Calibration", [*titles.values(), "Mean error"], [cells], note, labels=0)
-    yield Section(TITLE, [grid, *charts(results)])
+    grid = Grid(
+        "calibration", "Calibration", ["Figure", "Perfect", "Found"], rows, note, whom=counted(results)
+    )
+    yield Section(TITLE, [_conclusion(results, found), *charts(results), grid])
+
+
+def _conclusion(results: Results, found: Mapping[str, Figure]) -> Finding:
+    average, slope, error = (found[each] for each in ("observed_expected", "calibration_slope", "mean_error"))
+    if not (finding := risks_finding(results, average)):
+        return Finding(
+            "Its risks cannot be judged.", f"The reason: {average.reason or error.reason}.", "unsure"
+        )
+    points = decimal(100 * (error.estimate or 0), 1)
+    more = f"From low risks to high ones, prediction and reality differ by {points} percentage points on average."
+    if results.is_judged(slope) and slope.lower is not None and not slope.lower <= 1 <= (slope.upper or 0):
+        headline = f"{finding.headline} Patients differ {'more' if slope.lower > 1 else 'less'} in risk than it says."
+        finding = replace(finding, headline=headline, tone="bad" if finding.tone == "bad" else "unsure")
+    return replace(finding, text=sentences(finding.text, more * (error.estimate is not None)))
 
 
 def mean_error(results: Results, name: str) -> str:
@@ -125,23 +149,20 @@ def charts(results: Results) -> Iterator[Block]:
         )
 
     names = results.study.model.classes if not results.study.target else [results.study.outcome.name]
-    curves = [each for name in names if np.isfinite((each := series(name, "observed", name)).y).any()]
+    every = {name: series(name, "observed", results.study.title_of(name)) for name in names}
+    curves = {name: each for name, each in every.items() if np.isfinite(each.y).any()}
     if curves:
-        top = next(each for each in _SCALES if each >= max(max(*own.x, *own.y) for own in curves))
-        note = "Under the dashed line, the risks are too high. The band is the 95% interval."
-        drawn, span = [*curves, Series("Perfect", (0, top), (0, top), "guide")], (0.0, top)
-        yield Lines(
-            "calibration", "Calibration curve", "Predicted risk", "Observed risk", drawn, note, span, span
+        top = next(each for each in _SCALES if each >= max(max(*own.x, *own.y) for own in curves.values()))
+        note = (
+            "Where a curve lies under the dashed line, the risks are too high. The band is the 95% interval."
         )
-    for name in (each.label for each in curves):
-        sides = [series(name, metric, f"{word.capitalize()} {name}") for metric, word in _SIDES.items()]
+        drawn, span = [*curves.values(), Series("Perfect", (0, top), (0, top), "guide")], (0.0, top)
+        axes = f"Predicted risk{IN_PERCENT}", f"Observed risk{IN_PERCENT}"
+        yield Lines("calibration", "Calibration curve", *axes, drawn, note, span, span)
+    for name, curve in curves.items():
+        what = "the outcome" if results.study.target else curve.label
+        sides = [series(name, metric, f"{word.capitalize()} {what}") for metric, word in _SIDES.items()]
         note = "The less the two overlap, the better the model tells them apart."
         note += " Bands with few patients are drawn roughly, or as empty." * results.disclosure.rounds
-        yield Lines(
-            f"risks_{name}",
-            f"Distribution of risks: {name}",
-            "Predicted risk",
-            "Share in each band",
-            sides,
-            note,
-        )
+        axes = f"Predicted risk{IN_PERCENT}", f"Share in each band{IN_PERCENT}"
+        yield Lines(f"risks_{name}", f"Distribution of risks: {curve.label}", *axes, sides, note)

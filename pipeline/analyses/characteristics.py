@@ -35,6 +35,12 @@ TABLE = Table(
 )
 _QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
 _MOST_LEVELS = 12
+_HEADINGS = {
+    "all": "All",
+    "outcome": "With the outcome",
+    "no outcome": "Without the outcome",
+    "censored": "Outcome not known",
+}
 
 
 def categories(values: "pd.Series[float]") -> "pd.Series[str]":
@@ -107,15 +113,15 @@ def _section(results: Results) -> Iterator[Section]:
                 estimate(row[key], measured) for key in ("median", "lower_quartile", "upper_quartile")
             )
             text = median if row["median"].estimate is None else f"{median} ({lower} to {upper})"
-        title = (
-            "Samples" if name == "samples" else results.study.title_of(name) + (f": {level}" if level else "")
-        )
+        title = results.study.title_of(name) + f": {results.level(row)}" * bool(level)
+        title = f"All {results.unit}" if name == "samples" else title
         lines.setdefault((name, level), [title]).append(text)
-    header = ["", *(among.capitalize() for among in dict.fromkeys(row["among"] for row in rows))]
-    note = "Numbers are given as the median with its quartiles, and everything else as a count of samples."
-    yield Section(
-        TITLE, [Grid("characteristics", "The inputs of the samples", header, [*lines.values()], note)]
-    )
+    header = ["Input", *(_HEADINGS[among] for among in dict.fromkeys(row["among"] for row in rows))]
+    shown = [line for (name, level), line in lines.items() if level != "no" or (name, "yes") not in lines]
+    note = "A measurement is given as its median, with the quartiles in brackets. Everything else is a count."
+    whom = f"all {results.unit} of the cohort, whether or not they got a score"
+    grid = Grid("characteristics", "Every input, by outcome", header, shown, note, whom=whom, folded=True)
+    yield Section(TITLE, [grid])
 
 
 def analyses(study: Study) -> Iterator[Analysis]:

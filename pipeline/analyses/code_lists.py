@@ -35,6 +35,8 @@ def grids(study: Study) -> Iterator[Grid]:
         rows,
         note,
         labels=4,
+        whom=None,
+        folded=True,
     )
 
 
@@ -61,14 +63,12 @@ def _lists(study: Study) -> Iterator[tuple[str, str, CodeSet | str]]:
     events = {each.name: each for own in cohort.stages.values() for each in own}
     for name, codes in study.label_codes.items():
         if name not in cohort.events or (name in events and not events[name].is_declared):
-            title = _LABELS.get(name, name)
+            title = _LABELS.get(name) or study.title_of(name)
             yield title, "Condition", codes.any
             yield f"{title}: in remission", "Condition", codes.remission
             yield f"{title}: in relapse", "Condition", codes.relapse
     for event in events.values():
-        yield from _of_event(
-            study.analytes[event.name].title if event.name in study.analytes else event.name, event
-        )
+        yield from _of_event(study.title_of(event.name), event)
 
 
 def _of_event(title: str, event: Event) -> Iterator[tuple[str, str, CodeSet | str]]:

@@ -1,6 +1,6 @@
 """Other scores of an outcome, on the same samples: further models of the study, and baselines fitted here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.fits import FITS, Columns, cross_validated
-from pipeline.report.blocks import Grid, Section
-from pipeline.report.wording import interval
+from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.wording import decimal, interval, percent, quoted
 from pipeline.scoring.load import load_compared
 from pipeline.scoring.samples import predict_samples, read_by
 from pipeline.study.base import Study
@@ -114,7 +114,7 @@ def _section(results: Results) -> Iterator[Section]:
         "auroc": "Its AUROC",
         "main_auroc": f"AUROC of {study.model.name}",
         "auroc_difference": "Difference",
-        "observed_expected": "Observed over its predicted",
+        "observed_expected": "Its outcomes observed over predicted",
     }
     columns = {
         metric: title for metric, title in columns.items() if any(metric in own for own in found.values())
@@ -127,9 +127,37 @@ def _section(results: Results) -> Iterator[Section]:
         ]
         for key, own in found.items()
     ]
-    note = "Each is judged on the samples that both scored. A difference above 0 favours the other model."
-    header = ["Other model", "Samples with a known outcome", *columns.values()]
-    yield Section(
-        "Would another model do better?",
-        [Grid("compared_models", "Other models", header, rows, note * study.has_model)],
+    note = "A difference above 0 favours the other model. " * study.has_model + "Brackets hold 95% intervals."
+    header = ["Other model", results.unit.capitalize(), *columns.values()]
+    whom = f"the {results.unit} with a known outcome that {'both models' if study.has_model else 'it'} scored"
+    grid = Grid("compared_models", "Other models", header, rows, note, whom=whom)
+    conclusions = (_conclusion(results, titles(study)[key], own) for key, own in found.items())
+    yield Section("Would another model do better?", [*conclusions, grid])
+
+
+def _conclusion(results: Results, title: str, own: Mapping[str, Figure]) -> Finding:
+    area, gap, ratio = (
+        own.get(each, Figure()) for each in ("auroc", "auroc_difference", "observed_expected")
     )
+    title = quoted(title)
+    if area.estimate is None:
+        return Finding(f"{title} cannot be judged.", f"The reason: {area.reason}.", "unsure")
+    main = own.get("main_auroc", Figure()).estimate
+    against = f", against {decimal(main)} for {results.study.model.name}" * (main is not None)
+    text = f"Its AUROC is {decimal(area.estimate)}{against}."
+    if not results.is_judged(area):
+        return Finding(f"Too few patients to judge {title}.", text, "unsure")
+    if ratio.lower is not None and ratio.upper is not None and not ratio.lower <= 1 <= ratio.upper:
+        text += f" Its risks are too {'low' if ratio.lower > 1 else 'high'} on average."
+    if gap.lower is None or gap.upper is None:
+        return Finding(
+            f"{title} puts {percent(area.estimate)} of pairs of patients in the right order.", text
+        )
+    how = (
+        "better"
+        if gap.lower > 0
+        else "worse"
+        if gap.upper < 0
+        else "neither clearly better nor clearly worse"
+    )
+    return Finding(f"{title} ranks patients {how}.", text)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
+from pipeline.analyses import by_score
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.curves import joined_bins
 from pipeline.metrics.ranking import rounded_alike
-from pipeline.report.blocks import Block, Lines, Section, Series
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Lines, Section, Series
+from pipeline.report.wording import percent
 from pipeline.study.base import Study
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column
@@ -85,19 +88,19 @@ def _points(results: Results, scale: str) -> list[tuple[float, float, float]]:
 
 
 def _sections(results: Results) -> Iterator[Section]:
-    roc = [] if results.study.has_episodes else list(_roc(results))  # else it has one per step
-    yield Section(
-        "Would acting on it help?" if results.study.gives_risk else "Along the score",
-        [*roc, *_benefit(results)],
-    )
+    if not results.study.has_episodes:  # else the section on alerts has it
+        yield Section(by_score.TITLE, list(_roc(results)))
+    yield Section("Would acting on it help?", list(_benefit(results)))
 
 
 def _roc(results: Results) -> Iterator[Block]:
     if points := _points(results, "score"):
         x, y = [1, *(1 - each[2] for each in points), 0], [1, *(each[1] for each in points), 0]
-        series = [Series(results.study.model.name, x, y), Series("Chance", _UNIT, _UNIT, "guide")]
-        note = "Nearer the top left is better."
-        yield Lines("roc", "ROC curve", "1 − specificity", "Sensitivity", series, note, _UNIT, _UNIT)
+        series = [Series(results.study.model.name, x, y), Series("A coin", _UNIT, _UNIT, "guide")]
+        note = "Each point of the curve is a threshold. Nearer the top left is better."
+        sides = ("Flagged, of those without the outcome", "Flagged, of those with the outcome")
+        x_label, y_label = (each + IN_PERCENT for each in sides)
+        yield Lines("roc", "ROC curve", x_label, y_label, series, note, _UNIT, _UNIT)
 
 
 def _benefit(results: Results) -> Iterator[Block]:
@@ -105,11 +108,41 @@ def _benefit(results: Results) -> Iterator[Block]:
     points = [each for each in _points(results, "risk") if each[0] < 1]
     risk = next((row["figure"].estimate for row in results.rows(TABLE) if row["metric"] == "observed"), None)
     if points and risk:
-        yield net_benefit(results.study.outcome.name, points, risk, min(1, 1.1 * max(risk, points[-1][0])))
+        study, top = results.study, min(1, 1.1 * max(risk, points[-1][0]))
+        chart = net_benefit(study.outcome.name, points, risk, top, study.outcome.title)
+        is_few = results.verdicts.get(study.outcome.name) == "few"
+        few = Finding("Too few patients to say whether acting on it would help.", "", "unsure")
+        yield from (few if is_few else _conclusion(chart.series[0], risk), chart)
+
+
+def _conclusion(model: Series, prevalence: float) -> Finding:
+    """It gives the widest unbroken range of risks over which the model beats both acting on everyone and on nobody."""
+
+    def is_best(point: tuple[float, float]) -> bool:
+        at, benefit = point
+        return benefit > max(0, (prevalence - at) / (1 - at))
+
+    runs = [
+        [at for at, _ in run] for best, run in groupby(zip(model.x, model.y, strict=True), is_best) if best
+    ]
+    meaning = (
+        "Whoever acts from a risk of 10% accepts up to nine needless actions for each one that is needed. This is an "
+        "estimate with no interval, and no trial of acting on the model."
+    )
+    widest = max(runs, key=lambda run: run[-1] - run[0], default=[])
+    if len(widest) < 2:
+        return Finding(
+            "There is no range of risks in which it beats acting on everyone or on nobody.", meaning, "unsure"
+        )
+    low, high = percent(widest[0]), percent(widest[-1])
+    headline = (
+        f"It beats acting on everyone or on nobody, if you would act from a risk between {low} and {high}."
+    )
+    return Finding(headline, meaning)
 
 
 def net_benefit(
-    name: str, points: list[tuple[float, float, float]], prevalence: float, top: float = 1
+    name: str, points: list[tuple[float, float, float]], prevalence: float, top: float = 1, title: str = ""
 ) -> Lines:
     """`points` are thresholds of risk, each with its sensitivity and specificity."""
     benefits = [_net_benefit(at, prevalence, found, cleared) for at, found, cleared in points]
@@ -120,7 +153,9 @@ def net_benefit(
     ]
     note = "The model helps where it lies above both the dashed line and zero."
     labels, heights = (
-        (f"Risk of {name} at which one would act", "Net benefit"),
+        (f"Risk from which one would act{IN_PERCENT}", "Net benefit"),
         (-prevalence / 4, prevalence * 1.05),
     )
-    return Lines(f"net_benefit_{name}", f"Net benefit: {name}", *labels, series, note, (0, top), heights)
+    return Lines(
+        f"net_benefit_{name}", f"Net benefit: {title or name}", *labels, series, note, (0, top), heights
+    )

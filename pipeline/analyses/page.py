@@ -2,24 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+
+import pandas as pd
 
 from pipeline.analyses import checklists, code_lists
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import date_range, table_one
+from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
-from pipeline.report.blocks import Block, Chart, Flow, Grid, Page, Section
+from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
 from pipeline.report.provenance import provenance
-from pipeline.scoring.predict import refusal_counts
+from pipeline.report.wording import sentences
+from pipeline.study.in_words import reason_in_words
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
 from pipeline.tables.computed import Frames, selected
+from pipeline.tables.predictions import REASON_SEPARATOR
+from pipeline.tables.results import WITHHELD, Figure
 from pipeline.tables.review import CHART_REVIEW
 
 NEEDS = ("attrition", "chart_review", "cohort", "data_quality", "lab_results", "predictions", "rule_effects")
 """The tables that digests read beside those of the analyses, as far as a run has them."""
 _TABLE = {"Design": "Validation on a table of predictions and labels, taken as they are."}
 _RARE = " The rarest are left out."
+_MOST_REASONS = 10
 _LIMITS = (
     "The study is retrospective, and its diagnoses are taken as recorded. Patients who lack values may differ from "
     "those who have them. No interval or test is adjusted for the number of comparisons."
@@ -36,8 +44,17 @@ def _findings(tables: Frames) -> Iterator[Row]:
 
 
 def _refusals(tables: Frames) -> Iterator[Row]:
-    found = refusal_counts(selected(tables, "predictions", ["refusal"])) if "predictions" in tables else {}
-    return ({"reason": reason, "count": int(count)} for reason, count in sorted(found.items()))
+    """`figure` is withheld where the many samples of a reason are those of a few patients."""
+    if "predictions" not in tables:
+        return
+    refused = selected(tables, "predictions", ["patient_id", "refusal"]).dropna(subset="refusal")
+    found: dict[str, list[pd.Series[int]]] = {}
+    for reasons, patients in pd.Series(patient_numbers(refused), refused.index).groupby(refused["refusal"]):
+        for reason in str(reasons).split(REASON_SEPARATOR):
+            found.setdefault(reason, []).append(patients)
+    for reason, patients in ((reason, pd.concat(found[reason])) for reason in sorted(found)):
+        figure = Figure(n=len(patients), fewest_patients=patients.nunique())
+        yield {"reason": reason, "count": len(patients), "figure": figure}
 
 
 def _review(tables: Frames) -> Iterator[Row]:
@@ -76,63 +93,94 @@ def page(
         | {topic: text for each in analyses for topic, text in each.methods.items()}
         | {"Limits": _LIMITS}
     )
-    grid = Grid("methods", "Methods", ["Item", "What was done"], list(methods.items()), labels=2)
-    last = Section("Methods and provenance", [grid, *_data_quality(results), provenance(study, particulars)])
+    grid = Grid("methods", "Methods", ["Item", "What was done"], list(methods.items()), labels=2, whom=None)
+    last = Section(
+        "Methods and provenance",
+        [grid, *_data_quality(results), provenance(study, particulars)],
+        is_appendix=True,
+    )
     about = (
         f"Local validation of {study.model.name}"
         if study.has_model or not study.target
         else "A cohort with no model"
     )
     subtitle = f"{about}{f' at {study.site}' if study.site else ''}, as of {day}."
-    codes = Section("Code lists", [*code_lists.grids(study)] if results.rows(ATTRITION) else [])
+    subtitle += f" The outcome is {results.outcome}." if study.target else ""
+    codes = Section(
+        "Code lists", [*code_lists.grids(study)] if results.rows(ATTRITION) else [], is_appendix=True
+    )
     sections = _joined([*first, last, codes])
     if results.rows(table_one.TABLE):  # a table with no labels is only monitored, which no checklist is about
         sections.append(checklists.section(sections, study.has_model or not study.target))
-    return Page(study.title, subtitle, sections).with_notices(notices)
+    return Page(study.title, subtitle, sections, dates=date_range.end_in_words(results)).with_notices(notices)
 
 
 def _joined(sections: Sequence[Section]) -> list[Section]:
     """Sections of one title become one, in the place of the first. Empty ones are left out."""
-    blocks: dict[str, list[Block]] = {}
+    joined: dict[str, Section] = {}
     for each in sections:
-        blocks.setdefault(each.title, []).extend(each.blocks)
-    return [Section(title, own) for title, own in blocks.items() if own]
+        first = joined.get(each.title)
+        joined[each.title] = replace(first, blocks=[*first.blocks, *each.blocks]) if first else each
+    return [each for each in joined.values() if each.blocks]
 
 
 def _cohort(results: Results) -> Iterator[Block]:
     """Of a study with an outcome. The counts of classes belong with the analysis of those."""
-    study, count = results.study, results.count
-    if not study.target:
+    if not results.study.target:
         return
+    unscored = list(_unscored(results))
     if results.rows(ATTRITION):
-        yield _flow(results)
-    if study.has_model and (refusals := [row for row in results.rows("refusals") if row["count"]]):
-        word = study.cohort.sample_word.capitalize()
-        rows = [
-            [row["reason"], count(row["count"])] for row in sorted(refusals, key=lambda row: -row["count"])
-        ]
-        note = "One can have several reasons." + _RARE * results.disclosure.rounds
-        yield Grid("unscored", f"{word} that got no score", ["Reason", word], rows[:10], note)
+        yield from (_who_is_left(results), _flow(results))
+    elif unscored:
+        yield Finding("Some rows of the table got no score.", "They are left out of the model's figures.")
+    yield from unscored
     for figure in (row["figure"] for row in results.rows(CHART_REVIEW) if row["is_begun"]):
-        yield f"A review of {count(figure.n)} sampled charts confirmed the outcome in {count(figure.count)}."
+        yield f"A review of {results.count(figure.n)} sampled charts confirmed the outcome in {results.part(figure)}."
+
+
+def _unscored(results: Results) -> Iterator[Grid]:
+    study, word = results.study, results.unit.capitalize()
+    found = [row for row in results.rows("refusals") if row["count"] and row["figure"].reason != WITHHELD]
+    if study.has_model and found:
+        titles = {name: study.title_of(name) for name in (*study.types, *study.model_inputs)}
+        rows = [
+            [reason_in_words(row["reason"], titles), results.count(row["count"])]
+            for row in sorted(found, key=lambda row: -row["count"])
+        ]
+        note = "One can have several reasons." + _RARE * (
+            results.disclosure.rounds or len(rows) > _MOST_REASONS
+        )
+        whom = f"the {results.unit} of the cohort for which the model gave no score"
+        yield Grid(
+            "unscored", "Why there was no score", ["Reason", word], rows[:_MOST_REASONS], note, whom=whom
+        )
+
+
+def _who_is_left(results: Results) -> Finding:
+    rows, count, cohort = results.rows(ATTRITION), results.count, results.study.cohort
+    most = max((row for row in rows if row["step"] in cohort.criteria), key=lambda row: row["excluded"])
+    return Finding(
+        f"Of {count(rows[0]['remaining'])} {cohort.candidate}s, {count(rows[-1]['remaining'])} are in the cohort.",
+        sentences(
+            f"They belong to {count(rows[-1]['patients'])} patients.",
+            "A moment is a time at which the study would make a prediction." * (cohort.candidate == "moment"),
+            f"The largest group that was left out: {count(most['excluded'])} {cohort.criteria[most['step']].failed}."
+            * bool(most["excluded"]),
+        ),
+    )
 
 
 def _flow(results: Results) -> Flow:
     count, cohort, boxes = results.count, results.study.cohort, []
     whom = "inpatient stays" if cohort.candidate == "stay" else "moments of prediction"
-    for row in results.rows(ATTRITION):
-        failed = (
-            row["step"] in cohort.criteria
-            and f"{count(row['excluded'])} {cohort.criteria[row['step']].failed}"
-        )
-        boxes.append(
-            (
-                f"{count(row['remaining'])} {cohort.candidate}s, of {count(row['patients'])} patients",
-                failed or "",
-            )
-        )
+    rules, leave_out = results.study.definition, results.study.mapping.patients.leave_out
+    is_set = {"left_out": leave_out, "study_period": rules.start or rules.end}
+    for row in (row for row in results.rows(ATTRITION) if is_set.get(row["step"], True)):
+        criterion = cohort.criteria.get(row["step"])
+        left = f"{count(row['remaining'])} {cohort.candidate}s, of {count(row['patients'])} patients"
+        boxes.append((left, f"Left out: {count(row['excluded'])} {criterion.failed}" if criterion else ""))
     note = f"A {cohort.candidate} leaves at the first criterion that it fails."
-    return Flow("flow", f"From {whom} to the cohort", {whom.capitalize(): boxes}, note)
+    return Flow("flow", f"From {whom} to the cohort", {f"All {whom}": boxes}, note)
 
 
 def _data_quality(results: Results) -> Iterator[Grid]:
@@ -143,5 +191,11 @@ def _data_quality(results: Results) -> Iterator[Grid]:
             + _RARE * results.disclosure.rounds
         )
         yield Grid(
-            "data_quality", "Faults found in the data", ["Resource", "Finding", "Count"], rows, note, labels=2
+            "data_quality",
+            "Faults found in the data",
+            ["Resource", "Finding", "Count"],
+            rows,
+            note,
+            labels=2,
+            whom="the records that were read, or what a finding names, whether or not they are in the cohort",
         )

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Row, Samples
-from pipeline.analyses.verdict import outcome_finding, verdicts
+from pipeline.analyses.verdict import outcome_answer, risks_finding, verdicts
 from pipeline.metrics.shares import share_of
-from pipeline.report.blocks import Block, Finding
-from pipeline.report.wording import decimal, interval, listed, percent
+from pipeline.report.blocks import Block, Chart, Finding
+from pipeline.report.wording import HIDDEN, allowing_for_chance, estimate, listed, percent, quoted, sentences
 from pipeline.study.base import Study
+from pipeline.study.in_words import capitalised
 from pipeline.tables.results import ALL, Figure, figure_table
 
 TABLE = figure_table("metrics", "The observed risk, and the model's discrimination and calibration")
@@ -20,12 +21,12 @@ def analyses(study: Study) -> Iterator[Analysis]:
     """Where the candidates are stays, `metrics` has the figures per step and per episode instead."""
     if study.target and not (study.has_episodes and study.cohort.candidate == "stay"):
         methods = {
-            "Statistics": "Censored samples are weighted for by the Kaplan-Meier curve of censoring. Intervals are "
+            "Statistics": "Censoring is made up for with weights from its Kaplan-Meier curve. Intervals are "
             f"95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the logit scale "
             "for the AUROC, on the log scale for ratios and the Brier score, and Wilson's for shares."
         }
         yield Analysis.of(
-            TABLE, _compute, answer=_answer, closing=_answer, verdicts=_verdicts, methods=methods
+            TABLE, _compute, answer=_answer, closing=_closing, verdicts=_verdicts, methods=methods
         )
 
 
@@ -63,40 +64,43 @@ def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
 
 
 def _answer(results: Results) -> Iterator[Block]:
-    found, study, count = _main(results), results.study, results.count
-    observed = found["observed"]
+    found, study = _main(results), results.study
     if study.has_model:
-        yield outcome_finding(results, found["auroc"], found["observed_expected"], "sample")
-    yield from _calibration(results, found["observed_expected"], found["brier"])
-    yield Finding(
-        f"Risk of the outcome: {interval(observed, percent)}.",
-        f"The outcome is {results.outcome}. It was seen in {count(observed.count)} of {count(observed.n)} "
-        f"{'scored ' * study.has_model}samples. "
-        + "Samples whose follow-up ended early are weighted for. " * study.outcome.may_be_censored
-        + "Brackets hold 95% intervals.",
-    )
+        yield from outcome_answer(results, found["auroc"], found["observed_expected"])
+    yield from filter(None, [risks_finding(results, found["observed_expected"])])
+    if not study.has_episodes:  # else the answer counts the stays with the outcome
+        yield _how_common(results, found["observed"])
     if _INCOMPLETE in found:
+        many = results.part(found[_INCOMPLETE]).replace(HIDDEN, "some")
+        names = listed([quoted(study.title_of(name)) for name in study.behind_formulas], "or")
         yield Finding(
-            f"{count(found[_INCOMPLETE].count)} samples were scored although a value was missing.",
+            f"{capitalised(many)} {results.unit} were scored although a value was missing.",
             "A formula input gave a result all the same, as least, greatest, coalesce and ELSE do. If that is not "
-            f"meant, add a criterion on {listed(study.behind_formulas, 'or')}, or move the formula into model.score.",
+            f"meant, add a criterion on {names}, or move the formula into model.score.",
             "unsure",
         )
     if study.hindsight:
-        names = listed([study.title_of(name) for name in study.hindsight])
-        yield f"The model reads what was not yet known when it predicts: {names}. In live use it may do worse."
+        names = listed([quoted(study.title_of(name)) for name in study.hindsight])
+        yield f"In live use it may do worse, since it reads what was not yet known when it predicts: {names}."
 
 
-def _calibration(results: Results, figure: Figure, brier: Figure) -> Iterator[Finding]:
-    if figure.lower is None or figure.upper is None:
-        return
-    text = (
-        f"The outcome happened {interval(figure)} times as often as predicted. "
-        f"Brier score: {interval(brier, lambda value: decimal(value, 3))}."
-    )
-    if results.verdicts[results.study.outcome.name] == "few":
-        yield Finding("Too few patients to judge its risks.", text, "unsure")
-    elif figure.lower > 1 or figure.upper < 1:
-        yield Finding(f"Its risks are too {'low' if figure.lower > 1 else 'high'} on average.", text, "bad")
+def _closing(results: Results) -> Iterator[Block]:
+    return (block for block in _answer(results) if not isinstance(block, Chart))
+
+
+def _how_common(results: Results, observed: Figure) -> Finding:
+    if observed.estimate is None and observed.at_most is None and observed.at_least is None:
+        headline = f"The risk of {results.outcome} cannot be given: {observed.reason}."
     else:
-        yield Finding("Its risks are not shown to be too high or too low on average.", text)
+        headline = f"The risk of {results.outcome} was {estimate(observed, percent)}."
+    seen, everyone = results.part(observed), f"{results.count(observed.n)} {results.unit}"
+    return Finding(
+        headline,
+        sentences(
+            f"It was seen {'in' if results.unit == 'patients' else 'after'} {seen} of {everyone}."
+            * (seen != HIDDEN),
+            "The risk makes up for those whose follow-up ended early."
+            * results.study.outcome.may_be_censored,
+            allowing_for_chance(observed, percent),
+        ),
+    )

@@ -8,15 +8,17 @@ import numpy as np
 import tomlkit
 
 from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.participants.whom import counted
 from pipeline.analyses.samples import Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit
 from pipeline.metrics.fits import folds
 from pipeline.metrics.intervals import middle
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
+from pipeline.study.in_words import capitalised
 from pipeline.study.model import Recalibration
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import Figure, Z, figure_table
@@ -122,21 +124,24 @@ def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
             yield f"recalibration of {name}", "helps"
 
 
+def _conclusion(results: Results, name: str) -> Finding:
+    of = f"{results.study.title_of(name)}: " * (not results.study.target)
+    if f"recalibration of {name}" in results.verdicts:
+        text = (
+            "Rescaling the risks to this hospital made them more accurate, in patients whom it was not fitted to. "
+            f"It does not change who is ranked above whom. The file {FILE} holds it."
+        )
+        return Finding(capitalised(f"{of}recalibration would help."), text)
+    text = "Rescaling them to this hospital did not make them clearly more accurate."
+    return Finding(capitalised(f"{of}keep the risks as they are."), text)
+
+
 def _section(results: Results) -> Iterator[Section]:
-    found, blocks = _by_class(results), list[Block]()
-    for name in found:
-        if f"recalibration of {name}" in results.verdicts:
-            text = f"It lowers the error of the risks in patients whom it was not fitted to. The file {FILE} holds it."
-            blocks.append(
-                Finding(f"{name}: recalibration would help.", f"{text} It leaves the AUROC as it is.")
-            )
-        else:
-            blocks.append(
-                Finding(f"{name}: keep the risks as they are.", "Recalibration gave no clear gain.")
-            )
+    found = _by_class(results)
+    blocks = [_conclusion(results, name) for name in found]
     rows = [
         [
-            name,
+            results.study.title_of(name),
             *(interval(own[each]) for each in ("intercept", "slope")),
             *(estimate(own[each], _fine) for each in ("brier_before", "brier_after")),
             interval(own["brier_change"], _fine),
@@ -147,9 +152,11 @@ def _section(results: Results) -> Iterator[Section]:
     grid = Grid(
         "risk_update",
         "A new intercept and slope",
-        ["Risk of", "Intercept", "Slope", *_TITLES.values()],
+        ["Risk of", "New intercept", "New slope", *_TITLES.values()],
         rows,
         note,
+        whom=counted(results),
+        folded=True,
     )
     yield Section("Would recalibration help?", [*blocks, grid] if rows else [])
 

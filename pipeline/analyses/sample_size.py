@@ -1,18 +1,18 @@
 """How many patients a precise validation takes at the local prevalence, and how many there are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.analyses.alerts.results import counted
 from pipeline.analyses.base import Analysis, Results, figure_rows
-from pipeline.analyses.participants import table_one
-from pipeline.analyses.participants.described import sample_word
+from pipeline.analyses.participants import table_one, whom
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics import sample_size
 from pipeline.metrics.episodes import PER_EPISODE
-from pipeline.report.blocks import Grid, Section
-from pipeline.report.wording import HIDDEN, NONE, decimal, estimate, measured
+from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.wording import HIDDEN, NONE, decimal, estimate, listed, measured
 from pipeline.study.base import Study
+from pipeline.study.in_words import capitalised
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import ALL, METRICS, Figure, figure_table
 
@@ -25,9 +25,12 @@ _AIMS = {
     "needed_for_observed_expected": "Observed over predicted to ±0.1",
     "needed_for_calibration_slope": "Calibration slope to ±0.1",
 }
+_NEEDS = "takes cases, controls and an AUROC between 0.5 and 1"
+_WITHIN = {"its ranking": "to within 5 points", "its risks": "to within a tenth"}
+_VERDICTS = {"enough": "large enough", "unsure": "perhaps large enough", "too few": "too small"}
 _METHOD = (
     "The size of the cohort was not planned: it is what the data holds. The size needed follows Riley et al. (Stat Med "
-    "2021;40:4230), for independent samples with a known outcome. For the calibration slope, the model is taken to be "
+    "2021;40:4230), for independent patients with a known outcome. For the calibration slope, the model is taken to be "
     "calibrated, with logits that are normal in cases and in controls."
 )
 
@@ -84,7 +87,7 @@ def _needed(study: Study, case: _Case) -> dict[str, int | None]:
 
 
 def _compute(samples: Samples) -> AssetResult:
-    study, reason = samples.study, "it takes cases, controls and an AUROC between 0.5 and 1"
+    study, reason = samples.study, f"it {_NEEDS}"
     rows = (
         Figure(size, n=case.prevalence.n, count=case.prevalence.count, reason=None if size else reason).row(
             case.name, metric
@@ -99,12 +102,15 @@ def _section(results: Results) -> Iterator[Section]:
     """The sizes are worked out again from this copy's own figures: exact ones would give the exact counts back."""
     study = results.study
     cases = list(_cases(study, results.rows(METRICS)))
-    word = "stays" if _by_stay(study) else sample_word(results)
+    word = "stays" if _by_stay(study) else results.unit
     needed = [_needed(study, case) for case in cases]
     rows = [
         [f"{word.capitalize()} here", *(results.count(case.prevalence.n) for case in cases)],
-        ["Cases among them", *(results.count(case.prevalence.count) for case in cases)],
-        ["Prevalence", *(estimate(case.prevalence, _percent) for case in cases)],
+        [
+            f"Of them, with the {'outcome' if study.target else 'diagnosis'}",
+            *(results.count(case.prevalence.count) for case in cases),
+        ],
+        ["Share with it", *(estimate(case.prevalence, _percent) for case in cases)],
         ["AUROC assumed", *map(_assumed, cases)],
         *(
             [
@@ -118,13 +124,33 @@ def _section(results: Results) -> Iterator[Section]:
         f"The {word} that a 95% interval of each width takes at the local prevalence (Riley et al. 2021), and whether "
         "this cohort has that many."
         + " They are worked out from the rounded figures." * results.disclosure.rounds
-        + " Censored samples tell less than others, so with them it takes more."
+        + " Those whose follow-up ended early tell less than others, so with them it takes more."
         * bool(study.target and study.target.may_be_censored)
         + f" Unsure: there are enough {word}, but fewer patients than that, and a patient's {word} are alike."
         * any(cell.endswith("unsure") for row in rows for cell in row)
     )
-    grid = Grid(TABLE.name, "The sample size needed", ["Figure", *(case.name for case in cases)], rows, note)
-    yield Section("Is the cohort large enough?", [grid])
+    header = ["Figure", *(study.title_of(case.name) for case in cases)]
+    everyone = "the stays that got a score" if _by_stay(study) else whom.counted(results)
+    grid = Grid(TABLE.name, "The sample size needed", header, rows, note, whom=everyone)
+    conclusions = (_conclusion(results, case, own, word) for case, own in zip(cases, needed, strict=True))
+    yield Section("Is the cohort large enough?", [*conclusions, grid])
+
+
+def _conclusion(results: Results, case: _Case, needed: Mapping[str, int | None], word: str) -> Finding:
+    of = f"{results.study.title_of(case.name)}: " * (not results.study.target)
+    ranking, *of_risks = needed.values()
+    sizes = {"its ranking": ranking, "its risks": max(filter(None, of_risks), default=None)}
+    if not (known := {aim: size for aim, size in sizes.items() if size}):
+        return Finding(capitalised(f"{of}the size needed cannot be given."), f"That {_NEEDS}.", "unsure")
+    aims: dict[str, list[str]] = {}
+    for aim, size in known.items():
+        aims.setdefault(_verdict(results, case, size), []).append(aim)
+    headline = ", and ".join(f"{_VERDICTS[found]} to pin down {listed(own)}" for found, own in aims.items())
+    needs = listed([f"about {measured(size)} to know {aim} {_WITHIN[aim]}" for aim, size in known.items()])
+    text = f"It has {results.count(case.prevalence.n)} {word}. It takes {needs}."
+    return Finding(
+        capitalised(f"{of}the cohort is {headline}."), text, "plain" if [*aims] == ["enough"] else "unsure"
+    )
 
 
 def _percent(value: float | None) -> str:
@@ -140,5 +166,14 @@ def _assumed(case: _Case) -> str:
 def _size(results: Results, case: _Case, size: int | None) -> str:
     if size is None:
         return HIDDEN if results.disclosure.rounds and not (case.prevalence.is_plain and case.auroc) else NONE
-    is_sure = table_one.patients(results) >= size
-    return f"{measured(size)}: {'too few' if case.prevalence.n < size else 'enough' if is_sure else 'unsure'}"
+    return f"{measured(size)}: {_verdict(results, case, size)}"
+
+
+def _verdict(results: Results, case: _Case, size: int) -> str:
+    return (
+        "too few"
+        if case.prevalence.n < size
+        else "enough"
+        if table_one.patients(results) >= size
+        else "unsure"
+    )

@@ -1,13 +1,14 @@
 """What each of the model's thresholds would catch, and at what cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.participants.whom import counted, with_the_outcome
 from pipeline.analyses.samples import Row, Samples
-from pipeline.report.blocks import Grid, Section
-from pipeline.report.wording import exactly, interval, percent
+from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.wording import HIDDEN, NONE, estimate, exactly, interval, percent
 from pipeline.study.base import Study
-from pipeline.tables.results import figure_table
+from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TABLE = figure_table(
@@ -16,10 +17,10 @@ TABLE = figure_table(
     Column("threshold", NUMBER, "A score of this or more is positive"),
 )
 _TITLES = {
-    "sensitivity": "Outcomes caught (sensitivity)",
-    "specificity": "Others cleared (specificity)",
-    "ppv": "Positives with the outcome (PPV)",
-    "npv": "Negatives without it (NPV)",
+    "sensitivity": "Flagged, of those with the outcome (sensitivity)",
+    "specificity": "Not flagged, of those without (specificity)",
+    "ppv": "With the outcome, of those flagged (PPV)",
+    "npv": "Without it, of those not flagged (NPV)",
 }
 
 
@@ -34,15 +35,27 @@ def _compute(everyone: Samples) -> Iterator[Row]:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    cells: dict[float, list[str]] = {}
+    found: dict[str, dict[str, Figure]] = {}
     for row in results.rows(TABLE):
-        cells.setdefault(row["threshold"], [f"{exactly(row['threshold'])} or more"]).append(
-            interval(row["figure"], percent)
-        )
-    note = f"Among the scored samples. The outcome is {results.outcome}."
+        found.setdefault(f"{exactly(row['threshold'])} or more", {})[row["metric"]] = row["figure"]
+    rows = [[score, *(interval(own[each], percent) for each in _TITLES)] for score, own in found.items()]
+    note = f"The outcome is {results.outcome}. Brackets hold 95% intervals."
+    grid = Grid(
+        "thresholds", "The model as a test", ["Score", *_TITLES.values()], rows, note, whom=counted(results)
+    )
     yield Section(
-        "At a threshold",
-        [Grid("thresholds", "The model as a test", ["Score", *_TITLES.values()], [*cells.values()], note)],
+        "What does a threshold catch?", [*(_conclusion(results, *each) for each in found.items()), grid]
+    )
+
+
+def _conclusion(results: Results, score: str, own: Mapping[str, Figure]) -> Finding:
+    caught, right = (estimate(own[each], percent) for each in ("sensitivity", "ppv"))
+    if caught in (NONE, HIDDEN):
+        return Finding(f"There are too few patients to say what a score of {score} catches.", "", "unsure")
+    return Finding(
+        f"A score of {score} flags {caught} of the {with_the_outcome(results)}.",
+        f"The outcome followed in {right} of the {results.unit} that it flags."
+        * (right not in (NONE, HIDDEN)),
     )
 
 

@@ -1,10 +1,11 @@
 """Whether a model ranks patients as well as it was expected to."""
 
 from collections.abc import Iterator
+from math import floor
 
 from pipeline.analyses.base import Results
-from pipeline.report.blocks import Finding, Tone
-from pipeline.report.wording import decimal, interval, percent
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
+from pipeline.report.wording import allowing_for_chance, decimal, interval, percent, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import Figure
 
@@ -13,7 +14,7 @@ RISKS_OFF_BY = 1.5
 _TONES: dict[str, Tone] = {"unclaimed": "plain", "holds": "good", "fails": "bad"}
 _HEADLINES = {
     "few": "Too few patients to judge {name}",
-    "unclaimed": "{name}: AUROC {auroc}",
+    "unclaimed": "No figure was stated for {name} to reach, so there is no verdict",
     "holds": "The model holds: {name} ranks patients as well as expected",
     "fails": "The model does not hold: {name} ranks patients worse than expected",
     "worse": "{name} ranks patients worse than expected, but may still hold",
@@ -58,33 +59,79 @@ def tone(results: Results, name: str) -> Tone:
     return "unsure" if f"risks of {name}" in results.verdicts and found != "bad" else found
 
 
-def outcome_finding(results: Results, auroc: Figure, observed_expected: Figure, sample: str) -> Finding:
-    """The verdict on a model of an outcome."""
+def outcome_answer(results: Results, auroc: Figure, observed_expected: Figure) -> Iterator[Block]:
+    """The verdict on a model of an outcome, and the chart of its AUROC beside the bar."""
     study, outcome = results.study, results.study.outcome.name
-    name, settings, expected = study.model.name, study.analysis, study.expected_auroc(outcome)
     if auroc.estimate is None:
-        return Finding(f"{name} cannot be judged.", f"No AUROC can be given: {auroc.reason}.", "unsure")
+        text = f"How well it ranks patients (its AUROC) cannot be given: {auroc.reason}."
+        yield Finding(f"{study.model.name} cannot be judged.", text, "unsure")
+        return
     found, off = results.verdicts[outcome], risks(results, outcome, observed_expected)
-    text = (
-        f"Of one {sample} with the outcome and one without, it gives the first the higher score "
-        f"{percent(auroc.estimate)} of the time: AUROC {interval(auroc)}. Chance gives 0.50. "
+    headline = _HEADLINES[found].format(name=study.model.name)
+    if off and found == "holds":
+        headline = f"{study.model.name} ranks patients as well as expected, but {off}"
+    elif off:
+        headline += f". {off.capitalize()}"
+    yield Finding(f"{headline}.", _ranking_in_words(results, auroc), tone(results, outcome))
+    yield _chart(results, auroc)
+
+
+def _ranking_in_words(results: Results, auroc: Figure) -> str:
+    study = results.study
+    settings, expected = study.analysis, study.expected_auroc(study.outcome.name)
+    pair = (
+        "patients, of whom only one went on to have the outcome"
+        if results.unit == "patients"
+        else "predictions, of which only one was followed by the outcome"
     )
-    if found == "few":
-        text += (
-            f"With fewer than {settings.min_cases} patients in one of the two groups, there is no verdict."
-        )
+    if results.verdicts[study.outcome.name] == "few":
+        bar = f"A verdict takes at least {settings.min_cases} patients with the outcome, and as many without."
     elif expected is None:
-        text += (
-            "There is no verdict, since the study names no figure to hold it to (analysis.expected_auroc)."
-        )
+        bar = "To get a verdict, state what is expected of it as analysis.expected_auroc."
     else:
-        text += f"Expected was {decimal(expected)}, and {decimal(expected - settings.margin)} would still do."
-    headline = _HEADLINES[found].format(name=name, auroc=decimal(auroc.estimate))
-    if off:
-        is_good = found == "holds"
-        headline = (
-            f"{name} ranks patients as well as expected, but {off}"
-            if is_good
-            else f"{headline}. {off.capitalize()}"
-        )
-    return Finding(f"{headline}.", text, tone(results, outcome))
+        least = percent(expected - settings.margin)
+        bar = f"It was expected to reach {percent(expected)}, and the bar to pass is {least}."
+    return sentences(
+        f"Take two {pair}. It gives that one the higher score {percent(auroc.estimate)} of the time "
+        f"(AUROC {decimal(auroc.estimate)}). A coin would manage 50%.",
+        allowing_for_chance(auroc, percent),
+        bar,
+    )
+
+
+def _chart(results: Results, auroc: Figure) -> Forest:
+    study = results.study
+    expected = study.expected_auroc(study.outcome.name)
+    bar = None if expected is None else expected - study.analysis.margin
+    here = Point("Found here", interval(auroc, percent), auroc.estimate, auroc.lower, auroc.upper, True, bar)
+    points = [here, *[Point("Expected", percent(expected), expected, target=bar)] * (expected is not None)]
+    least = min(each for each in (0.5, auroc.lower, auroc.estimate, bar) if each is not None)
+    return Forest(
+        "auroc",
+        f"How well {study.model.name} ranks patients",
+        f"Pairs put in the right order (AUROC){IN_PERCENT}",
+        points,
+        "The line through the dot is the 95% interval."
+        + " The model holds when all of it lies to the right of the bar." * (bar is not None),
+        (floor(10 * least) / 10, 1),
+        guide=0.5,
+        guide_label="A coin",
+        target_label=f"The bar to pass: {percent(bar)}",
+    )
+
+
+def risks_finding(results: Results, observed_expected: Figure) -> Finding | None:
+    """Whether an outcome's risks are right on average. None where that cannot be estimated."""
+    ratio, name = observed_expected, results.study.outcome.name
+    if ratio.lower is None or ratio.upper is None:
+        return None
+    text = sentences(
+        f"The outcome happened {decimal(ratio.estimate)} times as often as it predicted.",
+        allowing_for_chance(ratio),
+    )
+    if results.verdicts.get(name) == "few":
+        return Finding("Too few patients to judge its risks.", text, "unsure")
+    if ratio.lower > 1 or ratio.upper < 1:
+        headline = f"Its risks are too {'low' if ratio.lower > 1 else 'high'} on average."
+        return Finding(headline, text, "bad" if f"risks of {name}" in results.verdicts else "unsure")
+    return Finding("There is no clear sign that its risks are too high or too low on average.", text)

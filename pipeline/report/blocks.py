@@ -34,6 +34,8 @@ class Grid:
     _: KW_ONLY
     whom: str | None = None
     """Whom it counts, as in "the 969 stays that were scored". None for a table that counts nobody."""
+    folded: bool = False
+    """It is detail, which a screen shows only when asked to. Paper always has it."""
 
 
 @dataclass(frozen=True)

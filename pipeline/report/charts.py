@@ -152,7 +152,7 @@ def _forest(chart: Forest, width: int) -> Drawing:
         value for each in chart.points for value in (each.estimate, each.lower, each.upper, each.target)
     ]
     values += [chart.guide, 0 if chart.bars else None]
-    start, end = (250, width - 200) if width == WIDE else (16, width - 20)
+    start, end = _between_the_texts(chart) if width == WIDE else (16, width - 20)
     x = Axis.over([value for value in values if value is not None], chart.x_range, start, end, chart.x_label)
     rows, bottom = [], 0.0
     for point in chart.points:
@@ -166,6 +166,13 @@ def _forest(chart: Forest, width: int) -> Drawing:
         keys.append((chart.guide_label, GREY))
     height, legend = _legend(keys, height, width)
     return height, parts + rows + legend
+
+
+def _between_the_texts(chart: Forest) -> tuple[float, float]:
+    rows = [each for each in chart.points if not _is_heading(each)]
+    left = max((width_of(each.label, bold=each.strong) for each in rows), default=0)
+    right = max((width_of(each.text, bold=each.strong) for each in rows), default=0)
+    return min(left + 30, 250), WIDE - min(right + 20, 200)
 
 
 def _is_heading(point: Point) -> bool:

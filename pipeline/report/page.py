@@ -1,21 +1,19 @@
 """Writes any report: both copies of the page, each with a folder of its tables and charts."""
 
-import csv
 import re
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
+from pipeline.report import layout
 from pipeline.report.blocks import Block, Chart, Finding, Grid, Page
 from pipeline.report.charts import NARROW, natural_width, svg
 from pipeline.report.disclosure import INTERNAL, Disclosure
+from pipeline.report.numbers import write_csv
 from pipeline.report.wording import HIDDEN
-from pipeline.tables.schema import TEXT
-from pipeline.tables.spreadsheet.write import shielded
 
 
 def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: int) -> None:
@@ -29,7 +27,8 @@ def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: i
         files.mkdir(mode=0o700)
         for block in (block for section in page.sections for block in section.blocks):
             if isinstance(block, Grid):
-                _write_csv(files / _file_name(block.name, "csv"), block, notices)
+                remarks = {"Whom it counts": block.whom or "", "Notice": " ".join(notices)}
+                write_csv(files / _file_name(block.name, "csv"), block, remarks)
             elif isinstance(block, Chart):
                 with (files / _file_name(block.name, "svg")).open("x", encoding="utf-8") as file:
                     file.write(svg(block, notices=notices))
@@ -39,7 +38,12 @@ def html(page: Page, disclosure: Disclosure) -> str:
     notices = " ".join([*_notices(page, disclosure), "For research use only."])
     running_head = re.sub(r"[^\w .,:-]", "", notices)  # it goes into a style sheet
     return _template().render(
-        page=page, disclosure=disclosure, drawings=_drawings, hidden=HIDDEN, running_head=running_head
+        page=page,
+        disclosure=disclosure,
+        drawings=_drawings,
+        layout=layout,
+        hidden=HIDDEN,
+        running_head=running_head,
     )
 
 
@@ -92,12 +96,3 @@ def _is(kind: type) -> Callable[..., bool]:
 
 def _file_name(name: str, suffix: str) -> str:
     return re.sub(r"[^\w-]", "_", name) + f".{suffix}"
-
-
-def _write_csv(path: Path, grid: Grid, notices: Sequence[str]) -> None:
-    """With a byte-order mark, without which Excel garbles µ and −."""
-    header, notice = (["Notice"], [" ".join(notices)]) if notices else ([], [])
-    rows = [[*grid.header, *header], *([*row, *notice] for row in grid.rows)]
-    cells = iter(shielded(pa.array([cell for row in rows for cell in row], TEXT)).to_pylist())
-    with path.open("x", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([next(cells) for _ in row] for row in rows)

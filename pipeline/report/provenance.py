@@ -29,4 +29,4 @@ def provenance(study: Study, particulars: Mapping[str, str]) -> Grid:
         "Software": ", ".join(f"{name} {version(name)}" for name in ("fhir-cohort", "numpy", "scipy")),
     }
     note = "The run's dates are in its manifest.json."
-    return Grid("provenance", "Provenance", ["Item", "Value"], list(items.items()), note, labels=2)
+    return Grid("provenance", "Provenance", ["Item", "Value"], list(items.items()), note, labels=2, whom=None)

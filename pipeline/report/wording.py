@@ -65,3 +65,19 @@ def interval(figure: Figure, form: Callable[[float | None], str] = decimal) -> s
 def listed(words: Sequence[str], last: str = "and") -> str:
     """`a, b and c`."""
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def quoted(words: str) -> str:
+    return f"“{words}”"
+
+
+def sentences(*each: str) -> str:
+    """Those that are not empty, as one text."""
+    return " ".join(filter(None, each))
+
+
+def allowing_for_chance(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
+    """A 95% interval as a sentence, or nothing."""
+    if not figure.is_plain or figure.lower is None or figure.upper is None:
+        return ""
+    return f"Allowing for chance, the true figure lies between {form(figure.lower)} and {form(figure.upper)}."

@@ -170,7 +170,7 @@ class DiagnosisStudy(Study):
             "Inputs": f"For each analyte, the earliest usable result from {rules.lab_hours_before:g} hours before "
             f"admission to {rules.lab_hours_after:g} hours after it, converted by its unit. "
             f"The model takes {', '.join(self.model.inputs) or 'none: its scores were supplied'}.",
-            **missing_data(self.model),
+            **missing_data(self.model, self.title_of),
         }
 
     def labels(self, group: str) -> tuple[str, ...]:

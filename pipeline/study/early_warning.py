@@ -27,8 +27,8 @@ STATISTICS = {
     "min": "minimum in the look-back",
     "max": "maximum in the look-back",
     "last": "last value, carried forward",
-    "lag": "last value one step earlier",
-    "diff": "last value less its lag",
+    "lag": "last value at the prediction before",
+    "diff": "change since the prediction before",
 }
 _DEFAULT_NAMES = {"kdigo": "AKI", "death": "death", "icd": "diagnosis"}
 _TEN_YEARS = 87_600
@@ -39,9 +39,9 @@ _CRITERIA = {
     "dates": Filter("not ended, or with no usable dates"),
     "overlap": Filter("joined to a stay that they overlap"),
     "study_period": Filter("outside the study period"),
-    "adult": Filter("of a patient who is younger, or of unknown age"),
-    "outcome_known": Filter("with an outcome that cannot be told"),
-    "at_risk": Filter("with the event, or ended, by the first step"),
+    "adult": Filter("of patients who are too young, or of unknown age"),
+    "outcome_known": Filter("whose records do not tell the outcome"),
+    "at_risk": Filter("that ended, or had the outcome, before the first prediction"),
 }
 _MOST_STEPS_BACK = 720  # work grows with the steps that see each result
 
@@ -136,7 +136,7 @@ class EarlyWarningStudy(Study):
             "lag": last | {"delay": step},
             "diff": {"formula": f'"{name}_last" - "{name}_lag"'},
         }
-        unit = f"{self.analytes[name].title}, {self.analytes[name].unit or 'as reported'}"
+        unit = f"{self.analytes[name].title}, {(self.analytes[name].unit or 'as reported').replace('10*', '10^')}"
         return {
             key: Input.model_validate(
                 special.get(key, {"event": name, "take": key, "from": f"-{back}"})
@@ -170,14 +170,14 @@ class EarlyWarningStudy(Study):
         limit = f", at most {rules.max_steps} a stay," if rules.max_steps else ""
         return {
             "Design": f"Finished inpatient stays of patients aged {rules.adult_age} or more"
-            f"{f', admitted{limits},' * bool(limits)} were cut into steps of "
-            f"{rules.step_hours:g} hours{limit} until the event, discharge or death.",
-            "Outcome": f"The event is {rules.outcome.words}.",
-            "Inputs": "Each step has the age, the hours since admission and, for each of "
+            f"{f', admitted{limits},' * bool(limits)} had a prediction every "
+            f"{rules.step_hours:g} hours{limit} until the outcome, discharge or death.",
+            "Outcome": f"It is {rules.outcome.words}.",
+            "Inputs": "Each prediction can read the age, the hours since admission and, for each of "
             f"{', '.join(each.title for each in self.analytes.values())}: the count, mean, median, SD, minimum and "
-            f"maximum of the last {rules.lookback_hours:g} hours, the last value, that of a step earlier, and their "
-            "difference. A result counts only from when it was issued.",
-            **missing_data(self.model),
+            f"maximum of the last {rules.lookback_hours:g} hours, the last value, that of the prediction before, and "
+            "their difference. A result counts only from when it was issued.",
+            **missing_data(self.model, self.title_of),
         }
 
     @model_validator(mode="before")

@@ -1,17 +1,30 @@
 """A cohort's definition in words, for the methods of a report."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 
 from pipeline.study.cohort import CohortDefinition, Target
 from pipeline.study.definition import Input
 from pipeline.study.model import ModelSpec
-from pipeline.study.times import in_words, length
+from pipeline.study.times import in_words, length, offset
 
+_TAKES = {
+    "first": "The first {} of",
+    "last": "The last {} of",
+    "min": "The lowest {} of",
+    "max": "The highest {} of",
+    "mean": "The mean {} of",
+    "median": "The median {} of",
+    "sd": "The standard deviation of the {} of",
+    "count": "The number of records of",
+    "days": "The number of days with",
+    "any": "Whether there is any",
+}
 _FOLLOW_UP = {
     "stay": "Follow-up ends at discharge, which counts as no outcome.",
-    "last_contact": "Follow-up ends at the patient's last contact, where a sample is censored.",
-    "data_end": "Follow-up ends with the data, where a sample is censored.",
+    "last_contact": "Follow-up ends at the patient's last contact, which counts as censoring.",
+    "data_end": "Follow-up ends with the data, which counts as censoring.",
 }
 
 
@@ -27,17 +40,33 @@ def period(start: date | None, end: date | None) -> str:
     return f" from {start} on" if start else f" up to {end}" if end else ""
 
 
-def missing_data(model: ModelSpec) -> dict[str, str]:
+def with_titles(text: str, titles: Mapping[str, str]) -> str:
+    """An expression or a message, with each input's title in place of its name. Age and sex are words already."""
+    known = {name.lower(): title for name, title in titles.items() if name not in ("age", "sex")}
+
+    def titled(found: re.Match[str]) -> str:
+        title = known.get(found[0].strip('"').lower())
+        return f"“{title}”" if title else found[0]
+
+    return re.sub(r"""'[^']*'|"[^"]*"|\b\w+\b(?!\()""", titled, text)
+
+
+def reason_in_words(reason: str, titles: Mapping[str, str]) -> str:
+    """Why a model gave no score."""
+    return capitalised(with_titles(re.sub("^missing: ", "no value for ", reason), titles))
+
+
+def missing_data(model: ModelSpec, title_of: Callable[[str], str]) -> dict[str, str]:
     """Nothing is known of a model whose scores were supplied."""
     if model.format in ("none", "scores"):
         return {}
-    filled = ", ".join(f"{name} = {value:g}" for name, value in model.fill.items())
+    filled = "; ".join(f"{value:g} for “{title_of(name)}”" for name, value in model.fill.items())
     words = [
         f"A missing input is filled with a fixed value: {filled}." if filled else "No value is imputed.",
         *["The model's trees take a missing input as it is."] * model.format.startswith("xgboost"),
-        *[f"The most inputs that a scored sample may lack is {model.max_missing}."]
+        *[f"With more than {model.max_missing} inputs missing, there is no score."]
         * (model.max_missing is not None),
-        "A sample that the model cannot score is left out of its figures.",
+        "Whatever the model cannot score is left out of its figures.",
     ]
     return {"Missing data": " ".join(words)}
 
@@ -46,42 +75,64 @@ def described(
     cohort: CohortDefinition, target: Target, model: ModelSpec, title_of: Callable[[str], str], limits: str
 ) -> dict[str, str]:
     assert cohort.outcome
-    index = cohort.index
+    index, titles = cohort.index, {name: title_of(name) for name in (*cohort.inputs, "stay_days")}
+
+    def event(names: Iterable[str], where: str | None) -> str:
+        condition = f" where {with_titles(' '.join(where.split()), titles)}" if where else ""
+        return " or ".join(f"“{title_of(name)}”" for name in names) + condition
+
     which = {"every": "each", "first_eligible": "each patient's first eligible"}.get(
         index.take, f"each patient's {index.take}"
     )
     when = f"{in_words(index.after)} after" if length(index.after) else "at"
     again = f", and again every {in_words(index.repeat)}" if index.repeat else ""
     events, competing, censoring = (
-        " or ".join(one.event + f" where {one.where}" * bool(one.where) for one in own)
-        for own in cohort.endings.values()
+        " or ".join(event([one.event], one.where) for one in own) for own in cohort.endings.values()
     )
     return {
         "Design": f"A retrospective cohort from routine records in FHIR{f', of index events{limits}' * bool(limits)}.",
-        "Moment of prediction": f"It is {when} {which} {' or '.join(index.event)}"
-        + f" where {index.where}" * bool(index.where)
-        + f"{again}.",
+        "Moment of prediction": f"It is {when} {which} {event(index.event, index.where)}{again}.",
         "Outcome": f"It is {target.words}: the first {events} after the moment. "
-        + f"A sample that ends in {competing} first counts as one without the outcome. " * bool(competing)
-        + f"A sample is censored at {censoring}. " * bool(censoring)
+        + f"Where {competing} comes first, that counts as no outcome. " * bool(competing)
+        + f"Follow-up is censored at {censoring}. " * bool(censoring)
         + _FOLLOW_UP[cohort.outcome.follow_up],
-        **{f"Input: {title_of(name)}": _input(each) for name, each in cohort.inputs.items()},
-        **{f"Criterion: {each.title}": each.keep for each in cohort.criteria.values() if each.keep},
-        **{f"The model's {key}": text for key in ("score", "risk") if (text := getattr(model, key))},
-        **missing_data(model),
+        **{
+            f"Input: {titles[name]}": with_titles(each.formula, titles)
+            if each.formula
+            else _input(each, event(each.event, each.where))
+            for name, each in cohort.inputs.items()
+        },
+        **{
+            f"Criterion: {each.title}": with_titles(each.keep, titles)
+            for each in cohort.criteria.values()
+            if each.keep
+        },
+        **{
+            f"The model's {key}": with_titles(text, titles)
+            for key in ("score", "risk")
+            if (text := getattr(model, key))
+        },
+        **missing_data(model, title_of),
     }
 
 
-def _input(taken: Input) -> str:
-    if taken.formula:
-        return taken.formula
-    end = f"{'before' if taken.before else 'up to'} {taken.to or taken.before or 'the moment'}"
+def _input(taken: Input, event: str) -> str:
+    what = _TAKES[str(taken.take)].format("length in hours" if taken.of == "hours" else "value")
+    start = f"from {_bound(taken.start)}" if taken.start else "at any time"
     words = [
-        f"{taken.take} of {' or '.join(taken.event)}{' (hours)' * (taken.of == 'hours')}",
-        f"from {taken.start or 'any time'} {end}",
-        *[f"where {taken.where}"] * bool(taken.where),
-        *["under way"] * taken.active,
-        *["with hindsight"] * taken.hindsight,
+        f"{what} {event}",
+        *["still under way"] * taken.active,
+        f"{start} {'until just before' if taken.before else 'up to'} {_bound(taken.end)}",
+        *["even if it was only recorded later"] * taken.hindsight,
         *[f"as known {in_words(taken.delay)} earlier"] * bool(length(taken.delay)),
     ]
-    return ", ".join(words)
+    return ", ".join(words) + "."
+
+
+def _bound(text: str) -> str:
+    """`-90d` is "90 days before the moment"."""
+    anchor, shift = offset(text)
+    point = {None: "the moment", "index": "the index event"}.get(anchor, str(anchor))
+    return (
+        f"{in_words(text)} {'before' if shift.total_seconds() < 0 else 'after'} {point}" if shift else point
+    )

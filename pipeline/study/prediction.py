@@ -40,7 +40,7 @@ _OWN_CRITERIA = {
         description="Keeps each patient's first eligible index event",
     ),
     "before_outcome": Filter("after the outcome"),
-    "outcome_known": Filter("whose outcome cannot be told"),
+    "outcome_known": Filter("whose records do not tell the outcome"),
 }
 
 
@@ -75,7 +75,7 @@ class PredictionStudy(Study):
         own = self.definition
         stated = {
             name: Filter(
-                f"not shown to meet: {each.title}", "", f"Keeps: {each.title}", each.keep, each.title
+                f"not shown to meet “{each.title}”", "", f"Keeps: {each.title}", each.keep, each.title
             )
             for name, each in own.criteria.items()
         }

@@ -1,6 +1,5 @@
 """Synthetic scored patients, and the files that the study makes of them."""
 
-import csv
 import html
 import re
 import tomllib
@@ -11,6 +10,7 @@ import pandas as pd
 from pipeline.analyses import analyses_of
 from pipeline.study.load import parse_study
 from tests.compute import analysed, with_settings
+from tests.report.reading import table_rows
 
 CLASSES = ("ALL", "AML", "APL")
 ESSEN = {"ALL": 104, "AML": 428, "APL": 13, "AA": 211, "MDS": 39, "CML": 36, "MCL": 18}
@@ -63,10 +63,7 @@ class Written:
         return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
     def rows(self, name, copy="report"):
-        """Without the header and the column of notices."""
-        with (self.folder / copy / f"{name}.csv").open(encoding="utf-8-sig") as file:
-            header, *rows = csv.reader(file)
-        return [row[:-1] if header[-1] == "Notice" else row for row in rows]
+        return table_rows(self.folder / f"{copy}.html", name)
 
     def shared(self):
         return "".join(

@@ -35,8 +35,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
     is_main = study.cohort.candidate == "stay"
     method = (
         f"Intervals come from {study.analysis.resamples:,} resamples of patients, each with all their stays "
-        "and steps; those of calibration are cluster-robust. Lead time runs from the first alert within the horizon "
-        "to the event. Patient-days run from admission to the end of follow-up."
+        "and predictions; those of calibration are cluster-robust. The hours of warning run from the first alert "
+        "within the horizon to the outcome. Patient-days run from admission to the end of follow-up. The result "
+        "tables call a prediction a step, and a stay an episode."
     )
     yield Analysis(
         METRICS.name if is_main else MODEL_METRICS.name,
@@ -48,7 +49,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         closing=lambda results: answer.closing(results.once(AlertResults)),
         verdicts=lambda results: answer.conclusions(results.once(AlertResults)),
         digests={SCORE_BANDS.name: curve_points, COVERAGE: coverage},
-        methods={"Steps and episodes": method},
+        methods={"Predictions and stays": method},
         needs=("cohort", comparators.SCORES),
         checks=warning(events_occur="Some stays have the event, and some do not"),
     )
@@ -121,4 +122,4 @@ def _is_risk(study: Study, model: str) -> bool:
 def _unscored(study: Study, model: str) -> str:
     if model.startswith("baseline"):
         return "too few patients with and without the event to fit it"
-    return "the study names no model" if model == MAIN and not study.has_model else "it scored no step"
+    return "the study names no model" if model == MAIN and not study.has_model else "it gave no score"

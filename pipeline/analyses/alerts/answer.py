@@ -1,17 +1,28 @@
-"""The answer at the top, in plain sentences."""
+"""The answer at the top, in plain sentences.
+
+Each word has one meaning here. A case is a stay with the outcome. An alert is one prediction at or above the
+threshold, and it is false when the outcome does not follow it within the horizon.
+"""
 
 from collections.abc import Iterator
-from functools import partial
 
-from pipeline.analyses.alerts.results import MAIN, AlertResults, counted
-from pipeline.analyses.verdict import outcome_finding, verdicts
+from pipeline.analyses.alerts.results import MAIN, PER, AlertResults
+from pipeline.analyses.verdict import outcome_answer, risks_finding, verdicts
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
-from pipeline.report.blocks import Block, Finding, Grid
-from pipeline.report.wording import decimal, estimate, exactly, listed, measured, percent
+from pipeline.report.blocks import Block, Chart, Finding, Grid
+from pipeline.report.wording import (
+    HIDDEN,
+    decimal,
+    estimate,
+    exactly,
+    listed,
+    measured,
+    percent,
+    quoted,
+    sentences,
+)
 from pipeline.study.times import in_words
 from pipeline.tables.results import Figure
-
-whole = partial(decimal, digits=0)
 
 
 def share_in_words(share: Figure) -> str:
@@ -27,34 +38,30 @@ def answer(results: AlertResults) -> Iterator[Block]:
             "patients, achieve. Name a model or a file of scores under [model] in a site file.",
             "unsure",
         )
-    yield from (*_verdict(results), *_unscored(results))
+    yield from (*_verdict(results), *_caution(results))
     area = results.figure(model, PER_EPISODE, "auroc")
     if area.estimate is None:
-        yield Finding(f"{title} cannot be judged per episode.", f"The reason: {area.reason}.", "unsure")
-        return
-    yield from _caution(results)
-    yield f"{title}, warning of {results.study.outcome.words}, {_when(results)}. {_threshold(results, model)}"
-    yield _per_step(results, model)
-    yield _per_episode(results, model)
-    yield from _later_deaths(results)
-    yield (
-        "The two counts answer different questions. Never set the sensitivity of one beside the PPV of the other, "
-        "and ask of any published figure which count it is."
-    )
+        yield Finding(f"The alerts of {title} cannot be judged.", f"The reason: {area.reason}.", "unsure")
+    else:
+        yield _counts(results, model)
+    yield from (*_risks(results), *_unscored(results), *_later_deaths(results))
 
 
 def closing(results: AlertResults) -> Iterator[Block]:
     forms = {"auroc": decimal, "sensitivity": percent, "ppv": percent}
     rows = [
-        [counted(results.study, count), title, *(results.text(model, count, *each) for each in forms.items())]
+        [PER[count], title, *(results.text(model, count, *each) for each in forms.items())]
         for count in (PER_STEP, PER_EPISODE)
         for model, title in results.models.items()
     ]
     title = (
         "Models" if results.study.has_model else "No model was validated: the study names none. The baselines"
     )
-    yield Grid("closing", title, ["Count", "Model", "AUROC (95% interval)", "Sensitivity", "PPV"], rows)
-    yield from (*_verdict(results), *_caution(results), *_later_deaths(results))
+    header = ["Counted", "Model", "AUROC (95% interval)", "Sensitivity", "PPV"]
+    yield Grid(
+        "closing", title, header, rows, labels=2, whom="the predictions and the stays that got a score"
+    )
+    yield from (block for block in answer(results) if not isinstance(block, Chart))
 
 
 def conclusions(results: AlertResults) -> Iterator[tuple[str, str]]:
@@ -71,81 +78,121 @@ def _judged_by(results: AlertResults) -> tuple[Figure, Figure]:
     return results.figure(MAIN, PER_STEP, "auroc"), results.figure(MAIN, PER_STEP, "observed_expected")
 
 
-def _verdict(results: AlertResults) -> Iterator[Finding]:
-    if results.study.has_model and results.study.cohort.candidate == "stay":
-        yield outcome_finding(results.base, *_judged_by(results), "step")
+def _gives_the_verdict(results: AlertResults) -> bool:
+    return results.study.has_model and results.study.cohort.candidate == "stay"
+
+
+def _verdict(results: AlertResults) -> Iterator[Block]:
+    if _gives_the_verdict(results):
+        yield from outcome_answer(results.base, *_judged_by(results))
+
+
+def _risks(results: AlertResults) -> Iterator[Finding]:
+    if _gives_the_verdict(results) and (found := risks_finding(results.base, _judged_by(results)[1])):
+        yield found
 
 
 def _caution(results: AlertResults) -> Iterator[Finding]:
     if results.base.verdicts.get("baselines") == "few":
         least = results.study.analysis.min_cases
-        text = f"It takes at least {least} patients with the event, and as many without. Read the figures as hints."
+        text = f"It takes at least {least} patients with the outcome, and as many without. Read the figures as hints."
         yield Finding("Too few stays to judge.", text, "unsure")
 
 
 def _later_deaths(results: AlertResults) -> Iterator[Finding]:
     if (later := results.covered("later_deaths")).count is not None:
         text = (
-            f"After {results.base.count(later.count)} of the stays the patient died later, but within the horizon of "
-            "a step. Those stays count as free of the event. To count such deaths, state the study with "
-            'kind = "prediction".'
+            f"After {results.base.count(later.count)} of the stays the patient died later, but within "
+            f"{results.horizon} of a prediction. Those stays count as free of the outcome. To count such deaths, "
+            'state the study with kind = "prediction".'
         )
         yield Finding("Only deaths in hospital count.", text)
-
-
-def _when(results: AlertResults) -> str:
-    index = results.study.cohort.index
-    if index.max_moments == 1:
-        return f"once, {in_words(index.after)} after {listed(index.event, 'or')}"
-    return f"every {in_words(str(index.repeat))}"
 
 
 def _unscored(results: AlertResults) -> Iterator[Finding]:
     if results.study.has_model and (unscored := results.covered("unscored")).count:
         yield Finding(
-            f"{share_in_words(unscored)} of the steps have no score.",
-            "They are left out for every model, and so are stays with no score at all. An event whose horizon has "
-            "no scored step counts as missed.",
+            f"{share_in_words(unscored)} of the predictions that were due have no score.",
+            "They are left out for every model, and so are stays with no score at all. A case with no score in the "
+            f"{results.horizon} before its outcome counts as missed.",
             "unsure",
         )
 
 
-def _threshold(results: AlertResults, model: str) -> str:
-    threshold, alerting = (
-        results.figure(model, PER_STEP, "threshold_rounded").estimate,
-        results.study.alerting,
-    )
-    if threshold is None:
-        return f"No threshold makes {percent(alerting.ppv)} of its alerts right. Try a lower alerting.ppv."
-    if model == MAIN and results.study.alert_threshold is not None:
-        return f"It alerts from a score of {exactly(threshold)}, as the study sets."
+def _counts(results: AlertResults, model: str) -> Finding:
+    subject = "It" if model == MAIN else quoted(results.models[model])
+    rule = sentences(_when(results), threshold_in_words(results, model))
+    if not (found := caught(results, model)):
+        return Finding("Its alerts cannot be counted.", sentences(why_not(results, model), rule), "unsure")
+    false = false_alerts(results, model)
+    headline = f"{subject} caught {found} in time" + f", and gave {false} false alerts" * bool(false)
+    meaning = "A case is a stay in which the outcome happened."
+    return Finding(f"{headline}.", sentences(meaning, warning(results, model), right(results, model), rule))
+
+
+def caught(results: AlertResults, model: str) -> str:
+    """`166 of 194 cases`, or nothing."""
+    figure = results.figure(model, PER_EPISODE, "sensitivity")
     return (
-        f"It alerts from a score of {exactly(threshold)}, which was chosen on these patients to make "
-        f"{percent(alerting.ppv)} of the alerting steps right, so the figures at it are a little optimistic."
+        "" if figure.upper is None else f"{results.base.part(figure)} of {results.base.count(figure.n)} cases"
     )
 
 
-def _can_tell(results: AlertResults, model: str, count: str) -> bool:
-    return all(results.figure(model, count, each).upper is not None for each in ("sensitivity", "ppv"))
+def false_alerts(results: AlertResults, model: str) -> str:
+    """Their number, or nothing."""
+    found = results.part(model, PER_STEP, "false_alerts_per_100_days")
+    return found * (found != HIDDEN and results.threshold(model) is not None)
 
 
-def _per_step(results: AlertResults, model: str) -> Finding:
-    text = partial(results.text, model, PER_STEP)
-    words = f"The event follows {text('prevalence', percent)} of steps."
-    if _can_tell(results, model, PER_STEP):
-        words += (
-            f" Of those, {text('sensitivity', percent)} alert, and {text('ppv', percent)} of all alerting steps are "
-            f"right. In 100 patient-days, {text('false_alerts_per_100_days', measured)} steps alert falsely."
-        )
-    return Finding(f"Per step: AUROC {text('auroc')}.", words)
+def why_not(results: AlertResults, model: str) -> str:
+    """Why there are no figures at the threshold, where there is one."""
+    reason = results.figure(model, PER_EPISODE, "sensitivity").reason
+    return f"The reason: {reason}." if reason and results.threshold(model) is not None else ""
 
 
-def _per_episode(results: AlertResults, model: str) -> Finding:
-    text = partial(results.text, model, PER_EPISODE)
-    words = f"The event occurs in {text('prevalence', percent)} of stays."
-    if _can_tell(results, model, PER_EPISODE):
-        words += f" Of those, {text('sensitivity', percent)} have an alert in time"
-        if results.figure(model, PER_EPISODE, "lead_time_hours").estimate is not None:
-            words += f", the first a median of {text('lead_time_hours', whole)} hours ahead"
-        words += f". Of the stays that alert, {text('ppv', percent)} have the event."
-    return Finding(f"Per episode: AUROC {text('auroc')}.", words)
+def warning(results: AlertResults, model: str) -> str:
+    hours = results.figure(model, PER_EPISODE, "lead_time_hours").estimate
+    return "" if hours is None else f"The first alert typically came {decimal(hours, 0)} hours ahead."
+
+
+def right(results: AlertResults, model: str) -> str:
+    """How many of the alerts were right."""
+    ppv = results.figure(model, PER_STEP, "ppv")
+    if ppv.upper is None:
+        return ""
+    if not ppv.is_plain:  # the alerts may be those of a few patients
+        return f"The outcome followed {estimate(ppv, percent)} of its alerts within {results.horizon}."
+    return (
+        f"Of its {results.base.count(ppv.n)} alerts, {results.base.part(ppv)} ({estimate(ppv, percent)}) were "
+        f"followed by the outcome within {results.horizon}, and the rest were false."
+    )
+
+
+def burden(results: AlertResults, model: str) -> str:
+    rate = results.figure(model, PER_STEP, "false_alerts_per_100_days").estimate
+    return (
+        ""
+        if rate is None
+        else f"For every 100 patients in hospital, that is {measured(rate)} false alerts a day."
+    )
+
+
+def _when(results: AlertResults) -> str:
+    index = results.study.cohort.index
+    if index.max_moments == 1:
+        events = listed([quoted(results.study.title_of(each)) for each in index.event], "or")
+        return f"It predicts once, {in_words(index.after)} after {events}."
+    return f"It predicts every {in_words(str(index.repeat))}."
+
+
+def threshold_in_words(results: AlertResults, model: str) -> str:
+    threshold, aim = results.threshold(model), percent(results.study.alerting.ppv)
+    if threshold is None:
+        return f"No threshold makes {aim} of its alerts right. Try a lower alerting.ppv."
+    rule = f"Every score of {exactly(threshold)} or more is an alert"
+    if model == MAIN and results.study.alert_threshold is not None:
+        return f"{rule}, as the study sets."
+    return (
+        f"{rule}. That threshold was chosen on these patients to make {aim} of the alerts right, so the counts "
+        "are a little optimistic."
+    )

@@ -8,15 +8,19 @@ import pandas as pd
 from pipeline.analyses import comparators
 from pipeline.analyses.base import Results
 from pipeline.analyses.samples import Row
+from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.metrics.shares import share
-from pipeline.report.wording import NONE, decimal, estimate, interval
+from pipeline.report.wording import HIDDEN, NONE, decimal, estimate, interval
 from pipeline.study.base import Study
+from pipeline.study.times import in_words
 from pipeline.tables.computed import Frames, selected
-from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.results import WITHHELD, Figure, figure_table
 from pipeline.tables.schema import COUNT, TEXT, Column, Table
 
 COVERAGE = "alert_coverage"
 MAIN = "main"
+PER = {PER_STEP: "per prediction", PER_EPISODE: "per stay"}
+"""What the report calls the two ways of counting."""
 MODEL_METRICS = figure_table(
     "model_metrics", "The figures of every model, the baselines included", comparators.MODEL
 )
@@ -88,6 +92,21 @@ class AlertResults:
     def text(self, model: str, count: str, metric: str, form: Callable[[float | None], str] = decimal) -> str:
         figure = self.figure(model, count, metric)
         return NONE if estimate(figure) == NONE else interval(figure, form)
+
+    def part(self, model: str, count: str, metric: str) -> str:
+        figure = self.figure(model, count, metric)
+        if figure.is_share:
+            return self.base.part(figure)
+        is_withheld = figure.count and figure.reason == WITHHELD
+        return HIDDEN if is_withheld else self.base.count(figure.count)
+
+    def threshold(self, model: str) -> float | None:
+        return self.figure(model, PER_STEP, "threshold_rounded").estimate
+
+    @property
+    def horizon(self) -> str:
+        assert self.study.cohort.outcome
+        return in_words(self.study.cohort.outcome.within)
 
     def covered(self, name: str) -> Figure:
         found: Figure = self.base.rows(COVERAGE)[0].get(name, Figure())

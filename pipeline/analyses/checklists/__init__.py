@@ -21,7 +21,7 @@ def section(sections: Sequence[Section], has_model: bool) -> Section:
     strobe = _grid(
         "strobe", "STROBE, for a cohort study", STROBE, places, "von Elm et al., Lancet 2007;370:1453"
     )
-    return Section("Reporting checklists", [tripod, strobe])
+    return Section("Reporting checklists", [tripod, strobe], is_appendix=True)
 
 
 def _places(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
@@ -43,7 +43,14 @@ def _has_published(grid: Grid) -> bool:
 def _grid(name: str, title: str, items: Sequence[Item], places: dict[str, str], source: str) -> Grid:
     rows = [[item.number, item.asks, _answer(item, places)] for item in items]
     return Grid(
-        name, title, ["Item", "What it asks for", "Where it is"], rows, _NOTE.format(source), labels=3
+        name,
+        title,
+        ["Item", "What it asks for", "Where it is"],
+        rows,
+        _NOTE.format(source),
+        labels=3,
+        whom=None,
+        folded=True,
     )
 
 

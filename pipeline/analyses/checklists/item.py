@@ -21,16 +21,16 @@ GROUPS = "Is it the same in every group of patients?"
 SAMPLE_SIZE = ("sample_size",)
 OUTCOME = ("method Outcome", "method Diagnoses")
 INPUTS = ("method Inputs", "method Input")
-STATISTICS = ("method Statistics", "method Steps and episodes")
+STATISTICS = ("method Statistics", "method Predictions and stays")
 UPDATING = ("Would recalibration help?", "recalibration", "updating")
 SENSITIVITY = ("Does it depend on who is counted?",)
 PERFORMANCE = (
     ANSWER,
     "Can it tell the diagnoses apart?",
     "Are its calls safe?",
-    "Per step",
-    "Per episode",
-    "At a threshold",
+    "per-episode",
+    "per-step",
+    "thresholds",
     "Can its probabilities be believed?",
     "Would acting on it help?",
 )

@@ -58,7 +58,7 @@ STROBE = (
     Item(
         "16b",
         "The bounds of any bands",
-        (GROUPS, "Risk by score"),
+        (GROUPS, "by_score"),
         unless="no patients are grouped by a number",
     ),
     Item("16c", "Relative risks as absolute ones", unless=_NO_EFFECT),

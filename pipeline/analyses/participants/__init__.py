@@ -7,7 +7,8 @@ from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.participants import date_range, described, excluded, missingness, table_one
 from pipeline.analyses.participants.people import included
 from pipeline.analyses.samples import Samples
-from pipeline.report.blocks import Section
+from pipeline.report.blocks import Finding, Section
+from pipeline.report.wording import sentences
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult
 
@@ -43,5 +44,7 @@ def _compute(samples: Samples) -> AssetResult:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    parts = (date_range, table_one, missingness, excluded)
-    yield Section(TITLE, [block for part in parts for block in part.blocks(results)])
+    headline, text = table_one.conclusion(results)
+    more = date_range.in_words(results) or "", missingness.conclusion(results), excluded.conclusion(results)
+    tables = (block for part in (table_one, missingness, excluded) for block in part.blocks(results))
+    yield Section(TITLE, [Finding(headline, sentences(text, *more)), *tables])

@@ -1,6 +1,7 @@
 """When the first and the last sample were taken."""
 
 from collections.abc import Iterator
+from datetime import date
 
 import pandas as pd
 
@@ -17,6 +18,9 @@ TABLE = Table(
         Column("first", DAY, "In the study's time zone"),
         Column("last", DAY, "In the study's time zone"),
         Column("patients", COUNT, "Those who have a sample with a date"),
+        Column(
+            "data_end", DAY, "The last day to which a sample was followed; `last`, where none is followed"
+        ),
     ),
 )
 
@@ -24,33 +28,43 @@ TABLE = Table(
 def compute(samples: Samples) -> Iterator[Row]:
     frame, zone = samples.frame, samples.study.mapping.time_zone
     if (time := time_of(frame)) and frame[time].notna().any():
-        first, last = (
-            each.to_pydatetime().astimezone(zone).date() for each in frame[time].agg(["min", "max"])
+        is_followed = samples.origin.table is None and "days" in frame  # a table has a unit of its own
+        ends = (
+            frame[time] + pd.to_timedelta(frame["days"].fillna(0), unit="D") if is_followed else frame[time]
         )
-        yield {
-            "first": first,
-            "last": last,
-            "patients": len(pd.unique(patient_numbers(frame)[frame[time].notna()])),
+        moments = {"first": frame[time].min(), "last": frame[time].max(), "data_end": ends.max()}
+        days = {
+            name: each.floor("s").to_pydatetime().astimezone(zone).date() for name, each in moments.items()
         }
+        yield days | {"patients": len(pd.unique(patient_numbers(frame)[frame[time].notna()]))}
 
 
 def digest(tables: Frames) -> list[Row]:
     return records(tables[TABLE.name])
 
 
+def data_end(results: Results) -> date | None:
+    """The first day of the month. None where there are no dates, or where it would be that of a handful of patients."""
+    return next((row["data_end"] for row in results.rows(TABLE) if row["patients"]), None)
+
+
+def end_in_words(results: Results) -> str:
+    if end := data_end(results):
+        is_follow_up_unknown = results.study.target and not results.rows("attrition")
+        return f"The {'predictions' if is_follow_up_unknown else 'data in this report'} end in {end:%B %Y}."
+    if results.rows(TABLE) or results.rows("attrition"):
+        return "Too few patients have a date to say when the data end."
+    return "It is not known when the data end, since no dates were read from the table (--date)."
+
+
 def in_words(results: Results) -> str | None:
-    """None where there are no dates, or where the months would be those of a handful of patients."""
+    """None where the end of the data cannot be given either."""
     for row in (row for row in results.rows(TABLE) if row["patients"]):
-        first, last = (f"{row[end]:%B %Y}" for end in ("first", "last"))
-        what = "admissions" if results.rows("attrition") and not results.study.target else "samples"
-        return f"The included {what} date from {first}{f' to {last}' * (first != last)}."
+        first, last, end = (f"{row[name]:%B %Y}" for name in ("first", "last", "data_end"))
+        study, period = results.study, f"from {first} to {last}" if first != last else f"in {first}"
+        if study.target:
+            what = "Predictions were made" if study.is_scored else "Patients entered the cohort"
+        else:
+            what = "The patients were admitted" if results.rows("attrition") else "The rows are dated"
+        return f"{what} {period}{f', and follow-up ran until {end}' * (end != last)}."
     return None
-
-
-def blocks(results: Results) -> Iterator[str]:
-    if words := in_words(results):
-        yield words
-    elif results.rows(TABLE) or results.rows("attrition"):
-        yield "Too few patients have a date for the period to be given."
-    else:
-        yield "The period is not known, since no dates were read from the table (--date)."

@@ -14,7 +14,6 @@ from pipeline.metrics.quantiles import quartiles
 from pipeline.metrics.shares import share, share_of
 from pipeline.report.disclosure import Level
 from pipeline.report.wording import HIDDEN, NONE, estimate, measured, percent
-from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.computed import Frames
 from pipeline.tables.results import ALL, WITHHELD, Figure, figure_table
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table, records
@@ -132,11 +131,6 @@ def counted(results: Results, figure: Figure) -> str:
     if figure.count and figure.reason == WITHHELD:
         return HIDDEN
     return results.count(figure.count) + f" ({estimate(figure, percent)})" * bool(figure.count)
-
-
-def sample_word(results: Results) -> str:
-    """A table can repeat a patient, whatever the study is."""
-    return results.study.cohort.sample_word if results.rows(ATTRITION) else "rows"
 
 
 def _year(value: float | None) -> str:

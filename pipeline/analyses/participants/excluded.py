@@ -13,7 +13,7 @@ from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.report.blocks import Block, Grid
 from pipeline.report.wording import NONE, decimal, estimate
-from pipeline.tables.results import ALL, Figure
+from pipeline.tables.results import ALL, Figure, Z
 
 TABLE = described.table(
     "included_excluded", "Age, sex and year of the scored patients, and of the other candidates"
@@ -70,12 +70,26 @@ def _written_difference(line: described.Line) -> str:
     return decimal((ours - others) / spread) if spread and all(each.is_plain for each in shares) else NONE
 
 
+def conclusion(results: Results) -> str:
+    """Where the excluded are older or younger by more than matters, and by more than chance explains."""
+    ages = {
+        (row["among"], row["metric"]): row["figure"] for row in results.rows(TABLE) if row["column"] == "age"
+    }
+    gap, (ours, others) = (
+        ages.get((_BOTH, _DIFFERENCE), Figure()).estimate,
+        (ages.get((among, "median"), Figure()) for among in (_IN, _OUT)),
+    )
+    if not (gap and ours.n and others.n) or abs(gap) < max(0.1, Z * sqrt(1 / ours.n + 1 / others.n)):
+        return ""
+    return f"The patients who were excluded were {'younger' if gap > 0 else 'older'} on average."
+
+
 def blocks(results: Results) -> Iterator[Block]:
     rows, is_run = results.rows(TABLE), bool(results.rows("attrition"))
     sizes = {row["among"]: row["figure"].n for row in rows if row["column"] == described.PATIENTS}
     whom = (
-        "candidates of whom no sample was included"
-        + " and scored" * (results.study.has_model or not results.study.target)
+        "the other candidates: they failed a criterion"
+        + " or got no score" * (results.study.has_model or not results.study.target)
         if is_run
         else "those of the table who have no row with both a label and a prediction"
     )
@@ -98,8 +112,9 @@ def blocks(results: Results) -> Iterator[Block]:
         )
         return
     note = (
-        f"The excluded are {whom}.{opt_outs} Numbers are the median with its quartiles. The difference is included "
-        "less excluded, in standard deviations; one beyond ±0.1 is commonly taken to matter."
+        f"The excluded are {whom}.{opt_outs} A measurement is given as its median, with the quartiles in brackets. "
+        "The difference is included less excluded, in standard deviations; one beyond ±0.1 is commonly taken to matter."
     )
     header = ["Characteristic", "Included", "Excluded", "Standardised difference"]
-    yield Grid(TABLE.name, "Included against excluded patients", header, lines, note)
+    everyone = f"every patient {'who was a candidate' if is_run else 'of the table'}, each once"
+    yield Grid(TABLE.name, "Included against excluded patients", header, lines, note, whom=everyone)

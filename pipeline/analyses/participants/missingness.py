@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.participants.described import counted, sample_word
+from pipeline.analyses.participants.described import counted
 from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.shares import share_of
 from pipeline.report.blocks import Block, Grid
+from pipeline.report.wording import percent, quoted
 from pipeline.study.base import Study
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import TEXT, Column
@@ -52,16 +53,38 @@ def _share(is_missing: Flags, numbers: Indices) -> Figure:
     return replace(share_of(is_missing), lower=None, upper=None, reason=reason, fewest_patients=fewest)
 
 
+def _shown(results: Results) -> list[Row]:
+    """The days in hospital are missing for every outpatient, which matters only to a model that reads them."""
+    study = results.study
+    is_read = "stay_days" in (*study.model_inputs, *study.behind_formulas)
+    return [row for row in results.rows(TABLE) if is_read or row["input"] != "stay_days"]
+
+
+def _title(study: Study, name: str) -> str:
+    return study.measurements.get(name) or study.title_of(name)
+
+
+def conclusion(results: Results) -> str:
+    rows = [row for row in _shown(results) if row["among"] == _INCLUDED and row["figure"].count]
+    if not (rows := [row for row in rows if row["figure"].is_plain]):
+        return ""
+    most = max(rows, key=lambda row: row["figure"].estimate)
+    title, share = quoted(_title(results.study, most["input"])), percent(most["figure"].estimate)
+    return f"The input that is missing most often is {title}, in {share} of the {results.unit}."
+
+
 def blocks(results: Results) -> Iterator[Block]:
-    study, lines, sizes = results.study, dict[str, list[str]](), dict[str, int]()
-    for row in results.rows(TABLE):
-        title = study.measurements.get(row["input"]) or study.title_of(row["input"])
-        lines.setdefault(row["input"], [title]).append(counted(results, row["figure"]))
+    lines, sizes = dict[str, list[str]](), dict[str, int]()
+    for row in _shown(results):
+        lines.setdefault(row["input"], [_title(results.study, row["input"])]).append(
+            counted(results, row["figure"])
+        )
         sizes[row["among"]] = row["figure"].n
     if not lines:
         yield "No input of the model was read from the table, so it is not known how often they were missing."
     elif any(sizes.values()):
         header = ["Input", *(BEFORE_CRITERIA.get(among, "Included") for among in sizes)]
-        total = [f"All {sample_word(results)}", *map(results.count, sizes.values())]
-        note = f"The {sample_word(results)} with no usable value, before any is filled in."
-        yield Grid(TABLE.name, "Missing values, by input", header, [total, *lines.values()], note)
+        unit = "moments" if "inputs" in sizes and results.unit == "patients" else results.unit
+        total = [f"All {unit}", *map(results.count, sizes.values())]
+        whom = f"the {unit} with no usable value, before any is filled in, whether or not they got a score"
+        yield Grid(TABLE.name, "Missing values, by input", header, [total, *lines.values()], whom=whom)

@@ -12,6 +12,8 @@ from pipeline.analyses.participants.people import AMONG, CENSORED, DIFFERENTIALS
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Grid
+from pipeline.report.wording import sentences
+from pipeline.tables.results import Figure
 
 TABLE = described.table("table_one", "The scored patients' age, sex and subgroups, by diagnosis or outcome")
 _EVERYONE = "all patients"
@@ -50,6 +52,26 @@ def patients(results: Results) -> int:
     return next((row["figure"].n for row in results.rows(TABLE) if row["among"] == _EVERYONE), 0)
 
 
+def whom(results: Results) -> str:
+    study = results.study
+    who = f"the {results.count(patients(results))} patients" if results.rows(TABLE) else "the patients"
+    if study.target:
+        return f"{who} {'who got a score' if study.has_model else 'of the cohort'}"
+    return f"{who} {'with a target diagnosis ' * bool(study.differentials)}who got a prediction"
+
+
+def conclusion(results: Results) -> tuple[str, str]:
+    """A headline, and how many had the outcome."""
+    found = {(row["column"], row["among"], row["metric"]): row["figure"] for row in results.rows(TABLE)}
+    age = found.get(("age", _EVERYONE, "median"), Figure()).estimate
+    headline = f"The figures rest on {whom(results).removeprefix('the ')}."
+    cases = found.get((described.PATIENTS, WITH, "patients"))
+    return headline, sentences(
+        "" if age is None else f"Their median age was {age:.0f}.",
+        f"Of them, {results.count(cases.n)} had the outcome." if cases else "",
+    )
+
+
 def blocks(results: Results) -> Iterator[Grid]:
     if not patients(results):
         return
@@ -68,12 +90,20 @@ def blocks(results: Results) -> Iterator[Grid]:
     header = [titles.get(name, name.capitalize() if " " in name else name) for name in shown]
     is_ranked = not results.disclosure.internal and any(row["is_private"] and row["level"] for row in rows)
     note = (
-        f"Each patient counts once, as they were at their first {'scored ' * (study.has_model or not study.target)}"
-        "sample. "
-        + "They have the outcome if it followed any of their samples. " * bool(study.target)
-        + "Numbers are the median with its quartiles."
+        f"Each patient is described as they were at their first {'prediction' if study.is_scored else 'moment'}, and "
+        "has the outcome if it followed any. "
+        * bool(study.target and results.unit != "patients")
+        + "A measurement is given as its median, with the quartiles in brackets."
         + " A value that too few patients have is left out." * results.disclosure.rounds
         + " Values are given by their rank in this table, since their column is not cleared (analysis.shareable)."
         * is_ranked
     )
-    yield Grid(TABLE.name, "Table 1: the patients", ["Characteristic", *header], lines, note)
+    everyone = whom(results) + ", and those with a differential diagnosis" * (DIFFERENTIALS in shown)
+    yield Grid(
+        TABLE.name,
+        "Table 1: the patients",
+        ["Characteristic", *header],
+        lines,
+        note,
+        whom=f"{everyone}, each once",
+    )

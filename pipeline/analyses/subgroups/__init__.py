@@ -24,7 +24,7 @@ _OTHER = "(other)"
 _RESAMPLES_OF_THE_REST = 200
 """Only a standard error is taken from them, and each level has a rest of its own."""
 _METHOD = (
-    "Each group is set against all other samples. The interval of a difference is made of the two groups' own "
+    "Each group is set against everyone else. The interval of a difference is made of the two groups' own "
     "intervals (Newcombe's method), which takes them to have different patients."
 )
 Figures = dict[tuple[str, str], Figure]

@@ -6,11 +6,22 @@ from math import inf
 from operator import itemgetter
 
 from pipeline.analyses.base import Results
+from pipeline.analyses.participants.whom import counted, with_the_outcome
 from pipeline.analyses.samples import Row
 from pipeline.metrics.intervals import difference
 from pipeline.report.blocks import Block, Finding, Grid, Section
 from pipeline.report.disclosure import Level
-from pipeline.report.wording import NONE, decimal, estimate, interval, listed, percent
+from pipeline.report.wording import (
+    NONE,
+    decimal,
+    estimate,
+    interval,
+    listed,
+    percent,
+    quoted,
+    sentences,
+    signed,
+)
 from pipeline.tables.computed import Frames
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, records
@@ -29,6 +40,13 @@ COMPARED = {
     "alert_rate": "Alert rate",
 }
 _SHARES = ("observed", "sensitivity", "ppv", "alert_rate")
+_FAULTS = {
+    "auroc": (-1, "it ranks patients less well{of}: its AUROC is {own}"),
+    "observed_expected": (1, "its risks{of} run lower: observed over predicted is {own}"),
+    "sensitivity": (-1, "it flags fewer of the {cases}{of}: {own}"),
+}
+"""By metric, the sign of a difference that counts against the model, and its words."""
+_MOST_FAULTS = 5
 _FEW = "\N{NO-BREAK SPACE}†"
 Columns = Mapping[str, Sequence[Row]]
 
@@ -52,11 +70,12 @@ def section(results: Results) -> Iterator[Section]:
             rows.sort(key=lambda row: int(row["level"].split()[-1]) if row["is_private"] else inf)
     names = [study.outcome.name] if study.target else study.model.classes
     everyone = [row for rows in columns.values() for row in rows]
-    blocks: list[Block] = [*_conclusion(results, everyone, names)]
+    blocks: list[Block] = [_conclusion(results, everyone, names)]
     blocks += _of_outcome(results, everyone) if study.target else _of_classes(results, columns)
     blocks += (grid for name in names for grid in _differences(results, everyone, name))
     if columns and (absent := [column for column in study.analysis.groupings if column not in columns]):
-        blocks.append(f"There are no subgroups by {listed(absent, 'or')}: the table has no such column.")
+        titles = listed([quoted(study.title_of(each)) for each in absent], "or")
+        blocks.append(f"There are no subgroups by {titles}: the table has no such column.")
     yield Section("Is it the same in every group of patients?", blocks)
 
 
@@ -74,30 +93,56 @@ def _gap(row: Row, name: str, metric: str) -> Figure:
 
 
 def _title(results: Results, row: Row) -> str:
-    return f"{results.study.title_of(row['column'])}: {row['level']}"
+    return f"{results.study.title_of(row['column'])}: {results.level(row)}"
 
 
-def _conclusion(results: Results, rows: Sequence[Row], names: Sequence[str]) -> Iterator[Finding]:
-    """On ranking and calibration. The other figures differ wherever the outcome is commoner."""
+def _conclusion(results: Results, rows: Sequence[Row], names: Sequence[str]) -> Finding:
+    """On ranking, calibration and the cases caught. The other figures differ wherever the outcome is commoner."""
+    if not (results.study.has_model or not results.study.target):
+        return _risks(results, rows)
     judged = [(row, name) for row in rows for name in names if results.is_judged(_gap(row, name, "auroc"))]
-    faults: dict[str, list[str]] = {}
-    for row, name in judged:
-        area, ratio = _gap(row, name, "auroc"), _gap(row, name, "observed_expected")
-        where, of = f"“{_title(results, row)}”", f" for {name}" * (len(names) > 1)
-        if area.upper is not None and area.upper < 0:
-            faults.setdefault(f"it ranks patients less well{of}", []).append(where)
-        if ratio.lower is not None and ratio.lower > 0:
-            faults.setdefault(f"there are more cases{of} for each predicted one", []).append(where)
-    if faults:
-        text = " ".join(f"In {listed(where)}, {words} than in the rest." for words, where in faults.items())
-        yield Finding(
-            "The groups differ.", f"{text} Of many comparisons, one in twenty is off by chance.", "unsure"
+    if not judged:
+        least = results.study.analysis.min_cases
+        text = (
+            f"That takes at least {least} cases and as many other patients, both in a group and outside it."
         )
-    elif judged:
-        yield Finding(
-            "No group clearly differs.",
-            "That is of ranking and calibration, as far as the groups can be judged.",
-        )
+        return Finding("Too few patients to compare the groups.", text, "unsure")
+    faults = [fault for row, name in judged for fault in _faults(results, row, name, len(names) > 1)]
+    if not faults:
+        text = "In no group that is large enough to judge does it clearly do worse than in the rest."
+        return Finding("No group clearly differs.", text)
+    more = f"The tables have {len(faults) - _MOST_FAULTS} more such differences." * (
+        len(faults) > _MOST_FAULTS
+    )
+    caution = "Of many comparisons, one in twenty stands out by chance alone."
+    return Finding("The groups differ.", sentences(*faults[:_MOST_FAULTS], more, caution), "unsure")
+
+
+def _faults(results: Results, row: Row, name: str, is_named: bool) -> Iterator[str]:
+    of = f" for {results.study.title_of(name)}" * is_named
+    for metric, (side, words) in _FAULTS.items():
+        gap, form = _gap(row, name, metric), percent if metric in _SHARES else decimal
+        if gap.lower is not None and gap.upper is not None and min(side * gap.lower, side * gap.upper) > 0:
+            own, rest = (estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest"))
+            found = words.format(of=of, own=own, cases=with_the_outcome(results) if not is_named else "cases")
+            yield f"In {quoted(_title(results, row))}, {found}, against {rest} in the rest."
+
+
+def _risks(results: Results, rows: Sequence[Row]) -> Finding:
+    """With no model, only the outcome's risk can differ."""
+    name = results.study.outcome.name
+    found = [
+        (own.estimate, _title(results, row))
+        for row in rows
+        if (own := _figure(row, name, "observed")).is_plain
+    ]
+    if len(found) < 2:
+        return Finding("Too few patients to compare the groups.", "", "unsure")
+    (low, lowest), (high, highest) = min(found), max(found)
+    headline = (
+        f"The risk ranges from {percent(low)} in {quoted(lowest)} to {percent(high)} in {quoted(highest)}."
+    )
+    return Finding(headline, "The table's intervals show how much of that may be chance.")
 
 
 def _note(results: Results, rows: Sequence[Row]) -> str:
@@ -119,12 +164,16 @@ def _of_classes(results: Results, columns: Columns) -> Iterator[Grid]:
     header = [
         "Subgroup",
         "Patients",
-        *(each for name in classes for each in (f"With {name}", f"AUROC {name}")),
+        *(
+            each
+            for name in map(results.study.title_of, classes)
+            for each in (f"With {name}", f"AUROC {name}")
+        ),
     ]
     for number, (column, rows) in enumerate(columns.items(), 1):
         lines = [
             [
-                row["level"],
+                results.level(row),
                 results.count(row["n"]),
                 *(each for name in classes for each in cells(row[f"{name} auroc"])),
             ]
@@ -132,7 +181,8 @@ def _of_classes(results: Results, columns: Columns) -> Iterator[Grid]:
         ]
         few = f"† Too few to judge: that takes {least} patients with it, and as many without."
         note = few * any(_FEW in cell for line in lines for cell in line) + _note(results, rows)
-        yield Grid(f"subgroups_{number}_{column[:40]}", f"AUROC by {column}", header, lines, note.strip())
+        title, file = f"AUROC by group: {results.study.title_of(column)}", f"subgroups_{number}_{column[:40]}"
+        yield Grid(file, title, header, lines, note.strip(), whom=counted(results))
 
 
 def _of_outcome(results: Results, rows: Sequence[Row]) -> Iterator[Grid]:
@@ -143,7 +193,7 @@ def _of_outcome(results: Results, rows: Sequence[Row]) -> Iterator[Grid]:
     lines = [
         [
             study.title_of(row["column"]),
-            row["level"],
+            results.level(row),
             results.count(row["n"]),
             *(
                 interval(_figure(row, study.outcome.name, each), percent if each in _SHARES else decimal)
@@ -152,9 +202,9 @@ def _of_outcome(results: Results, rows: Sequence[Row]) -> Iterator[Grid]:
         ]
         for row in rows
     ]
-    header = ["By", "Group", study.cohort.sample_word.capitalize(), *titles.values()]
+    header = ["By", "Group", results.unit.capitalize(), *titles.values()]
     note = f"The outcome is {results.outcome}.{_note(results, rows)}"
-    yield Grid("subgroups", "By subgroup", header, lines, note, labels=2)
+    yield Grid("subgroups", "By subgroup", header, lines, note, labels=2, whom=counted(results))
 
 
 def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterator[Grid]:
@@ -163,13 +213,15 @@ def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterat
 
     def cells(row: Row, metric: str) -> list[str]:
         form, (scale, digits) = (percent, (100, 0)) if metric in _SHARES else (decimal, (1, 2))
-
-        def signed(value: float | None) -> str:
-            return NONE if value is None else f"{scale * value:+z.{digits}f}".replace("-", "−")
-
         both = (estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest"))
         gap = _gap(row, name, metric)
-        return [COMPARED[metric], *both, NONE if gap.estimate is None else interval(gap, signed)]
+        return [
+            COMPARED[metric],
+            *both,
+            NONE
+            if gap.estimate is None
+            else interval(gap, lambda value: signed(value and scale * value, digits)),
+        ]
 
     lines = [
         [_title(results, row) + _FEW * (not results.is_judged(_gap(row, name, "auroc"))), *cells(row, each)]
@@ -183,4 +235,9 @@ def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterat
     note += " † Too few patients to judge." * any(_FEW in line[0] for line in lines)
     if lines:
         header = ["Group", "Figure", "In the group", "In the rest", "Difference (95% interval)"]
-        yield Grid(f"fairness_{name}", f"Each group against the rest: {name}", header, lines, note, labels=2)
+        title = "Each group against the rest" + f": {results.study.title_of(name)}" * (
+            not results.study.target
+        )
+        yield Grid(
+            f"fairness_{name}", title, header, lines, note, labels=2, whom=counted(results), folded=True
+        )
