@@ -14,6 +14,7 @@ from pipeline.synthetic.early_warning.hospital import resources
 from tests import fhir
 from tests.cli import fhir_cohort
 from tests.early_warning.histories import history, run, time
+from tests.report.reading import table_rows
 
 STUDY = "acute-kidney-injury"
 
@@ -42,7 +43,19 @@ def test_the_demo_publishes_both_counts_and_says_that_it_is_synthetic(tmp_path):
     )
     assert found["AKI per episode", "sensitivity"] > found["AKI per step", "sensitivity"] + 0.1
     assert metrics["estimate"].notna().all()
-    assert "AKI per episode" in done.stdout
+    counts = metrics.set_index(["class", "metric"])
+    caught, false = counts.loc[[("AKI per episode", "sensitivity"), ("AKI per step", "ppv")]].itertuples()
+    sentence = (
+        f"caught {caught.count} of {caught.n} cases in time, and gave {false.n - false.count:,} false alerts"
+    )
+    assert (
+        sentence in " ".join(done.stdout.split())
+        and sentence in (latest / "report-internal.html").read_text()
+    )
+    labels = [
+        {row[0] for row in table_rows(latest / "report.html", name)} for name in ("per-step", "per-episode")
+    ]
+    assert labels[0] & labels[1] == {"Alerts from a score of"}
     page = (latest / "report.html").read_text()
     assert "ynthetic" in page
     assert "k000" not in page
@@ -92,7 +105,7 @@ def test_a_step_takes_the_latest_score_up_to_its_time(tmp_path):
     text = f"encounter_id,at,p_AKI\na,{time(6.01)},0.2\na,{time(12)},0.3\na,{time(17)},0.4\nnobody,{time(1)},0.9\n"
     tables = run(tmp_path, history("a", end=49), whole=True, model=scores_model(tmp_path, text))
     np.testing.assert_array_equal(tables["predictions"]["p_AKI"], [np.nan, 0.3, *[0.4] * 4, np.nan, np.nan])
-    assert "38% of the steps have no score" in report(tmp_path, "report-internal")
+    assert "38% of the predictions that were due have no score" in report(tmp_path, "report-internal")
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_repeated_score_in_points_is_judged_per_episode_at_its_own_threshold(t
     tables, page = everything(tmp_path, settings, stays_with_deaths(30))
     found = tables["model_metrics"].query("`class` == 'death per episode'").set_index("metric")["estimate"]
     assert found[["threshold", "sensitivity", "specificity"]].tolist() == [-5, 1, 1]
-    assert "Per episode" in page and "Calibration slope" not in page
+    assert "The figures per stay" in page and "Calibration slope" not in page
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_score_that_passes_over_a_missing_value_says_so(tmp_path):
     settings["model"] = {"name": "Floor", "format": "formula", "score": "floor"}
     tables, page = everything(tmp_path, settings, [each for each in hospital() if each["id"] != "p0-v"])
     assert tables["metrics"].set_index("metric").loc["scored_with_a_missing_input", "count"] == 1
-    assert "add a criterion on vendor_risk" in page
+    assert "add a criterion on “Vendor risk”" in page
 
 
 def over_time(seed, decays=False, lost=0.0):

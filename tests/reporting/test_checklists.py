@@ -25,8 +25,11 @@ def test_every_item_is_there_and_an_empty_report_answers_none():
 def test_an_item_points_to_a_section_once_the_report_has_it():
     assert answers()[0]["24"].startswith("It does not apply")
     assert answers("Would recalibration help?")[0]["24"] == "“Would recalibration help?”."
-    assert "must supply the performance in subgroups" in answers("Per step")[0]["23a"]
-    assert "must supply" not in answers("Per step", "Is it the same in every group of patients?")[0]["23a"]
+    assert "must supply the performance in subgroups" in answers("Would acting on it help?")[0]["23a"]
+    assert (
+        "must supply"
+        not in answers("Would acting on it help?", "Is it the same in every group of patients?")[0]["23a"]
+    )
 
 
 def test_every_place_is_a_heading_of_the_same_report(tmp_path):
@@ -64,5 +67,5 @@ def test_the_code_lists_have_the_events_that_a_study_uses():
     }
     inputs = {f"has_{name}": {"event": name, "take": "any"} for name in ("heparin", "failure")}
     found = listed(outcome_study(inputs=inputs, events=events))
-    assert (found["heparin", "ATC prefix"], found["failure", "ICD-10 prefix"]) == ("B01AB", "I50.1")
-    assert not any(what == "unused" for what, _ in found)
+    assert (found["Heparin", "ATC prefix"], found["Failure", "ICD-10 prefix"]) == ("B01AB", "I50.1")
+    assert not any(what == "Unused" for what, _ in found)

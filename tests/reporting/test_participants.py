@@ -32,7 +32,7 @@ def test_the_months_of_a_handful_of_patients_are_not_shared(tmp_path, size, is_s
     frame["admitted_at"] = pd.Series(pd.date_range("2019-03-17", periods=size, freq="30D", tz="UTC"))
     written = Written(tmp_path, frame)
     assert written.tables["date_range"]["first"].item() == date(2019, 3, 17)
-    assert "date from March 2019 to " in written.text("report-internal")
+    assert "dated from March 2019 to " in written.text("report-internal")
     assert ("March 2019" in written.shared()) == is_shared and "2019-03-17" not in written.shared()
 
 

@@ -177,8 +177,8 @@ def _alerts(results: AlertResults) -> Finding:
 def _caveats(results: AlertResults) -> Iterator[str]:
     if (cut := results.covered("cut")).count:
         yield (
-            f"{answer.share_in_words(cut)} of the predictions were followed by the end of the stay within "
-            f"{results.horizon}. What happened after discharge does not count, since the outcome is one in hospital."
+            f"{answer.share_in_words(cut)} of the predictions were followed by the end of the stay, with no outcome, "
+            f"within {results.horizon}. What happened after discharge does not count."
         )
     if (no_issue := results.covered("no_issue")).count:
         yield (
