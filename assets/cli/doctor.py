@@ -3,6 +3,11 @@
 from assets.cli import options
 from assets.cli.terminal import progress, say, show_table
 
+_HOW_TO_PASTE = """\
+## Check these lines, and paste them at the end of the site file. `fhir-cohort init FILE` writes one.
+## If the file has one of these [tables] already, put the entries into that table instead.
+## Lines after a single "#" are yours to decide. To use one, remove its "#", and any "#" of its [table] and list."""
+
 
 def doctor(source: options.Source, study: options.StudyFile = None) -> None:
     """Examine a source, try a run on it, and print the lines that its site file needs."""
@@ -21,14 +26,9 @@ def doctor(source: options.Source, study: options.StudyFile = None) -> None:
     )
     for problem in findings.problems:
         say(f"- {printable(problem)}")
+    if not findings.problems:
+        say("The next step is `fhir-cohort run`, with the same --source and --study, and a folder for --out.")
     if not findings.suggestions:
         return say("\nThere are no lines to add to the site file.")
-    say(
-        "\n## Check these lines, and paste them at the end of the site file (`fhir-cohort init FILE`).",
-        "bold",
-    )
-    say(
-        '## Where it has a table already, add to that. Lines after a single "#" are yours to decide.\n',
-        "bold",
-    )
+    say(f"\n{_HOW_TO_PASTE}\n", "bold")
     say(site_lines(findings.suggestions))

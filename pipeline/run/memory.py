@@ -1,7 +1,8 @@
 """Computes assets in order and in memory, with no Dagster and no working state."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,14 @@ class InMemory:
     def __init__(self) -> None:
         self.tables: dict[str, pd.DataFrame] = {}
         self.results: list[tuple[Asset, AssetResult]] = []
+        self.stops: list[str] = []
 
     @seldom_collecting()
     @one_thread
-    def compute(self, assets: Sequence[Asset], context: RunContext) -> "InMemory":
+    def compute(
+        self, assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()
+    ) -> "InMemory":
+        """It goes on past the checks named in `despite`, and keeps their findings in `stops`."""
         last_read = next((each for each in reversed(assets) if each.reads_source), None)
         with closing(context):
             for done, asset in enumerate(assets):
@@ -35,7 +40,10 @@ class InMemory:
                 result = asset.compute(
                     context, Upstream(tables_for(asset, assets), self.tables.__getitem__, facts)
                 )
-                if stop := asset.stop(result):
+                passed_over = {name: each for name, each in result.checks.items() if name in despite}
+                self.stops += [each.finding for each in passed_over.values() if not each.passed]
+                others = {name: each for name, each in result.checks.items() if name not in despite}
+                if stop := asset.stop(replace(result, checks=others)):
                     raise CohortError(stop)
                 self.tables |= {
                     each.name: each.typed(result.tables[each.name]) for each in asset.writes(result)

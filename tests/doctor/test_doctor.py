@@ -152,7 +152,7 @@ def test_invalid_resources_and_dangling_links_are_counted_without_their_values(t
     sample = next(each for each in findings.listings if each.title == "The sample")
     assert [row[2] for row in sample.rows] == ["2 of 2", "1 of 2", "1 of 2", "9 of 9"]
     assert "Encounters that cannot be read: 1" in findings.problems[0]
-    assert "50% of the Conditions' references to Encounters lead nowhere." in findings.problems
+    assert "50% of the Conditions' references to Encounters lead nowhere." in " ".join(findings.problems)
     assert "planted" not in str(findings)
 
 

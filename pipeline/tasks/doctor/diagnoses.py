@@ -12,6 +12,7 @@ from pipeline.study.dates import parse_moment
 from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.tasks.doctor.findings import MOST_ROWS, Findings, Suggestion, commonest, grouped, share
 from pipeline.tasks.doctor.sample import Coding, Sample, study_codes
+from pipeline.tasks.doctor.wanted import diagnoses, table_of, title_of
 from pipeline.tasks.doctor.words import words_of
 
 _SHAPES = {"10": re.compile(r"[A-Z]\d[0-9A-Z]{1,5}-?"), "9": re.compile(r"\d{3,5}|[VE]\d{2,4}")}
@@ -27,8 +28,8 @@ def examine_diagnoses(sample: Sample, study: Study, is_searched: bool, findings:
     findings.show("Diagnosis codes", ("system", "codings", "spelt", "read as"), rows[:MOST_ROWS])
     if study_codes(study):
         _spellings(codings, sample, study, is_searched, findings)
-    if isinstance(study, DiagnosisStudy):
         findings.suggestions += _by_title(codings, study)
+    if isinstance(study, DiagnosisStudy):
         _onsets(sample, study, findings)
 
 
@@ -44,7 +45,9 @@ def _system(system: str | None, codes: list[str], study: Study, findings: Findin
         findings.suggestions.append(
             Suggestion("mapping.conditions", f"icd{edition}_systems", [system], why, is_sure)
         )
-        findings.problems.append(f"Diagnoses in {system} look like ICD-{edition}, and are not read.")
+        findings.problems.append(
+            f"Diagnoses in {system} look like ICD-{edition}, and are not read. See the lines below."
+        )
     styles = commonest(map(_style, codes)) if read_as or _edition(system or "", codes) else ""
     return [system, len(codes), styles, read_as or ("not read" if system else "ICD-9 or ICD-10")]
 
@@ -79,24 +82,28 @@ def _spellings(
         (system, commonest(own, MOST_ROWS), len(own)) for system, own in grouped(found.elements()).items()
     ]
     findings.show("The study's diagnoses", ("system", "spellings", "codings"), rows)
-    if not found:
-        findings.problems.append("No Condition in the sample has one of the study's codes.")
     if is_searched and (missed := sorted({code for _, code in found} - asked)):
         why = "Not among the spellings that a server is asked for, which matters if it is too large to read whole."
         findings.suggestions.append(Suggestion("mapping.conditions", "spellings", missed, why, is_sure=False))
 
 
-def _by_title(codings: list[Coding], study: DiagnosisStudy) -> Iterator[Suggestion]:
+def _by_title(codings: list[Coding], study: Study) -> Iterator[Suggestion]:
     """Codes outside ICD, such as SNOMED CT's, whose display names one of the diagnoses."""
-    anything, mapping = study_codes(study), study.mapping.conditions
+    mapping, titles = study.mapping.conditions, {name: title_of(study, name) for name in diagnoses(study)}
     named = {(each.system, each.code): each.display for each in codings if each.display and each.system}
+    past = " If that is remission or relapse, list it under that key instead." * isinstance(
+        study, DiagnosisStudy
+    )
+    anything = study.codes_of(
+        {name: own for name, own in study.label_codes.items() if not own.any.whole_systems}
+    )
     for (system, code), display in named.items():
         if system in mapping.icd10_systems + mapping.icd9_systems or _edition(system, [str(code)]):
             continue
-        for name, label in study.definition.labels.items():
-            if label.title and _plain(label.title) <= _plain(display) and not anything.matches(system, code):
-                why = f"Called {display}. If that is remission or relapse, list it under that key instead."
-                yield Suggestion(f"mapping.labels.{name}", "codes", [f"{system}|{code}"], why, is_sure=False)
+        for name, title in titles.items():
+            if title and _plain(title) <= _plain(display) and not anything.matches(system, code):
+                why = f"Called {display}.{past}"
+                yield Suggestion(table_of(study, name), "codes", [f"{system}|{code}"], why, is_sure=False)
 
 
 def _plain(name: str) -> frozenset[str]:
@@ -120,7 +127,7 @@ def _onsets(sample: Sample, study: DiagnosisStudy, findings: Findings) -> None:
     missing, definition = sum(each.onset is None for each in conditions), study.definition
     if 2 * missing > len(conditions) and definition.steps.onset and not definition.allow_missing_onset:
         lack = f"{share(missing, len(conditions))} of the Conditions have no onset"
-        findings.problems.append(f"{lack}, which would stop a run.")
+        findings.problems.append(f"{lack}, which would stop a run. See the lines below.")
         why = f"{lack}. This lets them pass, and changes the definition: pooled sites must agree on it."
         findings.suggestions.append(Suggestion("definition", "allow_missing_onset", True, why))
 

@@ -1,5 +1,6 @@
 """For each analyte: its codes and units, what share converts, and what else might be it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from statistics import median
@@ -11,32 +12,28 @@ from pipeline.tasks.doctor.lookalikes import LocalCode, Lookalike, lookalikes
 from pipeline.tasks.doctor.paste import literal
 from pipeline.tasks.doctor.results import Result, are_plausible, results_of, values_of
 from pipeline.tasks.doctor.sample import Coding, Observation, Sample
+from pipeline.tasks.doctor.wanted import measurements, table_of
 from pipeline.tasks.doctor.words import vocabulary
 
 _MOST_LOOKALIKES = 5
 
 
 def examine_labs(sample: Sample, study: Study, findings: Findings) -> None:
-    if not study.analytes:
-        return
     if not sample.observations:
-        findings.problems.append(
-            "The sample has no Observations, so no patient would have laboratory results."
-        )
         return
-    mapped, local = _sorted_out(sample, study)
+    mapped, local = sorted_out(sample, study)
     rows: list[tuple[object, ...]] = []
     others: list[tuple[object, ...]] = []
-    for name, analyte in study.analytes.items():
+    for name, analyte in measurements(study).items():
         own = mapped.get(name, [])
         results = results_of((each for _, each in own), analyte)
         usable = sum(each.is_known and each.value is not None for each in results)
         units = commonest(each.unit for each in results)
         rows.append((name, len(own), commonest(code for code, _ in own), units, share(usable, len(results))))
-        findings.problems += _problems(analyte, results, usable, study)
+        findings.problems += _unusable(analyte, results, study) if study.analytes else []
         alike = lookalikes(analyte, local, results)[:_MOST_LOOKALIKES]
         others += [_row(name, each) for each in alike]
-        findings.suggestions += _suggestions(analyte, results, alike)
+        findings.suggestions += _suggestions(table_of(study, name), analyte, results, alike)
     findings.show("Model inputs", ("input", "results", "codes", "units", "convert and are possible"), rows)
     findings.show(
         "Unmapped codes that look like an input",
@@ -45,18 +42,19 @@ def examine_labs(sample: Sample, study: Study, findings: Findings) -> None:
     )
 
 
-def _sorted_out(
+def sorted_out(
     sample: Sample, study: Study
 ) -> tuple[dict[str, list[tuple[str | None, Observation]]], list[LocalCode]]:
     """The results of each analyte, with the code that matched; and the codes of all other results."""
+    wanted = measurements(study)
 
     @cache
     def analytes_of(system: str | None, code: str | None) -> list[str]:
-        return [name for name, each in study.analytes.items() if each.codes.matches(system, code)]
+        return [name for name, each in wanted.items() if each.codes.matches(system, code)]
 
     loinc = study.mapping.labs.loinc_systems
     mapped, unmapped = [], []
-    for each in sample.observations.values():
+    for each in sample.results:
         codings = [coding for coding in each.code.coding if coding.code]
         if own := {name: c.code for c in codings for name in analytes_of(c.system, c.code)}:
             mapped += [(name, (code, each)) for name, code in own.items()]
@@ -72,12 +70,30 @@ def _token(coding: Coding) -> str:
     return f"{coding.system or ''}|{coding.code}"
 
 
-def _problems(analyte: Analyte, results: list[Result], usable: int, study: Study) -> Iterator[str]:
-    if analyte.required and not results:
-        yield f"{analyte.name} has no result in the sample, and every patient needs one."
-    if len(results) - usable > study.mapping.labs.max_unconvertible_share * len(results):
-        part = share(len(results) - usable, len(results))
-        yield f"{part} of the results for {analyte.name} have an unknown unit or an impossible value."
+def _unusable(analyte: Analyte, results: list[Result], study: Study) -> list[str]:
+    """For an event, the trial run says this."""
+    bad = [each for each in results if not each.is_known or each.value is None]
+    if len(bad) <= study.mapping.labs.max_unconvertible_share * len(results):
+        return []
+    unit = Counter(each.unit for each in bad).most_common(1)[0][0]
+    return [
+        f"{share(len(bad), len(results))} of the results for {analyte.name} have an unknown unit or an impossible "
+        f"value. {unit_remedy(study, analyte, unit)} For a run to go on without those results, raise "
+        "max_unconvertible_share under [mapping.labs] above their share."
+    ]
+
+
+def unit_remedy(study: Study, analyte: Analyte, unit: str | None) -> str:
+    """For results in this unit that cannot be used."""
+    table, written = f"[{table_of(study, analyte.name)}.units]", literal(unit or "")
+    if analyte.factor(unit):
+        return (
+            f"The unit {written} is known, but gives values that no patient can have. Ask the laboratory whether "
+            "the results are really in that unit."
+        )
+    if unit and unit_key(unit) in vocabulary()["inconvertible"]:
+        return f"The unit {written} measures another quantity, so such results can only be left out."
+    return f"Give the factor to {analyte.unit} under {table}, as in {written} = FACTOR."
 
 
 def _row(name: str, lookalike: Lookalike) -> tuple[object, ...]:
@@ -85,8 +101,9 @@ def _row(name: str, lookalike: Lookalike) -> tuple[object, ...]:
     return name, code.token, min(code.names, default=""), len(code.observations), units, lookalike.doubt or ""
 
 
-def _suggestions(analyte: Analyte, mapped: list[Result], alike: list[Lookalike]) -> Iterator[Suggestion]:
-    table = f"mapping.analytes.{analyte.name}"
+def _suggestions(
+    table: str, analyte: Analyte, mapped: list[Result], alike: list[Lookalike]
+) -> Iterator[Suggestion]:
     offered = [each for each in alike if are_plausible(each.results) or (each.results and not mapped)]
     for each in offered:
         called = f"Called {min(each.code.names, default=each.code.token)}"
@@ -96,14 +113,14 @@ def _suggestions(analyte: Analyte, mapped: list[Result], alike: list[Lookalike])
     unsure = [result for each in offered if each.doubt for result in each.results]
     seen = set(vocabulary()["inconvertible"])
     for results in (sure, unsure):
-        unknown = grouped((unit_key(each.unit), each) for each in results if each.unit and not each.is_known)
+        unknown = grouped((unit_key(each.unit or ""), each) for each in results if not each.is_known)
         for key in sorted(unknown.keys() - seen):
             own = unknown[key]
             why, is_sure = (
                 _about_unit(analyte, own, values_of(mapped)),
                 results is sure and are_plausible(own),
             )
-            yield Suggestion(f"{table}.units", literal(own[0].unit), own[0].factor, why, is_sure)
+            yield Suggestion(f"{table}.units", literal(own[0].unit or ""), own[0].factor, why, is_sure)
         seen.update(unknown)
 
 
@@ -112,6 +129,7 @@ def _about_unit(analyte: Analyte, results: list[Result], usual: list[float]) -> 
         possible = share(len(values_of(results)), len(results))
         return f"To {analyte.unit}, by the units' prefixes; {possible} of the values are then possible."
     why = f"Ask the laboratory whether this converts to {analyte.unit}, and by what factor."
+    why = why if results[0].unit else f"For results with no unit. {why}"
     middle = median(each.number for each in results)
     if usual and middle > 0 and 1 / 2 < median(usual) / middle < 2:
         why += " As they stand, the numbers are like those in known units."

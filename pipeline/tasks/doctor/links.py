@@ -43,7 +43,12 @@ def examine_links(sample: Sample, study: Study, findings: Findings) -> None:
     wanted = study.mapping.patients.number_system
     if wanted and sample.patients and wanted not in systems:
         findings.problems.append(
-            "No Patient in the sample has an identifier in mapping.patients.number_system."
+            "No Patient in the sample has an identifier in mapping.patients.number_system. "
+            + (
+                f"Change it to one that they have: {', '.join(list(systems)[: _SYSTEMS_OFFERED * 2])}."
+                if systems
+                else "They have no identifiers, so remove it."
+            )
         )
     if not wanted and (offered := _own_numbers(sample)):
         first, *others = offered[:_SYSTEMS_OFFERED]
@@ -78,6 +83,7 @@ def _found(
     missing = sum(key not in known for key in keys)
     if missing:
         findings.problems.append(
-            f"{share(missing, len(keys))} of the Conditions' references to {kind}s lead nowhere."
+            f"{share(missing, len(keys))} of the Conditions' references to {kind}s lead nowhere. Check that the "
+            f"source holds all its {kind}s, and that the login may read them."
         )
     return share(len(keys) - missing, len(keys))

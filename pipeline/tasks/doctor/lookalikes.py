@@ -36,7 +36,7 @@ def lookalikes(analyte: Analyte, codes: list[LocalCode], mapped: list[Result]) -
     """At most one is without doubt: two codes of one name may be two specimens."""
     own = {code for _, code in analyte.codes.exact}
     lists = [names for loinc, names in vocabulary()["names"].items() if loinc in own]
-    names = [words_of(name) for each in lists or [[analyte.title]] for name in each]
+    names = [words_of(name) for each in lists or [[analyte.title, analyte.name]] for name in each]
     found = list(_resembling(analyte, codes, names, values_of(mapped)))
     if sum(each.doubt is None for each in found) > 1:
         found = [each._replace(doubt=each.doubt or "another code is as like it") for each in found]
@@ -80,7 +80,11 @@ def _doubt(code: LocalCode, is_plain: bool, results: list[Result], usual: list[f
         return "LOINC says that it is another test or method"
     if not is_plain:
         return "its name says more than that"
-    middle = median(values_of(results))
-    if usual and not median(usual) / _MEDIANS_APART <= middle <= median(usual) * _MEDIANS_APART:
-        return "its values are unlike those of the mapped codes"
-    return None
+    return None if are_alike(results, usual) else "its values are unlike those of the mapped codes"
+
+
+def are_alike(results: list[Result], usual: list[float]) -> bool:
+    """Whether they are plausible, and their median is near that of the `usual` values, if there are any."""
+    if not (usual and are_plausible(results)):
+        return are_plausible(results)
+    return median(usual) / _MEDIANS_APART <= median(values_of(results)) <= median(usual) * _MEDIANS_APART

@@ -15,12 +15,14 @@ def site_lines(suggestions: list[Suggestion]) -> str:
 
 
 def _table(name: str, suggestions: list[Suggestion]) -> Iterator[str]:
-    yield f"[{name}]"
+    """One with nothing switched on is switched off itself, so that pasting it a second time does no harm."""
+    off = "" if any(each.is_sure for each in suggestions) else "# "
+    yield f"{off}[{name}]"
     for key, entries in sorted(grouped((each.key, each) for each in suggestions).items()):
         if isinstance(entries[0].value, list):
-            yield f"{key} = ["
+            yield f"{off}{key} = ["
             yield from (f"    {line}" for each in entries for line in _entry(each, ""))
-            yield "]"
+            yield f"{off}]"
         else:
             yield from _entry(entries[0], f"{key} = ")
 

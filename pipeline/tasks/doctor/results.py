@@ -1,10 +1,12 @@
 """Laboratory results as `doctor` weighs them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
 from pipeline.study.analytes import Analyte
+from pipeline.study.ucum import in_degrees
 from pipeline.tasks.doctor.sample import Observation
 from pipeline.tasks.doctor.units import derived_factor
 
@@ -35,6 +37,8 @@ def results_of(observations: Iterable[Observation], analyte: Analyte) -> list[Re
 
 
 def _result(number: float, units: list[str], analyte: Analyte) -> Result:
+    if (degrees := in_degrees(number, units, analyte.unit)) is not None:
+        return _result(degrees, [], replace(analyte, unit=None))._replace(unit=units[0])
     known = [(unit, analyte.factor(unit)) for unit in units or [""]]
     derived = ((unit, derived_factor(unit, analyte)) for unit in units)
     unit, factor = next((each for each in (*known, *derived) if each[1]), known[0])

@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any, Protocol
 
 from msgspec import field as renamed
+from msgspec.structs import replace
 
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources import condition, elements, encounter, observation, patient
@@ -14,7 +15,9 @@ from pipeline.fhir.rows.malformed import Malformed, decode
 from pipeline.fhir.source import Request, Resource, ResourceType
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
+from pipeline.tasks.doctor.wanted import measurements
 
+SAMPLED: tuple[ResourceType, ...] = ("Condition", "Encounter", "Patient", "Observation")
 _CONDITIONS = 100
 _PATIENTS_WITH_RESULTS = 20
 
@@ -35,8 +38,13 @@ class Encounter(encounter.Encounter):
     kind: Coding | None = renamed(default=None, name="class")
 
 
+class Component(observation.Valued):
+    code: Concept = Concept()
+
+
 class Observation(observation.Observation):
     code: Concept = Concept()
+    component: tuple[Component, ...] = ()
 
 
 class Sampler(Protocol):
@@ -74,6 +82,21 @@ class Sample:
                 except Malformed as fault:
                     self.unreadable[type, str(fault)] += 1
 
+    @property
+    def results(self) -> list[Observation]:
+        """Each component of a panel, such as a blood pressure, is a result of its own."""
+        parts = (
+            replace(each, code=part.code, valueQuantity=part.valueQuantity, valueInteger=part.valueInteger)
+            for each in self.observations.values()
+            for part in each.component
+        )
+        whole = (
+            each
+            for each in self.observations.values()
+            if not each.component or each.valueQuantity.value is not None
+        )
+        return [*whole, *parts]
+
     def having(self, codes: CodeSet) -> list[Condition]:
         conditions = self.conditions.values()
         return [each for each in conditions if any(codes.matches(c.system, c.code) for c in each.code.coding)]
@@ -95,7 +118,7 @@ def take_sample(sampler: Sampler, study: Study) -> Sample:
         if all(criteria.values()):
             sample.add(type, sampler.matching(Request("doctor", type, **criteria)))
 
-    for type in ("Condition", "Encounter", "Patient", "Observation"):
+    for type in SAMPLED:
         sample.add(type, sampler.some(type))
     look_for("Condition", codes=sample.in_any_system(study_codes(study)))
     conditions = sample.having(sample.in_any_system(study_codes(study))) or [*sample.conditions.values()]
@@ -105,10 +128,8 @@ def take_sample(sampler: Sampler, study: Study) -> Sample:
     look_for("Encounter", keys=frozenset(filter(None, stays)))
     look_for("Encounter", patients=_subjects(sample.followed))
     look_for("Observation", patients=_subjects(_latest_and_spread(conditions, _PATIENTS_WITH_RESULTS)))
-    seen = {
-        (coding.system, coding.code) for each in sample.observations.values() for coding in each.code.coding
-    }
-    for analyte in study.analytes.values():
+    seen = {token for each in sample.results for token in each.code.tokens}
+    for analyte in measurements(study).values():
         if not any(analyte.codes.matches(*coding) for coding in seen):
             look_for("Observation", codes=analyte.codes)
     return sample

@@ -48,7 +48,11 @@ def examine_stays(sample: Sample, study: Study, findings: Findings) -> None:
     show("class", classes)
     has_none = bool(stays) and not any(is_inpatient(each, mapping) for each in stays)
     if has_none:
-        findings.problems.append("No stay in the sample is read as inpatient.")
+        findings.problems.append(
+            "No stay in the sample is read as inpatient. Find your admissions in the tables of Encounters, and add "
+            "their class to inpatient_classes, or their identifier system to inpatient_identifier_systems, under "
+            "[mapping.stays]. Where that key is set already, check its spelling."
+        )
     if has_none or mapping.inpatient_identifier_systems:
         show("identifier system", systems)
     if mapping.inpatient_identifier_systems:

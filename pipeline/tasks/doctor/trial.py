@@ -1,8 +1,10 @@
 """Builds the cohort as a run would, with the same probes and stops, in a folder that is then deleted."""
 
 import time
-from collections import Counter
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,45 +12,85 @@ from pipeline.cohort.results import Verdict
 from pipeline.errors import CohortError
 from pipeline.progress import Progress
 from pipeline.run.context import RunContext
-from pipeline.run.event_reader import EventReader
 from pipeline.run.memory import InMemory
 from pipeline.run.plan import cohort_plan
 from pipeline.study.base import Study
 from pipeline.tables.computed import Frames
 from pipeline.tables.schema import records
-from pipeline.tasks.doctor.findings import MOST_ROWS, Findings, commonest
+from pipeline.tasks.doctor.findings import Findings, Suggestion, commonest
+from pipeline.tasks.doctor.labs import unit_remedy
+from pipeline.tasks.doctor.wanted import declared_events
 from pipeline.tasks.settings import Settings
 
 MINUTES = 5
-_SAMPLE = 2000
-_LOSING = ("referred to, but missing", Verdict.UNKNOWN_UNIT)
+_PASSED_OVER = ("units_convert", "analytes_arrive", "events_arrive", "outcomes_arrive")
+"""These stops are listed, and the trial goes on, since what follows them shows their cause."""
+_NAMING = {"conditions": "label", "labs": "analyte"} | dict.fromkeys(
+    ("timeline", "input_events", "outcome_events"), "name"
+)
+"""For each table of what was read, the column that says which of the study's things a row is."""
 
 
-class _OutOfTime(Exception):
+class OutOfTime(Exception):
     pass
 
 
-def examine_by_trial(location: str, study: Study, progress: Progress, findings: Findings) -> None:
+@dataclass(frozen=True)
+class Trial:
+    """The tables as far as it came. With no `context`, none was made."""
+
+    tables: Frames = field(default_factory=dict)
+    context: RunContext | None = None
+
+    @cached_property
+    def found(self) -> set[str]:
+        """The diagnoses, analytes and events that it read."""
+        return {
+            name
+            for table, key in _NAMING.items()
+            if table in self.tables
+            for name in self.tables[table][key].unique()
+        }
+
+    def never_found(self, name: str) -> bool:
+        """Whether it came to its end with some samples, and yet without this event."""
+        is_whole = (
+            self.context
+            and len(self.tables.get("samples", ()))
+            and name in declared_events(self.context.study)
+        )
+        return bool(is_whole) and name not in self.found
+
+
+@contextmanager
+def trial_run(location: str, study: Study, progress: Progress, findings: Findings) -> Iterator[Trial]:
+    """Its source can be read until the block ends."""
     deadline = time.monotonic() + 60 * MINUTES
 
     def watch(what: str, done: int = 0, total: int | None = None, unit: str = "") -> None:
         if time.monotonic() > deadline:
-            raise _OutOfTime
+            raise OutOfTime
         progress(what, done, total, unit)
 
-    study = _without_model_or_memory(study)
-    with TemporaryDirectory() as folder:
-        context, trial = RunContext(Settings(Path(folder), location), study, watch), InMemory()
+    study, run = _without_model_or_memory(_with_deaths(study, findings)), InMemory()
+    with (
+        TemporaryDirectory() as folder,
+        closing(RunContext(Settings(Path(folder), location), study, watch)) as context,
+    ):
         try:
             context.begin()
-            _examine_tables(trial.compute(cohort_plan(study), context).tables, findings)
-        except _OutOfTime:
+            run.compute(cohort_plan(study), context, _PASSED_OVER)
+        except OutOfTime:
             findings.problems.append(
-                f"The trial run was ended after {MINUTES} minutes. It met no stop until then, but a run still may."
+                f"The trial run was ended after {MINUTES} minutes, and a run may still stop at a later step. "
+                "`fhir-cohort run` has no such limit."
             )
         except CohortError as error:
-            findings.problems.append(f"A run would stop. {error}")
-        gathered = trial.everything.gathered
+            run.stops.append(str(error))
+        findings.problems += [f"A run would stop. {each}" for each in run.stops]
+        if "data_quality" in run.tables:
+            _examine_tables(run.tables, study, findings)
+        gathered = run.everything.gathered
         findings.show(
             "Notes of the trial run", ("note",), ([each] for each in dict.fromkeys(gathered("notes")))
         )
@@ -58,51 +100,35 @@ def examine_by_trial(location: str, study: Study, progress: Progress, findings: 
             f"A run would not use {each['count']:,} of the {each['resource']}s that it needs: {each['finding']}."
             for each in gathered("not_understood")
         ]
-        _examine_unfound(context, trial, findings)
         findings.problems += gathered("caveats") if study.connection.accept_withheld else []
+        yield Trial(run.tables, context)
 
 
-def _examine_unfound(context: RunContext, trial: InMemory, findings: Findings) -> None:
-    """For each event that the trial did not find, what the source has of its type of resource."""
-    study, tables = context.study, trial.tables
-    found = {
-        name
-        for each in ("timeline", "input_events", "outcome_events")
-        if each in tables
-        for name in tables[each]["name"]
-    }
-    used = {each.name: each for own in study.cohort.stages.values() for each in own}
-    with suppress(CohortError, _OutOfTime), closing(context):
-        for event in (
-            each for each in used.values() if each.is_declared and not (each.is_absent or each.name in found)
-        ):
-            if "samples" in tables:
-                findings.problems.append(
-                    f"The event {event.name} was found for nobody. Check its codes against the table."
-                )
-            reader, resources = (
-                EventReader(context.source, study, "doctor"),
-                context.source.sample(event.resource, _SAMPLE),
-            )
-            codes = Counter(
-                token for each in reader.codes_in(event, resources) for own in each.values() for token in own
-            )
-            rows = ([system, code, count] for (system, code), count in codes.most_common(MOST_ROWS))
-            findings.show(
-                f"The commonest codes where {event.name} would be", ("system", "code", "found"), rows
-            )
+def _with_deaths(study: Study, findings: Findings) -> Study:
+    """Only the hospital knows the answer, and the trial should show what else there is to do meanwhile."""
+    outcome = study.cohort.outcome
+    if not (outcome and outcome.counts_later_deaths and study.mapping.deaths is None):
+        return study
+    findings.problems.append(
+        "A run would stop until the site file says which deaths the source learns of. See the lines below."
+    )
+    why = 'The outcome counts deaths after discharge. Write "all" only if the source learns of those too.'
+    findings.suggestions.append(Suggestion("mapping", "deaths", "in_hospital", why, is_sure=False))
+    return study.model_copy(update={"mapping": study.mapping.model_copy(update={"deaths": "all"})})
 
 
-def _examine_tables(tables: Frames, findings: Findings) -> None:
+def _examine_tables(tables: Frames, study: Study, findings: Findings) -> None:
     flow = [
         [row[name] for name in ("step", "group", "remaining", "excluded")]
         for row in records(tables["attrition"])
     ]
     findings.show("A trial run", ("step", "group", "remaining", "excluded"), flow)
     if tables["decisions"]["excluded_at"].notna().all():
-        findings.problems.append(
-            "A run would include nobody. The table of the trial run shows where they leave."
+        last = tables["decisions"].groupby(["excluded_at", "reason"]).size().nlargest(3)
+        reasons = "; ".join(
+            f"{count:,} at {step} ({reason})" for step, reason, count in last.reset_index().values
         )
+        findings.problems.append(f"A run would include nobody. The commonest exclusions are: {reasons}.")
     if "events" in tables:
         groups = tables["events"].groupby("name")
         rows = [
@@ -111,11 +137,14 @@ def _examine_tables(tables: Frames, findings: Findings) -> None:
         ]
         findings.show("Its events", ("event", "found", "patients", "codes"), rows)
     for row in records(tables["data_quality"]):
-        if row["count"] and row["finding"] in _LOSING:
-            which = f" for {row['analyte']}, {row['unit']}" if row["analyte"] else ""
-            findings.problems.append(
-                f"A run would lose {row['count']:,} {row['resource']}s{which}: {row['finding']}."
+        lost = f"A run would lose {row['count']:,} {row['resource']}s"
+        if row["count"] and row["finding"] == "referred to, but missing":
+            findings.problems.append(f"{lost}: {row['finding']}. Check that the source holds them all.")
+        elif row["count"] and row["finding"] == Verdict.UNKNOWN_UNIT:
+            remedy = unit_remedy(
+                study, study.analytes[row["analyte"]], None if row["unit"] == "none" else row["unit"]
             )
+            findings.problems.append(f"{lost} for {row['analyte']}: {row['finding']}. {remedy}")
 
 
 def _without_model_or_memory(study: Study) -> Study:

@@ -21,7 +21,8 @@ def examine_validity(sample: Sample, findings: Findings) -> None:
     findings.show("The sample", ("type", "resources", "valid under fhir.resources", "commonest faults"), rows)
     for (type, fault), count in sample.unreadable.most_common(MOST_ROWS):
         findings.problems.append(
-            f"{type}s that cannot be read: {count}. {fault}. A run fails if it needs one."
+            f"{type}s that cannot be read: {count}. {fault}. A run fails if it needs one, "
+            "so have them corrected in the source."
         )
 
 
