@@ -1,6 +1,7 @@
 """`run`, `demo` and `evaluate` as functions. Each imports its engine when it is called, as the commands do."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -119,6 +120,9 @@ def evaluate(
 
 
 def _run(settings: Settings, progress: bool) -> Results:
+    # In a notebook, Dagster's tidying up and an unused progress bar of a library each warn of nothing.
+    warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'", module="dagster")
+    warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
     from assets import factory
 
     with _shown(progress) as report:

@@ -9,7 +9,7 @@ from pipeline.study.load import load_study, parse_study
 from pipeline.tasks.doctor.examine import examine
 from pipeline.tasks.doctor.paste import site_lines
 from tests import fhir
-from tests.bundled import patients, test_lace, test_meld_na
+from tests.bundled import patients, test_lace, test_meld_na, test_news2
 from tests.doctor.hospital import LAB
 from tests.early_warning import histories
 from tests.hapi.faults import status, when
@@ -154,3 +154,17 @@ def test_a_new_code_is_found_on_a_server(mock):
     findings = examine(mock(resources).url, study)
     assert "has stopped coming" in findings.problems[0] and "planted" not in str(findings)
     assert next(each for each in findings.listings if each.title == RESULTS).rows[0][0] == f"{LAB}|X77"
+
+
+def test_encounters_can_be_selected_by_another_key_than_the_studys(doctor):
+    unit = histories.stay("icu", 20, 30, "p0", identifier=[{"system": "urn:icu", "value": "planted"}])
+    resources = [*examples(test_news2), unit]
+    problems, tables, _ = doctor(resources, "news2")
+    assert "has the codes of intensive_care" in problems and "service_types = { replace = [] }" in problems
+    assert ["identifier_systems", "urn:icu"] in [
+        row[:2] for row in tables["The commonest codes of Encounters"]
+    ]
+    site = (
+        '[mapping.events.intensive_care]\nidentifier_systems = ["urn:icu"]\nservice_types = { replace = [] }'
+    )
+    assert "intensive_care" not in doctor(resources, "news2", site)[0]

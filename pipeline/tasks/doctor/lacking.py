@@ -4,20 +4,27 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pipeline.errors import CohortError
 from pipeline.fhir.resources.kind import Token
 from pipeline.run.event_reader import EventReader
 from pipeline.study.base import Study
+from pipeline.study.codes import CodeSet
 from pipeline.study.events import Event
+from pipeline.study.mapping import EncounterSelectors
 from pipeline.tasks.doctor.findings import Findings, grouped
 from pipeline.tasks.doctor.remedies import MOST_CODES, remedy, unused
 from pipeline.tasks.doctor.sample import Sample
 from pipeline.tasks.doctor.trial import OutOfTime, Trial
 from pipeline.tasks.doctor.wanted import declared_events, diagnoses
 
-_SAMPLE = 2000
+_SAMPLE, _FOR_EACH_KEY = 2000, 10
+_BY_ANOTHER_KEY = (
+    " An Encounter must match under every key of an event. To select it by another key, empty the study's own, "
+    "as in service_types = { replace = [] }."
+)
 
 
 def examine_lacking(sample: Sample, study: Study, trial: Trial, findings: Findings) -> None:
@@ -68,27 +75,31 @@ def _events(type: str, events: list[Event], reader: EventReader, trial: Trial, f
     if never := [name for name in seen if trial.never_found(name)]:
         findings.problems.append(unused(never, f"{type}s"))
     absent = [name for name in codes if name not in seen]
-    by_key = {
-        key: [own[key] for own in codes[name]] for name in absent for key in next(iter(codes[name]), ())
-    }
+    if not absent:
+        return
+    every_key = dict.fromkeys(EncounterSelectors.model_fields if type == "Encounter" else (), CodeSet())
+    found = list(reader.codes_in(replace(events[0], selectors=every_key), resources))
     names = dict(each for resource in resources for each in _displays(json.loads(bytes(resource.json))))
-    rows = [row for key, found in by_key.items() for row in _counted(key, found, names)]
+    most = _FOR_EACH_KEY if every_key else MOST_CODES
+    rows = [
+        row
+        for key in every_key or ["codes"]
+        for row in _counted(key, [own[key] for own in found], names)[:most]
+    ]
     title = f"The commonest codes of {type}s"
     findings.show(title, ("key in the site file", "code", "name", "found"), rows)
-    if absent:
-        advice = remedy(reader.study, absent, type, title if rows else None, findings)
-        findings.problems.append(f"No {type} in the sample has the codes of {', '.join(absent)}. {advice}")
+    advice = remedy(reader.study, absent, type, title if rows else None, findings) + _BY_ANOTHER_KEY * bool(
+        every_key
+    )
+    findings.problems.append(f"No {type} in the sample has the codes of {', '.join(absent)}. {advice}")
 
 
-def _counted(key: str, found: list[list[Token]], names: dict[Token, str]) -> Iterator[tuple[object, ...]]:
-    """Of an identifier only the system is shown, as the rest is a patient's."""
-    codes = Counter(
-        (token[0], "") if key == "identifier_systems" else (_written(token), names.get(token, ""))
-        for own in found
-        for token in own
+def _counted(key: str, found: list[list[Token]], names: dict[Token, str]) -> list[tuple[object, ...]]:
+    codes = Counter[tuple[str | None, str]](
+        (_written(token) if token[0] else token[1], names.get(token, "")) for own in found for token in own
     )
     codes[None, ""] = found.count([])
-    return ((key, *code, count) for code, count in codes.most_common(MOST_CODES) if count)
+    return [(key, *code, count) for code, count in codes.most_common() if count]
 
 
 def _selects(event: Event, found: dict[str, list[Token]]) -> bool:

@@ -59,7 +59,8 @@ def _resembling(
             rest = in_name.difference(*names, units, words_of(vocabulary()["neutral"]))
             is_plain = any(name <= in_name for name in names) and not rest
             is_plain = is_plain and in_code.isdisjoint(words_of(vocabulary()["elsewhere"]))
-            yield Lookalike(code, results, _doubt(code, is_plain, results, usual))
+            unchecked = None if analyte.unit or analyte.detected else "the study gives no unit to check it by"
+            yield Lookalike(code, results, _doubt(code, is_plain, results, usual) or unchecked)
 
 
 def _is_within(name: frozenset[str], words: frozenset[str]) -> bool:

@@ -30,15 +30,18 @@ def remedy(
     left = [name for name in names if table_of(study, name) not in offered]
     if not left:
         return "The lines below offer a code."
-    table = f"[{table_of(study, left[0])}]" + ", or under the table of the right name" * (len(left) > 1)
+    table = f"[{table_of(study, left[0])}]" + " (each name has a table of its own)" * (len(left) > 1)
     if title:
-        advice = f'If a code under "{title}" is the right one, add it under {table}. If none is, '
+        advice = (
+            f'If a code under "{title}" is the right one, add it under {table}. If none is, ask whoever runs the '
+            "source: the code may be rarer than those, or the data may not reach the source."
+        )
     else:
         advice = (
-            f"The sample has no {type} with another code, so no code is missing from the site file. Either "
+            f"The sample has no {type} with another code, so no code is missing from the site file. Either the "
+            f"hospital {'does not record' if are_absent else 'seldom records'} it, or not all its {type}s reach the "
+            "source and can be read with this login."
         )
-    advice += "the hospital " + ("does not record" if are_absent else "seldom records") + " it, or "
-    advice += f"not all its {type}s reach the source and can be read with this login."
     index = {each.name for each in study.cohort.stages["index"]}
     if are_absent and (
         own := [name for name in left if name in declared_events(study) and name not in index]
