@@ -168,3 +168,10 @@ def test_encounters_can_be_selected_by_another_key_than_the_studys(doctor):
         '[mapping.events.intensive_care]\nidentifier_systems = ["urn:icu"]\nservice_types = { replace = [] }'
     )
     assert "intensive_care" not in doctor(resources, "news2", site)[0]
+
+
+def test_calling_an_input_absent_does_not_pass_for_a_cure(doctor):
+    resources = patients.hospital([test_news2.history("a", scale=2, oxygen=None)])
+    site = "mapping.events.oxygen.absent = true\nmapping.events.intensive_care.absent = true"
+    assert "No sample has a value for last_oxygen" in doctor(resources, "news2", site)[0]
+    assert "oxygen" not in doctor(resources, "news2", f"{site}\nmodel.fill.last_oxygen = 0")[0]

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
+
 from pipeline.cohort.results import Verdict
 from pipeline.errors import CohortError
 from pipeline.progress import Progress
@@ -72,14 +74,14 @@ def trial_run(location: str, study: Study, progress: Progress, findings: Finding
             raise OutOfTime
         progress(what, done, total, unit)
 
-    study, run = _without_model_or_memory(_with_deaths(study, findings)), InMemory()
+    tried, run = _without_model_or_memory(_with_deaths(study, findings)), InMemory()
     with (
         TemporaryDirectory() as folder,
-        closing(RunContext(Settings(Path(folder), location), study, watch)) as context,
+        closing(RunContext(Settings(Path(folder), location), tried, watch)) as context,
     ):
         try:
             context.begin()
-            run.compute(cohort_plan(study), context, _PASSED_OVER)
+            run.compute(cohort_plan(tried), context, _PASSED_OVER)
         except OutOfTime:
             findings.problems.append(
                 f"The trial run was ended after {MINUTES} minutes, and a run may still stop at a later step. "
@@ -129,6 +131,13 @@ def _examine_tables(tables: Frames, study: Study, findings: Findings) -> None:
             f"{count:,} at {step} ({reason})" for step, reason, count in last.reset_index().values
         )
         findings.problems.append(f"A run would include nobody. The commonest exclusions are: {reasons}.")
+    inputs, model = tables.get("samples", pd.DataFrame()).filter(study.model_inputs), study.model
+    empty = [str(name) for name in inputs if len(inputs) and inputs[name].isna().all()]
+    if len(unfilled := [name for name in empty if name not in model.fill]) > (model.max_missing or 0):
+        findings.problems.append(
+            f"No sample has a value for {', '.join(unfilled)}, so the model may score nobody. Map the events behind "
+            "it. Or, if a fixed value is right for every patient, give that under [model.fill]."
+        )
     if "events" in tables:
         groups = tables["events"].groupby("name")
         rows = [
