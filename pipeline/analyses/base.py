@@ -12,7 +12,7 @@ from pipeline.report.wording import HIDDEN
 from pipeline.study.base import Study
 from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.computed import AssetResult, CheckSpec, Frames
-from pipeline.tables.results import WITHHELD, Figure
+from pipeline.tables.results import METRICS, WITHHELD, Figure
 from pipeline.tables.schema import Table, records
 
 View = TypeVar("View")
@@ -97,10 +97,14 @@ class Results:
 
     @property
     def unit(self) -> str:
-        """What the report calls the samples. A table can repeat a patient, whatever the study is."""
+        """What the report calls the samples."""
         study, index = self.study, self.study.cohort.index
-        if not study.target:
-            return "patients" if self.rows(ATTRITION) else "rows"
+        if not self.rows(ATTRITION):  # a table can repeat a patient, whatever the study is
+            sizes = (row for row in self.rows(METRICS) if row["metric"] in ("observed", "prevalence"))
+            rows, patients = (
+                next((row["figure"].n for row in own), None) for own in (sizes, self.rows("table_one"))
+            )
+            return "patients" if rows and rows == patients else "predictions" if study.target else "rows"
         if index.take != "every" and not index.repeat:
             return "patients"
         return "predictions" if study.is_scored else "moments"

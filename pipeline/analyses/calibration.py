@@ -8,7 +8,7 @@ from math import nan
 
 import numpy as np
 
-from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.base import Analysis, Results, figure_rows
 from pipeline.analyses.participants.whom import counted
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.analyses.verdict import risks_finding
@@ -43,7 +43,7 @@ _METHOD = (
 def analyses(study: Study) -> Iterator[Analysis]:
     """With classes, their own section takes these blocks."""
     if study.gives_risk or not study.target:
-        more = {"sections": _section} if study.target else {}
+        more = {"sections": _section, "needs": (METRICS.name,)} if study.target else {}
         yield Analysis.of(TABLE, _compute, methods={"Calibration curve": _METHOD}, **more)
 
 
@@ -55,8 +55,15 @@ def _compute(everyone: Samples) -> Rows:
             continue
         yield from _distribution(samples)
         if samples.study.target:
-            yield from (samples.row(*each) for each in samples.calibration_line().items())
+            yield from _line(samples)
         yield from _curve(samples, counts)
+
+
+def _line(samples: Samples) -> Rows:
+    """The slope and the intercept, as the main analysis has fitted them."""
+    for row in figure_rows(METRICS, samples.tables):
+        if row["group"] == ALL and row["metric"] in ("calibration_slope", "calibration_intercept"):
+            yield samples.row(row["metric"], row["figure"])
 
 
 def _curve(samples: Samples, counts: Figure) -> Rows:

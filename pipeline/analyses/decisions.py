@@ -132,7 +132,9 @@ def _conclusion(model: Series, prevalence: float) -> Finding:
     widest = max(runs, key=lambda run: run[-1] - run[0], default=[])
     if len(widest) < 2:
         return Finding(
-            "There is no range of risks in which it beats acting on everyone or on nobody.", meaning, "unsure"
+            "No range of risks was found in which it beats acting on everyone or on nobody.",
+            meaning,
+            "unsure",
         )
     low, high = percent(widest[0]), percent(widest[-1])
     headline = (

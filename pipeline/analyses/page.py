@@ -20,7 +20,7 @@ from pipeline.study.in_words import reason_in_words
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
 from pipeline.tables.computed import Frames, selected
 from pipeline.tables.predictions import REASON_SEPARATOR
-from pipeline.tables.results import WITHHELD, Figure
+from pipeline.tables.results import METRICS, WITHHELD, Figure
 from pipeline.tables.review import CHART_REVIEW
 
 NEEDS = ("attrition", "chart_review", "cohort", "data_quality", "lab_results", "predictions", "rule_effects")
@@ -81,6 +81,7 @@ def page(
     study = results.study
     answer = [block for each in analyses for block in each.answer(results)]
     answer.sort(key=lambda block: isinstance(block, Chart))
+    answer[1:1] = _training(results)
     first = [
         Section("The answer" + ": does the model hold here?" * (study.has_model or not study.target), answer),
         Section("The cohort", [*_cohort(results)]),
@@ -113,6 +114,13 @@ def page(
     if results.rows(table_one.TABLE):  # a table with no labels is only monitored, which no checklist is about
         sections.append(checklists.section(sections, study.has_model or not study.target))
     return Page(study.title, subtitle, sections, dates=date_range.end_in_words(results)).with_notices(notices)
+
+
+def _training(results: Results) -> Iterator[Finding]:
+    groups = (row["group"] for row in results.rows(METRICS) if row["figure"].n)
+    if any(map(results.study.model.was_trained_at, {results.study.site, *groups})):
+        text = "The model has seen some of these patients before, so it may do worse on new ones than shown here."
+        yield Finding("Training patients are included.", text, "unsure")
 
 
 def _joined(sections: Sequence[Section]) -> list[Section]:

@@ -141,7 +141,11 @@ def _conclusion(results: Results, case: _Case, needed: Mapping[str, int | None],
     ranking, *of_risks = needed.values()
     sizes = {"its ranking": ranking, "its risks": max(filter(None, of_risks), default=None)}
     if not (known := {aim: size for aim, size in sizes.items() if size}):
-        return Finding(capitalised(f"{of}the size needed cannot be given."), f"That {_NEEDS}.", "unsure")
+        return Finding(
+            capitalised(f"{of}the size needed cannot be given."),
+            f"That {_NEEDS}, from enough patients.",
+            "unsure",
+        )
     aims: dict[str, list[str]] = {}
     for aim, size in known.items():
         aims.setdefault(_verdict(results, case, size), []).append(aim)

@@ -13,12 +13,12 @@ RISKS_OFF_BY = 1.5
 """Risks count against a model when they are surely too low or too high on average, and by more than this factor."""
 _TONES: dict[str, Tone] = {"unclaimed": "plain", "holds": "good", "fails": "bad"}
 _HEADLINES = {
-    "few": "Too few patients to judge {name}",
-    "unclaimed": "No figure was stated for {name} to reach, so there is no verdict",
-    "holds": "The model holds: {name} ranks patients as well as expected",
-    "fails": "The model does not hold: {name} ranks patients worse than expected",
+    "few": "Too few patients to judge the model",
+    "unclaimed": "{name} has no stated figure to reach, so there is no verdict",
+    "holds": "The model holds: it ranks patients as well as expected",
+    "fails": "The model does not hold: it ranks patients worse than expected",
     "worse": "{name} ranks patients worse than expected, but may still hold",
-    "open": "It is not settled yet whether {name} ranks patients as well as expected",
+    "open": "It is not settled yet whether the model ranks patients as well as expected",
 }
 
 
@@ -108,7 +108,7 @@ def _chart(results: Results, auroc: Figure) -> Forest:
     least = min(each for each in (0.5, auroc.lower, auroc.estimate, bar) if each is not None)
     return Forest(
         "auroc",
-        f"How well {study.model.name} ranks patients",
+        "How well it ranks patients",
         f"Pairs put in the right order (AUROC){IN_PERCENT}",
         points,
         "The line through the dot is the 95% interval."

@@ -32,7 +32,7 @@ class Grid:
     labels: int = 1
     """How many leading columns hold words, not figures."""
     _: KW_ONLY
-    whom: str | None = None
+    whom: str | None
     """Whom it counts, as in "the 969 stays that were scored". None for a table that counts nobody."""
     folded: bool = False
     """It is detail, which a screen shows only when asked to. Paper always has it."""
@@ -133,7 +133,7 @@ class Page:
     notices: Sequence[str] = ()
     """What no reader may miss, such as that the data is synthetic. Every table and chart repeats it."""
     _: KW_ONLY
-    dates: str = ""
+    dates: str
     """A sentence that says when the data end."""
 
     def with_notices(self, notices: Iterable[str]) -> "Page":

@@ -14,7 +14,7 @@ from tests.compute import computed, with_settings
 DEMOS = ("acute-leukaemia", "acute-kidney-injury", "kfre")
 LONG = "Myocardial infarction, peripheral artery disease or AORTIC PLAQUE " + "W" * 45
 APPENDICES = {"Methods and provenance", "Code lists", "Reporting checklists"}
-COUNT_NOBODY = {"methods", "provenance", "code_lists", "tripod_ai", "strobe"}
+COUNT_NOBODY = {"cutoffs", "methods", "provenance", "code_lists", "tripod_ai", "strobe"}
 A4 = 688
 """Pixels between the margins."""
 

@@ -40,7 +40,9 @@ def page_of(study, tables, name="report"):
     sections, exact = next(monitoring.analyses(study)).sections, results_of(study, tables)
     with TemporaryDirectory() as folder:
         write_report(
-            Path(folder), lambda copy: Page("", "", sections(exact if copy.internal else exact.shared())), 5
+            Path(folder),
+            lambda copy: Page("", "", sections(exact if copy.internal else exact.shared()), dates=""),
+            5,
         )
         return Path(folder, f"{name}.html").read_text()
 

@@ -19,7 +19,7 @@ NAN = float("nan")
 BLOCKS = [
     NASTY,
     Finding(NASTY, NASTY),
-    Grid("../table", NASTY, [NASTY], [[NASTY]], NASTY),
+    Grid("../table", NASTY, [NASTY], [[NASTY]], NASTY, whom=NASTY),
     Lines("lines", NASTY, NASTY, NASTY, [Series(NASTY, [1, 2], [NAN, 3])], NASTY, marks=[(1, NASTY)]),
     Lines("empty", "", "", "", []),
     Forest("forest", NASTY, NASTY, [Point(NASTY), Point(NASTY, NASTY, 1, 1, 1)]),
@@ -28,7 +28,7 @@ BLOCKS = [
 
 
 def test_text_stays_text_in_the_page_the_charts_and_the_tables(tmp_path):
-    write_report(tmp_path, lambda _: Page(NASTY, NASTY, [Section(NASTY, BLOCKS)], [NASTY]), 5)
+    write_report(tmp_path, lambda _: Page(NASTY, NASTY, [Section(NASTY, BLOCKS)], [NASTY], dates=NASTY), 5)
     assert "<script" not in (tmp_path / "report.html").read_text()
     charts = list(tmp_path.glob("report/*.svg"))
     assert len(charts) == 4
@@ -48,7 +48,10 @@ def test_a_note_has_no_link_but_its_own_image():
 def test_each_copy_has_its_own_charts(tmp_path):
     def build(disclosure):
         return Page(
-            "", "", [Section("", [Flow("flow", "", {"": [(f"{disclosure.rounded(3)} patients", "")]})])]
+            "",
+            "",
+            [Section("", [Flow("flow", "", {"": [(f"{disclosure.rounded(3)} patients", "")]})])],
+            dates="",
         )
 
     write_report(tmp_path, build, 5)

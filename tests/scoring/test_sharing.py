@@ -114,11 +114,11 @@ def test_a_printed_threshold_gives_its_printed_result(tmp_path, seed):
     frame = patients(seed=seed)
     run = evaluated(tmp_path, frame, "")
     targets = frame[frame["diagnosis"].isin(["ALL", "AML", "APL"])]
-    printed = pd.read_csv(run / "report-internal" / "operating_points.csv", dtype=str).query("Cutoff != '–'")
+    printed = pd.read_csv(run / "report-internal" / "operating_points.csv", dtype=str).dropna(subset="Cutoff")
     assert len(printed) > 5
     for name, threshold, sensitivity in printed[["Diagnosis", "Cutoff", "Sensitivity"]].to_numpy():
         found = (targets.loc[targets["diagnosis"] == name, f"p_{name}"] >= float(threshold)).mean()
-        assert sensitivity.startswith(f"{found:.0%}")
+        assert sensitivity == f"{found:.2f}"
     cutoffs = pd.read_csv(run / "report" / "cutoffs.csv").set_index("Call")["After"]
     calls = pd.read_parquet(run / "recalibration.parquet").set_index(["judged", "class", "metric"])["count"]
     under = (frame.loc[frame["diagnosis"] == "AML", "p_ALL"] <= cutoffs["ALL ruled out, at or below"]).sum()

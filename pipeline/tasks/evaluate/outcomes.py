@@ -83,7 +83,11 @@ def outcome_study(
             f"{probability_name(name)}='Your header', give a score that is no probability as --points COLUMN, or add "
             "--predict to have the study's model score the table."
         )
-    words = f"{name.replace('_', ' ')} by {request.time} = {request.horizon:g}" if request.time else name
+    words = (
+        named.outcome.title if named else "the table's event" if name == "outcome" else name.replace("_", " ")
+    )
+    if request.time:
+        words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
     own: dict[str, Any] = {
         "name": "table",
         "title": request.model_name or UNNAMED,

@@ -10,7 +10,7 @@ from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.verdict import risks, tone, verdicts
 from pipeline.report.blocks import Block, Finding, Grid, Tone
 from pipeline.report.wording import decimal, interval, listed, percent
-from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure
+from pipeline.tables.results import ALL, WITHHELD, Figure
 
 _WORDS = {
     "few": "too few patients to judge",
@@ -52,7 +52,7 @@ def answer(results: ClassResults) -> Iterator[Block]:
         yield Finding("Nothing can be judged.", f"{why}: see the cohort, below.", "unsure")
         return
     yield _overall(results)
-    yield from (*_training(results), *(_finding(results, name) for name in results.classes))
+    yield from (_finding(results, name) for name in results.classes)
     if results.study.model.makes_confident_calls:
         yield calls.finding(results)
     if results.judged:
@@ -90,13 +90,6 @@ def _overall(results: ClassResults) -> Finding:
     headline, colour = _OVERALL[worst]
     names = listed([name for name, state in states.items() if state == worst])
     return Finding(headline.format(names), f"It was tried on {results.whom}. {TEST}", colour)
-
-
-def _training(results: ClassResults) -> Iterator[Finding]:
-    groups = (row["group"] for row in results.rows(METRICS) if row["figure"].n)
-    if any(map(results.study.model.was_trained_at, {results.study.site, *groups})):
-        text = "The model has seen some of these patients before, so it may do worse on new ones than shown here."
-        yield Finding("Training patients are included.", text, "unsure")
 
 
 def _judgement(results: ClassResults, name: str) -> str:

@@ -1,0 +1,46 @@
+"""Names of inputs, columns and outcomes, as a report writes them."""
+
+import pandas as pd
+
+from pipeline.analyses import page
+from pipeline.report.disclosure import Disclosure
+from pipeline.study.in_words import reason_in_words, with_titles
+from pipeline.study.load import bundled_names, load_study
+from pipeline.tables.results import WITHHELD
+
+
+def test_a_name_becomes_its_stated_title_or_else_words():
+    kfre, early = load_study("kfre"), load_study("acute-kidney-injury")
+    assert [kfre.title_of(name) for name in ("kidney_failure", "last_egfr", "acr", "care_unit", "AML")] == [
+        "Kidney failure",
+        "eGFR, mL/min/1.73 m²",
+        "Ratio of albumin to creatinine in urine",
+        "Care unit",
+        "AML",
+    ]
+    assert early.title_of("AKI") == "Acute kidney injury"
+    assert early.title_of("Creatinine_mg_dL_mean") == "Creatinine, mg/dL: mean in the look-back"
+
+
+def test_titles_replace_whole_names_only():
+    titles = {"last_pulse": "Pulse", "floor": "Floor", "age": "Age, years"}
+    assert reason_in_words("missing: last_pulse", titles) == "No value for “Pulse”"
+    assert (
+        with_titles("""floor(age) + "LAST_PULSE" + last_pulse_2 + floor = 'floor'""", titles)
+        == "floor(age) + “Pulse” + last_pulse_2 + “Floor” = 'floor'"
+    )
+
+
+def test_the_methods_of_no_bundled_study_have_a_column_name():
+    for study in (study for name in bundled_names() if (study := load_study(name)).target):
+        assert "_" not in " ".join([*study.methods, *study.methods.values(), study.outcome.words])
+
+
+def test_many_unscored_predictions_of_two_patients_are_withheld():
+    patients = [*"ab" * 10, *"cdefghijkl", "m"]
+    refusals = ["missing: x"] * 10 + ["missing: x; missing: y"] * 10 + ["missing: y"] * 10 + [None]
+    rows = page.DIGESTS["refusals"](
+        {"predictions": pd.DataFrame({"patient_id": patients, "refusal": refusals})}
+    )
+    found = [(row["reason"], row["count"], row["figure"].reason) for row in Disclosure(5).release(rows)]
+    assert found == [("missing: x", 20, WITHHELD), ("missing: y", 20, None)]
