@@ -6,8 +6,8 @@ from typing import Literal
 
 DATE = "Date"
 """The label of an x axis whose values are fractional years."""
-IN_PERCENT = ", %"
-"""Ends the label of an axis whose values are shares, which are then written as percentages."""
+IN_PERCENT = " {shares}"
+"""Ends the label of an axis whose values are shares, which are then written as percentages. It is not printed."""
 Tone = Literal["good", "bad", "unsure", "plain"]
 
 

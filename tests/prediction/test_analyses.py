@@ -56,6 +56,18 @@ def everything(folder, settings, resources):
     return tables, (folder / "out" / "files" / "report.html").read_text()
 
 
+@pytest.mark.parametrize(("size", "model"), [(2, RISK), (30, RISK), (30, None)])
+def test_every_section_opens_with_a_conclusion_however_few_the_patients(tmp_path, size, model):
+    settings = tomllib.loads(REPEATED) | {"analysis": {"resamples": 100, "subgroups": ["sex"]}}
+    tables, page = everything(
+        tmp_path, settings | ({"model": model} if model else {}), stays_with_deaths(size)
+    )
+    without = re.findall(r'<h2>([^<]*)</h2>(?!\s*<p class="finding)', page)
+    assert without == ["Methods and provenance", "Code lists", "Reporting checklists"]
+    assert ("The data in this report end in March 2024." in page) == (size > 7)
+    assert tables["date_range"]["data_end"].item() >= tables["date_range"]["last"].item()
+
+
 def test_an_early_warning_study_is_a_short_way_to_write_a_prediction_study():
     short = parse_study({"extends": "acute-kidney-injury", "definition": {"outcome": {"type": "death"}}})
     columns = [

@@ -71,7 +71,7 @@ def test_a_well_calibrated_model_stays_so_under_censoring(tmp_path):
     assert found.loc["mean_error", "estimate"] < 0.02 and found.loc["mean_error", "lower"] == 0
     assert found.loc["calibration_slope", "lower"] < 1 < found.loc["calibration_slope", "upper"]
     assert found.loc["cases_in_bin", "estimate"].sum() == pytest.approx(1)
-    assert "keep the risks as they are" in (published / "report.html").read_text()
+    assert "Keep the risks as they are" in (published / "report.html").read_text()
     assert not (published / "recalibration.toml").exists()
 
 
@@ -106,7 +106,7 @@ def test_a_site_file_adopts_the_recalibration_and_then_needs_none(tmp_path, pred
     assert tomllib.loads(lines)["model"]["recalibration"]["y"] == pytest.approx(
         {"intercept": -0.8, "slope": 0.6}, abs=0.15
     )
-    assert "recalibration would help" in (first / "report.html").read_text()
+    assert "Recalibration would help" in (first / "report.html").read_text()
     second = evaluated(
         tmp_path,
         followed(seed=1, true=lambda log_odds: -0.8 + 0.6 * log_odds),
