@@ -1,12 +1,13 @@
 """Candidates that are patients: everyone with a record of one of the study's diagnoses."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import pandas as pd
 
 from pipeline.cohort import rules
 from pipeline.cohort.rules import Candidate, Rule
-from pipeline.cohort.stays import Row, by_patient
+from pipeline.cohort.stays import Row
 from pipeline.study.base import Study
 from pipeline.study.diagnosis import DiagnosisStudy, Group
 from pipeline.tables import schema
@@ -16,7 +17,10 @@ GROUPS: tuple[Group, ...] = ("target", "differential")
 
 
 def _counting(records: pd.DataFrame) -> dict[str, list[Row]]:
-    return by_patient(schema.records(records[records["ignored_because"].isna()]))
+    by_patient = defaultdict(list)
+    for row in schema.records(records[records["ignored_because"].isna()]):
+        by_patient[row["patient_id"]].append(row)
+    return by_patient
 
 
 def first_decisions(records: pd.DataFrame, study: Study) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline.cohort.age import ages_at
 from pipeline.cohort.decisions import because, exclude, first_of
-from pipeline.cohort.periods import NEVER, Timeline, duration, instants, positions_in, ticks, unfold
+from pipeline.cohort.periods import Timeline, duration, unfold
 from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.cohort.values import looked_up
 from pipeline.cohort.windows import Edge, History, Window
@@ -15,7 +15,9 @@ from pipeline.study.base import Study
 from pipeline.study.checking import Types
 from pipeline.study.definition import Index
 from pipeline.study.times import length
+from pipeline.tables.columns import positions_in
 from pipeline.tables.prediction import CANDIDATES
+from pipeline.tables.times import NEVER, instants, ticks
 
 
 def candidates(

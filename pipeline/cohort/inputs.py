@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.cohort.periods import Integers, Numbers
+from pipeline.cohort.periods import Numbers
 from pipeline.cohort.windows import History, Pairs, Selection, Window
 from pipeline.study.checking import Types
 from pipeline.study.definition import Input
 from pipeline.study.expressions import SQL_TYPES, parse
 from pipeline.tables.sql import query, tidied
+from pipeline.tables.times import Integers
 
 _DTYPES: dict[str, Any] = {"number": float, "count": "Int64", "flag": "boolean", "text": "str"}
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.indexers import BaseIndexer
 
-from pipeline.cohort.periods import Integers, Numbers, Timeline, duration, ticks
+from pipeline.cohort.periods import Numbers, Timeline, duration
+from pipeline.tables.times import Integers, ticks
 
 RISE_HOURS, BASELINE_HOURS = 48, 7 * 24
 _RISE, _VERY_HIGH = 0.3, 4.0

@@ -8,13 +8,14 @@ import pandas as pd
 
 from pipeline.cohort.decisions import exclude, first_of, with_inputs
 from pipeline.cohort.index import stay_at
-from pipeline.cohort.periods import HOUR, Integers, instants, ticks
+from pipeline.cohort.periods import HOUR
 from pipeline.cohort.values import looked_up
 from pipeline.cohort.windows import History, Pairs, Window, between
 from pipeline.study.checking import Types
 from pipeline.study.definition import Outcome, Selected
 from pipeline.study.times import length
 from pipeline.tables.prediction import EVENTS
+from pipeline.tables.times import Integers, instants, ticks
 
 _ORDER = ("event", "competing", "horizon", "discharge", "censored")
 """Of what happens at one instant."""

@@ -1,38 +1,37 @@
 """Finding the rows of a patient that lie in a period, for millions of periods at once."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
-Numbers = NDArray[np.float64]
+from pipeline.tables.columns import positions_in
+from pipeline.tables.times import Flags, Integers, ticks
 
+Numbers = NDArray[np.float64]
 Keys = NDArray[np.complex128]
 HOUR = 3_600_000_000
-NEVER = np.iinfo(np.int64).min
-"""The ticks of a null."""
-
-
-def ticks(instants: "pd.Series[Any]") -> Integers:
-    """Microseconds since 1970, of which an hour has `HOUR`."""
-    return instants.to_numpy("datetime64[us]").view(np.int64)
-
-
-def instants(values: Integers) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(values.view("datetime64[us]"), tz="UTC")
+"""In ticks."""
 
 
 def duration(hours: float) -> int:
     return round(hours * HOUR)
 
 
-def positions_in(names: Iterable[str], values: "pd.Series[str]") -> Integers:
-    """Where each value stands among the names, or -1. Each distinct value is looked up once."""
-    codes, distinct = pd.factorize(values)
-    return pd.Index(list(names)).get_indexer(pd.Index(distinct))[codes]
+def firsts(values: Integers) -> Integers:
+    """Where each distinct value first stands."""
+    return np.unique(values, return_index=True)[1]
+
+
+def highest_so_far(values: Integers, owners: Integers) -> Integers:
+    return pd.Series(values).groupby(owners).cummax().to_numpy()
+
+
+def chained(owners: Integers, starts: Integers, reaches: Integers) -> Integers:
+    """Of periods in the order of owner and start: the position of the first one in each one's unbroken chain."""
+    is_first: Flags = (np.diff(owners, prepend=-1) != 0) | (
+        starts > np.roll(highest_so_far(reaches, owners), 1)
+    )
+    return np.flatnonzero(is_first)[is_first.cumsum() - 1]
 
 
 def unfold(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:

@@ -1,17 +1,21 @@
 """Records: each Condition with its patient and its stays."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from datetime import tzinfo
-
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from pipeline.cohort.stays import PatientStays, Row, Stay, by_patient, patient_stays, stays_table
+from pipeline.cohort.periods import Timeline, firsts, unfold
+from pipeline.cohort.stays import Links, Stays
 from pipeline.study.base import Study
-from pipeline.study.dates import Moment, optional_moment
 from pipeline.tables.cohort import RECORDS
-from pipeline.tables.extracted import HISTORY_KINDS, owners_of
-from pipeline.tables.schema import records
+from pipeline.tables.columns import flattened, in_order, is_among, paired, positions_in, taken
+from pipeline.tables.extracted import HISTORY_KINDS, patients_of
+from pipeline.tables.times import NEVER, Integers, Times, parse_times
+
+_KEPT_OF_THE_LEFT_OUT = ["patient_id", "condition_id", "label", "ignored_because"]
+"""No more than their place in the attrition needs."""
+_NO_USE = "no Encounter lists it with a use that the site asks for"
+_LINKS = pd.Series(["reference", "void", "recorded date", "none"])
 
 
 def link_records(
@@ -25,101 +29,88 @@ def link_records(
 
     `join` is off for a study that joins transfers as a step of its flow chart.
     """
-    owners, left_out = owners_of(patients), set(patients.loc[patients["is_left_out"], "patient_id"])
-    rows = [
-        row | {"patient_id": owners.get(row["subject"], row["subject"])}
-        for row in records(conditions)
-        if row["subject"] in owners or row["label"] not in HISTORY_KINDS
-    ]
-    stays, linked = patient_stays(encounters, study, rows), list[Row]()
-    for each in stays.values() if join else ():
-        each.join_transfers()
-    for patient_id, own in sorted(by_patient(rows).items()):
-        if patient_id in left_out:  # no more is kept of them than their place in the attrition needs
-            linked += (
-                {name: row[name] for name in ("patient_id", "condition_id", "label", "ignored_because")}
-                for row in own
-            )
-        else:
-            linked += _Linker(stays.get(patient_id) or PatientStays((), study), study).rows(own)
-    return RECORDS.frame(linked), stays_table(stays)
+    owner = patients_of(conditions["subject"], patients)
+    rows = conditions.assign(patient_id=owner.fillna(conditions["subject"]))
+    rows = rows[owner.notna() | ~rows["label"].isin(HISTORY_KINDS)]
+    stays = Stays(encounters, study, paired(rows["patient_id"], rows["encounter"]))
+    if join:
+        stays.join_transfers()
+    is_left_out = is_among(patients.loc[patients["is_left_out"], "patient_id"], rows["patient_id"])
+    linked = RECORDS.filled(_linked(rows[~is_left_out].reset_index(drop=True), stays, study))
+    if is_left_out.any():
+        linked = pd.concat([linked, RECORDS.filled(rows.loc[is_left_out, _KEPT_OF_THE_LEFT_OUT])])
+    return in_order(linked, ["patient_id"], []), stays.table()
 
 
-class _Linker:
-    def __init__(self, stays: PatientStays, study: Study) -> None:
-        self._stays, self._zone = stays, study.mapping.time_zone
-        self._needs_use = bool(study.mapping.conditions.diagnosis_uses)
-        self._listing = defaultdict(list)
-        for encounter_id, row in stays.encounters.items():
-            for key in row["diagnoses"]:
-                self._listing[key].append(encounter_id)
-        self._chosen = {key for row in stays.encounters.values() for key in row["chosen_diagnoses"]}
+def _linked(rows: pd.DataFrame, stays: Stays, study: Study) -> pd.DataFrame:
+    """A Condition belongs to the stays of its own Encounter and of those that list it; else to that of its date."""
+    count, encounters = len(rows), stays.encounters
+    listed, listing = _listed(rows, encounters, "diagnoses")
+    row, listers = (
+        np.append(np.arange(count), listed),
+        encounters[["patient_id", "encounter_id"]].take(listing),
+    )
+    references = [paired(rows["patient_id"], rows["encounter"]), paired(*(listers[each] for each in listers))]
+    links = stays.links(pa.concat_arrays(references))
+    rows = rows.assign(is_dangling=rows["encounter"].notna() & ~links.is_known[:count])
+    if study.mapping.conditions.diagnosis_uses:
+        is_chosen = np.bincount(_listed(rows, encounters, "chosen_diagnoses")[0], minlength=count) > 0
+        lacks_use = rows["ignored_because"].isna() & ~is_chosen & ~rows["label"].isin(HISTORY_KINDS)
+        rows["ignored_because"] = rows["ignored_because"].mask(lacks_use, _NO_USE)
 
-    def rows(self, conditions: list[Row]) -> Iterator[Row]:
-        for condition in conditions:
-            row = condition | {
-                "ignored_because": condition["ignored_because"] or self._lacks_use(condition),
-                "is_dangling": condition["encounter"] is not None
-                and not self._stays.has(condition["encounter"]),
-            }
-            yield from (row | link for link in self._links(condition))
-
-    def _lacks_use(self, condition: Row) -> str | None:
-        if (
-            self._needs_use
-            and condition["label"] not in HISTORY_KINDS
-            and self._chosen.isdisjoint(condition["keys"])
-        ):
-            return "no Encounter lists it with a use that the site asks for"
-        return None
-
-    def _links(self, condition: Row) -> list[Row]:
-        keys = [
-            condition["encounter"],
-            *(each for key in condition["keys"] for each in self._listing.get(key, ())),
-        ]
-        if known := list(filter(self._stays.has, keys)):
-            stays = {stay: key for key in known if (stay := self._stays.linked(key))}
-            links = [
-                _link(stay, "reference", key not in self._keys(stay), self._stays.is_unclear(key))
-                for stay, key in stays.items()
-            ]
-            return links or [{"link": "void"}]
-        stay = self._stay_at(optional_moment(condition["recorded"], self._zone))
-        return [_link(stay, "recorded date", False, False) if stay else {"link": "none"}]
-
-    def _keys(self, stay: Stay) -> list[str]:
-        keys: list[str] = self._stays.encounters[stay.id]["keys"]
-        return keys
-
-    def _stay_at(self, recorded: Moment | None) -> Stay | None:
-        """Where stays overlap, as a quarter's outpatient case does an admission, the inpatient one is meant."""
-        around = [
-            (stay.start, stay.id, stay)
-            for stay in self._stays.all()
-            if recorded and stay.start and _is_during(recorded, stay.start, stay, self._zone)
-        ]
-        inpatient = [each for each in around if each[2].is_inpatient]
-        return min(inpatient)[2] if inpatient else max(around)[2] if around else None
-
-
-def _is_during(recorded: Moment, start: Moment, stay: Stay, zone: tzinfo) -> bool:
-    if recorded.precision == "time":
-        return start.instant <= recorded.instant and (
-            recorded.instant <= stay.end.end(zone) if stay.end else stay.is_open
-        )
-    return start.day <= recorded.day and (
-        recorded.last_day <= stay.end.last_day if stay.end else stay.is_open
+    valid = np.flatnonzero(links.stay >= 0)[::-1]  # of several links to one stay, the last stands
+    valid = valid[firsts(row[valid] * len(encounters) + links.stay[valid])] if len(listed) else valid
+    rest = np.flatnonzero(np.bincount(row[valid], minlength=count) == 0)
+    is_void = np.bincount(row[links.is_known], minlength=count)[rest] > 0
+    recorded = parse_times(rows["recorded"].take(rest), study.mapping.time_zone).where(~is_void)
+    dated = _stay_at(rows["patient_id"].take(rest), recorded, stays)
+    by_date = Links(is_void, dated, np.zeros_like(is_void), np.append(stays.is_unclear, False)[dated])
+    how = np.append(np.zeros_like(valid), np.select([is_void, dated >= 0], [1, 2], 3))
+    order = np.argsort(row := np.append(row[valid], rest), kind="stable")
+    links = Links(*(np.append(each[valid], other)[order] for each, other in zip(links, by_date, strict=True)))
+    return rows.take(row[order]).assign(
+        link=taken(_LINKS, how[order]),
+        is_in_part=pd.arrays.BooleanArray(links.is_in_part, links.stay < 0),
+        encounter_id=taken(encounters["encounter_id"], links.stay),
+        is_inpatient=pd.arrays.BooleanArray(np.append(stays.is_inpatient, False)[links.stay], links.stay < 0),
+        admitted=taken(encounters["start"], links.stay),
+        is_stay_unclear=pd.arrays.BooleanArray(links.is_unclear, links.stay < 0),
     )
 
 
-def _link(stay: Stay, how: str, is_in_part: bool, is_unclear: bool) -> Row:
-    admitted = stay.start and stay.start.text
-    return {
-        "link": how,
-        "is_in_part": is_in_part,
-        "encounter_id": stay.id,
-        "is_inpatient": stay.is_inpatient,
-        "admitted": admitted,
-        "is_stay_unclear": is_unclear or stay.is_unclear,
-    }
+def _listed(rows: pd.DataFrame, encounters: pd.DataFrame, column: str) -> tuple[Integers, Integers]:
+    """Pairs of positions: a Condition, and an Encounter of its patient that has one of its keys in this column."""
+    encounter, named = flattened(encounters[column])
+    if not len(encounter):
+        return encounter, encounter
+    row, keys = flattened(rows["keys"])
+    named = paired(encounters["patient_id"].take(encounter), named)
+    key, wanted = positions_in(named, named), positions_in(named, paired(rows["patient_id"].take(row), keys))
+    order = np.argsort(key, kind="stable")
+    own, found = unfold(key[order].searchsorted(wanted), key[order].searchsorted(wanted, "right"))
+    return row[own], encounter[order[found]]
+
+
+def _stay_at(patients: "pd.Series[str]", recorded: Times, stays: Stays) -> Integers:
+    """Where stays overlap, as a quarter's outpatient case does an admission, the inpatient one is meant.
+
+    That is the earliest of the inpatient stays, or else the latest of the others.
+    """
+    found, own = np.full(len(patients), -1), stays.all[stays.start.exists[stays.all]]
+    if not recorded.exists.any():
+        return found
+    start, end, names = stays.start.take(own), stays.end.take(own), stays.encounters["patient_id"].take(own)
+    owner, unending = positions_in(names, patients), np.where(stays.is_open[own], -NEVER - 2, NEVER)
+    for is_meant, begin, finish, first, last in (
+        (recorded.has_time, recorded.instant, recorded.instant, start.instant, end.end),
+        (recorded.exists & ~recorded.has_time, recorded.day, recorded.last_day, start.day, end.last_day),
+    ):
+        last = np.where(end.exists, last, unending)
+        stay, row = Timeline(np.where(is_meant, owner, -1), begin).between(
+            positions_in(names, names), first, last
+        )
+        stay, row = own[stay[is_inside := finish[row] <= last[stay]]], row[is_inside]
+        order = np.argsort(np.where(stays.is_inpatient[stay], stay - 2 * len(stays.stay), -stay))
+        best = order[firsts(row[order])]
+        found[row[best]] = stay[best]
+    return found

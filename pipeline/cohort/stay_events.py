@@ -11,11 +11,12 @@ import pandas as pd
 from pipeline.cohort import kdigo
 from pipeline.cohort.decisions import because
 from pipeline.cohort.outcome import NOT_CODED
-from pipeline.cohort.periods import duration, rows_during, ticks
+from pipeline.cohort.periods import duration, rows_during
 from pipeline.cohort.stays import Row
 from pipeline.study.dates import optional_moment
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.tables.schema import records
+from pipeline.tables.times import ticks
 
 NO_CREATININE = "no usable creatinine was taken during the stay"
 UNDATED_DEATH = "the last stay of a patient whose death has no full date"

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from pipeline.cohort.kdigo import BASELINE_HOURS, RISE_HOURS
-from pipeline.cohort.periods import duration, rows_during, ticks
+from pipeline.cohort.periods import duration, rows_during
 from pipeline.cohort.results import Verdict, judge, status_rank
 from pipeline.study.dates import parse_moment
 from pipeline.study.early_warning import EarlyWarningStudy
+from pipeline.tables.times import ticks
 
 _BARE_DATE = len("2024-01-31")
 _SAME_RESULT = ["patient_id", "analyte", "taken_at", "value"]

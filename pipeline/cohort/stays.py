@@ -1,205 +1,169 @@
-"""Stays: the tops of one patient's `partOf` chains."""
+"""Stays: the tops of each patient's `partOf` chains."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import timedelta
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from pipeline.cohort.periods import chained, duration, firsts
 from pipeline.study.base import Study
-from pipeline.study.dates import Moment, optional_moment
+from pipeline.tables.columns import flattened, gathered, paired, positions_in, ranks, taken
 from pipeline.tables.extracted import STAYS
-from pipeline.tables.schema import records
+from pipeline.tables.schema import TEXT, as_array
+from pipeline.tables.times import MICROSECOND, Flags, Integers, Times, parse_times
 
 Row = dict[str, Any]
-Node = tuple[str, ...]
-"""The id of one Encounter, or the ids of several that stand together for their missing parent."""
 LONGEST_STAY = timedelta(days=365)
 """A stay that seems longer is one whose end was never entered. It must not swallow every later stay."""
 _SURELY_OPEN = timedelta(days=30)
 """An admission this long after that of a stay in progress shows that the stay was never closed."""
 _UNDER_WAY = ("arrived", "triaged", "in-progress", "onleave")
+_LAST = np.iinfo(np.int64).max
 
 
-@dataclass(eq=False)
-class Stay:
-    id: str
-    is_void: bool
-    is_inpatient: bool
-    is_open: bool
-    start: Moment | None
-    end: Moment | None
-    is_cycle: bool
-    has_missing_parent: bool
-    is_unclear: bool
-    encounter_ids: list[str] = field(default_factory=list)
-    joined_ids: list[str] = field(default_factory=list)
+class Links(NamedTuple):
+    """Where some references to Encounters lead."""
+
+    is_known: Flags
+    stay: Integers
+    """-1 also where that Encounter, or its stay, is void."""
+    is_in_part: Flags
+    is_unclear: Flags
 
 
-class PatientStays:
-    """One patient's Encounters, and the stay that each belongs to.
+class Stays:
+    """Every Encounter, and the stay that it belongs to.
 
-    `references` are the keys by which other resources name these Encounters.
+    Encounters are numbered by patient, start and id, and a stay has the number of its top Encounter. `references`
+    are the pairs of patient and key by which other resources name these Encounters.
     """
 
-    def __init__(self, encounters: Iterable[Row], study: Study, references: Iterable[str] = ()) -> None:
-        self._zone, self._void = study.mapping.time_zone, study.mapping.stays.void_statuses
-        self._study = study
-        self.encounters = {row["encounter_id"]: row for row in encounters}
-        carriers = defaultdict(list)
-        for row in self.encounters.values():
-            for key in row["keys"]:
-                carriers[key].append(row)
-        self._nodes = {key: self._meant(rows) for key, rows in carriers.items()}
-        self._joined = {
-            each: self._nodes[key] for key in self._shared(references) for each in self._nodes[key]
-        }
-        self._stays: dict[Node, Stay] = {}
-        self._stay_by_id: dict[str, Stay] = {}
-        for encounter_id in self.encounters:
-            stay = self._stay_of(self._joined.get(encounter_id, (encounter_id,)))
-            stay.encounter_ids.append(encounter_id)
-            self._stay_by_id[encounter_id] = stay
+    def __init__(self, encounters: pd.DataFrame, study: Study, references: pa.Array) -> None:
+        zone, patient = study.mapping.time_zone, ranks(encounters["patient_id"])
+        start = parse_times(encounters["start"], zone)
+        order = np.lexsort((ranks(encounters["encounter_id"]), start.instant, ~start.exists, patient))
+        self.encounters = rows = encounters.take(order).reset_index(drop=True)
+        self.patient, self.start, self._study = patient[order], start.take(order), study
+        self._is_void = rows["status"].isin(study.mapping.stays.void_statuses).to_numpy()
+        self._index_keys()
+        parents = positions_in(self._keys, paired(rows["patient_id"], rows["part_of"]))
+        self._head = self._heads(np.append(positions_in(self._keys, references), parents))
+        self.stay, self._is_cycle = self._tops(parents)
+        self._top, self._end = self.stay, self._latest_end(parse_times(rows["end"], zone))
+        self.is_inpatient = self._any_of_head(rows["is_inpatient"].to_numpy(bool))
+        self.is_open = self._any_of_head((rows["status"].isin(_UNDER_WAY) & rows["end"].isna()).to_numpy())
+        self.is_unclear = self._any_of_head(rows["doubt"].notna().to_numpy())
+        self._end[self.is_open] = -1
 
-    def has(self, key: str | None) -> bool:
-        return key in self._nodes
+    @property
+    def all(self) -> Integers:
+        """But for the void ones."""
+        return np.flatnonzero((self.stay == np.arange(len(self.stay))) & ~self._is_void)
 
-    def is_unclear(self, key: str) -> bool:
-        return any(self.encounters[each]["doubt"] for each in self._nodes[key])
+    @property
+    def end(self) -> Times:
+        return self._ends.take(self._end)
 
-    def linked(self, key: str) -> Stay | None:
-        """The stay that a link to a known Encounter gives: none when that Encounter, or its stay, is void."""
-        encounter_id = self._nodes[key][0]
-        stay = self._stay_by_id[encounter_id]
-        return None if stay.is_void or self._is_void(encounter_id) else stay
-
-    def all(self) -> list[Stay]:
-        return [stay for stay in dict.fromkeys(self._stays.values()) if not stay.is_void]
+    def links(self, references: pa.Array) -> Links:
+        key, meant = positions_in(self._keys, references), self._meant
+        stay = np.where(self._is_void[meant] | self._is_void[self.stay[meant]], -1, self.stay[meant])
+        is_in_part, is_unclear = np.ones(len(meant) + 1, bool), np.append(self.is_unclear[stay], False)
+        is_in_part[self._key[self._carrier == stay[self._key]]] = False
+        has_doubt = self.encounters["doubt"].notna().to_numpy()[self._carrier]
+        is_unclear[self._key[self._is_meant & has_doubt]] = True
+        return Links(key >= 0, np.append(stay, -1)[key], is_in_part[key], is_unclear[key])
 
     def join_transfers(self) -> None:
         """Makes inpatient stays that overlap, or follow each other closely, one stay under the first one's id."""
-        dated = (each for each in self.all() if each.is_inpatient and each.start and each.start.is_full)
-        first, reach, joined = None, None, dict[Stay, Stay]()
-        for stay in sorted(dated, key=lambda each: self._order(each.id)):
-            assert stay.start
-            own = self._reach(stay, stay.start)
-            if first is None or reach is None or stay.start.instant > reach:
-                first, reach = stay, own
-                continue
-            joined[stay] = first
-            first.encounter_ids += stay.encounter_ids
-            first.joined_ids.append(stay.id)
-            first.is_unclear |= stay.is_unclear
-            if own > reach:
-                reach, first.end, first.is_open = own, stay.end, stay.is_open
-        if joined:
-            self._stays = {node: joined.get(stay, stay) for node, stay in self._stays.items()}
-            self._stay_by_id = {id: joined.get(stay, stay) for id, stay in self._stay_by_id.items()}
-
-    def _reach(self, stay: Stay, start: Moment) -> datetime:
-        latest = start.instant + LONGEST_STAY
-        if stay.end and stay.end.is_full and stay.end.instant <= latest:
-            return last_moment_to_join(max(start, stay.end), self._study)
-        return start.instant + _SURELY_OPEN if stay.is_open else last_moment_to_join(start, self._study)
-
-    def _is_void(self, encounter_id: str) -> bool:
-        return self.encounters[encounter_id]["status"] in self._void
-
-    def _order(self, encounter_id: str) -> tuple[bool, float, str]:
-        start = optional_moment(self.encounters[encounter_id]["start"], self._zone)
-        return start is None, start.instant.timestamp() if start else 0, encounter_id
-
-    def _meant(self, carriers: list[Row]) -> Node:
-        """Of the Encounters that carry a key: those with no parent, else all. Earliest first."""
-        if len(carriers) == 1:
-            return (carriers[0]["encounter_id"],)
-        ids = [row["encounter_id"] for row in [row for row in carriers if not row["part_of"]] or carriers]
-        return tuple(sorted([each for each in ids if not self._is_void(each)] or ids, key=self._order))
-
-    def _shared(self, references: Iterable[str]) -> list[str]:
-        """The identifiers that stand for several Encounters. Only a reference to one makes those one stay."""
-        keys = {*references, *(row["part_of"] for row in self.encounters.values())}
-        return sorted(key for key in keys if len(self._nodes.get(key, ())) > 1)
-
-    def _node(self, key: str | None) -> Node | None:
-        return self._joined.get(self._nodes[key][0], self._nodes[key]) if key in self._nodes else None
-
-    def _parent(self, node: Node) -> Node | None:
-        parents = (self._node(self.encounters[each]["part_of"]) for each in node)
-        return next((parent for parent in parents if parent and parent != node), None)
-
-    def _stay_of(self, node: Node) -> Stay:
-        chain: dict[Node, int] = {}
-        while node not in self._stays:
-            if node in chain:
-                circle = list(chain)[chain[node] :]
-                self._stays[node] = self._stay(
-                    min(circle, key=lambda each: self._order(each[0])), is_cycle=True
-                )
-                break
-            chain[node] = len(chain)
-            if parent := self._parent(node):
-                node = parent
-            else:
-                self._stays[node] = self._stay(node, is_cycle=self.encounters[node[0]]["part_of"] == node[0])
-        self._stays.update(dict.fromkeys(chain, self._stays[node]))
-        return self._stays[node]
-
-    def _stay(self, top: Node, is_cycle: bool) -> Stay:
-        rows = [self.encounters[each] for each in top]
-        ends = [optional_moment(row["end"], self._zone) for row in rows]
-        is_open = any(row["status"] in _UNDER_WAY and row["end"] is None for row in rows)
-        return Stay(
-            id=top[0],
-            is_void=self._is_void(top[0]),
-            is_inpatient=any(row["is_inpatient"] for row in rows),
-            is_open=is_open,
-            start=optional_moment(rows[0]["start"], self._zone),
-            end=None if is_open else max(filter(None, ends), default=None),
-            is_cycle=is_cycle,
-            has_missing_parent=not is_cycle and rows[0]["part_of"] is not None,
-            is_unclear=any(row["doubt"] for row in rows),
+        own = self.all[(self.is_inpatient & self.start.is_full)[self.all]]
+        start = self.start.take(own)
+        reach = self._reach(start, self.end.take(own), self.is_open[own])
+        first, joined = own[chained(self.patient[own], start.instant, reach)], np.arange(len(self.stay))
+        order = np.argsort(-reach, kind="stable")
+        furthest, joined[own] = own[order[firsts(first[order])]], first
+        self._end[joined[furthest]], self.is_open[joined[furthest]] = (
+            self._end[furthest],
+            self.is_open[furthest],
         )
+        self.is_unclear[first[self.is_unclear[own]]] = True
+        self.stay = joined[self.stay]
+
+    def table(self) -> pd.DataFrame:
+        own, rows, numbers = self.all, self.encounters, np.arange(len(self.stay))
+        is_joined = (self._top == numbers) & (self.stay != numbers)
+        found = rows[["encounter_id", "patient_id", "start"]].assign(
+            is_inpatient=self.is_inpatient,
+            is_open=self.is_open,
+            end=taken(rows["end"], self._end),
+            encounter_ids=gathered(rows["encounter_id"], self.stay, len(rows)),
+            is_cycle=self._is_cycle,
+            has_missing_parent=~self._is_cycle & rows["part_of"].notna(),
+            is_unclear=self.is_unclear,
+            joined_ids=gathered(rows.loc[is_joined, "encounter_id"], self.stay[is_joined], len(rows)),
+        )
+        return STAYS.filled(found.take(own))
+
+    def _index_keys(self) -> None:
+        """Of the Encounters that carry a key, it means those with no parent, else all; and of them the valid ones."""
+        self._carrier, keys = flattened(self.encounters["keys"])
+        encoded = paired(
+            as_array(self.encounters["patient_id"], TEXT).take(self._carrier), keys
+        ).dictionary_encode()
+        self._keys, self._key = encoded.dictionary, np.asarray(encoded.indices, np.int64)
+        lesser = (2 * self.encounters["part_of"].notna().to_numpy() + self._is_void)[self._carrier]
+        self._is_meant = lesser == _lowest(lesser, self._key, len(self._keys))[self._key]
+        self._meant = _lowest(self._carrier[self._is_meant], self._key[self._is_meant], len(self._keys))
+
+    def _heads(self, referred: Integers) -> Integers:
+        """Encounters that share an identifier stand together, under the earliest, once a reference uses it."""
+        is_shared = self._is_meant & np.isin(self._key, referred, kind="table")
+        key, carrier, head = self._key[is_shared], self._carrier[is_shared], np.arange(len(self.patient))
+        while ((lowest := _lowest(head[carrier], key, len(self._keys))[key]) < head[carrier]).any():
+            np.minimum.at(head, carrier, lowest)
+            head = head[head]
+        return head
+
+    def _tops(self, parent_keys: Integers) -> tuple[Integers, Flags]:
+        """Each step doubles the way gone up a chain. One that runs in a circle has its earliest Encounter as top."""
+        head, numbers = self._head, np.arange(len(self._head))
+        parent = np.append(head[self._meant], -1)[parent_keys]
+        children = np.flatnonzero((parent >= 0) & (parent != head))
+        children, above = children[firsts(head[children])], numbers.copy()
+        above[head[children]] = parent[children]
+        is_own_parent = (self.encounters["part_of"] == self.encounters["encounter_id"]).to_numpy(bool)
+        is_cycle, earliest = (above != numbers) | is_own_parent, numbers
+        for _ in range(len(children).bit_length()):
+            earliest, above = np.minimum(earliest, earliest[above]), above[above]
+        return earliest[above][head], is_cycle
+
+    def _any_of_head(self, flags: Flags) -> Flags:
+        return np.bincount(self._head[flags], minlength=len(flags)) > 0
+
+    def _latest_end(self, ends: Times) -> Integers:
+        """The Encounter whose end is that of each head."""
+        self._ends, order = ends, np.lexsort((ends.has_time, ends.instant))[::-1]
+        latest, found = order[firsts(self._head[order])], np.full(len(order), -1)
+        found[self._head[latest]] = latest
+        return found
+
+    def _reach(self, start: Times, end: Times, is_open: Flags) -> Integers:
+        has_end = end.is_full & (end.instant <= start.instant + LONGEST_STAY // MICROSECOND)
+        is_later = (end.instant > start.instant) | ((end.instant == start.instant) & end.has_time)
+        closed = last_moment_to_join(end.where(has_end & is_later, start), self._study)
+        return np.where(is_open, start.instant + _SURELY_OPEN // MICROSECOND, closed)
 
 
-def last_moment_to_join(end: Moment, study: Study) -> datetime:
+def last_moment_to_join(end: Times, study: Study) -> Integers:
     """An inpatient stay that begins by then continues the one that has this end.
 
     A bare date gets no margin, or stays on two days in a row would be one.
     """
-    margin = timedelta(hours=study.mapping.stays.join_hours if end.precision == "time" else 0)
-    return end.end(study.mapping.time_zone) + margin
+    return end.end + duration(study.mapping.stays.join_hours) * end.has_time
 
 
-def by_patient(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row["patient_id"]].append(row)
-    return grouped
-
-
-def patient_stays(
-    encounters: pd.DataFrame, study: Study, conditions: Iterable[Row] = ()
-) -> dict[str, PatientStays]:
-    """Each patient's stays. `conditions` are rows with a `patient_id`, whose `encounter` may join Encounters."""
-    links = by_patient(row for row in conditions if row["encounter"])
-    return {
-        patient: PatientStays(rows, study, [row["encounter"] for row in links[patient]])
-        for patient, rows in by_patient(records(encounters)).items()
-    }
-
-
-def stays_table(stays: dict[str, PatientStays]) -> pd.DataFrame:
-    return STAYS.frame(
-        vars(stay)
-        | {
-            "encounter_id": stay.id,
-            "patient_id": patient_id,
-            "start": stay.start and stay.start.text,
-            "end": stay.end and stay.end.text,
-        }
-        for patient_id, each in stays.items()
-        for stay in each.all()
-    )
+def _lowest(values: Integers, groups: Integers, count: int) -> Integers:
+    found = np.full(count, _LAST)
+    np.minimum.at(found, groups, values)
+    return found

@@ -14,12 +14,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from pipeline.cohort.periods import HOUR, NEVER, Integers, Keys, Timeline, keys_of, ticks, unfold
+from pipeline.cohort.periods import HOUR, Keys, Timeline, keys_of, unfold
 from pipeline.study.checking import Types
 from pipeline.study.definition import Input
 from pipeline.study.expressions import parse
 from pipeline.study.times import length, offset
 from pipeline.tables.sql import query
+from pipeline.tables.times import NEVER, Integers, ticks
 
 _PAIRS_AT_ONCE = 500_000  # bounds memory
 

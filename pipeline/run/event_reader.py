@@ -23,6 +23,7 @@ from pipeline.fhir.source import Expectation, Resource, Window
 from pipeline.run.reader import MAX_LINKS, Reader, subjects_of
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.tables.extracted import owners_of
+from pipeline.tables.prediction import EVENTS
 
 _SAMPLE, _OWN_PATIENTS, _REFERRING = 20_000, 50, 2_000
 
@@ -56,8 +57,12 @@ class EventReader(Reader):
                     {"windows": {key: within[owner] for key, owner in owners.items()}} if within else {}
                 )
             found = self.read(type, **criteria)
-            rows += EventRows(kind, own, self.study, owners).rows(
-                found, self._referenced(kind, found), within
+            rows.append(
+                EVENTS.frame(
+                    EventRows(kind, own, self.study, owners).rows(
+                        found, self._referenced(kind, found), within
+                    )
+                )
             )
         return rows
 

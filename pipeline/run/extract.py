@@ -212,9 +212,8 @@ def _stage(stage: str, previous: str, reader: EventReader, tables: Upstream) -> 
         refuse_malformed_conditions(conditions[conditions["label"].isin(list(study.label_codes))], people)
         encounters = tables["encounters"][tables["encounters"]["patient_id"].isin(people["patient_id"])]
         linked, stays = link_records(conditions, people, encounters, study)
-        rows += condition_events(
-            linked[linked["label"].isin([each.name for each in own])], stays, study.mapping.time_zone
-        )
+        coded = linked[linked["label"].isin([each.name for each in own])]
+        rows.append(condition_events(coded, stays, study.mapping.time_zone))
         untelling = needs.untelling(
             tables["stays"][tables["stays"]["patient_id"].isin(people["patient_id"])], linked, told
         )

@@ -25,8 +25,7 @@ from pipeline.study.prediction import PredictionStudy
 from pipeline.tables import prediction as declared
 from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.computed import AssetResult, blocking, fails_with
-from pipeline.tables.extracted import CONDITIONS, owners_of
-from pipeline.tables.schema import records
+from pipeline.tables.extracted import CONDITIONS, patients_of
 
 
 def assets(study: PredictionStudy) -> list[Asset]:
@@ -86,27 +85,20 @@ def _types(study: PredictionStudy, events: pd.DataFrame) -> tuple[Types, Types]:
 def _candidates(study: PredictionStudy, context: RunContext, tables: Upstream) -> AssetResult:
     everyone, encounters, zone = tables["patients"], tables["encounters"], study.mapping.time_zone
     patients, data_end = taking_part(everyone), tables.facts["subjects"].get("data_end")
-    owners = owners_of(patients)
     conditions = tables.get("conditions", CONDITIONS.frame())
-    conditions = conditions[conditions["subject"].isin(list(owners))]
+    conditions = conditions[patients_of(conditions["subject"], patients).notna()]
     linked, stays = link_records(conditions, patients, encounters, study)
     people = timeline.people(
         patients, encounters, stays, data_end and datetime.fromisoformat(data_end), study
     )
-    own = [
-        row | {"patient_id": owners[row["patient_id"]]}
-        for row in records(tables["index_events"])
-        if row["patient_id"] in owners
-    ]
+    own = tables["index_events"].assign(patient_id=lambda rows: patients_of(rows["patient_id"], patients))
     dated = (
-        timeline.stay_events(stays, encounters, people, zone),
+        own.dropna(subset="patient_id"),
+        *timeline.stay_events(stays, encounters, people, zone),
         timeline.condition_events(linked, stays, zone),
         timeline.death_events(people),
     )
-    events, spans = (
-        timeline.as_events((row for rows in (own, *dated) for row in rows), zone),
-        timeline.spans(stays, zone),
-    )
+    events, spans = timeline.as_events(dated, zone), timeline.spans(stays, zone)
     moments = index.candidates(events, spans, people, study, _types(study, events)[0])
     left_out = everyone.loc[everyone["is_left_out"], "patient_id"]
     rows = (

@@ -1,8 +1,10 @@
 """The flat tables read from a source. Dates that a rule reads by the calendar stay as they were written."""
 
+import numpy as np
 import pandas as pd
 
 from pipeline.study.base import Study
+from pipeline.tables.columns import flattened, positions_in, taken
 from pipeline.tables.schema import COUNT, FLAG, INSTANT, NUMBER, TEXT, TEXTS, Column, Table
 
 HISTORY_KINDS = ("history", "differential_history")
@@ -150,5 +152,13 @@ def labs_table(study: Study) -> Table:
 
 def owners_of(patients: pd.DataFrame) -> dict[str, str]:
     """The patient that each key stands for."""
-    pairs = zip(patients["patient_id"].tolist(), patients["keys"], strict=True)
-    return {key: patient_id for patient_id, keys in pairs for key in keys}
+    owners, keys = flattened(patients["keys"])
+    ids = patients["patient_id"].tolist()
+    return dict(zip(keys.to_pylist(), map(ids.__getitem__, owners.tolist()), strict=True))
+
+
+def patients_of(subjects: "pd.Series[str]", patients: pd.DataFrame) -> "pd.Series[str]":
+    """The patient that each of these keys stands for, or null."""
+    owners, keys = flattened(patients["keys"])
+    rows = np.append(owners, -1)[positions_in(keys, subjects)]
+    return pd.Series(taken(patients["patient_id"], rows), subjects.index)

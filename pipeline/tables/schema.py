@@ -58,7 +58,12 @@ class Table:
 
     def frame(self, rows: Iterable[Mapping[str, Any]] = ()) -> pd.DataFrame:
         """Rows as a frame with this table's columns and types. A key that a row lacks is null."""
-        return to_frame(pa.Table.from_pylist(list(rows), schema=self.schema))
+        return to_frame(self.of_rows(rows))
+
+    def of_rows(self, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
+        return pa.Table.from_arrays(
+            pa.array(list(rows), pa.struct(self.schema)).flatten(), schema=self.schema
+        )
 
     def typed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The declared columns of a frame, as they are once written and read."""
@@ -67,7 +72,7 @@ class Table:
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The same, with nulls for the columns that the frame lacks."""
         arrays = [
-            _array(frame[each.name], each.type) if each.name in frame else pa.nulls(len(frame), each.type)
+            as_array(frame[each.name], each.type) if each.name in frame else pa.nulls(len(frame), each.type)
             for each in self.columns
         ]
         return to_frame(pa.Table.from_arrays(arrays, schema=self.schema))
@@ -76,25 +81,28 @@ class Table:
         """The declared columns of a frame, in their order and types. NaN becomes null."""
         if self.key and frame.duplicated(list(self.key)).any():
             raise AssertionError(f"{self.name} has two rows with the same {', '.join(self.key)}")
-        arrays = [_array(frame[column.name], column.type) for column in self.columns]
+        arrays = [as_array(frame[column.name], column.type) for column in self.columns]
         return pa.Table.from_arrays(arrays, schema=self.schema)
 
 
-def _array(values: "pd.Series[Any]", kind: pa.DataType) -> pa.Array:
-    if pd.isna(values.array).all():
-        return pa.nulls(len(values), kind)
-    return pa.array(values, kind, from_pandas=True)
+def as_array(values: "pd.Series[Any] | pd.Index[Any] | pa.Array", kind: pa.DataType) -> pa.Array:
+    """In one piece. NaN becomes null."""
+    if not isinstance(values, pa.Array):
+        is_null = pd.isna(values.array).all()
+        values = pa.nulls(len(values), kind) if is_null else pa.array(values, kind, from_pandas=True)
+    return (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).cast(kind)
 
 
 MANY_ROWS = 10_000
 """For fewer, threads cost more than they save."""
 
 
+_DTYPES = {FLAG: pd.BooleanDtype(), TEXTS: pd.ArrowDtype(TEXTS)}
+
+
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Flags stay nullable booleans whether or not one is null, so that code sees one type."""
-    frame: pd.DataFrame = table.to_pandas(
-        types_mapper={FLAG: pd.BooleanDtype()}.get, use_threads=table.num_rows > MANY_ROWS
-    )
+    """Flags stay nullable booleans whether or not one is null, so that code sees one type. Lists stay in Arrow."""
+    frame: pd.DataFrame = table.to_pandas(types_mapper=_DTYPES.get, use_threads=table.num_rows > MANY_ROWS)
     return frame
 
 

@@ -11,6 +11,7 @@ from pipeline.cohort.inputs import inputs
 from pipeline.cohort.outcome import outcomes
 from pipeline.cohort.timeline import as_events
 from pipeline.study.load import parse_study
+from pipeline.tables import prediction as declared
 from pipeline.tables.prediction import PEOPLE, SPANS, UNTELLING
 from pipeline.tables.schema import records
 
@@ -78,7 +79,11 @@ def run(study, events, stays=(("p", 0, 100),), people=None, untelling=()):
         {"patient_id": of} | {k: time(v) for k, v in own.items()}
         for of, own in zip(people, facts, strict=True)
     )
-    events, spans, values = as_events(rows, UTC), SPANS.frame(spans), study.value_types()
+    events, spans, values = (
+        as_events([declared.EVENTS.frame(rows)], UTC),
+        SPANS.frame(spans),
+        study.value_types(),
+    )
     decisions = index.candidates(events, spans, everyone, study, values)
     moments = index.with_person(remaining(decisions), everyone, UTC)
     known = inputs(moments, events, study.cohort.inputs, values, study.types)[
