@@ -8,7 +8,7 @@ from pipeline.cohort.periods import Timeline, firsts, unfold
 from pipeline.cohort.stays import Links, Stays
 from pipeline.study.base import Study
 from pipeline.tables.cohort import RECORDS
-from pipeline.tables.columns import flattened, in_order, is_among, paired, positions_in, taken
+from pipeline.tables.columns import flattened, in_order, is_among, paired, positions_in, ranks, taken
 from pipeline.tables.extracted import HISTORY_KINDS, patients_of
 from pipeline.tables.times import NEVER, Integers, Times, parse_times
 
@@ -86,7 +86,7 @@ def _listed(rows: pd.DataFrame, encounters: pd.DataFrame, column: str) -> tuple[
     row, keys = flattened(rows["keys"])
     named = paired(encounters["patient_id"].take(encounter), named)
     key, wanted = positions_in(named, named), positions_in(named, paired(rows["patient_id"].take(row), keys))
-    order = np.argsort(key, kind="stable")
+    order = np.lexsort((ranks(encounters["encounter_id"])[encounter], key))
     own, found = unfold(key[order].searchsorted(wanted), key[order].searchsorted(wanted, "right"))
     return row[own], encounter[order[found]]
 

@@ -13,6 +13,7 @@ from pipeline.cohort.rules import Reason
 from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.study.base import Study
 from pipeline.study.ucum import ucum_factor
+from pipeline.tables.columns import is_among
 
 _MOST_UNITS_NAMED = 3
 _USUAL_SHARE, _STRAY_SHARE = 0.7, 0.1
@@ -42,7 +43,7 @@ def patients_missing(patients: pd.DataFrame, study: Study) -> str | None:
 
 def encounters_missing(patients: pd.DataFrame, encounters: pd.DataFrame, study: Study) -> str | None:
     """A hospital may export admissions alone, so that its outpatients have none. That is no reason to stop."""
-    missing = int((~patients["patient_id"].isin(encounters["patient_id"])).sum())
+    missing = int((~is_among(encounters["patient_id"], patients["patient_id"])).sum())
     if missing <= max(0.5, study.mapping.max_not_understood_share) * len(patients):
         return None
     return (

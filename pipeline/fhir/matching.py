@@ -17,6 +17,7 @@ from msgspec import Raw
 from pipeline.fhir.references import Identifier, Reference, identifier_key, key_of, literal_key
 from pipeline.fhir.source import Request
 
+Tokens = tuple[tuple[str | None, str | None], ...]
 _NOTHING = Raw(b"null")
 _MARGIN = timedelta(days=2)
 # Only days that every year has, so that an impossible date reaches the row builders.
@@ -83,7 +84,7 @@ class Criteria(NamedTuple):
             for key, (start, end) in (request.windows or {}).items()
             if start.year > MINYEAR and end.year < MAXYEAR
         }
-        return cls(replace(request, windows=None, speculative=frozenset(), expects=None), days)
+        return cls(replace(request, windows=None, speculative=frozenset(), expects=None, digest=None), days)
 
 
 def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
@@ -94,10 +95,9 @@ def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
     @lru_cache(maxsize=2**14)
     def has_code(code: bytes) -> bool:
         assert codes is not None
-        try:
-            return any(codes.matches(each.system, each.code) for each in _concept(code).coding)
-        except _ODD:
+        if (tokens := tokens_of(code)) is None:
             return any(codes.mentioned_in(text) for text in _texts(_leniently(code), but="text"))
+        return any(codes.matches(*each) for each in tokens)
 
     @lru_cache(maxsize=2**14)
     def wanted_patients(subject: bytes) -> list[str]:
@@ -122,6 +122,14 @@ def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
         )
 
     return matches
+
+
+def tokens_of(code: bytes) -> Tokens | None:
+    """The system and code of each coding; None where the element has an odd shape."""
+    try:
+        return tuple((each.system, each.code) for each in _concept(code).coding)
+    except _ODD:
+        return None
 
 
 def component_codes(resource: Elements) -> list[bytes]:

@@ -3,6 +3,7 @@
 A key is either an id, or `system|value` for an identifier. No valid id holds a bar.
 """
 
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,6 +32,7 @@ def is_identifier(key: str) -> bool:
     return "|" in key
 
 
+@lru_cache(maxsize=2**15)
 def literal_key(text: str, resource_type: str) -> str | None:
     """The key in a relative, absolute, versioned or conditional reference; None when it names another type."""
     path, _, query = text.strip().partition("?")

@@ -1,10 +1,10 @@
 """The one interface behind which servers, exports and files stand."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pipeline.progress import Progress, silent
 from pipeline.study.codes import CodeSet
@@ -14,6 +14,7 @@ ResourceType = str
 CONTAINERS: dict[str, str] = {"Condition": "Encounter", "Observation": "DiagnosticReport"}
 """Where servers put a type's resources when they do not give them ids of their own."""
 Window = tuple[datetime, datetime]
+DIGESTED_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Request:
     elements: tuple[str, ...] | None = None
     """The top-level elements that the caller reads, under their JSON names; None for all."""
     expects: "Expectation | None" = None
+    digest: "Digest | None" = field(default=None, compare=False)
 
     @property
     def is_across_patients(self) -> bool:
@@ -70,6 +72,15 @@ class Resource(NamedTuple):
     json: bytes
     origin: str
     """Where it was read (a file and line, or a request), for the operator's private file."""
+
+
+class Digest(NamedTuple):
+    """Lets a source be rid of a large answer as it reads. What it has passed through here is not in the answer."""
+
+    of: Callable[[list[Resource]], Any]
+    """Turns any of the resources into something smaller. It may run in another process, so it must pickle."""
+    take: Callable[[Any], None]
+    """Is given each of those results, in the caller's process."""
 
 
 class Receipt(NamedTuple):

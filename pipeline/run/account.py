@@ -28,14 +28,20 @@ _TYPES = {
 }
 
 
+def doubts_by(rows: pd.DataFrame, key: str) -> Counter[str | None]:
+    """How many resources have each doubt, or none. One with several rows counts once."""
+    doubted = rows.loc[rows["doubt"].notna(), [key, "doubt"]].sort_values("doubt").drop_duplicates(key)
+    return Counter([*doubted["doubt"].tolist()]) + Counter({None: rows[key].nunique() - len(doubted)})
+
+
 class Account:
     def __init__(self, study: Study, asset: str) -> None:
         self._study, self._asset = study, asset
         self._answers: list[tuple[str, Answer]] = []
         self.set_aside = Counter[tuple[str, str]]()
         """By type and cause: needed resources that give no row."""
-        self.doubts: dict[str, pd.Series[str]] = {}
-        """By type, for needed resources that are in no table of that type: the doubt about each, or null."""
+        self.doubts: dict[str, Counter[str | None]] = {}
+        """By type, for needed resources that are in no table of that type: how many have each doubt, or none."""
         self.notes: list[str] = []
         self.stops: list[str] = []
         self.caveats: list[str] = []
@@ -81,12 +87,12 @@ class Account:
         for name in sorted(tables.keys() & _TYPES.keys()):
             type, key = _TYPES[name]
             if len(tables[name]) or type not in doubts:
-                doubts[type] = tables[name].sort_values("doubt").drop_duplicates(key)["doubt"]
-        for type, rows in doubts.items():
-            unused.update((type, cause) for cause in rows.dropna())
+                doubts[type] = doubts_by(tables[name], key)
+        for type, counts in doubts.items():
+            aside = sum(n for (own_type, _), n in unused.items() if own_type == type)
+            unused.update({(type, cause): n for cause, n in counts.items() if cause})
             own = Counter({each: n for each, n in unused.items() if each[0] == type})
-            aside = own.total() - int(rows.count())
-            needed = len(rows) + aside
+            needed = counts.total() + aside
             is_all = 0 < needed == (own.total() if type == "Condition" else aside)
             is_many = (
                 needed >= mapping.labs.min_results_to_judge

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any
 
@@ -15,11 +15,12 @@ from pipeline.errors import CohortError
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.encounter import Described
 from pipeline.fhir.resources.kind import Kind, Referenced, Token
-from pipeline.fhir.rows.encounters import admission_rows
-from pipeline.fhir.rows.events import EventRows, Row
-from pipeline.fhir.rows.malformed import Malformed, decode
+from pipeline.fhir.rows.encounters import AdmissionRows
+from pipeline.fhir.rows.events import EventRows
+from pipeline.fhir.rows.malformed import Malformed, Refusals, decode
 from pipeline.fhir.search.proof import Unsearchable
 from pipeline.fhir.source import Expectation, Resource, Window
+from pipeline.run.account import doubts_by
 from pipeline.run.reader import MAX_LINKS, Reader, subjects_of
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.tables.extracted import owners_of
@@ -31,12 +32,12 @@ _SAMPLE, _OWN_PATIENTS, _REFERRING = 20_000, 50, 2_000
 class EventReader(Reader):
     def rows(
         self, events: Iterable[Event], of: pd.DataFrame | None, windows: Mapping[str, Window] | None = None
-    ) -> list[Row]:
+    ) -> list[pd.DataFrame]:
         """Of the events that need no stay to be dated. With `of` None they are everyone's, under their subject's key.
 
         `windows` is by patient, and applies to Observations.
         """
-        by_type, rows = defaultdict(list), list[Row]()
+        by_type, rows = defaultdict(list), []
         for each in events:
             if KINDS[each.resource].occurrences:
                 by_type[each.resource].append(each)
@@ -56,22 +57,21 @@ class EventReader(Reader):
                 criteria |= (
                     {"windows": {key: within[owner] for key, owner in owners.items()}} if within else {}
                 )
-            found = self.read(type, **criteria)
-            rows.append(
-                EVENTS.frame(
-                    EventRows(kind, own, self.study, owners).rows(
-                        found, self._referenced(kind, found), within
-                    )
-                )
-            )
+            builder = partial(EventRows, kind, own, self.study, owners, within)
+            if kind.refers_to:  # what they refer to must be read before any of them can be judged
+                found, refusals = self.read(type, **criteria), Refusals(type)
+                rows.append(EVENTS.frame(builder(self._referenced(kind, found)).rows(found, refusals)))
+                refusals.raise_any()
+            else:
+                rows.append(self.table(type, EVENTS, partial(builder, {}), **criteria))
         return rows
 
-    def events(self, rows: Iterable[Row], wanted: Sequence[Event]) -> pd.DataFrame:
+    def events(self, rows: Iterable[pd.DataFrame], wanted: Sequence[Event]) -> pd.DataFrame:
         """The rows as a table. What cannot be used is counted, by type and by event."""
         events = as_events(rows, self.study.mapping.time_zone)
         for type in {each.resource for each in wanted if each.is_declared} - {"Encounter"}:
-            own = events[events["resource"] == type].sort_values("doubt").drop_duplicates("resource_id")
-            self.account.doubts[type] = own["doubt"]
+            own = events.loc[events["resource"] == type, ["resource_id", "doubt"]]
+            self.account.doubts[type] = doubts_by(own, "resource_id")
         self.account.stops += filter(
             None, [stops.unusable_events(events, self.study), stops.mixed_units(events, self.study)]
         )
@@ -79,7 +79,7 @@ class EventReader(Reader):
 
     def require_present(self, wanted: Iterable[Event], found: pd.DataFrame, of: pd.DataFrame | None) -> None:
         """An event that the source could not have would count as one that did not happen."""
-        names = set(found["name"])
+        names = set(found["name"].unique())
         for event in (each for each in wanted if each.is_declared and each.name not in names):
             if event.is_absent:
                 self.account.caveats.append(
@@ -100,7 +100,7 @@ class EventReader(Reader):
         read = {each.name for stage in ("input", "outcome") for each in cohort.stages[stage]}
         if read.isdisjoint({ADMISSION, DISCHARGE}) or cohort.events[ADMISSION].is_absent:
             return
-        if not any(any(admission_rows(each, self.study)) for each in self._samples("Encounter", of)):
+        if not any(any(AdmissionRows(self.study).rows(each)) for each in self._samples("Encounter", of)):
             raise CohortError(
                 "No Encounter of the source is recognised as an inpatient stay, so nobody would ever be admitted. Add "
                 "its classes to mapping.stays.inpatient_classes (`fhir-cohort doctor` lists them), or if it has no "

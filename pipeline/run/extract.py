@@ -1,7 +1,6 @@
 """The assets that read the source. Each asks only about the patients who remain."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
@@ -14,25 +13,24 @@ from pipeline.cohort.decisions import remaining
 from pipeline.cohort.records import link_records
 from pipeline.cohort.timeline import condition_events
 from pipeline.errors import CohortError
-from pipeline.fhir.references import key_of
-from pipeline.fhir.resources.encounter import Described
-from pipeline.fhir.rows.encounters import matching_events
-from pipeline.fhir.rows.malformed import Malformed, Remains, decode
+from pipeline.fhir.rows.encounters import SubjectRows
 from pipeline.run.account import READ_CHECKS
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.run.event_reader import EventReader
-from pipeline.run.reader import refuse_malformed_conditions, subjects_of, taking_part
+from pipeline.run.reader import of_people, refuse_malformed_conditions, subjects_of, taking_part
 from pipeline.study.base import Study
 from pipeline.study.codes import LabelCodes
 from pipeline.study.dates import parse_moment
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.tables import extracted
+from pipeline.tables.columns import flattened, in_order, is_among
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.early_warning import ADMISSIONS
-from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS, ROSTER, owners_of
+from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS, ROSTER, patients_of
 from pipeline.tables.prediction import EVENTS, SUBJECTS, UNTELLING
-from pipeline.tables.schema import Table, records
+from pipeline.tables.schema import Table
+from pipeline.tables.times import NEVER, instants, parse_times, tick_of
 
 _IN_HOSPITAL = "The source learns only of deaths in hospital, so the outcome is undercounted."
 
@@ -92,20 +90,24 @@ def _subjects(reader: EventReader, upstream: Upstream) -> AssetResult:
     conditions = reader.conditions(labels, start) if labels else CONDITIONS.frame()
     found = pd.concat([events["name"], conditions["label"]]).to_frame("name")
     reader.require_present((each for each in index if each.resource != "Encounter"), found, start)
-    rows = [{"subject": each} for each in events.loc[events["doubt"].isna(), "patient_id"].unique()]
-    rows += records(_counting(conditions[~conditions["label"].isin(HISTORY_KINDS) | bool(study.target)]))
-    rows += _with_encounters(
-        reader, [each for each in index if each.name in study.encounter_selectors], start
-    )
+    found_by = [
+        events.loc[events["doubt"].isna(), ["patient_id"]]
+        .drop_duplicates()
+        .set_axis(["subject"], axis="columns"),
+        _counting(conditions[~conditions["label"].isin(HISTORY_KINDS) | bool(study.target)]),
+        *_with_encounters(reader, [each for each in index if each.name in study.encounter_selectors], start),
+    ]
     tables, facts = {"index_events": events, "conditions": conditions, "roster": reader.roster()}, {}
     if _is_by_stay(index) or (follow_up == "data_end" and not study.mapping.complete_until):
         tables["admissions"] = reader.admissions(start)
     if _is_by_stay(index):
         pairs = tables["admissions"].dropna(subset="subject").rename(columns={"encounter_id": "encounter"})
-        rows += records(pairs[["subject", "encounter"]])
+        found_by.append(pairs)
     if follow_up == "data_end":
         facts["data_end"] = _data_end(tables.get("admissions"), study).isoformat()
-    result = reader.result(subjects=SUBJECTS.frame(rows).sort_values(SUBJECTS.names), **tables)
+    result = reader.result(
+        subjects=in_order(pd.concat(map(SUBJECTS.filled, found_by)), ["subject"], ["encounter"]), **tables
+    )
     return replace(result, facts={**result.facts, **facts})
 
 
@@ -125,16 +127,11 @@ def _encounters(reader: EventReader, upstream: Upstream) -> AssetResult:
     named = pd.concat(
         [upstream["subjects"], _counting(upstream.get("conditions", CONDITIONS.frame()))]
     ).dropna()
-    owners = owners_of(taking_part(patients))
-    linked = {
-        encounter: owners[subject]
-        for subject, encounter in named.itertuples(index=False)
-        if subject in owners
-    }
+    named = named.assign(subject=patients_of(named["subject"], taking_part(patients)).array).dropna()
+    linked = dict(zip(named["encounter"].tolist(), named["subject"].tolist(), strict=True))
     found = reader.encounters(patients, linked, study.needs_encounters)
-    matched = pd.DataFrame(
-        {"name": [event.split()[0] for each in found["matching_events"] for event in each]}
-    )
+    timed = flattened(found["matching_events"])[1].unique().to_pylist()
+    matched = pd.DataFrame({"name": [event.split()[0] for event in timed]})
     reader.require_present(
         (study.cohort.events[name] for name in study.encounter_selectors), matched, patients
     )
@@ -145,38 +142,26 @@ def _encounters(reader: EventReader, upstream: Upstream) -> AssetResult:
 
 def _with_encounters(
     reader: EventReader, events: Sequence[Event], of: pd.DataFrame | None
-) -> list[dict[str, str]]:
-    """The subjects of the Encounters that these events select. A malformed one is refused with its patient's others."""
-    if not events:
-        return []
-    classes = [each.selectors.get("classes") for each in events]
-    codes = frozenset(code for _, code in reduce(or_, filter(None, classes)).exact) if all(classes) else None
-    owners, rows = None if of is None else extracted.owners_of(of), []
-    for resource in reader.read("Encounter", **({"classes": codes} if of is None else subjects_of(of))):
-        try:
-            encounter = decode(resource, Described)
-            is_selected = not {each.name for each in events}.isdisjoint(
-                matching_events(encounter, reader.study)
-            )
-            subject = key_of(encounter.subject, "Patient") if is_selected else None
-        except Malformed:
-            subject = Remains(resource).subject
-        if subject and (owners is None or subject in owners):
-            rows.append({"subject": subject, "encounter": resource.id})
-    return rows
+) -> Iterator[pd.DataFrame]:
+    """The subjects of the Encounters that these events select."""
+    if events:
+        classes = [each.selectors.get("classes") for each in events]
+        codes = (
+            frozenset(code for _, code in reduce(or_, filter(None, classes)).exact) if all(classes) else None
+        )
+        builder = partial(SubjectRows, reader.study, {each.name for each in events})
+        criteria = {"classes": codes} if of is None else subjects_of(of)
+        yield of_people(reader.table("Encounter", SUBJECTS, builder, **criteria), of)
 
 
 def _data_end(admissions: pd.DataFrame | None, study: Study) -> datetime:
-    now, zone, times = datetime.now(UTC), study.mapping.time_zone, []
+    zone = study.mapping.time_zone
     if study.mapping.complete_until or admissions is None:
         return parse_moment(str(study.mapping.complete_until), zone).instant
-    for text in (
-        admissions.loc[~admissions["is_part"] & admissions["subject"].notna(), "start"].dropna().unique()
-    ):
-        with suppress(ValueError):
-            times.append(parse_moment(text, zone).instant)
-    if end := max((each for each in times if each <= now), default=None):
-        return end
+    starts = admissions.loc[~admissions["is_part"] & admissions["subject"].notna(), "start"]
+    times = parse_times(starts, zone).instant
+    if len(past := times[(times != NEVER) & (times <= tick_of(datetime.now(UTC)))]):
+        return instants(past).max().to_pydatetime()
     raise CohortError(
         "The source has no admission in the past by which to tell when its data ends. Check that its inpatient "
         "stays are recognised (`fhir-cohort doctor`), or say so under [mapping], as in complete_until = 2025-12-31."
@@ -192,7 +177,7 @@ def stage_asset(stage: str, previous: str) -> Asset:
 
 def _stage(stage: str, previous: str, reader: EventReader, tables: Upstream) -> AssetResult:
     study, cohort, moments = reader.study, reader.study.cohort, remaining(tables[previous])
-    people = tables["patients"][tables["patients"]["patient_id"].isin(moments["patient_id"])]
+    people = tables["patients"][is_among(moments["patient_id"], tables["patients"]["patient_id"])]
     own = [
         each
         for each in cohort.stages[stage]
@@ -210,12 +195,12 @@ def _stage(stage: str, previous: str, reader: EventReader, tables: Upstream) -> 
     if labels:
         conditions = reader.conditions(labels, people)
         refuse_malformed_conditions(conditions[conditions["label"].isin(list(study.label_codes))], people)
-        encounters = tables["encounters"][tables["encounters"]["patient_id"].isin(people["patient_id"])]
+        encounters = tables["encounters"][is_among(people["patient_id"], tables["encounters"]["patient_id"])]
         linked, stays = link_records(conditions, people, encounters, study)
         coded = linked[linked["label"].isin([each.name for each in own])]
         rows.append(condition_events(coded, stays, study.mapping.time_zone))
         untelling = needs.untelling(
-            tables["stays"][tables["stays"]["patient_id"].isin(people["patient_id"])], linked, told
+            tables["stays"][is_among(people["patient_id"], tables["stays"]["patient_id"])], linked, told
         )
     events = reader.events(rows, own)
     if len(people):

@@ -1,12 +1,13 @@
 """Reads a source in stages, each narrowed by the last, into the flat tables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from pipeline.cohort import stops
 from pipeline.errors import CohortError
@@ -15,23 +16,35 @@ from pipeline.fhir.references import is_identifier, same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.elements import elements_of
 from pipeline.fhir.resources.encounter import Described
-from pipeline.fhir.rows.conditions import condition_rows
+from pipeline.fhir.rows.batches import Batch, Batches, Builder
+from pipeline.fhir.rows.conditions import ConditionRows
 from pipeline.fhir.rows.doubts import named
-from pipeline.fhir.rows.encounters import admission_rows, encounter_rows
+from pipeline.fhir.rows.encounters import AdmissionRows, EncounterRows
 from pipeline.fhir.rows.foreign import foreign_resources
-from pipeline.fhir.rows.labs import lab_rows
+from pipeline.fhir.rows.labs import LabRows
 from pipeline.fhir.rows.malformed import Refusals
 from pipeline.fhir.rows.patient_list import PatientList
 from pipeline.fhir.rows.patients import People
 from pipeline.fhir.rows.roster import roster_of
-from pipeline.fhir.source import Answer, Expectation, Request, Resource, ResourceType, Source, Window
+from pipeline.fhir.source import (
+    DIGESTED_AT_ONCE,
+    Answer,
+    Digest,
+    Expectation,
+    Request,
+    Resource,
+    ResourceType,
+    Source,
+    Window,
+)
 from pipeline.run.account import Account
 from pipeline.study.base import Study
 from pipeline.study.codes import LabelCodes
+from pipeline.tables.columns import flattened, in_order, is_among
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.early_warning import ADMISSIONS
-from pipeline.tables.extracted import ROSTER, encounters_table, owners_of
-from pipeline.tables.schema import records
+from pipeline.tables.extracted import CONDITIONS, ROSTER, encounters_table, labs_table, owners_of, patients_of
+from pipeline.tables.schema import TEXT, Table, records, to_frame
 
 MAX_LINKS = 100
 """The longest chain of merged Patients, or of parent Encounters with no subject, that is followed."""
@@ -50,15 +63,62 @@ class Reader:
 
     def read(self, kind: ResourceType, **criteria: Any) -> list[Resource]:
         """Criteria are fields of `Request`. What names another server's patient is set aside."""
-        answer = self._ask(kind, **criteria)
+        return self._ours(kind, self._ask(kind, **criteria).resources, lambda keys: [])
+
+    def table(
+        self, kind: ResourceType, table: Table, builder: Callable[[], Builder], **criteria: Any
+    ) -> pd.DataFrame:
+        """The same resources as rows, in no order."""
+        parts = [table.of_rows(())]
+        self.stream(kind, table, builder, parts.append, **criteria)
+        return to_frame(pa.concat_tables(parts))
+
+    def stream(
+        self,
+        kind: ResourceType,
+        table: Table,
+        builder: Callable[[], Builder],
+        receive: Callable[[pa.Table], None],
+        **criteria: Any,
+    ) -> None:
+        """Hands the rows over as they are made, so that a large answer is never held as resources."""
+        batches, refusals = Batches(kind, table, builder, set(self._bases)), Refusals(kind)
+        abroad, digested = list[Resource](), list[int]()
+
+        def take(batch: Batch) -> None:
+            receive(batch.rows)
+            refusals.extend(batch.refusals)
+            abroad.extend(batch.abroad)
+            digested.append(len(batch.rows))
+
+        def others_of(keys: frozenset[str]) -> list[Resource]:
+            return (
+                self._source.read(self._request(kind, criteria | {"patients": keys})).resources
+                if digested
+                else []
+            )
+
+        answer = self._ask(kind, digest=Digest(batches.at_home, take), **criteria)
+        rest = self._ours(kind, [*answer.resources, *abroad], others_of)
+        for start in range(0, len(rest), DIGESTED_AT_ONCE):
+            take(batches.of(rest[start : start + DIGESTED_AT_ONCE]))
+        refusals.raise_any()
+
+    def _ours(
+        self,
+        kind: ResourceType,
+        resources: list[Resource],
+        others_of: Callable[[frozenset[str]], list[Resource]],
+    ) -> list[Resource]:
         if "subject" not in elements_of(KINDS[kind].struct):
-            return answer.resources
+            return resources
         foreign = foreign_resources(
             kind,
-            answer.resources,
+            resources,
             self.study,
-            answer.bases,
+            self._bases,
             lambda keys: self._ask("Encounter", patients=keys).resources,
+            others_of,
         )
         causes = [
             f"its patient is on {named(base)}, which is not in mapping.own_bases" for base in foreign.values()
@@ -67,13 +127,16 @@ class Reader:
             self.account.set_aside.update((kind, cause) for cause in causes)
         elif foreign:
             self.account.notes.append(f"{kind}s of other servers' patients were passed over.")
-        return [each for each in answer.resources if each.id not in foreign] if foreign else answer.resources
+        return [each for each in resources if each.id not in foreign] if foreign else resources
 
-    def _ask(self, kind: ResourceType, **criteria: Any) -> Answer:
+    def _request(self, kind: ResourceType, criteria: Mapping[str, Any]) -> Request:
         struct = Described if kind == "Encounter" and self.study.encounter_selectors else KINDS[kind].struct
         extra = elements_read(self.study.columns_of(kind).values())
         elements = None if extra is None else tuple(sorted({*elements_of(struct), *extra}))
-        request = Request(f"{self._asset}-{next(self._numbers)}", kind, elements=elements, **criteria)
+        return Request(f"{self._asset}-{next(self._numbers)}", kind, elements=elements, **criteria)
+
+    def _ask(self, kind: ResourceType, **criteria: Any) -> Answer:
+        request = self._request(kind, criteria)
         if any(each is not None and not each for each in (request.patients, request.keys, request.linked_to)):
             return Answer([])
         answer = self._source.read(request)
@@ -115,12 +178,14 @@ class Reader:
     def conditions(self, labels: dict[str, LabelCodes], of: pd.DataFrame | None) -> pd.DataFrame:
         """Of these people, or with None of everyone."""
         codes = self.study.codes_of(labels)
-        found = self.read(
+        found = self.table(
             "Condition",
+            CONDITIONS,
+            partial(ConditionRows, self.study, labels),
             codes=None if codes.whole_systems else codes,
             **({} if of is None else subjects_of(of)),
         )
-        return _of(condition_rows(found, self.study, labels), of)
+        return in_order(of_people(found, of), [], ["condition_id", "label"])
 
     def admissions(self, of: pd.DataFrame | None) -> pd.DataFrame:
         stays = self.study.mapping.stays
@@ -129,8 +194,11 @@ class Reader:
             if stays.inpatient_identifier_systems or of is not None
             else frozenset(stays.inpatient_classes)
         )
-        found = self.read("Encounter", classes=classes, **({} if of is None else subjects_of(of)))
-        return _of(ADMISSIONS.frame(admission_rows(sorted(found), self.study)), of)
+        criteria = {} if of is None else subjects_of(of)
+        found = self.table(
+            "Encounter", ADMISSIONS, partial(AdmissionRows, self.study), classes=classes, **criteria
+        )
+        return in_order(of_people(found, of), [], ["encounter_id"])
 
     def patients(self, subjects: Iterable[str]) -> pd.DataFrame:
         people = self._people(subjects)
@@ -160,39 +228,45 @@ class Reader:
     ) -> pd.DataFrame:
         """Those of the patients, and those with no subject that `linked` (key to patient) or `partOf` names."""
         patients = taking_part(patients)
-        owners, wanted, asked = owners_of(patients), dict(linked), set[str]()
-
-        def owner(subject: str | None, keys: list[str]) -> str | None:
-            return owners.get(subject) if subject else next(filter(None, map(wanted.get, keys)), None)
-
-        found, rows = self.read("Encounter", **subjects_of(patients, Expectation(keys=frozenset(linked)))), {}
+        criteria = subjects_of(patients, Expectation(keys=frozenset(linked)))
+        wanted, asked, found = dict(linked), set[str](), list[pd.DataFrame]()
+        builder = partial(EncounterRows, self.study, criteria["expects"].owners, wanted)
         for depth in count():
-            for row in encounter_rows(found, self.study, owner):
-                rows[row["encounter_id"]] = row
-                asked.update(row["keys"])
+            rows = self.table("Encounter", encounters_table(self.study), builder, **criteria)
+            found.append(rows := in_order(rows, [], ["encounter_id"]))
+            asked.update(flattened(rows["keys"])[1].to_pylist())
+            for row in records(rows.loc[rows["part_of"].notna(), ["part_of", "patient_id"]]):
                 wanted.setdefault(row["part_of"], row["patient_id"])
             if not (missing := set(filter(None, wanted)) - asked):
                 break
             _require_shallow(depth, "parent Encounters")
-            found = self.read("Encounter", keys=frozenset(missing))
+            criteria = {"keys": frozenset(missing)}
             asked |= missing
-        frame = encounters_table(self.study).frame(rows[each] for each in sorted(rows))
+        frame = found[0]
+        if len(found) > 1:
+            frame = in_order(
+                pd.concat(found).drop_duplicates("encounter_id", keep="last"), [], ["encounter_id"]
+            )
         if needs_stay:
             self.account.stops += filter(None, [stops.encounters_missing(patients, frame, self.study)])
         return frame
 
     def labs(self, patients: pd.DataFrame, windows: Mapping[str, Window]) -> pd.DataFrame:
         """`windows` is by patient id."""
-        patients = patients[patients["patient_id"].isin(list(windows))]
+        patients = patients[is_among(pa.array(list(windows), TEXT), patients["patient_id"])]
         owners = owners_of(patients)
         by_key = {key: windows[patient_id] for key, patient_id in owners.items()}
         required = Expectation(
             codes=tuple(each.codes for each in self.study.analytes.values() if each.required)
         )
-        found = self.read(
-            "Observation", codes=self.study.lab_codes, windows=by_key, **subjects_of(patients, required)
+        criteria = {"codes": self.study.lab_codes, "windows": by_key} | subjects_of(patients, required)
+        found = self.table(
+            "Observation", labs_table(self.study), partial(LabRows, self.study, owners, windows), **criteria
         )
-        return lab_rows(found, self.study, owners, windows)
+        found = found.assign(position=found["component"].fillna(0))
+        return in_order(found, ["patient_id", "analyte"], ["observation_id", "position"]).drop(
+            columns="position"
+        )
 
     def roster(self) -> pd.DataFrame:
         """Empty for a study of everyone."""
@@ -202,11 +276,9 @@ class Reader:
         return self.account.result(self._source.description, tables)
 
 
-def _of(rows: pd.DataFrame, people: pd.DataFrame | None) -> pd.DataFrame:
+def of_people(rows: pd.DataFrame, people: pd.DataFrame | None) -> pd.DataFrame:
     """A source may give more than was asked for."""
-    return (
-        rows if people is None else rows[rows["subject"].isin(list(owners_of(people)))].reset_index(drop=True)
-    )
+    return rows if people is None else rows[patients_of(rows["subject"], people).notna()]
 
 
 def taking_part(patients: pd.DataFrame) -> pd.DataFrame:
@@ -216,7 +288,9 @@ def taking_part(patients: pd.DataFrame) -> pd.DataFrame:
 def subjects_of(patients: pd.DataFrame, expects: Expectation | None = None) -> dict[str, Any]:
     """The criteria of a request for these patients' resources."""
     owners = owners_of(patients)
-    used = {key.partition("|")[0] for keys in patients["used_keys"] for key in keys if is_identifier(key)}
+    used = {
+        key.partition("|")[0] for key in flattened(patients["used_keys"])[1].to_pylist() if is_identifier(key)
+    }
     unused = frozenset(key for key in owners if is_identifier(key) and key.partition("|")[0] not in used)
     return {
         "patients": frozenset(owners),
@@ -234,8 +308,7 @@ def _require_shallow(depth: int, what: str) -> None:
 
 def refuse_malformed_conditions(conditions: pd.DataFrame, patients: pd.DataFrame) -> None:
     """Fails on those that belong to a patient who takes part."""
-    keys, refusals = owners_of(taking_part(patients)), Refusals("Condition")
-    for row in records(conditions[conditions["malformed"].notna()]):
-        if row["subject"] in keys:
-            refusals.add(row["condition_id"], *row["malformed"])
+    refusals = Refusals("Condition")
+    for row in records(of_people(conditions[conditions["malformed"].notna()], taking_part(patients))):
+        refusals.add(row["condition_id"], *row["malformed"])
     refusals.raise_any()

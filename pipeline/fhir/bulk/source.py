@@ -68,7 +68,7 @@ class BulkSource:
     def finish(self) -> None:
         """The export holds the whole hospital, so it stays only where the next one will build on it."""
         export = self._fetcher.current
-        (self._files or FileSource(export.files, self._extraction)).finish()
+        (self._files or FileSource(export.files, self._extraction)).forget()
         self._files, record = None, export.record()
         if not (record and record.is_ready):
             return

@@ -14,7 +14,6 @@ Checksums = NDArray[np.uint32]
 _BYTES = 64
 _FACTORS = np.frombuffer(hashlib.shake_128().digest(2 * _BYTES), "<u8")
 _MASKS = (np.tri(_BYTES + 1, _BYTES, -1, np.uint8) * 255).view("<u8")
-_SIEVE_BITS = 22
 
 
 def checksums(keys: Collection[str]) -> Checksums:
@@ -44,11 +43,12 @@ class Sieve:
 
     def __init__(self, members: Checksums) -> None:
         self._members = np.sort(members)
-        self._maybe = np.zeros(2**_SIEVE_BITS, np.bool_)
-        self._maybe[members >> (32 - _SIEVE_BITS)] = True
+        bits = min(len(members).bit_length() + 7, 27)
+        self._maybe, self._shift = np.zeros(2**bits, np.bool_), 32 - bits
+        self._maybe[self._members >> self._shift] = True
 
     def holds(self, values: Checksums) -> NDArray[np.bool_]:
-        found = self._maybe.take(values >> (32 - _SIEVE_BITS))
+        found = self._maybe.take(values >> self._shift)
         if len(maybe := found.nonzero()[0]):
             nearest = self._members.take(self._members.searchsorted(values[maybe]), mode="clip")
             found[maybe] = nearest == values[maybe]

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from io import BufferedIOBase
 from itertools import accumulate, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,6 +20,7 @@ from pipeline.fhir.files.members import Opener, damage_if_unreadable
 from pipeline.fhir.files.rows import Rows
 from pipeline.fhir.files.shards import Shard
 from pipeline.fhir.matching import Criteria, Elements, elements_of, matcher
+from pipeline.fhir.source import DIGESTED_AT_ONCE, Resource
 
 _BATCH = 500
 _BYTES_WORTH_A_JUMP = 4096
@@ -25,46 +28,66 @@ _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
+class Task(NamedTuple):
+    shard: Shard
+    origins: list[tuple[str, int]]
+    """Of each piece, its file and how many lines of that come before it."""
+    rows: Rows
+    is_contested: NDArray[np.bool_]
+    """Whether each row's resource may have another copy."""
+
+
 class Fetched(NamedTuple):
-    copies: list[tuple[str, bytes, int, int, bool]]
-    """The id, JSON, piece and line of each, and whether it meets the request."""
+    copies: list[tuple[Resource, bool]]
+    """With whether each meets the request."""
     confirmed: int = 0
     """How many rows led to the resource that the scan had seen there."""
+    digested: Sequence[Any] = ()
     damage: tuple[int, Damage] | None = None
     """With the number of its piece."""
 
 
-Task = tuple[Shard, Rows, NDArray[np.bool_]]
-"""With whether each row's resource may have another copy."""
+@dataclass
+class Fetcher:
+    """Gives the resources that meet the criteria, and those that may be another copy of one that does."""
 
+    criteria: Criteria
+    digest: Callable[[list[Resource]], Any] | None
+    """Is given the resources that have no other copy."""
 
-def fetch(tasks: list[Task], criteria: Criteria) -> list[Fetched]:
-    """Those that meet the criteria, and those that may be another copy of one that does."""
-    matches = matcher(criteria)
-    return [_fetch(*task, matches) for task in tasks]
+    @cached_property
+    def _matches(self) -> Callable[[Elements], bool]:
+        return matcher(self.criteria)
 
-
-def _fetch(
-    shard: Shard, rows: Rows, is_contested: NDArray[np.bool_], matches: Callable[[Elements], bool]
-) -> Fetched:
-    copies, confirmed, done = [], 0, 0
-    with Opener() as opener:
+    def __call__(self, task: Task) -> Fetched:
+        copies, alone, digested = list[tuple[Resource, bool]](), list[Resource](), []
+        confirmed, done = 0, 0
         try:
-            for texts in _texts(opener, shard, rows):
-                batch, elements = rows[done : done + len(texts)], list(map(elements_of, texts))
-                ids, is_match = [str(each.id) for each in elements], list(map(matches, elements))
-                kept = (is_contested[done : done + len(texts)] | is_match).nonzero()[0]
-                piece = int(batch["piece"][0])
-                for n, line in zip(kept.tolist(), batch["line"][kept].tolist(), strict=True):
-                    if is_match[n] and _is_too_deep(texts[n]):
+            for texts in _texts(task.shard, task.rows):
+                own, elements = slice(done, done + len(texts)), list(map(elements_of, texts))
+                ids, is_match = [str(each.id) for each in elements], list(map(self._matches, elements))
+                (file, before), lines = (
+                    task.origins[task.rows["piece"][done]],
+                    task.rows["line"][own].tolist(),
+                )
+                for id, text, line, matches, is_contested in zip(
+                    ids, texts, lines, is_match, task.is_contested[own].tolist(), strict=True
+                ):
+                    if matches and text.count(b"{") + text.count(b"[") > MAX_NESTING and _is_too_deep(text):
                         raise Damage(TOO_DEEP, line)
-                    copies.append((ids[n], texts[n], piece, line, is_match[n]))
-                confirmed, done = confirmed + int((checksums(ids) == batch["id"]).sum()), done + len(texts)
+                    if is_contested:
+                        copies.append((Resource(id, text, f"{file}, line {before + line}"), matches))
+                    elif matches:
+                        alone.append(Resource(id, text, f"{file}, line {before + line}"))
+                confirmed, done = confirmed + int((checksums(ids) == task.rows["id"][own]).sum()), own.stop
+                if self.digest and (len(alone) >= DIGESTED_AT_ONCE or done == len(task.rows)):
+                    digested.append(self.digest(alone))
+                    alone = []
         except (RecursionError, msgspec.DecodeError, Damage) as error:
             reason = TOO_DEEP if isinstance(error, RecursionError) else CHANGED
             damage = error if isinstance(error, Damage) else Damage(reason)
-            return Fetched([], damage=(int(rows["piece"][min(done, len(rows) - 1)]), damage))
-    return Fetched(copies, confirmed)
+            return Fetched([], damage=(int(task.rows["piece"][min(done, len(task.rows) - 1)]), damage))
+        return Fetched(copies + [(each, True) for each in alone], confirmed, digested)
 
 
 def in_reading_order(rows: Rows) -> Rows:
@@ -72,19 +95,28 @@ def in_reading_order(rows: Rows) -> Rows:
     return rows[np.lexsort((rows["is_copied"], rows["piece"]))]
 
 
-def _texts(opener: Opener, shard: Shard, rows: Rows) -> Iterator[list[bytes]]:
+def _texts(shard: Shard, rows: Rows) -> Iterator[list[bytes]]:
     """In batches, each from one piece."""
-    for run in np.split(rows, np.flatnonzero(np.diff(rows["piece"].astype(int) * 2 + rows["is_copied"])) + 1):
-        places = list(zip(run["offset"].tolist(), run["length"].tolist(), strict=True))
-        batches = [places[start : start + _BATCH] for start in range(0, len(places), _BATCH)]
-        if run["is_copied"][0]:
-            with shard.file("copies").open("rb") as copies:
-                yield from (_by_jumping(copies.fileno(), batch) for batch in batches)
-            continue
-        with opener.open(shard.pieces[run["piece"][0]].member) as (stream, is_packed), damage_if_unreadable():
-            unpacked = _by_unpacking(stream, places)
-            for batch in batches:
-                yield list(islice(unpacked, len(batch))) if is_packed else _by_jumping(stream.fileno(), batch)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows["piece"].astype(int) * 2 + rows["is_copied"])) + 1)
+    with Opener() as opener:
+        for run in runs:
+            places = list(zip(run["offset"].tolist(), run["length"].tolist(), strict=True))
+            batches = [places[start : start + _BATCH] for start in range(0, len(places), _BATCH)]
+            if run["is_copied"][0]:
+                with shard.passing("copies").open("rb") as copies:
+                    yield from (_by_jumping(copies.fileno(), batch) for batch in batches)
+                continue
+            with (
+                opener.open(shard.pieces[run["piece"][0]].member) as (stream, is_packed),
+                damage_if_unreadable(),
+            ):
+                unpacked = _by_unpacking(stream, places)
+                for batch in batches:
+                    yield (
+                        list(islice(unpacked, len(batch)))
+                        if is_packed
+                        else _by_jumping(stream.fileno(), batch)
+                    )
 
 
 def _by_jumping(descriptor: int, places: list[tuple[int, int]]) -> list[bytes]:
@@ -106,7 +138,5 @@ def _by_unpacking(stream: BufferedIOBase, places: list[tuple[int, int]]) -> Iter
 
 
 def _is_too_deep(json: bytes) -> bool:
-    if len(json.translate(None, _ALL_BUT_BRACKETS)) <= 2 * MAX_NESTING:
-        return False
     brackets = _STRING.sub(b"", json).translate(None, _ALL_BUT_BRACKETS)
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > MAX_NESTING

@@ -3,25 +3,26 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from functools import cache
+from itertools import groupby, starmap
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.errors import CohortError
 from pipeline.fhir.files.checksums import Sieve, checksums
-from pipeline.fhir.files.fetch import Fetched
 from pipeline.fhir.files.limits import NO_TYPE, Damage
 from pipeline.fhir.files.manifests import shortfall
 from pipeline.fhir.files.members import Member
 from pipeline.fhir.files.names import damaged
 from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
-from pipeline.fhir.files.rows import ANY_PATIENT, ROW, TYPES, Rows
-from pipeline.fhir.files.scan import Summary, Tally
+from pipeline.fhir.files.rows import ANY_PATIENT, TYPES, Rows
+from pipeline.fhir.files.scan import Summary, Tally, stored_rows
 from pipeline.fhir.files.shards import Shard
 from pipeline.fhir.references import is_identifier
-from pipeline.fhir.source import Request, Resource, ResourceType
+from pipeline.fhir.source import Request, ResourceType
 
 _NAMED_FOR_A_TYPE = re.compile(rf"({'|'.join(TYPES)})[^a-z]*\.(nd)?json", re.IGNORECASE)
 
@@ -36,11 +37,18 @@ def _filled(found: Iterable[tuple[int, Rows]]) -> dict[int, Rows]:
     return {number: rows for number, rows in found if len(rows)}
 
 
+def _with_copies(rows: Rows, chosen: NDArray[np.uint32], ids: Sieve) -> Rows:
+    is_other = np.ones(len(rows), bool)
+    is_other[chosen] = False
+    is_other[is_other] = ~ids.holds(rows["id"][is_other])
+    return rows.take(np.flatnonzero(~is_other))
+
+
 class Index:
     def __init__(self, root: Path, shards: list[Shard], summaries: Iterable[Summary]) -> None:
         """Raises at the first damaged file, without waiting for the summaries of later shards."""
         self._root, self.shards = root, shards
-        self._counts: list[dict[int, int]] = []
+        self._summaries: list[Summary] = []
         self._pieces: list[list[_Scanned]] = []
         files = groupby(self._gather(summaries), lambda piece: piece.member)
         is_fhir = [self._is_fhir(member, list(pieces)) for member, pieces in files]
@@ -58,56 +66,54 @@ class Index:
             raise self._error(pages[first][0], MISSING_PAGE, pages[first][1].line)
 
     def count(self, type: ResourceType) -> int:
-        return sum(counts.get(TYPES[type], 0) for counts in self._counts)
+        return sum(each.rows.get(TYPES[type], 0) for each in self._summaries)
 
     def _rows(self, type: ResourceType) -> Iterator[tuple[int, Rows]]:
         """The rows of one type, with the number of their shard. Only one shard's are in memory at a time."""
-        for number, counts in enumerate(self._counts):
+        for number, counts in enumerate(each.rows for each in self._summaries):
             if TYPES[type] in counts:
-                rows = np.fromfile(self.shards[number].file("rows"), ROW)
+                rows = stored_rows(self.shards[number])
                 if len(rows) != sum(counts.values()):
                     raise CohortError("The index of the files is damaged. Run again from the start.")
                 yield number, rows if len(counts) == 1 else rows[rows["type"] == TYPES[type]]
 
     def candidates(self, request: Request) -> dict[int, Rows]:
         """By shard, the rows that may meet the request, and every other copy of those resources."""
-        if request.patients is not None:
-            column, wanted = "patient", checksums(request.patients | {ANY_PATIENT})
-        elif request.keys is not None and not any(map(is_identifier, request.keys)):
-            column, wanted = "id", checksums(request.keys)
-        else:
-            return dict(self._rows(request.type))
-        found = self._having(request.type, column, Sieve(wanted))
-        if found and column != "id":
-            ids = np.concatenate([rows["id"] for rows in found.values()])
-            return self._having(request.type, "id", Sieve(ids))
-        return found
+        if request.keys is not None and not any(map(is_identifier, request.keys)):
+            wanted = Sieve(checksums(request.keys))
+            return _filled(
+                (number, rows[wanted.holds(rows["id"])]) for number, rows in self._rows(request.type)
+            )
+        patients = None if request.patients is None else Sieve(checksums(request.patients | {ANY_PATIENT}))
+        has_code = cache(lambda tokens: not tokens or any(starmap(request.codes.matches, tokens)))
+        chosen, ids = {}, [np.empty(0, np.uint32)]
+        for number, rows in self._rows(request.type):
+            own = np.flatnonzero(patients.holds(rows["patient"])) if patients else np.arange(len(rows))
+            if request.codes is not None:
+                own = own[np.array([*map(has_code, self._summaries[number].codes)])[rows["code"][own]]]
+            chosen[number] = own.astype(np.uint32)
+            ids.append(rows["id"][own])
+        found = Sieve(np.concatenate(ids))
+        return _filled(
+            (number, _with_copies(rows, chosen[number], found)) for number, rows in self._rows(request.type)
+        )
 
     def sample(self, type: ResourceType, size: int) -> dict[int, Rows]:
         """Twice `size` rows or so. Checksums are spread evenly, and the copies of a resource share one."""
         bound = min(2**32, 2**32 * (2 * size + 20) // max(self.count(type), 1))
         return _filled((number, rows[rows["id"] < bound]) for number, rows in self._rows(type))
 
-    def copies(self, shard: int, fetched: Fetched) -> Iterator[tuple[Resource, bool]]:
-        """Each copy with its origin, and whether it meets the request."""
-        pieces = self._pieces[shard]
-        if fetched.damage:
-            piece, damage = fetched.damage
-            raise self._error(pieces[piece], damage.reason, damage.line)
-        locations = [each.member.location for each in pieces]
-        for id, json, piece, line, is_match in fetched.copies:
-            yield (
-                Resource(id, json, f"{locations[piece]}, line {pieces[piece].lines_before + line}"),
-                is_match,
-            )
+    def origins(self, shard: int) -> list[tuple[str, int]]:
+        """Of each piece, its file and how many lines of that come before it."""
+        return [(each.member.location, each.lines_before) for each in self._pieces[shard]]
 
-    def _having(self, type: ResourceType, column: str, sieve: Sieve) -> dict[int, Rows]:
-        return _filled((number, rows[sieve.holds(rows[column])]) for number, rows in self._rows(type))
+    def error(self, shard: int, piece: int, damage: Damage) -> CohortError:
+        return self._error(self._pieces[shard][piece], damage.reason, damage.line)
 
     def _gather(self, summaries: Iterable[Summary]) -> Iterator[_Scanned]:
         lines = 0
         for shard, summary in zip(self.shards, summaries, strict=True):
-            self._counts.append(summary.rows)
+            self._summaries.append(summary)
             self._pieces.append([])
             for piece, tally in zip(shard.pieces, summary.tallies, strict=False):
                 scanned = _Scanned(piece.member, lines if piece.start else 0, tally)

@@ -34,6 +34,8 @@ class Member(NamedTuple):
     """As stored."""
     stamp: tuple[int, int]
     """The size and modification time of `path`."""
+    inode: tuple[int, int]
+    """Its number and change time, which tell a file that was replaced, or written to and then dated back."""
     entry: int | None = None
     """By position, since an archive can hold one name twice."""
     entry_name: str = ""
@@ -41,6 +43,10 @@ class Member(NamedTuple):
     @property
     def name(self) -> str:
         return PurePosixPath(self.entry_name).name or self.path.name
+
+    @property
+    def seems_packed(self) -> bool:
+        return self.entry is not None or self.name.endswith(".gz")
 
     @property
     def location(self) -> str:
@@ -73,7 +79,9 @@ def _walk(path: Path, seen: set[tuple[int, int]]) -> Iterator[Member]:
         return
     seen.add(_identity(status))
     if path.is_file():
-        yield Member(path, status.st_size, (status.st_size, status.st_mtime_ns))
+        yield Member(
+            path, status.st_size, (status.st_size, status.st_mtime_ns), (status.st_ino, status.st_ctime_ns)
+        )
     elif path.is_dir():
         for child in sorted(path.iterdir()):
             if not (_is_hidden(child.name) and child.is_dir()):
@@ -93,7 +101,9 @@ def entries_of(file: Member) -> list[Member]:
                 return [file]
         with zipfile.ZipFile(file.path) as archive:
             return [
-                Member(file.path, min(entry.compress_size, file.size), file.stamp, position, entry.filename)
+                file._replace(
+                    size=min(entry.compress_size, file.size), entry=position, entry_name=entry.filename
+                )
                 for position, entry in enumerate(archive.infolist())
                 if not (entry.is_dir() or any(map(_is_hidden, PurePosixPath(entry.filename).parts[:-1])))
             ]

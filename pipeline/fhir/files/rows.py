@@ -1,4 +1,4 @@
-"""The index's rows: where a resource lies, with checksums of its id and its patient."""
+"""The index's rows: where a resource lies, with checksums of its id and its patient, and an Observation's code."""
 
 import string
 from contextlib import suppress
@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec import Raw
 from numpy.typing import NDArray
 
 from pipeline.fhir.files.blocks import Block
 from pipeline.fhir.files.bundles import is_type_name
 from pipeline.fhir.files.checksums import Checksums, checksums, of_lines
+from pipeline.fhir.matching import Tokens, tokens_of
 from pipeline.fhir.references import Reference, key_of
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import CONTAINERS
@@ -23,6 +25,7 @@ ROW = np.dtype(
         ("offset", "<u8"),
         ("length", "<u4"),
         ("line", "<u4"),
+        ("code", "<u2"),  # its number among the shard's `Codes`
         ("piece", "<u2"),
         ("type", "u1"),
         ("is_copied", "?"),  # `offset` is in the shard's own file of copies
@@ -35,6 +38,22 @@ ANY_PATIENT = "*"
 
 _IN_PLAIN_REFERENCES = (string.ascii_letters + string.digits + "-._/:").encode()
 _NOT_PLAIN = {"Bundle", "OperationOutcome"}
+_NOTHING = Raw(b"null")
+_MOST_CODES = 2**16
+
+
+class Codes(dict[bytes, int]):
+    """Numbers the `code` elements of one shard's Observations by their codings. With 0 the code may be any."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Tokens, int] = {(): 0}
+
+    def __missing__(self, element: bytes) -> int:
+        tokens = tokens_of(element) if len(self.numbers) < _MOST_CODES else None
+        number = self.numbers.setdefault(tokens or (), len(self.numbers))
+        if len(self) < _MOST_CODES:
+            self[element] = number
+        return number
 
 
 class _Contained(msgspec.Struct, gc=False):
@@ -45,6 +64,8 @@ class _Head(msgspec.Struct, gc=False):
     resourceType: str
     id: str
     subject: Reference | None = None
+    code: Raw = _NOTHING
+    component: Raw = _NOTHING
     contained: list[_Contained] | None = None
 
 
@@ -58,14 +79,17 @@ class _UsualHead(msgspec.Struct, gc=False):
     resourceType: Literal["Observation"]
     id: str
     subject: _Literal
+    code: Raw
+    component: None = None
     contained: None = None
 
 
+_Columns = tuple[Any, list[str], Checksums, list[Raw]]
 _heads = msgspec.json.Decoder(_Head).decode_lines
 _usual_heads = msgspec.json.Decoder(_UsualHead).decode_lines
 
 
-def plain_rows(block: Block) -> Rows | None:
+def plain_rows(block: Block, codes: Codes) -> Rows | None:
     """The rows of a block that has one ordinary resource on each line; None for any other block.
 
     This is where the time goes. Every byte is checked as JSON, and no Python function is called by the line.
@@ -79,26 +103,28 @@ def plain_rows(block: Block) -> Rows | None:
     if not (len(lines) and (data[starts] == ord("{")).all() and (data[ends - 1] == ord("}")).all()):
         return None
     try:
-        types, ids, patients = _usual_columns(block.data) or _columns(block.data)
+        types, ids, patients, elements = _usual_columns(block.data) or _columns(block.data)
     except (ValueError, RecursionError):
         return None
     if len(ids) != len(lines) or not all(ids):
         return None
     rows = np.zeros(len(ids), ROW)
     rows["type"], rows["id"], rows["patient"] = types, checksums(ids), patients
+    if elements:
+        rows["code"] = np.fromiter(map(codes.__getitem__, map(bytes, elements)), np.uint16, len(rows))
     rows["offset"], rows["length"], rows["line"] = starts + block.offset, ends - starts, lines + block.line
     return rows
 
 
-def _usual_columns(data: memoryview) -> tuple[Any, list[str], Checksums] | None:
+def _usual_columns(data: memoryview) -> _Columns | None:
     with suppress(msgspec.ValidationError):
         heads = _usual_heads(data)
         if (patients := _if_plain([head.subject.reference for head in heads])) is not None:
-            return TYPES["Observation"], [head.id for head in heads], patients
+            return TYPES["Observation"], [head.id for head in heads], patients, [head.code for head in heads]
     return None
 
 
-def _columns(data: memoryview) -> tuple[Any, list[str], Checksums]:
+def _columns(data: memoryview) -> _Columns:
     heads = _heads(data)
     types = [head.resourceType for head in heads]
     numbers = {name: TYPES.get(name, UNUSED_TYPE) for name in set(types)}
@@ -109,7 +135,11 @@ def _columns(data: memoryview) -> tuple[Any, list[str], Checksums]:
     patients = _if_plain([(head.subject.reference or "?") if head.subject else "none" for head in heads])
     if patients is None:
         patients = checksums([key_of(head.subject, "Patient") or "" for head in heads])
-    return [numbers[name] for name in types], [head.id for head in heads], patients
+    codes = [
+        head.code if head.resourceType == "Observation" and head.component is _NOTHING else _NOTHING
+        for head in (heads if "Observation" in numbers else ())
+    ]
+    return [numbers[name] for name in types], [head.id for head in heads], patients, codes
 
 
 def _if_plain(references: list[str]) -> Checksums | None:

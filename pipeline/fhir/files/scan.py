@@ -1,15 +1,17 @@
 """Reads every byte of one shard, checks it, and writes the shard's index."""
 
+import mmap
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 from typing import IO
 
 import msgspec
 import numpy as np
+from isal.isal_zlib import crc32
 
 from pipeline.fhir.contained import contained_in
 from pipeline.fhir.files.blocks import Block, Cutter
@@ -20,9 +22,9 @@ from pipeline.fhir.files.limits import TOO_DEEP, Damage
 from pipeline.fhir.files.manifests import Listed, listed_in
 from pipeline.fhir.files.members import Opener
 from pipeline.fhir.files.pages import Page
-from pipeline.fhir.files.rows import ANY_PATIENT, ROW, TYPES, UNUSED_TYPE, Rows, plain_rows
+from pipeline.fhir.files.rows import ANY_PATIENT, ROW, TYPES, UNUSED_TYPE, Codes, Rows, plain_rows
 from pipeline.fhir.files.shards import Piece, Shard
-from pipeline.fhir.matching import elements_of, patient_keys
+from pipeline.fhir.matching import Tokens, elements_of, patient_keys
 from pipeline.fhir.outcomes import said_in
 
 
@@ -49,19 +51,45 @@ class Summary(msgspec.Struct):
     """For each piece, up to the first that is damaged."""
     rows: dict[int, int]
     """How many there are of each type."""
+    codes: list[Tokens]
+    """By their number in the rows."""
+    crc: int
+    """Of the rows, which a crash may have left unwritten."""
+
+
+def scanned(shard: Shard) -> Summary | None:
+    """The summary of an earlier scan, if that is whole."""
+    for path in (shard.lasting("summary"), shard.passing("summary")):
+        with suppress(OSError, msgspec.DecodeError):
+            summary = msgspec.msgpack.decode(path.read_bytes(), type=Summary)
+            if crc32(stored_rows(shard).data) == summary.crc:
+                return summary
+    return None
+
+
+def stored_rows(shard: Shard) -> Rows:
+    with shard.lasting("rows").open("rb") as file:
+        count = os.fstat(file.fileno()).st_size // ROW.itemsize
+        return np.frombuffer(
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if count else b"", ROW, count
+        )
 
 
 def scan(shard: Shard) -> Summary:
-    """Safe to repeat, and to run twice at once: the summary appears last, and every file appears whole."""
-    if shard.file("summary").exists():
-        return msgspec.msgpack.decode(shard.file("summary").read_bytes(), type=Summary)
-    with Opener() as opener, _writing(shard.file("rows")) as index, _writing(shard.file("copies")) as copies:
+    """Safe to run twice at once: the summary appears last, and every file appears whole."""
+    with (
+        Opener() as opener,
+        _writing(shard.lasting("rows")) as index,
+        _writing(shard.passing("copies")) as copies,
+    ):
         scanner = _Scanner(opener, index, copies)
         for piece in shard.pieces:
             if scanner.scan(piece).damage:
                 break
-    summary = Summary(scanner.tallies, dict(scanner.counts))
-    with _writing(shard.file("summary")) as file:
+        told = (each.damage or each.contained or each.withheld or each.pages for each in scanner.tallies)
+        is_passing = copies.tell() or any(told)
+    summary = Summary(scanner.tallies, dict(scanner.counts), [*scanner.codes.numbers], scanner.crc)
+    with _writing(shard.passing("summary") if is_passing else shard.lasting("summary")) as file:
         file.write(msgspec.msgpack.encode(summary))
     return summary
 
@@ -80,6 +108,7 @@ class _Scanner:
         self._cutter = Cutter()
         self.tallies: list[Tally] = []
         self.counts: Counter[int] = Counter()
+        self.codes, self.crc = Codes(), 0
 
     def scan(self, piece: Piece) -> Tally:
         self.tallies.append(tally := Tally())
@@ -97,7 +126,7 @@ class _Scanner:
         return tally
 
     def _add_block(self, block: Block, is_packed: bool) -> None:
-        rows = plain_rows(block)
+        rows = plain_rows(block, self.codes)
         if rows is None:
             lines = enumerate(bytes(block.data).split(b"\n"), block.line)
             self._add_found(
@@ -137,7 +166,7 @@ class _Scanner:
                 self._add_outcome(found)
             elif found.type in TYPES:
                 place = self._copies.tell(), self._copies.write(found.json), found.line
-                places.append((0, 0, *place, 0, TYPES[found.type], True))
+                places.append((0, 0, *place, 0, 0, TYPES[found.type], True))
                 ids.append(found.id)
                 patients.append(_patient(found))
         rows = np.array(places, ROW)
@@ -161,6 +190,7 @@ class _Scanner:
                 self.counts[TYPES[name]] += count
                 types[name] = types.get(name, 0) + count
         self._index.write(rows.data)
+        self.crc = crc32(rows.data, self.crc)
 
 
 def _patient(found: Found) -> str:

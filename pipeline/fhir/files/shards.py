@@ -1,6 +1,9 @@
 """Divides files into shards, which can be indexed in any order, by any process, on any machine."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,10 +11,12 @@ from pipeline.fhir.files.formats import format_of, head_of
 from pipeline.fhir.files.limits import MIB, Damage
 from pipeline.fhir.files.members import Member, Opener, entries_of
 from pipeline.fhir.files.names import damaged
+from pipeline.fhir.files.rows import ROW, TYPES
 
 SHARD_BYTES = 64 * MIB
 _MAX_PIECES = 2000
 _USUAL_PACKING = 16
+_version = cache(partial(version, "fhir-cohort"))
 
 
 class Piece(NamedTuple):
@@ -24,24 +29,39 @@ class Piece(NamedTuple):
     @property
     def weight(self) -> int:
         """About how many bytes it holds, unpacked."""
-        is_packed = self.member.entry is not None or self.member.name.endswith(".gz")
-        return ((self.stop or self.member.size) - self.start) * (_USUAL_PACKING if is_packed else 1)
+        return ((self.stop or self.member.size) - self.start) * (
+            _USUAL_PACKING if self.member.seems_packed else 1
+        )
+
+
+class Shelves(NamedTuple):
+    """Where the shards' indexes go."""
+
+    lasting: Path
+    """For what says only where resources lie. It serves every run for as long as the files are unchanged."""
+    passing: Path
+    """For whatever holds a part of a resource, also of a patient outside the study. It goes after the last read."""
 
 
 class Shard(NamedTuple):
     pieces: tuple[Piece, ...]
-    stem: Path
+    name: str
+    """It changes when one of the files does."""
+    shelves: Shelves
 
     @property
     def weight(self) -> int:
         return sum(piece.weight for piece in self.pieces)
 
-    def file(self, kind: str) -> Path:
-        return self.stem.with_suffix(f".{kind}")
+    def lasting(self, kind: str) -> Path:
+        return self.shelves.lasting / f"{self.name}.{kind}"
+
+    def passing(self, kind: str) -> Path:
+        return self.shelves.passing / f"{self.name}.{kind}"
 
 
-def plan(root: Path, files: Iterable[Member], folder: Path) -> list[Shard]:
-    """The same files always give the same shards. Their indexes go in `folder`."""
+def plan(root: Path, files: Iterable[Member], shelves: Shelves) -> list[Shard]:
+    """The same files always give the same shards."""
     groups: list[list[Piece]] = []
     weight = 0
     for file in files:
@@ -55,7 +75,12 @@ def plan(root: Path, files: Iterable[Member], folder: Path) -> list[Shard]:
                 groups.append([])
                 weight = piece.weight
             groups[-1].append(piece)
-    return [Shard(tuple(group), folder / str(number)) for number, group in enumerate(groups)]
+    return [Shard(tuple(group), _name(root, group), shelves) for group in groups]
+
+
+def _name(root: Path, pieces: list[Piece]) -> str:
+    told = [(str(each.member.path.relative_to(root)), *each.member[1:], *each[1:]) for each in pieces]
+    return hashlib.sha256(ascii((_version(), ROW.descr, TYPES, told)).encode()).hexdigest()[:32]
 
 
 def _pieces(member: Member) -> Iterator[Piece]:

@@ -2,10 +2,9 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,24 +12,24 @@ import numpy as np
 
 from pipeline.fhir.files.checksums import Sieve
 from pipeline.fhir.files.copies import standing
-from pipeline.fhir.files.fetch import Fetched, fetch, in_reading_order
+from pipeline.fhir.files.fetch import Fetched, Fetcher, Task, in_reading_order
 from pipeline.fhir.files.formats import is_neighbour
 from pipeline.fhir.files.index import Index
 from pipeline.fhir.files.limits import MIB
 from pipeline.fhir.files.members import Member, files_under
 from pipeline.fhir.files.rows import Rows
-from pipeline.fhir.files.scan import Summary, scan
-from pipeline.fhir.files.shards import Shard, plan
+from pipeline.fhir.files.scan import Summary, scan, scanned
+from pipeline.fhir.files.shards import Shard, Shelves, plan
 from pipeline.fhir.files.workers import Workers, usable_cores
 from pipeline.fhir.matching import Criteria, elements_of, matcher
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
+from pipeline.progress import counted
 
 T = TypeVar("T")
 # Below these, starting workers or passing them the work takes longer than the work.
 PARALLEL_BYTES = 128 * MIB
-PARALLEL_ROWS = 50_000
-_BATCHES = 24
-"""Of shards, for one read. Each takes its own copy of the request to a worker."""
+PARALLEL_ROWS = 100_000
+_LASTING, _KINDS = "places", ("rows", "summary")
 
 
 class FileSource:
@@ -62,24 +61,38 @@ class FileSource:
 
     @cached_property
     def shards(self) -> list[Shard]:
-        """The first read scans those that nobody has scanned for this extraction."""
-        files = self._list()
+        """The first read scans those that have no index yet."""
+        files, state = self._list(), self._extraction.state
         name = hashlib.sha256(f"{self._extraction.id} {self._version(files)}".encode()).hexdigest()[:16]
-        folder = self._extraction.state / f"index-{name}"
-        self._discard_indexes(but=folder)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return plan(self._root, files, folder)
+        shelves = Shelves(state / _LASTING, state / f"index-{name}")
+        if self._extraction.full and not shelves.passing.exists():
+            self.forget()
+        self._discard_indexes(but=shelves.passing)
+        for folder in shelves:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return plan(self._root, files, shelves)
 
     def prepare(self, start: int, stop: int) -> None:
         """Scans a range of the shards, so that the first read need not."""
         list(self._scan(self.shards[start:stop]))
 
     def finish(self) -> None:
-        """An index holds copies of resources, also of patients outside the study, so none is kept."""
+        """Only the indexes stay that hold no part of a resource, and are of the files as they are now."""
         self.close()
+        kept = {
+            each.lasting(kind) for each in self.shards if each.lasting("summary").exists() for kind in _KINDS
+        }
+        for path in set((self._extraction.state / _LASTING).iterdir()) - kept:
+            path.unlink()
         self._discard_indexes()
         for name in ("shards", "_index"):
             vars(self).pop(name, None)
+
+    def forget(self) -> None:
+        """Deletes every index, so that the next read checks each byte again."""
+        self.close()
+        self._discard_indexes()
+        shutil.rmtree(self._extraction.state / _LASTING, ignore_errors=True)
 
     def close(self) -> None:
         self._workers.close()
@@ -104,18 +117,33 @@ class FileSource:
             return Index(self._root, self.shards, summaries)
 
     def _scan(self, shards: list[Shard]) -> Generator[Summary, None, None]:
-        unread = sum(shard.weight for shard in shards if not shard.file("summary").exists())
-        return self._each("Reading files", scan, [(shard,) for shard in shards], unread > PARALLEL_BYTES)
+        known = [scanned(shard) for shard in shards]
+        unread = [shard for shard, summary in zip(shards, known, strict=True) if summary is None]
+        is_large = sum(shard.weight for shard in unread) > PARALLEL_BYTES
+        with closing(self._each("Reading files", scan, unread, len(unread), is_large)) as fresh:
+            yield from (summary or next(fresh) for summary in known)
 
     def _answer(self, request: Request, candidates: dict[int, Rows]) -> Answer:
-        fetched = self._fetch(request, candidates) if candidates else {}
-        found = standing(copy for shard, each in fetched.items() for copy in self._index.copies(shard, each))
-        receipt = Receipt(
-            "every file parsed to its end, and each resource found where it was indexed",
-            expected=sum(map(len, candidates.values())),
-            received=sum(each.confirmed for each in fetched.values()),
-            bytes=sum(int(rows["length"].sum()) for rows in candidates.values()),
+        expected, size = (
+            sum(map(len, candidates.values())),
+            sum(int(each["length"].sum()) for each in candidates.values()),
         )
+        copies, confirmed = [], 0
+        with closing(self._fetch(request, candidates, expected)) as results:
+            for fetched, shard in zip(results, candidates, strict=True):
+                if fetched.damage:
+                    self.forget()
+                    raise self._index.error(shard, *fetched.damage)
+                copies += fetched.copies
+                confirmed += fetched.confirmed
+                for each in fetched.digested if request.digest else ():
+                    request.digest.take(each)
+        if confirmed != expected:
+            for shard in candidates:
+                self.shards[shard].lasting("summary").unlink(missing_ok=True)
+        found = standing(copies)
+        method = "every file parsed to its end, and each resource found where it was indexed"
+        receipt = Receipt(method, expected, confirmed, bytes=size)
         inside = [json for type, json in self._index.contained if type == request.type]
         return Answer(
             found.resources,
@@ -126,25 +154,34 @@ class FileSource:
             contained=sum(map(matcher(Criteria.of(request)), map(elements_of, inside))) if inside else 0,
         )
 
-    def _fetch(self, request: Request, candidates: dict[int, Rows]) -> dict[int, Fetched]:
-        ids = np.sort(np.concatenate([rows["id"] for rows in candidates.values()]))
-        contested, criteria = Sieve(ids[1:][ids[1:] == ids[:-1]]), Criteria.of(request)
-        ordered = ((self.shards[shard], in_reading_order(rows)) for shard, rows in candidates.items())
-        tasks = [(shard, rows, contested.holds(rows["id"])) for shard, rows in ordered]
-        is_large = len(ids) > PARALLEL_ROWS or sum(task[0].weight for task in tasks) > 8 * PARALLEL_BYTES
-        size = len(tasks) // _BATCHES + 1
-        batches = [(tasks[start : start + size], criteria) for start in range(0, len(tasks), size)]
-        results = self._each(f"Reading {request.type}s", fetch, batches, is_large)
-        return dict(zip(candidates, chain.from_iterable(results), strict=True))
+    def _fetch(
+        self, request: Request, candidates: dict[int, Rows], count: int
+    ) -> Generator[Fetched, None, None]:
+        """For few resources, a worker would take longer to load a digest's code than to run it."""
+        ids = np.sort(np.concatenate([np.empty(0, np.uint32), *(rows["id"] for rows in candidates.values())]))
+        contested, are_many = Sieve(ids[1:][ids[1:] == ids[:-1]]), count > PARALLEL_ROWS
+        ordered = ((shard, in_reading_order(rows)) for shard, rows in candidates.items())
+        tasks = (
+            Task(self.shards[shard], self._index.origins(shard), rows, contested.holds(rows["id"]))
+            for shard, rows in ordered
+        )
+        packed = (
+            piece.weight
+            for shard, rows in candidates.items()
+            if not rows["is_copied"].all()
+            for piece in self.shards[shard].pieces
+            if piece.member.seems_packed
+        )
+        fetcher = Fetcher(Criteria.of(request), request.digest.of if request.digest and are_many else None)
+        is_large = are_many or sum(packed) > 8 * PARALLEL_BYTES
+        return self._each(f"Reading {request.type}s", fetcher, tasks, len(candidates), is_large)
 
     def _each(
-        self, what: str, function: Callable[..., T], tasks: list[Any], is_large: bool
+        self, what: str, function: Callable[[Any], T], tasks: Iterable[Any], total: int, is_large: bool
     ) -> Generator[T, None, None]:
-        count = min(usable_cores(), len(tasks)) if is_large else 1
-        with closing(self._workers.map(function, tasks, count)) as results:
-            for done, result in enumerate(results, 1):
-                self._extraction.progress(what, done, len(tasks), "parts")
-                yield result
+        count = min(usable_cores(), total) if is_large else 1
+        with closing(self._workers.map(function, zip(tasks), count)) as results:
+            yield from counted(self._extraction.progress, what, results, "parts", total) if total else ()
 
     def _notes(self, request: Request, has_draws: bool) -> Iterator[str]:
         if passed_over := self._neighbours + self._index.passed_over:

@@ -4,6 +4,7 @@ They are plain child interpreters. `multiprocessing` would run the caller's scri
 start inside a daemonic process such as Celery's, and leaves its workers behind after a kill -9.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -13,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -21,6 +23,8 @@ from pipeline.errors import CohortError
 
 T = TypeVar("T")
 MAX_WORKERS = 8
+_AHEAD = 8
+"""Tasks for each process, so that one slow task does not leave the others idle."""
 
 
 def usable_cores() -> int:
@@ -38,20 +42,26 @@ class Workers:
     def map(
         self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], count: int
     ) -> Generator[T, None, None]:
-        """The results in order, from `count` processes; with a count of 1, from this one."""
+        """The results in order, from `count` processes; with a count of 1, from this one.
+
+        The function may be large, since each process is sent it once. Only a few results wait to be taken.
+        """
         if count <= 1:
             yield from (function(*task) for task in tasks)
             return
         self._processes += [_start() for _ in range(count - len(self._processes))]
-        idle: SimpleQueue[Process] = SimpleQueue()
+        idle: SimpleQueue[tuple[Process, bytes]] = SimpleQueue()
+        pickled, waiting = pickle.dumps(function), iter(tasks)
         for process in self._processes:
-            idle.put(process)
+            idle.put((process, pickled))
         with ThreadPoolExecutor(count) as threads:
-            pending = deque(threads.submit(_call, idle, function, task) for task in tasks)
+            submitted = (threads.submit(_call, idle, task) for task in waiting)
+            pending = deque(islice(submitted, _AHEAD * count))
             try:
                 while pending:
                     yield pending[0].result()
                     pending.popleft()
+                    pending.extend(islice(submitted, 1))
             finally:
                 if pending:
                     threads.shutdown(wait=False, cancel_futures=True)
@@ -63,19 +73,19 @@ class Workers:
                 process.kill()
 
 
-def _call(idle: SimpleQueue[Process], function: Callable[..., T], task: tuple[Any, ...]) -> T:
-    process = idle.get()
+def _call(idle: SimpleQueue[tuple[Process, bytes]], task: tuple[Any, ...]) -> Any:
+    process, function = idle.get()
     assert process.stdin and process.stdout
     try:
         pickle.dump((function, task), process.stdin)
         process.stdin.flush()
-        result: T | Exception = pickle.load(process.stdout)
+        result = pickle.load(process.stdout)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         raise CohortError(
             "A process that was reading the files was stopped, perhaps for lack of memory. Run again."
         ) from None
     finally:
-        idle.put(process)
+        idle.put((process, b""))
     if isinstance(result, Exception):
         raise result
     return result
@@ -85,15 +95,20 @@ def _start() -> Process:
     paths = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-P", "-m", __name__]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, pipesize=2**20
+    )
 
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    gc.set_threshold(100_000)
+    function: Any = None
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        function, task = pickle.load(sys.stdin.buffer)
+        pickled, task = pickle.load(sys.stdin.buffer)
         try:
+            function = pickle.loads(pickled) if pickled else function
             result = function(*task)
         except Exception as error:
             result = error

@@ -41,10 +41,23 @@ class Condition(Identified):
 
     @property
     def onset(self) -> str | None:
-        asserted = (
-            each.valueDateTime or each.valueDate for each in self.extension if each.url == ASSERTED_DATE
+        written = self.onsetDateTime or self.onsetPeriod.start
+        for each in () if written else self.extension:
+            if each.url == ASSERTED_DATE:
+                return each.valueDateTime or each.valueDate
+        return written or None
+
+    @property
+    def in_general(self) -> "Condition":
+        """Without whose it is and when it was, and so equal to a great many others."""
+        return Condition(
+            self.modifierExtension,
+            self.implicitRules,
+            code=self.code,
+            category=self.category,
+            verificationStatus=self.verificationStatus,
+            extension=self.extension and tuple(each for each in self.extension if each.url != ASSERTED_DATE),
         )
-        return self.onsetDateTime or self.onsetPeriod.start or next(asserted, None)
 
     @property
     def extensions(self) -> Iterator[Extension]:

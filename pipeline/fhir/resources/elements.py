@@ -5,15 +5,15 @@ from msgspec import Struct, field, structs
 from pipeline.fhir.references import Identifier, identifier_key
 
 
-class _Code(Struct, gc=False):
+class _Code(Struct, frozen=True, gc=False):
     code: str | None = None
 
 
-class _Codes(Struct, gc=False):
+class _Codes(Struct, frozen=True, gc=False):
     coding: tuple[_Code, ...] = ()
 
 
-class Extension(Struct, gc=False):
+class Extension(Struct, frozen=True, gc=False):
     url: str = ""
     valueCode: str | None = None
     valueString: str | None = None
@@ -33,7 +33,7 @@ class _Extended(Struct, frozen=True, gc=False):
     extension: tuple[Extension, ...] = ()
 
 
-class Coding(Struct, gc=False):
+class Coding(Struct, frozen=True, gc=False):
     system: str | None = None
     code: str | None = None
     extension: tuple[Extension, ...] = ()
@@ -70,7 +70,7 @@ class Quantity(Struct, frozen=True, gc=False):
     unit: str | None = None
 
 
-class Modified(Struct, gc=False):
+class Modified(Struct, frozen=True, gc=False):
     """FHIR forbids using a resource without understanding these, since they can reverse its meaning."""
 
     modifierExtension: tuple[Extension, ...] = ()
@@ -78,13 +78,16 @@ class Modified(Struct, gc=False):
 
     @property
     def modifiers(self) -> list[str]:
-        return [*(each.url for each in self.modifierExtension), *filter(None, [self.implicitRules])]
+        urls = [each.url for each in self.modifierExtension] if self.modifierExtension else []
+        return [*urls, self.implicitRules] if self.implicitRules else urls
 
 
 class Identified(Modified):
     identifier: tuple[Identifier, ...] = ()
 
     def keys(self, own_id: str) -> list[str]:
+        if not self.identifier:
+            return [own_id]
         return list(dict.fromkeys([own_id, *filter(None, map(identifier_key, self.identifier))]))
 
 

@@ -2,75 +2,69 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
-
-import pandas as pd
 
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.condition import Condition, Status
 from pipeline.fhir.resources.elements import Coding, Concept, Extension
+from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, named
 from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, decode, moment
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet, LabelCodes, certainty_marks
-from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS
+from pipeline.tables.extracted import HISTORY_KINDS
 
 _NO_STATUS = ("unknown", "unk", "ni", "not-asked", "asked-unknown", "261665006")
 _IN_WORDS = "in free text"
 
 
-def condition_rows(
-    resources: Iterable[Resource], study: Study, labels: Mapping[str, LabelCodes]
-) -> pd.DataFrame:
+class ConditionRows:
     """A malformed Condition is kept as such: whether it matters shows once the patients are known."""
-    builder, refusals, rows = _Builder(study, labels), Refusals("Condition"), []
-    for resource in resources:
-        try:
-            found = list(builder.rows(resource))
-        except Malformed as problem:
-            found = list(builder.malformed_rows(resource, problem))
-        for row in found:
-            if row["subject"] is not None:
-                rows.append(row)
-            elif row["label"] not in HISTORY_KINDS and row["ignored_because"] is None:
-                refusals.add(resource.id, resource.origin, "subject refers to no Patient")
-    refusals.raise_any()
-    return CONDITIONS.frame(sorted(rows, key=lambda row: (row["condition_id"], row["label"])))
 
-
-class _Builder:
     def __init__(self, study: Study, labels: Mapping[str, LabelCodes]) -> None:
         self._mapping, self._zone, self._labels = study.mapping.conditions, study.mapping.time_zone, labels
-        self._study = study
-        self._labels_of = lru_cache(maxsize=None)(
-            lambda system, code: [name for name, codes in labels.items() if codes.any.matches(system, code)]
-        )
+        self._study, self._said = study, lru_cache(maxsize=2**15)(self._say)
 
-    def rows(self, resource: Resource) -> Iterator[dict[str, Any]]:
+    def rows(self, resources: list[Resource], refusals: Refusals) -> Iterator[Row]:
+        for resource in resources:
+            try:
+                found = self._rows(resource)
+            except Malformed as problem:
+                found = list(self._malformed_rows(resource, problem))
+            for row in found:
+                if row["subject"] is not None:
+                    yield row
+                elif row["label"] not in HISTORY_KINDS and row["ignored_because"] is None:
+                    refusals.add(resource.id, resource.origin, "subject refers to no Patient")
+
+    def _rows(self, resource: Resource) -> list[Row]:
         condition = decode(resource, Condition)
-        matching: dict[str, list[Coding]] = {}
-        for coding in condition.code.coding:
-            for label in self._labels_of(coding.system, coding.code):
-                matching.setdefault(label, []).append(coding)
-        for label, codings in matching.items():
-            certainties = self._certainties(condition, codings, self._labels[label].any)
-            ignored_because = self._ignored_because(condition, label, certainties)
-            doubt = None if ignored_because else self._doubt(condition, certainties)
-            yield {
-                "condition_id": resource.id,
-                "label": label,
-                "code": codings[0].code,
-                "subject": key_of(condition.subject, "Patient"),
-                "encounter": key_of(condition.encounter, "Encounter"),
-                "keys": condition.keys(resource.id),
-                "ignored_because": ignored_because or doubt,
-                "doubt": doubt,
-                **self._state(self._labels[label], codings, certainties),
-                **({} if ignored_because else self._dates(condition)),
-            }
+        said = self._said(condition.in_general)
+        own = {
+            "condition_id": resource.id,
+            "subject": key_of(condition.subject, "Patient"),
+            "encounter": key_of(condition.encounter, "Encounter"),
+            "keys": condition.keys(resource.id),
+        }
+        return [own | row | self._dates(condition) if is_dated else own | row for row, is_dated in said]
 
-    def malformed_rows(self, resource: Resource, problem: Malformed) -> Iterator[dict[str, Any]]:
+    def _say(self, condition: Condition) -> list[tuple[Row, bool]]:
+        """What holds for every Condition with these codes and statuses, and whether its dates are needed."""
+        found = []
+        for label, codes in self._labels.items():
+            if codings := [
+                each for each in condition.code.coding if codes.any.matches(each.system, each.code)
+            ]:
+                certainties = self._certainties(condition, codings, codes.any)
+                ignored_because = self._ignored_because(condition, label, certainties)
+                doubt = None if ignored_because else self._doubt(condition, certainties)
+                row = {"label": label, "code": codings[0].code, "ignored_because": ignored_because or doubt}
+                found.append(
+                    (row | {"doubt": doubt} | self._state(codes, codings, certainties), not ignored_because)
+                )
+        return found
+
+    def _malformed_rows(self, resource: Resource, problem: Malformed) -> Iterator[Row]:
         remains = Remains(resource)
         code = remains.get("code", Concept)
         ignored_because = self._ignored_status(remains.get("verificationStatus", Status) or Status())

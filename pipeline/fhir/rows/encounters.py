@@ -1,58 +1,106 @@
 """Encounters as rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
 from typing import Any
 
 from pipeline.fhir.extras import extra_values
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.encounter import Described, Diagnosis, Encounter
+from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, status_doubt
 from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, decode, moment
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.mapping import StayMapping
 
-Owner = Callable[[str | None, list[str]], str | None]
-"""The patient of an Encounter with this subject and these keys; None when the study has no use for it."""
+
+@dataclass
+class EncounterRows:
+    """Those of some patients. One with no subject is theirs if something of theirs refers to it."""
+
+    study: Study
+    owners: Mapping[str, str]
+    """The patient of each subject's key."""
+    referrers: Mapping[str, str]
+    """The patient of each key by which an Encounter is referred to."""
+
+    def rows(self, resources: list[Resource], refusals: Refusals) -> list[Row]:
+        rows, used, struct = [], [], Described if self.study.encounter_selectors else Encounter
+        for resource in resources:
+            try:
+                encounter = decode(resource, struct)
+                keys = encounter.keys(resource.id)
+                if patient_id := self._owner(key_of(encounter.subject, "Patient"), keys):
+                    rows.append(
+                        {"encounter_id": resource.id, "patient_id": patient_id, "keys": keys}
+                        | _row(encounter, self.study)
+                    )
+                    used.append(resource)
+            except Malformed as problem:
+                if self._owner(Remains(resource).subject, [resource.id]):
+                    refusals.add(resource.id, resource.origin, problem)
+        for row, extra in zip(rows, extra_values(self.study.columns_of("Encounter"), used), strict=True):
+            row.update(extra)
+        return rows
+
+    def _owner(self, subject: str | None, keys: list[str]) -> str | None:
+        return (
+            self.owners.get(subject) if subject else next(filter(None, map(self.referrers.get, keys)), None)
+        )
 
 
-def encounter_rows(resources: Iterable[Resource], study: Study, owner: Owner) -> list[dict[str, Any]]:
-    rows, used, refusals = [], [], Refusals("Encounter")
-    for resource in resources:
-        try:
-            encounter = decode(resource, Described if study.encounter_selectors else Encounter)
-            keys = encounter.keys(resource.id)
-            if patient_id := owner(key_of(encounter.subject, "Patient"), keys):
-                rows.append(
-                    {"encounter_id": resource.id, "patient_id": patient_id, "keys": keys}
-                    | _row(encounter, study)
-                )
-                used.append(resource)
-        except Malformed as problem:
-            if owner(Remains(resource).subject, [resource.id]):
-                refusals.add(resource.id, resource.origin, problem)
-    refusals.raise_any()
-    extras = extra_values(study.columns_of("Encounter"), used)
-    return [row | extra for row, extra in zip(rows, extras, strict=True)]
-
-
-def admission_rows(resources: Iterable[Resource], study: Study) -> Iterator[dict[str, Any]]:
+@dataclass
+class AdmissionRows:
     """Whose the inpatient Encounters are. A malformed one is refused later, if its patient takes part."""
-    mapping = study.mapping.stays
-    for resource in resources:
-        try:
-            encounter = decode(resource, Encounter)
-        except Malformed:
-            yield {"encounter_id": resource.id, "subject": Remains(resource).subject, "is_part": False}
-            continue
-        if is_inpatient(encounter, mapping) and (encounter.status or "").lower() not in mapping.void_statuses:
-            subject, parent = key_of(encounter.subject, "Patient"), key_of(encounter.partOf, "Encounter")
-            yield {
-                "encounter_id": resource.id,
-                "subject": subject,
-                "is_part": parent is not None,
-                "start": encounter.period.start,
-            }
+
+    study: Study
+
+    def rows(self, resources: list[Resource], refusals: Refusals | None = None) -> Iterator[Row]:
+        mapping = self.study.mapping.stays
+        for resource in resources:
+            try:
+                encounter = decode(resource, Encounter)
+            except Malformed:
+                yield {"encounter_id": resource.id, "subject": Remains(resource).subject, "is_part": False}
+                continue
+            if (
+                is_inpatient(encounter, mapping)
+                and (encounter.status or "").lower() not in mapping.void_statuses
+            ):
+                yield {
+                    "encounter_id": resource.id,
+                    "subject": key_of(encounter.subject, "Patient"),
+                    "is_part": key_of(encounter.partOf, "Encounter") is not None,
+                    "start": _if_a_date(encounter.period.start),
+                }
+
+
+@dataclass
+class SubjectRows:
+    """Whose the Encounters are that these events select. A malformed one is refused with its patient's others."""
+
+    study: Study
+    events: set[str]
+
+    def rows(self, resources: list[Resource], refusals: Refusals) -> Iterator[Row]:
+        for resource in resources:
+            try:
+                encounter = decode(resource, Described)
+                is_selected = not self.events.isdisjoint(_matching_events(encounter, self.study))
+                subject = key_of(encounter.subject, "Patient") if is_selected else None
+            except Malformed:
+                subject = Remains(resource).subject
+            if subject:
+                yield {"subject": subject, "encounter": resource.id}
+
+
+def _if_a_date(text: str | None) -> str | None:
+    with suppress(Malformed):
+        return (found := moment(text, "", UTC)) and found.text
+    return None
 
 
 def _row(encounter: Encounter, study: Study) -> dict[str, Any]:
@@ -81,7 +129,7 @@ def _row(encounter: Encounter, study: Study) -> dict[str, Any]:
     return row
 
 
-def matching_events(encounter: Described, study: Study) -> list[str]:
+def _matching_events(encounter: Described, study: Study) -> list[str]:
     return [
         name
         for name, selectors in study.encounter_selectors.items()
@@ -94,7 +142,7 @@ def matching_events(encounter: Described, study: Study) -> list[str]:
 def _timed_events(encounter: Described, study: Study) -> list[str]:
     """A patient is at a location for that location's own period, where it has one. Moves within the event are none."""
     found, zone = [], study.mapping.time_zone
-    for name in matching_events(encounter, study):
+    for name in _matching_events(encounter, study):
         codes, spans = study.encounter_selectors[name].get("locations"), list[list[Any]]()
         periods = [
             each.period

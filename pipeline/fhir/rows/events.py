@@ -1,6 +1,6 @@
 """Resources as events: a row for each of the study's events that something in a resource matches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.elements import Concept
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 from pipeline.fhir.resources.observation import Valued
+from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, named, status_doubt
 from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, decode, moment
 from pipeline.fhir.rows.values import Value, value_of
@@ -19,18 +20,27 @@ from pipeline.study.dates import parse_moment
 from pipeline.study.events import Event
 from pipeline.study.ucum import in_degrees
 
-Row = dict[str, Any]
 _RANKS = {"corrected": 0, "amended": 0, "final": 1}
 _DECIMALS = 9  # drops the noise of a conversion
 _LONGEST_WORD = 40
 
 
 class EventRows:
-    """For events of one type of resource. `owners` gives the patient of each key; with None, keys are kept."""
+    """For events of one type of resource. `owners` gives the patient of each key; with None, keys are kept.
+
+    `windows` is by patient. What has no full date is kept, so that it is counted.
+    """
 
     def __init__(
-        self, kind: Kind, events: Sequence[Event], study: Study, owners: Mapping[str, str] | None
+        self,
+        kind: Kind,
+        events: Sequence[Event],
+        study: Study,
+        owners: Mapping[str, str] | None,
+        windows: Mapping[str, Window] | None,
+        referenced: Referenced,
     ) -> None:
+        self._windows, self._referenced = windows, referenced
         self._kind, self._events, self._study, self._owners = kind, events, study, owners
         self._zone, labs = study.mapping.time_zone, study.mapping.labs
         self._void, self._valid = (
@@ -40,18 +50,14 @@ class EventRows:
         )
         self._matching = cache(self._selecting)
 
-    def rows(
-        self, resources: Iterable[Resource], referenced: Referenced, windows: Mapping[str, Window] | None
-    ) -> list[Row]:
-        """`windows` is by patient. What has no full date is kept, so that it is counted."""
-        rows, refusals = list[Row](), Refusals(self._kind.name)
+    def rows(self, resources: list[Resource], refusals: Refusals) -> list[Row]:
+        rows, windows = list[Row](), self._windows
         for resource in resources:
             try:
-                rows += self._of(resource.id, decode(resource, self._kind.struct), referenced)
+                rows += self._of(resource.id, decode(resource, self._kind.struct))
             except Malformed as problem:
                 if self._is_needed(Remains(resource)):
                     refusals.add(resource.id, resource.origin, problem)
-        refusals.raise_any()
         if windows is None:
             return rows
         return [
@@ -76,14 +82,14 @@ class EventRows:
         )
         return [(each, next(iter(found), None)) for each, found in own if found or not each.codes]
 
-    def _of(self, id: str, resource: Any, referenced: Referenced) -> Iterator[Row]:
+    def _of(self, id: str, resource: Any) -> Iterator[Row]:
         patient_id, status = (
             self._patient(key_of(resource.subject, "Patient")),
             (resource.status or "").lower(),
         )
         if patient_id is None or status in self._void or self._kind.occurrences is None:
             return
-        for part, each in enumerate(self._kind.occurrences(resource, referenced)):
+        for part, each in enumerate(self._kind.occurrences(resource, self._referenced)):
             # With no code at all, it might be any of them.
             is_unnamed = each.doubt and not each.codes
             for event, code in (

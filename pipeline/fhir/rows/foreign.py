@@ -23,18 +23,20 @@ def foreign_resources(
     study: Study,
     source_bases: Collection[str],
     encounters_of: Callable[[frozenset[str]], list[Resource]],
+    others_of: Callable[[frozenset[str]], list[Resource]],
 ) -> dict[str, str]:
-    """By id, the base of each resource that is not taken as this hospital's."""
+    """By id, the base of each resource that is not taken as this hospital's.
+
+    `others_of` gives those of some patients' resources that belong to the same answer, and are not in `resources`.
+    """
     home = {*source_bases, *map(same_base, study.mapping.own_bases)}
-    abroad = {
-        id: subject for id, subject in _subjects(filter(_may_be_absolute, resources), home) if subject[1]
-    }
+    abroad = named_abroad(resources, home)
     if abroad and not home:
         at_stays = _bases_by_patient(encounters_of(frozenset(key for key, _ in abroad.values())), home)
         abroad = {id: (key, base) for id, (key, base) in abroad.items() if at_stays[key] - {base}}
     if abroad and not study.mapping.own_bases:
         patients = {key for key, _ in abroad.values()}
-        bases = _bases_by_patient(resources, home)
+        bases = _bases_by_patient([*resources, *others_of(frozenset(patients))], home)
         alone = {key for key in patients if len(bases[key]) == 1}
         if not home and type == "Observation" and len(alone) == len(patients) >= _NO_COINCIDENCE:
             return {}  # a stranger's results would not fill these very patients' gaps, at the right time
@@ -43,8 +45,10 @@ def foreign_resources(
     return {id: str(base) for id, (_, base) in abroad.items()}
 
 
-def _may_be_absolute(resource: Resource) -> bool:
-    return b"/Patient" in resource.json
+def named_abroad(resources: list[Resource], home: Collection[str]) -> dict[str, tuple[str, str | None]]:
+    """By id, the patient and base of those that name their patient under another address than these."""
+    absolute = (each for each in resources if b"/Patient" in each.json)
+    return {id: subject for id, subject in _subjects(absolute, home) if subject[1]}
 
 
 def _subjects(

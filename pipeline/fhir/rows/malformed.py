@@ -1,8 +1,9 @@
 """Resources that do not have the shape of FHIR: what can still be told of them, and how they are refused."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import tzinfo
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,12 +24,19 @@ class Malformed(Exception):
 
 
 def decode(resource: Resource, struct: type[S]) -> S:
+    name, decoder = _decoder(struct)
     try:
-        if version := other_version(struct.__name__.replace("Described", "Encounter"), resource.json):
+        if version := other_version(name, resource.json):
             raise Malformed(f"it is {version}, and only R4 is read")
-        return msgspec.json.decode(_without_nulls(resource.json), type=struct)
+        decoded: S = decoder(_without_nulls(resource.json))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Malformed(str(error) if isinstance(error, msgspec.DecodeError) else "not UTF-8") from None
+    return decoded
+
+
+@cache
+def _decoder(struct: Any) -> tuple[str, Callable[[bytes], Any]]:
+    return struct.__name__.replace("Described", "Encounter"), msgspec.json.Decoder(struct).decode
 
 
 def _without_nulls(json: bytes) -> bytes:
@@ -83,13 +91,16 @@ class Refusals:
         self._found: list[tuple[str, str]] = []
 
     def add(self, resource_id: str, origin: str, problem: object) -> None:
-        self._found.append((str(problem), f"{self._type}/{resource_id} ({origin}): {problem}"))
+        self._found.append((f"{self._type}/{resource_id} ({origin}): {problem}", str(problem)))
+
+    def extend(self, others: "Refusals") -> None:
+        self._found += others._found
 
     def raise_any(self) -> None:
         if self._found:
             raise CohortError(
                 f"The study needs {self._type} resources that are not valid FHIR R4. The first: "
-                f"{self._found[0][0]}. Export them as valid R4, or list their patients in the file that "
+                f"{min(self._found)[1]}. Export them as valid R4, or list their patients in the file that "
                 "mapping.patients.leave_out names.",
-                private=[line for _, line in self._found],
+                private=sorted(line for line, _ in self._found),
             )

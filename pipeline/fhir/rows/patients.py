@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import replace
 
 from pipeline.errors import CohortError
 from pipeline.fhir.extras import extra_values
@@ -87,7 +88,9 @@ class People:
             moment(patient.deceasedDateTime, "deceasedDateTime", self._study.mapping.time_zone)
             if self._own_bases:
                 ours = (None, *self._own_bases)
-                patient.link = tuple(each for each in patient.link if base_of(each.other) in ours)
+                patient = replace(
+                    patient, link=tuple(each for each in patient.link if base_of(each.other) in ours)
+                )
             return _Entry(resource, patient, None)
         except Malformed as problem:
             remains = Remains(resource)
