@@ -99,7 +99,7 @@ def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
             return any(codes.mentioned_in(text) for text in _texts(_leniently(code), but="text"))
         return any(codes.matches(*each) for each in tokens)
 
-    @lru_cache(maxsize=2**14)
+    @lru_cache(maxsize=2**17)
     def wanted_patients(subject: bytes) -> list[str]:
         return [key for key in patient_keys(subject) if key in (patients or ())]
 

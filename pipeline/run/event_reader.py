@@ -1,9 +1,9 @@
 """Reads a study's events from a source, for the patients and times that a stage needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cache, cached_property, partial, reduce
 from operator import or_
 from typing import Any
 
@@ -134,8 +134,12 @@ class EventReader(Reader):
                 return None
         return f"no {event.resource} in any of the event's systems" if has_type else f"no {event.resource}s"
 
+    @cached_property
+    def _sample(self) -> Callable[[str], list[Resource]]:
+        return cache(lambda type: self._source.sample(type, _SAMPLE))
+
     def _samples(self, type: str, of: pd.DataFrame | None) -> Iterator[list[Resource]]:
-        yield self._source.sample(type, _SAMPLE)
+        yield self._sample(type)
         if of is not None:
             with suppress(Unsearchable):
                 yield self.read(type, **subjects_of(of.head(_OWN_PATIENTS)))

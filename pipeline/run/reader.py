@@ -200,8 +200,8 @@ class Reader:
         )
         return in_order(of_people(found, of), [], ["encounter_id"])
 
-    def patients(self, subjects: Iterable[str]) -> pd.DataFrame:
-        people = self._people(subjects)
+    def patients(self, subjects: "pd.Series[str]") -> pd.DataFrame:
+        people = self._people(subjects.unique().tolist())
         self.account.stops += filter(None, [stops.patients_missing(people, self.study)])
         return people
 

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 Precision = Literal["year", "month", "day", "time"]
 
 _FORM = re.compile(
-    r"(\d{4})(?:-(\d\d)(?:-(\d\d)([T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?)?)?", re.ASCII
+    r"\d{4}(?:-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?)?)?", re.ASCII
 )
+_PRECISIONS: dict[int, Precision] = {len("2024"): "year", len("2024-01"): "month", len("2024-01-31"): "day"}
 # Hospitals write 0001-01-01 and 9999-12-31 for "unknown" and "still open". Instants are held inside these
 # bounds, so that adding a window to one cannot overflow.
 _EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
@@ -62,16 +63,18 @@ class Moment(NamedTuple):
 @lru_cache(maxsize=2**15)  # each rule reads the same admissions again, and one blood draw has many results
 def parse_moment(text: str, zone: tzinfo) -> Moment:
     """Reads a FHIR date, dateTime or instant, in `zone` when it has no offset. Raises ValueError."""
-    form = _FORM.fullmatch(text)
-    if form is None:
+    written = as_written(text)
+    return Moment(_utc(written, zone), written.date(), _PRECISIONS.get(len(text), "time"), text)
+
+
+def as_written(text: str) -> datetime:
+    """The beginning of a FHIR date or time, with its offset if it has one. Raises ValueError."""
+    if not _FORM.fullmatch(text):
         raise ValueError("not a FHIR date")
-    year, month, day, clock = form.groups()
-    if clock:
-        leap_second = clock[6:9] == ":60"
-        written = datetime.fromisoformat(f"{text[:17]}59{text[19:]}" if leap_second else text)
-        return Moment(_utc(written, zone), written.date(), "time", text)
-    written = datetime(int(year), int(month or 1), int(day or 1))
-    return Moment(_utc(written, zone), written.date(), "day" if day else "month" if month else "year", text)
+    if len(text) < len("2024-01-31"):
+        text = f"{text}-01-01"[: len("2024-01-31")]
+    is_leap_second = text[16:19] == ":60"
+    return datetime.fromisoformat(f"{text[:17]}59{text[19:]}" if is_leap_second else text)
 
 
 def optional_moment(text: str | None, zone: tzinfo) -> Moment | None:
@@ -79,8 +82,6 @@ def optional_moment(text: str | None, zone: tzinfo) -> Moment | None:
 
 
 def _utc(written: datetime, zone: tzinfo) -> datetime:
-    if written.year < _EARLIEST.year:
-        return _EARLIEST
-    if written.year >= _LATEST.year:
-        return _LATEST
+    if not _EARLIEST.year <= written.year < _LATEST.year:
+        return _EARLIEST if written.year < _EARLIEST.year else _LATEST
     return (written if written.tzinfo else written.replace(tzinfo=zone)).astimezone(UTC)

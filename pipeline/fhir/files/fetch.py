@@ -23,7 +23,7 @@ from pipeline.fhir.matching import Criteria, Elements, elements_of, matcher
 from pipeline.fhir.source import DIGESTED_AT_ONCE, Resource
 
 _BATCH = 500
-_BYTES_WORTH_A_JUMP = 4096
+_BYTES_WORTH_A_JUMP = 1500
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -70,11 +70,12 @@ class Fetcher:
                     task.origins[task.rows["piece"][done]],
                     task.rows["line"][own].tolist(),
                 )
+                for n in _with_many_brackets(texts):
+                    if is_match[n] and _is_too_deep(texts[n]):
+                        raise Damage(TOO_DEEP, lines[n])
                 for id, text, line, matches, is_contested in zip(
                     ids, texts, lines, is_match, task.is_contested[own].tolist(), strict=True
                 ):
-                    if matches and text.count(b"{") + text.count(b"[") > MAX_NESTING and _is_too_deep(text):
-                        raise Damage(TOO_DEEP, line)
                     if is_contested:
                         copies.append((Resource(id, text, f"{file}, line {before + line}"), matches))
                     elif matches:
@@ -135,6 +136,12 @@ def _by_unpacking(stream: BufferedIOBase, places: list[tuple[int, int]]) -> Iter
                 raise EOFError
             start, stop = stop, stop + len(data)
         yield data[offset - start : offset - start + length].tobytes()
+
+
+def _with_many_brackets(texts: list[bytes]) -> list[int]:
+    opening = np.flatnonzero(np.frombuffer(b"".join(texts), np.uint8) | 0x20 == ord("{"))  # and so "[" too
+    counts = np.diff(opening.searchsorted(np.cumsum([0, *map(len, texts)])))
+    return [*np.flatnonzero(counts > MAX_NESTING)]
 
 
 def _is_too_deep(json: bytes) -> bool:

@@ -8,7 +8,7 @@ from pipeline.fhir.resources.condition import Condition, Status
 from pipeline.fhir.resources.elements import Coding, Concept, Extension
 from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, named
-from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, decode, moment
+from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, checked_date, decode
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet, LabelCodes, certainty_marks
@@ -22,7 +22,7 @@ class ConditionRows:
     """A malformed Condition is kept as such: whether it matters shows once the patients are known."""
 
     def __init__(self, study: Study, labels: Mapping[str, LabelCodes]) -> None:
-        self._mapping, self._zone, self._labels = study.mapping.conditions, study.mapping.time_zone, labels
+        self._mapping, self._labels = study.mapping.conditions, labels
         self._study, self._said = study, lru_cache(maxsize=2**15)(self._say)
 
     def rows(self, resources: list[Resource], refusals: Refusals) -> Iterator[Row]:
@@ -46,7 +46,7 @@ class ConditionRows:
             "encounter": key_of(condition.encounter, "Encounter"),
             "keys": condition.keys(resource.id),
         }
-        return [own | row | self._dates(condition) if is_dated else own | row for row, is_dated in said]
+        return [{**row, **own, **(self._dates(condition) if is_dated else {})} for row, is_dated in said]
 
     def _say(self, condition: Condition) -> list[tuple[Row, bool]]:
         """What holds for every Condition with these codes and statuses, and whether its dates are needed."""
@@ -131,9 +131,8 @@ class ConditionRows:
         return {"is_relapse": is_relapse, "is_past": is_relapse or is_remission or is_after}
 
     def _dates(self, condition: Condition) -> dict[str, str | None]:
-        moment(condition.onset, "the onset", self._zone)
-        moment(condition.recordedDate, "recordedDate", self._zone)
-        return {"onset": condition.onset, "recorded": condition.recordedDate}
+        onset = checked_date(condition.onset, "the onset")
+        return {"onset": onset, "recorded": checked_date(condition.recordedDate, "recordedDate")}
 
 
 def _statuses(status: Status) -> set[str]:

@@ -13,9 +13,10 @@ from pipeline.fhir.references import Reference, key_of, literal_key
 from pipeline.fhir.source import Resource
 from pipeline.fhir.versions import other_version
 from pipeline.study.codes import CodeSet
-from pipeline.study.dates import Moment, optional_moment
+from pipeline.study.dates import Moment, as_written, parse_moment
 
 S = TypeVar("S", bound=msgspec.Struct)
+_NO_DATE = "is not a FHIR date"
 _NULL_ELEMENT = re.compile(rb'"\w+"\s*:\s*null')
 
 
@@ -46,9 +47,17 @@ def _without_nulls(json: bytes) -> bytes:
 
 def moment(text: str | None, element: str, zone: tzinfo) -> Moment | None:
     try:
-        return optional_moment(text, zone)
+        return None if text is None else parse_moment(text, zone)
     except ValueError:
-        raise Malformed(f"{element} is not a FHIR date") from None
+        raise Malformed(f"{element} {_NO_DATE}") from None
+
+
+def checked_date(text: str | None, element: str) -> str | None:
+    """The same text. This is quicker than making a `Moment` of it."""
+    try:
+        return text if text is None or as_written(text) else None
+    except ValueError:
+        raise Malformed(f"{element} {_NO_DATE}") from None
 
 
 class Remains:
