@@ -3,7 +3,7 @@
 Each gives the message that stops the run, or None.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
 
 import pandas as pd
@@ -17,6 +17,8 @@ from pipeline.tables.columns import is_among
 
 _MOST_UNITS_NAMED = 3
 _USUAL_SHARE, _STRAY_SHARE = 0.7, 0.1
+_RARE_SHARE = 0.25
+"""Below this, it can be chance that none of the latest has a result, and so it is no sign of a change."""
 
 
 def onsets_missing(decisions: pd.DataFrame) -> str | None:
@@ -157,9 +159,26 @@ def vanished_events(
     ]
     if not gone or not 0 < count <= len(samples):
         return None
-    return (
-        f"None or hardly any of the {count} latest samples has {', '.join(gone)}. The source may have a new code or "
-        f"unit: add it under [mapping.events.{gone[0]}]. mapping.labs.latest_admissions sets how many are looked at."
+    causes = _causes({name: has(earlier, name) for name in gone}, "samples", "events")
+    return f"None or hardly any of the {count} latest samples has {', '.join(gone)}. {causes}"
+
+
+def _causes(earlier: Mapping[str, "pd.Series[float]"], rows: str, table: str) -> str:
+    """What the earlier rows say of each thing that the latest lack, and what to do about it."""
+    usual = [name for name, each in earlier.items() if each.notna().mean() >= _RARE_SHARE]
+    never = [name for name, each in earlier.items() if not each.count()]
+    causes = {
+        f"Earlier {rows} often have {{}}, so its code or unit may have changed, or its latest results have not "
+        "arrived yet.": usual,
+        f"Few of the earlier {rows} have {{}} either, so it is seldom measured here, or is mostly under a code that "
+        "the study lacks.": [name for name in earlier if name not in usual + never],
+        f"No earlier {rows} have {{}} either, so the source lacks it, or has it under a code that the study "
+        "lacks.": never,
+    }
+    return " ".join(cause.format(", ".join(names)) for cause, names in causes.items() if names) + (
+        " `fhir-cohort doctor` lists the codes and units that the source has. If the right one is among them, add "
+        f"it under [mapping.{table}.{next(iter(earlier))}]. If the results really are missing, and the study should go "
+        "on with those that there are, set latest_admissions = 0 under [mapping.labs], which turns this check off."
     )
 
 
@@ -187,12 +206,8 @@ def vanished(values: pd.DataFrame, study: Study) -> str | None:
     if not gone or not 0 < count <= len(values):
         return None
     how_many = "Hardly any" if latest[gone].notna().any(axis=None) else "None"
-    return (
-        f"{how_many} of the {count} latest admissions has a usable result for {', '.join(gone)}. "
-        f"The laboratory may have a new code or unit: run `fhir-cohort doctor`, and add it to "
-        f"mapping.analytes.{gone[0]}.codes or .units. "
-        "mapping.labs.latest_admissions sets how many admissions are looked at."
-    )
+    causes = _causes({name: earlier[name] for name in gone}, "admissions", "analytes")
+    return f"{how_many} of the {count} latest admissions has a usable result for {', '.join(gone)}. {causes}"
 
 
 def _has_gone(latest: "pd.Series[float]", earlier: "pd.Series[float]") -> bool:
