@@ -78,7 +78,8 @@ def _whole_command(source: Path, out: Path) -> Work:
 
 def _check_only(source: Path, out: Path) -> Work:
     """The least that any reader built on msgspec must do, if a malformed line is to be an error."""
-    from pipeline.fhir.files.workers import Workers, usable_cores
+    from pipeline.cores import usable_cores
+    from pipeline.fhir.files.workers import Workers
 
     def work() -> None:
         with closing(Workers()) as workers:

@@ -1,6 +1,5 @@
 """The summary that closes a run. It is read by whoever owns the output folder, so it hides no count."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,8 @@ from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
 from pipeline.report.blocks import Finding, Grid
 from pipeline.run import sharing
-from pipeline.run.asset import Upstream
 from pipeline.run.context import study_of
-from pipeline.store.parquet import read_table
+from pipeline.store.parquet import Stored, read_table
 from pipeline.store.runs import manifest, remarks
 from pipeline.study.base import Study
 from pipeline.tasks.settings import DEMO_NOTICE, Settings
@@ -60,7 +58,7 @@ def _show_attrition(latest: Path) -> None:
 def show_verdicts(latest: Path, study: Study) -> None:
     analyses = analyses_of(study)
     names = [path.stem for path in latest.glob("*.parquet")]
-    results = Results.exact(study, Upstream(names, partial(read_table, latest), {}), analyses, page.DIGESTS)
+    results = Results.exact(study, Stored.of_folder(latest, names), analyses, page.DIGESTS)
     for block in (block for each in analyses for block in each.closing(results)):
         if isinstance(block, Grid):
             show_table(block.title, block.header, block.rows)

@@ -11,9 +11,13 @@ from pipeline.cohort.first_diagnosis import candidates
 from pipeline.cohort.needs import looking_back_before
 from pipeline.cohort.results import Verdict
 from pipeline.cohort.rules import Candidate, Reason, earliest_onset
+from pipeline.cohort.stay_labs import SAME_RESULT
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS
+from pipeline.tables.columns import tally
+from pipeline.tables.computed import batches_of, selected
 from pipeline.tables.extracted import HISTORY_KINDS
+from pipeline.tables.schema import to_frame
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -40,13 +44,14 @@ def data_quality(
         *((*key, count) for key, count in sorted(unused.items())),
     ]
     rows = [{"resource": resource, "finding": finding, "count": count} for resource, finding, count in counts]
-    return DATA_QUALITY.frame(
-        [*rows, *(unusable_results(tables["lab_results"]) if "lab_results" in tables else ())]
+    return DATA_QUALITY.frame([*rows, *(_unusable_results(tables) if "lab_results" in tables else ())])
+
+
+def _unusable_results(tables: Tables) -> Iterator[dict[str, object]]:
+    parts = map(
+        to_frame, batches_of(tables, "lab_results", ["is_usable", "analyte", "verdict", "original_unit"])
     )
-
-
-def unusable_results(results: pd.DataFrame) -> Iterator[dict[str, object]]:
-    unusable = results[~results["is_usable"]].fillna({"original_unit": "none"})
+    unusable = pd.concat(each[~each["is_usable"]] for each in parts).fillna({"original_unit": "none"})
     for (analyte, verdict, unit), own in unusable.groupby(["analyte", "verdict", "original_unit"]):
         yield {
             "resource": "Observation",
@@ -66,16 +71,22 @@ def _counts(tables: Tables, study: Study) -> Iterator[tuple[str, str, int]]:
     if "admissions" in tables:
         yield "Encounter", "inpatient, with no patient", int(tables["admissions"]["subject"].isna().sum())
     if "lab_results" in tables:
-        usable = tables["lab_results"][tables["lab_results"]["is_usable"]]
-        repeated = usable.duplicated(["patient_id", "analyte", "taken_at", "value"])
-        yield "Observation", "same result under another id", int(repeated.sum())
-        if not all(each.hindsight for each in study.cohort.inputs.values()):
-            yield "Observation", "no time of issue", int(usable["issued_at"].isna().sum())
-        for name, across in _ratios_across_draws(tables["lab_results"], study).items():
-            yield "Observation", f"patients whose {name} joins two draws", len(across)
-    if "samples" in tables and pd.notna(begin := tables["events"]["known_at"].min()):
+        yield from _result_counts(tables, study)
+    if "samples" in tables and pd.notna(begin := selected(tables, "events", ["known_at"])["known_at"].min()):
         early = looking_back_before(begin, remaining(tables["decisions"]), study)
         yield "Encounter", "samples that look back to before the first event that was read", early
+
+
+def _result_counts(tables: Tables, study: Study) -> Iterator[tuple[str, str, int]]:
+    results = selected(tables, "lab_results", [*SAME_RESULT, "is_usable", "issued_at"])
+    usable = results[results["is_usable"]]
+    yield "Observation", "same result under another id", len(usable) - len(tally(usable, SAME_RESULT))
+    if not all(each.hindsight for each in study.cohort.inputs.values()):
+        yield "Observation", "no time of issue", int(usable["issued_at"].isna().sum())
+    for name, across in (
+        _ratios_across_draws(tables["lab_results"], study).items() if study.definition.ratios else ()
+    ):
+        yield "Observation", f"patients whose {name} joins two draws", len(across)
 
 
 def _link_counts(records: pd.DataFrame, stays: pd.DataFrame) -> Iterator[tuple[str, str, int]]:

@@ -6,10 +6,12 @@ Those who enter make up for nobody, and small losses add up from run to run.
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from pipeline.tables.extracted import owners_of
 from pipeline.tables.published import LOSSES
+from pipeline.tables.times import Flags
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -29,7 +31,7 @@ class Losses(NamedTuple):
     gone: pd.DataFrame
     """A row of `LOSSES` for each."""
     had: pd.DataFrame
-    """`kind` and `label` of everything that the recent runs had, what has gone included."""
+    """By `kind` and `label`, the `count` of everything that the recent runs had, what has gone included."""
 
 
 def losses(
@@ -45,11 +47,7 @@ def losses(
     with one label, or with None for all of them.
     """
     before, carried = _as_of_now(before, after, opted_out), before.get(LOSSES.name, LOSSES.frame())
-    results = after[
-        "lab_results"
-    ]  # a result that gains a value is the same result, and one that loses it is gone
-    either_way = pd.concat([results, results.assign(original_value=float("nan"))], ignore_index=True)
-    had, has = _holdings(before, key), _holdings({**after, "lab_results": either_way}, key)
+    had = _holdings(before, key)
     verdicts = after["decisions"].assign(member=lambda rows: _hashes(rows, key)).set_index("member")
     is_in = had["member"].isin(verdicts.index[verdicts["excluded_at"].isna()])
     is_member = had["kind"] == "member"
@@ -62,16 +60,18 @@ def losses(
     is_unread = (had["kind"] == "Observation") & ~had["person"].isin(_read_alike(before, after, key))
     still_read = _hashes(after["patients"], ["patient_id"])
     is_unread |= had["kind"].isin(["Encounter", "Patient"]) & ~had["person"].isin(still_read)
-    had = had[is_judged & ~is_unread]
-    reasons = (verdicts["excluded_at"] + ": " + verdicts["reason"]).reindex(had["member"]).to_numpy()
-    had = had.assign(
-        reason=pd.Series(reasons, had.index, "str").fillna(NO_CANDIDATE).where(is_member), runs_ago=0
-    )
     carried = carried.assign(runs_ago=carried["runs_ago"] + 1)
     is_out = carried["person"].isin(_hashes(pd.DataFrame({"patient_id": list(opted_out)}), ["patient_id"]))
-    carried = carried[(carried["runs_ago"] < RECENT_RUNS) & ~is_out]
-    everything = pd.concat([had[LOSSES.names], carried], ignore_index=True).drop_duplicates("key")
-    return Losses(everything[~everything["key"].isin(has["key"])].reset_index(drop=True), everything)
+    had, carried = had[is_judged & ~is_unread], carried[(carried["runs_ago"] < RECENT_RUNS) & ~is_out]
+    carried, has = carried[~_among(had["key"], carried["key"])], _keys_held(after, key)
+    gone = had[~_among(has, had["key"])].astype({"kind": "str", "label": "str"})
+    reasons = (
+        (verdicts["excluded_at"] + ": " + verdicts["reason"]).reindex(gone["member"]).set_axis(gone.index)
+    )
+    gone = gone.assign(reason=reasons.fillna(NO_CANDIDATE).where(gone["kind"] == "member"), runs_ago=0)
+    gone = pd.concat([gone[LOSSES.names], carried[~_among(has, carried["key"])]], ignore_index=True)
+    counts = (each.groupby(["kind", "label"], dropna=False, observed=True).size() for each in (had, carried))
+    return Losses(gone, pd.concat(each.reset_index(name="count") for each in counts))
 
 
 def too_much(found: Losses, share: float, members: str, count: Callable[[int], str]) -> Iterator[str]:
@@ -81,7 +81,7 @@ def too_much(found: Losses, share: float, members: str, count: Callable[[int], s
         gone, had = (
             each[(each["kind"] == kind) & ((each["label"] == label) | (label is None))] for each in found
         )
-        return gone, len(had)
+        return gone, int(had["count"].sum())
 
     def figures(gone: pd.DataFrame, had: int) -> str:
         return f"{count(len(gone))} of {count(had)}"
@@ -129,8 +129,8 @@ def _as_of_now(before: Tables, after: Tables, opted_out: Collection[str]) -> Tab
     }
 
 
-def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
-    """Resources go by what they say, not by their ids, which a reload of the server may change."""
+def _held(run: Tables, key: Sequence[str]) -> dict[str, tuple[pd.DataFrame, Sequence[str]]]:
+    """Of each kind, the rows and what names one. Resources go by what they say, since a reload may change their ids."""
     cohort, patients = run["cohort"], run["patients"]
     label = cohort["diagnosis"] if "diagnosis" in cohort else cohort["has_event"].map({True: _EVENT})
     members = cohort.assign(label=label, member=_hashes(cohort, key))
@@ -138,7 +138,7 @@ def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
     results = run["lab_results"].assign(
         label=lambda rows: rows["analyte"], has_value=lambda rows: rows["original_value"].notna()
     )
-    parts: dict[str, tuple[pd.DataFrame, Sequence[str]]] = {
+    return {
         "member": (members, key),
         "outcome": (members[members["label"].notna()], [*key, "label"]),
         "Condition": (run["records"], ["patient_id", "label"]),
@@ -146,19 +146,43 @@ def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
         "Observation": (results, ["patient_id", "label", "taken_at", "has_value"]),
         "Patient": (patients[patients["is_found"]], ["patient_id"]),
     }
-    frames = (
-        pd.DataFrame(
-            {
-                "kind": pd.Series(kind, rows.index, "str"),
-                "key": _hashes(rows, columns) ^ number,
-                "person": _hashes(rows, ["patient_id"]),
-                "member": rows.get("member", 0) if number < 2 else 0,
-                "label": pd.Series(rows.get("label"), rows.index, "str"),
-            }
-        )
-        for number, (kind, (rows, columns)) in enumerate(parts.items())
-    )
-    return pd.concat(frames, ignore_index=True).drop_duplicates("key")
+
+
+def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
+    held, frames = _held(run, key), []
+    labels = {
+        label for rows, _ in held.values() if "label" in rows for label in rows["label"].dropna().unique()
+    }
+    for number, (rows, columns) in enumerate(held.values()):
+        found = {
+            "kind": pd.Categorical.from_codes(np.full(len(rows), number), pd.Index(list(held))),
+            "key": _hashes(rows, columns) ^ number,
+            "person": _hashes(rows, ["patient_id"]),
+            "member": rows.get("member", 0) if number < 2 else 0,
+            "label": pd.Series(rows.get("label"), rows.index, "category").cat.set_categories(
+                pd.Index(sorted(labels), "str")
+            ),
+        }
+        frames.append(pd.DataFrame(found).drop_duplicates("key"))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _keys_held(run: Tables, key: Sequence[str]) -> "pd.Series[int]":
+    """A result that gains a value is the same result, and one that loses it is gone."""
+    keys = []
+    for number, (rows, columns) in enumerate(_held(run, key).values()):
+        either_way = [rows, rows.assign(has_value=False)] if "has_value" in columns else [rows]
+        keys += [_hashes(each, columns) ^ number for each in either_way]
+    return pd.concat(keys)
+
+
+def _among(keys: "pd.Series[int]", values: "pd.Series[int]") -> Flags:
+    """As `isin`, without its hash table, which is several times the size of the keys."""
+    known, order, found = np.sort(keys), np.argsort(values.to_numpy()), np.zeros(len(values), bool)
+    if len(known):
+        wanted = values.to_numpy()[order]
+        found[order] = known.take(known.searchsorted(wanted), mode="clip") == wanted
+    return found
 
 
 def _read_alike(before: Tables, after: Tables, key: Sequence[str]) -> "pd.Series[int]":
@@ -173,5 +197,6 @@ def _read_alike(before: Tables, after: Tables, key: Sequence[str]) -> "pd.Series
 
 
 def _hashes(rows: pd.DataFrame, columns: Sequence[str]) -> "pd.Series[int]":
-    hashed = pd.util.hash_pandas_object(rows[list(columns)], index=False)
+    own = rows[list(columns)].astype({name: "category" for name in columns if rows[name].dtype == "str"})
+    hashed = pd.util.hash_pandas_object(own, index=False)
     return hashed.astype("int64")

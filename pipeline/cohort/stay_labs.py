@@ -12,8 +12,21 @@ from pipeline.study.dates import parse_moment
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.tables.times import ticks
 
+READ = [
+    "patient_id",
+    "analyte",
+    "observation_id",
+    "component",
+    "status",
+    "taken",
+    "taken_at",
+    "issued_at",
+    "value",
+    "is_usable",
+]
+"""The columns of the results that events and features are made from."""
 _BARE_DATE = len("2024-01-31")
-_SAME_RESULT = ["patient_id", "analyte", "taken_at", "value"]
+SAME_RESULT = ["patient_id", "analyte", "taken_at", "value"]
 
 
 def _hours_before(study: EarlyWarningStudy) -> float:
@@ -52,7 +65,7 @@ def usable(results: pd.DataFrame, study: EarlyWarningStudy) -> pd.DataFrame:
     results = results.assign(taken_by=taken_by, known_at=known_at, rank=status_rank(results))
     return (
         results.sort_values("known_at", kind="stable")
-        .drop_duplicates(_SAME_RESULT)
+        .drop_duplicates(SAME_RESULT)
         .sort_index(ignore_index=True)
     )
 

@@ -15,6 +15,8 @@ from pipeline.study.base import Study
 from pipeline.study.ucum import ucum_factor
 from pipeline.tables.columns import is_among
 
+RESULT_KINDS = ["analyte", "is_usable", "verdict", "original_unit", "doubt"]
+EVENT_KINDS = ["name", "unit", "doubt"]
 _MOST_UNITS_NAMED = 3
 _USUAL_SHARE, _STRAY_SHARE = 0.7, 0.1
 _RARE_SHARE = 0.25
@@ -73,17 +75,22 @@ def _how_many(part: int, whole: int) -> str:
     return "All" if part == whole else "Most" if 2 * part > whole else "Many"
 
 
+def _commonest(kinds: "pd.Series[str]", counts: "pd.Series[int]") -> list[str]:
+    return [*map(str, counts.groupby(kinds, sort=False).sum().nlargest(_MOST_UNITS_NAMED).index)]
+
+
 def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
+    """For a tally of the results by `RESULT_KINDS`."""
     settings, faults = (
         study.mapping.labs,
         [Verdict.UNKNOWN_UNIT, Verdict.IMPOSSIBLE, Verdict.NOT_UNDERSTOOD, Verdict.NO_TIME],
     )
     numeric, findings = results[results["is_usable"] | results["verdict"].isin(faults)], []
     for name, own in numeric.groupby("analyte"):
-        bad = own[own["verdict"].isin(faults)]
+        bad, count = own[own["verdict"].isin(faults)], own["count"].sum()
         if (
-            len(own) >= settings.min_results_to_judge
-            and len(bad) / len(own) > settings.max_unconvertible_share
+            count >= settings.min_results_to_judge
+            and bad["count"].sum() / count > settings.max_unconvertible_share
         ):
             units = bad["verdict"] + " (" + bad["original_unit"].str[:30].fillna("no unit") + ")"
             kinds = bad["doubt"].fillna(units.mask(bad["verdict"] == Verdict.NO_TIME, bad["verdict"]))
@@ -96,21 +103,19 @@ def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
             )
             findings.append(
                 f"Over {settings.max_unconvertible_share:.0%} of the results for {name} cannot be used: "
-                f"{', '.join(kinds.value_counts().index[:_MOST_UNITS_NAMED])}. {remedy}, or correct the source."
+                f"{', '.join(_commonest(kinds, bad['count']))}. {remedy}, or correct the source."
             )
     advice = "`fhir-cohort doctor` lists the units; mapping.labs.max_unconvertible_share sets the limit."
     return " ".join([*findings, advice]) if findings else None
 
 
 def unusable_events(events: pd.DataFrame, study: Study) -> str | None:
+    """For a tally of the events by `EVENT_KINDS`, as `mixed_units` is."""
     settings, findings = study.mapping.labs, []
-    for name, doubts in events.groupby("name")["doubt"]:
-        if len(
-            doubts
-        ) >= settings.min_results_to_judge and doubts.count() > settings.max_unconvertible_share * len(
-            doubts
-        ):
-            causes = "; ".join(map(str, doubts.value_counts().index[:_MOST_UNITS_NAMED]))
+    for name, own in events.groupby("name"):
+        count, doubted = own["count"].sum(), own.loc[own["doubt"].notna(), "count"].sum()
+        if count >= settings.min_results_to_judge and doubted > settings.max_unconvertible_share * count:
+            causes = "; ".join(_commonest(own["doubt"], own["count"]))
             findings.append(
                 f"Over {settings.max_unconvertible_share:.0%} of the events {name} cannot be used: {causes}."
             )
@@ -130,13 +135,21 @@ def mixed_units(events: pd.DataFrame, study: Study) -> str | None:
     return None
 
 
+def last_required(events: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """All that `vanished_events` needs of the events: when each patient last had each required one."""
+    required = [name for name, each in study.cohort.events.items() if each.is_required]
+    own = events.loc[
+        events["name"].isin(required) & events["doubt"].isna(), ["name", "patient_id", "happened_at"]
+    ]
+    return own.groupby(["name", "patient_id"]).max()
+
+
 def vanished_events(
-    samples: pd.DataFrame, events: pd.DataFrame, names: Collection[str], study: Study
+    samples: pd.DataFrame, last_seen: pd.DataFrame, names: Collection[str], study: Study
 ) -> str | None:
     """An event that is `required`, and that the latest moments lack: in their inputs, or else from their index on."""
     definition, count = study.cohort, study.mapping.labs.latest_admissions
     latest, earlier = _latest(samples, "at", count)
-    last_seen = events[events["doubt"].isna()].groupby(["name", "patient_id"])["happened_at"].max()
 
     def has(rows: pd.DataFrame, event: str) -> "pd.Series[float]":
         own = {name: each for name, each in definition.inputs.items() if event in each.event}
@@ -144,8 +157,10 @@ def vanished_events(
             rows[name].notna() if each.needs_value else rows[name].fillna(0) > 0 for name, each in own.items()
         ]
         if not own:
-            seen = last_seen.reindex(pd.MultiIndex.from_product([[event], rows["patient_id"]])).set_axis(
-                rows.index
+            seen = (
+                last_seen["happened_at"]
+                .reindex(pd.MultiIndex.from_product([[event], rows["patient_id"]]))
+                .set_axis(rows.index)
             )
             found = [
                 seen >= rows["index_at"] - (LONGEST_STAY if event in definition.index.event else timedelta(0))

@@ -1,5 +1,6 @@
 """The events and spans that follow from stays, Conditions and deaths."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, tzinfo
 from typing import Any
@@ -31,6 +32,7 @@ from pipeline.tables.times import (
 _UNCLEAR = "an Encounter of the stay cannot be understood"
 _NO_DATE = "it has no full date"
 _NEVER_ENTERED = day_number(date(9000, 1, 1))
+_ORDER = ["patient_id", "name"], ["happened_at", "resource_id", "part"]
 _YEAR = LONGEST_STAY // MICROSECOND
 
 
@@ -42,7 +44,19 @@ def as_events(parts: Iterable[pd.DataFrame], zone: tzinfo) -> pd.DataFrame:
         rank=events["rank"].fillna(2),
         day=local_days(ticks(events["happened_at"]), zone),
     )
-    return in_order(EVENTS.filled(events), ["patient_id", "name"], ["happened_at", "resource_id", "part"])
+    return in_order(EVENTS.filled(events), *_ORDER)
+
+
+def together(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Several stages' events, each once. Only an event that more than one of them read can be there twice."""
+    parts = list(parts)
+    events, stages = (
+        pd.concat(parts, ignore_index=True),
+        Counter(name for each in parts for name in each["name"].unique()),
+    )
+    shared = events[events["name"].isin([name for name, count in stages.items() if count > 1])]
+    repeated = shared.index[shared.duplicated(["patient_id", "name", "resource_id", "part"])]
+    return in_order(events.drop(repeated) if len(repeated) else events, *_ORDER)
 
 
 def _periods(rows: pd.DataFrame, zone: tzinfo) -> tuple[Times, Times]:

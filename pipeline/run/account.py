@@ -9,7 +9,7 @@ import pandas as pd
 from pipeline.fhir.source import Answer
 from pipeline.report.disclosure import Disclosure
 from pipeline.study.base import Study
-from pipeline.tables.computed import AssetResult, Check, blocking
+from pipeline.tables.computed import AssetResult, Check, blocking, rows_in, selected
 
 READ_CHECKS = blocking(
     complete="Every query or file gave as many resources as the source says that it has",
@@ -86,8 +86,8 @@ class Account:
         doubts = dict(self.doubts)
         for name in sorted(tables.keys() & _TYPES.keys()):
             type, key = _TYPES[name]
-            if len(tables[name]) or type not in doubts:
-                doubts[type] = doubts_by(tables[name], key)
+            if rows_in(tables, name) or type not in doubts:
+                doubts[type] = doubts_by(selected(tables, name, [key, "doubt"]), key)
         for type, counts in doubts.items():
             aside = sum(n for (own_type, _), n in unused.items() if own_type == type)
             unused.update({(type, cause): n for cause, n in counts.items() if cause})

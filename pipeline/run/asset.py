@@ -1,57 +1,27 @@
 """An asset of a study: what it needs, what it writes, and what it checks."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from pipeline.run.context import RunContext
-from pipeline.store.parquet import column_names, read_table
-from pipeline.tables.computed import AssetResult, CheckSpec, StoredFrames
+from pipeline.store.parquet import Stored
+from pipeline.tables.computed import AssetResult, CheckSpec
 from pipeline.tables.schema import Table
 
 
-class Upstream(StoredFrames):
+class Upstream(Stored):
     """All that an asset is given of the others, so that it can depend on nothing that it has not declared."""
 
     def __init__(
-        self,
-        tables: Sequence[str],
-        read: Callable[[str], pd.DataFrame],
-        facts: Mapping[str, Mapping[str, Any]],
-        folder_of: Callable[[str], Path] | None = None,
+        self, tables: Mapping[str, pd.DataFrame | Path], facts: Mapping[str, Mapping[str, Any]]
     ) -> None:
-        """`folder_of` is given where the tables are files."""
-        self._tables, self._read, self._folder_of = tables, cache(read), folder_of
+        super().__init__(tables)
         self.facts = facts
         """What each upstream asset gave for the manifest."""
-
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in self:
-            raise KeyError(name)
-        return self._read(name)
-
-    def names(self, table: str) -> list[str]:
-        if self._folder_of and table in self:
-            return column_names(self._folder_of(table), table)
-        return list(self[table].columns)
-
-    def read(self, table: str, columns: list[str]) -> pd.DataFrame:
-        if self._folder_of and table in self:
-            return read_table(self._folder_of(table), table, columns)
-        return self[table][columns]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._tables
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tables)
-
-    def __len__(self) -> int:
-        return len(self._tables)
 
     def gathered(self, key: str) -> list[Any]:
         """What the upstream assets have listed under one key of the manifest."""

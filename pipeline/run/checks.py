@@ -13,8 +13,8 @@ LAB_CHECKS = blocking(
 )
 
 
-def lab_checks(results: pd.DataFrame, values: pd.DataFrame, study: Study) -> dict[str, Check]:
-    messages = (stops.unconvertible(results, study), stops.vanished(values, study))
+def lab_checks(kinds: pd.DataFrame, values: pd.DataFrame, study: Study) -> dict[str, Check]:
+    messages = (stops.unconvertible(kinds, study), stops.vanished(values, study))
     return dict(zip(LAB_CHECKS, map(fails_with, messages), strict=True))
 
 

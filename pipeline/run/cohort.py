@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from pipeline.errors import CohortError
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.checks import columns_filled, verdict_note
 from pipeline.run.context import RunContext
+from pipeline.store.parquet import Stored
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS
 from pipeline.tables.computed import AssetResult, Check, CheckSpec, fails_with
@@ -57,11 +59,11 @@ def included(
     decisions: pd.DataFrame,
     members: pd.DataFrame,
     checks: Mapping[str, Check],
-    **tables: pd.DataFrame,
+    **tables: pd.DataFrame | Path,
 ) -> AssetResult:
     """The result of the asset that settles who is in. `members` has a row for each."""
     return AssetResult(
-        {"decisions": decisions, "attrition": attrition(decisions, study), **tables},
+        Stored({"decisions": decisions, "attrition": attrition(decisions, study), **tables}),
         {**checks, **columns_filled(members, study)},
         {"counts": {"candidates": len(decisions), "included": len(remaining(decisions))}},
         verdict_note(decisions, list(study.cohort.criteria)[-1], study),

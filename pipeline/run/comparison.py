@@ -14,14 +14,21 @@ from pipeline.fhir.rows.patient_list import Names, PatientList
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.run.asset import Asset
 from pipeline.store import runs
-from pipeline.store.parquet import read_table
+from pipeline.store.parquet import Stored, read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import meaning
-from pipeline.tables.computed import Frames
+from pipeline.tables.computed import Frames, selected
 from pipeline.tables.published import CHANGES, LOSSES
 from pipeline.tables.schema import records
 
 _NEEDS = (*TRACKED, "samples", "events", "roster", "attrition", "metrics")
+_READ = {
+    "encounters": ["patient_id"],
+    "events": ["patient_id", "name", "resource", "happened_at", "value"],
+    "lab_results": ["patient_id", "analyte", "taken_at", "original_value"],
+    "records": ["patient_id", "label"],
+}
+"""Of the large tables, the columns that are compared."""
 UPGRADES = {
     2: "a transfer is part of its stay; ruled-out and suspected diagnoses are recognised in more forms; results are "
     "read from panels, from text and in any UCUM unit; resources that cannot be understood, and other servers' "
@@ -67,14 +74,17 @@ def needs(assets: Sequence[Asset]) -> list[str]:
 
 def _as_tracked(tables: Frames) -> dict[str, pd.DataFrame]:
     """A prediction study's samples are its cohort, and its events are its records and results."""
-    if "samples" not in tables:
-        return dict(tables)
-    samples, events = tables["samples"], tables["events"]
+    found = {name: selected(tables, name, _READ[name]) if name in _READ else tables[name] for name in tables}
+    if "samples" not in found:
+        return found
+    samples, events = found.pop("samples"), found.pop("events")
     results = events[~events["resource"].isin(["Condition", "Encounter", "Patient"])]
-    return dict(tables) | {
+    return found | {
         "cohort": samples.assign(has_event=samples["outcome"].fillna(False)),
-        "decisions": tables["decisions"].assign(admitted_at=tables["decisions"]["at"]),
-        "records": events[events["resource"] == "Condition"].rename(columns={"name": "label"}),
+        "decisions": found["decisions"].assign(admitted_at=found["decisions"]["at"]),
+        "records": events.loc[events["resource"] == "Condition", ["patient_id", "name"]].rename(
+            columns={"name": "label"}
+        ),
         "lab_results": results.rename(
             columns={"name": "analyte", "happened_at": "taken_at", "value": "original_value"}
         ),
@@ -91,7 +101,7 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
         return first_run()._replace(
             new_rules={"causes": ["The study is of another kind now."], "flow": [], "figures": []}
         )
-    before = _as_tracked({name: read_table(previous, name) for name in after if name != "roster"})
+    before = _as_tracked(Stored.of_folder(previous, after.keys() - {"roster"}))
     after = _as_tracked(after)
     if (previous / f"{LOSSES.name}.parquet").exists() and not manifest.get("accepted_by_operator"):
         before[LOSSES.name] = read_table(previous, LOSSES.name)
@@ -150,7 +160,8 @@ def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple
 
 def _opted_out(earlier: pd.DataFrame, after: Frames, study: Study) -> set[str]:
     """Of the last run's patients: those now on the list to leave out, or no longer on the one to start from."""
-    people, settings, now = records(earlier), study.mapping.patients, after["patients"]
+    settings, now = study.mapping.patients, after["patients"]
+    people = records(earlier[["patient_id", "keys"]]) if settings.leave_out or settings.is_restricted else []
     out = set(now.loc[now["is_left_out"], "patient_id"])
     if settings.leave_out:  # they may have been deleted at the source as well
         names = [Names(set(each["keys"]), _numbers(each, settings.number_system)) for each in people]

@@ -2,11 +2,13 @@
 
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pandas as pd
 from pydantic import BaseModel
 
 from pipeline.analyses.samples import Origin
@@ -18,10 +20,13 @@ from pipeline.report.disclosure import Disclosure
 from pipeline.scoring.load import load_model
 from pipeline.scoring.model import Model
 from pipeline.store.output import Output, new_id
+from pipeline.store.parquet import spilled
+from pipeline.store.parts import Parts
 from pipeline.store.work import Stamp, Work
 from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT, bundled_names, load_study
 from pipeline.synthetic import demo
+from pipeline.tables.schema import Table
 from pipeline.tasks.settings import DEMO_NOTICE, DEMO_OUT, STAND_IN_NOTICE, Settings
 
 
@@ -91,6 +96,15 @@ class RunContext:
             progress=self.progress,
         )
 
+    def parts(self, patients: pd.DataFrame) -> Parts:
+        return Parts(patients, self.scratch, self.progress)
+
+    def spilled(self, table: Table, parts: Iterable[pd.DataFrame]) -> pd.DataFrame | Path:
+        return spilled(table, parts, self.scratch, self.notice)
+
+    def scratch(self) -> Path:
+        return self.work.scratch()
+
     def particulars(self, disclosure: Disclosure) -> dict[str, str]:
         """What the report says of where its data and its model came from."""
         data = "A synthetic hospital" if self.settings.demo else "FHIR R4 records"
@@ -149,6 +163,13 @@ class FolderlessContext(RunContext):
     @property
     def origin(self) -> Origin:
         return Origin(self.model, is_synthetic=True)
+
+    @cached_property
+    def _temporary(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory()
+
+    def scratch(self) -> Path:
+        return Path(self._temporary.name)
 
 
 def _paths(value: object) -> Iterator[Path]:

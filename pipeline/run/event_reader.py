@@ -1,6 +1,6 @@
 """Reads a study's events from a source, for the patients and times that a stage needs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
@@ -8,9 +8,9 @@ from operator import or_
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from pipeline.cohort import stops
-from pipeline.cohort.timeline import as_events
 from pipeline.errors import CohortError
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.encounter import Described
@@ -21,23 +21,32 @@ from pipeline.fhir.rows.malformed import Malformed, Refusals, decode
 from pipeline.fhir.search.proof import Unsearchable
 from pipeline.fhir.source import Expectation, Resource, Window
 from pipeline.run.account import doubts_by
-from pipeline.run.reader import MAX_LINKS, Reader, subjects_of
+from pipeline.run.reader import MAX_LINKS, Read, Reader, subjects_of
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
+from pipeline.tables.columns import tally
 from pipeline.tables.extracted import owners_of
 from pipeline.tables.prediction import EVENTS
 
-_SAMPLE, _OWN_PATIENTS, _REFERRING = 20_000, 50, 2_000
+_GLANCE, _SAMPLE, _OWN_PATIENTS, _REFERRING = 100, 20_000, 50, 2_000
 
 
 class EventReader(Reader):
-    def rows(
-        self, events: Iterable[Event], of: pd.DataFrame | None, windows: Mapping[str, Window] | None = None
-    ) -> list[pd.DataFrame]:
-        """Of the events that need no stay to be dated. With `of` None they are everyone's, under their subject's key.
+    found: frozenset[str] = frozenset()
+    """The names of the events that have been counted."""
+
+    def stream_events(
+        self,
+        events: Iterable[Event],
+        of: pd.DataFrame | None,
+        receive: Callable[[pa.Table], None],
+        windows: Mapping[str, Window] | None = None,
+    ) -> None:
+        """Those that need no stay to be dated. With `of` None they are everyone's, under their subject's key.
 
         `windows` is by patient, and applies to Observations.
         """
-        by_type, rows = defaultdict(list), []
+        by_type = defaultdict(list)
+        receive(EVENTS.schema.empty_table())
         for each in events:
             if KINDS[each.resource].occurrences:
                 by_type[each.resource].append(each)
@@ -60,26 +69,29 @@ class EventReader(Reader):
             builder = partial(EventRows, kind, own, self.study, owners, within)
             if kind.refers_to:  # what they refer to must be read before any of them can be judged
                 found, refusals = self.read(type, **criteria), Refusals(type)
-                rows.append(EVENTS.frame(builder(self._referenced(kind, found)).rows(found, refusals)))
+                receive(EVENTS.of_rows(builder(self._referenced(kind, found)).rows(found, refusals)))
                 refusals.raise_any()
             else:
-                rows.append(self.table(type, EVENTS, partial(builder, {}), **criteria))
-        return rows
+                self.stream(Read(type, EVENTS, partial(builder, {}), criteria), receive)
 
-    def events(self, rows: Iterable[pd.DataFrame], wanted: Sequence[Event]) -> pd.DataFrame:
-        """The rows as a table. What cannot be used is counted, by type and by event."""
-        events = as_events(rows, self.study.mapping.time_zone)
-        for type in {each.resource for each in wanted if each.is_declared} - {"Encounter"}:
-            own = events.loc[events["resource"] == type, ["resource_id", "doubt"]]
-            self.account.doubts[type] = doubts_by(own, "resource_id")
+    def counted(self, parts: Iterable[pd.DataFrame], wanted: Sequence[Event]) -> Iterator[pd.DataFrame]:
+        """Passes parts of the events on, and counts what cannot be used, by type and by event."""
+        tallies = []
+        for events in parts:
+            for type in {each.resource for each in wanted if each.is_declared} - {"Encounter"}:
+                own = events.loc[events["resource"] == type, ["resource_id", "doubt"]]
+                self.account.doubts.setdefault(type, Counter()).update(doubts_by(own, "resource_id"))
+            tallies.append(tally(events, stops.EVENT_KINDS))
+            yield events
+        kinds = pd.concat(tallies, ignore_index=True)
         self.account.stops += filter(
-            None, [stops.unusable_events(events, self.study), stops.mixed_units(events, self.study)]
+            None, [stops.unusable_events(kinds, self.study), stops.mixed_units(kinds, self.study)]
         )
-        return events
+        self.found |= set(kinds["name"])
 
-    def require_present(self, wanted: Iterable[Event], found: pd.DataFrame, of: pd.DataFrame | None) -> None:
+    def require_present(self, wanted: Iterable[Event], found: Iterable[str], of: pd.DataFrame | None) -> None:
         """An event that the source could not have would count as one that did not happen."""
-        names = set(found["name"].unique())
+        names = self.found.union(found)
         for event in (each for each in wanted if each.is_declared and each.name not in names):
             if event.is_absent:
                 self.account.caveats.append(
@@ -135,11 +147,11 @@ class EventReader(Reader):
         return f"no {event.resource} in any of the event's systems" if has_type else f"no {event.resource}s"
 
     @cached_property
-    def _sample(self) -> Callable[[str], list[Resource]]:
-        return cache(lambda type: self._source.sample(type, _SAMPLE))
+    def _sample(self) -> Callable[[str, int], list[Resource]]:
+        return cache(self._source.sample)
 
     def _samples(self, type: str, of: pd.DataFrame | None) -> Iterator[list[Resource]]:
-        yield self._sample(type)
+        yield from (self._sample(type, size) for size in (_GLANCE, _SAMPLE))
         if of is not None:
             with suppress(Unsearchable):
                 yield self.read(type, **subjects_of(of.head(_OWN_PATIENTS)))

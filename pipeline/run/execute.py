@@ -11,9 +11,9 @@ from pipeline.errors import CohortError
 from pipeline.progress import STEPS
 from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of, writers
 from pipeline.run.context import RunContext
-from pipeline.store.parquet import read_table, write_table
+from pipeline.store.parquet import store
 from pipeline.store.work import Stamp
-from pipeline.tables.computed import AssetResult, Check
+from pipeline.tables.computed import AssetResult, Check, rows_in
 
 MAX_PAUSE_HOURS = 6
 """Reads of a server that lie further apart than this are not one extraction."""
@@ -59,14 +59,10 @@ def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Mater
     work.require_current(folders)
     if asset.reads_source and asset.needs:
         _require_same_night(stamp, assets, context)
-    upstream = Upstream(
-        tables_for(asset, assets),
-        lambda name: read_table(folders[behind[name].name], name),
-        {name: work.facts(name) for name in folders},
-        lambda name: folders[behind[name].name],
-    )
+    files = {name: folders[behind[name].name] / f"{name}.parquet" for name in tables_for(asset, assets)}
+    upstream = Upstream(files, {name: work.facts(name) for name in folders})
     result = asset.compute(context, upstream)
-    rows = len(result.tables[asset.tables[0].name]) if asset.tables else None
+    rows = rows_in(result.tables, asset.tables[0].name) if asset.tables else None
     if stop := asset.stop(result):
         return Materialised(rows, dict(result.checks), {}, stop)
     _write(
@@ -88,7 +84,7 @@ def _write(
     facts = {**result.facts, "steps": {asset.name: figures | {"checks": checks}}}
     with context.work.writing(asset.name, context.stamp, facts, made_from) as folder:
         for table in asset.writes(result):
-            write_table(folder, table, result.tables[table.name], context.notice)
+            store(folder, table, result.tables, context.notice)
         if result.write_files:
             result.write_files(folder)
 

@@ -7,29 +7,30 @@ from functools import partial, reduce
 from operator import or_
 
 import pandas as pd
+import pyarrow as pa
 
 from pipeline.cohort import needs
 from pipeline.cohort.decisions import remaining
 from pipeline.cohort.records import link_records
-from pipeline.cohort.timeline import condition_events
+from pipeline.cohort.timeline import as_events, condition_events
 from pipeline.errors import CohortError
 from pipeline.fhir.rows.encounters import SubjectRows
 from pipeline.run.account import READ_CHECKS
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.run.event_reader import EventReader
-from pipeline.run.reader import of_people, refuse_malformed_conditions, subjects_of, taking_part
+from pipeline.run.reader import Read, of_people, refuse_malformed_conditions, subjects_of, taking_part
 from pipeline.study.base import Study
 from pipeline.study.codes import LabelCodes
 from pipeline.study.dates import parse_moment
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.tables import extracted
 from pipeline.tables.columns import flattened, in_order, is_among
-from pipeline.tables.computed import AssetResult
+from pipeline.tables.computed import AssetResult, Frames
 from pipeline.tables.early_warning import ADMISSIONS
 from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS, ROSTER, patients_of
 from pipeline.tables.prediction import EVENTS, SUBJECTS, UNTELLING
-from pipeline.tables.schema import Table
+from pipeline.tables.schema import Table, to_frame
 from pipeline.tables.times import NEVER, instants, parse_times, tick_of
 
 _IN_HOSPITAL = "The source learns only of deaths in hospital, so the outcome is undercounted."
@@ -42,7 +43,7 @@ def reading(
     name = tables[0].name
 
     def compute(context: RunContext, upstream: Upstream) -> AssetResult:
-        return read(EventReader(context.source, context.study, name), upstream)
+        return read(EventReader(context, name), upstream)
 
     return Asset(
         name, tables[0].description, tuple(tables), tuple(needed), compute, READ_CHECKS, reads_source=True
@@ -86,9 +87,11 @@ def _subjects(reader: EventReader, upstream: Upstream) -> AssetResult:
     follow_up = outcome.follow_up if outcome else "stay"
     reader.account.caveats += [_IN_HOSPITAL] * (follow_up != "stay" and study.mapping.deaths == "in_hospital")
     start, labels = reader.start, _labels(study, index)
-    events = reader.events(reader.rows(index, start), index)
+    rows = list[pa.Table]()
+    reader.stream_events(index, start, rows.append)
+    [events] = reader.counted([as_events([to_frame(pa.concat_tables(rows))], study.mapping.time_zone)], index)
     conditions = reader.conditions(labels, start) if labels else CONDITIONS.frame()
-    found = pd.concat([events["name"], conditions["label"]]).to_frame("name")
+    found = conditions["label"].unique()
     reader.require_present((each for each in index if each.resource != "Encounter"), found, start)
     found_by = [
         events.loc[events["doubt"].isna(), ["patient_id"]]
@@ -131,7 +134,7 @@ def _encounters(reader: EventReader, upstream: Upstream) -> AssetResult:
     linked = dict(zip(named["encounter"].tolist(), named["subject"].tolist(), strict=True))
     found = reader.encounters(patients, linked, study.needs_encounters)
     timed = flattened(found["matching_events"])[1].unique().to_pylist()
-    matched = pd.DataFrame({"name": [event.split()[0] for event in timed]})
+    matched = [event.split()[0] for event in timed]
     reader.require_present(
         (study.cohort.events[name] for name in study.encounter_selectors), matched, patients
     )
@@ -151,7 +154,7 @@ def _with_encounters(
         )
         builder = partial(SubjectRows, reader.study, {each.name for each in events})
         criteria = {"classes": codes} if of is None else subjects_of(of)
-        yield of_people(reader.table("Encounter", SUBJECTS, builder, **criteria), of)
+        yield of_people(reader.table(Read("Encounter", SUBJECTS, builder, criteria)), of)
 
 
 def _data_end(admissions: pd.DataFrame | None, study: Study) -> datetime:
@@ -168,9 +171,13 @@ def _data_end(admissions: pd.DataFrame | None, study: Study) -> datetime:
     )
 
 
+def _stage_table(stage: str) -> Table:
+    return events_table(f"{stage}_events", f"The events of the {stage}s, of the patients who remain")
+
+
 def stage_asset(stage: str, previous: str) -> Asset:
     """Reads the events of the inputs, or of the outcome, for whoever remains after the asset `previous`."""
-    table = events_table(f"{stage}_events", f"The events of the {stage}s, of the patients who remain")
+    table = _stage_table(stage)
     tables = (table, UNTELLING) if stage == "outcome" else (table,)
     return reading(tables, (previous, "patients", "encounters", "stays"), partial(_stage, stage, previous))
 
@@ -190,22 +197,35 @@ def _stage(stage: str, previous: str, reader: EventReader, tables: Upstream) -> 
     ]
     labels = _labels(study, [*own, *(cohort.events[name] for name in told)])
     labels |= {needs.CODED + name: LabelCodes(cohort.events[name].codes.systems) for name in told}
-    windows = (needs.input_windows if stage == "input" else needs.outcome_windows)(moments, study)
-    rows, untelling = reader.rows(own, people, windows), UNTELLING.frame()
+    parts, windows = reader.context.parts(people), None
+    if any(each.resource == "Observation" for each in own):
+        windows = (needs.input_windows if stage == "input" else needs.outcome_windows)(moments, study)
+    reader.stream_events(own, people, partial(parts.add, "events"), windows)
     if labels:
-        conditions = reader.conditions(labels, people)
-        refuse_malformed_conditions(conditions[conditions["label"].isin(list(study.label_codes))], people)
-        encounters = tables["encounters"][is_among(people["patient_id"], tables["encounters"]["patient_id"])]
-        linked, stays = link_records(conditions, people, encounters, study)
-        coded = linked[linked["label"].isin([each.name for each in own])]
-        rows.append(condition_events(coded, stays, study.mapping.time_zone))
-        untelling = needs.untelling(
-            tables["stays"][is_among(people["patient_id"], tables["stays"]["patient_id"])], linked, told
+        reader.stream(reader.of_conditions(labels, people), partial(parts.add, "conditions"))
+        parts.add_from(tables, "patients", "encounters", "stays")
+    untelling, malformed, zone = [UNTELLING.frame()], [CONDITIONS.frame()], study.mapping.time_zone
+
+    def events_of(part: Frames) -> pd.DataFrame:
+        if not labels:
+            return as_events([part["events"]], zone)
+        conditions = part["conditions"]
+        malformed.append(
+            conditions[conditions["malformed"].notna() & conditions["label"].isin(list(study.label_codes))]
         )
-    events = reader.events(rows, own)
+        linked, stays = link_records(conditions, part["patients"], part["encounters"], study)
+        untelling.append(needs.untelling(part["stays"], linked, told))
+        coded = linked[linked["label"].isin([each.name for each in own])]
+        return as_events([part["events"], condition_events(coded, stays, zone)], zone)
+
+    events = reader.context.spilled(
+        _stage_table(stage), reader.counted(parts.map("Dating events", events_of), own)
+    )
+    refuse_malformed_conditions(pd.concat(malformed), people)
     if len(people):
-        reader.require_present(own, events, people)
-    return reader.result(**{f"{stage}_events": events, UNTELLING.name: untelling})
+        reader.require_present(own, (), people)
+    stays = in_order(pd.concat(untelling), ["patient_id"], [])
+    return reader.result(**{f"{stage}_events": events, UNTELLING.name: stays})
 
 
 def _labels(study: Study, events: Sequence[Event]) -> dict[str, LabelCodes]:

@@ -38,7 +38,7 @@ class InMemory:
                 context.progress(asset.name.replace("_", " ").capitalize(), done, len(assets), STEPS)
                 facts = {name: self.everything.facts[name] for name in upstream_of(asset, assets)}
                 result = asset.compute(
-                    context, Upstream(tables_for(asset, assets), self.tables.__getitem__, facts)
+                    context, Upstream({name: self.tables[name] for name in tables_for(asset, assets)}, facts)
                 )
                 passed_over = {name: each for name, each in result.checks.items() if name in despite}
                 self.stops += [each.finding for each in passed_over.values() if not each.passed]
@@ -56,7 +56,7 @@ class InMemory:
     @property
     def everything(self) -> Upstream:
         facts: dict[str, Any] = {asset.name: result.facts for asset, result in self.results}
-        return Upstream(list(self.tables), self.tables.__getitem__, facts)
+        return Upstream(self.tables, facts)
 
     def write(self, folder: Path) -> None:
         """The files of a published run."""

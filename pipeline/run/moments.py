@@ -1,8 +1,10 @@
 """The cohort's assets where a candidate is a moment of prediction, as a study file states it."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import chain
 
 import pandas as pd
 
@@ -20,11 +22,12 @@ from pipeline.run.cohort import criterion_assets, included, require_candidates
 from pipeline.run.context import RunContext
 from pipeline.run.extract import events_table, stage_asset
 from pipeline.run.reader import taking_part
+from pipeline.store.parts import set_aside
 from pipeline.study.checking import Types
 from pipeline.study.prediction import PredictionStudy
 from pipeline.tables import prediction as declared
 from pipeline.tables.cohort import ATTRITION
-from pipeline.tables.computed import AssetResult, blocking, fails_with
+from pipeline.tables.computed import AssetResult, Frames, batches_of, blocking, fails_with
 from pipeline.tables.extracted import CONDITIONS, patients_of
 
 
@@ -64,15 +67,14 @@ def assets(study: PredictionStudy) -> list[Asset]:
     ]
 
 
-def _coded(events: pd.DataFrame) -> list[str]:
-    """The events that the source writes as codes rather than numbers."""
-    counts = events.groupby("name")[["text", "value"]].count()
-    return list(counts.index[counts["text"] > counts["value"]])
-
-
-def _types(study: PredictionStudy, events: pd.DataFrame) -> tuple[Types, Types]:
-    """Of each event's value, and of each input."""
-    coded = _coded(events)
+def _types(study: PredictionStudy, tables: Frames, *names: str) -> tuple[Types, Types]:
+    """Of each event's value, and of each input. An event is text if the source writes it as codes more than numbers."""
+    batches = (rows for name in names for rows in batches_of(tables, name, ["name", "text", "value"]))
+    counts = (rows.group_by("name").aggregate([("text", "count"), ("value", "count")]) for rows in batches)
+    surplus = Counter[str]()
+    for row in chain.from_iterable(each.to_pylist() for each in counts):
+        surplus[row["name"]] += row["text_count"] - row["value_count"]
+    coded = sorted(+surplus)
     try:
         return study.value_types(coded), study.input_types(coded)
     except ValueError as error:
@@ -99,7 +101,7 @@ def _candidates(study: PredictionStudy, context: RunContext, tables: Upstream) -
         timeline.death_events(people),
     )
     events, spans = timeline.as_events(dated, zone), timeline.spans(stays, zone)
-    moments = index.candidates(events, spans, people, study, _types(study, events)[0])
+    moments = index.candidates(events, spans, people, study, _types(study, {"events": events}, "events")[0])
     left_out = everyone.loc[everyone["is_left_out"], "patient_id"]
     rows = (
         {"patient_id": each, "excluded_at": "left_out", "reason": str(Reason.LEFT_OUT)} for each in left_out
@@ -111,35 +113,49 @@ def _candidates(study: PredictionStudy, context: RunContext, tables: Upstream) -
 
 
 def _inputs(study: PredictionStudy, context: RunContext, tables: Upstream) -> AssetResult:
-    events = pd.concat([tables["timeline"], tables["input_events"]], ignore_index=True)
-    values, types = _types(study, events)
-    moments = index.with_person(remaining(tables["candidates"]), tables["people"], study.mapping.time_zone)
-    found = inputs(moments, events, study.cohort.inputs, values, types)
+    values, types = _types(study, tables, "timeline", "input_events")
+
+    def of_part(part: Frames) -> tuple[pd.DataFrame, pd.DataFrame]:
+        events = pd.concat([part["timeline"], part["input_events"]], ignore_index=True)
+        moments = index.with_person(remaining(part["candidates"]), part["people"], study.mapping.time_zone)
+        return inputs(moments, events, study.cohort.inputs, values, types), stops.last_required(events, study)
+
+    parts, seen = context.parts(tables["people"]).add_from(tables, *tables), list[pd.DataFrame]()
+    found = pd.concat(set_aside(parts.map("Finding inputs", of_part), seen), ignore_index=True)
     names = [each.name for stage in ("index", "input") for each in study.cohort.stages[stage]]
-    checks = {"events_arrive": fails_with(stops.vanished_events(found, events, names, study))}
+    checks = {"events_arrive": fails_with(stops.vanished_events(found, pd.concat(seen), names, study))}
     return AssetResult({"inputs": found}, checks, schemas=[declared.inputs_table(study, types)])
 
 
 def _samples(study: PredictionStudy, previous: str, context: RunContext, tables: Upstream) -> AssetResult:
-    known = pd.concat([tables["timeline"], tables["input_events"]], ignore_index=True)
-    followed = pd.concat([tables["timeline"], tables["outcome_events"]], ignore_index=True)
-    decisions, samples = outcomes(
-        tables[previous],
-        tables["inputs"],
-        followed,
-        tables["stays"],
-        tables["people"],
-        tables[declared.UNTELLING.name],
-        study.definition.outcome,
-        _types(study, followed)[0],
-        repeats=bool(study.cohort.index.repeat),
-    )
-    events = pd.concat([known, tables["outcome_events"]]).drop_duplicates(
-        ["patient_id", "name", "resource_id", "part"]
-    )
+    values = _types(study, tables, "timeline", "outcome_events")[0]
+
+    def of_part(part: Frames) -> tuple[pd.DataFrame, ...]:
+        followed = pd.concat([part["timeline"], part["outcome_events"]], ignore_index=True)
+        decisions, samples = outcomes(
+            part[previous],
+            part["inputs"],
+            followed,
+            part["stays"],
+            part["people"],
+            part[declared.UNTELLING.name],
+            study.definition.outcome,
+            values,
+            repeats=bool(study.cohort.index.repeat),
+        )
+        events = timeline.together(part[name] for name in ("timeline", "input_events", "outcome_events"))
+        return events, decisions, samples, stops.last_required(followed, study)
+
+    parts = context.parts(tables["patients"]).add_from(tables, *tables.keys() - {"patients", "encounters"})
+    found: tuple[list[pd.DataFrame], ...] = [], [], []
+    events = context.spilled(declared.EVENTS, set_aside(parts.map("Following up", of_part), *found))
+    decisions, samples = (pd.concat(each, ignore_index=True) for each in found[:2])
     samples = with_columns(samples, tables["patients"], tables["encounters"], study)
-    events = events.sort_values(["patient_id", "name", "happened_at", "resource_id", "part"])
     later = [each.name for each in study.cohort.stages["outcome"] if each not in study.cohort.stages["input"]]
-    checks = {"outcomes_arrive": fails_with(stops.vanished_events(samples, followed, later, study))}
+    checks = {
+        "outcomes_arrive": fails_with(stops.vanished_events(samples, pd.concat(found[2]), later, study))
+    }
     result = included(study, decisions, samples, checks, samples=samples, events=events)
-    return replace(result, schemas=[declared.samples_table(study, _types(study, known)[1])])
+    return replace(
+        result, schemas=[declared.samples_table(study, _types(study, tables, "timeline", "input_events")[1])]
+    )

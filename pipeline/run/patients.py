@@ -3,10 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
+import pandas as pd
+
 from pipeline.cohort import earliest_labs
 from pipeline.cohort.decisions import remaining
 from pipeline.cohort.first_diagnosis import first_decisions
 from pipeline.cohort.records import link_records
+from pipeline.cohort.stops import RESULT_KINDS
 from pipeline.errors import CohortError
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.checks import LAB_CHECKS, column_checks, lab_checks, verdict_note
@@ -16,6 +19,7 @@ from pipeline.run.event_reader import EventReader
 from pipeline.run.extract import reading
 from pipeline.study.base import Study
 from pipeline.tables import cohort as declared
+from pipeline.tables.columns import tally
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.extracted import STAYS, labs_table
 
@@ -68,7 +72,8 @@ def _candidates(context: RunContext, tables: Upstream) -> AssetResult:
 
 
 def _labs(previous: str, reader: EventReader, tables: Upstream) -> AssetResult:
-    found = reader.labs(tables["patients"], earliest_labs.search_windows(tables[previous], reader.study))
+    parts = reader.labs(tables["patients"], earliest_labs.search_windows(tables[previous], reader.study))
+    found = pd.concat(parts, ignore_index=True)
     return reader.result(labs=earliest_labs.in_window(found, tables[previous], reader.study))
 
 
@@ -79,7 +84,9 @@ def _inputs(previous: str, context: RunContext, tables: Upstream) -> AssetResult
     decisions = earliest_labs.decide(before, values, study)
     found = {"decisions": decisions, "analytes": values, "lab_results": results}
     return AssetResult(
-        found, lab_checks(results, values, study), notes=verdict_note(decisions, "labs", study)
+        found,
+        lab_checks(tally(results, RESULT_KINDS), values, study),
+        notes=verdict_note(decisions, "labs", study),
     )
 
 

@@ -18,7 +18,7 @@ from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.store import runs
 from pipeline.store.output import Output
-from pipeline.store.parquet import write_table
+from pipeline.store.parquet import Stored, write_table
 from pipeline.store.work import STAMP_FILE, Work
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult, Check, blocking, warning
@@ -51,7 +51,7 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> 
     if previous:
         facts["previous_run"] = runs.manifest(previous)["run_id"]
         key = next(table.key for each in assets for table in each.tables if table.name == "decisions")
-        own = {name: tables[name] for name in comparison.needs(assets)}
+        own = Stored({name: tables.places[name] for name in comparison.needs(assets)})
         compared = comparison.compare(previous, own, key, study)
     if compared.new_rules:
         facts["new_rules"] = compared.new_rules

@@ -1,10 +1,11 @@
 """Reads a source in stages, each narrowed by the last, into the flat tables."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -34,11 +35,11 @@ from pipeline.fhir.source import (
     Request,
     Resource,
     ResourceType,
-    Source,
     Window,
 )
 from pipeline.run.account import Account
-from pipeline.study.base import Study
+from pipeline.run.context import RunContext
+from pipeline.store.parquet import Stored
 from pipeline.study.codes import LabelCodes
 from pipeline.tables.columns import flattened, in_order, is_among
 from pipeline.tables.computed import AssetResult
@@ -52,11 +53,22 @@ MAX_LINKS = 100
 _RESTRICTED = "Only the patients on the site's list, or in its Group, were studied."
 
 
+class Read(NamedTuple):
+    """Some resources, and how they become the rows of a table."""
+
+    kind: ResourceType
+    table: Table
+    builder: Callable[[], Builder]
+    criteria: dict[str, Any]
+    """Fields of `Request`."""
+
+
 class Reader:
     """The reads of one asset."""
 
-    def __init__(self, source: Source, study: Study, asset: str) -> None:
-        self._source, self.study, self._asset = source, study, asset
+    def __init__(self, context: RunContext, asset: str) -> None:
+        self.context, self._source, self._asset = context, context.source, asset
+        self.study = study = context.study
         self.account, self._numbers = Account(study, asset), count()
         self._bases = {*map(same_base, study.mapping.own_bases)}
         self._listed = set[str]()
@@ -65,23 +77,16 @@ class Reader:
         """Criteria are fields of `Request`. What names another server's patient is set aside."""
         return self._ours(kind, self._ask(kind, **criteria).resources, lambda keys: [])
 
-    def table(
-        self, kind: ResourceType, table: Table, builder: Callable[[], Builder], **criteria: Any
-    ) -> pd.DataFrame:
-        """The same resources as rows, in no order."""
-        parts = [table.of_rows(())]
-        self.stream(kind, table, builder, parts.append, **criteria)
+    def table(self, read: Read) -> pd.DataFrame:
+        """The rows, in no order."""
+        parts = list[pa.Table]()
+        self.stream(read, parts.append)
         return to_frame(pa.concat_tables(parts))
 
-    def stream(
-        self,
-        kind: ResourceType,
-        table: Table,
-        builder: Callable[[], Builder],
-        receive: Callable[[pa.Table], None],
-        **criteria: Any,
-    ) -> None:
-        """Hands the rows over as they are made, so that a large answer is never held as resources."""
+    def stream(self, read: Read, receive: Callable[[pa.Table], None]) -> None:
+        """Hands the rows over as they are made, at least once, so that a large answer is never held as resources."""
+        kind, table, builder, criteria = read
+        receive(table.schema.empty_table())
         batches, refusals = Batches(kind, table, builder, set(self._bases)), Refusals(kind)
         abroad, digested = list[Resource](), list[int]()
 
@@ -177,27 +182,20 @@ class Reader:
 
     def conditions(self, labels: dict[str, LabelCodes], of: pd.DataFrame | None) -> pd.DataFrame:
         """Of these people, or with None of everyone."""
-        codes = self.study.codes_of(labels)
-        found = self.table(
-            "Condition",
-            CONDITIONS,
-            partial(ConditionRows, self.study, labels),
-            codes=None if codes.whole_systems else codes,
-            **({} if of is None else subjects_of(of)),
+        return in_order(
+            of_people(self.table(self.of_conditions(labels, of)), of), [], ["condition_id", "label"]
         )
-        return in_order(of_people(found, of), [], ["condition_id", "label"])
+
+    def of_conditions(self, labels: dict[str, LabelCodes], of: pd.DataFrame | None) -> Read:
+        codes = self.study.codes_of(labels)
+        criteria = {"codes": None if codes.whole_systems else codes} | ({} if of is None else subjects_of(of))
+        return Read("Condition", CONDITIONS, partial(ConditionRows, self.study, labels), criteria)
 
     def admissions(self, of: pd.DataFrame | None) -> pd.DataFrame:
         stays = self.study.mapping.stays
-        classes = (
-            None
-            if stays.inpatient_identifier_systems or of is not None
-            else frozenset(stays.inpatient_classes)
-        )
-        criteria = {} if of is None else subjects_of(of)
-        found = self.table(
-            "Encounter", ADMISSIONS, partial(AdmissionRows, self.study), classes=classes, **criteria
-        )
+        classes = None if stays.inpatient_identifier_systems else frozenset(stays.inpatient_classes)
+        criteria = {"classes": classes} if of is None else subjects_of(of)
+        found = self.table(Read("Encounter", ADMISSIONS, partial(AdmissionRows, self.study), criteria))
         return in_order(of_people(found, of), [], ["encounter_id"])
 
     def patients(self, subjects: "pd.Series[str]") -> pd.DataFrame:
@@ -232,7 +230,7 @@ class Reader:
         wanted, asked, found = dict(linked), set[str](), list[pd.DataFrame]()
         builder = partial(EncounterRows, self.study, criteria["expects"].owners, wanted)
         for depth in count():
-            rows = self.table("Encounter", encounters_table(self.study), builder, **criteria)
+            rows = self.table(Read("Encounter", encounters_table(self.study), builder, criteria))
             found.append(rows := in_order(rows, [], ["encounter_id"]))
             asked.update(flattened(rows["keys"])[1].to_pylist())
             for row in records(rows.loc[rows["part_of"].notna(), ["part_of", "patient_id"]]):
@@ -251,8 +249,8 @@ class Reader:
             self.account.stops += filter(None, [stops.encounters_missing(patients, frame, self.study)])
         return frame
 
-    def labs(self, patients: pd.DataFrame, windows: Mapping[str, Window]) -> pd.DataFrame:
-        """`windows` is by patient id."""
+    def labs(self, patients: pd.DataFrame, windows: Mapping[str, Window]) -> Iterator[pd.DataFrame]:
+        """In parts of whole patients. `windows` is by patient id."""
         patients = patients[is_among(pa.array(list(windows), TEXT), patients["patient_id"])]
         owners = owners_of(patients)
         by_key = {key: windows[patient_id] for key, patient_id in owners.items()}
@@ -260,20 +258,23 @@ class Reader:
             codes=tuple(each.codes for each in self.study.analytes.values() if each.required)
         )
         criteria = {"codes": self.study.lab_codes, "windows": by_key} | subjects_of(patients, required)
-        found = self.table(
-            "Observation", labs_table(self.study), partial(LabRows, self.study, owners, windows), **criteria
+        parts, builder = self.context.parts(patients), partial(LabRows, self.study, owners, windows)
+        self.stream(
+            Read("Observation", labs_table(self.study), builder, criteria), partial(parts.add, "labs")
         )
-        found = found.assign(position=found["component"].fillna(0))
-        return in_order(found, ["patient_id", "analyte"], ["observation_id", "position"]).drop(
-            columns="position"
-        )
+        return parts.map("Sorting results", lambda part: _results_in_order(part["labs"]))
 
     def roster(self) -> pd.DataFrame:
         """Empty for a study of everyone."""
         return ROSTER.frame({"key": key} for key in sorted(self._listed))
 
-    def result(self, **tables: pd.DataFrame) -> AssetResult:
-        return self.account.result(self._source.description, tables)
+    def result(self, **tables: pd.DataFrame | Path) -> AssetResult:
+        return self.account.result(self._source.description, Stored(tables))
+
+
+def _results_in_order(labs: pd.DataFrame) -> pd.DataFrame:
+    labs = labs.assign(position=labs["component"].fillna(0))
+    return in_order(labs, ["patient_id", "analyte"], ["observation_id", "position"]).drop(columns="position")
 
 
 def of_people(rows: pd.DataFrame, people: pd.DataFrame | None) -> pd.DataFrame:

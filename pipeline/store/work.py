@@ -33,6 +33,10 @@ class Work:
         """A folder that outlives the extraction."""
         return private_folder(self.root / name)
 
+    def scratch(self) -> Path:
+        """For what is too large for memory. Whatever a failed step leaves there goes with its extraction."""
+        return private_folder(self._steps / ".scratch")
+
     def source_state(self, location: str) -> Path:
         """The folder that a source keeps between nights. What another source left is dropped."""
         own = self.folder("source") / hashlib.sha256(location.encode()).hexdigest()[:16]

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.tables.schema import TEXT, TEXTS, as_array
+from pipeline.tables.schema import TEXT, TEXTS, as_array, to_arrow, to_frame
 from pipeline.tables.times import Flags, Integers
 
 
@@ -59,3 +59,9 @@ def in_order(frame: pd.DataFrame, groups: Sequence[str], within: Sequence[str]) 
     keys |= {name: pa.array(frame[name], from_pandas=True) for name in within}
     order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]) if len(frame) else []
     return frame.take(np.asarray(order, np.int64)).reset_index(drop=True)
+
+
+def tally(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """The distinct rows of these columns, each with its `count`. Tallies of parts can be joined end to end."""
+    found = to_arrow(frame[columns]).group_by(columns, use_threads=False).aggregate([([], "count_all")])
+    return to_frame(found.rename_columns({"count_all": "count"}))

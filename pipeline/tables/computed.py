@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
-from pipeline.tables.schema import Table
+from pipeline.tables.schema import Table, to_arrow
 
 Frames = Mapping[str, pd.DataFrame]
 _COLUMNS_AT_ONCE = 8
@@ -21,6 +22,23 @@ class StoredFrames(Frames):
 
     def read(self, table: str, columns: list[str]) -> pd.DataFrame:
         raise NotImplementedError
+
+    def batches(self, table: str, columns: list[str] | None) -> Iterator[pa.Table]:
+        raise NotImplementedError
+
+    def rows(self, table: str) -> int:
+        raise NotImplementedError
+
+
+def rows_in(tables: Frames, table: str) -> int:
+    return tables.rows(table) if isinstance(tables, StoredFrames) else len(tables[table])
+
+
+def batches_of(tables: Frames, table: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """The rows in order, in at least one batch."""
+    if isinstance(tables, StoredFrames):
+        return tables.batches(table, columns)
+    return iter([to_arrow(tables[table][columns] if columns else tables[table])])
 
 
 def names_in(tables: Frames, table: str) -> list[str]:

@@ -106,6 +106,10 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
+def to_arrow(frame: pd.DataFrame) -> pa.Table:
+    return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1).replace_schema_metadata(None)
+
+
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """A frame's rows as plain Python values, with None for every kind of null."""
     names, columns = (

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from pipeline.study.expressions import connect
-from pipeline.tables.schema import to_frame
+from pipeline.tables.schema import to_arrow, to_frame
 
 
 def query(sql: str, parameters: Sequence[object] = (), **tables: pd.DataFrame) -> pd.DataFrame:
     with connect() as database:
         for name, frame in tables.items():
-            table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata(None)
-            database.register(name, table)
+            database.register(name, to_arrow(frame))
         return to_frame(database.sql(sql, params=list(parameters)).to_arrow_table())
 
 

@@ -1,5 +1,6 @@
 """A whole column of FHIR dates and times at once, as numbers."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ class Times(NamedTuple):
         return Times(*(np.append(each, NEVER)[rows] for each in self))
 
     def where(self, chosen: Flags, other: "Times | None" = None) -> "Times":
-        others = [NEVER] * len(self) if other is None else other
+        others: Sequence[Any] = [NEVER] * len(self) if other is None else other
         return Times(*(np.where(chosen, own, each) for own, each in zip(self, others, strict=True)))
 
     def otherwise(self, other: "Times") -> "Times":

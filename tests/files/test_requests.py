@@ -161,4 +161,4 @@ def test_changes_are_noticed_except_in_neighbours_and_the_output(tmp_path):
         with pytest.raises(CohortError, match="changed while it was being read"):
             source.read(request)
         source.finish()
-    assert list(state.iterdir()) == []
+    assert [each for each in state.rglob("*") if each.is_file()] == []

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import groupby, starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -21,8 +21,10 @@ from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
 from pipeline.fhir.files.rows import ANY_PATIENT, TYPES, Rows
 from pipeline.fhir.files.scan import Summary, Tally, stored_rows
 from pipeline.fhir.files.shards import Shard
+from pipeline.fhir.matching import Tokens
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.source import Request, ResourceType
+from pipeline.study.codes import CodeSet
 
 _NAMED_FOR_A_TYPE = re.compile(rf"({'|'.join(TYPES)})[^a-z]*\.(nd)?json", re.IGNORECASE)
 
@@ -35,6 +37,10 @@ class _Scanned(NamedTuple):
 
 def _filled(found: Iterable[tuple[int, Rows]]) -> dict[int, Rows]:
     return {number: rows for number, rows in found if len(rows)}
+
+
+def _has_code(codes: CodeSet | None, tokens: Tokens) -> bool:
+    return codes is None or not tokens or any(starmap(codes.matches, tokens))
 
 
 def _with_copies(rows: Rows, chosen: NDArray[np.uint32], ids: Sieve) -> Rows:
@@ -85,12 +91,12 @@ class Index:
                 (number, rows[wanted.holds(rows["id"])]) for number, rows in self._rows(request.type)
             )
         patients = None if request.patients is None else Sieve(checksums(request.patients | {ANY_PATIENT}))
-        has_code = cache(lambda tokens: not tokens or any(starmap(request.codes.matches, tokens)))
+        has_code = cache(partial(_has_code, request.codes))
         chosen, ids = {}, [np.empty(0, np.uint32)]
         for number, rows in self._rows(request.type):
             own = np.flatnonzero(patients.holds(rows["patient"])) if patients else np.arange(len(rows))
-            if request.codes is not None:
-                own = own[np.array([*map(has_code, self._summaries[number].codes)])[rows["code"][own]]]
+            if not all(wanted_codes := list(map(has_code, self._summaries[number].codes))):
+                own = own[np.array(wanted_codes)[rows["code"][own]]]
             chosen[number] = own.astype(np.uint32)
             ids.append(rows["id"][own])
         found = Sieve(np.concatenate(ids))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pipeline.cores import usable_cores
 from pipeline.fhir.files.checksums import Sieve
 from pipeline.fhir.files.copies import standing
 from pipeline.fhir.files.fetch import Fetched, Fetcher, Task, in_reading_order
@@ -20,7 +21,7 @@ from pipeline.fhir.files.members import Member, files_under
 from pipeline.fhir.files.rows import Rows
 from pipeline.fhir.files.scan import Summary, scan, scanned
 from pipeline.fhir.files.shards import Shard, Shelves, plan
-from pipeline.fhir.files.workers import Workers, usable_cores
+from pipeline.fhir.files.workers import Workers
 from pipeline.fhir.matching import Criteria, elements_of, matcher
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.progress import counted
@@ -82,7 +83,7 @@ class FileSource:
         kept = {
             each.lasting(kind) for each in self.shards if each.lasting("summary").exists() for kind in _KINDS
         }
-        for path in set((self._extraction.state / _LASTING).iterdir()) - kept:
+        for path in set((self._extraction.state / _LASTING).glob("*")) - kept:
             path.unlink()
         self._discard_indexes()
         for name in ("shards", "_index"):
@@ -122,6 +123,7 @@ class FileSource:
         is_large = sum(shard.weight for shard in unread) > PARALLEL_BYTES
         with closing(self._each("Reading files", scan, unread, len(unread), is_large)) as fresh:
             yield from (summary or next(fresh) for summary in known)
+            next(fresh, None)  # workers are kept only by a map that has come to its end
 
     def _answer(self, request: Request, candidates: dict[int, Rows]) -> Answer:
         expected, size = (
@@ -136,7 +138,8 @@ class FileSource:
                     raise self._index.error(shard, *fetched.damage)
                 copies += fetched.copies
                 confirmed += fetched.confirmed
-                for each in fetched.digested if request.digest else ():
+                for each in fetched.digested:
+                    assert request.digest
                     request.digest.take(each)
         if confirmed != expected:
             for shard in candidates:

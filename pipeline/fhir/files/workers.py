@@ -10,26 +10,20 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from pipeline.cores import ahead
 from pipeline.errors import CohortError
 
 T = TypeVar("T")
-MAX_WORKERS = 8
 _AHEAD = 8
 """Tasks for each process, so that one slow task does not leave the others idle."""
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MAX_WORKERS)
 
 
 Process = subprocess.Popen[bytes]
@@ -51,21 +45,15 @@ class Workers:
             return
         self._processes += [_start() for _ in range(count - len(self._processes))]
         idle: SimpleQueue[tuple[Process, bytes]] = SimpleQueue()
-        pickled, waiting = pickle.dumps(function), iter(tasks)
+        pickled = pickle.dumps(function)
         for process in self._processes:
             idle.put((process, pickled))
         with ThreadPoolExecutor(count) as threads:
-            submitted = (threads.submit(_call, idle, task) for task in waiting)
-            pending = deque(islice(submitted, _AHEAD * count))
             try:
-                while pending:
-                    yield pending[0].result()
-                    pending.popleft()
-                    pending.extend(islice(submitted, 1))
-            finally:
-                if pending:
-                    threads.shutdown(wait=False, cancel_futures=True)
-                    self.close()
+                yield from ahead(threads, partial(_call, idle), zip(tasks), _AHEAD * count)
+            except BaseException:
+                self.close()
+                raise
 
     def close(self) -> None:
         while self._processes:

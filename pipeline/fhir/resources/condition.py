@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from pipeline.fhir.references import Reference
 from pipeline.fhir.resources.elements import (
     Coding,
@@ -15,7 +17,7 @@ from pipeline.fhir.resources.kind import Kind
 ASSERTED_DATE = "http://hl7.org/fhir/StructureDefinition/condition-assertedDate"
 
 
-class _Shown(Coding):
+class _Shown(Coding, frozen=True):
     display: str | None = None
 
 
@@ -26,6 +28,24 @@ class Status(Concept, frozen=True):
     def words(self) -> set[str]:
         texts = (self.text, *(each.display for each in self.coding))
         return {text.strip() for text in texts if text and text.strip()}
+
+
+class Statement(Struct, frozen=True, gc=False):
+    """What a Condition says, without whose it is and when it was. A great many Conditions say the same."""
+
+    code: Concept
+    category: tuple[Concept, ...]
+    verificationStatus: Status
+    extension: tuple[Extension, ...]
+    modifiers: tuple[str, ...]
+
+    @property
+    def extensions(self) -> Iterator[Extension]:
+        """From every place where hospitals put the certainty of a diagnosis."""
+        yield from self.extension
+        for concept in (self.code, self.verificationStatus):
+            yield from concept.extension
+            yield from (each for coding in concept.coding for each in coding.extensions)
 
 
 class Condition(Identified):
@@ -48,24 +68,10 @@ class Condition(Identified):
         return written or None
 
     @property
-    def in_general(self) -> "Condition":
-        """Without whose it is and when it was, and so equal to a great many others."""
-        return Condition(
-            self.modifierExtension,
-            self.implicitRules,
-            code=self.code,
-            category=self.category,
-            verificationStatus=self.verificationStatus,
-            extension=self.extension and tuple(each for each in self.extension if each.url != ASSERTED_DATE),
-        )
-
-    @property
-    def extensions(self) -> Iterator[Extension]:
-        """From every place where hospitals put the certainty of a diagnosis."""
-        yield from (*self.extension, *self.modifierExtension)
-        for concept in (self.code, self.verificationStatus):
-            yield from concept.extension
-            yield from (each for coding in concept.coding for each in coding.extensions)
+    def statement(self) -> Statement:
+        others = self.extension and tuple(each for each in self.extension if each.url != ASSERTED_DATE)
+        extensions, modifiers = others + self.modifierExtension, tuple(self.modifiers)
+        return Statement(self.code, self.category, self.verificationStatus, extensions, modifiers)
 
 
 KIND = Kind("Condition", Condition, ("recorded-date", "recordedDate"), has_code=True)

@@ -70,7 +70,7 @@ class Quantity(Struct, frozen=True, gc=False):
     unit: str | None = None
 
 
-class Modified(Struct, frozen=True, gc=False):
+class Modified(Struct, gc=False):
     """FHIR forbids using a resource without understanding these, since they can reverse its meaning."""
 
     modifierExtension: tuple[Extension, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from pipeline.fhir.references import key_of
-from pipeline.fhir.resources.condition import Condition, Status
+from pipeline.fhir.resources.condition import Condition, Statement, Status
 from pipeline.fhir.resources.elements import Coding, Concept, Extension
 from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, named
@@ -39,7 +39,7 @@ class ConditionRows:
 
     def _rows(self, resource: Resource) -> list[Row]:
         condition = decode(resource, Condition)
-        said = self._said(condition.in_general)
+        said = self._said(condition.statement)
         own = {
             "condition_id": resource.id,
             "subject": key_of(condition.subject, "Patient"),
@@ -48,7 +48,7 @@ class ConditionRows:
         }
         return [{**row, **own, **(self._dates(condition) if is_dated else {})} for row, is_dated in said]
 
-    def _say(self, condition: Condition) -> list[tuple[Row, bool]]:
+    def _say(self, condition: Statement) -> list[tuple[Row, bool]]:
         """What holds for every Condition with these codes and statuses, and whether its dates are needed."""
         found = []
         for label, codes in self._labels.items():
@@ -84,7 +84,7 @@ class ConditionRows:
         ignored = _among(_statuses(status), self._mapping.ignored_statuses)
         return f"verificationStatus is {min(ignored).lower()}" if ignored else None
 
-    def _ignored_because(self, condition: Condition, label: str, certainties: set[str]) -> str | None:
+    def _ignored_because(self, condition: Statement, label: str, certainties: set[str]) -> str | None:
         if reason := self._ignored_status(condition.verificationStatus):
             return reason
         if ignored := _among(certainties, self._mapping.ignored_certainties):
@@ -94,7 +94,7 @@ class ConditionRows:
             return "category is not one that the site asks for"
         return None
 
-    def _doubt(self, condition: Condition, certainties: set[str]) -> str | None:
+    def _doubt(self, condition: Statement, certainties: set[str]) -> str | None:
         mapping, status = self._mapping, condition.verificationStatus
         statuses = _statuses(status)
         if statuses and not _among(statuses, mapping.confirmed_statuses):
@@ -107,7 +107,7 @@ class ConditionRows:
             return f"the certainty {shown} is not in mapping.conditions.confirmed_certainties"
         return modifier_doubt(condition.modifiers, self._study, [mapping.certainty_extension])
 
-    def _certainties(self, condition: Condition, codings: list[Coding], codes: CodeSet) -> set[str]:
+    def _certainties(self, condition: Statement, codings: list[Coding], codes: CodeSet) -> set[str]:
         """Marks in the matching codes, and the extension: on those codings, and failing that anywhere."""
         marks = {
             mark

@@ -40,7 +40,7 @@ class Selector:
         )
 
     def _timed(self, encounter: Described, name: str) -> list[str]:
-        """A patient is at a location for that location's own period, where it has one. Moves within the event are none."""
+        """A patient is at a location for its own period, where it has one. Moves within the event are none."""
         codes, spans, whole = self._selectors[name].get("locations"), list[list[Any]](), encounter.period
         for each in encounter.location:
             is_selected = codes and any(starmap(codes.matches, each.tokens))

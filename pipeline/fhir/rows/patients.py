@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
-from msgspec.structs import replace
 
 from pipeline.errors import CohortError
 from pipeline.fhir.extras import extra_values
@@ -95,9 +94,7 @@ class People:
             checked_date(patient.deceasedDateTime, "deceasedDateTime")
             if self._own_bases and patient.link:
                 ours = (None, *self._own_bases)
-                patient = replace(
-                    patient, link=tuple(each for each in patient.link if base_of(each.other) in ours)
-                )
+                patient.link = tuple(each for each in patient.link if base_of(each.other) in ours)
             return _Entry(resource, patient, None)
         except Malformed as problem:
             remains = Remains(resource)

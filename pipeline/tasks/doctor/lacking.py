@@ -33,7 +33,7 @@ def examine_lacking(sample: Sample, study: Study, trial: Trial, findings: Findin
     for type, events in grouped((each.resource, each) for each in others).items():
         if type not in ("Condition", "Observation") and trial.context:
             with suppress(CohortError, OutOfTime):  # the trial run has said why
-                _events(type, events, EventReader(trial.context.source, study, "doctor"), trial, findings)
+                _events(type, events, EventReader(trial.context, "doctor"), trial, findings)
 
 
 def _diagnoses(sample: Sample, study: Study, trial: Trial, findings: Findings) -> None:

@@ -22,7 +22,7 @@ _CONDITIONS = 100
 _PATIENTS_WITH_RESULTS = 20
 
 
-class Coding(elements.Coding):
+class Coding(elements.Coding, frozen=True):
     display: str | None = None
 
 
