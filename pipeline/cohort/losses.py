@@ -160,7 +160,7 @@ def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
             "person": _hashes(rows, ["patient_id"]),
             "member": rows.get("member", 0) if number < 2 else 0,
             "label": pd.Series(rows.get("label"), rows.index, "category").cat.set_categories(
-                pd.Index(sorted(labels), "str")
+                pd.Index(sorted(labels), dtype="str")
             ),
         }
         frames.append(pd.DataFrame(found).drop_duplicates("key"))

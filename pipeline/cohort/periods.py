@@ -31,7 +31,7 @@ def chained(owners: Integers, starts: Integers, reaches: Integers) -> Integers:
     is_first: Flags = (np.diff(owners, prepend=-1) != 0) | (
         starts > np.roll(highest_so_far(reaches, owners), 1)
     )
-    return np.flatnonzero(is_first).take(is_first.cumsum() - 1)
+    return np.asarray(np.flatnonzero(is_first)[is_first.cumsum() - 1], np.int64)
 
 
 def unfold(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
