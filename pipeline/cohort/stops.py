@@ -95,7 +95,8 @@ def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
             units = bad["verdict"] + " (" + bad["original_unit"].str[:30].fillna("no unit") + ")"
             kinds = bad["doubt"].fillna(units.mask(bad["verdict"] == Verdict.NO_TIME, bad["verdict"]))
             remedy = (
-                f"Give the unit's factor to {study.analytes[str(name)].unit} in mapping.analytes.{name}.units"
+                "If that unit measures the same quantity, give its factor to "
+                f"{study.analytes[str(name)].unit} in mapping.analytes.{name}.units"
                 + ' (for results with no unit, as in units = { "" = 1 })'
                 * bool(bad["original_unit"].isna().any())
                 if bad["verdict"].isin(faults[:2]).any()
@@ -105,7 +106,10 @@ def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
                 f"Over {settings.max_unconvertible_share:.0%} of the results for {name} cannot be used: "
                 f"{', '.join(_commonest(kinds, bad['count']))}. {remedy}, or correct the source."
             )
-    advice = "`fhir-cohort doctor` lists the units; mapping.labs.max_unconvertible_share sets the limit."
+    advice = (
+        "`fhir-cohort doctor` lists the units. To go on without those results, raise "
+        "mapping.labs.max_unconvertible_share above their share."
+    )
     return " ".join([*findings, advice]) if findings else None
 
 
@@ -187,8 +191,8 @@ def _causes(earlier: Mapping[str, "pd.Series[float]"], rows: str, table: str) ->
         "arrived yet.": usual,
         f"Few of the earlier {rows} have {{}} either, so it is seldom measured here, or is mostly under a code that "
         "the study lacks.": [name for name in earlier if name not in usual + never],
-        f"No earlier {rows} have {{}} either, so the source lacks it, or has it under a code that the study "
-        "lacks.": never,
+        f"No earlier {rows} have {{}} either, so the source lacks it, or has it under a code, in a unit or "
+        "at a time that the study cannot use.": never,
     }
     return " ".join(cause.format(", ".join(names)) for cause, names in causes.items() if names) + (
         " `fhir-cohort doctor` lists the codes and units that the source has. If the right one is among them, add "
