@@ -1,16 +1,22 @@
-"""How often the 95% intervals hold the true value: `python -m benchmarks.coverage [STUDIES]`."""
+"""How often the 95% intervals hold the true value: `python -m benchmarks.coverage [STUDIES] [--large]`.
 
-import sys
+With `--large` it simulates large samples, and also sets their intervals beside those from resampling every patient.
+"""
+
+import argparse
 from functools import cache
 from statistics import NormalDist
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from pipeline.analyses.samples import Samples
+from pipeline.metrics import bootstrap
 from pipeline.metrics.calibration import expit, logit
 from pipeline.metrics.intervals import difference
+from pipeline.metrics.ranking import Ranking, auprc, operating_point
 from pipeline.study.analysis import Analysis
 from pipeline.study.cohort import Target
 
@@ -27,7 +33,21 @@ SETTINGS = [
     ("repeated", 20, 200, 0.7),
     ("repeated", 20, 200, 0.9),
 ]
-_SENSITIVITY, _CORRELATION, _LOST = 0.85, 0.6, 0.6
+LARGE_FIGURES = (*FIGURES[:-1], "AUROC less another score's", "AUPRC", "Sensitivity at a specificity")
+# The first six need no resamples. Those with under 5,000 patients are groups of a large sample.
+LARGE_SETTINGS = [
+    ("plain", 3000, 3000, 0.7),
+    ("plain", 250, 6000, 0.95),
+    ("censored", 250, 6000, 0.8),
+    ("repeated", 250, 6000, 0.8),
+    ("plain", 250, 250, 0.95),
+    ("censored", 250, 250, 0.8),
+    ("plain", 40, 6000, 0.8),
+    ("censored", 40, 6000, 0.8),
+    ("censored", 20, 200, 0.9),
+    ("repeated", 20, 200, 0.9),
+]
+_SENSITIVITY, _SPECIFICITY, _CORRELATION, _LOST = 0.85, 0.9, 0.6, 0.6
 
 
 def cohort(design, cases, controls, area, random):
@@ -60,46 +80,113 @@ def cohort(design, cases, controls, area, random):
 
 
 @cache
-def _true_brier(prevalence, area):
-    rows = cohort("plain", 2e6 * prevalence, 2e6 * (1 - prevalence), area, np.random.default_rng(1))
-    return (rows["p_y"] * (1 - rows["p_y"])).mean()
+def _true_values(prevalence, area):
+    """The Brier score and the AUPRC, by summing over a fine grid of scores."""
+    shift, score = NormalDist().inv_cdf(area) * 2**0.5, np.linspace(12, -8, 200_000)
+    cases, controls = (np.exp(-((score - mean) ** 2) / 2) for mean in (shift, 0))
+    cases, controls = prevalence * cases / cases.sum(), (1 - prevalence) * controls / controls.sum()
+    precision = cases.cumsum() / (cases + controls).cumsum()
+    return (cases * controls / (cases + controls)).sum(), cases @ precision / prevalence
+
+
+def _samples(rows, resamples, seed, is_of_many=False):
+    target = Target("y", "")
+    study = SimpleNamespace(target=target, outcome=target, analysis=Analysis(resamples=resamples, seed=seed))
+    return Samples(study, rows, is_of_many=is_of_many)
+
+
+def _main_figures(samples, prevalence, area):
+    """Each with its true value."""
+    threshold = NormalDist().inv_cdf(area) * 2**0.5 - NormalDist().inv_cdf(_SENSITIVITY)
+    return [
+        (samples.area(samples.score)["auroc"], area),
+        (samples.share(samples.score >= threshold, samples.truth), _SENSITIVITY),
+        (samples.observed_expected(), 1),
+        (samples.mean((samples.truth - samples.risk) ** 2), _true_values(prevalence, area)[0]),
+    ]
+
+
+def _large_figures(samples, design, prevalence, area):
+    """The other score is the same with as much noise again. The last two are not computed for censored samples."""
+    normal, noise = (
+        NormalDist(),
+        np.random.default_rng(samples.bootstrap.seed).normal(size=len(samples.frame)),
+    )
+    lead = samples.estimated(samples.ranking(samples.score) - samples.ranking(samples.score + noise))
+    found = [
+        *_main_figures(samples, prevalence, area),
+        (lead, area - normal.cdf(normal.inv_cdf(area) / 2**0.5)),
+    ]
+    if design == "censored":
+        return found
+    ranking, shift = Ranking.of(samples.truth, samples.score), normal.inv_cdf(area) * 2**0.5
+    caught = operating_point(ranking, samples.bootstrap, "specificity", _SPECIFICITY)[1]
+    return [
+        *found,
+        (auprc(ranking, samples.bootstrap)["auprc"], _true_values(prevalence, area)[1]),
+        (caught, normal.cdf(shift - normal.inv_cdf(_SPECIFICITY))),
+    ]
+
+
+def _holds(figures):
+    return [each.lower is not None and each.lower <= true <= each.upper for each, true in figures]
 
 
 def coverage(design, cases, controls, area, studies, resamples=400):
     """Of each of FIGURES. The difference is between two studies of this size."""
     random, held, earlier = np.random.default_rng(0), [], None
-    threshold = NormalDist().inv_cdf(area) * 2**0.5 - NormalDist().inv_cdf(_SENSITIVITY)
     for seed in range(studies + 1):
-        target = Target("y", "")
-        study = SimpleNamespace(
-            target=target, outcome=target, analysis=Analysis(resamples=resamples, seed=seed)
-        )
-        samples = Samples(study, cohort(design, cases, controls, area, random))
-        auroc = samples.area(samples.score)["auroc"]
+        samples = _samples(cohort(design, cases, controls, area, random), resamples, seed)
+        figures = _main_figures(samples, cases / (cases + controls), area)
         if earlier:
-            figures = [
-                (auroc, area),
-                (samples.share(samples.score >= threshold, samples.truth), _SENSITIVITY),
-                (samples.observed_expected(), 1),
-                (
-                    samples.mean((samples.truth - samples.risk) ** 2),
-                    _true_brier(cases / (cases + controls), area),
-                ),
-                (difference(auroc, earlier), 0),
-            ]
-            held.append(
-                [each.lower is not None and each.lower <= true <= each.upper for each, true in figures]
-            )
-        earlier = auroc
+            held.append(_holds([*figures, (difference(figures[0][0], earlier), 0)]))
+        earlier = figures[0][0]
     return np.mean(held, axis=0)
 
 
+def large_coverage(design, cases, controls, area, studies, resamples=400):
+    """Of each of LARGE_FIGURES."""
+    random, held = np.random.default_rng(0), []
+    for seed in range(studies):
+        samples = _samples(cohort(design, cases, controls, area, random), resamples, seed, is_of_many=True)
+        held.append(_holds(_large_figures(samples, design, cases / (cases + controls), area)))
+    return np.mean(held, axis=0)
+
+
+def agreement(design, cases, controls, area, studies, resamples=2000):
+    """For each of LARGE_FIGURES, the mean of its interval's width over that from resampling every patient."""
+    random, ratios = np.random.default_rng(0), []
+    for seed in range(studies):
+        rows, setting = (
+            cohort(design, cases, controls, area, random),
+            (design, cases / (cases + controls), area),
+        )
+        quick = _large_figures(_samples(rows, resamples, seed, is_of_many=True), *setting)
+        with patch.multiple(bootstrap, LARGE_PATIENTS=np.inf, LARGE_ROWS=np.inf):
+            plain = _large_figures(_samples(rows, resamples, seed), *setting)
+        np.testing.assert_allclose(*([each.estimate for each, _ in own] for own in (quick, plain)), rtol=1e-9)
+        ratios.append(np.divide(*([each.upper - each.lower for each, _ in own] for own in (quick, plain))))
+    return np.mean(ratios, axis=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
+    parser.add_argument("studies", type=int, nargs="?", default=2000, help="for each row (default: 2,000)")
+    parser.add_argument("--large", action="store_true", help="the widths come from one study in a hundred")
+    options = parser.parse_args()
+    header = ["Design", "Cases", "Controls", "True AUROC", *(LARGE_FIGURES if options.large else FIGURES)]
+    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
+    for setting in LARGE_SETTINGS if options.large else SETTINGS:
+        cells = [
+            f"{each:.1%}"
+            for each in (large_coverage if options.large else coverage)(*setting, options.studies)
+        ]
+        if options.large:
+            widths = agreement(*setting, max(options.studies // 100, 1))
+            cells = [f"{held} ({width:.2f})" for held, width in zip(cells, widths, strict=True)]
+        cells = [*map(str, setting), *cells]
+        print("|", " | ".join(cells + [""] * (len(header) - len(cells))), "|", flush=True)
+
+
 if __name__ == "__main__":
-    print(
-        "| Design | Cases | Controls | True AUROC |",
-        " | ".join(FIGURES),
-        "|\n" + "|---" * (4 + len(FIGURES)) + "|",
-    )
-    for setting in SETTINGS:
-        found = coverage(*setting, studies=int(sys.argv[1]) if sys.argv[1:] else 2000)
-        print("|", " | ".join([*map(str, setting), *(f"{each:.1%}" for each in found)]), "|", flush=True)
+    main()

@@ -92,6 +92,7 @@ class Samples(Weighted):
     """With classes: the one that is taken for the outcome, and judged against the rest."""
     is_of_many: bool = False
     """They were taken from a large sample, so their intervals are computed as its are."""
+    _parts: dict[str, "Samples"] = field(default_factory=dict, init=False)
 
     def where(self, chosen: ArrayLike) -> "Samples":
         chosen = np.asarray(chosen, bool)
@@ -147,10 +148,20 @@ class Samples(Weighted):
             else np.asarray(~np.isnan(self.probabilities).any(axis=1))
         )
 
-    @cached_property
+    @property
     def scored(self) -> "Samples":
         """With no model to score an outcome, all of them."""
-        return self if self.study.target and not self.study.has_model else self.where(self.is_scored)
+        return (
+            self if self.study.target and not self.study.has_model else self._kept("scored", self.is_scored)
+        )
+
+    def _kept(self, name: str, chosen: Flags) -> "Samples":
+        """A part that is made once. The samples never keep themselves, or their memory would outlast them."""
+        if chosen.all():
+            return self
+        if name not in self._parts:
+            self._parts[name] = self.where(chosen)
+        return self._parts[name]
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -200,10 +211,10 @@ class Samples(Weighted):
     def is_target(self) -> Flags:
         return ~self.frame["diagnosis"].isin(self.study.differentials).to_numpy()
 
-    @cached_property
+    @property
     def targets(self) -> "Samples":
         """The samples of the main analysis."""
-        return self.scored if self.study.target else self.where(self.is_scored & self.is_target)
+        return self.scored if self.study.target else self._kept("targets", self.is_scored & self.is_target)
 
     @cached_property
     def _members(self) -> dict[str, Flags]:

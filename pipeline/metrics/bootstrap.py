@@ -25,6 +25,7 @@ LOTS = 1_000
 """Where a large sample is resampled, its patients are dealt into so many lots, and lots are drawn."""
 _BLOCK_CELLS, _BLOCK_WIDTH = 2**20, 256
 _KEPT_BYTES = 2**27
+_FEW_LEVELS = 400
 
 
 class Bootstrap:
@@ -190,12 +191,14 @@ def _normal_quantiles(count: int = 4000) -> Numbers:
     return np.array([NormalDist().inv_cdf((each + 0.5) / count) for each in range(count)])
 
 
-def thinned(levels: int, *centres: int) -> Indices:
+def thinned(levels: int, *centres: int, growth: float = 1.04) -> Indices:
     """The levels that the resamples of a large sample tell apart, in order, and with the first of all.
 
-    They are all those near the centres, and further out ever fewer, whose distance grows by 2% from one to the next.
+    Of many, they are all those near the centres, and further out ever fewer: the distance grows by a factor each time.
     """
-    distances = np.unique((1.02 ** np.arange(np.log(levels + 1) / np.log(1.02) + 1)).astype(np.intp)) - 1
+    if levels <= _FEW_LEVELS:
+        return np.arange(levels)
+    distances = np.unique((growth ** np.arange(np.log(levels + 1) / np.log(growth) + 1)).astype(np.intp)) - 1
     kept = np.add.outer(centres, np.r_[-distances, distances]).ravel()
     return np.unique(np.r_[0, kept[(kept > 0) & (kept < levels)]])
 

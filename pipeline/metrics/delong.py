@@ -6,7 +6,8 @@ from math import erfc, sqrt
 
 import numpy as np
 
-from pipeline.metrics.arrays import Flags, Indices, Numbers, around, lacking, null
+from pipeline.metrics.arrays import Flags, Indices, Numbers, around, lacking, null, onward
+from pipeline.metrics.ranking import Ranking
 from pipeline.tables.results import Figure, Z
 
 _TOO_FEW = "too few patients for an interval"
@@ -54,12 +55,13 @@ def cases_needed(area: float, controls_a_case: float, half_width: float) -> int:
 
 def _placements(truth: Flags, score: Numbers) -> tuple[Numbers, Numbers]:
     """The share of controls below each case, and of cases above each control. A tie counts half."""
-    cases, controls = score[truth], score[~truth]
-    return _share_below(cases, np.sort(controls)), 1 - _share_below(controls, np.sort(cases))
-
-
-def _share_below(scores: Numbers, others: Numbers) -> Numbers:
-    return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / (2 * len(others))
+    ranking = Ranking.of(truth, score)
+    cases, controls = ranking.counts()
+    below, above = (
+        (onward(controls) - controls / 2) / controls.sum(),
+        (cases.cumsum() - cases / 2) / cases.sum(),
+    )
+    return below[ranking.level_of[truth]], above[ranking.level_of[~truth]]
 
 
 def _mean(
@@ -68,7 +70,7 @@ def _mean(
     """The variance is Obuchowski's for clustered rows, which with one row a patient is DeLong's."""
     patients = np.arange(len(truth)) if patients is None else patients
     sides = (patients[truth], cases), (patients[~truth], controls)
-    sizes = [len(np.unique(own)) for own, _ in sides]
+    sizes = [int(np.count_nonzero(np.bincount(own))) for own, _ in sides]
     mean, variance = float(cases.mean()), null(truth, _TOO_FEW)
     variance = variance if min(sizes) == variance.fewest else replace(variance, fewest_patients=min(sizes))
     if min(sizes) < 2:

@@ -110,7 +110,7 @@ class Auprc(Estimator):
     def statistic(self, units: Units) -> Statistic:
         ranking = self.ranking
         if units.is_large:  # far down a run of cases, precision hardly changes from one to the next
-            ranking = ranking.joined(np.union1d(ranking.run_starts, thinned(ranking.levels, 0)))
+            ranking = ranking.joined(np.union1d(ranking.run_starts, thinned(ranking.levels, 0, growth=1.01)))
         tally = ranking.tally(units)
         return lambda drawn: self._areas(*_called(tally(drawn)))
 

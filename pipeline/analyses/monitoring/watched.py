@@ -54,12 +54,13 @@ def _with_outcomes(samples: Samples) -> pd.DataFrame:
     frame, target = samples.frame.assign(admitted_at=samples.frame["at"]), samples.study.outcome
     frame = frame.assign(**{_PERSON: frame["patient_id"]}) if "patient_id" in frame else frame
     if samples.origin.table is None:
-        month = (
-            frame["at"].dt.tz_localize(None).to_numpy("datetime64[M]").astype(int)
-            * frame["encounter_id"].isna()
-        )
-        frame = frame[~frame[["patient_id", "encounter_id"]].assign(month=month).duplicated()]
-        frame = frame.assign(patient_id=frame["patient_id"] + frame["at"].astype("str"))  # it orders ties
+        month = frame["at"].dt.tz_localize(None).to_numpy("datetime64[M]").astype(int)
+        keys = frame[["patient_id", "encounter_id"]].assign(month=month * frame["encounter_id"].isna())
+        frame = frame[~keys.duplicated()]
+        tied = frame.loc[frame["at"].duplicated(keep=False), "at"]
+        codes, times = pd.factorize(tied)
+        written = pd.Series(times.astype("str")[codes], tied.index).reindex(frame.index, fill_value="")
+        frame = frame.assign(patient_id=frame["patient_id"] + written)  # it orders ties
     if target.ends_at_discharge and samples.origin.table is None:
         frame = frame[frame["at"] <= frame["at"].max() - _LONG_STAY]
     is_due = frame["at"] <= frame.loc[frame["ended_by"] == "horizon", "at"].max()

@@ -105,7 +105,8 @@ def first_alarm(
     with np.errstate(divide="ignore"):
         entries = np.log(np.minimum(gaps, _LONGEST_STAKE_YEARS)) - (total - growth)
     wealth = total + np.logaddexp.accumulate(entries, axis=1)
-    reached = (np.logaddexp.reduce(wealth, axis=0) >= np.log(len(bets) / rate)) & (years >= silent_until)
+    reached = (wealth.max(axis=0) >= -np.log(rate)) & (years >= silent_until)  # or the sum cannot be enough
+    reached[reached] = np.logaddexp.reduce(wealth[:, reached], axis=0) >= np.log(len(bets) / rate)
     if reached.any():
         raised = int(reached.argmax())
         best = wealth[:, raised].argmax()
@@ -128,12 +129,18 @@ def log_winnings(below: Indices, equal: Indices, mean: Numbers, spread: Numbers 
 def earlier_ranks(codes: Indices) -> tuple[Indices, Indices]:
     """How many earlier codes are below each one, and how many equal it: a radix sort that keeps count."""
     places = order = np.arange(len(codes))
-    below, equal = np.zeros((2, len(codes)), np.intp)
+    below = np.zeros(len(codes), np.intp)
+
+    def firsts(groups: Indices) -> Indices:
+        """Where each one's group starts. A group lies together, in the order of time."""
+        return np.maximum.accumulate(places * np.r_[False, groups[1:] != groups[:-1]])
+
     for bit in reversed(range(int(codes.max()).bit_length())):
-        leading = codes[order] >> bit
-        group, is_high = leading >> 1, leading & 1
-        lows_before = np.cumsum(1 - is_high) - (1 - is_high)
-        below[order] += is_high * (lows_before - lows_before[group.searchsorted(group)])
-        order = order[leading.argsort(kind="stable")]
-    equal[order] = places - codes[order].searchsorted(codes[order])
-    return below, equal
+        is_high = (codes >> bit) & 1
+        lows_before = places + is_high - np.cumsum(is_high)
+        below += is_high * (lows_before - lows_before[firsts(codes >> bit + 1)])
+        moved = np.r_[np.flatnonzero(is_high == 0), np.flatnonzero(is_high == 1)]
+        order, codes, below = order[moved], codes[moved], below[moved]
+    found = np.empty((2, len(codes)), np.intp)
+    found[:, order] = below, places - firsts(codes)
+    return found[0], found[1]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.cores import in_parallel
 from pipeline.metrics.monitoring.changes import Change, Values, changes
 from pipeline.metrics.monitoring.discrimination import Judged, has_fallen, losses
 from pipeline.metrics.monitoring.periods import Row
@@ -122,7 +123,8 @@ def coding_streams(patients: pd.DataFrame, results: pd.DataFrame, analytes: Sequ
 def watch(streams: Sequence[Stream], rate: float) -> Iterator[tuple[Stream, list[Change]]]:
     """Each kind of stream gets an equal part of the yearly `rate`, which its streams share equally."""
     of_kind = Counter(stream.kind for stream in streams)
-    return ((each, each.changes(rate / len(of_kind) / of_kind[each.kind])) for each in streams)
+    found = in_parallel(lambda each: each.changes(rate / len(of_kind) / of_kind[each.kind]), streams)
+    return zip(streams, found, strict=True)
 
 
 def find_drift(

@@ -2,7 +2,10 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+import pandas as pd
 
 from pipeline.study.dates import parse_moment
 
@@ -11,6 +14,18 @@ _NAMED = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 ORDERS = {"day first": ("%d/%m/%Y", "%d-%m-%Y"), "month first": ("%m/%d/%Y", "%m-%d-%Y")}
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _PARTS = re.compile(r"(.{8,20}?)(?:,? (\d?\d:\d\d.*))?")
+_DAY, _TIME = r"(19[7-9]|20[0-3])\d-\d\d-\d\d", r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
+
+
+def plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timestamp]":
+    """The quick way, for dates as programs write them. The others are null, as are times at a change of the clocks."""
+
+    def read(form: str, **options: Any) -> "pd.Series[pd.Timestamp]":
+        own = text.where(text.str.fullmatch(form))
+        return pd.to_datetime(own, format="ISO8601", errors="coerce", **options).dt.as_unit("us")
+
+    local = read(f"{_DAY}({_TIME})?").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    return local.dt.tz_convert(UTC).fillna(read(rf"{_DAY}{_TIME}(Z|[+-](0\d|1[0-4]):[0-5]\d)", utc=True))
 
 
 def parse_instant(text: str, order: str, zone: tzinfo) -> datetime | None:

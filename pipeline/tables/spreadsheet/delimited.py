@@ -3,12 +3,14 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pipeline.errors import CohortError
 from pipeline.tables.schema import TEXT, TEXTS
@@ -18,6 +20,8 @@ from pipeline.tables.spreadsheet.sheet import Sheet
 
 _SEPARATORS = ",;\t|"
 _BATCH_CELLS = 20_000
+_Cells = tuple[pa.Table, NDArray[np.intp]]
+"""The rows, and the line on which each starts."""
 
 
 def read(path: Path, expect: Collection[str]) -> Sheet:
@@ -25,14 +29,59 @@ def read(path: Path, expect: Collection[str]) -> Sheet:
     separator = max(headers, key=headers.__getitem__)
     rows = islice(_rows(path, separator), headers[separator].position, None)
     names = column_names(next(rows, (0, []))[1])
+    first = list(islice(rows, 1))
+    plain = _plain(path, separator, names, first[0][0]) if first else None
+    table, lines = plain or _careful(path, names, chain(first, rows))
+    frame = table.to_pandas().set_axis(pd.Index(lines, dtype=int))
+    return Sheet.tidied(path, frame, "." if separator == "," else None)
+
+
+def _careful(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]]) -> _Cells:
     lines: list[int] = []
     batches = []
     while batch := list(islice(rows, 1 + _BATCH_CELLS // (1 + len(names)))):
         lines += (line for line, _ in batch)
         require_size(path, len(lines), len(names))
         batches.append(_columns(path, names, batch))
-    frame = pa.Table.from_batches(batches, pa.schema((name, TEXT) for name in names)).to_pandas()
-    return Sheet.tidied(path, frame.set_axis(pd.Index(lines, dtype=int)), "." if separator == "," else None)
+    return pa.Table.from_batches(batches, pa.schema((name, TEXT) for name in names)), np.array(lines, int)
+
+
+def _plain(path: Path, separator: str, names: list[str], first_line: int) -> _Cells | None:
+    """The same, ten times as quickly. None unless every line is one row, and no quotation marks hide anything."""
+    from pyarrow import csv as arrow
+
+    options = (
+        arrow.ReadOptions(column_names=names, skip_rows=first_line - 1, use_threads=False),
+        arrow.ParseOptions(delimiter=separator, quote_char=False, ignore_empty_lines=False),
+        arrow.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
+    )
+    batches, count = [], 0
+    try:
+        with pa.OSFile(str(path)) as file:
+            for batch in arrow.open_csv(file, *options):
+                require_size(path, count := count + len(batch), len(names))
+                columns = [_unquoted(each) for each in batch.columns]
+                if any(each is None for each in columns):
+                    return None
+                batches.append(pa.record_batch(columns, names=names))
+    except pa.ArrowInvalid:
+        return None
+    table, blank = pa.Table.from_batches(batches), np.arange(count)
+    for column in table.columns:
+        blank = blank[pc.equal(pc.utf8_trim_whitespace(column.take(blank)), "").to_numpy()]
+    kept = np.delete(np.arange(count), blank)
+    return table.take(kept) if len(blank) else table, first_line + kept
+
+
+def _unquoted(cells: pa.Array) -> pa.Array | None:
+    if (pc.max(pc.binary_length(cells)).as_py() or 0) > csv.field_size_limit():
+        return None
+    written = cells.buffers()[2].to_pybytes()
+    cells = pc.ascii_ltrim(cells, " ") if b" " in written else cells
+    if b'"' not in written:
+        return cells
+    is_simple = pc.all(pc.match_substring_regex(cells, r'^("[^"]*"|[^"]*)$')).as_py()
+    return pc.ascii_trim(cells, '"') if is_simple else None
 
 
 def cells(path: Path) -> list[str]:

@@ -14,15 +14,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from pandas.api.types import is_bool_dtype, is_numeric_dtype, is_string_dtype
 
 from pipeline.errors import CohortError
 from pipeline.tables.schema import NUMBER
-from pipeline.tables.spreadsheet.dates import ORDERS, parse_instant
+from pipeline.tables.spreadsheet.dates import ORDERS, parse_instant, plain_instants
 from pipeline.tables.spreadsheet.header import name_key, unnamed
 from pipeline.tables.spreadsheet.numbers import MARKS, MISSING, only_with, parse_number
 
 _SHIELD = re.compile(r"^'(?=[-=+@])")
+_PLAIN_TEXT = r"[!-&(-~]([ -~]*[!-~])?"
+"""ASCII with no apostrophe before it and no blank at either end, which `cell_text` leaves as it is."""
 _SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average", "median", "summe", "gesamt")
 _SUMMARY_ROWS = 3
 
@@ -61,7 +63,14 @@ class Sheet:
 
     def text(self, name: str) -> "pd.Series[str]":
         """Trimmed; null where the cell is empty."""
-        return _each(self.frame[self.header(name)], cell_text).astype("str")
+        cells = self.frame[self.header(name)]
+        if not is_string_dtype(cells.dtype) or cells.dtype == object:
+            return _each(cells, cell_text).astype("str")
+        text = cells.astype("str")
+        is_plain = text.str.fullmatch(_PLAIN_TEXT)
+        return (
+            text if is_plain.all() else text.where(is_plain, _each(text[~is_plain], cell_text).astype("str"))
+        )
 
     def numbers(self, name: str) -> "pd.Series[float]":
         cells = self.frame[self.header(name)]
@@ -78,11 +87,14 @@ class Sheet:
     def instants(self, name: str, zone: tzinfo = UTC) -> "pd.Series[pd.Timestamp]":
         """In UTC. A time with no offset is in `zone`."""
         text = self.text(name)
+        plain = plain_instants(text, zone)
+        text = text[plain.isna()]
         cells = text.mask(text.str.casefold().isin(MISSING))
         readings = {order: partial(parse_instant, order=order, zone=zone) for order in ORDERS}
         wrong = "not a date like the others. Write dates as 2024-01-31"
         vague = "the day or the month could come first. Write dates as 2024-01-31"
-        return pd.to_datetime(self._read(name, cells, readings, wrong, vague), utc=True).dt.as_unit("us")
+        others = pd.to_datetime(self._read(name, cells, readings, wrong, vague), utc=True).dt.as_unit("us")
+        return plain.fillna(others)
 
     def refuse(self, name: str, is_wrong: "pd.Series[bool]", problem: str) -> None:
         """Fails if any of a column's cells is wrong."""

@@ -118,9 +118,9 @@ def endings(table: PatientTable, request: Request) -> pd.DataFrame:
     """`ended_by` and `days`, which are in the table's own unit. Both are null where the table does not say."""
     column, sheet = str(request.label), table.sheet
     meanings = {label_key(value): label_key(meant) for value, meant in table.meanings.items()}
-    status = groups(table, column).map(
-        lambda each: meanings.get(label_key(each), label_key(each)), na_action="ignore"
-    )
+    written = groups(table, column)
+    keys = {each: label_key(each) for each in written.dropna().unique()}
+    status = written.map({each: meanings.get(key, key) for each, key in keys.items()})
     kinds = dict.fromkeys((*NO, "censored"), "censored" if request.time else "horizon")
     competing = dict.fromkeys(map(label_key, request.competing), "competing")
     if unseen := [each for each in competing if each in kinds or not (status == each).any()]:
