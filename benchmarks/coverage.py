@@ -153,7 +153,7 @@ def large_coverage(design, cases, controls, area, studies, resamples=400):
     return np.mean(held, axis=0)
 
 
-def agreement(design, cases, controls, area, studies, resamples=2000):
+def agreement(design, cases, controls, area, studies, resamples=1000):
     """For each of LARGE_FIGURES, the mean of its interval's width over that from resampling every patient."""
     random, ratios = np.random.default_rng(0), []
     for seed in range(studies):
@@ -172,7 +172,7 @@ def agreement(design, cases, controls, area, studies, resamples=2000):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
     parser.add_argument("studies", type=int, nargs="?", default=2000, help="for each row (default: 2,000)")
-    parser.add_argument("--large", action="store_true", help="the widths come from one study in a hundred")
+    parser.add_argument("--large", action="store_true", help="the widths come from one study in 200")
     options = parser.parse_args()
     header = ["Design", "Cases", "Controls", "True AUROC", *(LARGE_FIGURES if options.large else FIGURES)]
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
@@ -182,7 +182,7 @@ def main():
             for each in (large_coverage if options.large else coverage)(*setting, options.studies)
         ]
         if options.large:
-            widths = agreement(*setting, max(options.studies // 100, 1))
+            widths = agreement(*setting, max(options.studies // 200, 1))
             cells = [f"{held} ({width:.2f})" for held, width in zip(cells, widths, strict=True)]
         cells = [*map(str, setting), *cells]
         print("|", " | ".join(cells + [""] * (len(header) - len(cells))), "|", flush=True)

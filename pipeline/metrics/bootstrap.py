@@ -23,6 +23,13 @@ ENOUGH_PATIENTS = 200
 """With so many cases and so many controls, a figure of a large sample takes no resamples."""
 LOTS = 1_000
 """Where a large sample is resampled, its patients are dealt into so many lots, and lots are drawn."""
+LARGE_METHOD = (
+    f"With over {LARGE_PATIENTS:,} patients or {LARGE_ROWS:,} samples, a figure that rests on at least "
+    f"{ENOUGH_PATIENTS} patients with the outcome and {ENOUGH_PATIENTS} without takes its standard error from each "
+    "patient's influence on it, and not from resamples. The other figures of such a cohort resample "
+    f"{LOTS:,} random lots of patients."
+)
+"""For the report's methods."""
 _BLOCK_CELLS, _BLOCK_WIDTH = 2**20, 256
 _KEPT_BYTES = 2**27
 _FEW_LEVELS = 400

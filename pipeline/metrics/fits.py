@@ -19,7 +19,7 @@ Fit = Callable[[Numbers, Labels, int, Numbers | None], Predict]
 FOLDS = 5
 MOST_PATIENTS, MOST_ROWS = 20_000, 100_000
 """A local model learns from about so many at most."""
-BOUNDED = (
+BOUNDED_METHOD = (
     f"Beyond {MOST_PATIENTS:,} patients or {MOST_ROWS:,} samples, they learn from a random choice of that many, which "
     "favours rare outcomes and is weighted back. Every sample is still scored."
 )
