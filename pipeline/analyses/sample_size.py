@@ -152,6 +152,9 @@ def _conclusion(results: Results, case: _Case, needed: Mapping[str, int | None],
     headline = ", and ".join(f"{_VERDICTS[found]} to pin down {listed(own)}" for found, own in aims.items())
     needs = listed([f"about {measured(size)} to know {aim} {_WITHIN[aim]}" for aim, size in known.items()])
     text = f"It has {results.count(case.prevalence.n)} {word}. It takes {needs}."
+    if "unsure" in aims:
+        patients = results.count(table_one.patients(results))
+        text += f" But it has only {patients} patients, and a patient's {word} are alike."
     return Finding(
         capitalised(f"{of}the cohort is {headline}."), text, "plain" if [*aims] == ["enough"] else "unsure"
     )

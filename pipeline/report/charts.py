@@ -206,7 +206,11 @@ def _above(point: Point, x: Axis, top: float, width: int) -> Drawing:
         ),
     ]
     has_mark = any(each is not None for each in (point.estimate, point.lower, point.target))
-    return top + LINE_HEIGHT * (len(rows) + len(value) - shared) + (22 if has_mark else 6), parts
+    bottom = top + LINE_HEIGHT * (len(rows) + len(value) - shared) + (22 if has_mark else 6)
+    return bottom, [
+        *parts,
+        line(0, bottom + 1, width, bottom + 1),
+    ]  # the line ties a mark to the label above it
 
 
 def _point(point: Point, x: Axis, top: float, bottom: float, as_bar: bool) -> Iterator[str]:

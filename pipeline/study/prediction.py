@@ -75,7 +75,11 @@ class PredictionStudy(Study):
         own = self.definition
         stated = {
             name: Filter(
-                f"not shown to meet “{each.title}”", "", f"Keeps: {each.title}", each.keep, each.title
+                f"that fail “{each.title}”, or lack the data for it",
+                "",
+                f"Keeps: {each.title}",
+                each.keep,
+                each.title,
             )
             for name, each in own.criteria.items()
         }

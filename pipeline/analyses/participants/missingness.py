@@ -65,11 +65,17 @@ def _title(study: Study, name: str) -> str:
 
 
 def conclusion(results: Results) -> str:
-    rows = [row for row in _shown(results) if row["among"] == _INCLUDED and row["figure"].count]
+    study = results.study
+    read = {*study.watched_inputs, *study.behind_formulas}
+    rows = [
+        row
+        for row in _shown(results)
+        if row["among"] == _INCLUDED and row["input"] in read and row["figure"].count
+    ]
     if not (rows := [row for row in rows if row["figure"].is_plain]):
         return ""
     most = max(rows, key=lambda row: row["figure"].estimate)
-    title, share = quoted(_title(results.study, most["input"])), percent(most["figure"].estimate)
+    title, share = quoted(_title(study, most["input"])), percent(most["figure"].estimate)
     return f"The input that is missing most often is {title}, in {share} of the {results.unit}."
 
 
