@@ -107,7 +107,7 @@ def _compute(samples: Samples) -> AssetResult:
         "format_version": VERSION,
         "about": _SYNTHETIC * synthetic + _ABOUT,
         "as_of": origin.day,
-        "data_end": next((row["last"] for row in dates if row["patients"]), None),
+        "data_end": next((row["data_end"] for row in dates if row["patients"]), None),
         "study": study.name,
         "site": study.site,
         "origin": _hash(origin.source or repr(released[0]))[:16],

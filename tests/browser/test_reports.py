@@ -14,7 +14,7 @@ from tests.compute import computed, with_settings
 DEMOS = ("acute-leukaemia", "acute-kidney-injury", "kfre")
 LONG = "Myocardial infarction, peripheral artery disease or AORTIC PLAQUE " + "W" * 45
 APPENDICES = {"Methods and provenance", "Code lists", "Reporting checklists"}
-COUNT_NOBODY = {"cutoffs", "methods", "provenance", "code_lists", "tripod_ai", "strobe"}
+COUNT_NOBODY = {"methods", "provenance", "code_lists", "tripod_ai", "strobe", "drift-keys"}
 A4 = 688
 """Pixels between the margins."""
 
@@ -107,6 +107,9 @@ def test_a_reader_finds_the_conclusions_and_no_column_name(page, report, name, c
         set(page.eval_on_selector_all("table:not(:has(.whom))", "all => all.map(each => each.id)"))
         <= COUNT_NOBODY
     )
+    page.evaluate(
+        "document.getElementById('drift-keys')?.remove()"
+    )  # they are to be copied into the site file
     # A setting or a file is named with a dot, as in analysis.expected_auroc, or is a code's system.
     words = re.sub(r"\S+\.\w\S*", "", page.inner_text("body"))
     assert set(re.findall(r"\w+_\w+", words)) == set()

@@ -37,7 +37,7 @@ def test_the_chance_for_the_next_hospital_follows_from_its_range(tmp_path):
     scale = (logit(ahead.upper) - logit(ahead.estimate)) / stats.t.ppf(0.975, 3)
     chance = stats.t.cdf(logit(0.80), 3, logit(ahead.estimate), scale)
     assert found.figure("outcome", "chance_worse_at_next_site").estimate == pytest.approx(chance)
-    assert f"80% would still do. The chance that it falls short of that is {chance:.0%}." in text(tmp_path)
+    assert f"the bar to pass is 80%. The chance that it falls short there is {chance:.0%}." in text(tmp_path)
     assert re.search(r"changes by \+0\.\d+ \(−0\.\d+ to \+0\.\d+\)", text(tmp_path))
 
 

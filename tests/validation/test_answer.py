@@ -1,5 +1,7 @@
 """What a reader is told."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -12,19 +14,22 @@ from tests.validation.patients import ESSEN, Written, figures, patients, study
 )
 def test_the_verdict_sets_the_interval_against_the_published_auroc(tmp_path, skill, cases, verdict):
     text = Written(tmp_path, patients({"ALL": cases, "AML": cases}, skill=skill)).text()
-    assert f"ALL: {verdict}." in text and "Against the published 89%, 84% would still do" in text
+    assert f"ALL: {verdict}." in text and "Against the published 89%, the bar to pass is 84%" in text
     assert "For research use only" in text
 
 
 def test_an_interval_between_the_bar_and_the_published_auroc_is_worse_than_expected(tmp_path):
     text = Written(tmp_path, patients({"ALL": 200, "AML": 200}, skill=1), study(margin=0.12)).text()
-    assert "ALL: worse than expected." in text and "under the published 89%. Whether it reaches 77%" in text
+    assert (
+        "ALL: worse than expected." in text
+        and "under the published 89%, but it may still pass the bar of 77%" in text
+    )
 
 
 def test_thirteen_patients_get_no_verdict_however_good_they_look(tmp_path):
     written = Written(tmp_path, patients(ESSEN, skill=9))
     needed = figures(written.tables["metrics"]).loc[("APL", "cases_needed"), "estimate"]
-    assert "APL: too few patients to judge. It picks right 100%" in written.text()
+    assert re.search(r"APL: too few patients to judge. In [^.]* \(AUROC 1.00\)", written.text())
     assert needed > 20 and f"takes about {needed:.0f} patients with APL" in written.text()
     assert "100% (100% to 100%)" not in written.text("report-internal")
 
@@ -83,7 +88,7 @@ def test_another_model_is_not_judged_by_the_published_figures(tmp_path, stand_in
     written = Written(tmp_path, patients(), study(model))
     assert (
         "AML: no verdict, as no figure was claimed" in written.text()
-        and "the published 0." not in written.text()
+        and "Against the published" not in written.text()
     )
     if stand_in == "true":
         files = [*tmp_path.glob("report*/*"), *tmp_path.glob("*.html"), tmp_path / "cutoffs.toml"]
@@ -109,7 +114,7 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path):
 def test_the_first_sentence_is_one_answer_for_all_classes(tmp_path, skill, headline):
     text = Written(tmp_path, patients({"ALL": 200, "AML": 200}, skill=skill)).text()
     assert f"does the model hold here? {headline} It was tried on the 400 scored patients." in text
-    assert "The bar to reach" in (tmp_path / "report" / "auroc.svg").read_text()
+    assert "The bar to pass" in (tmp_path / "report" / "auroc.svg").read_text()
 
 
 def test_biased_probabilities_are_given_as_shares_of_patients(tmp_path):

@@ -22,7 +22,9 @@ def blocks(results: Results) -> list[Block]:
         f"{100 * settings.false_alarms_per_year:g}% a year."
     )
     method += f" Admissions before {settings.baseline_from} are left out." if settings.baseline_from else ""
-    evidence: list[Block] = [_grid(results, alarms), *_inputs(results)] if alarms else []
+    evidence: list[Block] = (
+        [_grid(results, alarms), _keys(results, alarms), *_inputs(results)] if alarms else []
+    )
     return [*state.findings(results), method, *evidence]
 
 
@@ -39,9 +41,7 @@ def _grid(results: Results, alarms: list[Row]) -> Grid:
         [
             f"{what(study, row)} ({_measure(study, row)})",
             cause(results, row),
-            row["key"] + (" (acknowledged)" if row["is_acknowledged"] else ""),
             f"{row['changed_on']:%b %Y}",
-            f"{row['raised_on']:%b %Y}",
             *(
                 estimate(row[side], percent if row[side].is_share else decimal if row["metric"] else measured)
                 for side in SIDES
@@ -49,10 +49,36 @@ def _grid(results: Results, alarms: list[Row]) -> Grid:
         ]
         for row in alarms
     ]
-    header = ["What changed", "At about that time", "Key", "Began", "Noticed", "Before it", "After it"]
-    note = "A coincidence in time is a lead, and not a proven cause. The key names an alarm in the site file."
+    header = ["What changed", "At about that time", "Began", "Before it", "After it"]
+    note = "A coincidence in time is a lead, and not a proven cause."
     whom = f"{judged(study)}. An alarm on an input counts every patient, scored or not"
-    return Grid("drift-alarms", "Drift alarms", header, rows, note, labels=5, whom=whom)
+    return Grid("drift-alarms", "Drift alarms", header, rows, note, labels=3, whom=whom)
+
+
+def _keys(results: Results, alarms: list[Row]) -> Grid:
+    rows = [
+        [
+            row["key"],
+            what(results.study, row),
+            f"{row['raised_on']:%b %Y}",
+            "Closed" if row["is_acknowledged"] else "Open",
+        ]
+        for row in alarms
+    ]
+    header, note = (
+        ["Key", "What changed", "Noticed", "State"],
+        "To close an alarm, add its key to monitoring.acknowledged.",
+    )
+    return Grid(
+        "drift-keys",
+        "The keys by which to close the alarms",
+        header,
+        rows,
+        note,
+        labels=4,
+        folded=True,
+        whom=None,
+    )
 
 
 def _measure(study: Study, alarm: Row) -> str:

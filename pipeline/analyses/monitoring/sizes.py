@@ -67,8 +67,8 @@ def in_words(results: Results, alarm: Row) -> str:
         before, after = (estimate(alarm[side], percent) for side in SIDES)
         what = "the outcome" if results.study.target else "a diagnosis"
         counted.append(
-            f"Of two patients, one with {what} and one without, it gave the first the higher score {before} of "
-            f"the time before, and {after} since."
+            f"Of pairs in which only one patient has {what}, it put {before} in the right order before, and "
+            f"{after} since."
         )
     elif not counted:
         before, after = (estimate(alarm[side], decimal if is_error else measured) for side in SIDES)

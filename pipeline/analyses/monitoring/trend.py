@@ -74,7 +74,9 @@ def _periods(results: Results, measure: str, means: list[Row]) -> Grid:
         "A small p means that chance hardly explains the difference (Wilcoxon's test, Holm-adjusted). It is not "
         "corrected for being tested every night, so act on the alarms. Thin periods are joined to their neighbours."
     )
-    return Grid("score-by-period", f"{measure} by period", header, rows, note, whom=judged(results.study))
+    return Grid(
+        "score-by-period", f"{measure} by period", header, rows, note, folded=True, whom=judged(results.study)
+    )
 
 
 def _classes(results: Results, figures: list[Row]) -> Iterator[Block]:
@@ -104,7 +106,9 @@ def _classes(results: Results, figures: list[Row]) -> Iterator[Block]:
         )
         header = ["Outcome" if study.target else "Diagnosis", "Period", *map(_METRICS.__getitem__, metrics)]
         heading = "AUROC and calibration by period" if len(metrics) > 1 else "AUROC by period"
-        yield Grid("metrics-by-period", heading, header, rows, note, labels=2, whom=judged(study))
+        yield Grid(
+            "metrics-by-period", heading, header, rows, note, labels=2, folded=True, whom=judged(study)
+        )
     if thin := [inline(study, name) for name in titles if name not in drawn]:
         yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."
 

@@ -51,6 +51,7 @@ def blocks(results: Results) -> list[Block]:
             ["Period", *map(_title, strategies)],
             rows,
             note,
+            folded=True,
             whom=judged(results.study),
         ),
     ]

@@ -1,24 +1,25 @@
 """The answer for each class, in plain sentences: what to expect at the next hospital."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import floor
 
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
-from pipeline.report.wording import interval, listed, percent
+from pipeline.report.wording import decimal, interval, listed, percent
 from pipeline.tables.pooling import MARGIN
 from pipeline.tables.results import Figure
 
 _TEST = (
-    "The test is to pick, of one patient with the diagnosis or outcome and one without, the one who has it. How often "
-    "the model is right is its AUROC. A coin toss is right 50% of the time."
+    "The test takes pairs of patients, of whom only one has the diagnosis or outcome, and asks the model which. A coin "
+    "would get 50% of the pairs right."
 )
 NEXT = "The next hospital"
 
 
 def blocks(pool: Pool) -> Iterator[Block]:
-    yield from (finding(pool, name) for name in pool.classes)
-    yield _TEST
+    first, *others = (finding(pool, name) for name in pool.classes)
+    yield from (replace(first, text=f"{_TEST} {first.text}"), *others)
     points = []
     for name in (name for name in pool.classes if pool.figure(name, "auroc").estimate is not None):
         area, ahead = pool.figure(name, "auroc"), pool.figure(name, "auroc_next_site")
@@ -36,9 +37,22 @@ def blocks(pool: Pool) -> Iterator[Block]:
             Point(NEXT, bounds(ahead, percent), None, ahead.lower, ahead.upper, True, bar(pool, name)),
         ]
     if points:
-        title, axis = "How often the model picks the right patient", f"Right picks (AUROC){IN_PERCENT}"
+        title, axis = (
+            "How well the model tells patients apart",
+            f"Pairs that it gets right (AUROC){IN_PERCENT}",
+        )
         note = "Each line is the range that chance allows (a 95% interval)."
-        yield Forest("auroc", title, axis, points, note, span(points), 0.5, guide_label="A coin toss")
+        yield Forest(
+            "auroc",
+            title,
+            axis,
+            points,
+            note,
+            span(points),
+            0.5,
+            guide_label="A coin toss",
+            target_label="The bar to pass",
+        )
 
 
 def bar(pool: Pool, name: str) -> float | None:
@@ -61,7 +75,7 @@ def finding(pool: Pool, name: str) -> Finding:
         return Finding(f"{label(name)}: nothing to pool.", text, "unsure")
     headline, tone = _verdict(ahead, bar(pool, name))
     words = [
-        f"Over {sites_count(area.n)} it picks right {percent(area.estimate)} of the time: AUROC {interval(area)}."
+        f"Over {sites_count(area.n)} it gets {percent(area.estimate)} of the pairs right (AUROC {decimal(area.estimate)})."
     ]
     if ahead.lower is not None:
         words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
@@ -69,7 +83,8 @@ def finding(pool: Pool, name: str) -> Finding:
         unseen = pool.figure(name, "auroc_without_training").estimate
         words.append(
             f"That may be too hopeful, since the model was trained on patients of {listed(training)}."
-            + f" The other sites alone give {percent(unseen)}." * (unseen is not None)
+            + f" At the other sites alone, it gets {percent(unseen)} of the pairs right."
+            * (unseen is not None)
         )
         if tone == "good":
             headline, tone = "the model seems to hold, but training patients are included", "unsure"
@@ -92,8 +107,8 @@ def _chance(pool: Pool, name: str) -> Iterator[str]:
     chance, internal = pool.figure(name, "chance_worse_at_next_site").estimate, pool.internal(name)
     if chance is not None and internal is not None:
         yield (
-            f"Against its authors' {percent(internal)}, {percent(internal - MARGIN)} would still do. The chance that "
-            f"it falls short of that is {percent(chance)}."
+            f"Against its authors' {percent(internal)}, the bar to pass is {percent(internal - MARGIN)}. The chance that "
+            f"it falls short there is {percent(chance)}."
         )
     elif chance is not None:
         yield f"The chance that it loses over {100 * MARGIN:g} points against its authors' test is {percent(chance)}."

@@ -85,6 +85,7 @@ def _forest(pool: Pool, number: int, name: str) -> Forest:
         x_range=span(points),
         guide=pool.internal(name),
         guide_label="The authors' own test",
+        target_label="The bar to pass",
     )
 
 

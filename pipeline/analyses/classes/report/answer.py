@@ -107,8 +107,10 @@ def _finding(results: ClassResults, name: str) -> Finding:
         sentences = [f"{'Every' if figure.count else 'No'} scored patient has {name}, so there is no AUROC."]
     else:
         among = f"{results.count(figure.count)} patients with {name} and {results.count(figure.rest)} without"
+        within = f", or {percent(figure.lower)} to {percent(figure.upper)} allowing for chance"
         sentences = [
-            f"It picks right {percent(figure.estimate)} of the time, in {among}: AUROC {interval(figure)}.",
+            f"In {among}, it gets {percent(figure.estimate)} of the pairs right (AUROC {decimal(figure.estimate)})"
+            f"{within * (figure.lower is not None)}.",
             _against_bar(results, name, figure),
         ]
     if found in ("few", "worse", "open"):
@@ -124,14 +126,14 @@ def _against_bar(results: ClassResults, name: str, figure: Figure) -> str:
         return unreliable if found == "few" else "To hold it to a figure, set analysis.expected_auroc."
     source = "published" if results.settings.claimed_auroc(results.study.model, name) else "expected"
     least, claim = expected - results.settings.margin, f"the {source} {percent(expected)}"
-    rule = f"Against {claim}, {percent(least)} would still do"
+    rule = f"Against {claim}, the bar to pass is {percent(least)}"
     is_lower = figure.upper is not None and figure.upper < least
     return {
         "few": f"{rule}, and it seems to fall short: a warning." if is_lower else unreliable,
-        "fails": f"{rule}, and it clearly falls short of that.",
-        "holds": f"{rule}, and it clearly reaches that.",
-        "worse": f"That is clearly under {claim}. Whether it reaches {percent(least)}, which would still do, is open.",
-        "open": f"{rule}, and these patients cannot tell whether it reaches that.",
+        "fails": f"{rule}, and it clearly falls short.",
+        "holds": f"{rule}, and it clearly passes.",
+        "worse": f"That is clearly under {claim}, but it may still pass the bar of {percent(least)}.",
+        "open": f"{rule}, and these patients cannot tell whether it passes.",
     }[found]
 
 

@@ -69,5 +69,10 @@ def _accuracy(results: ClassResults) -> Grid:
         for metric, title in _MEASURES.items()
     ]
     return Grid(
-        "accuracy", "Accuracy of the best guess", ["Measure", *results.classes], rows, whom=results.whom
+        "accuracy",
+        "Accuracy of the best guess",
+        ["Measure", *results.classes],
+        rows,
+        folded=True,
+        whom=results.whom,
     )

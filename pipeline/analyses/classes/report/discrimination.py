@@ -12,8 +12,8 @@ from pipeline.study.analysis import Published
 from pipeline.tables.results import Figure
 
 TEST = (
-    "The test is to pick, of one patient with a diagnosis and one without, the one who has it. A coin toss is right "
-    "50% of the time."
+    "The test takes pairs of patients, of whom only one has the diagnosis, and asks the model which. A coin would get "
+    "50% of the pairs right."
 )
 
 
@@ -38,14 +38,14 @@ def _finding(results: ClassResults) -> Finding:
     known = [f"{percent(area)} for {name}" for name, area in areas.items() if area is not None]
     few = [name for name in results.classes if name not in areas]
     text = (
-        f"{TEST} The share of right picks is the AUROC."
+        f"{TEST} The share that the model gets right is its AUROC."
         + f" There are too few patients to judge {listed(few)}." * bool(few)
     )
     if not known:
         return Finding(
             "There are too few patients to tell.", "The figures below are only a rough guide.", "unsure"
         )
-    return Finding(f"How often it picks the right patient: {listed(known)}.", text)
+    return Finding(f"The pairs of patients that it gets right: {listed(known)}.", text)
 
 
 def brief_forest(results: ClassResults) -> Forest:
@@ -59,9 +59,11 @@ def brief_forest(results: ClassResults) -> Forest:
             theirs = Figure(*published.cohorts[published.internal].auroc[name])
             points.append(_point(f"{name}, as published", theirs, form=percent))
     note = "Each line is the range that chance allows (the 95% interval)."
-    note += " The model holds where all of it reaches the bar." * any(each.target for each in points)
-    chart = _forest("auroc", "How often the model picks the right patient", points, note)
-    return replace(chart, x_label=f"Right picks (AUROC){IN_PERCENT}")
+    note += " The model holds where all of it passes the bar." * any(each.target for each in points)
+    chart = _forest("auroc", "How well the model tells patients apart", points, note)
+    return replace(
+        chart, x_label=f"Pairs that it gets right (AUROC){IN_PERCENT}", target_label="The bar to pass"
+    )
 
 
 def _beside_published(results: ClassResults, published: Published) -> Forest:

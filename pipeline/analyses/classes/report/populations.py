@@ -1,6 +1,7 @@
 """Whether the result stands with other patients: the sensitivity analyses."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from pipeline.analyses.classes import tables
 from pipeline.analyses.classes.report.call_table import call_table, predictive_values
@@ -91,6 +92,9 @@ def _calls(results: ClassResults, population: str, view: View) -> Iterator[Grid]
             f"the scored patients with a differential diagnosis and {flag}",
         )
         yield from (
-            call_table(results, view, kind, results.differentials, whom, f"_{population}", aside)
+            replace(
+                call_table(results, view, kind, results.differentials, whom, f"_{population}", aside),
+                folded=True,
+            )
             for kind in tables.KINDS
         )

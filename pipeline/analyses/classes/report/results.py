@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.analyses.base import Results
+from pipeline.analyses.participants import table_one
 from pipeline.report.wording import estimate, listed, percent
 from pipeline.tables.results import ALL, METRICS, Figure
 from pipeline.tables.schema import Table
@@ -43,14 +44,16 @@ class ClassResults:
         self.target_words = (
             listed(self.targets, "or") if len(self.targets) <= _MOST_LISTED else "a target diagnosis"
         )
-        self.whom = f"the {self.count(self.total)} scored patients"
+        people = table_one.patients(results) if results.rows(table_one.TABLE) else self.total
+        unit = "rows" if people < self.total else "patients"  # a table can repeat a patient
+        self.whom = f"the {self.count(self.total)} scored {unit}"
         """Those of the main analysis."""
         self.everyone = self.whom
         """All who would be scored in use."""
         if self.differentials:
             self.whom += f" with {self.target_words}"
             scored = self.count(self.main[ALL, "scored"].count)
-            self.everyone = f"all {scored} scored patients, with the differential diagnoses"
+            self.everyone = f"all {scored} scored {unit}, with the differential diagnoses"
 
     @property
     def judged(self) -> list[str]:

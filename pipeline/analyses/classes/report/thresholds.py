@@ -126,7 +126,8 @@ def _cutoffs(results: ClassResults, calls: list[tuple[str, str]]) -> Grid:
         ["Call", "Advice", "Before", "After"],
         "After is the new cutoff, whether it is advised or not.",
     )
-    return Grid("cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, whom=None)
+    whom = f"{results.whom}, to whom the new ones were fitted"
+    return Grid("cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, whom=whom)
 
 
 def _counts(results: ClassResults, calls: list[tuple[str, str]]) -> Grid:
@@ -151,7 +152,16 @@ def _operating_points(results: ClassResults) -> Iterator[Grid]:
     if rows:
         header = ["Diagnosis", "Required", "In words", "Cutoff", "Sensitivity"]
         title = "What one cutoff finds at a required specificity or PPV"
-        yield Grid("operating_points", title, header, rows, _CHOSEN, labels=3, whom=results.whom)
+        yield Grid(
+            "operating_points",
+            title,
+            header,
+            rows,
+            _CHOSEN,
+            labels=3,
+            whom=results.whom,
+            folded=bool(results.views(RECALIBRATION)),
+        )
 
 
 def _operating_point(view: View, name: str, fixed: str, target: float) -> list[str]:
