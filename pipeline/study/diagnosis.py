@@ -169,7 +169,7 @@ class DiagnosisStudy(Study):
             "Diagnoses": f"At the earliest stay with one of these ICD-10 codes, or a local code mapped to it: {codes}.",
             "Inputs": f"For each analyte, the earliest usable result from {rules.lab_hours_before:g} hours before "
             f"admission to {rules.lab_hours_after:g} hours after it, converted by its unit. "
-            f"The model takes {', '.join(self.model.inputs) or 'none: its scores were supplied'}.",
+            f"The model takes {'; '.join(map(self.title_of, self.model.inputs)) or 'none: its scores were supplied'}.",
             **missing_data(self.model, self.title_of),
         }
 

@@ -1,10 +1,13 @@
 """What a reader is told of a change: its size, its date and what to do."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from pipeline.analyses.monitoring.alarms import message
+from pipeline.report.disclosure import Disclosure
 from pipeline.study.load import load_study
 from pipeline.tasks.evaluate.request import Request
 from pipeline.tasks.evaluate.run import evaluate
@@ -85,3 +88,12 @@ def test_a_message_keeps_values_apart_from_codes():
         "- Codes or units changed, from about March 2021. A: more results with the code 1.",
         "- A lead, and not a proven cause: In about March 2021, analyser changed.",
     ]
+
+
+def test_a_shared_size_holds_no_small_count():
+    done = Monitored(patients(late_gap=0), "[model.cutoffs]\nALL.confident = 0.9\nAML.confident = 0.9")
+    size = r"Wrong confident diagnoses went from (\S+) of (\S+) to (\S+) of (\S+)\."
+    exact = [int(each) for each in re.search(size, done.page("report-internal")).groups()]
+    assert min(exact) <= 7
+    for text in (done.page(), done.product.checks["no_open_drift_alarm"].finding):
+        assert list(re.search(size, text).groups()) == [Disclosure(5).rounded(each) for each in exact]

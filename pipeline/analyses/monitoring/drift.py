@@ -51,7 +51,7 @@ def _grid(results: Results, alarms: list[Row]) -> Grid:
     ]
     header = ["What changed", "At about that time", "Began", "Before it", "After it"]
     note = "A coincidence in time is a lead, and not a proven cause."
-    whom = f"{judged(study)}. An alarm on an input counts every patient, scored or not"
+    whom = f"{judged(results)}. An alarm on an input counts every patient, scored or not"
     return Grid("drift-alarms", "Drift alarms", header, rows, note, labels=3, whom=whom)
 
 
@@ -97,6 +97,7 @@ def _inputs(results: Results) -> Iterator[Lines]:
     for name, rows in groupby(results.rows(INPUTS_BY_PERIOD), itemgetter("input")):
         shown = [row for row in rows if row["figure"].estimate is not None]
         if (changes := marks(results, "input", name)) and len(shown) > 1:
-            heading, axis = f"{title(study, name)}: median by period", study.measurements.get(name)
+            heading = f"{title(study, name)}: median by period"
+            axis = f"{study.measurements.get(name) or title(study, name)} (median)"
             medians = [dots("", shown, with_intervals=False)]
-            yield Lines(f"drift-{name}", heading, DATE, axis or title(study, name), medians, marks=changes)
+            yield Lines(f"drift-{name}", heading, DATE, axis, medians, marks=changes)

@@ -1,15 +1,15 @@
 """The factors that go with a better or worse score."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
 from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring.alarms import inline, title
-from pipeline.analyses.monitoring.figures import precise
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import Block, Finding, Forest, Point
-from pipeline.report.wording import interval, listed, p_value
+from pipeline.report.wording import interval, listed, p_value, signed
 from pipeline.study.in_words import capitalised
 from pipeline.tables.monitoring import SCORE_FACTORS
 
@@ -37,7 +37,7 @@ def blocks(results: Results, measure: str) -> Iterator[Block]:
     for factor, group in groupby(terms, itemgetter("factor")):
         name = title(study, factor)
         points.append(Point(f"{name} (p: {p_value(tests[factor])})" if factor in tests else name))
-        points += [_point(row, factor in found) for row in group if row["level"]]
+        points += [_point(results.level(row), row, factor in found) for row in group if row["level"]]
     note = (
         "One linear regression on all factors. Each level is set against its factor's commonest; p is the "
         "factor's F test, Holm-adjusted."
@@ -57,11 +57,16 @@ def blocks(results: Results, measure: str) -> Iterator[Block]:
         )
 
 
-def _point(term: Row, matters: bool) -> Point:
+def _point(level: str, term: Row, matters: bool) -> Point:
     figure = term["figure"]
     if figure.estimate is None:
-        return Point(term["level"], figure.reason)
+        return Point(level, figure.reason)
     is_strong = matters and (term["p"].estimate or 0) < _LEVEL
     return Point(
-        term["level"], interval(figure, precise), figure.estimate, figure.lower, figure.upper, is_strong
+        level,
+        interval(figure, partial(signed, digits=3)),
+        figure.estimate,
+        figure.lower,
+        figure.upper,
+        is_strong,
     )

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from math import nan
 
+from pipeline.analyses.base import Results
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import Series
 from pipeline.report.wording import decimal
-from pipeline.study.base import Study
+from pipeline.tables.cohort import ATTRITION
 
 precise = partial(decimal, digits=3)
 
@@ -22,8 +23,12 @@ def dots(label: str, rows: Sequence[Row], with_intervals: bool = True) -> Series
     )
 
 
-def judged(study: Study) -> str:
+def judged(results: Results) -> str:
     """Those in whom the model's results are watched."""
-    if study.target:
-        return "the scored patients, once for each stay or month"
-    return "the scored patients" + ", without the differential diagnoses" * bool(study.differentials)
+    study = results.study
+    if not study.target:
+        return "the scored patients" + ", without the differential diagnoses" * bool(study.differentials)
+    first = ": the first of each stay, or outside stays of each patient's month" * bool(
+        results.rows(ATTRITION)
+    )
+    return f"the predictions that are watched{first}"

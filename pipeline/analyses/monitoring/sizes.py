@@ -92,7 +92,7 @@ def _counted(results: Results, alarm: Row) -> Iterator[str]:
     elif change := went(_BEST_GUESS):
         yield f"Wrong best guesses {change}."
     if (missed := went(_MISSED)) and (false := went(_FALSE)):
-        yield f"At its threshold, missed outcomes {missed}, and positives among those with no outcome {false}."
+        yield f"At its threshold, missed outcomes {missed}. Among those with no outcome, the flagged {false}."
     if went(_OBSERVED) and alarm["subject"] == BRIER:
         (risk_before, risk_after), (before, after) = (
             [estimate(figures[metric, side], percent) for side in SIDES] for metric in (_PREDICTED, _OBSERVED)

@@ -75,7 +75,7 @@ def _periods(results: Results, measure: str, means: list[Row]) -> Grid:
         "corrected for being tested every night, so act on the alarms. Thin periods are joined to their neighbours."
     )
     return Grid(
-        "score-by-period", f"{measure} by period", header, rows, note, folded=True, whom=judged(results.study)
+        "score-by-period", f"{measure} by period", header, rows, note, folded=True, whom=judged(results)
     )
 
 
@@ -107,7 +107,7 @@ def _classes(results: Results, figures: list[Row]) -> Iterator[Block]:
         header = ["Outcome" if study.target else "Diagnosis", "Period", *map(_METRICS.__getitem__, metrics)]
         heading = "AUROC and calibration by period" if len(metrics) > 1 else "AUROC by period"
         yield Grid(
-            "metrics-by-period", heading, header, rows, note, labels=2, folded=True, whom=judged(study)
+            "metrics-by-period", heading, header, rows, note, labels=2, folded=True, whom=judged(results)
         )
     if thin := [inline(study, name) for name in titles if name not in drawn]:
         yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."

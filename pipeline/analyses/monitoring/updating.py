@@ -52,7 +52,7 @@ def blocks(results: Results) -> list[Block]:
             rows,
             note,
             folded=True,
-            whom=judged(results.study),
+            whom=judged(results),
         ),
     ]
 

@@ -34,7 +34,7 @@ _LONGEST_STAKE_YEARS = 0.25
 _PAUSE_YEARS = 1 / 12  # after an alarm, so that a steady climb does not raise one every few patients
 _SEPARATE_LEVELS = 30  # later ones are watched as one
 _FIRST_LOOK = 2048
-_PLAUSIBLE = np.log(20)  # a beginning is ruled out when the likeliest one is over 20 times as likely
+_PLAUSIBLE = np.log(1000)  # a beginning is ruled out when the likeliest one is so many times as likely
 
 
 class Change(NamedTuple):
