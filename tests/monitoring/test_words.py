@@ -91,9 +91,17 @@ def test_a_message_keeps_values_apart_from_codes():
 
 
 def test_a_shared_size_holds_no_small_count():
-    done = Monitored(patients(late_gap=0), "[model.cutoffs]\nALL.confident = 0.9\nAML.confident = 0.9")
+    done = Monitored(patients(late_gap=0), "[model.cutoffs]\nALL.confident = 0.75\nAML.confident = 0.75")
     size = r"Wrong confident diagnoses went from (\S+) of (\S+) to (\S+) of (\S+)\."
     exact = [int(each) for each in re.search(size, done.page("report-internal")).groups()]
     assert min(exact) <= 7
     for text in (done.page(), done.product.checks["no_open_drift_alarm"].finding):
         assert list(re.search(size, text).groups()) == [Disclosure(5).rounded(each) for each in exact]
+
+
+def test_with_no_cutoffs_the_size_counts_every_patients_best_guess():
+    frame = patients(late_gap=0)
+    done = Monitored(frame)
+    is_wrong = frame.filter(like="p_").idxmax(axis=1).str[2:] != frame["diagnosis"]
+    sizes = done.tables["drift_sizes"].query("metric == 'wrong_overall_calls' and key.str.startswith('disc')")
+    assert sizes[["count", "n"]].sum().tolist() == [is_wrong.sum(), len(frame)]

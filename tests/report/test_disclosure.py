@@ -157,7 +157,7 @@ def test_a_class_of_three_has_no_figure_and_no_curve(tmp_path):
     assert written.rows("discrimination")[2] == ["APL", "≤7", *"****"]
     assert written.rows("characteristics")[2][4] == "*"
     assert ">APL<" not in (tmp_path / "report" / "roc.svg").read_text()
-    assert "in 3 patients with APL" in written.text("report-internal")
+    assert "In 3 patients with APL" in written.text("report-internal")
 
 
 def test_a_class_of_none_looks_like_one_of_four(tmp_path):

@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pytest
 
+from pipeline.tasks.evaluate.request import Request
+from pipeline.tasks.evaluate.run import evaluate
 from tests.validation.patients import ESSEN, Written, figures, patients, study
 
 
@@ -67,10 +69,10 @@ def test_refusals_are_counted_by_reason(tmp_path):
     written = Written(tmp_path, frame)
     assert written.rows("refused", "report-internal") == [
         ["MCHC", "5"],
-        ["too young", "12"],
+        ["Too young", "12"],
         ["Any reason", "12"],
     ]
-    assert written.rows("refused") == [["too young", "10"], ["Any reason", "10"]]
+    assert written.rows("refused") == [["Too young", "10"], ["Any reason", "10"]]
     assert "no prediction for 10 of the included patients" in written.text()
 
 
@@ -128,3 +130,13 @@ def test_biased_probabilities_are_given_as_shares_of_patients(tmp_path):
 def test_a_site_on_which_the_model_was_trained_is_told_so(tmp_path, site, is_said):
     text = Written(tmp_path, patients({"ALL": 30, "AML": 30}), study(f'site = "{site}"')).text()
     assert ("Training patients are included." in text) == is_said
+
+
+def test_a_class_with_an_underscore_is_written_as_words(tmp_path):
+    frame = patients({"ALL": 60, "AML": 60})
+    table = frame[[]].assign(had=(frame["diagnosis"] == "ALL").astype(int), p_heart_failure=frame["p_ALL"])
+    table.to_csv(tmp_path / "in.csv", index=False)
+    evaluate(Request(tmp_path / "in.csv", tmp_path / "out", "had"))
+    page = (tmp_path / "out/latest/report.html").read_text(encoding="utf-8").split("<body>")[1]
+    text = re.sub(r"<[^>]+>", " ", page)
+    assert "Heart failure: no verdict" in text and "Guessed heart failure" in text

@@ -10,6 +10,7 @@ from pipeline.analyses.classes.report import answer, calls, cohort, discriminati
 from pipeline.analyses.classes.report import comparators as comparators_report
 from pipeline.analyses.classes.report import populations as populations_report
 from pipeline.analyses.classes.report import thresholds as thresholds_report
+from pipeline.analyses.classes.report.names import as_words
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.samples import Samples
 from pipeline.analyses.verdict import RISKS_OFF_BY
@@ -38,9 +39,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
     yield Analysis.of(
         METRICS,
         metrics.metrics,
-        sections=_seen(_sections),
-        answer=_seen(answer.answer),
-        closing=_seen(answer.closing),
+        sections=_shown(_sections),
+        answer=_shown(answer.answer),
+        closing=_shown(answer.closing),
         verdicts=_seen(answer.conclusions),
         methods=_methods(study),
     )
@@ -64,6 +65,10 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _seen(build: Callable[[ClassResults], Iterable[T]]) -> Callable[[Results], Iterable[T]]:
     return lambda results: build(results.once(ClassResults))
+
+
+def _shown(build: Callable[[ClassResults], Iterable[T]]) -> Callable[[Results], Iterable[T]]:
+    return _seen(lambda results: (as_words(each, results.coverage) for each in build(results)))
 
 
 def _sections(results: ClassResults) -> Iterator[Section]:

@@ -45,11 +45,9 @@ def _shares(watched: Watched) -> Iterator[tuple[str, Flags, Flags]]:
     if not study.target:
         if watched.classes == list(study.model.classes):
             confident = study.model.calls(watched.probabilities).confident
-            for metric, calls in (
-                (_CONFIDENT, confident),
-                (_BEST_GUESS, overall(Samples(study, watched.patients))),
-            ):
-                yield metric, ~truth[np.arange(len(calls)), calls], known & (calls != NO_CALL)
+            true_class = np.where(truth.any(axis=1), truth.argmax(axis=1), NO_CALL)
+            yield _CONFIDENT, confident != true_class, known & (confident != NO_CALL)
+            yield _BEST_GUESS, overall(Samples(study, watched.patients)) != true_class, known
         return
     if study.alert_threshold is not None and "score" in watched.patients:
         is_positive = watched.numbers(["score"])[:, 0] >= study.alert_threshold

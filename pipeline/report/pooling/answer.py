@@ -75,7 +75,8 @@ def finding(pool: Pool, name: str) -> Finding:
         return Finding(f"{label(name)}: nothing to pool.", text, "unsure")
     headline, tone = _verdict(ahead, bar(pool, name))
     words = [
-        f"Over {sites_count(area.n)} it gets {percent(area.estimate)} of the pairs right (AUROC {decimal(area.estimate)})."
+        f"Over {sites_count(area.n)} it gets {percent(area.estimate)} of the pairs right "
+        f"(AUROC {decimal(area.estimate)})."
     ]
     if ahead.lower is not None:
         words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
@@ -107,8 +108,8 @@ def _chance(pool: Pool, name: str) -> Iterator[str]:
     chance, internal = pool.figure(name, "chance_worse_at_next_site").estimate, pool.internal(name)
     if chance is not None and internal is not None:
         yield (
-            f"Against its authors' {percent(internal)}, the bar to pass is {percent(internal - MARGIN)}. The chance that "
-            f"it falls short there is {percent(chance)}."
+            f"Against its authors' {percent(internal)}, the bar to pass is {percent(internal - MARGIN)}. "
+            f"The chance that it falls short there is {percent(chance)}."
         )
     elif chance is not None:
         yield f"The chance that it loses over {100 * MARGIN:g} points against its authors' test is {percent(chance)}."

@@ -33,7 +33,7 @@ def finding(results: ClassResults) -> Finding:
     if not results.study.model.makes_confident_calls:
         right = main[ALL if len(results.classes) > 1 else results.classes[0], "accuracy"]
         headline = f"Its best guess missed the truth in {count(right.rest)} of {count(right.n)} patients."
-        return Finding(headline, f"{among} {_rule(results)}")
+        return Finding(headline, f"{among} " * bool(results.differentials) + _rule(results))
     right, missed = main[ALL, "confident_ppv"], main[ALL, "true_diagnosis_excluded"]
     headline = (
         f"It was wrong in {count(right.rest)} of {count(right.n)} confident diagnoses, and ruled out the true "

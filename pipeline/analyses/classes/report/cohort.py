@@ -29,7 +29,7 @@ def _finding(results: ClassResults) -> Finding:
         )
     if scored.rest:
         words.append(f"The model gave no prediction for {count(scored.rest)} of the included patients.")
-    headline = f"The model is judged on {count(results.total)} patients with {results.target_words}."
+    headline = f"The model is judged on {results.whom}."
     return Finding(headline, " ".join(words))
 
 
