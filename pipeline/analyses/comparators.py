@@ -9,7 +9,7 @@ import pandas as pd
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.fits import FITS, Columns, cross_validated
+from pipeline.metrics.fits import BOUNDED_METHOD, FITS, Columns, cross_validated
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import decimal, interval, percent, quoted
 from pipeline.scoring.load import load_compared
@@ -28,7 +28,7 @@ TABLE = figure_table(
 _BASELINES = {"baseline_logistic": "Local logistic baseline", "baseline_boosted": "Local boosted baseline"}
 _METHOD = (
     "A ridge logistic regression and untuned boosted trees take every numeric input. They are cross-validated in five "
-    "folds split by patient, and show what this hospital's data allows."
+    "folds split by patient, and show what this hospital's data allows. " + BOUNDED_METHOD
 )
 
 

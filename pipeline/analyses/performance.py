@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Row, Samples
 from pipeline.analyses.verdict import outcome_answer, risks_finding, verdicts
+from pipeline.metrics.bootstrap import LARGE_METHOD
 from pipeline.metrics.shares import share_of
 from pipeline.report.blocks import Block, Chart, Finding
 from pipeline.report.wording import HIDDEN, allowing_for_chance, estimate, listed, percent, quoted, sentences
@@ -23,7 +24,8 @@ def analyses(study: Study) -> Iterator[Analysis]:
         methods = {
             "Statistics": "Censoring is made up for with weights from its Kaplan-Meier curve. Intervals are "
             f"95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the logit scale "
-            "for the AUROC, on the log scale for ratios and the Brier score, and Wilson's for shares."
+            "for the AUROC, on the log scale for ratios and the Brier score, and Wilson's for shares. "
+            + LARGE_METHOD
         }
         yield Analysis.of(
             TABLE, _compute, answer=_answer, closing=_closing, verdicts=_verdicts, methods=methods

@@ -203,7 +203,7 @@ def test_two_nights_with_every_command(tmp_path, capsys):
     shared = (run / "report.html").read_text()
     assert "not yet known when it predicts: “Diabetic" in shared and "p17" not in shared
     show_closing(run, settings)
-    assert "Too few patients to judge Points" in capsys.readouterr().out
+    assert "Too few patients to judge the model" in capsys.readouterr().out
     assert "event, after 13.17 days" in str(explain_patient("p2", output))
     (tmp_path / "filled.csv").write_text("patient_id,diagnosis,confirmed\np2,outcome,yes\np3,no outcome,no")
     assert records(review.read_back(tmp_path / "filled.csv", output)[0])[0]["confirmed"] == 1

@@ -20,6 +20,7 @@ from pipeline.analyses.alerts.results import (
 from pipeline.analyses.base import Analysis
 from pipeline.analyses.samples import Row, Rows, Samples
 from pipeline.metrics.arrays import Numbers
+from pipeline.metrics.bootstrap import LARGE_METHOD
 from pipeline.metrics.episodes import Course, Judged
 from pipeline.study.base import Study
 from pipeline.study.monitoring import Alerting
@@ -37,7 +38,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         f"Intervals come from {study.analysis.resamples:,} resamples of patients, each with all their stays "
         "and predictions; those of calibration are cluster-robust. The hours of warning run from the first alert "
         "within the horizon to the outcome. Patient-days run from admission to the end of follow-up. The result "
-        "tables call a prediction a step, and a stay an episode."
+        "tables call a prediction a step, and a stay an episode." + f" {LARGE_METHOD}" * is_main
     )
     yield Analysis(
         METRICS.name if is_main else MODEL_METRICS.name,
