@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import Comparison, Measure, measure, typical
+from benchmarks.harness import Comparison, Deferred, Measure, measure, typical
 
 HEADER = "| Work | Side | Median s | Range s | CPU s | Peak MB | Speed-up | Target |\n" + "|---" * 8 + "|"
 
@@ -34,6 +34,7 @@ def main() -> None:
         print(f"\n## {name}\n\n{HEADER}", flush=True)
         for comparison in import_module(f"benchmarks.{name}").comparisons(options.size):
             if options.only in comparison.title:
+                comparison = comparison.set_up() if isinstance(comparison, Deferred) else comparison
                 print(*rows(comparison, measure(comparison, options.runs)), sep="\n", flush=True)
 
 

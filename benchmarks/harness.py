@@ -60,6 +60,13 @@ class Comparison:
     """Fewer than usual, where a side takes minutes."""
 
 
+class Deferred(NamedTuple):
+    """A comparison that takes long to set up, so that is done only if it is chosen."""
+
+    title: str
+    set_up: Callable[[], Comparison]
+
+
 class Measure(NamedTuple):
     seconds: float
     cpu_seconds: float

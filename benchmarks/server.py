@@ -2,92 +2,176 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, date, datetime
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import requests
 
-from benchmarks import data, server_peers
+from benchmarks import data, lace_peer, server_peers
 from benchmarks.files import to_cohort
-from benchmarks.harness import Comparison, Side, Work, equal
+from benchmarks.harness import Comparison, Deferred, Side, Work, equal
+from benchmarks.hospital import hospital
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.load import load
 from pipeline.fhir.search import changes
 from pipeline.fhir.search.bundle import HEADERS
 from pipeline.study.connection import Connection
+from pipeline.synthetic import resources
 from tests.hapi.faults import is_later_page, latency
 from tests.hapi.launch import on_java
 from tests.hapi.postgres import postgres
 from tests.hapi.proxy import Passage, Proxy
 
-CANDIDATES = 2000
-WARM_UP_NIGHTS = 3
+FEW_CANDIDATES, CANDIDATES, STAYS = 200, 2000, 5000
+WARM_UP_REQUESTS, WARM_UP_RUNS = 1500, 3
 """The JVM takes this long to compile what the searches use."""
 CONCURRENCY = Connection().concurrency
 _NEXT = re.compile(rb'"relation":"next","url":"([^"]+)"')
+_STYLES = {"batched": "20 patients a search", "dated": "a search a patient, with dates"}
+
+Run = Callable[[Any, Path], Work]
+
+
+def comparisons(size: float) -> Iterator[Deferred]:
+    few, many, stays = (round(each * size) for each in (FEW_CANDIDATES, CANDIDATES, STAYS))
+    with _Hospital(f"{few:,} candidates in nine years", partial(_candidates, few), to_cohort) as own:
+        yield own.work("tuned peers", lambda: (own.ours(), [*_tuned(own.url, 1), own.replay()]))
+    with _Hospital(f"{many:,} candidates", partial(_candidates, many), to_cohort) as own:
+        yield own.work("tuned peers", lambda: (own.ours(), [*_tuned(own.url, 3), own.replay()]))
+        yield own.work("50 ms away", lambda: (own.ours(own.distant), _tuned(own.distant, 2)), runs=1)
+        yield from own.quiet_nights()
+        plain = partial(_pyrate, "plain", "plain", 20)
+        yield own.work("plain peer", lambda: (own.ours(), [plain(own.url)]), runs=1)
+    with _Hospital(f"lace on {stays:,} stays", partial(hospital, stays, 0), to_samples) as own:
+        tuned = lambda: Side("FHIR-PYrate, tuned", partial(lace_peer.to_samples, own.url), 3)  # noqa: E731
+        yield own.work("tuned peer", lambda: (own.ours(), [tuned(), own.replay()]))
+        yield from own.quiet_nights()
+
+
+def _candidates(count: int) -> Path:
+    return data.export(count * data.RESULTS_A_PATIENT, count, others=0)
+
+
+def _tuned(url: str, target: float) -> list[Side]:
+    return [_pyrate(f"tuned: {words}", style, target, url) for style, words in _STYLES.items()]
+
+
+def _pyrate(words: str, style: str, target: float, url: str) -> Side:
+    return Side(f"FHIR-PYrate, {words}", partial(server_peers.to_cohort, url, style), target)
+
+
+def to_samples(url: str, out: Path) -> Work:
+    from pipeline.fhir.pyrate import import_pyrate
+    from pipeline.run.context import RunContext
+    from pipeline.run.execute import execute
+    from pipeline.run.plan import cohort_plan
+    from pipeline.store.parquet import read_table
+    from pipeline.study.load import load_study
+    from pipeline.tasks.settings import Settings
+
+    import_pyrate()
+    study = load_study(str(Path(__file__).with_name("lace.toml")))
+
+    def work() -> Any:
+        assets, context = cohort_plan(study), RunContext(Settings(out, url), study)
+        for asset in assets:
+            execute(asset, assets, context)
+        samples = read_table(context.work.require("samples", context.stamp), "samples")
+        return lambda: samples[lace_peer.COLUMNS].sort_values("encounter_id", ignore_index=True)
+
+    return work
 
 
 @contextmanager
-def loaded_server(candidates: int) -> Iterator[str]:
+def loaded_server(export: Path) -> Iterator[str]:
     """Loading takes many minutes, so the database is kept beside the export."""
-    observations = candidates * data.RESULTS_A_PATIENT
-    export = data.export(observations, candidates, others=0)
     with postgres(keep_in=export.with_name(f"{export.name}-hapi")) as database, on_java(database) as url:
         if not database.sql("SELECT obj_description('hfj_resource'::regclass)").strip():
-            with closing(Client(url, Connection(login="none", concurrency=2, timeout_seconds=900))) as client:
-                load(export, client)
+            _load(export, url)
             database.sql("VACUUM ANALYZE")
             database.sql("COMMENT ON TABLE hfj_resource IS 'loaded'")
         database.sql("TRUNCATE hfj_search CASCADE")  # the pages that earlier measurements left
         yield url
 
 
-def comparisons(size: float) -> Iterator[Comparison]:
-    candidates = round(CANDIDATES * size)
-    title = f"{candidates:,} candidates"
-    with loaded_server(candidates) as url, Proxy(url, latency(0.05)) as distant:
-        for _ in range(WARM_UP_NIGHTS):
-            full, quiet = _nights(url)
-        replay = _replayed("our requests", url, full, 1 / 1.3)
-        plain = Side("FHIR-PYrate, plain", partial(server_peers.to_cohort, url, "plain"), 20)
-        yield Comparison(f"{title}, tuned peers", _ours(url), [*_tuned(url, 3), replay])
-        yield Comparison(f"{title}, 50 ms away", _ours(distant.url), _tuned(distant.url, 2), runs=1)
-        first = _replayed("the full run's requests", url, full, 10)
-        yield Comparison(f"{title}, quiet night", _replayed("its requests", url, quiet), [first])
-        with patch.object(changes, "SMALL_SERVER", 0):
-            _, by_batch = _nights(url)
-        ours = _replayed("its requests", url, by_batch)
-        yield Comparison(f"{title}, quiet night of a large or busy server", ours, [first])
-        yield Comparison(f"{title}, plain peer", _ours(url), [plain], runs=1)
+def _load(export: Path, url: str) -> None:
+    with closing(Client(url, Connection(login="none", concurrency=2, timeout_seconds=900))) as client:
+        load(export, client)
 
 
-def _ours(url: str) -> Side:
-    return Side("fhir-cohort, server to cohort", partial(to_cohort, url))
+class _Hospital(ExitStack):
+    """A server that is started, and warmed up, when a comparison first needs it."""
+
+    def __init__(self, title: str, export: Callable[[], Path], run: Run) -> None:
+        super().__init__()
+        self._title, self._export, self._run = title, export, run
+
+    def work(
+        self, what: str, sides: Callable[[], tuple[Side, list[Side]]], runs: int | None = None
+    ) -> Deferred:
+        title = f"{self._title}, {what}"
+        return Deferred(title, lambda: Comparison(title, *sides(), runs=runs))
+
+    @cached_property
+    def url(self) -> str:
+        url, runs, sent = self.enter_context(loaded_server(self._export())), 0, 0
+        while runs < WARM_UP_RUNS or sent < WARM_UP_REQUESTS:
+            (self._full,) = _nights(self._run, url, 1)
+            runs, sent = runs + 1, sent + len(self._full)
+        return url
+
+    @cached_property
+    def distant(self) -> str:
+        return str(self.enter_context(Proxy(self.url, latency(0.05))).url)
+
+    def ours(self, url: str | None = None) -> Side:
+        return Side("fhir-cohort, server to cohort", partial(self._run, url or self.url))
+
+    def replay(self) -> Side:
+        return _replayed("our requests", self.url, self._full)
+
+    def quiet_nights(self) -> Iterator[Deferred]:
+        def sides(is_busy: bool) -> tuple[Side, list[Side]]:
+            url = self.url
+            with patch.object(changes, "SMALL_SERVER", 0 if is_busy else changes.SMALL_SERVER):
+                full, quiet = _nights(self._run, url, 2, is_busy)
+            return _replayed("its requests", url, quiet), [_replayed("the full run's requests", url, full, 5)]
+
+        yield self.work("quiet night of a small server", partial(sides, False))
+        yield self.work("quiet night of a large, busy server", partial(sides, True))
 
 
-def _tuned(url: str, target: float) -> list[Side]:
-    styles = {"batched": "20 patients a search", "dated": "a search a patient, with dates"}
-    return [
-        Side(f"FHIR-PYrate, tuned: {words}", partial(server_peers.to_cohort, url, style), target)
-        for style, words in styles.items()
-    ]
-
-
-def _nights(url: str) -> list[list[Passage]]:
-    """The traffic of a first night and of the next, whose cohorts must be equal."""
-    logs, cohorts = [], []
+def _nights(run: Run, url: str, count: int, is_busy: bool = False) -> list[list[Passage]]:
+    """The traffic of each night. Their results must be equal."""
+    logs, results = [], []
     with Proxy(url) as proxy, TemporaryDirectory() as out:
-        for _ in range(2):
-            cohorts.append(to_cohort(proxy.url, Path(out))()())
+        for night in range(count):
+            if is_busy and night:
+                _write_an_outpatient(url)
+            results.append(run(proxy.url, Path(out))()())
             logs.append(proxy.log.copy())
             proxy.log.clear()
-    equal(*cohorts)
+    equal(results[0], results[-1])
     return logs
+
+
+def _write_an_outpatient(url: str) -> None:
+    """A new version of a resource of each type, of somebody whom no study includes."""
+    now = datetime.now(UTC)
+    patient = resources.patient("outpatient", date(1970, 1, 1), "female", name=[{"text": now.isoformat()}])
+    visit = resources.encounter("outpatient-visit", patient, now, now, "AMB")
+    diagnosis = resources.condition("outpatient-diagnosis", visit, "I10.90")
+    result = resources.observation("outpatient-result", patient, "777-3", now, 220, "/nL")
+    with TemporaryDirectory() as folder:
+        resources.write_ndjson([patient, visit, diagnosis, result], Path(folder))
+        _load(Path(folder), url)
 
 
 def _replayed(what: str, url: str, log: list[Passage], target: float | None = None) -> Side:

@@ -35,32 +35,33 @@ PATHS = {
         "unit": "valueQuantity.code",
     },
 }
-_STEPS = {
-    type: {name: path.replace("`", "").replace("[0]", ".0").split(".") for name, path in paths.items()}
-    for type, paths in PATHS.items()
-}
 
 
 def to_cohort(url: str, style: Style, out: Path) -> Work:
+    return partial(_cohort, pirate_of(url, is_tuned=style != "plain"), style, demo_study())
+
+
+def pirate_of(url: str, is_tuned: bool = True) -> Any:
     os.environ["TQDM_DISABLE"] = "1"
-    processes = 1 if style == "plain" else Connection().concurrency
     pirate = import_pyrate().Pirate(
         url,
         None,
-        processes,
+        Connection().concurrency if is_tuned else 1,
         default_count=1000,
         silence_fhirpath_warning=True,
         disable_multiprocessing_build=True,
     )
     pirate.session.headers["Cache-Control"] = "no-cache"  # else a second run would be served from the first
-    return partial(_cohort, pirate, style, demo_study())
+    return pirate
 
 
 def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
     def fetch(type: str, rows: pd.DataFrame, constraints: dict[str, Any], **params: str) -> pd.DataFrame:
         """With `with_ref`, FHIR-PYrate would send its requests one after another."""
         reader = (
-            {"fhir_paths": list(PATHS[type].items())} if style == "plain" else {"process_function": _rows}
+            {"fhir_paths": list(PATHS[type].items())}
+            if style == "plain"
+            else {"process_function": partial(rows_of, PATHS[type])}
         )
         found = pirate.trade_rows_for_dataframe(
             rows, type, constraints, request_params=params, with_ref=False, **reader
@@ -96,16 +97,16 @@ def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
     return _earliest(labs, stays, study)
 
 
-def _rows(bundle: Any) -> list[dict[str, Any]]:
+def rows_of(paths: dict[str, str], bundle: Any) -> list[dict[str, Any]]:
+    """Follows the paths by attribute, which is far quicker than FHIRPath."""
+
     def follow(value: Any, steps: list[str]) -> Any:
         for step in steps:
             value = value and (value[0] if step == "0" else getattr(value, step))
         return value
 
-    resources = (entry.resource for entry in bundle.entry or ())
-    return [
-        {name: follow(each, steps) for name, steps in _STEPS[each.resourceType].items()} for each in resources
-    ]
+    steps = {name: path.replace("`", "").replace("[0]", ".0").split(".") for name, path in paths.items()}
+    return [{name: follow(each.resource, steps[name]) for name in paths} for each in bundle.entry or ()]
 
 
 def _admissions(records: pd.DataFrame, patients: pd.DataFrame, encounters: pd.DataFrame) -> pd.DataFrame:
