@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Work
-from benchmarks.server_peers import pirate_of, rows_of
+from benchmarks.server_peers import LARGE_PAGES, pirate_of, rows_of
 from pipeline.study.load import load_study
 
 COLUMNS = [
@@ -25,7 +25,8 @@ COLUMNS = [
     "ended_by",
     "days",
 ]
-PATIENTS_A_SEARCH = 100
+PATIENTS_A_SEARCH, QUARTERS = 100, 12
+"""These make each search fit on one page. FHIR-PYrate would begin a longer one twice."""
 _DAY = pd.Timedelta(days=1)
 _PATHS = {
     "Patient": {"id": "id", "born": "birthDate", "died": "deceasedDateTime"},
@@ -66,22 +67,22 @@ def to_samples(url: str, out: Path) -> Work:
 
 
 def _samples(pirate: Any, study: Any) -> pd.DataFrame:
-    def options(type: str, **params: str) -> dict[str, Any]:
+    def fetch(type: str, rows: pd.DataFrame, constraints: dict[str, Any], **params: str) -> pd.DataFrame:
         elements = {path.partition(".")[0].removesuffix("DateTime") for path in _PATHS[type].values()}
-        params["_elements"] = ",".join(sorted(elements))
-        return {"request_params": params, "process_function": partial(rows_of, _PATHS[type])}
+        params |= LARGE_PAGES | {"_elements": ",".join(sorted(elements))}
+        reader = partial(rows_of, _PATHS[type])
+        return pirate.trade_rows_for_dataframe(
+            rows, type, constraints, request_params=params, with_ref=False, process_function=reader
+        )
 
     def of(type: str, parameter: str, people: pd.Series, **params: str) -> pd.DataFrame:
         ids = people.str.removeprefix("Patient/").unique().tolist()
         lists = [",".join(ids[at : at + PATIENTS_A_SEARCH]) for at in range(0, len(ids), PATIENTS_A_SEARCH)]
-        rows = pd.DataFrame({"list": lists})
-        return pirate.trade_rows_for_dataframe(
-            rows, type, {parameter: "list"}, with_ref=False, **options(type, **params)
-        )
+        return fetch(type, pd.DataFrame({"list": lists}), {parameter: "list"}, **params)
 
-    stays = pirate.sail_through_search_space_to_dataframe(
-        "Encounter", "date", "2021-12-31", "2025-01-02", **options("Encounter", **{"class": "IMP"})
-    )
+    days = pd.date_range("2021-12-31", "2025-01-02", periods=QUARTERS + 1).strftime("%F")
+    quarters = pd.DataFrame({"first": days[:-1], "next": days[1:]})
+    stays = fetch("Encounter", quarters, {"date": [("ge", "first"), ("lt", "next")]}, **{"class": "IMP"})
     stays = _with_times(stays[stays["parent"].isna()].drop_duplicates("id"), "start", "end")
     patients = _with_times(of("Patient", "%5Fid", stays["subject"]), "died")
     visits = _with_times(of("Encounter", "patient", stays["subject"], **{"class": "EMER"}), "start", "end")

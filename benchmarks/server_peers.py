@@ -15,6 +15,8 @@ from pipeline.synthetic.demo import demo_study
 
 Style = Literal["plain", "batched", "dated"]
 PATIENTS_A_SEARCH = 20
+LARGE_PAGES = {"_count": "1000"}
+"""FHIR-PYrate does not send its own `default_count`, and HAPI's pages then hold 20 resources."""
 WINDOW = pd.Timedelta(hours=72)
 PATHS = {
     "Condition": {
@@ -47,7 +49,6 @@ def pirate_of(url: str, is_tuned: bool = True) -> Any:
         url,
         None,
         Connection().concurrency if is_tuned else 1,
-        default_count=1000,
         silence_fhirpath_warning=True,
         disable_multiprocessing_build=True,
     )
@@ -63,6 +64,7 @@ def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
             if style == "plain"
             else {"process_function": partial(rows_of, PATHS[type])}
         )
+        params |= {} if style == "plain" else LARGE_PAGES
         found = pirate.trade_rows_for_dataframe(
             rows, type, constraints, request_params=params, with_ref=False, **reader
         )

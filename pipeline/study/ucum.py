@@ -1,11 +1,14 @@
 """Factors between units that are valid UCUM, by the library ucumvert."""
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from math import isfinite
+from threading import Lock, Thread
 from typing import Any, NamedTuple
 
+_LOADING = Lock()
 _LONGEST = 40
 _HUGE_POWER = re.compile(r"[*^a-zA-Z\])][-+]?\d{3}")
 # The library takes these for plain numbers or moles. They depend on the substance or the assay, so a unit that
@@ -55,7 +58,27 @@ def ucum_factor(unit: str, known: Mapping[str, float]) -> float | None:
 
 
 @cache
+def load_units_meanwhile() -> None:
+    """Loading the library takes a third of a second, which is best spent while waiting for a server."""
+
+    def load() -> None:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(usual / 25)  # else each step of each request would wait its turn for 5 ms
+        try:
+            _registry()
+        finally:
+            sys.setswitchinterval(usual)
+
+    Thread(target=load, name="units").start()
+
+
 def _registry() -> Any:
+    with _LOADING:
+        return _loaded_registry()
+
+
+@cache
+def _loaded_registry() -> Any:
     from ucumvert import PintUcumRegistry
 
     return PintUcumRegistry()

@@ -1,9 +1,9 @@
 """Looks for what a request should have found, in ways that the request itself does not use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
@@ -30,7 +30,7 @@ PATIENTS = 120
 """Half are those who lack most, and the rest are drawn from everyone."""
 _WINDOWS, _ALONE, _KEYS = 15, 3, 60
 _PAGE, _GLANCE = 200, 20
-_VERSIONS = (1, 2, 3)
+_VERSIONED = [f"Patient/{{}}/_history/{n}" for n in (1, 2, 3)]
 _SAFE_URL = 2000
 _COMMON = 0.05
 _NEVER_SHOWN = "only what the server neither counts nor sends"
@@ -41,39 +41,43 @@ class Look(NamedTuple):
     most: int = _PAGE
 
 
+Lacking = dict[str, list[CodeSet | None]]
+"""What each patient has none of: an expected set of codes, or with no such sets any resource at all."""
+
+
 class Seen(NamedTuple):
     found: list[Found]
     contained: int
     audit: Audit
 
 
-Map = Callable[[Callable[[Look], list[Found] | None], list[Look]], Iterable[list[Found] | None]]
-
-
 class Auditor:
-    def __init__(self, server: Server, request: Request, is_small: bool, map: Map) -> None:
-        self._server, self._request, self._is_small, self._map = server, request, is_small, map
+    def __init__(self, server: Server, request: Request, is_small: bool) -> None:
+        self._server, self._request, self._is_small = server, request, is_small
         self._ways, self._planner = Ways(server.habits, request.type), Planner(server, request)
         self._expects = request.expects or Expectation()
         elements = tuple(each for each in request.elements or () if each in ELEMENTS)
         self._bare = bare(server, replace(request, elements=elements or None))
-        self._seen: dict[object, list[Found] | None] = {}
 
-    def look(self, answer: Mapping[str, Found]) -> Seen:
+    def look_ahead(self) -> None:
+        """Takes the looks that do not depend on the answer, so that they can be taken during the read."""
         request = self._request
         if request.patients is not None:
-            looks, audit = self._for_patients(answer)
+            looks = self._survey(self._coded(request.codes))[0]
+        else:
+            looks = [] if request.keys is not None else self._across_patients()[0]
+        self._all(self._with_a_glance(looks))
+
+    def look(self, answer: Mapping[str, Found]) -> Seen:
+        request, lacking = self._request, self._lacking(answer)
+        containers = self._containers(len(answer), lacking)
+        if request.patients is not None:
+            looks, audit = self._for_patients(answer, lacking)
         elif request.keys is not None:
             looks, audit = self._for_keys(request.keys, answer)
-        elif request.linked_to is not None:
-            looks, audit = self._for_links()
-        elif not all(takes_values(self._ways[each]) for each in self._criteria()):
-            looks, audit = [], self._audit("the whole type was read, and filtered here", _NEVER_SHOWN)
         else:
-            looks, audit = self._survey(self._bare)
-        if request.codes is not None:  # the other looks may share a code search that finds nothing
-            looks.append(Look(replace(self._bare, elements=None), _GLANCE))
-        results = self._all([each for look in looks for each in self._fitted(look)])
+            looks, audit = self._across_patients()
+        results = self._all([*containers, *self._with_a_glance(looks)])[len(containers) :]
         found = [each for result in results for each in result or ()]
         _require_r4(request.type, found)
         if unanswered := results.count(None):
@@ -82,7 +86,19 @@ class Auditor:
             )
         if results and unanswered == len(results):
             audit = audit._replace(could_miss="whatever the server's own search misses")
-        return Seen(found, self._contained(answer), audit)
+        return Seen(found, self._contained(containers), audit)
+
+    def _across_patients(self) -> tuple[list[Look], Audit]:
+        if self._request.linked_to is not None:
+            return self._for_links()
+        if not all(takes_values(self._ways[each]) for each in self._criteria()):
+            return [], self._audit("the whole type was read, and filtered here", _NEVER_SHOWN)
+        return self._survey(self._bare)
+
+    def _with_a_glance(self, looks: list[Look]) -> list[Look]:
+        """Each fits in a URL. The last has no code, since the others may share a code search that finds nothing."""
+        last = [Look(replace(self._bare, elements=None), _GLANCE)] * (self._request.codes is not None)
+        return [each for look in (*looks, *last) for each in self._fitted(look)]
 
     def _criteria(self) -> list[str]:
         return ["code"] * (self._request.codes is not None) + ["class"] * (self._request.classes is not None)
@@ -92,7 +108,7 @@ class Auditor:
 
     def _survey(self, query: Query, census: int = 0) -> tuple[list[Look], Audit]:
         """All that a wider search matches, if that is little; else its first and its latest."""
-        count = self._server.count(query, optional=True) if self._is_small and self._is_whole(query) else None
+        count = self._server.size(query) if self._is_small and self._is_whole(query) else None
         if count is not None and count <= (census := max(census, CENSUS)):
             looks = [Look(query, census + 1)]
             if len(self._all(looks)[0] or ()) >= count:
@@ -126,11 +142,16 @@ class Auditor:
         method = f"up to {_PAGE} Patients that have a link were looked at"
         return [Look(linking)], self._audit(method, "links that are written in a form that none of those has")
 
-    def _for_patients(self, answer: Mapping[str, Found]) -> tuple[list[Look], Audit]:
+    @cached_property
+    def _people(self) -> dict[str, list[str]]:
+        """The keys of each person, ids first."""
         people = defaultdict(list)
         for key in sorted(self._request.patients or (), key=lambda key: (is_identifier(key), key)):
             people[self._expects.owners.get(key, key)].append(key)
-        lacking = self._lacking(people, answer)
+        return dict(people)
+
+    def _for_patients(self, answer: Mapping[str, Found], lacking: Lacking) -> tuple[list[Look], Audit]:
+        people = self._people
         absent = sorted(lacking, key=lambda each: (-len(lacking[each]), scatter(each)))[: PATIENTS // 2]
         drawn = sorted(people.keys() - set(absent), key=scatter)[: PATIENTS - len(absent)]
         sample = {each: people[each] for each in (*absent, *drawn)}
@@ -163,10 +184,7 @@ class Auditor:
             method, unnamed if len(sample) == len(people) else f"{unnamed}; {_chance(len(drawn))}"
         )
 
-    def _lacking(
-        self, people: Collection[str], answer: Mapping[str, Found]
-    ) -> dict[str, list[CodeSet | None]]:
-        """What each patient has none of: an expected set of codes, or with no such sets any resource at all."""
+    def _lacking(self, answer: Mapping[str, Found]) -> Lacking:
         needs: list[CodeSet | None] = [*self._expects.codes] or [self._request.codes]
         tests = [matcher(Criteria.of(Request("", self._request.type, codes))) for codes in needs]
         met_by = dict[object, list[int]]()
@@ -174,13 +192,13 @@ class Auditor:
             lambda subject: [self._expects.owners.get(key, key) for key in patient_keys(subject)]
         )
         has = defaultdict[str, set[int]](set)
-        for each in answer.values():
+        for each in answer.values() if self._people else ():
             elements = elements_of(each.json)
             if (codes := (bytes(elements.code), *component_codes(elements))) not in met_by:
                 met_by[codes] = [n for n, test in enumerate(tests) if test(elements)]
             for owner in owners_of(bytes(elements.subject)):
                 has[owner].update(met_by[codes])
-        short = (each for each in people if len(has[each]) < len(needs))
+        short = (each for each in self._people if len(has[each]) < len(needs))
         return {each: [codes for n, codes in enumerate(needs) if n not in has[each]] for each in short}
 
     def _coded(self, codes: CodeSet | None) -> Query:
@@ -202,34 +220,45 @@ class Auditor:
         keys = [key for own in sample.values() for key in own]
         ids = [escaped(key) for key in keys if not is_identifier(key)]
         if identifiers := list(filter(is_identifier, keys)):
-            yield Look(asking(coded, "subject:identifier", identifiers), _GLANCE)
-        bases = {self._server.client.base, *self._server.habits.bases}
-        for forms in (
-            [f"Patient/{{}}/_history/{n}" for n in _VERSIONS],
-            [f"{each}/Patient/{{}}" for each in bases],
-        ):
-            if ids:
-                yield Look(
-                    coded.where("subject", [form.replace("{}", id) for id in ids for form in forms]), _GLANCE
-                )
+            one, every = (
+                Look(asking(coded, "subject:identifier", each), _GLANCE)
+                for each in (identifiers[:1], identifiers)
+            )
+            yield one if self._is_refused(one) else every
+        if not ids:
+            return
 
-    def _contained(self, answer: Mapping[str, Found]) -> int:
-        """How many that meet the request lie inside a sample of the resources that can contain them."""
+        def under(forms: list[str]) -> Look:
+            return Look(
+                coded.where("subject", [form.replace("{}", id) for id in ids for form in forms]), _GLANCE
+            )
+
+        yield under(
+            [f"{each}/Patient/{{}}" for each in {self._server.client.base, *self._server.habits.bases}]
+        )
+        yield (first := under(_VERSIONED[:1]))
+        hits = (each for found in self._all(self._fitted(first)) for each in found or ())
+        if all(b"_history" in bytes(elements_of(each.json).subject) for each in hits):
+            yield under(_VERSIONED[1:])  # else the server ignores the version, and would send the same again
+
+    def _is_refused(self, look: Look) -> bool:
+        return all(each is None for each in self._all(self._fitted(look)))
+
+    def _containers(self, answered: int, lacking: Lacking) -> list[Look]:
+        """For a sample of the resources that can contain those of the request."""
         request = self._request
         if request.type not in CONTAINERS or request.codes is None:
-            return 0
+            return []
         query = Query(CONTAINERS[request.type], elements=("contained", "subject"))
-        if request.patients is not None:
-            owners = {self._expects.owners.get(key, key) for key in request.patients}
-            ids = sorted(
-                (each for each in self._lacking(owners, answer) if not is_identifier(each)), key=scatter
-            )
-            looks = self._fitted(Look(asking(query, "patient", ids[:_GLANCE]))) if ids else []
-        else:
-            looks = [Look(query)] * (len(answer) < CENSUS)
-        inside = (
-            each for found in self._all(looks) for outer in found or () for each in contained_in(outer.json)
-        )
+        if request.patients is None:
+            return [Look(query)] * (answered < CENSUS)
+        ids = sorted((each for each in lacking if not is_identifier(each)), key=scatter)
+        return self._fitted(Look(asking(query, "patient", ids[:_GLANCE]))) if ids else []
+
+    def _contained(self, containers: list[Look]) -> int:
+        """How many that meet the request lie inside them."""
+        outers = (each for found in self._all(containers) for each in found or ())
+        request, inside = self._request, [each for outer in outers for each in contained_in(outer.json)]
         matches = matcher(Criteria.of(request))
         return sum(type == request.type and matches(elements_of(json)) for type, json in inside)
 
@@ -239,14 +268,13 @@ class Auditor:
         return [look._replace(query=each) for each in self._planner.fitted(look.query, _SAFE_URL)]
 
     def _all(self, looks: list[Look]) -> list[list[Found] | None]:
-        """None for a look that the server did not answer. None is repeated."""
-        keys = [(self._server.url(each.query), each.query.elements, *each[1:]) for each in looks]
-        new = {key: look for key, look in zip(keys, looks, strict=True) if key not in self._seen}
-        self._seen.update(zip(new, self._map(self._one, list(new.values())), strict=True))
-        return [self._seen[key] for key in keys]
+        """None for a look that the server did not answer. None is repeated in an extraction."""
+        return self._server.crew.map(self._one, looks)
 
     def _one(self, look: Look) -> list[Found] | None:
-        return glance(self._server, look.query, look.most)
+        server = self._server
+        key = server.url(look.query), look.query.elements, look.most
+        return server.once(key, lambda: glance(server, look.query, look.most))
 
 
 def _by_key(query: Query, key: str) -> Query:

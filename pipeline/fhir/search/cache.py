@@ -26,6 +26,11 @@ class SearchCache:
         self._list = self._path(f"used by {extraction.id}")
         self._used: set[str] = set()
 
+    @property
+    def is_first_use(self) -> bool:
+        """No read of this extraction has ended yet, in this process or another."""
+        return not self._list.exists()
+
     def expire(self, at_server: datetime | None) -> bool:
         """Drops everything if a full read is due, once for an extraction. Says whether it did."""
         week, id = self.get("week", Week), self._extraction.id

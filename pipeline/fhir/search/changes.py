@@ -13,9 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.cache import SearchCache
-from pipeline.fhir.search.once import Once
 from pipeline.fhir.search.query import Query, instant
 from pipeline.fhir.search.server import Server
 
@@ -45,7 +43,7 @@ class Changes:
     """One extraction's view of what has changed. Each question is put to the server once."""
 
     def __init__(self, server: Server, cache: SearchCache) -> None:
-        self.server, self._cache, self._once = server, cache, Once()
+        self.server, self._cache, self._once = server, cache, server.once
         self._overlap = timedelta(minutes=server.settings.overlap_minutes)
 
     def is_traceable(self, type: str) -> bool:
@@ -116,28 +114,29 @@ class Changes:
         return watch.version
 
     def _counts(self, wide: Query, edge: datetime) -> tuple[int | None, int | None]:
-        count = self.server.count_by_stamp
-        return count(wide), count(wide.updated("gt", edge))
+        server = self.server
+        if not server.habits.counts_by_stamp:
+            return None, None
+        whole, recent = server.crew.map(server.size, (wide, wide.updated("gt", edge)))
+        return whole, recent
 
     def is_small(self) -> bool:
-        patients = self._once("size", lambda: self.server.count(Query("Patient"), optional=True))
+        patients = self.server.size(Query("Patient"))
         return patients is not None and patients <= SMALL_SERVER
 
     def _cursor(self, type: str) -> datetime | None:
-        habits = self.server.habits
         return (
-            None if habits.is_slow or habits.estimates else self._once(type, lambda: self._tried_cursor(type))
+            self._once(type, lambda: self._tried_cursor(type)) if self.server.habits.counts_by_stamp else None
         )
 
     def _tried_cursor(self, type: str) -> datetime | None:
         """The newest stamp, once `_lastUpdated` has been seen to work on it. An older one is safe too."""
-        newest = self._one(type, {"_sort": "-_lastUpdated", "_elements": "meta"}) or self._one(type, {})
+        server, whole = self.server, Query(type)
+        newest = server.one(whole, {"_sort": "-_lastUpdated", "_elements": "meta"}) or server.one(whole, {})
         if newest is None or newest.stamp is None:
             return None
-        itself, later = Query(type).where("_id", [newest.id]), newest.stamp + _SECOND
-        counts = tuple(self.server.count_by_stamp(itself.updated(each, later)) for each in ("le", "gt"))
-        return min(newest.stamp, self.server.began) if counts == (1, 0) else None
-
-    def _one(self, type: str, options: dict[str, str]) -> Found | None:
-        page = self.server.attempt(Query(type), {"_count": "1", **options}, optional=True)
-        return next(iter(page.found.get(type, ())), None) if page else None
+        itself, later = whole.where("_id", [newest.id]), newest.stamp + _SECOND
+        counts = server.crew.map(
+            server.count_by_stamp, (itself.updated(each, later) for each in ("le", "gt"))
+        )
+        return min(newest.stamp, server.began) if counts == [1, 0] else None

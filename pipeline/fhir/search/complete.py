@@ -8,6 +8,7 @@ from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.division import divisions
 from pipeline.fhir.search.estimates import is_whole_despite
 from pipeline.fhir.search.paging import Walk, walk
+from pipeline.fhir.search.pieces import in_pieces
 from pipeline.fhir.search.query import READ, Query
 from pipeline.fhir.search.server import Server
 
@@ -34,8 +35,15 @@ def read_whole(server: Server, query: Query) -> Result:
     if READ in query.lists:
         found = walk(server, query).found
         return Result(found, len(found), "read by id")
-    expected = server.count(query)
-    return _uncounted(server, query) if expected is None else _counted(server, query, expected)
+    if (expected := server.count(query)) is None:
+        return _uncounted(server, query)
+    server.expected = expected
+    if (found := in_pieces(server, query, expected)) is not None:
+        if len(found) != expected:
+            expected = _recount(server, query, expected)
+        if len(found) == expected:
+            return Result(found, expected, "count")
+    return _counted(server, query, expected)
 
 
 def _counted(server: Server, query: Query, expected: int) -> Result:

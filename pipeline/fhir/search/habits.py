@@ -27,3 +27,7 @@ class Habits(msgspec.Struct):
     """Its counts are not exact."""
     is_slow: bool = False
     """It takes too long to count by `_lastUpdated`."""
+
+    @property
+    def counts_by_stamp(self) -> bool:
+        return not (self.is_slow or self.estimates)

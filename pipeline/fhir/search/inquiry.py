@@ -1,6 +1,6 @@
 """One request to a server: read, audit, and read again in another way until the audit finds nothing more."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
@@ -11,8 +11,8 @@ from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.complete import Incomplete, may_be_a_cap
 from pipeline.fhir.search.plan import Planner, Task
 from pipeline.fhir.search.proof import NEEDS_A_PATIENT, Prover, Unsearchable
-from pipeline.fhir.search.query import Query, scatter
-from pipeline.fhir.search.reading import Read, Refusal
+from pipeline.fhir.search.query import OF_PEOPLE, Query, scatter
+from pipeline.fhir.search.reading import Read, Refusal, Searches
 from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.ways import LEFT_OUT
 from pipeline.fhir.search.witnesses import Witness, witnesses_of
@@ -32,7 +32,7 @@ class Inquiry(NamedTuple):
     server: Server
     request: Request
     prover: Prover
-    read: Callable[[list[Task], bool], Read]
+    searches: Searches
     own_bases: Collection[str]
     """Those that the site file declares. With any, a reference under another base is nobody's here."""
 
@@ -46,9 +46,7 @@ class Inquiry(NamedTuple):
             and ways["code"]
             and request.type not in ways.habits.unaffordable
         ):
-            count = (
-                0 if request.patients is not None else self.server.count(Query(request.type), optional=True)
-            )
+            count = 0 if request.patients is not None else self.server.size(Query(request.type))
             is_exact = count is not None and not may_be_a_cap(count)
             if is_exact and (count or 0) <= min(WHOLE_TYPE, self.server.settings.max_wide_read):
                 ways.change({"code": LEFT_OUT}, "", is_precaution=True)
@@ -57,10 +55,10 @@ class Inquiry(NamedTuple):
     def as_planned(self, afresh: bool = False) -> tuple[list[Task], Read]:
         """Reads by the ways in use, and changes those that the server refuses."""
         for _ in range(_ROUNDS):
-            tasks = Planner(self.server, self.request).tasks()
+            tasks = self.searches.joined(Planner(self.server, self.request).tasks())
             try:
                 self._require_affordable(tasks)
-                return tasks, self.read(tasks, afresh)
+                return tasks, self.searches.read(tasks, afresh)
             except Refusal as refusal:
                 try:
                     self.prover.after_refusal(refusal.task, refusal.error)
@@ -80,8 +78,10 @@ class Inquiry(NamedTuple):
 
     def audited(self, auditor: Auditor) -> tuple[Read, Seen]:
         has_read_afresh = afresh = False
+        self.server.crew.ahead(auditor.look_ahead)
         for _ in range(_ROUNDS):
             tasks, read = self.as_planned(afresh)
+            self.searches.progress(f"Checking that the search for {self.request.type}s missed nothing")
             seen, afresh = auditor.look(read.found), False
             is_changed, missed = self._weigh(tasks, read.found, seen.found)
             if not (is_changed or missed):
@@ -127,8 +127,7 @@ class Inquiry(NamedTuple):
         return [each for each in every if each.base in known or (each.is_needed and not self.own_bases)]
 
     def _require_affordable(self, tasks: list[Task]) -> None:
-        named = {"patient", "subject", "subject:identifier"}
-        wide = [each.query for each in tasks if each.wanted and not named & each.query.lists.keys()]
+        wide = [each.query for each in tasks if each.wanted and each.query.lists.keys().isdisjoint(OF_PEOPLE)]
         reasons, limit, total = self.prover.ways.reasons, self.server.settings.max_wide_read, 0
         for query in wide if reasons else ():
             if (total := total + (self.server.count(query, optional=True) or 0)) > limit:

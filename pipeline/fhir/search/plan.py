@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeline.fhir.matching import Criteria, elements_of, matcher
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.search.paging import search_options
-from pipeline.fhir.search.query import Query, halve, scatter, token
+from pipeline.fhir.search.query import OF_PEOPLE, Query, halve, scatter, token
 from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.spellings import spellings
 from pipeline.fhir.search.ways import LEFT_OUT, Ways, asking, during, takes_values
@@ -28,10 +28,14 @@ _YEAR_ONE = datetime.min.replace(tzinfo=UTC)
 _SEASON = timedelta(days=64)
 
 
+Sieve = tuple[Callable[[bytes], bool] | None, str]
+"""Which resources of a search are kept, and a digest of that."""
+
+
 class Task(NamedTuple):
     query: Query
-    batch: Query | None = None
-    """A wider search that many tasks share. While it has not changed, none of them has."""
+    batch: "Task | None" = None
+    """A wider search that many tasks share. It can stand in for them, and while it has not changed, none has."""
     criteria: tuple[str, ...] = ()
     wanted: str = ""
     """Of a search that is filtered here: a digest of what is kept."""
@@ -102,8 +106,10 @@ class Planner:
             else replace(request, patients=None, windows=None)
         )
 
-        def tasks(query: Query, batch: Query | None = None, wanted: Request = wanted) -> Iterator[Task]:
-            keeps, digest = _sieve(wanted) if is_wide else (None, "")
+        sieve = _sieve(wanted) if is_wide else (None, "")
+
+        def tasks(query: Query, batch: Task | None = None, sieve: Sieve = sieve) -> Iterator[Task]:
+            keeps, digest = sieve
             return (Task(replace(each, keeps=keeps), batch, criteria, digest) for each in self.fitted(query))
 
         if people is None or request.windows is None or ways["date"] == LEFT_OUT:
@@ -111,16 +117,23 @@ class Planner:
             return
         yield from tasks(during(whole, None))
         if takes_values(ways[people]):
-            for dated, batch in self._dated(query, ways[people], values[people], request.windows):
-                yield from tasks(dated, batch)
+            for dated, both, windows in self._dated(query, ways[people], values[people], request.windows):
+                keeps, digest = _in_time(windows, sieve)
+                batch = both and Task(replace(both, keeps=keeps), None, criteria, digest)
+                yield from (task for each in dated for task in tasks(each, batch))
         else:
             for season, keys in _seasons(request.windows).items():
-                yield from tasks(during(whole, season), None, replace(request, patients=keys, windows=None))
+                yield from tasks(
+                    during(whole, season), None, _sieve(replace(request, patients=keys, windows=None))
+                )
 
     def _dated(
         self, query: Query, way: str, keys: Collection[str], windows: Mapping[str, Window]
-    ) -> Iterator[tuple[Query, Query | None]]:
-        """A server's cost follows the results that it sends, so only neighbours in time share a search."""
+    ) -> Iterator[tuple[list[Query], Query | None, dict[str, Window]]]:
+        """For each batch of patients: its searches, one that covers them all, and the patients' windows.
+
+        A server's cost follows the results that it sends, so only neighbours in time share a search.
+        """
         spread = timedelta(days=self._server.settings.group_days)
 
         def covering(group: Collection[str]) -> Query:
@@ -142,13 +155,13 @@ class Planner:
 
         for batch in groups(keys, fits):
             queries, whole = [covering(group) for group in groups(batch, is_close)], covering(batch)
-            yield from ((each, whole if len(queries) > 1 and self._fits(whole) else None) for each in queries)
+            is_shared = len(queries) > 1 and self._fits(whole)
+            yield queries, whole if is_shared else None, {key: windows[key] for key in batch}
 
     def _most(self, parameter: str) -> int:
-        is_people = parameter in ("patient", "subject", "subject:identifier")
         return min(
             self._ways.longest(parameter) or 2**31,
-            self._server.settings.patients_per_search if is_people else 2**31,
+            self._server.settings.patients_per_search if parameter in OF_PEOPLE else 2**31,
         )
 
     def _crowded(self, query: Query) -> list[str]:
@@ -171,9 +184,22 @@ def _seasons(windows: Mapping[str, Window]) -> dict[Window, frozenset[str]]:
     return {(_YEAR_ONE + n * _SEASON, _YEAR_ONE + (n + 1) * _SEASON): frozenset(keys[n]) for n in keys}
 
 
-def _sieve(request: Request) -> tuple[Callable[[bytes], bool], str]:
+def _sieve(request: Request) -> Sieve:
     matches = matcher(Criteria.of(request))
     return lambda json: matches(elements_of(json)), digest_of(request)
+
+
+def _in_time(windows: Mapping[str, Window], sieve: Sieve) -> Sieve:
+    """Also drops the results of these patients that lie days away from their own windows."""
+    timed = Request("", "", patients=frozenset(windows), windows=windows)
+    is_named, is_in_time = (matcher(Criteria.of(each)) for each in (replace(timed, windows=None), timed))
+    also, digest = sieve
+
+    def keeps(json: bytes) -> bool:
+        elements = elements_of(json)
+        return (is_in_time(elements) or not is_named(elements)) and (also is None or also(json))
+
+    return keeps, digest + digest_of(timed)
 
 
 def digest_of(request: Request) -> str:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.once import Once
 from pipeline.fhir.search.paging import walk
 from pipeline.fhir.search.plan import PEOPLE, Task, asked, bare, system_of
 from pipeline.fhir.search.query import READ, Query, escaped
@@ -39,8 +38,8 @@ class Unsearchable(CohortError):
 class Prover:
     """Works on one request. A method that returns True has changed the server's habits: plan and read again."""
 
-    def __init__(self, server: Server, request: Request, once: Once) -> None:
-        self._server, self._request, self._once = server, request, once
+    def __init__(self, server: Server, request: Request) -> None:
+        self._server, self._request, self._once = server, request, server.once
         self.ways, self._bare = (
             Ways(server.habits, request.type),
             replace(bare(server, request), elements=("id",)),
@@ -171,7 +170,9 @@ class Prover:
             query = replace(single, lists={**single.lists, way: tuple(values)})
             return self._is_found(query, witness, unanswered=True)
 
-        while most > 1 and not (works([*others[: most - 1], own]) and works([own, *others[: most - 1]])):
+        while most > 1 and not all(
+            self._server.crew.map(works, ([*others[: most - 1], own], [own, *others[: most - 1]]))
+        ):
             most //= 2
         return most if most > 1 or works([own]) else len(others) + 1
 

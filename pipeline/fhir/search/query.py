@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 
 READ = "read"
 """In place of a parameter: the one resource with this id is read, not searched for."""
+OF_PEOPLE = ("patient", "subject", "subject:identifier")
+"""The parameters that name the patients of a search."""
 _SPECIAL = re.compile(r"([\\,|$])")
 _SIDES = {"lt": "upper", "le": "upper", "gt": "lower", "ge": "lower"}
 

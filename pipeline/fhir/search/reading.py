@@ -1,13 +1,17 @@
 """Performs planned searches side by side, each from what was kept where that is still right."""
 
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from collections import defaultdict
+from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import NamedTuple
 
+import msgspec
+
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.bundle import Found
+from pipeline.fhir.search.bundle import Found, keep_latest
 from pipeline.fhir.search.cache import SearchCache
 from pipeline.fhir.search.changes import Changes
 from pipeline.fhir.search.complete import UNCOUNTED, Result, read_whole
+from pipeline.fhir.search.pieces import PIECE
 from pipeline.fhir.search.plan import Task
 from pipeline.fhir.search.query import READ, scatter
 from pipeline.fhir.search.refresh import refreshed
@@ -15,6 +19,9 @@ from pipeline.fhir.search.server import NOT_TAKEN, Server
 from pipeline.fhir.source import Receipt
 from pipeline.progress import Progress
 
+SEARCH_COST = 50
+"""A search and its count take a server about as long as sending this many resources."""
+_SECONDS_BETWEEN_REPORTS = 0.25
 _IN_FULL = (
     "{}s were read in full: the server does not stamp them, count them exactly, or search by `_lastUpdated`."
 )
@@ -30,7 +37,7 @@ class Refusal(Exception):
 
 class Read(NamedTuple):
     found: dict[str, Found]
-    urls: dict[str, str]
+    origins: dict[str, str]
     """By id: the search that gave the resource."""
     receipts: list[Receipt]
     notes: set[str]
@@ -44,20 +51,44 @@ class _Done(NamedTuple):
     is_in_full: bool
 
 
+class _Choice(msgspec.Struct):
+    is_joined: bool
+
+
 class Searches(NamedTuple):
     changes: Changes
     cache: SearchCache
-    pool: ThreadPoolExecutor
     progress: Progress
+
+    def joined(self, tasks: list[Task]) -> list[Task]:
+        """The searches of a batch become one, where all that it holds costs the server less than they do."""
+        server, batches = self.changes.server, defaultdict[str, list[Task]](list)
+        for task in tasks:
+            batches[server.url((task.batch or task).query)].append(task)
+        return [each for own in server.crew.map(self._join, batches.values()) for each in own]
+
+    def _join(self, tasks: list[Task]) -> list[Task]:
+        """The choice is kept, so that later nights ask for the searches that they hold."""
+        server, batch = self.changes.server, tasks[0].batch
+        if batch is None:
+            return tasks
+        key, is_kept = f"choice {server.url(batch.query)}", server.settings.incremental
+        if not (is_kept and (choice := self.cache.get(key, _Choice))):
+            size = server.size(batch.query)
+            choice = _Choice(size is not None and size <= SEARCH_COST * (len(tasks) - 1))
+        if is_kept:
+            self.cache.put(key, choice)
+        return [batch] if choice.is_joined else tasks
 
     def read(self, tasks: list[Task], afresh: bool) -> Read:
         read = Read({}, {}, [], set(), set())
         for task, result, server, is_in_full in self._perform_all(tasks, afresh):
-            url = server.url(task.query)
-            for each in (each for each in result.found.values() if each.json):
-                known = read.found.get(each.id)
-                if not (known and known.stamp and each.stamp and known.stamp > each.stamp):
-                    read.found[each.id], read.urls[each.id] = each, url
+            own, origin = (
+                [each for each in result.found.values() if each.json],
+                f"GET {server.url(task.query)}",
+            )
+            keep_latest(read.found, own)
+            read.origins.update({each.id: origin for each in own if read.found[each.id] is each})
             figures = result.expected, len(result.found), server.requests, server.bytes
             read.receipts.append(Receipt(result.method, *figures))
             read.withheld.update(server.withheld)
@@ -68,16 +99,18 @@ class Searches(NamedTuple):
 
     def _perform_all(self, tasks: list[Task], afresh: bool) -> list[_Done]:
         """In scattered order, so that threads do not all wait for the counts of one batch."""
-        ordered = sorted(tasks, key=lambda task: scatter(str(task.query.params)))
-        futures = [self.pool.submit(self._perform, task, afresh) for task in ordered]
+        ordered, server = sorted(tasks, key=lambda task: scatter(str(task.query.params))), self.changes.server
+        forks = [server.fork() for _ in ordered]
+        futures = [
+            server.crew.submit(self._perform, *each, afresh) for each in zip(forks, ordered, strict=True)
+        ]
         try:
-            for finished, future in enumerate(as_completed(futures), 1):
-                self.progress(
-                    f"Reading {future.result().task.query.type}s from the server",
-                    finished,
-                    len(futures),
-                    "searches",
-                )
+            waiting = set(futures)
+            while waiting:
+                self._report(ordered[0].query.type, forks, len(futures) - len(waiting))
+                done, waiting = wait(waiting, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
         except Refusal:
             wait([future for future in futures if not future.cancel()])  # the habits are about to change
             raise
@@ -86,8 +119,16 @@ class Searches(NamedTuple):
                 future.cancel()
         return [future.result() for future in futures]
 
-    def _perform(self, task: Task, afresh: bool) -> _Done:
-        server = self.changes.server.fork()
+    def _report(self, type: str, forks: list[Server], finished: int) -> None:
+        what, total = f"Reading {type}s from the server", forks[0].expected
+        if len(forks) > 1:
+            self.progress(what, finished, len(forks), "searches")
+        elif total and total > PIECE:  # a log is no place for a small count
+            self.progress(what, min(forks[0].received, total), total, "resources")
+        else:
+            self.progress(what)
+
+    def _perform(self, server: Server, task: Task, afresh: bool) -> _Done:
         is_kept = server.settings.incremental and READ not in task.query.lists
         try:
             result = refreshed(server, task, self.changes, self.cache, afresh) if is_kept else None

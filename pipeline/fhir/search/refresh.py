@@ -40,7 +40,8 @@ def refreshed(
 ) -> Result | None:
     """None when the server cannot say what has changed. `afresh` trusts nothing that was kept."""
     query, key = task.query, f"{server.url(task.query)} {task.query.elements} {task.wanted}"
-    held, wider = None if afresh else cache.get(key, _Held), [Query(query.type), *filter(None, [task.batch])]
+    held, wider = None if afresh else cache.get(key, _Held), [Query(query.type)]
+    wider += [task.batch.query] if task.batch else []
     for each in wider:
         changes.keep(each)
     versions: list[Version | None] = []
@@ -73,6 +74,9 @@ def _caught_up(server: Server, query: Query, held: _Held) -> Result | None:
     if (cursor := held.newest) is None:
         return None
     older = {each.id: each for each in held.found if each.stamp != cursor}
+    is_full = len(query.lists.get("_id", ())) == len(held.found)  # nothing can be added, so one count will do
+    if is_full and server.count_by_stamp(query.updated("le", cursor)) == len(held.found):
+        return held.result("unchanged, by count")
     if (newer := server.count_by_stamp(query.updated("gt", cursor))) is None:
         return None
     if newer == 0 and server.count_by_stamp(query) == len(held.found):

@@ -3,12 +3,15 @@
 import re
 import threading
 from collections.abc import Mapping
+from copy import copy
 from datetime import UTC, datetime
 
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.bundle import HEADERS, Page, decode_page
+from pipeline.fhir.search.bundle import HEADERS, Found, Page, decode_page
+from pipeline.fhir.search.crew import Crew
 from pipeline.fhir.search.habits import Habits
+from pipeline.fhir.search.once import Once
 from pipeline.fhir.search.query import READ, Query
 
 NOTHING = "fhir-cohort-none"
@@ -23,19 +26,24 @@ _ID = re.compile(r"\w[\w.-]*|[.-]+\w[\w.-]*", re.ASCII)
 
 
 class Server:
-    def __init__(self, client: Client, habits: Habits | None = None) -> None:
-        self.client, self.settings, self.habits = client, client.connection.search, habits or Habits()
-        self.requests = self.bytes = 0
-        self.withheld: set[str] = set()
+    def __init__(self, client: Client) -> None:
+        self.client, self.settings, self.habits = client, client.connection.search, Habits()
+        self.crew, self.once = Crew(client.connection.concurrency), Once()
         self._accepted: set[str] = set()
-        self._clock: datetime | None = None
-        self._lock = threading.Lock()
+        self._start_tally()
 
     def fork(self) -> "Server":
         """The same server, with a tally of its own."""
-        other = Server(self.client, self.habits)
-        other._accepted = self._accepted
+        other = copy(self)
+        other._start_tally()
         return other
+
+    def _start_tally(self) -> None:
+        self.requests = self.bytes = self.received = 0
+        self.expected: int | None = None
+        self.withheld: set[str] = set()
+        self._clock: datetime | None = None
+        self._lock = threading.Lock()
 
     @property
     def clock(self) -> datetime | None:
@@ -57,6 +65,7 @@ class Server:
         with self._lock:
             self.requests += 1
             self.bytes += reply.size
+            self.received += sum(map(len, page.found.values()))
             self._clock = self._clock or page.clock
             self.withheld.update(page.withheld[: 10 - len(self.withheld)])
             self.habits.bases.update(filter(None, [page.base] if len(self.habits.bases) < 10 else []))
@@ -95,9 +104,18 @@ class Server:
         page = self.attempt(query, _COUNT, optional)
         return page.total if page and "_summary" in self._usable(_COUNT) else None
 
+    def size(self, query: Query) -> int | None:
+        """A count that the caller can do without. It is asked once in an extraction."""
+        return self.once(("size", self.url(query)), lambda: self.count(query, optional=True))
+
+    def one(self, query: Query, options: Mapping[str, str]) -> Found | None:
+        """The first match, which the caller can do without."""
+        page = self.attempt(query, {"_count": "1", **options}, optional=True)
+        return next(iter(page.found.get(query.type, ())), None) if page else None
+
     def count_by_stamp(self, query: Query) -> int | None:
         """A count by `_lastUpdated` only saves work, and Blaze walks every match for it. So it may fail."""
-        return None if self.habits.is_slow or self.habits.estimates else self.count(query, optional=True)
+        return self.count(query, optional=True) if self.habits.counts_by_stamp else None
 
     def heeds(self, query: Query) -> bool:
         """Whether a search that should find nothing does so. That it finds what it should is for a proof."""

@@ -1,8 +1,7 @@
 """A FHIR server's search, behind the interface of every source."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 
@@ -14,7 +13,6 @@ from pipeline.fhir.search.cache import SearchCache
 from pipeline.fhir.search.changes import Changes
 from pipeline.fhir.search.habits import Habits
 from pipeline.fhir.search.inquiry import Inquiry
-from pipeline.fhir.search.once import Once
 from pipeline.fhir.search.paging import glance
 from pipeline.fhir.search.plan import bare, digest_of
 from pipeline.fhir.search.proof import Prover
@@ -23,6 +21,7 @@ from pipeline.fhir.search.reading import Read, Searches
 from pipeline.fhir.search.server import Server
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
+from pipeline.study.ucum import load_units_meanwhile
 
 
 class _Audited(msgspec.Struct):
@@ -39,12 +38,10 @@ class SearchSource:
         connection = study.connection
         self._client, self._settings = Client(location, connection, study.types_to_read), connection.search
         self._cache, self._mapping = SearchCache(extraction), study.mapping
-        self._server, self._once = Server(self._client), Once()
-        self._changes, self._pool = (
-            Changes(self._server, self._cache),
-            ThreadPoolExecutor(connection.concurrency),
-        )
-        self._searches = Searches(self._changes, self._cache, self._pool, extraction.progress)
+        self._server, self._types = Server(self._client), study.resource_types
+        self._changes = Changes(self._server, self._cache)
+        self._searches = Searches(self._changes, self._cache, extraction.progress)
+        self._tallied = 0, 0
 
     @property
     def description(self) -> str:
@@ -56,13 +53,13 @@ class SearchSource:
     def read(self, request: Request) -> Answer:
         if request.type == "Group":
             return read_by_id(self._client, request)
-        server = self._server
-        requests, size, habits = server.requests, server.bytes, self._habits
+        server, habits = self._server, self._habits
         answer = self._linked(request) if request.linked_to else self._answer(request)
         if self._settings.incremental:
             self._cache.put("habits", habits)
         self._cache.note_use()
-        checks = Receipt("checks of the server", 0, 0, server.requests - requests, server.bytes - size)
+        (requests, size), self._tallied = self._tallied, (server.requests, server.bytes)
+        checks = Receipt("checks of the server", 0, 0, self._tallied[0] - requests, self._tallied[1] - size)
         return replace(
             answer,
             receipts=[*answer.receipts, *[checks] * bool(checks.requests)],
@@ -71,24 +68,38 @@ class SearchSource:
 
     def sample(self, type: ResourceType, size: int) -> list[Resource]:
         """The first and the latest, since codes change over the years."""
-        query = bare(self._server, Request("sample", type))
-        both = (glance(self._server, each, min(size // 2, 1000)) for each in (query, query.latest_first()))
+        server, most = self._server, min(size // 2, 1000)
+        query = bare(server, Request("sample", type))
+        both = server.once(
+            ("sample", type, most),
+            lambda: server.crew.map(lambda each: glance(server, each, most), (query, query.latest_first())),
+        )
         return [Resource(each.id, each.json, "") for found in both for each in found or ()]
 
     def finish(self) -> None:
+        self._server.crew.settle()
         self._cache.drop_unused()
 
     def close(self) -> None:
         self._client.close()
-        self._pool.shutdown(cancel_futures=True)
+        self._server.crew.close()
 
     @cached_property
     def _habits(self) -> Habits:
         """Those of earlier nights, unless a full read is due. The first request also tells the server's time."""
+        is_first = self._cache.is_first_use
         self._changes.is_small()
         if self._settings.incremental and not self._cache.expire(self._server.clock):
             self._server.habits = self._cache.get("habits", Habits) or self._server.habits
+        if is_first:
+            self._begin_what_later_reads_need()
         return self._server.habits
+
+    def _begin_what_later_reads_need(self) -> None:
+        for type in self._types if self._settings.incremental else ():
+            self._server.crew.ahead(partial(self._changes.version, Query(type)))
+        if "Observation" in self._types:
+            load_units_meanwhile()
 
     def _linked(self, request: Request) -> Answer:
         if not self._settings.find_merged_patients:
@@ -98,12 +109,12 @@ class SearchSource:
         )
 
     def _prover(self, request: Request) -> Prover:
-        return Prover(self._server, request, self._once)
+        return Prover(self._server, request)
 
     def _answer(self, request: Request) -> Answer:
         prover = self._prover(request)
         inquiry = Inquiry(
-            self._server, request, prover, self._searches.read, [*map(same_base, self._mapping.own_bases)]
+            self._server, request, prover, self._searches, [*map(same_base, self._mapping.own_bases)]
         )
         key, wanted = f"audit of {request.stage} {request.type}", digest_of(request)
         version = self._changes.version(Query(request.type)) if self._settings.incremental else None
@@ -112,9 +123,7 @@ class SearchSource:
             read = inquiry.as_planned()[1]
         else:
             inquiry.prepare()
-            read, seen = inquiry.audited(
-                Auditor(self._server, request, self._changes.is_small(), self._pool.map)
-            )
+            read, seen = inquiry.audited(Auditor(self._server, request, self._changes.is_small()))
             last = _Audited(wanted, version.id if version else "", seen.audit, seen.contained)
         if version:
             self._cache.put(key, last)
@@ -123,7 +132,7 @@ class SearchSource:
 
 def _as_answer(read: Read, reasons: list[str], audited: _Audited) -> Answer:
     return Answer(
-        [Resource(id, read.found[id].json, f"GET {read.urls[id]}") for id in sorted(read.found)],
+        [Resource(id, read.found[id].json, read.origins[id]) for id in sorted(read.found)],
         read.receipts,
         notes=(*sorted(reasons), *sorted(read.notes)),
         audits=(audited.audit,),
