@@ -102,7 +102,9 @@ class Store:
         found = [each for each in self.resources.get(type, {}).values() if all(test(each) for test in tests)]
         found = found[:50] if "a cap on counts too" in self.habits else found
         if call.param("_sort"):
-            found.sort(key=lambda each: each["meta"]["lastUpdated"], reverse=True)
+            found.sort(
+                key=lambda each: each["meta"]["lastUpdated"], reverse=call.param("_sort").startswith("-")
+            )
         return self._page(call, found)
 
     def _require_allowed(self, type, params):

@@ -4,13 +4,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
-from pipeline.fhir.search.bundle import Found
+from pipeline.fhir.http.failures import HttpError
+from pipeline.fhir.search.bundle import Found, keep_latest
 from pipeline.fhir.search.division import divisions
 from pipeline.fhir.search.estimates import is_whole_despite
 from pipeline.fhir.search.paging import Walk, walk
-from pipeline.fhir.search.pieces import in_pieces
+from pipeline.fhir.search.pieces import Piece, pieces_of
 from pipeline.fhir.search.query import READ, Query
-from pipeline.fhir.search.server import Server
+from pipeline.fhir.search.server import REFUSED, Server
 
 UNCOUNTED = "last page, trusted"
 
@@ -38,12 +39,31 @@ def read_whole(server: Server, query: Query) -> Result:
     if (expected := server.count(query)) is None:
         return _uncounted(server, query)
     server.expected = expected
-    if (found := in_pieces(server, query, expected)) is not None:
-        if len(found) != expected:
-            expected = _recount(server, query, expected)
-        if len(found) == expected:
-            return Result(found, expected, "count")
-    return _counted(server, query, expected)
+    return _in_pieces(server, query, expected) or _counted(server, query, expected)
+
+
+def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
+    """None when the search is small, or its pieces do not come to its count."""
+
+    def read(piece: Piece) -> dict[str, Found]:
+        found = walk(server, piece.query).found
+        if piece.counted is None or piece.counted == len(found):
+            return found
+        return _counted(server, piece.query, piece.counted).found
+
+    try:
+        each_found = server.crew.map(read, pieces_of(server, query, expected))
+    except HttpError as error:
+        if error.status not in REFUSED:
+            raise
+        return None
+    if not each_found or max(map(len, each_found)) >= expected:  # the count itself may be capped
+        return None
+    found: dict[str, Found] = {}
+    for each in each_found:
+        keep_latest(found, each.values())
+    is_whole = len(found) == expected or len(found) == _recount(server, query, expected)
+    return Result(found, len(found), "count") if is_whole else None
 
 
 def _counted(server: Server, query: Query, expected: int) -> Result:

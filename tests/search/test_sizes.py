@@ -1,0 +1,146 @@
+"""Large searches are read in pieces, and small ones are joined. Neither changes the answer."""
+
+import json
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from pipeline.errors import CohortError
+from pipeline.fhir.search import changes, pieces, reading
+from pipeline.fhir.search.crew import Crew
+from pipeline.fhir.source import Request
+from pipeline.study.codes import CodeSet
+from tests.fhir import encounter, patient, result
+from tests.hapi import faults
+from tests.search.hospital import ids, read
+from tests.servers.hospital import cohort_from, everyone, flat, hospital
+
+PEOPLE = [f"p{n}" for n in range(12)]
+STAYS = [encounter(f"{each}-e{n}", each) for each in PEOPLE for n in range(5)]
+EVERY_STAY = {each["id"] for each in STAYS}
+REQUESTS = {
+    "by patient": Request("stays", "Encounter", patients=frozenset(PEOPLE)),
+    "by class": Request("stays", "Encounter", classes=frozenset(["IMP"])),
+}
+ADMITTED = {each: datetime(2005 + n, 6, 10, tzinfo=UTC) for n, each in enumerate(PEOPLE)}
+LABS = Request(
+    "labs",
+    "Observation",
+    CodeSet.of_tokens(["6690-2"]),
+    frozenset(PEOPLE),
+    windows={each: (at, at + timedelta(days=3)) for each, at in ADMITTED.items()},
+)
+
+
+@pytest.fixture(params=REQUESTS)
+def stays(request, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE", 20)
+    return REQUESTS[request.param]
+
+
+def is_read(call):
+    """No count, and none of the audit's looks."""
+    is_narrow = call.param("patient") or call.param("class")
+    return bool(is_narrow) and call.param("_count") == "1000" and not call.param("_id")
+
+
+def test_a_large_search_is_read_in_pieces(mock, stays, tmp_path):
+    server = mock([*map(patient, PEOPLE), *STAYS])
+    answer = read(server.url, stays, tmp_path)
+    sizes = [len(each.answer.json["entry"]) for each in server.log if is_read(each.call)]
+    assert ids(answer) == EVERY_STAY and sum(sizes) == 60 and max(sizes) <= 20
+    assert answer.receipts[0][:3] == ("count", 60, 60)
+
+
+def test_a_piece_that_lacks_a_resource_is_noticed(mock, stays, tmp_path):
+    def drop(bundle):
+        bundle["entry"] = [each for each in bundle["entry"] if each["resource"]["id"] != "p3-e1"]
+
+    server = mock([*map(patient, PEOPLE), *STAYS], faults=[faults.when(is_read, faults.edit(drop))])
+    with pytest.raises(CohortError, match="do not agree with its own count"):
+        read(server.url, stays, tmp_path)
+
+
+def test_pieces_that_the_server_cuts_short_are_read_to_their_count(mock, stays, tmp_path):
+    cut = faults.edit(lambda bundle: bundle.update(entry=bundle["entry"][:8], total=8))
+    server = mock([*map(patient, PEOPLE), *STAYS], faults=[faults.when(is_read, cut)])
+    assert ids(read(server.url, stays, tmp_path)) == EVERY_STAY
+
+
+def test_pieces_do_not_stop_at_a_count_that_is_capped(mock, stays, tmp_path):
+    server = mock([*map(patient, PEOPLE), *STAYS], "a cap on counts too")
+    assert ids(read(server.url, stays, tmp_path)) == EVERY_STAY
+
+
+@pytest.mark.parametrize("fault", [faults.ignore("_lastUpdated"), faults.refuse("_sort")])
+def test_a_search_that_cannot_be_divided_is_read_whole(mock, stays, fault, tmp_path):
+    assert ids(read(mock([*map(patient, PEOPLE), *STAYS], faults=[fault]).url, stays, tmp_path)) == EVERY_STAY
+
+
+@pytest.mark.parametrize(("later_results", "searches"), [(1, 1), (6, 12)])
+def test_searches_are_joined_unless_that_brings_too_much(
+    mock, tmp_path, monkeypatch, later_results, searches
+):
+    def taken(name, days):
+        return result(f"{name}-{days}", "WBC_G_L", of=name, at=(ADMITTED[name] + timedelta(days)).isoformat())
+
+    monkeypatch.setattr(reading, "SEARCH_COST", 5)
+    days = [1, *range(50, 50 + later_results)]
+    server = mock([*map(patient, PEOPLE), *(taken(name, each) for name in PEOPLE for each in days)])
+    assert ids(read(server.url, LABS, tmp_path)) == {f"{name}-1" for name in PEOPLE}
+    assert sum(is_read(each.call) for each in server.log) == searches
+    assert not any(b'"p3-50"' in path.read_bytes() for path in tmp_path.iterdir())
+
+    server.store.put(taken("p3", 50) | {"effectiveDateTime": ADMITTED["p3"].isoformat()})
+    assert "p3-50" in ids(read(server.url, LABS, tmp_path))
+
+
+def test_a_joined_search_gives_what_it_passed_over_once_a_window_has_grown(mock, tmp_path):
+    later = result("later", "WBC_G_L", of="p3", at=(ADMITTED["p3"] + timedelta(50)).isoformat())
+    server = mock([*map(patient, PEOPLE), later])
+    assert not read(server.url, LABS, tmp_path).resources
+    longer = replace(LABS, windows=LABS.windows | {"p3": (ADMITTED["p3"], ADMITTED["p4"])})
+    assert ids(read(server.url, longer, tmp_path)) == {"later"}
+
+
+def test_one_count_shows_that_a_patient_was_changed_or_deleted(mock, tmp_path, monkeypatch):
+    def night():
+        answer = read(server.url, Request("people", "Patient", keys=frozenset(PEOPLE)), tmp_path)
+        return {each.id: json.loads(each.json).get("gender") for each in answer.resources}
+
+    monkeypatch.setattr(changes, "SMALL_SERVER", 0)
+    server = mock([*map(patient, PEOPLE)])
+    first = night()
+    server.log.clear()
+    assert night() == first and sum("," in (each.call.param("_id") or "") for each in server.log) == 1
+    server.store.put(patient("p2") | {"gender": "other"}, stamp="2021-01-01")
+    assert night() == first | {"p2": "other"}
+    del server.store.resources["Patient"]["p5"]
+    assert night().keys() == set(PEOPLE) - {"p5"}
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_no_more_requests_are_under_way_than_the_site_allows(mock, monkeypatch, concurrency):
+    under_way, widths = set(), []
+
+    def watch(call, forward):
+        under_way.add(threading.get_ident())
+        widths.append(len(under_way))
+        time.sleep(0.005)
+        under_way.remove(threading.get_ident())
+        return forward(call)
+
+    monkeypatch.setattr(pieces, "PIECE", 10)
+    server = mock(flat(hospital(6)), faults=[watch])
+    assert cohort_from(server.url, f"concurrency = {concurrency}") == everyone(6)
+    assert max(widths) == concurrency
+
+
+def test_work_that_waits_for_other_work_needs_no_free_thread():
+    with closing(Crew(1)) as crew:
+        sums = crew.map(lambda n: sum(crew.map(abs, range(n))), range(6))
+    assert sums == [0, 0, 1, 3, 6, 10]
