@@ -119,7 +119,7 @@ class Planner:
         if takes_values(ways[people]):
             for dated, both, windows in self._dated(query, ways[people], values[people], request.windows):
                 keeps, digest = _in_time(windows, sieve)
-                batch = both and Task(replace(both, keeps=keeps), None, criteria, digest)
+                batch = Task(replace(both, keeps=keeps), None, criteria, digest) if both else None
                 yield from (task for each in dated for task in tasks(each, batch))
         else:
             for season, keys in _seasons(request.windows).items():
