@@ -1,12 +1,15 @@
 """The verdict on each candidate, as each criterion leaves it, and the flow chart that follows."""
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
 
+import numpy as np
 import pandas as pd
 
+from pipeline.cohort.periods import Timeline
 from pipeline.study.base import Study
 from pipeline.tables.cohort import ATTRITION
+from pipeline.tables.columns import positions_in
+from pipeline.tables.times import ticks
 
 KEY = ["patient_id", "at"]
 
@@ -24,18 +27,24 @@ def exclude(decisions: pd.DataFrame, criterion: str, reasons: "pd.Series[str]") 
 
 def because(reason: str, applies: "pd.Series[bool]") -> "pd.Series[str]":
     """Reasons, for `exclude`."""
-    return pd.Series(reason, applies.index, "str").where(applies)
+    return first_of({reason: applies})
 
 
 def first_of(reasons: Mapping[str, "pd.Series[bool]"]) -> "pd.Series[str]":
     """For each candidate, the first reason that applies."""
-    return reduce(pd.Series.fillna, (because(reason, applies) for reason, applies in reasons.items()))
+    flags = [each.to_numpy(bool, na_value=False) for each in reasons.values()]
+    found = pd.array(list(reasons), "str").take(np.select(flags, range(len(flags)), -1), allow_fill=True)
+    return pd.Series(found, next(iter(reasons.values())).index)
 
 
 def with_inputs(decisions: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
-    """The moments that remain, on their own index."""
+    """The moments that remain, on their own index. `inputs` has a row for each of them."""
     moments = remaining(decisions)
-    return moments.merge(inputs, how="left", on=KEY).set_axis(moments.index)
+    patients, ids = pd.factorize(inputs["patient_id"])
+    known = Timeline(patients, ticks(inputs["at"]))
+    rows = known.order[known.position(positions_in(ids, moments["patient_id"]), ticks(moments["at"]))]
+    assert (ticks(inputs["at"])[rows] == ticks(moments["at"])).all()
+    return pd.concat([moments, inputs.drop(columns=KEY).take(rows).set_axis(moments.index)], axis="columns")
 
 
 def attrition(decisions: pd.DataFrame, study: Study) -> pd.DataFrame:
@@ -51,6 +60,7 @@ def attrition(decisions: pd.DataFrame, study: Study) -> pd.DataFrame:
 
 def _flow(left: pd.DataFrame, study: Study) -> Iterator[dict[str, object]]:
     """Until a patient has an index stay, all their stays with a record are counted."""
+    left = left.filter(["patient_id", "encounter_id", "excluded_at", "encounters", "inpatient_encounters"])
     stays_before = {"candidate": "encounters", "left_out": "encounters", "inpatient": "inpatient_encounters"}
     for step in ("candidate", *study.cohort.criteria):
         before, left = len(left), left[left["excluded_at"] != step]

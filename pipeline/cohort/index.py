@@ -15,9 +15,9 @@ from pipeline.study.base import Study
 from pipeline.study.checking import Types
 from pipeline.study.definition import Index
 from pipeline.study.times import length
-from pipeline.tables.columns import positions_in
+from pipeline.tables.columns import in_order, positions_in
 from pipeline.tables.prediction import CANDIDATES
-from pipeline.tables.times import NEVER, instants, ticks
+from pipeline.tables.times import NEVER, instants, local_days, ticks
 
 
 def candidates(
@@ -27,10 +27,10 @@ def candidates(
     index, definition = study.cohort.index, study.definition
     assert study.cohort.outcome
     moments = moments_of(_thinned(_index_events(events, stays, people, index, values), index), index)
-    day = moments["index_at"].dt.tz_convert(study.mapping.time_zone).dt.date
+    day = pd.Series(local_days(ticks(moments["index_at"]), study.mapping.time_zone), moments.index)
     for limit, word in ((definition.start, "before"), (definition.end, "after")):
         if limit:
-            is_outside = day < limit if word == "before" else day > limit
+            is_outside = day < pd.Timestamp(limit) if word == "before" else day > pd.Timestamp(limit)
             moments = exclude(moments, "study_period", because(f"{word} the study period", is_outside))
     return exclude(moments, "at_risk", _not_at_risk(moments, stays, people, study.cohort.outcome.follow_up))
 
@@ -39,12 +39,15 @@ def _index_events(
     events: pd.DataFrame, stays: pd.DataFrame, people: pd.DataFrame, index: Index, values: Types
 ) -> pd.DataFrame:
     """One for each instant, with the inpatient stay in which it happened."""
-    own, always = History(people, events, values).of(index.event), np.full(len(people), NEVER + 1)
-    person, event = np.concatenate(
-        [*own.pairs(Window(Edge(always), Edge(-always)), index.where, people)], axis=1
+    own, always = (
+        History(people, events, values).of(index.event, ranked=True),
+        np.full(len(people), NEVER + 1),
     )
+    _, event = np.concatenate([*own.pairs(Window(Edge(always), Edge(-always)), index.where, people)], axis=1)
     found = (
-        own.events.take(event).reset_index(drop=True).assign(patient_id=people["patient_id"].array[person])
+        events[["patient_id", "happened_at", "known_at", "ended_at"]]
+        .take(own.rows[event])
+        .reset_index(drop=True)
     )
     stay = stay_at(found["patient_id"], found["happened_at"], stays)
     longest = stay["admitted_at"] + LONGEST_STAY
@@ -55,7 +58,7 @@ def _index_events(
         lasts_until=until.where(stay["encounter_id"].notna(), found["ended_at"]),
         is_outside=stay["encounter_id"].isna(),
     )
-    return found.sort_values(["patient_id", "index_at", "is_outside"]).drop_duplicates(
+    return in_order(found, ["patient_id"], ["index_at", "is_outside"]).drop_duplicates(
         ["patient_id", "index_at"]
     )
 

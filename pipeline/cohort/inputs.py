@@ -40,14 +40,14 @@ def chosen(moments: pd.DataFrame, events: pd.DataFrame, wanted: Mapping[str, Inp
     """The positions among `events` of those that the inputs take, each being a first, last, lowest or highest."""
     history, positions = History(moments, events, {}), list[int]()
     for each in wanted.values():
-        own, window = history.of(each.event), history.window(each)
+        own, window = history.of(each.event, ranked=True), history.window(each)
         for pairs in own.pairs(window, each.where, moments):
             if each.take in ("min", "max"):
-                numbers = own.events["value"].to_numpy(float)[pairs.event]
+                numbers = own["value"].to_numpy(float)[pairs.event]
                 extreme = _statistics(pairs, numbers)[each.take]
                 pairs = pairs.where(numbers == np.repeat(extreme, np.diff(pairs.begins, append=len(numbers))))
             rows = _outermost(pairs, own.standing_last() if each.take == "last" else None)
-            positions += own.events["position"].take(pairs.event[rows]).tolist()
+            positions += own.rows[pairs.event[rows]].tolist()
     return positions
 
 
@@ -72,8 +72,8 @@ def _reduced(
 ) -> dict[str, "pd.Series[Any]"]:
     """With no event a count is 0, and anything else null. With no window even a count is null."""
     first, takes = next(iter(group.values())), {str(each.take) for each in group.values()}
-    own, window = history.of(first.event), history.window(first)
-    is_text = first.of == "value" and own.events["value"].dtype.kind != "f"
+    own, window = history.of(first.event, ranked=bool(takes & {"first", "last"})), history.window(first)
+    is_text = first.of == "value" and own["value"].dtype.kind != "f"
     standing = own.standing_last() if "last" in takes else None
     found = {
         take: np.where(window.exists, 0.0, np.nan)
@@ -81,7 +81,7 @@ def _reduced(
         else np.full(len(moments), np.nan, object if is_text else float)
         for take in takes
     }
-    latest_only = takes <= {"last", "any"} and first.of == "value" and not own.events["value"].hasnans
+    latest_only = takes <= {"last", "any"} and first.of == "value" and not own["value"].hasnans
     for pairs in own.pairs(window, first.where, moments, latest_only):
         for take, rows, column in _takes(takes, own, pairs, window, first.of, standing):
             found[take][rows] = column
@@ -96,7 +96,7 @@ def _takes(
     for take in takes & {"count", "any"}:
         yield take, pairs.moment[begins], np.diff(begins, append=len(pairs.moment)) if take == "count" else 1
     if "days" in takes:
-        is_new = np.diff(pd.factorize(own.events["day"])[0][pairs.event], prepend=-1) != 0
+        is_new = np.diff(pd.factorize(own["day"])[0][pairs.event], prepend=-1) != 0
         is_new[begins] = True
         yield "days", pairs.moment[begins], np.add.reduceat(is_new.astype(int), begins)
     if not (takes := takes - {"count", "any", "days"}):

@@ -10,7 +10,7 @@ from pipeline.cohort.decisions import exclude, first_of, with_inputs
 from pipeline.cohort.index import stay_at
 from pipeline.cohort.periods import HOUR
 from pipeline.cohort.values import looked_up
-from pipeline.cohort.windows import History, Pairs, Window, between
+from pipeline.cohort.windows import History, Pairs, Selection, Window, between
 from pipeline.study.checking import Types
 from pipeline.study.definition import Outcome, Selected
 from pipeline.study.times import length
@@ -43,7 +43,9 @@ def outcomes(
     person = looked_up(people, "patient_id", moments)
     uncoded = stays[stays["encounter_id"].isin(untelling["encounter_id"])]
     admissions = EVENTS.filled(uncoded.assign(name=_UNCODED, happened_at=uncoded["admitted_at"]))
-    history = History(moments, pd.concat([events, admissions], ignore_index=True), values)
+    history = History(
+        moments, pd.concat([events, admissions], ignore_index=True) if len(uncoded) else events, values
+    )
     undated = _undated(moments, history, outcome)
     found = endings(
         moments, history, outcome, person["followed_until"], undated if outcome.undated == "counts" else None
@@ -113,7 +115,7 @@ def _first(
     history: History,
     selected: Sequence[Selected],
     window: Window,
-    time_of: Callable[[pd.DataFrame, Pairs], Integers] = lambda events, pairs: ticks(events["happened_at"])[
+    time_of: Callable[[Selection, Pairs], Integers] = lambda events, pairs: ticks(events["happened_at"])[
         pairs.event
     ],
 ) -> Integers:
@@ -121,12 +123,12 @@ def _first(
     found = np.full(len(moments), _LATER)
     for one in selected:
         own = history.of([one.event])
-        if own.events.empty:
+        if not len(own.rows):
             continue
-        is_past = own.events["is_past"].to_numpy(bool, na_value=False)
+        is_past = own["is_past"].to_numpy(bool, na_value=False)
         for every in own.pairs(window, one.where, moments):
             pairs = every.where(~is_past[every.event])
-            np.minimum.at(found, pairs.moment, time_of(own.events, pairs))
+            np.minimum.at(found, pairs.moment, time_of(own, pairs))
     return found
 
 
@@ -134,11 +136,9 @@ def _undated(moments: pd.DataFrame, history: History, outcome: Outcome) -> Integ
     """Where a stay, inpatient or not, spans the moment and holds the outcome with no onset: the end of that stay."""
     at = ticks(moments["at"])
 
-    def stay_end(events: pd.DataFrame, pairs: Pairs) -> Integers:
+    def stay_end(events: Selection, pairs: Pairs) -> Integers:
         until = ticks(events["undated_until"])[pairs.event]
         return np.where(until > at[pairs.moment], until, _LATER)
 
-    coded = [
-        one for one in outcome.selected["event"] if history.of([one.event]).events["undated_until"].count()
-    ]
+    coded = [one for one in outcome.selected["event"] if history.of([one.event])["undated_until"].count()]
     return _first(moments, history, coded, between(None, moments["at"]), stay_end)

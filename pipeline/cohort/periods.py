@@ -45,8 +45,12 @@ class Timeline:
     """Rows ordered by their owner, a number, and then by time. Ties keep the order they came in."""
 
     def __init__(self, owners: Integers, times: Integers) -> None:
-        self.order = np.lexsort((times, owners))
-        self._sorted = keys_of(owners[self.order], times[self.order])
+        self.order, self._sorted = np.arange(len(times)), keys_of(owners, times)
+        if (self._sorted[1:] < self._sorted[:-1]).any():
+            self.order = np.argsort(
+                self._sorted, kind="stable"
+            )  # which makes use of any order that they have
+            self._sorted = self._sorted[self.order]
 
     def position(self, owners: Integers, times: Integers) -> Integers:
         """Where, in `order`, each owner's rows from that time on begin."""

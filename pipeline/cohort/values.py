@@ -3,6 +3,7 @@
 import pandas as pd
 
 from pipeline.study.base import Study
+from pipeline.tables.columns import positions_in, taken
 
 
 def with_ratios(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
@@ -32,5 +33,7 @@ def with_columns(
 
 def looked_up(table: pd.DataFrame, key: str, of: pd.DataFrame) -> pd.DataFrame:
     """On the index of `of`, the table's row for each of its values of `key`; nulls where there is none."""
-    codes, distinct = pd.factorize(of[key], use_na_sentinel=False)
-    return table.set_index(key).reindex(distinct).reset_index(drop=True).take(codes).set_axis(of.index)
+    rows = positions_in(table[key], of[key])
+    return pd.DataFrame(
+        {name: taken(table[name], rows) for name in table.columns.drop(key)}, of.index, copy=False
+    )

@@ -6,7 +6,7 @@ grows with the pairs that are found, and not with the length of a patient's hist
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,6 +19,7 @@ from pipeline.study.checking import Types
 from pipeline.study.definition import Input
 from pipeline.study.expressions import parse
 from pipeline.study.times import length, offset
+from pipeline.tables.columns import in_order, positions_in
 from pipeline.tables.sql import query
 from pipeline.tables.times import NEVER, Integers, ticks
 
@@ -89,12 +90,13 @@ class History:
     """The usable events of the moments' patients. `values` has the type of each event's value."""
 
     def __init__(self, moments: pd.DataFrame, events: pd.DataFrame, values: Types) -> None:
-        numbers = pd.factorize(pd.concat([moments["patient_id"], events["patient_id"]]))[0]
-        self._patients = numbers[: len(moments)]
-        events = events.assign(position=np.arange(len(events)), patient=numbers[len(moments) :])
-        is_usable = events["happened_at"].notna() & events.filter(["doubt"]).isna().all(axis="columns")
+        patients, ids = pd.factorize(moments["patient_id"])
+        self._patients, self._owners = patients, positions_in(ids, events["patient_id"])
+        is_usable = (self._owners >= 0) & (ticks(events["happened_at"]) != NEVER)
+        if "doubt" in events:
+            is_usable &= events["doubt"].isna().to_numpy()
         names, distinct = pd.factorize(events["name"])
-        self._events, self._values = events.drop(columns=["patient_id", "name"]), values
+        self._events, self._values = events, values
         self._rows = {
             name: np.flatnonzero(is_usable & (names == number)) for number, name in enumerate(distinct)
         }
@@ -120,29 +122,54 @@ class History:
         times = ticks(bound(text, hindsight, self._moments))
         return Edge(np.where(times == NEVER, NEVER, times + shift))
 
-    def of(self, names: Sequence[str]) -> "Selection":
+    def of(self, names: Sequence[str], ranked: bool = False) -> "Selection":
+        """With `ranked`, the one that stands comes first among the events of one time."""
         if self._last is None or self._last.names != names:
             rows = np.concatenate(
-                [np.array([], np.intp), *(self._rows[name] for name in {*names} & {*self._rows})]
+                [np.array([], np.intp), *(self._rows[name] for name in sorted({*names} & {*self._rows}))]
             )
-            is_text = self._values.get(names[0]) == "text"
-            self._last = Selection(
-                names, self._events.take(rows), self._patients, "text" if is_text else "value"
-            )
+            value = "text" if self._values.get(names[0]) == "text" else "value"
+            self._last = Selection(names, self._events, rows, self._owners[rows], self._patients, value)
+        if ranked:
+            self._last.rank()
         return self._last
 
 
 class Selection:
-    """Some of a study's events, by patient and time. Of those at one time, the one that stands comes first."""
+    """Some rows of a study's events, by patient and time. `selection[name]` is one of their columns."""
 
-    def __init__(self, names: Sequence[str], events: pd.DataFrame, patients: Integers, value: str) -> None:
-        self._timeline = Timeline(events["patient"].to_numpy(), ticks(events["happened_at"]))
-        order, (self._first, self._after) = self._timeline.order.copy(), self._timeline.ties()
-        tied = np.flatnonzero(self._after - self._first > 1)
-        ranked = events.take(order[tied]).assign(row=order[tied], time=self._first[tied])
-        order[tied] = ranked.sort_values(["time", "rank", "resource_id", "part"])["row"]
-        self.names, self.events = names, events.take(order).assign(value=lambda rows: rows[value])
+    def __init__(
+        self,
+        names: Sequence[str],
+        events: pd.DataFrame,
+        rows: Integers,
+        owners: Integers,
+        patients: Integers,
+        value: str,
+    ) -> None:
+        self._timeline = Timeline(owners, ticks(events["happened_at"])[rows])
+        self.names, self.rows, self._events, self._value = names, rows[self._timeline.order], events, value
         self._patients, self._positions = patients, WeakKeyDictionary[Edge, Integers]()
+        self._columns: dict[str, pd.Series[Any]] = {}
+        self._is_ranked = False
+
+    def __getitem__(self, name: str) -> "pd.Series[Any]":
+        if name not in self._columns:
+            self._columns[name] = self._events[self._value if name == "value" else name].take(self.rows)
+        return self._columns[name]
+
+    @cached_property
+    def _ties(self) -> tuple[Integers, Integers]:
+        return self._timeline.ties()
+
+    def rank(self) -> None:
+        first, after = self._ties
+        if not self._is_ranked and len(tied := np.flatnonzero(after - first > 1)):
+            ranked = self._events[["rank", "resource_id", "part"]].take(self.rows[tied])
+            ranked = ranked.assign(row=self.rows[tied], time=first[tied])
+            self.rows[tied] = in_order(ranked, [], ["time", "rank", "resource_id", "part"])["row"]
+            self._columns.clear()
+        self._is_ranked = True
 
     def pairs(
         self, window: Window, where: str | None, moments: pd.DataFrame, latest_only: bool = False
@@ -150,7 +177,7 @@ class Selection:
         """In parts, each of whole moments. With `latest_only`, events before the latest known one may be left out."""
         starts, stops = self._position(window.first), self._position(window.after)
         stops = np.where(window.exists, np.maximum(stops, starts), starts)
-        known = ticks(self.events["known_at"])
+        known = ticks(self["known_at"])
         if latest_only and window.known_by is not None and window.under_way_at is None and not where:
             starts = self._from_latest(starts, stops, known, window.known_by)
         total = np.cumsum(stops - starts)
@@ -163,16 +190,16 @@ class Selection:
             if window.known_by is not None:
                 found = found.where(known[found.event] <= window.known_by[found.moment])
             if window.under_way_at is not None:
-                over = ticks(self.events["end_known_at"])[found.event]
+                over = ticks(self["end_known_at"])[found.event]
                 found = found.where((over == NEVER) | (over > window.under_way_at[found.moment]))
             yield found.where(self._meets(where, found, window, moments)) if where else found
 
     def column(self, name: str, pairs: Pairs, window: Window) -> "pd.Series[Any]":
         """`value`, `code` or `hours` of each pair's event. A length is null until the end is known."""
         if name != "hours":
-            return self.events[name].take(pairs.event).reset_index(drop=True)
+            return self[name].take(pairs.event).reset_index(drop=True)
         began, ended, known = (
-            ticks(self.events[each])[pairs.event] for each in ("happened_at", "ended_at", "end_known_at")
+            ticks(self[each])[pairs.event] for each in ("happened_at", "ended_at", "end_known_at")
         )
         is_known = (ended != NEVER) & (
             True if window.known_by is None else known <= window.known_by[pairs.moment]
@@ -181,7 +208,8 @@ class Selection:
 
     def standing_last(self) -> Integers:
         """Each event's position, were those of one time in reverse order."""
-        return self._first + self._after - 1 - np.arange(len(self._first))
+        first, after = self._ties
+        return first + after - 1 - np.arange(len(first))
 
     def _from_latest(
         self, starts: Integers, stops: Integers, known: Integers, known_by: Integers
@@ -191,7 +219,7 @@ class Selection:
         while len(waiting := waiting[known[latest[waiting]] > known_by[waiting]]):
             latest[waiting] -= 1
             waiting = waiting[latest[waiting] >= starts[waiting]]
-        return np.where(latest >= starts, np.append(self._first, 0)[latest], stops)
+        return np.where(latest >= starts, np.append(self._ties[0], 0)[latest], stops)
 
     def _position(self, edge: Edge) -> Integers:
         if edge not in self._positions:
