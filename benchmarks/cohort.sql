@@ -40,7 +40,7 @@ admissions AS MATERIALIZED (
     FROM index_stays i JOIN records r USING (person) JOIN patients p ON p.reference = i.person
     WHERE i.admitted_on >= DATE '2015-01-01' AND p.born + INTERVAL 18 YEAR <= i.admitted_on
     GROUP BY i.person, i.stay, i.admitted_at, i.admitted_on
-    HAVING min(r.admitted_on) >= i.admitted_on - 15 AND abs(min(onset) - i.admitted_on) <= 15
+    HAVING min(r.admitted_on) >= i.admitted_on - 15 AND abs(min(onset) - i.admitted_on) <= $onset_days
        AND count(DISTINCT label) FILTER (r.stay = i.stay) = 1
 ),
 assays(loinc, unit, analyte, factor, low, high) AS (

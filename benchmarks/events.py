@@ -44,7 +44,8 @@ predicates: {admission: {code: admission}, discharge: {code: discharge}, creatin
 trigger: discharge
 windows:
   week: {start: end - 7d, end: trigger, start_inclusive: true, end_inclusive: true, has: {creatinine: "(1, None)"}}
-  year: {start: end - 365d, end: trigger, start_inclusive: true, end_inclusive: true, has: {intensive_care: "(None, 0)"}}
+  year: {start: end - 365d, end: trigger, start_inclusive: true, end_inclusive: true,
+         has: {intensive_care: "(None, 0)"}}
   target: {start: trigger, end: start + 30d, start_inclusive: false, end_inclusive: true, label: admission}
 """
 _QUERY = """

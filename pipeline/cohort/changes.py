@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline.cohort.losses import NO_CANDIDATE
 from pipeline.cohort.stays import Row
-from pipeline.tables.columns import is_among
+from pipeline.tables.columns import hashes, is_among
 from pipeline.tables.published import CHANGES
 from pipeline.tables.schema import records
 
@@ -18,7 +18,7 @@ Tables = Mapping[str, pd.DataFrame]
 def changes(before: Tables, after: Tables, key: Sequence[str]) -> pd.DataFrame:
     """`key` names a member of the cohort: a patient, or a stay."""
     columns = [name for name in after["cohort"] if name in before["cohort"]]
-    old, new = (pd.util.hash_pandas_object(run["cohort"][columns], index=False) for run in (before, after))
+    old, new = (hashes(run["cohort"], columns) for run in (before, after))
     cohorts = before["cohort"][~old.isin(new)], after["cohort"][~new.isin(old)]
     touched = pd.concat(each["patient_id"] for each in cohorts)
     decisions = (

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pipeline.cohort.decisions import remaining
@@ -14,7 +15,7 @@ from pipeline.cohort.rules import Candidate, Reason, earliest_onset
 from pipeline.cohort.stay_labs import SAME_RESULT
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.columns import tally
+from pipeline.tables.columns import hashes
 from pipeline.tables.computed import batches_of, selected
 from pipeline.tables.extracted import HISTORY_KINDS
 from pipeline.tables.schema import to_frame
@@ -78,11 +79,18 @@ def _counts(tables: Tables, study: Study) -> Iterator[tuple[str, str, int]]:
 
 
 def _result_counts(tables: Tables, study: Study) -> Iterator[tuple[str, str, int]]:
-    results = selected(tables, "lab_results", [*SAME_RESULT, "is_usable", "issued_at"])
-    usable = results[results["is_usable"]]
-    yield "Observation", "same result under another id", len(usable) - len(tally(usable, SAME_RESULT))
+    keys, lacking_issue = [], 0
+    for results in map(to_frame, batches_of(tables, "lab_results", [*SAME_RESULT, "is_usable", "issued_at"])):
+        usable = results[results["is_usable"]]
+        keys.append(hashes(usable, SAME_RESULT))
+        lacking_issue += int(usable["issued_at"].isna().sum())
+    yield (
+        "Observation",
+        "same result under another id",
+        int((np.diff(np.sort(np.concatenate(keys))) == 0).sum()),
+    )
     if not all(each.hindsight for each in study.cohort.inputs.values()):
-        yield "Observation", "no time of issue", int(usable["issued_at"].isna().sum())
+        yield "Observation", "no time of issue", lacking_issue
     for name, across in (
         _ratios_across_draws(tables["lab_results"], study).items() if study.definition.ratios else ()
     ):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pipeline.tables.columns import hashes
 from pipeline.tables.extracted import owners_of
 from pipeline.tables.published import LOSSES
 from pipeline.tables.times import Flags
@@ -48,7 +49,7 @@ def losses(
     """
     before, carried = _as_of_now(before, after, opted_out), before.get(LOSSES.name, LOSSES.frame())
     had = _holdings(before, key)
-    verdicts = after["decisions"].assign(member=lambda rows: _hashes(rows, key)).set_index("member")
+    verdicts = after["decisions"].assign(member=lambda rows: hashes(rows, key)).set_index("member")
     is_in = had["member"].isin(verdicts.index[verdicts["excluded_at"].isna()])
     is_member = had["kind"] == "member"
     if comparable is None:  # whoever left is counted once, as a member
@@ -58,10 +59,10 @@ def losses(
         is_judged |= pd.MultiIndex.from_frame(had[["kind", "label"]]).isin(list(comparable))
         carried = carried.iloc[:0]
     is_unread = (had["kind"] == "Observation") & ~had["person"].isin(_read_alike(before, after, key))
-    still_read = _hashes(after["patients"], ["patient_id"])
+    still_read = hashes(after["patients"], ["patient_id"])
     is_unread |= had["kind"].isin(["Encounter", "Patient"]) & ~had["person"].isin(still_read)
     carried = carried.assign(runs_ago=carried["runs_ago"] + 1)
-    is_out = carried["person"].isin(_hashes(pd.DataFrame({"patient_id": list(opted_out)}), ["patient_id"]))
+    is_out = carried["person"].isin(hashes(pd.DataFrame({"patient_id": list(opted_out)}), ["patient_id"]))
     had, carried = had[is_judged & ~is_unread], carried[(carried["runs_ago"] < RECENT_RUNS) & ~is_out]
     carried, has = carried[~_among(had["key"], carried["key"])], _keys_held(after, key)
     gone = had[~_among(has, had["key"])].astype({"kind": "str", "label": "str"})
@@ -133,7 +134,7 @@ def _held(run: Tables, key: Sequence[str]) -> dict[str, tuple[pd.DataFrame, Sequ
     """Of each kind, the rows and what names one. Resources go by what they say, since a reload may change their ids."""
     cohort, patients = run["cohort"], run["patients"]
     label = cohort["diagnosis"] if "diagnosis" in cohort else cohort["has_event"].map({True: _EVENT})
-    members = cohort.assign(label=label, member=_hashes(cohort, key))
+    members = cohort.assign(label=label, member=hashes(cohort, key))
     visits = run["encounters"].assign(nth=run["encounters"].groupby("patient_id").cumcount())
     results = run["lab_results"].assign(
         label=lambda rows: rows["analyte"], has_value=lambda rows: rows["original_value"].notna()
@@ -156,8 +157,8 @@ def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
     for number, (rows, columns) in enumerate(held.values()):
         found = {
             "kind": pd.Categorical.from_codes(np.full(len(rows), number), pd.Index(list(held))),
-            "key": _hashes(rows, columns) ^ number,
-            "person": _hashes(rows, ["patient_id"]),
+            "key": hashes(rows, columns) ^ number,
+            "person": hashes(rows, ["patient_id"]),
             "member": rows.get("member", 0) if number < 2 else 0,
             "label": pd.Series(rows.get("label"), rows.index, "category").cat.set_categories(
                 pd.Index(sorted(labels), dtype="str")
@@ -172,7 +173,7 @@ def _keys_held(run: Tables, key: Sequence[str]) -> "pd.Series[int]":
     keys = []
     for number, (rows, columns) in enumerate(_held(run, key).values()):
         either_way = [rows, rows.assign(has_value=False)] if "has_value" in columns else [rows]
-        keys += [_hashes(each, columns) ^ number for each in either_way]
+        keys += [hashes(each, columns) ^ number for each in either_way]
     return pd.concat(keys)
 
 
@@ -192,11 +193,5 @@ def _read_alike(before: Tables, after: Tables, key: Sequence[str]) -> "pd.Series
         for rows in (before["decisions"], after["decisions"])
     )
     columns = [*key, "admitted_at"]
-    moved = old.loc[~_hashes(old, columns).isin(_hashes(new, columns)), "patient_id"]
-    return _hashes(old[~old["patient_id"].isin(moved)], ["patient_id"])
-
-
-def _hashes(rows: pd.DataFrame, columns: Sequence[str]) -> "pd.Series[int]":
-    own = rows[list(columns)].astype({name: "category" for name in columns if rows[name].dtype == "str"})
-    hashed = pd.util.hash_pandas_object(own, index=False)
-    return hashed.astype("int64")
+    moved = old.loc[~hashes(old, columns).isin(hashes(new, columns)), "patient_id"]
+    return hashes(old[~old["patient_id"].isin(moved)], ["patient_id"])

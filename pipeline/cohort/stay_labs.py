@@ -10,6 +10,7 @@ from pipeline.cohort.periods import duration, rows_during
 from pipeline.cohort.results import Verdict, judge, status_rank
 from pipeline.study.dates import parse_moment
 from pipeline.study.early_warning import EarlyWarningStudy
+from pipeline.tables.columns import hashes
 from pipeline.tables.times import ticks
 
 READ = [
@@ -57,17 +58,15 @@ def usable(results: pd.DataFrame, study: EarlyWarningStudy) -> pd.DataFrame:
     A result with a bare date may have been taken at any time of that day, so it is not known before its end.
     One that the source holds under two ids counts once.
     """
-    results = results[results["is_usable"]].reset_index(drop=True)
+    results = results.loc[results["is_usable"], READ].reset_index(drop=True)
     zone, days = study.mapping.time_zone, results.loc[results["taken"].str.len() == _BARE_DATE, "taken"]
     ends = days.map({day: parse_moment(day, zone).end(zone) for day in days.unique()})
     taken_by = ends.astype(results["taken_at"].dtype).reindex(results.index).fillna(results["taken_at"])
     known_at = taken_by.mask(results["issued_at"] > taken_by, results["issued_at"])
     results = results.assign(taken_by=taken_by, known_at=known_at, rank=status_rank(results))
-    return (
-        results.sort_values("known_at", kind="stable")
-        .drop_duplicates(SAME_RESULT)
-        .sort_index(ignore_index=True)
-    )
+    is_repeated = hashes(results, SAME_RESULT).duplicated(keep=False)
+    repeated = results[is_repeated].sort_values("known_at", kind="stable").duplicated(SAME_RESULT)
+    return results.drop(repeated.index[repeated]).reset_index(drop=True) if len(repeated) else results
 
 
 def latest_values(stays: pd.DataFrame, results: pd.DataFrame, study: EarlyWarningStudy) -> pd.DataFrame:

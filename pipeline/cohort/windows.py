@@ -6,7 +6,7 @@ grows with the pairs that are found, and not with the length of a patient's hist
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -86,6 +86,13 @@ def bound(text: str, hindsight: bool, moments: pd.DataFrame) -> "pd.Series[pd.Ti
     return found
 
 
+def _edge(moments: pd.DataFrame, text: str | None, hindsight: bool, shift: int) -> Edge:
+    if text is None:
+        return Edge(np.full(len(moments), NEVER + 1))
+    times = ticks(bound(text, hindsight, moments))
+    return Edge(np.where(times == NEVER, NEVER, times + shift))
+
+
 class History:
     """The usable events of the moments' patients. `values` has the type of each event's value."""
 
@@ -101,7 +108,7 @@ class History:
             name: np.flatnonzero(is_usable & (names == number)) for number, name in enumerate(distinct)
         }
         self._last: Selection | None = None
-        self._moments, self._edge = moments, lru_cache(maxsize=4)(self._new_edge)
+        self._moments, self._edge = moments, lru_cache(maxsize=4)(partial(_edge, moments))
 
     def window(self, taken: Input) -> Window:
         at, first = self._moments["at"], self._edge(taken.start, taken.hindsight, 0)
@@ -115,12 +122,6 @@ class History:
             known_by,
             ticks(at) if known_by is None else known_by,
         )
-
-    def _new_edge(self, text: str | None, hindsight: bool, shift: int) -> Edge:
-        if text is None:
-            return Edge(np.full(len(self._moments), NEVER + 1))
-        times = ticks(bound(text, hindsight, self._moments))
-        return Edge(np.where(times == NEVER, NEVER, times + shift))
 
     def of(self, names: Sequence[str], ranked: bool = False) -> "Selection":
         """With `ranked`, the one that stands comes first among the events of one time."""

@@ -65,3 +65,9 @@ def tally(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """The distinct rows of these columns, each with its `count`. Tallies of parts can be joined end to end."""
     found = to_arrow(frame[columns]).group_by(columns, use_threads=False).aggregate([([], "count_all")])
     return to_frame(found.rename_columns({"count_all": "count"}))
+
+
+def hashes(rows: pd.DataFrame, columns: Sequence[str]) -> "pd.Series[int]":
+    """Of each row. Each distinct text is hashed once."""
+    own = rows[list(columns)].astype({name: "category" for name in columns if rows[name].dtype == "str"})
+    return pd.util.hash_pandas_object(own, index=False).astype("int64")

@@ -52,7 +52,9 @@ class Observation(Valued):
     @property
     def is_of_another_person(self) -> bool:
         """Such as a donor or a foetus, whose results are filed under the patient."""
-        own = key_of(self.subject, "Patient") if self.focus else None
+        if not self.focus:
+            return False
+        own = key_of(self.subject, "Patient")
         literal = (each for each in self.focus if "/" in (each.reference or ""))
         return any(
             key_of(each, "RelatedPerson") or key_of(each, "Patient") not in (None, own) for each in literal

@@ -1,0 +1,103 @@
+"""Whole runs on a university hospital's export, beside one DuckDB scan of the same files.
+
+A scan gives no samples. So once its clock has stopped, DuckDB finds each stay's outcome, and ours must agree.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.files import cached_first
+from benchmarks.harness import FHIR_COHORT, Comparison, Side, Work, command
+from benchmarks.hospital import hospital
+
+STAYS, OBSERVATIONS = 200_000, 20_000_000
+_CODED = "STRUCT(coding STRUCT(code VARCHAR)[])"
+_RESOURCES = f"""
+CREATE VIEW resources AS FROM read_json('{{}}/*', format = 'newline_delimited', filename = true, columns = {{{{
+    id: 'VARCHAR', status: 'VARCHAR', code: '{_CODED}', subject: 'STRUCT(reference VARCHAR)',
+    effectiveDateTime: 'VARCHAR', valueQuantity: 'STRUCT(value DOUBLE, code VARCHAR)', priority: '{_CODED}',
+    period: 'STRUCT(start TIMESTAMPTZ, "end" TIMESTAMPTZ)', deceasedDateTime: 'TIMESTAMPTZ'}}}})
+"""
+_SCAN = """
+SELECT max(status), max(code.coding[1].code), max(subject.reference), max(effectiveDateTime), max(valueQuantity.value)
+FROM resources
+"""
+_STAYS = """
+WITH stays AS (
+    SELECT id, subject.reference AS patient, period.start, period."end" AS ended, priority.coding[1].code AS priority
+    FROM resources WHERE filename LIKE '%/Encounter.%' AND id LIKE 'stay-%')
+"""
+_READMISSIONS = f"""{_STAYS}, deaths AS (
+    SELECT 'Patient/' || id AS patient, deceasedDateTime AS died FROM resources WHERE filename LIKE '%/Patient.%')
+SELECT id, CASE
+    WHEN least(lead(start) OVER next, died) <= ended + INTERVAL 720 HOUR
+    THEN CASE WHEN coalesce(lead(priority) OVER next, 'EM') = 'EM' THEN true END
+    WHEN ended + INTERVAL 720 HOUR <= max(start) OVER () THEN false END
+FROM stays JOIN deaths USING (patient) WINDOW next AS (PARTITION BY patient ORDER BY start)
+"""
+_INJURIES = f"""{_STAYS}, results AS (
+    SELECT subject.reference AS patient, effectiveDateTime::TIMESTAMPTZ AS taken, valueQuantity.value
+    FROM resources WHERE filename LIKE '%/Observation.%' AND code.coding[1].code = '2160-0'
+), judged AS (
+    SELECT patient, taken,
+        round(value - min(value) OVER recent, 3) >= 0.3
+        OR round(value / min(value) OVER week, 6) >= 1.5
+        AS is_injured
+    FROM results WINDOW own AS (PARTITION BY patient ORDER BY taken),
+        recent AS (own RANGE BETWEEN INTERVAL 48 HOUR PRECEDING AND INTERVAL 1 SECOND PRECEDING),
+        week AS (own RANGE BETWEEN INTERVAL 168 HOUR PRECEDING AND INTERVAL 1 SECOND PRECEDING))
+SELECT id, coalesce(bool_or(is_injured), false) FROM stays JOIN judged USING (patient)
+WHERE taken BETWEEN start AND ended GROUP BY id
+"""
+_STUDIES = {
+    "lace": (Path(__file__).with_name("lace.toml"), "samples", "outcome", _READMISSIONS, 3),
+    "acute-kidney-injury": ("acute-kidney-injury", "cohort", "has_event", _INJURIES, 10),
+}
+
+
+def comparisons(size: float) -> Iterator[Comparison]:
+    stays, observations = round(STAYS * size), round(OBSERVATIONS * size)
+    source = hospital(stays, observations)
+    for name, (study, table, column, query, times) in _STUDIES.items():
+        ours, title = partial(_run, study, partial(_outcomes, table, column)), f"{name}, {stays:,} stays"
+        peer = [Side("one DuckDB scan", partial(cached_first, partial(_scan, query), source), 1 / times)]
+        for night, nights in (("first night", 1), ("next night, files unchanged", 2)):
+            side = Side("fhir-cohort run", partial(cached_first, partial(ours, nights), source))
+            yield Comparison(f"{title}, {night}", side, peer, _agree, max_megabytes=4000, runs=1)
+
+
+def _run(study: object, result: object, nights: int, source: Path, folder: Path) -> Work:
+    arguments = ["run", "--study", study, "--source", source, "--out", "out"]
+    work = command("run", FHIR_COHORT, *arguments, result=result).prepare(folder)
+    for _ in range(nights - 1):
+        work()
+    return work
+
+
+def _outcomes(table: str, column: str, folder: Path) -> dict[str, bool | None]:
+    import pyarrow.parquet as pq
+
+    found = pq.read_table(folder / "out" / "latest" / f"{table}.parquet", columns=["encounter_id", column])
+    return dict(zip(*found.to_pydict().values(), strict=True))
+
+
+def _scan(query: str, source: Path, folder: Path) -> Work:
+    import duckdb
+
+    database = duckdb.connect(config={"preserve_insertion_order": False})
+    database.execute("SET enable_progress_bar = false").execute(_RESOURCES.format(source))
+
+    def work() -> Work:
+        database.execute(_SCAN).fetchall()
+        return lambda: dict(database.execute(query).fetchall())
+
+    return work
+
+
+def _agree(ours: dict[str, bool | None], theirs: dict[str, bool | None]) -> None:
+    """The study leaves out a few stays, such as children's."""
+    differing = [stay for stay, outcome in ours.items() if outcome != theirs[stay]]
+    assert len(ours) > 0.95 * len(theirs) and not differing, (
+        f"{len(differing)} of {len(ours)} differ: {differing[:5]}"
+    )
