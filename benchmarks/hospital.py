@@ -18,6 +18,8 @@ from benchmarks import data
 from pipeline.synthetic import resources
 
 Array = NDArray[Any]
+LACE = Path(__file__).with_name("lace.toml")
+"""The site file that `lace` needs."""
 _HOUR, _DAY = 60, 1440
 _START = np.datetime64("2022-01-01T00:00:00")
 _DIAGNOSES = (

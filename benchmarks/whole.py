@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.files import cached_first
 from benchmarks.harness import FHIR_COHORT, Comparison, Side, Work, command
-from benchmarks.hospital import hospital
+from benchmarks.hospital import LACE, hospital
 
 STAYS, OBSERVATIONS = 200_000, 20_000_000
 _CODED = "STRUCT(coding STRUCT(code VARCHAR)[])"
@@ -51,7 +51,7 @@ SELECT id, coalesce(bool_or(is_injured), false) FROM stays JOIN judged USING (pa
 WHERE taken BETWEEN start AND ended GROUP BY id
 """
 _STUDIES = {
-    "lace": (Path(__file__).with_name("lace.toml"), "samples", "outcome", _READMISSIONS, 3),
+    "lace": (LACE, "samples", "outcome", _READMISSIONS, 3),
     "acute-kidney-injury": ("acute-kidney-injury", "cohort", "has_event", _INJURIES, 10),
 }
 

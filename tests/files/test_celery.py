@@ -16,6 +16,7 @@ import pytest
 from assets.factory import run
 from assets.shards import Cluster
 from benchmarks import data
+from benchmarks.hospital import LACE, hospital
 from pipeline.errors import CohortError
 from pipeline.tasks.settings import Settings
 from tests.fhir import site_file
@@ -90,48 +91,72 @@ def kill_a_worker_in_a_scan(instance, workers, job):
     return None
 
 
-@pytest.mark.celery
-def test_two_workers_give_the_tables_of_one_process_though_one_is_killed(home, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    source, site = data.export(300_000, candidates=200, shuffled=True), site_file(tmp_path)
+@contextmanager
+def cluster(home, folder, source, study, job_name):
+    """Redis, two workers, and the job that they run."""
     port = free_port()
     environment = os.environ | {
         "DAGSTER_HOME": str(home),
         "FHIR_COHORT_SOURCE": str(source),
-        "FHIR_COHORT_STUDY": str(site),
-        "FHIR_COHORT_OUT": str(tmp_path / "spread"),
+        "FHIR_COHORT_STUDY": str(study),
+        "FHIR_COHORT_OUT": str(folder / "spread"),
         "FHIR_COHORT_CELERY_BROKER": f"redis://:planted-password@127.0.0.1:{port}/0",
         "FHIR_COHORT_CELERY_PART_MEGABYTES": "50",
         "FHIR_COHORT_CELERY_REDELIVER_SECONDS": "60",
     }
-    with ExitStack() as stack, dg.DagsterInstance.from_config(str(home)) as instance:
+    with ExitStack() as stack:
 
         def start(name, *command):
-            return stack.enter_context(process(tmp_path / f"{name}.log", environment, *command))
+            return stack.enter_context(process(folder / f"{name}.log", environment, *command))
 
         journal = ["--appendonly", "yes", "--appendfsync", "always", "--requirepass", "planted-password"]
         start("redis", "redis-server", "--bind", "127.0.0.1", "--port", port, *journal)
         worker = [BIN / "celery", "-A", "assets.worker", "worker", "--concurrency", 1]
         workers = {name: start(name, *worker, "--hostname", f"{name}@localhost") for name in ("one", "two")}
-        job = start(
-            "job", BIN / "dagster", "job", "execute", "-m", "assets.definitions", "-j", "acute_leukaemia"
+        yield (
+            workers,
+            start("job", BIN / "dagster", "job", "execute", "-m", "assets.definitions", "-j", job_name),
         )
+
+
+def assert_as_in_one_process(job, folder, source, study, members):
+    alone, spread = run(Settings(folder / "alone", str(source), str(study))), folder / "spread" / "latest"
+    assert job.wait(PATIENCE_SECONDS) == 0, (folder / "job.log").read_text()[-3000:]
+    names = sorted(path.name for path in alone.glob("*.parquet"))
+    assert names == sorted(path.name for path in spread.glob("*.parquet"))
+    assert len(pd.read_parquet(spread / f"{members}.parquet")) > 100
+    for name in names:
+        pd.testing.assert_frame_equal(pd.read_parquet(spread / name), pd.read_parquet(alone / name), obj=name)
+    assert not list((folder / "spread").rglob("index-*"))
+
+
+@pytest.mark.celery
+def test_a_prediction_study_gives_the_tables_of_one_process(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source = hospital(1000, 100_000)
+    with (
+        dg.DagsterInstance.from_config(str(home)) as instance,
+        cluster(home, tmp_path, source, LACE, "lace") as (_, job),
+    ):
+        assert_as_in_one_process(job, tmp_path, source, LACE, "samples")
+        assert len(scans(instance)[1]) == 2
+
+
+@pytest.mark.celery
+def test_two_workers_give_the_tables_of_one_process_though_one_is_killed(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source, site = data.export(300_000, candidates=200, shuffled=True), site_file(tmp_path)
+    with (
+        dg.DagsterInstance.from_config(str(home)) as instance,
+        cluster(home, tmp_path, source, site, "acute_leukaemia") as (workers, job),
+    ):
         lost = kill_a_worker_in_a_scan(instance, workers, job)
-        alone = run(Settings(tmp_path / "alone", str(source), str(site)))
-        assert job.wait(PATIENCE_SECONDS) == 0, (tmp_path / "job.log").read_text()[-3000:]
+        assert_as_in_one_process(job, tmp_path, source, site, "cohort")
         began, ended = scans(instance)
         stored = repr([instance.get_runs(), events(instance)]).encode()
 
     assert len(ended) >= 4
     assert sorted(began[lost]) == ["one", "two"]
-    spread = tmp_path / "spread" / "latest"
-    names = sorted(path.name for path in alone.glob("*.parquet"))
-    assert names == sorted(path.name for path in spread.glob("*.parquet"))
-    assert len(pd.read_parquet(spread / "cohort.parquet")) > 100
-    for name in names:
-        pd.testing.assert_frame_equal(pd.read_parquet(spread / name), pd.read_parquet(alone / name), obj=name)
-    assert not list((tmp_path / "spread").rglob("index-*"))
-
     redis = b"".join(path.read_bytes() for path in tmp_path.glob("appendonly*/*"))
     dagster = b"".join(
         path.read_bytes() for path in [*home.rglob("*"), *tmp_path.glob("*.log")] if path.is_file()
