@@ -1,11 +1,14 @@
-"""What runs without being asked: the nightly schedule, the watch on freshness, and the alert on failure."""
+"""What runs without being asked: the nightly schedule, the watches on the published run, and the alert on failure."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import dagster as dg
 
-from assets.graph import group_of, key_of, run_of
-from pipeline.run import alerts, publish
+from assets import history, reports
+from assets.graph import as_metadata, group_of, key_of, keys_of, record_publication, report_link, run_of
+from assets.instance import UNDER_WAY
+from pipeline.run import alerts, news, publish
 from pipeline.store.output import Output
 from pipeline.store.runs import latest
 from pipeline.study.base import Study
@@ -15,8 +18,8 @@ from pipeline.tasks.settings import Settings
 def nightly(study: Study) -> dg.ScheduleDefinition:
     job = dg.define_asset_job(
         group_of(study),
-        dg.AssetSelection.groups(group_of(study)),
-        description=f"{study.title}: from the source to the published run",
+        dg.AssetSelection.key_prefixes([group_of(study)]),
+        description=f"{study.title}: from the source to the published run. {report_link(study)}",
     )
     return dg.ScheduleDefinition(
         name=f"{group_of(study)}_nightly",
@@ -31,8 +34,7 @@ def accept_job(study: Study) -> dg.JobDefinition:
     @dg.op(name=f"accept_{group_of(study)}_run", required_resource_keys={group_of(study)})
     def accept(context: dg.OpExecutionContext) -> None:
         run = run_of(context, study).do(lambda each: publish.accept(each.output))
-        key = key_of(study, publish.NAME)
-        context.log_event(dg.AssetMaterialization(key, "Accepted by the operator", {"run": str(run)}))
+        context.log_event(_published(context.instance, study, run, context.run))
 
     @dg.job(
         name=f"accept_{group_of(study)}",
@@ -42,6 +44,32 @@ def accept_job(study: Study) -> dg.JobDefinition:
         accept()
 
     return job
+
+
+def _published(
+    instance: dg.DagsterInstance, study: Study, folder: Path, run: dg.DagsterRun | None
+) -> dg.AssetMaterialization:
+    metadata = record_publication(instance, study, folder, run) | as_metadata(news.notes(folder, study))
+    return dg.AssetMaterialization(key_of(study, publish.NAME), metadata=metadata)
+
+
+def publication_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{group_of(study)}_published",
+        description="Shows runs that were published from the command line, and marks figures that were not published",
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        instance = context.instance
+        if instance.get_runs(UNDER_WAY, limit=1):
+            return dg.SensorResult(skip_reason="A run is under way, which may yet publish.")
+        history.mark_unpublished(instance, keys_of(study), history.UNPUBLISHED)
+        run = latest(Output(settings.out, study.name, settings.kind))
+        if run is None or run.name == reports.stored(instance, group_of(study), "run"):
+            return dg.SensorResult(skip_reason="Nothing new has been published.")
+        return dg.SensorResult(asset_events=[_published(instance, study, run, None)])
+
+    return watch
 
 
 def freshness_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
@@ -77,6 +105,7 @@ def failure_sensor(studies: Iterable[Study]) -> dg.SensorDefinition:
     )
     def failure_alert(context: dg.RunFailureSensorContext) -> None:
         run = context.dagster_run
+        history.skip_unreached_checks(context.instance, run.run_id)  # a killed step could not do it itself
         groups = {key.path[0] for key in run.asset_selection or ()} or {run.job_name.removeprefix("accept_")}
         study = ", ".join(names[group] for group in names if group in groups) or ", ".join(names.values())
         for problem in alerts.send(study, "failure", failure_message(context.get_step_failure_events())):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets import automation
+from assets import automation, reports
 from assets.graph import build_assets, group_of
 from assets.resources import study_resource
 from assets.shards import Cluster
@@ -14,6 +14,7 @@ from pipeline.progress import Progress, silent
 from pipeline.run import alerts
 from pipeline.run.context import study_of
 from pipeline.run.plan import plan
+from pipeline.run.publish import NO_LOSS, HeldBack
 from pipeline.tasks.settings import Settings
 
 _NO_LOGS = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -23,12 +24,14 @@ def build_definitions(deployment: Sequence[Settings], cluster: Cluster | None = 
     pairs = [(settings, study_of(settings)) for settings in deployment]
     studies = [study for _, study in pairs]
     build = cluster.assets if cluster else build_assets
+    watches = (automation.publication_sensor, automation.freshness_sensor)
     return dg.Definitions(
         assets=[asset for study in studies for asset in build(study, plan(study))],
         jobs=[automation.accept_job(study) for study in studies],
         schedules=[automation.nightly(study) for study in studies],
-        sensors=[*(automation.freshness_sensor(*pair) for pair in pairs), automation.failure_sensor(studies)],
+        sensors=[*(watch(*pair) for pair in pairs for watch in watches), automation.failure_sensor(studies)],
         resources={group_of(study): study_resource(settings, study) for settings, study in pairs},
+        metadata={reports.FIRST: group_of(studies[0])},
         executor=cluster.executor() if cluster else dg.in_process_executor,
     )
 
@@ -44,5 +47,7 @@ def run(settings: Settings, progress: Progress = silent) -> Path:
     )
     if not result.success:
         message = automation.failure_message(result.all_events)
-        raise CohortError("\n".join([message, *alerts.send(study.name, "failure", message)]))
+        failed = {each.check_name for each in result.get_asset_check_evaluations() if not each.passed}
+        error = HeldBack if NO_LOSS in failed else CohortError
+        raise error("\n".join([message, *alerts.send(study.name, "failure", message)]))
     return settings.out / "latest"

@@ -1,15 +1,20 @@
 """A study's assets, as Dagster takes them: with their dependencies, checks and versions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from assets.resources import StudyRun
-from pipeline.report.disclosure import Disclosure
+from assets import history, reports
+from assets.resources import Stopped, StudyRun
+from pipeline.run import news, publish
 from pipeline.run.asset import Asset, upstream_of
-from pipeline.run.execute import Materialised, execute
+from pipeline.run.execute import execute
+from pipeline.run.plan import plan
+from pipeline.run.shown import Line
+from pipeline.store.runs import manifest, require_latest
 from pipeline.study.base import Study
 from pipeline.tables.computed import Check, CheckSpec
 from pipeline.tables.schema import Table
@@ -18,12 +23,16 @@ _VERSION = version("fhir-cohort")
 
 
 def group_of(study: Study) -> str:
-    """The name of the study's asset group, and of its resource."""
+    """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
     return study.name.replace("-", "_")
 
 
 def key_of(study: Study, asset: str) -> dg.AssetKey:
     return dg.AssetKey([group_of(study), asset])
+
+
+def keys_of(study: Study) -> list[dg.AssetKey]:
+    return [key_of(study, each.name) for each in plan(study)]
 
 
 def run_of(context: dg.AssetExecutionContext | dg.OpExecutionContext, study: Study) -> StudyRun:
@@ -39,12 +48,13 @@ def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.Asset
     """Dagster marks it as out of date when the product, the study or the files of an asset before it change."""
     key = key_of(study, asset.name)
     synthetic = "Synthetic demo data, and a stand-in model. " if study.model.stand_in else ""
+    link = report_link(study) if asset.name in ("metrics", "report", publish.NAME) else ""
 
     @dg.asset(
         key=key,
         deps=[key_of(study, name) for name in upstream_of(asset, assets)],
-        description=f"{asset.description}. {synthetic}".strip(),
-        group_name=group_of(study),
+        description=f"{asset.description}. {synthetic}{link}".strip(),
+        group_name=f"{group_of(study)}/{asset.stage}",
         kinds={"fhir" if asset.reads_source else "parquet"},
         metadata=_declared(asset.tables),
         code_version=f"{_VERSION}+{study.hash[:12]}",
@@ -55,24 +65,81 @@ def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.Asset
         required_resource_keys={group_of(study)},
     )
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        outcome, notice = run_of(context, study).do(lambda run: (execute(asset, assets, run), run.notice))
-        results = [_check_result(name, asset.checks[name], check) for name, check in outcome.checks.items()]
-        if outcome.stop:
-            yield from results
-            raise dg.Failure(outcome.stop, allow_retries=False)
-        yield dg.MaterializeResult(
-            metadata=_measured(outcome, asset, study) | ({"notice": notice} if notice else {}),
-            check_results=results,
-            data_version=dg.DataVersion(str(outcome.version)),
-        )
+        try:
+            yield from _materialise(context, study, asset, assets)
+        except Stopped as failure:
+            _record_failure(context, study, failure)
+            raise
 
     return compute
 
 
+def _materialise(
+    context: dg.AssetExecutionContext, study: Study, asset: Asset, assets: Sequence[Asset]
+) -> Iterator[Any]:
+    run, instance = run_of(context, study), context.instance
+    try:
+        outcome, notice = run.do(lambda each: (execute(asset, assets, each), each.notice))
+    except Stopped as failure:
+        if failure.check:
+            yield _check_result(
+                failure.check, asset.checks[failure.check], Check(False, str(failure.description))
+            )
+        raise
+    results = [_check_result(name, asset.checks[name], check) for name, check in outcome.checks.items()]
+    if outcome.stop:
+        yield from results
+        raise Stopped(outcome.stop, publish.NO_LOSS if asset.name == publish.NAME else None)
+    metadata = (
+        as_metadata(outcome.shown) | ({"notice": notice} if notice else {}) | _declared(asset.tables[:1])
+    )
+    if asset.name == publish.NAME:
+        published = run.do(lambda each: require_latest(each.output))
+        metadata = record_publication(instance, study, published, context.run) | metadata
+    elif key_of(study, publish.NAME) not in context.job_def.asset_layer.selected_asset_keys:
+        metadata = history.marked(metadata, history.UNPUBLISHED)
+    yield dg.MaterializeResult(
+        metadata=metadata, check_results=results, data_version=dg.DataVersion(str(outcome.version))
+    )
+
+
+def _record_failure(context: dg.AssetExecutionContext, study: Study, failure: Stopped) -> None:
+    """Steps that do not depend on this one go on, so their checks are left alone."""
+    after = dg.AssetSelection.assets(context.asset_key).downstream()
+    unreached = after.resolve(context.job_def.asset_layer.asset_graph)
+    history.skip_unreached_checks(context.instance, context.run.run_id, unreached)
+    history.skip_unreached_assets(context.instance, context.run.run_id, unreached - {context.asset_key})
+    if failure.check == publish.NO_LOSS:
+        history.tag_run(context.instance, context.run, study, "held back")
+        history.mark_unpublished(context.instance, keys_of(study), history.HELD_BACK)
+
+
+def record_publication(
+    instance: dg.DagsterInstance, study: Study, folder: Path, run: dg.DagsterRun | None
+) -> dict[str, Any]:
+    """Tells Dagster of a newly published folder, and returns the metadata that leads to its report.
+
+    `run` is None for one from the command line. Unless that was accepted, its figures are not those in Dagster.
+    """
+    reports.store(instance, group_of(study), folder)
+    facts = manifest(folder)
+    if run:
+        history.tag_run(instance, run, study, news.headline(facts))
+    if run or "accepted_by_operator" in facts:
+        history.unmark(instance, keys_of(study))
+    return {"shared report": dg.MetadataValue.url(reports.link(group_of(study)))}
+
+
+def report_link(study: Study) -> str:
+    """In Markdown, for descriptions."""
+    return f"[Open the shared report of the published run]({reports.link(group_of(study))})."
+
+
 def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResult:
     severity = dg.AssetCheckSeverity.ERROR if spec.is_blocking else dg.AssetCheckSeverity.WARN
+    lines = check.finding.replace("\n", "\n\n")  # the UI reads Markdown, which would join single lines
     return dg.AssetCheckResult(
-        check_name=name, passed=bool(check.passed), severity=severity, description=check.finding or None
+        check_name=name, passed=bool(check.passed), severity=severity, description=lines or None
     )
 
 
@@ -86,13 +153,12 @@ def _declared(tables: Sequence[Table]) -> dict[str, Any]:
     }
 
 
-def _measured(outcome: Materialised, asset: Asset, study: Study) -> dict[str, Any]:
-    metadata = _declared(asset.tables[:1]) | {
-        title: dg.MetadataValue.md(text) for title, text in outcome.notes.items()
+def as_metadata(shown: Mapping[str, str | int | float]) -> dict[str, Any]:
+    return {
+        title: str(each)
+        if isinstance(each, Line)
+        else dg.MetadataValue.md(each)
+        if isinstance(each, str)
+        else each
+        for title, each in shown.items()
     }
-    shared = Disclosure(study.analysis.min_count)
-    if outcome.rows is not None and (shared.count(outcome.rows) or not shared.rounds):
-        metadata["dagster/row_count"] = shared.count(outcome.rows)
-    elif outcome.rows is not None:
-        metadata["rows"] = shared.rounded(outcome.rows)
-    return metadata

@@ -9,10 +9,11 @@ from typing import TypeVar
 import dagster as dg
 from pydantic import Field
 
+from assets import history
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, logged, silent
 from pipeline.run.context import RunContext
-from pipeline.run.failures import guarded
+from pipeline.run.failures import CheckFailed, guarded
 from pipeline.study.base import Study
 from pipeline.tasks.settings import Settings
 
@@ -29,6 +30,14 @@ class Deployed:
     """None writes to Dagster's log."""
 
 
+class Stopped(dg.Failure):
+    """A step's failure, with the check that is at fault, if one is."""
+
+    def __init__(self, message: str, check: str | None = None) -> None:
+        super().__init__(message, {"result": "The published result has not changed."}, allow_retries=False)
+        self.check = check
+
+
 class StudyRun:
     """What the assets are given. It lasts as long as a run does in one process."""
 
@@ -42,8 +51,8 @@ class StudyRun:
                 lambda: work(self._locked if lock else self._context), lambda: self._context.output
             )
         except CohortError as error:
-            message = str(error)
-        raise dg.Failure(message, allow_retries=False)
+            message, check = str(error), error.check if isinstance(error, CheckFailed) else None
+        raise Stopped(message, check)
 
     @cached_property
     def _locked(self) -> RunContext:
@@ -60,6 +69,8 @@ class StudyResource(dg.ConfigurableResource[StudyRun]):
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[StudyRun]:
         own = self.deployed
+        if context.instance and context.run:
+            history.tag_run(context.instance, context.run, own.study, "not published")
         with ExitStack() as held:
             progress = own.progress or (
                 held.enter_context(logged(context.log.info)) if context.log else silent

@@ -84,7 +84,9 @@ class Cluster:
             return dg.Output(None, metadata={"shards": sum(counts), "parts": len(counts)})
 
         @dg.graph_asset(
-            key=key_of(study, shards.ASSET.name), description=f"{shards.ASSET.description}.", group_name=group
+            key=key_of(study, shards.ASSET.name),
+            description=f"{shards.ASSET.description}.",
+            group_name=f"{group}/{shards.ASSET.stage}",
         )
         def asset() -> object:
             return gather(divide().map(scan).collect())

@@ -5,14 +5,15 @@ from typing import Annotated
 
 from assets.cli import options
 from assets.cli.terminal import progress
-from pipeline.errors import CohortError
 from pipeline.tasks.settings import DEMO_OUT, Settings
 
 
 def demo(
     out: Annotated[
         Path | None,
-        options.option("out", f"The folder of the results. [default: {DEMO_OUT}, or a folder in it]", "DIR"),
+        options.option(
+            "out", f"The folder of the results. The default is {DEMO_OUT}, or a folder in it.", "DIR"
+        ),
     ] = None,
     study: options.StudyFile = None,
 ) -> None:
@@ -38,16 +39,14 @@ def _run(settings: Settings) -> None:
     with progress() as report:
         from assets import factory
         from assets.cli.closing import show_closing
-        from pipeline.run.publish import exact_objections
+        from pipeline.run.publish import HeldBack, exact_objections
         from pipeline.store.output import Output
 
         try:
             latest = factory.run(settings, report)
-        except CohortError as error:
-            if "is held back" not in str(error):
-                raise
+        except HeldBack as error:
             exact = " ".join(exact_objections(Output.existing(settings.out)))
-            raise CohortError(
+            raise HeldBack(
                 f"{error}\nThe exact counts, for this terminal only: {exact}" if exact else str(error)
             ) from None
     show_closing(latest, settings)

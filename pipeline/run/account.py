@@ -11,8 +11,9 @@ from pipeline.report.disclosure import Disclosure
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult, Check, blocking, rows_in, selected
 
+COMPLETE = "complete"
 READ_CHECKS = blocking(
-    complete="Every query or file gave as many resources as the source says that it has",
+    complete="The source could be read, and every query or file gave as many resources as the source says it has",
     understood="Few of the resources that the study needs are missing, or cannot be understood",
 )
 WITHHELD = (
@@ -76,7 +77,7 @@ class Account:
         }
         return AssetResult(
             tables,
-            {"complete": complete, "understood": understood},
+            {COMPLETE: complete, "understood": understood},
             {"source": source} | {key: {self._asset: value} for key, value in own.items()},
             {"source": "\n\n".join(notes)} if notes else {},
         )

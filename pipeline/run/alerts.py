@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from email.message import EmailMessage
 from urllib.parse import urlsplit
 
+from pipeline.analyses.monitoring.alarms import message as as_list
 from pipeline.disk import read_json, write_json
 from pipeline.store.output import Output
 from pipeline.tables.computed import Check
@@ -45,8 +46,8 @@ def announce_drift(output: Output, alarms: Mapping[str, str]) -> Check:
         return Check(True, "No webhook or e-mail address is set.")
     path = output.folder("work") / "alarms-sent.json"
     sent = read_json(path) if path.exists() else []
-    new = [sentence for key, sentence in alarms.items() if key not in sent]
-    problems = send(output.study, "drift", "\n".join(new)) if new else []
+    new = {key: sentence for key, sentence in alarms.items() if key not in sent}
+    problems = send(output.study, "drift", as_list(new)) if new else []
     if not problems:
         write_json(path, sorted(alarms))
     return Check(not problems, " ".join(problems))
@@ -56,7 +57,8 @@ def _post(study: str, kind: str, message: str) -> None:
     import requests
 
     # Chat services show `text`, and read markup and mentions between angle brackets.
-    text = f"fhir-cohort {study}, {kind}: {message}".replace("<", "‹").replace(">", "›")
+    gap = "\n" if message.startswith("- ") else " "
+    text = f"fhir-cohort {study}, {kind}:{gap}{message}".replace("<", "‹").replace(">", "›")
     body = {"text": text, "study": study, "kind": kind, "message": message}
     reply = requests.post(_setting("WEBHOOK_URL"), json=body, timeout=_TIMEOUT_SECONDS, allow_redirects=False)
     if reply.status_code >= 300:

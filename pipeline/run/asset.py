@@ -40,6 +40,8 @@ class Asset:
     checks: Mapping[str, CheckSpec] = field(default_factory=dict)
     reads_source: bool = False
     """The one such asset that needs nothing starts a new extraction."""
+    stage: str = "1_source"
+    """The group in which the UI shows it, numbered because the UI sorts by name. The plan sets it."""
 
     def writes(self, result: AssetResult) -> list[Table]:
         return [*{each.name: each for each in (*self.tables, *result.schemas)}.values()]

@@ -1,9 +1,8 @@
-"""Checks and notes that several assets show."""
+"""Checks that several assets show."""
 
 import pandas as pd
 
 from pipeline.cohort import stops
-from pipeline.report.disclosure import Disclosure
 from pipeline.study.base import Study
 from pipeline.tables.computed import Check, CheckSpec, blocking, fails_with, warning
 
@@ -26,12 +25,3 @@ def columns_filled(frame: pd.DataFrame, study: Study) -> dict[str, Check]:
     empty = [f"columns.{name}" for name in study.columns if len(frame) and frame[name].isna().all()]
     finding = f"Null for every patient: {', '.join(empty)}. Check the path against the source's resources."
     return dict.fromkeys(column_checks(study), fails_with(finding if empty else None))
-
-
-def verdict_note(decisions: pd.DataFrame, step: str, study: Study) -> dict[str, str]:
-    reasons = decisions.loc[decisions["excluded_at"] == step, "reason"]
-    counts = {"**Still in**": decisions["excluded_at"].isna().sum(), "**Excluded here**": len(reasons)}
-    shared = Disclosure(study.analysis.min_count)
-    common = sorted((-shared.count(int(n)), reason, n) for reason, n in reasons.value_counts().items())
-    rows, rounded = [*counts.items(), *((reason, n) for _, reason, n in common[:8])], shared.rounded
-    return {"verdicts": "| | Count |\n|---|---|\n" + "".join(f"| {k} | {rounded(n)} |\n" for k, n in rows)}

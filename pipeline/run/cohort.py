@@ -10,7 +10,7 @@ from pipeline.cohort import criteria, findings
 from pipeline.cohort.decisions import attrition, remaining
 from pipeline.errors import CohortError
 from pipeline.run.asset import Asset, Upstream
-from pipeline.run.checks import columns_filled, verdict_note
+from pipeline.run.checks import columns_filled
 from pipeline.run.context import RunContext
 from pipeline.store.parquet import Stored
 from pipeline.study.base import Study
@@ -45,13 +45,10 @@ def _criterion_asset(study: Study, name: str, table: Table, previous: str) -> As
     def compute(context: RunContext, upstream: Upstream) -> AssetResult:
         after = criterion.apply(upstream[previous], upstream, study)
         checks = {check: fails_with(stop(after)) for check, (_, stop) in criterion.stops.items()}
-        return AssetResult({table.name: after}, checks, notes=verdict_note(after, name, study))
+        return AssetResult({table.name: after}, checks)
 
-    description = (
-        f"{defined.description}. It has a row for every candidate; `verdicts` says how many are still in"
-    )
     checks = {check: CheckSpec(text, is_blocking=True) for check, (text, _) in criterion.stops.items()}
-    return Asset(name, description, (table,), (previous, *criterion.needs), compute, checks)
+    return Asset(name, defined.description, (table,), (previous, *criterion.needs), compute, checks)
 
 
 def included(
@@ -66,7 +63,6 @@ def included(
         Stored({"decisions": decisions, "attrition": attrition(decisions, study), **tables}),
         {**checks, **columns_filled(members, study)},
         {"counts": {"candidates": len(decisions), "included": len(remaining(decisions))}},
-        verdict_note(decisions, list(study.cohort.criteria)[-1], study),
     )
 
 

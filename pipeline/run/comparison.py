@@ -65,6 +65,8 @@ class Comparison(NamedTuple):
     exactly: Sequence[str] = ()
     """The objections with exact counts."""
     opted_out: Collection[str] = ()
+    differs: Sequence[str] = ()
+    """The parts of the result that are not as they were, in words."""
 
 
 def needs(assets: Sequence[Asset]) -> list[str]:
@@ -99,7 +101,8 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
     manifest = runs.manifest(previous)
     if any(not (previous / f"{name}.parquet").exists() for name in after if name != "roster"):
         return first_run()._replace(
-            new_rules={"causes": ["The study is of another kind now."], "flow": [], "figures": []}
+            new_rules={"causes": ["The study is of another kind now."], "flow": [], "figures": []},
+            differs=["the kind of study"],
         )
     before = _as_tracked(Stored.of_folder(previous, after.keys() - {"roster"}))
     after = _as_tracked(after)
@@ -124,7 +127,10 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
         objections.insert(0, "The cohort is empty, and the last run's was not.")
     effects = {"causes": causes, "flow": [*_flow(before, after)], "figures": [*_figures(before, after)]}
     new_rules = effects if causes else None
-    return Comparison(changes(before, after, key), found.gone, objections, new_rules, exactly, opted_out)
+    changed = changes(before, after, key)
+    parts = {"the cohort": len(changed), "the flow chart": effects["flow"], "the figures": effects["figures"]}
+    differs = [name for name, difference in parts.items() if difference]
+    return Comparison(changed, found.gone, objections, new_rules, exactly, opted_out, differs)
 
 
 def _edited(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 from pipeline.cores import one_thread
 from pipeline.errors import CohortError
 from pipeline.progress import STEPS
+from pipeline.report.disclosure import Disclosure
+from pipeline.run.account import COMPLETE
 from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of, writers
 from pipeline.run.context import RunContext
-from pipeline.store.parquet import store
+from pipeline.run.failures import CheckFailed
+from pipeline.run.shown import Line, Shown, of_result, row_count
+from pipeline.store.parquet import Stored, store
 from pipeline.store.work import Stamp
 from pipeline.tables.computed import AssetResult, Check, rows_in
 
@@ -20,9 +24,8 @@ MAX_PAUSE_HOURS = 6
 
 
 class Materialised(NamedTuple):
-    rows: int | None
     checks: dict[str, Check]
-    notes: dict[str, str]
+    shown: Shown
     stop: str | None = None
     """Why the asset wrote nothing, if it did not."""
     version: str | None = None
@@ -48,7 +51,9 @@ def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Mater
     done = 0 if is_first else sum(work.has(each.name) for each in assets if each is not asset)
     context.progress(asset.name.replace("_", " ").capitalize(), done, len(assets), STEPS)
     if is_first:
-        context.begin()
+        _ = context.model  # so that a missing model is not taken for a fault of the source
+        with _reading(asset):
+            context.begin()
     stamp = context.stamp
     if asset.reads_source and work.has(asset.name):
         return _already_read(asset, context)
@@ -61,17 +66,31 @@ def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Mater
         _require_same_night(stamp, assets, context)
     files = {name: folders[behind[name].name] / f"{name}.parquet" for name in tables_for(asset, assets)}
     upstream = Upstream(files, {name: work.facts(name) for name in folders})
-    result = asset.compute(context, upstream)
+    with _reading(asset):
+        result = asset.compute(context, upstream)
     rows = rows_in(result.tables, asset.tables[0].name) if asset.tables else None
     if stop := asset.stop(result):
-        return Materialised(rows, dict(result.checks), {}, stop)
+        return Materialised(dict(result.checks), {}, stop)
     _write(
         asset, result, context, {"rows": rows, "seconds": round(time.perf_counter() - started, 3)}, [*folders]
     )
     if asset.reads_source and all(work.has(each.name) for each in assets if each.reads_source):
         context.source.finish()
         context.close()
-    return Materialised(rows, dict(result.checks), dict(result.notes), version=work.digest(asset.name))
+    written = Stored.of_folder(work.require(asset.name, stamp), (each.name for each in asset.tables))
+    shown = of_result(asset, assets, written, upstream, context)
+    return Materialised(dict(result.checks), {**result.notes, **shown}, version=work.digest(asset.name))
+
+
+@contextmanager
+def _reading(asset: Asset) -> Iterator[None]:
+    """When the source cannot be read to the end, the check that fails is `complete`."""
+    try:
+        yield
+    except CohortError as error:
+        if COMPLETE not in asset.checks:
+            raise
+        raise CheckFailed(str(error), error.private, check=COMPLETE) from None
 
 
 def _write(
@@ -95,7 +114,8 @@ def _already_read(asset: Asset, context: RunContext) -> Materialised:
     kept = context.work.facts(asset.name)["steps"][asset.name]
     checks = {name: Check(each["passed"], each["finding"]) for name, each in kept["checks"].items()}
     note = "Kept from the current extraction. To read the source again, materialise from the first asset."
-    return Materialised(kept["rows"], checks, {"source": note}, version=context.work.digest(asset.name))
+    rows = row_count(kept["rows"] or 0, Disclosure(context.study.analysis.min_count))
+    return Materialised(checks, {"source": Line(note), **rows}, version=context.work.digest(asset.name))
 
 
 def _require_same_night(stamp: Stamp, assets: Sequence[Asset], context: RunContext) -> None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,11 +13,21 @@ from pipeline.store.output import Output
 T = TypeVar("T")
 
 
+class CheckFailed(CohortError):
+    """An error that is the finding of one of an asset's checks."""
+
+    def __init__(self, message: str, private: Iterable[str] = (), *, check: str) -> None:
+        super().__init__(message, private)
+        self.check = check
+
+
 def guarded(work: Callable[[], T], output: Callable[[], Output]) -> T:
     """Does the work. Any error leaves as a CohortError with no cause attached, as causes can quote data."""
+    check = None
     try:
         return work()
     except CohortError as error:
+        check = error.check if isinstance(error, CheckFailed) else None
         message, details = str(error), list(error.private)
     except Exception as error:
         message, details = describe_unexpected(error), traceback.format_exception(error)
@@ -28,7 +38,7 @@ def guarded(work: Callable[[], T], output: Callable[[], Output]) -> T:
             )
         except (OSError, CohortError):
             message += "\nThe details could not be written to the output folder."
-    raise CohortError(message)
+    raise CheckFailed(message, check=check) if check else CohortError(message)
 
 
 def describe_unexpected(error: Exception) -> str:

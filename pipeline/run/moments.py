@@ -17,7 +17,7 @@ from pipeline.cohort.rules import Reason
 from pipeline.cohort.values import with_columns
 from pipeline.errors import CohortError
 from pipeline.run.asset import Asset, Upstream
-from pipeline.run.checks import column_checks, verdict_note
+from pipeline.run.checks import column_checks
 from pipeline.run.cohort import criterion_assets, included, require_candidates
 from pipeline.run.context import RunContext
 from pipeline.run.extract import events_table, stage_asset
@@ -109,7 +109,7 @@ def _candidates(study: PredictionStudy, context: RunContext, tables: Upstream) -
     moments = pd.concat([moments, declared.CANDIDATES.frame(rows)], ignore_index=True)
     require_candidates(moments, f"no {' or '.join(study.cohort.index.event)} that counts")
     found = {"candidates": moments, "stays": spans, "people": people, "timeline": events}
-    return AssetResult(found, notes=verdict_note(moments, "at_risk", study))
+    return AssetResult(found)
 
 
 def _inputs(study: PredictionStudy, context: RunContext, tables: Upstream) -> AssetResult:

@@ -12,7 +12,7 @@ from pipeline.cohort.records import link_records
 from pipeline.cohort.stops import RESULT_KINDS
 from pipeline.errors import CohortError
 from pipeline.run.asset import Asset, Upstream
-from pipeline.run.checks import LAB_CHECKS, column_checks, lab_checks, verdict_note
+from pipeline.run.checks import LAB_CHECKS, column_checks, lab_checks
 from pipeline.run.cohort import criterion_assets, included, require_candidates
 from pipeline.run.context import RunContext
 from pipeline.run.event_reader import EventReader
@@ -86,7 +86,6 @@ def _inputs(previous: str, context: RunContext, tables: Upstream) -> AssetResult
     return AssetResult(
         found,
         lab_checks(tally(results, RESULT_KINDS), values, study),
-        notes=verdict_note(decisions, "labs", study),
     )
 
 

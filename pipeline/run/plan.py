@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pipeline.errors import CohortError
@@ -18,6 +19,11 @@ _BY_CANDIDATE: dict[str, Callable[[Any], list[Asset]]] = {
     "moment": moments.assets,
 }
 """All three call the same engine. They differ in the tables that they publish, which are part of the stored format."""
+_STAGES = {
+    **dict.fromkeys(("drift", "score_trend", "updating"), "5_monitoring"),
+    **dict.fromkeys(("site_summary", "report"), "6_report"),
+}
+"""The assets that are shown apart from the other analyses."""
 
 
 def cohort_plan(study: Study) -> list[Asset]:
@@ -27,10 +33,14 @@ def cohort_plan(study: Study) -> list[Asset]:
 
 
 def plan(study: Study) -> list[Asset]:
-    assets = [*first_assets(study), *_BY_CANDIDATE[study.cohort.candidate](study)]
-    assets += [quality_asset(study, assets), review.asset(study), *prediction_assets(study)]
-    assets += result_assets(study, assets)
-    assets.append(publish.asset(assets))
+    own = _BY_CANDIDATE[study.cohort.candidate](study)
+    filters = ["candidates", *(name for name, each in study.cohort.criteria.items() if each.description)]
+    end = [each.name for each in own].index(filters[-1]) + 1
+    assets = [*first_assets(study), *_in("2_filters", *own[:end]), *_in("3_cohort", *own[end:])]
+    assets += _in("3_cohort", quality_asset(study, assets), review.asset(study))
+    assets += _in("4_analyses", *prediction_assets(study))
+    assets += _in("4_analyses", *result_assets(study, assets))
+    assets += _in("6_report", publish.asset(assets))
     names = [shards.ASSET.name, publish.HELD, *(each.name for each in assets)]
     names += {table.name for each in assets for table in each.tables}.difference(names)
     for name, count in Counter(each.lower() for each in names).items():
@@ -39,3 +49,7 @@ def plan(study: Study) -> list[Asset]:
                 f"definition.criteria.{name}: that name is taken. Choose another, such as my_{name}."
             )
     return assets
+
+
+def _in(stage: str, *assets: Asset) -> list[Asset]:
+    return [replace(each, stage=_STAGES.get(each.name, stage)) for each in assets]

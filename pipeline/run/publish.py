@@ -8,12 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from pipeline.cohort.losses import RECENT_RUNS
 from pipeline.errors import CohortError
-from pipeline.report.disclosure import Disclosure
-from pipeline.run import alerts, comparison, sharing
+from pipeline.run import alerts, comparison, news, sharing
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.store import runs
@@ -27,12 +24,17 @@ from pipeline.tables.published import CHANGES, LOSSES, RUN_FILES
 NAME = "published_run"
 FRESH = "fresh"
 HELD = "held"
+NO_LOSS = "no_sudden_loss"
 _CHECKS = blocking(
     no_sudden_loss="Few patients, outcomes and resources of the recent runs have gone"
 ) | warning(
     fresh="The published run's data was read recently",
     alerts_delivered="Every new drift alarm reached the webhook and e-mail addresses that are set",
 )
+
+
+class HeldBack(CohortError):
+    """The run was complete, but was not published because data seems to have been lost. `accept` publishes it."""
 
 
 def asset(assets: Sequence[Asset]) -> Asset:
@@ -53,6 +55,7 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> 
         key = next(table.key for each in assets for table in each.tables if table.name == "decisions")
         own = Stored({name: tables.places[name] for name in comparison.needs(assets)})
         compared = comparison.compare(previous, own, key, study)
+        facts[news.KEY] = news.since(runs.manifest(previous), facts, compared)
     if compared.new_rules:
         facts["new_rules"] = compared.new_rules
     facts, settle = sharing.settled(previous, facts, tables[sharing.BASIS.name], study, compared.opted_out)
@@ -80,21 +83,16 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> 
             f"{context.work.require(HELD, stamp) / 'changes.parquet'}. If that is right, publish it with "
             f"`fhir-cohort accept --out {context.output.root}`, or with the accept job in the UI."
         )
-        return AssetResult({RUN_FILES.name: RUN_FILES.frame()}, {"no_sudden_loss": Check(False, message)})
+        return AssetResult({RUN_FILES.name: RUN_FILES.frame()}, {NO_LOSS: Check(False, message)})
     runs.publish(context.output, facts, study.operation.keep_runs, fill)
     checks = {
-        "no_sudden_loss": Check(True),
+        NO_LOSS: Check(True),
         FRESH: freshness(context.output, study),
         "alerts_delivered": alerts.announce_drift(context.output, facts.get("drift", {})),
     }
     run = runs.require_latest(context.output)
     files = RUN_FILES.frame({"file": str(path), "bytes": (run / path).stat().st_size} for path in _files(run))
-    notes = {"run": f"`{run}`", "changes": _summary(compared.changes, study)}
-    if facts["shared"]["carried_forward"]:
-        notes["shared files"] = sharing.notice(facts, study)
-    if compared.new_rules:
-        notes["new rules"] = _effects(compared.new_rules, study)
-    return AssetResult({RUN_FILES.name: files}, checks, notes=notes)
+    return AssetResult({RUN_FILES.name: files}, checks, notes=news.notes(run, study))
 
 
 def accept(output: Output) -> Path:
@@ -159,27 +157,3 @@ def joined_facts(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     for key, value in (item for part in parts for item in part.items()):
         facts[key] = facts.get(key, {}) | value if isinstance(value, dict) else value
     return facts
-
-
-def _summary(difference: pd.DataFrame, study: Study) -> str:
-    counts = difference.groupby("change")["encounter_id"].nunique(dropna=False)
-    rounded = Disclosure(study.analysis.min_count).rounded
-    return "; ".join(f"{kind}: {rounded(counts.get(kind, 0))}" for kind in ("entered", "left", "changed"))
-
-
-def _effects(new_rules: Mapping[str, Any], study: Study) -> str:
-    """For Dagster. The figures are in the manifest, since one of a few patients is not fit to share."""
-    rounded = Disclosure(study.analysis.min_count).rounded
-    rows = "".join(
-        f"| {step} | {group} | {rounded(before or 0)} | {rounded(after or 0)} |\n"
-        for step, group, before, after in (each.values() for each in new_rules["flow"])
-    )
-    flow = (
-        f"| Asset | Group | Remaining before | Now |\n|---|---|---|---|\n{rows}"
-        if rows
-        else "The flow chart is the same."
-    )
-    figures = (
-        f"Figures that changed: {len(new_rules['figures'])}. They are under `new_rules` in manifest.json."
-    )
-    return "\n\n".join([*new_rules["causes"], flow, figures])

@@ -1,3 +1,4 @@
+import re
 import socketserver
 import threading
 
@@ -14,7 +15,9 @@ def test_each_drift_alarm_is_sent_once_and_again_if_it_was_not_delivered(tmp_pat
     webhook.status = 200
     for _ in range(2):
         alerts.announce_drift(output, {"a": "A moved.", "b": "B moved."})
-    assert [each["message"] for each in webhook.received] == ["A moved.", "B moved <!channel>.", "B moved."]
+    messages = [each["message"] for each in webhook.received]
+    assert [re.findall(r"\w moved", each) for each in messages] == [["A moved"], ["B moved"], ["B moved"]]
+    assert all(each.startswith("- ") and "What to do" in each for each in messages)
     assert "<" not in webhook.received[1]["text"]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 
 import dagster as dg
 import pytest
@@ -12,6 +13,9 @@ from assets.factory import build_definitions
 from pipeline.errors import CohortError
 from pipeline.run import context as run_context
 from pipeline.run import execute
+from pipeline.run.asset import upstream_of
+from pipeline.run.plan import plan
+from pipeline.study.load import bundled_names, load_study
 from tests.nights.hospital import patients
 
 GROUP = "acute_leukaemia"
@@ -169,14 +173,24 @@ def test_dagster_dev_shows_the_demos_and_a_deployment_with_no_source_fails():
     assert [each.demo for each in demos] == [True, True]
     definitions = build_definitions(demos)
     dg.Definitions.validate_loadable(definitions)
-    assert {spec.group_name for spec in definitions.resolve_all_asset_specs()} == {
-        "acute_leukaemia",
-        "acute_kidney_injury",
-    }
+    for study in ("acute_leukaemia", "acute_kidney_injury"):
+        own = {spec.key for spec in definitions.resolve_all_asset_specs() if spec.key.path[0] == study}
+        assert definitions.resolve_job_def(study).asset_layer.selected_asset_keys == own
+        groups = dg.AssetSelection.from_string(f'group:"{study}/*"')
+        assert groups.resolve(definitions.resolve_asset_graph()) == own
     assert len(definitions.schedules) == 2
     for environment in ({}, {"DAGSTER_IS_DEV_CLI": "1", "FHIR_COHORT_OUT": "out"}):
         with pytest.raises(CohortError, match="FHIR_COHORT_SOURCE"):
             from_environment(environment)
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_the_groups_are_few_and_small_and_lead_one_way(name):
+    assets = plan(load_study(name))
+    stage = {each.name: each.stage for each in assets}
+    sizes = Counter(stage.values())
+    assert 5 <= len(sizes) <= 6 and max(sizes.values()) <= 15
+    assert all(stage[before] <= each.stage for each in assets for before in upstream_of(each, assets))
 
 
 def test_each_study_of_a_deployment_has_its_own_folder_source_and_model(tmp_path):

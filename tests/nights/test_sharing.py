@@ -72,7 +72,7 @@ def test_dagster_shows_no_exact_count(hospital):
         name: own["dagster/row_count"].value for name, own in shown.items() if "dagster/row_count" in own
     }
     assert counts["cohort"] == 25 and all(each % 5 == 0 and each >= 10 for each in counts.values())
-    assert "| **Still in** | 25 |" in shown["cohort"]["verdicts"].value
+    assert [shown["adult"][key].value for key in ("kept", "removed")] == [25, "≤7"]
     assert json.loads((hospital.latest / "manifest.json").read_text())["counts"]["included"] == 23
 
 
