@@ -1,53 +1,64 @@
-"""Every command, whole, and how its time and memory grow at ten times the size.
+"""Every command, whole, on each bundled study: on its demo's hospital, and on ten copies of that.
 
-The model is AI-PAL: the file whose absolute path is in FHIR_COHORT_MODEL, or else the download.
+The leukaemia study's model is AI-PAL: the file whose absolute path is in FHIR_COHORT_MODEL, or else the download.
 """
 
+import json
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import data
-from benchmarks.harness import FHIR_COHORT, Comparison, Side, Work, command
+from benchmarks.harness import FHIR_COHORT, Comparison, Deferred, Side, Work, command
+from pipeline.run.context import synthetic_hospital
+from pipeline.study.load import DEFAULT, bundled_names
 from pipeline.synthetic import resources
+from pipeline.synthetic.demo import demo_study
 from pipeline.synthetic.leukaemia.hospital import cases
 from tests.hapi.processes import free_port
 
-COHORT = 10_000
 RESULTS_OF_ONE_PATIENT = 100_000
-_CANDIDATES_EACH = 1.435
+_JOB = "the job that the UI launches"
+_COMMANDS = ("run", _JOB, "doctor", "explain", "runs", "pin", "review", "accept", "score", "evaluate", "pool")
 _DAGSTER = Path(sys.executable).with_name("dagster")
 _SETTINGS = Path(__file__).parents[1] / "assets" / "dagster.yaml"
+_NAME = re.compile(r'("(?:id|reference|value)":"[^"]*)"')
 
 Arguments = list[object]
 
 
-def comparisons(size: float) -> Iterator[Comparison]:
+def comparisons(size: float) -> Iterator[Comparison | Deferred]:
     yield Comparison("--help", command("fhir-cohort", FHIR_COHORT, "--help"), max_seconds=0.5)
-    imports = [sys.executable, "-c", "import dagster, pandas, xgboost"]
-    yield Comparison(
-        "demo",
-        command("fhir-cohort", FHIR_COHORT, "demo", "--out", "out"),
-        [command("importing Dagster, pandas and xgboost", *imports, target=1 / 4)],
-    )
-    kidney = ["demo", "--study", "acute-kidney-injury", "--out", "out"]
-    yield Comparison("demo of acute kidney injury", command("fhir-cohort", FHIR_COHORT, *kidney))
     yield Comparison("init", command("fhir-cohort", FHIR_COHORT, "init", "site.toml"))
     yield Comparison("ui, until it answers", Side("fhir-cohort", _ui))
     large = round(RESULTS_OF_ONE_PATIENT * size)
-    runs = {count: _run(_one_patient(count), "out") for count in (large, large // 10)}
+    runs = {
+        count: [FHIR_COHORT, "run", "--source", _one_patient(count), "--out", "out"]
+        for count in (large, large // 10)
+    }
     yield _growth("run, one patient", "results", runs)
     with TemporaryDirectory() as folder:
-        large = max(round(COHORT * size), 4000)  # a tenth of less leaves `pool` no site large enough
-        commands = {count: _commands(count, Path(folder, str(count))) for count in (large, large // 10)}
-        for title in commands[large]:
-            yield _growth(title, "cohort patients", {count: each[title] for count, each in commands.items()})
+        commands = cache(lambda study, copies: _commands(study, copies, Path(folder, f"{study}-{copies}")))
+
+        def growth(study: str, name: str) -> Comparison:
+            sizes = {copies: commands(study, copies)[name] for copies in (max(2, round(10 * size)), 1)}
+            return _growth(f"{study}: {name}", "× the demo's hospital", sizes)
+
+        for study in bundled_names():
+            demo = [*_program(study), "demo", "--study", study, "--out", "out"]
+            yield Comparison(f"{study}: demo", command("fhir-cohort", *demo))
+            for name in _COMMANDS:
+                if (study, name) != ("acute-kidney-injury", "score"):  # it comes with no model
+                    yield Deferred(f"{study}: {name}", partial(growth, study, name))
 
 
 def _ui(folder: Path) -> Work:
@@ -73,49 +84,73 @@ def _growth(title: str, unit: str, by_size: dict[int, Arguments]) -> Comparison:
     )
 
 
-def _run(source: Path, out: object) -> Arguments:
-    return [FHIR_COHORT, "run", "--source", source, "--out", out]
+def _program(study: str, program: object = FHIR_COHORT, *variables: str) -> Arguments:
+    return ["env", *["-u", "FHIR_COHORT_MODEL"] * (study != DEFAULT), *variables, program]
 
 
-def _commands(patients: int, folder: Path) -> dict[str, Arguments]:
+def _copies(study: str, copies: int, folder: Path, every: int = 1) -> Path:
+    """The demo's hospital, with a suffix to each id for each copy. With `every` 2, half of its patients."""
+
+    def is_kept(line: str) -> bool:
+        resource = json.loads(line)
+        patient = resource.get("subject", {}).get("reference", resource["id"]).rpartition("/")[2]
+        return zlib.crc32(patient.encode()) % every == 0
+
+    folder.mkdir()
+    for path in synthetic_hospital(demo_study(study), folder.parents[1]).iterdir():
+        text = "".join(filter(is_kept, path.read_text().splitlines(keepends=True)))
+        (folder / path.name).write_text("".join(_NAME.sub(rf'\1-{copy}"', text) for copy in range(copies)))
+    return folder
+
+
+def _commands(study: str, copies: int, folder: Path) -> dict[str, Arguments]:
     import pandas as pd
 
-    candidates = round(patients * _CANDIDATES_EACH)
-    source, out = data.export(candidates * 50, candidates, 0), folder / "out"
+    def done(*arguments: object) -> None:
+        command("setting up", *arguments).prepare(folder)()
+
     folder.mkdir()
-    command("run", *_run(source, out)).prepare(folder)()
-    cohort, predictions = (
-        pd.read_parquet(out / "latest" / f"{name}.parquet") for name in ("cohort", "predictions")
-    )
-    cohort.to_csv(inputs := folder / "inputs.csv", index=False)
-    scored = cohort.merge(predictions[["patient_id", "p_ALL", "p_AML", "p_APL"]])
-    scored = scored[scored["diagnosis"].isin(["ALL", "AML", "APL"])]
-    scored.assign(site=[f"site-{n % 4}" for n in range(len(scored))]).to_csv(
-        table := folder / "scored.csv", index=False
-    )
-    evaluate = [FHIR_COHORT, "evaluate", table, "--label", "diagnosis"]
-    command("evaluate", *evaluate, "--by", "site", "--out", "sites").prepare(folder)()
+    deaths = '[mapping]\ndeaths = "all"\n' if demo_study(study).mapping.deaths else ""
+    (site := folder / "site.toml").write_text(f'extends = "{study}"\n{deaths}')
+    source, out, ours = _copies(study, copies, folder / "source"), folder / "out", _program(study)
+    run = [*ours, "run", "--study", site, "--source"]
+    done(*run, source, "--out", out)
+    held = shutil.copytree(out, folder / "held", symlinks=True)
+    halved = [*run, _copies(study, copies, folder / "half", every=2), "--out", held]
+    subprocess.run(list(map(str, halved)), capture_output=True)  # it fails, and its run is held back
+
+    tables = {path.stem: path for path in (out / "latest").glob("*.parquet")}
+    rows = pd.read_parquet(next(tables[name] for name in ("samples", "steps", "cohort") if name in tables))
+    rows.to_csv(inputs := folder / "inputs.csv", index=False)
+    if "steps" in tables:
+        rows = (
+            rows[["patient_id", "outcome"]].assign(p_outcome=rows["Urea_mmol_L_last"].rank(pct=True)).dropna()
+        )
+        how = ["--label", "outcome"]
+    elif "samples" in tables:
+        how = ["--label", "outcome", "--study", site, "--predict"]
+    else:
+        rows, how = rows[rows["diagnosis"].isin(["ALL", "AML", "APL"])], ["--label", "diagnosis", "--predict"]
+    sites = pd.factorize(rows["patient_id"])[0] % 3
+    rows.assign(site=[f"site-{each}" for each in sites]).to_csv(table := folder / "table.csv", index=False)
+    done(*ours, "evaluate", table, *how, "--by", "site", "--out", "sites")
     sheet = pd.read_excel(out / "latest" / "chart-review.xlsx", dtype=str).assign(confirmed="yes")
     sheet.to_excel(filled := folder / "filled.xlsx", index=False)
-    held = shutil.copytree(out, folder / "held", symlinks=True)
-    halved = _run(data.export(candidates * 25, candidates // 2, 0), held)
-    subprocess.run(list(map(str, halved)), capture_output=True)  # it fails, and its run is held back
-    accept = 'cp -a "$1" out && "$0" accept --out out'
     (folder / "dagster.yaml").write_bytes(_SETTINGS.read_bytes())
-    variables = [f"DAGSTER_HOME={folder}", f"FHIR_COHORT_SOURCE={source}", "FHIR_COHORT_OUT=out"]
-    job = [_DAGSTER, "job", "execute", "-m", "assets.definitions", "-j", "acute_leukaemia"]
+    variables = f"DAGSTER_HOME={folder}", f"FHIR_COHORT_SOURCE={source}", f"FHIR_COHORT_STUDY={site}"
+    job = ["job", "execute", "-m", "assets.definitions", "-j", study.replace("-", "_")]
     return {
-        "run": _run(source, "out"),
-        "the job that the UI launches": ["env", *variables, *job],
-        "doctor": [FHIR_COHORT, "doctor", "--source", source],
-        "explain": [FHIR_COHORT, "explain", cohort["patient_id"].iloc[0], "--out", out],
-        "runs": [FHIR_COHORT, "runs", "--out", out],
-        "pin": [FHIR_COHORT, "pin", "--out", out],
-        "review": [FHIR_COHORT, "review", filled, "--out", out],
-        "accept, with copying the folder": ["sh", "-c", accept, FHIR_COHORT, held],
-        "score": [FHIR_COHORT, "score", inputs, "--out", "scored.csv"],
-        "evaluate": [*evaluate, "--out", "out"],
-        "pool": [FHIR_COHORT, "pool", *sorted(folder.glob("sites/latest/summaries/site-*")), "--out", "out"],
+        "run": [*run, source, "--out", "out"],
+        _JOB: [*_program(study, _DAGSTER, *variables, "FHIR_COHORT_OUT=out"), *job],
+        "doctor": [*ours, "doctor", "--study", site, "--source", source],
+        "explain": [*ours, "explain", rows["patient_id"].iloc[0], "--out", out],
+        "runs": [*ours, "runs", "--out", out],
+        "pin": [*ours, "pin", "--out", out],
+        "review": [*ours, "review", filled, "--out", out],
+        "accept": ["sh", "-c", 'cp -a "$1" out && "$0" accept --out out', FHIR_COHORT, held],
+        "score": [*ours, "score", inputs, "--study", site, "--out", "scored.csv"],
+        "evaluate": [*ours, "evaluate", table, *how, "--out", "out"],
+        "pool": [*ours, "pool", *sorted(folder.glob("sites/latest/summaries/site-*")), "--out", "out"],
     }
 
 
