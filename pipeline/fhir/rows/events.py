@@ -1,7 +1,7 @@
 """Resources as events: a row for each of the study's events that something in a resource matches."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -48,7 +48,8 @@ class EventRows:
             if kind.name == "Observation"
             else (kind.void_statuses, kind.statuses)
         )
-        self._matching = cache(self._selecting)
+        self._matching, self._doubt = cache(self._selecting), lru_cache(maxsize=2**10)(self._doubt_of)
+        self._observed = {each.name: lru_cache(maxsize=2**13)(partial(_observed, each)) for each in events}
 
     def rows(self, resources: list[Resource], refusals: Refusals) -> list[Row]:
         rows, windows = list[Row](), self._windows
@@ -96,32 +97,39 @@ class EventRows:
                 [(one, None) for one in self._events] if is_unnamed else self._matching(tuple(each.codes))
             ):
                 value = (
-                    _observed(each.value, event) if isinstance(each.value, Valued) else {"value": each.value}
+                    self._value(each.value, event)
+                    if isinstance(each.value, Valued)
+                    else {"value": each.value}
                 )
                 if value is None:
                     continue
-                times = self._times(each, event)
-                doubt = (
-                    modifier_doubt([*resource.modifiers, *each.modifiers], self._study)
-                    or self._status_doubt(status)
-                    or each.doubt
-                    or times.get("doubt")
-                    or value.get("doubt")
+                times, doubt = (
+                    self._times(each, event),
+                    self._doubt(status, *resource.modifiers, *each.modifiers),
                 )
-                identity = {
+                yield {
                     "patient_id": patient_id,
                     "name": event.name,
                     "resource": self._kind.name,
                     "resource_id": id,
+                    "part": part,
+                    "code": code,
+                    "rank": _RANKS.get(status, 2),
+                    **times,
+                    **value,
+                    "doubt": doubt or each.doubt or times.get("doubt") or value.get("doubt"),
                 }
-                yield (
-                    identity
-                    | times
-                    | value
-                    | {"part": part, "code": code, "rank": _RANKS.get(status, 2), "doubt": doubt}
-                )
 
-    def _status_doubt(self, status: str) -> str | None:
+    def _value(self, result: Valued, event: Event) -> Row | None:
+        """None for a measurement with no value, and for the head of a panel."""
+        if (found := self._observed[event.name](value_of(result), *_words(result))) is not None:
+            return found
+        is_head = hasattr(result, "component") and result.component
+        return None if event.type or is_head or "not-performed" in result.dataAbsentReason.codes else {}
+
+    def _doubt_of(self, status: str, *modifiers: str) -> str | None:
+        if doubt := modifier_doubt(modifiers, self._study):
+            return doubt
         if self._kind.name == "Observation":
             return status_doubt(status, self._valid, "labs.usable_statuses")
         return (
@@ -131,14 +139,11 @@ class EventRows:
         )
 
     def _times(self, occurrence: Occurrence, event: Event) -> Row:
-        start, known, end = (
-            moment(text, name, self._zone)
-            for text, name in (
-                (occurrence.start, "its time"),
-                (occurrence.known, "issued"),
-                (occurrence.end, "its end"),
-            )
+        start, known = (
+            moment(occurrence.start, "its time", self._zone),
+            moment(occurrence.known, "issued", self._zone),
         )
+        end = moment(occurrence.end, "its end", self._zone)
         if start is None or (event.needs_day and not start.is_full):
             return {"happened_at": None, "doubt": "it has no full date"}
         if end is None and occurrence.lasts:
@@ -152,10 +157,8 @@ class EventRows:
         }
 
 
-def _observed(result: Valued, event: Event) -> Row | None:
-    """None for a measurement with no value, and for the head of a panel."""
-    assert event.measured
-    words, value = _words(result), value_of(result)
+def _observed(event: Event, value: Value, *words: str) -> Row | None:
+    """None where the result says nothing."""
     for word in (*words, *([] if value.number is None else [f"{value.number:g}"])):
         if (own := event.values.get(word.casefold())) is not None:
             return {"text" if isinstance(own, str) else "value": own}
@@ -168,10 +171,7 @@ def _observed(result: Valued, event: Event) -> Row | None:
         return {"text": code}
     if words:
         return {"doubt": f"its value is a code or text that is not in mapping.events.{event.name}.values"}
-    if value.doubt:
-        return {"doubt": value.doubt}
-    is_head = hasattr(result, "component") and result.component
-    return None if event.type or is_head or "not-performed" in result.dataAbsentReason.codes else {}
+    return {"doubt": value.doubt} if value.doubt else None
 
 
 def _converted(value: Value, number: float, event: Event) -> Row:
@@ -191,6 +191,8 @@ def _converted(value: Value, number: float, event: Event) -> Row:
 
 def _words(result: Valued) -> list[str]:
     """What a value that is no quantity can be called by, its code first."""
+    if not (result.valueCodeableConcept or result.valueString) and result.valueBoolean is None:
+        return []
     try:
         concept = msgspec.json.decode(result.valueCodeableConcept or b"{}", type=Concept)
     except msgspec.ValidationError as error:
