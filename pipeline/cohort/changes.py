@@ -17,7 +17,7 @@ Tables = Mapping[str, pd.DataFrame]
 
 def changes(before: Tables, after: Tables, key: Sequence[str]) -> pd.DataFrame:
     """`key` names a member of the cohort: a patient, or a stay."""
-    columns = [name for name in after["cohort"] if name in before["cohort"]]
+    columns = [name for name in after["cohort"].columns if name in before["cohort"]]
     old, new = (hashes(run["cohort"], columns) for run in (before, after))
     cohorts = before["cohort"][~old.isin(new)], after["cohort"][~new.isin(old)]
     touched = pd.concat(each["patient_id"] for each in cohorts)

@@ -35,6 +35,8 @@ UPGRADES = {
     "patients, are not used; and servers are searched for what they used to miss",
     3: "a stay that is not coded in the outcome's system has an unknown outcome; a death counts in one stay only; "
     "and an ONNX file's own labels decide the order of its classes",
+    4: "in a cohort of over 5,000 patients or 50,000 samples, intervals and new cutoffs are found by quicker methods, "
+    "and local models learn from a part of the patients; and a class with no cases has an observed over expected of 0",
 }
 """By version of the rules: what it reads differently from the one before. Add one whenever results can change."""
 RULES_VERSION = max(UPGRADES)
