@@ -13,6 +13,7 @@ from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Grid
 from pipeline.report.wording import sentences
+from pipeline.study.in_words import capitalised
 from pipeline.tables.results import Figure
 
 TABLE = described.table("table_one", "The scored patients' age, sex and subgroups, by diagnosis or outcome")
@@ -87,7 +88,7 @@ def blocks(results: Results) -> Iterator[Grid]:
         for column, title, line in described.lines(results, rows)
     ]
     titles = {_EVERYONE: "All target patients"} if DIFFERENTIALS in shown else {}
-    header = [titles.get(name, name.capitalize() if " " in name else name) for name in shown]
+    header = [titles.get(name) or capitalised(name.replace("_", " ")) for name in shown]
     is_ranked = not results.disclosure.internal and any(row["is_private"] and row["level"] for row in rows)
     note = (
         f"Each patient is described as they were at their first {'prediction' if study.is_scored else 'moment'}, and "
