@@ -1,6 +1,7 @@
 """AUROC intervals and cutoff recalibration for three classes, against scikit-learn and scipy.
 
-Every side draws the same resamples, so the results are equal. Ours also judges the cutoffs out of bag.
+For the small sample every side draws the same resamples, so the cutoffs are equal. Ours also judges them out of bag.
+Our intervals are built on the logit scale, and the large sample's from influence functions, so they are only close.
 """
 
 from functools import partial
@@ -8,20 +9,28 @@ from functools import partial
 import numpy as np
 
 from benchmarks.harness import Comparison, Side
+from pipeline.metrics.bootstrap import LARGE_PATIENTS, Bootstrap
 
 AUROC_RESAMPLES, CUTOFF_RESAMPLES, SEED = 2000, 1000, 0
 _BOUNDS = [0.025, 0.975]
 
 
 def comparisons(size):
-    for patients in (545, max(1000, int(50_000 * size))):
+    for patients in (545, max(1000, int(10_000 * size))):
         peers = [
             Side("scikit-learn loop", partial(_prepare, _loop, patients), target=50),
             Side("scipy bootstrap", partial(_prepare, _scipy, patients), target=10),
         ]
         ours = Side("fhir-cohort", partial(_prepare, _ours, patients))
         title = f"AUROC intervals and cutoff recalibration, {patients:,} patients"
-        yield Comparison(title, ours, peers, max_megabytes=1000, runs=1 if patients > 10_000 else None)
+        agree = partial(_agree, 1e-9 if patients <= LARGE_PATIENTS else 0.02)
+        yield Comparison(title, ours, peers, agree, max_megabytes=1000, runs=1 if patients > 545 else 2)
+
+
+def _agree(tolerance, ours, theirs):
+    """A row a class: the ends of its interval, and its two cutoffs."""
+    assert (np.abs(ours[:, :2] - theirs[:, :2]) < 0.3 * np.diff(theirs[:, :2])).all(), (ours, theirs)
+    np.testing.assert_allclose(ours[:, 2:], theirs[:, 2:], atol=tolerance)
 
 
 def _prepare(side, patients, folder):
@@ -35,7 +44,6 @@ def _prepare(side, patients, folder):
 def _ours():
     import scipy.sparse  # noqa: F401  (no side's imports are timed)
 
-    from pipeline.metrics.bootstrap import Bootstrap
     from pipeline.metrics.cutoffs import recalibrate
     from pipeline.metrics.ranking import auroc
 
