@@ -63,7 +63,7 @@ def _scores(samples: Samples) -> pd.DataFrame:
         own = samples.with_inputs(read_by(study, model.spec))
         scores[f"compare_{key}"] = predict_samples(study, model, own)["score"]
     names = study.numbers if study.analysis.local_models else ()
-    inputs = Columns([each.to_numpy(float, na_value=np.nan) for _, each in samples.inputs(names)])
+    inputs = Columns(each.to_numpy(float, na_value=np.nan) for _, each in samples.inputs(names))
     for name, fit in FITS.items() if study.analysis.local_models else ():
         found = cross_validated(fit, inputs, samples.truth, study.analysis.seed, samples.bootstrap.patient_of)
         scores[f"baseline_{name}"] = np.nan if found is None else found[:, 1]

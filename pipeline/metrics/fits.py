@@ -1,7 +1,6 @@
 """Models fitted on local data. Inputs may hold NaN; labels are class numbers from 0, or flags."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -26,14 +25,15 @@ BOUNDED_METHOD = (
 """For the report's methods."""
 
 
-@dataclass(frozen=True)
 class Columns:
     """Inputs that become a matrix only some rows at a time, since all of them can take gigabytes."""
 
-    columns: Sequence[Numbers]
+    def __init__(self, columns: Iterable[Numbers]) -> None:
+        """Of many rows it keeps seven digits, which is all that the boosted trees read."""
+        self._columns = [each.astype(np.float32) if len(each) > MOST_ROWS else each for each in columns]
 
     def __getitem__(self, rows: Indices | slice) -> Numbers:
-        return np.array([each[rows] for each in self.columns]).T
+        return np.array([each[rows] for each in self._columns], float).T
 
 
 def logistic(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None = None) -> Predict:

@@ -98,7 +98,7 @@ def _joined(findings: Findings, rows: int, separator: str) -> pa.Array:
     """Each row's findings as one text, or null. A text is built once for all rows that share it."""
     codes, texts = np.zeros(rows, np.intp), [""]
     for finding, found in findings.items():
-        before, after = np.unique(codes[found], return_inverse=True)
+        after, before = pd.factorize(codes[found])
         codes[found] = len(texts) + after
         texts += [texts[code] + separator + finding if code else finding for code in before]
     return _named([text or None for text in texts], codes)
