@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Work
-from benchmarks.server_peers import LARGE_PAGES, pirate_of, rows_of
+from benchmarks.server_peers import fetched, pirate_of
 from pipeline.study.load import load_study
 
 COLUMNS = [
@@ -67,13 +67,7 @@ def to_samples(url: str, out: Path) -> Work:
 
 
 def _samples(pirate: Any, study: Any) -> pd.DataFrame:
-    def fetch(type: str, rows: pd.DataFrame, constraints: dict[str, Any], **params: str) -> pd.DataFrame:
-        elements = {path.partition(".")[0].removesuffix("DateTime") for path in _PATHS[type].values()}
-        params |= LARGE_PAGES | {"_elements": ",".join(sorted(elements))}
-        reader = partial(rows_of, _PATHS[type])
-        return pirate.trade_rows_for_dataframe(
-            rows, type, constraints, request_params=params, with_ref=False, process_function=reader
-        )
+    fetch = partial(fetched, pirate, _PATHS)
 
     def of(type: str, parameter: str, people: pd.Series, **params: str) -> pd.DataFrame:
         ids = people.str.removeprefix("Patient/").unique().tolist()

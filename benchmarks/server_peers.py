@@ -1,6 +1,7 @@
 """The cohort through FHIR-PYrate and pandas. It knows only the forms in the generated data."""
 
 import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -15,8 +16,6 @@ from pipeline.synthetic.demo import demo_study
 
 Style = Literal["plain", "batched", "dated"]
 PATIENTS_A_SEARCH = 20
-LARGE_PAGES = {"_count": "1000"}
-"""FHIR-PYrate does not send its own `default_count`, and HAPI's pages then hold 20 resources."""
 WINDOW = pd.Timedelta(hours=72)
 PATHS = {
     "Condition": {
@@ -56,19 +55,31 @@ def pirate_of(url: str, is_tuned: bool = True) -> Any:
     return pirate
 
 
+def fetched(
+    pirate: Any,
+    paths: dict[str, dict[str, str]],
+    type: str,
+    rows: pd.DataFrame,
+    constraints: dict[str, Any],
+    **params: str,
+) -> pd.DataFrame:
+    """A search for each row. With `with_ref`, FHIR-PYrate would send them one after another.
+
+    A tuned one asks for large pages, and only for the elements that are read. FHIR-PYrate's `default_count` is never sent.
+    """
+    reader: dict[str, Any] = {"fhir_paths": list(paths[type].items())}
+    if pirate.num_processes > 1:
+        names = {re.split(r"[.[]|DateTime|Quantity", path)[0].strip("`") for path in paths[type].values()}
+        params |= {"_count": "1000", "_elements": ",".join(sorted(names))}
+        reader = {"process_function": partial(_rows, paths[type])}
+    found = pirate.trade_rows_for_dataframe(
+        rows, type, constraints, request_params=params, with_ref=False, **reader
+    )
+    return found.reindex(columns=list(paths[type])).astype(object)
+
+
 def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
-    def fetch(type: str, rows: pd.DataFrame, constraints: dict[str, Any], **params: str) -> pd.DataFrame:
-        """With `with_ref`, FHIR-PYrate would send its requests one after another."""
-        reader = (
-            {"fhir_paths": list(PATHS[type].items())}
-            if style == "plain"
-            else {"process_function": partial(rows_of, PATHS[type])}
-        )
-        params |= {} if style == "plain" else LARGE_PAGES
-        found = pirate.trade_rows_for_dataframe(
-            rows, type, constraints, request_params=params, with_ref=False, **reader
-        )
-        return found.reindex(columns=list(PATHS[type])).astype(object)
+    fetch = partial(fetched, pirate, PATHS)
 
     def of(type: str, parameter: str, people: pd.Series, **params: str) -> pd.DataFrame:
         size, people = 1 if style == "plain" else PATIENTS_A_SEARCH, people.drop_duplicates().tolist()
@@ -99,7 +110,7 @@ def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
     return _earliest(labs, stays, study)
 
 
-def rows_of(paths: dict[str, str], bundle: Any) -> list[dict[str, Any]]:
+def _rows(paths: dict[str, str], bundle: Any) -> list[dict[str, Any]]:
     """Follows the paths by attribute, which is far quicker than FHIRPath."""
 
     def follow(value: Any, steps: list[str]) -> Any:
