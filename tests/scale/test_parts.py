@@ -28,6 +28,7 @@ def in_parts(monkeypatch):
     def divide(cores=1):
         monkeypatch.setattr("pipeline.store.parts.ROWS_AT_ONCE", 1000)
         monkeypatch.setattr("pipeline.fhir.files.source.PARALLEL_ROWS", 0)
+        monkeypatch.setattr("pipeline.fhir.files.source.FEW", 0)
         monkeypatch.setattr("pipeline.fhir.files.source.usable_cores", lambda: cores)
         monkeypatch.setattr("pipeline.fhir.files.fetch.DIGESTED_AT_ONCE", 500)
         monkeypatch.setattr("pipeline.fhir.files.shards.SHARD_BYTES", 100_000 if cores > 1 else 2**26)

@@ -1,6 +1,7 @@
 """Reads the resources that some rows of one shard point to."""
 
 import os
+import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -52,8 +53,14 @@ class Fetcher:
     """Gives the resources that meet the criteria, and those that may be another copy of one that does."""
 
     criteria: Criteria
-    digest: Callable[[list[Resource]], Any] | None
-    """Is given the resources that have no other copy."""
+    pickled_digest: bytes | None
+    """For the resources that have no other copy. Its code takes long to load, so the first few go without it."""
+    few: int
+    """How many more that is."""
+
+    @cached_property
+    def _digest(self) -> Any:
+        return pickle.loads(self.pickled_digest or b"")
 
     @cached_property
     def _matches(self) -> Callable[[Elements], bool]:
@@ -81,8 +88,10 @@ class Fetcher:
                     elif matches:
                         alone.append(Resource(id, text, f"{file}, line {before + line}"))
                 confirmed, done = confirmed + int((checksums(ids) == task.rows["id"][own]).sum()), own.stop
-                if self.digest and (len(alone) >= DIGESTED_AT_ONCE or done == len(task.rows)):
-                    digested.append(self.digest(alone))
+                self.few -= sum(is_match)
+                is_due = len(alone) >= DIGESTED_AT_ONCE or done == len(task.rows)
+                if is_due and self.pickled_digest and self.few < 0:
+                    digested.append(self._digest(alone))
                     alone = []
         except (RecursionError, msgspec.DecodeError, Damage) as error:
             reason = TOO_DEEP if isinstance(error, RecursionError) else CHANGED

@@ -1,6 +1,7 @@
 """Files as a source."""
 
 import hashlib
+import pickle
 import shutil
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -30,6 +31,8 @@ T = TypeVar("T")
 # Below these, starting workers or passing them the work takes longer than the work.
 PARALLEL_BYTES = 128 * MIB
 PARALLEL_ROWS = 100_000
+FEW = 30_000
+"""Resources that each process passes on as they are, before it begins to make rows of them."""
 _LASTING, _KINDS = "places", ("rows", "summary")
 
 
@@ -160,9 +163,8 @@ class FileSource:
     def _fetch(
         self, request: Request, candidates: dict[int, Rows], count: int
     ) -> Generator[Fetched, None, None]:
-        """For few resources, a worker would take longer to load a digest's code than to run it."""
         ids = np.sort(np.concatenate([np.empty(0, np.uint32), *(rows["id"] for rows in candidates.values())]))
-        contested, are_many = Sieve(ids[1:][ids[1:] == ids[:-1]]), count > PARALLEL_ROWS
+        contested = Sieve(ids[1:][ids[1:] == ids[:-1]])
         ordered = ((shard, in_reading_order(rows)) for shard, rows in candidates.items())
         tasks = (
             Task(self.shards[shard], self._index.origins(shard), rows, contested.holds(rows["id"]))
@@ -175,8 +177,12 @@ class FileSource:
             for piece in self.shards[shard].pieces
             if piece.member.seems_packed
         )
-        fetcher = Fetcher(Criteria.of(request), request.digest.of if request.digest and are_many else None)
-        is_large = are_many or sum(packed) > 8 * PARALLEL_BYTES
+        fetcher = Fetcher(
+            Criteria.of(request),
+            pickle.dumps(request.digest.of) if request.digest and count > FEW else None,
+            FEW,
+        )
+        is_large = count > PARALLEL_ROWS or sum(packed) > 8 * PARALLEL_BYTES
         return self._each(f"Reading {request.type}s", fetcher, tasks, len(candidates), is_large)
 
     def _each(
