@@ -11,7 +11,7 @@ from pipeline.fhir.files import limits
 from pipeline.fhir.files.limits import MIB, Damage
 from pipeline.fhir.files.members import UNREADABLE, last_line, unreadable
 
-BLOCK_BYTES = MIB
+BLOCK_BYTES = 2 * MIB
 _SPARE_BYTES = 2**16
 
 
