@@ -80,6 +80,7 @@ def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
 
 def main() -> None:
     os.umask(0o077)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin from the moment that it is loaded
     gc.set_threshold(100_000)  # importing pandas and Dagster would otherwise start hundreds of collections
     try:
         app()

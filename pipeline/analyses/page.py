@@ -14,6 +14,7 @@ from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
+from pipeline.report.names import as_words
 from pipeline.report.provenance import provenance
 from pipeline.report.wording import sentences
 from pipeline.study.in_words import reason_in_words
@@ -110,7 +111,7 @@ def page(
     codes = Section(
         "Code lists", [*code_lists.grids(study)] if results.rows(ATTRITION) else [], is_appendix=True
     )
-    sections = _joined([*first, last, codes])
+    sections = _joined([*(as_words(each, study.model.classes) for each in first), last, codes])
     if results.rows(table_one.TABLE):  # a table with no labels is only monitored, which no checklist is about
         sections.append(checklists.section(sections, study.has_model or not study.target))
     return Page(study.title, subtitle, sections, dates=date_range.end_in_words(results)).with_notices(notices)

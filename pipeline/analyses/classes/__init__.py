@@ -10,10 +10,11 @@ from pipeline.analyses.classes.report import answer, calls, cohort, discriminati
 from pipeline.analyses.classes.report import comparators as comparators_report
 from pipeline.analyses.classes.report import populations as populations_report
 from pipeline.analyses.classes.report import thresholds as thresholds_report
-from pipeline.analyses.classes.report.names import as_words
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.samples import Samples
 from pipeline.analyses.verdict import RISKS_OFF_BY
+from pipeline.metrics.bootstrap import LARGE_METHOD
+from pipeline.metrics.fits import BOUNDED_METHOD
 from pipeline.report.blocks import Section
 from pipeline.report.provenance import notices
 from pipeline.study.base import Study
@@ -39,9 +40,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
     yield Analysis.of(
         METRICS,
         metrics.metrics,
-        sections=_shown(_sections),
-        answer=_shown(answer.answer),
-        closing=_shown(answer.closing),
+        sections=_seen(_sections),
+        answer=_seen(answer.answer),
+        closing=_seen(answer.closing),
         verdicts=_seen(answer.conclusions),
         methods=_methods(study),
     )
@@ -65,10 +66,6 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _seen(build: Callable[[ClassResults], Iterable[T]]) -> Callable[[Results], Iterable[T]]:
     return lambda results: build(results.once(ClassResults))
-
-
-def _shown(build: Callable[[ClassResults], Iterable[T]]) -> Callable[[Results], Iterable[T]]:
-    return _seen(lambda results: (as_words(each, results.coverage) for each in build(results)))
 
 
 def _sections(results: ClassResults) -> Iterator[Section]:
@@ -95,7 +92,7 @@ def _methods(study: Study) -> dict[str, str]:
         f"from {settings.resamples:,} bootstrap resamples for AUROC (on the logit scale), the Brier score (on the log "
         "scale) and AUPRC (percentiles); Wilson's for shares; "
         "the wider of the two for operating points; Wald's for the calibration slope "
-        "(a logistic fit on the logit) and intercept (with the logit as offset).",
+        "(a logistic fit on the logit) and intercept (with the logit as offset). " + LARGE_METHOD,
         "Verdict": f"The model holds for a class when the whole interval is no more than {settings.margin:g} under "
         "the expected AUROC, and does not hold when the whole interval is further under it. The expected AUROC is "
         "that of the authors' own test, or else the one that the study states. With neither, or with under "
@@ -113,6 +110,7 @@ def _methods(study: Study) -> dict[str, str]:
         )
     if settings.local_models:
         methods["Local models"] = (
-            "Ridge logistic regression and boosted trees, untuned, in five-fold cross-validation."
+            "Ridge logistic regression and boosted trees, untuned, in five-fold cross-validation. "
+            + BOUNDED_METHOD
         )
     return methods
