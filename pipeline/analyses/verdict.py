@@ -92,7 +92,7 @@ def _ranking_in_words(results: Results, auroc: Figure) -> str:
         least = percent(expected - settings.margin)
         bar = f"It was expected to reach {percent(expected)}, and the bar to pass is {least}."
     return sentences(
-        f"Take two {pair}. It gives that one the higher score {percent(auroc.estimate)} of the time "
+        f"Take two {pair}. The model gives that one the higher score {percent(auroc.estimate)} of the time "
         f"(AUROC {decimal(auroc.estimate)}). A coin would manage 50%.",
         allowing_for_chance(auroc, percent),
         bar,
