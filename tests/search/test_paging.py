@@ -1,6 +1,7 @@
 import pytest
 import requests
 
+from pipeline.fhir.search import pieces
 from pipeline.fhir.search.paging import rebase
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
@@ -29,7 +30,9 @@ def test_next_is_rebased(link, expected):
     assert rebase(link, BASE, f"{BASE}/Condition?code=x", "Condition") == BASE + expected
 
 
-def test_hapis_own_cap_is_seen_and_mended(capped_hapi, tmp_path):
+@pytest.mark.parametrize(("piece", "method"), [(pieces.PIECE, "count"), (3000, "count, after splitting")])
+def test_hapis_own_cap_is_avoided_or_mended(capped_hapi, tmp_path, monkeypatch, piece, method):
+    monkeypatch.setattr(pieces, "PIECE", piece)
     url = capped_hapi.hold([condition(f"c{n}", None, stay=None, onset=None) for n in range(2300)])
     link, paged = f"{url}/Condition?code=C92.00&_count=1000", 0
     while link:
@@ -40,4 +43,4 @@ def test_hapis_own_cap_is_seen_and_mended(capped_hapi, tmp_path):
 
     answer = read(url, Request("aml", "Condition", codes=CodeSet.of_prefixes(["C92.0"], [ICD])), tmp_path)
     assert ids(answer) == {f"c{n}" for n in range(2300)}
-    assert answer.receipts[0][:3] == ("count, after splitting", 2300, 2300)
+    assert answer.receipts[0][:3] == (method, 2300, 2300)

@@ -66,7 +66,10 @@ class Auditor:
             looks = self._survey(self._coded(request.codes))[0]
         else:
             looks = [] if request.keys is not None else self._across_patients()[0]
-        self._all(self._with_a_glance(looks))
+        at_most = (
+            self._server.size(Query(request.type)) if self._is_small and request.is_across_patients else None
+        )
+        self._all([*self._containers(at_most or CENSUS, {}), *self._with_a_glance(looks)])
 
     def look(self, answer: Mapping[str, Found]) -> Seen:
         request, lacking = self._request, self._lacking(answer)
