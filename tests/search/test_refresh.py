@@ -69,7 +69,7 @@ def uncommitted(id):
 def watched(request, hapi, proxy, monkeypatch):
     if request.param == "large server":
         monkeypatch.setattr(changes, "SMALL_SERVER", 0)
-    monkeypatch.setattr(reading, "SEARCH_COST", 0)  # each patient has a search of their own
+    monkeypatch.setattr(reading, "JOINED_PER_SEARCH", 0)  # each patient has a search of their own
     hapi.hold(DATA)
     return proxy()
 

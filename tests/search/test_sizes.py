@@ -88,7 +88,7 @@ def test_searches_are_joined_unless_that_brings_too_much(
     def taken(name, days):
         return result(f"{name}-{days}", "WBC_G_L", of=name, at=(ADMITTED[name] + timedelta(days)).isoformat())
 
-    monkeypatch.setattr(reading, "SEARCH_COST", 5)
+    monkeypatch.setattr(reading, "JOINED_PER_SEARCH", 5)
     days = [1, *range(50, 50 + later_results)]
     server = mock([*map(patient, PEOPLE), *(taken(name, each) for name in PEOPLE for each in days)])
     assert ids(read(server.url, LABS, tmp_path)) == {f"{name}-1" for name in PEOPLE}

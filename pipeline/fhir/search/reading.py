@@ -19,8 +19,9 @@ from pipeline.fhir.search.server import NOT_TAKEN, Server
 from pipeline.fhir.source import Receipt
 from pipeline.progress import Progress
 
-SEARCH_COST = 50
-"""A search and its count take a server about as long as sending this many resources."""
+JOINED_PER_SEARCH = 250
+"""The most results that a joined batch may hold for each search that it saves. On HAPI, a search by date and its count
+cost as much as sending 60 to 180 results, and part of what the batch holds is needed anyway."""
 _SECONDS_BETWEEN_REPORTS = 0.25
 _IN_FULL = (
     "{}s were read in full: the server does not stamp them, count them exactly, or search by `_lastUpdated`."
@@ -75,7 +76,7 @@ class Searches(NamedTuple):
         key, is_kept = f"choice {server.url(batch.query)}", server.settings.incremental
         if not (is_kept and (choice := self.cache.get(key, _Choice))):
             size = server.size(batch.query)
-            choice = _Choice(size is not None and size <= SEARCH_COST * (len(tasks) - 1))
+            choice = _Choice(size is not None and size <= JOINED_PER_SEARCH * (len(tasks) - 1))
         if is_kept:
             self.cache.put(key, choice)
         return [batch] if choice.is_joined else tasks
