@@ -11,8 +11,8 @@ from pipeline.study.base import Study
 
 Metadata = dict[str, Any]
 
-STATUS = "(not published)"
-"""The key of a mark. The UI sorts by key, so the bracket puts it first."""
+STATUS = "NOT PUBLISHED"
+"""The key of a mark in an asset's metadata."""
 HELD_BACK = "Held back: these figures are not the result. The check no_sudden_loss of published_run says why."
 UNPUBLISHED = "These figures are not the result, because the run that computed them did not publish them."
 

@@ -7,7 +7,8 @@ from assets.cli.terminal import say, show_reports, show_table
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
 from pipeline.report.blocks import Finding, Grid
-from pipeline.run import sharing
+from pipeline.report.disclosure import INTERNAL
+from pipeline.run import news, sharing
 from pipeline.run.context import study_of
 from pipeline.store.parquet import Stored, read_table
 from pipeline.store.runs import manifest, remarks
@@ -94,13 +95,6 @@ def _show_new_rules(new_rules: dict[str, Any] | None) -> None:
 
 def _show_remarks(latest: Path, facts: dict[str, Any]) -> None:
     say()
-    if "previous_run" in facts:
-        kinds = (
-            read_table(latest, "changes").drop_duplicates(["patient_id", "encounter_id"])["change"].tolist()
-        )
-        say(
-            "Since the last run: "
-            + ", ".join(f"{kinds.count(kind):,} {kind}" for kind in ("entered", "left", "changed"))
-        )
+    say(news.sentence(facts, INTERNAL))
     for remark in remarks(facts):
         say(remark, "yellow")

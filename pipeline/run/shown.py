@@ -85,10 +85,9 @@ def _reasons(tables: Frames, name: str) -> Counter[str]:
 def _filtered(kept: int, removed: Counter[str], shared: Disclosure) -> Shown:
     """A reason that only a few have is left out, and the order is that of the rounded counts."""
     common = sorted((-shared.count(n), reason) for reason, n in removed.items() if shared.count(n))
-    rows = [[reason, shared.written(-n)] for n, reason in common[:_REASONS]]
+    lines = [f"{reason} ({shared.written(-n)})" for n, reason in common[:_REASONS]]
     found: Shown = {"kept": _count(kept, shared), "removed": _count(removed.total(), shared)}
-    reasons = markdown([_table(["Commonest reasons", "Removed"], rows)])
-    return found | ({"removed because": reasons} if rows else {})
+    return found | ({"removed because": markdown(lines)} if lines else {})
 
 
 def _figures(tables: Frames, shared: Disclosure, notices: Sequence[str]) -> Shown:
