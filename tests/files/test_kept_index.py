@@ -1,6 +1,7 @@
 """Unchanged files are not scanned again, and nothing else is trusted from an earlier night."""
 
 import gzip
+import json
 import os
 from contextlib import closing
 from itertools import count
@@ -84,6 +85,21 @@ def test_no_id_value_or_diagnosis_is_kept(night, tmp_path):
     kept = b"".join(path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file())
     assert kept and not any(each in kept for each in (b"planted", b"88.125", b"C92"))
     assert night() == (["o1", "o3"], ["d.gz", "e", "f"])
+
+
+def test_no_signed_address_is_kept(night, tmp_path):
+    listed = {"type": "Patient", "url": "https://example.org/b?sig=planted", "count": 1}
+    (tmp_path / "in" / "manifest.json").write_text(json.dumps({"output": [listed]}))
+    assert night() == (["o1"], ["manifest.json"])
+    assert not any(b"planted" in path.read_bytes() for path in tmp_path.glob("state/*/*"))
+
+
+def test_an_index_that_other_code_made_is_not_used(night, tmp_path, monkeypatch):
+    for edition in "12":
+        (tmp_path / edition / "files").mkdir(parents=True)
+        (tmp_path / edition / "files" / "scan.py").write_text(edition)
+        monkeypatch.setattr(shards, "_CODE", tmp_path / edition)
+        assert [night()[1], night()[1]] == [["a", "b"], []]
 
 
 def test_the_codes_in_the_index_lose_no_result_and_no_later_copy():

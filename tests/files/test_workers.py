@@ -1,3 +1,4 @@
+import fcntl
 import gzip
 import os
 import subprocess
@@ -58,3 +59,20 @@ def test_workers_need_no_main_guard_and_end_with_a_killed_parent(tmp_path):
     # The workers share the pipe of standard error, so this returns only once they have ended.
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, timeout=120)
     assert (done.stdout, done.stderr) == (b"True\n", b"")
+
+
+@pytest.mark.subprocess
+def test_what_a_task_prints_is_neither_its_result_nor_shown(capfd):
+    with closing(Workers()) as workers:
+        assert list(workers.map(os.write, [(1, b"planted\n")] * 3, 2)) == [8, 8, 8]
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.subprocess
+def test_workers_start_where_large_pipes_are_refused(monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(fcntl, "fcntl", refuse)
+    with closing(Workers()) as workers:
+        assert list(workers.map(abs, [(-1,), (-2,)], 2)) == [1, 2]

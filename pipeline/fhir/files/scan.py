@@ -86,7 +86,11 @@ def scan(shard: Shard) -> Summary:
         for piece in shard.pieces:
             if scanner.scan(piece).damage:
                 break
-        told = (each.damage or each.contained or each.withheld or each.pages for each in scanner.tallies)
+        # The addresses in a manifest, like the links of a page, can be signed.
+        told = (
+            each.damage or each.contained or each.withheld or each.pages or each.listed
+            for each in scanner.tallies
+        )
         is_passing = copies.tell() or any(told)
     summary = Summary(scanner.tallies, dict(scanner.counts), [*scanner.codes.numbers], scanner.crc)
     with _writing(shard.passing("summary") if is_passing else shard.lasting("summary")) as file:

@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +10,11 @@ from pipeline.fhir.files.formats import format_of, head_of
 from pipeline.fhir.files.limits import MIB, Damage
 from pipeline.fhir.files.members import Member, Opener, entries_of
 from pipeline.fhir.files.names import damaged
-from pipeline.fhir.files.rows import ROW, TYPES
 
 SHARD_BYTES = 64 * MIB
 _MAX_PIECES = 2000
 _USUAL_PACKING = 16
-_version = cache(partial(version, "fhir-cohort"))
+_CODE = Path(__file__).parents[1]
 
 
 class Piece(NamedTuple):
@@ -80,7 +78,13 @@ def plan(root: Path, files: Iterable[Member], shelves: Shelves) -> list[Shard]:
 
 def _name(root: Path, pieces: list[Piece]) -> str:
     told = [(str(each.member.path.relative_to(root)), *each.member[1:], *each[1:]) for each in pieces]
-    return hashlib.sha256(ascii((_version(), ROW.descr, TYPES, told)).encode()).hexdigest()[:32]
+    return hashlib.sha256(ascii((_digest(_CODE), told)).encode()).hexdigest()[:32]
+
+
+@cache
+def _digest(code: Path) -> str:
+    """Of the code that makes an index. It can change, as by `git pull`, while the version number does not."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(code.rglob("*.py")))).hexdigest()
 
 
 def _pieces(member: Member) -> Iterator[Piece]:

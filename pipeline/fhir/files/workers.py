@@ -83,15 +83,23 @@ def _start() -> Process:
     paths = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-P", "-m", __name__]
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, pipesize=2**20
-    )
+
+    def start(size: int) -> Process:
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, pipesize=size)
+
+    with suppress(PermissionError):  # Linux limits the size of a pipe, and of all one user's pipes together
+        return start(2**20)
+    return start(-1)
 
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     gc.set_threshold(100_000)
+    # Whatever a task prints, as FHIRPath's trace() does, must not be taken for its result.
+    results = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     function: Any = None
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         pickled, task = pickle.load(sys.stdin.buffer)
@@ -100,8 +108,8 @@ def _serve() -> None:
             result = function(*task)
         except Exception as error:
             result = error
-        pickle.dump(result, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+        pickle.dump(result, results)
+        results.flush()
 
 
 if __name__ == "__main__":
