@@ -46,6 +46,17 @@ for moment in range(1, 200):
         break
 """
 
+# Runs a study, and kills itself as one of the steps begins.
+RUNNER = """
+import os, signal, sys
+from pathlib import Path
+from assets import factory
+from pipeline.tasks.settings import Settings
+
+step, out, source, study = sys.argv[1:]
+factory.run(Settings(Path(out), source, study), lambda what, *_: what == step and os.kill(os.getpid(), signal.SIGKILL))
+"""
+
 
 @pytest.mark.subprocess
 def test_a_kill_before_any_operation_of_publishing_leaves_a_whole_run(tmp_path):
@@ -72,10 +83,12 @@ def assert_whole(run, sizes):
 def test_a_killed_run_is_mended_by_the_next(hospital, step):
     hospital.run()
     hospital.people = patients(15)
-    with subprocess.Popen([COMMAND, *hospital.arguments()], stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith(step) for line in process.stderr)
-        process.send_signal(signal.SIGKILL)
-    assert_whole(hospital.latest, (12, 15))
+    settings = hospital.export()
+    killed = subprocess.run(
+        [sys.executable, "-c", RUNNER, step, settings.out, settings.source, settings.study]
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert_whole(hospital.latest, (12,))
     assert_whole(hospital.run(), (15,))
 
 
