@@ -1,5 +1,6 @@
 """The summary that closes a run. It is read by whoever owns the output folder, so it hides no count."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
 from pipeline.report.blocks import Finding, Grid
 from pipeline.report.disclosure import INTERNAL
+from pipeline.report.names import as_words, refusal_in_words
 from pipeline.run import news, sharing
 from pipeline.run.context import study_of
 from pipeline.store.parquet import Stored, read_table
@@ -26,7 +28,7 @@ def show_closing(latest: Path, settings: Settings) -> None:
     study = study_of(settings)
     show_verdicts(latest, study)
     _show_new_rules(facts.get("new_rules"))
-    _show_remarks(latest, facts)
+    _show_remarks(facts, study)
     show_files(latest, study)
 
 
@@ -60,7 +62,9 @@ def show_verdicts(latest: Path, study: Study) -> None:
     analyses = analyses_of(study)
     names = [path.stem for path in latest.glob("*.parquet")]
     results = Results.exact(study, Stored.of_folder(latest, names), analyses, page.DIGESTS)
-    for block in (block for each in analyses for block in each.closing(results)):
+    for block in as_words(
+        [block for each in analyses for block in each.closing(results)], study.model.classes
+    ):
         if isinstance(block, Grid):
             show_table(block.title, block.header, block.rows)
         elif isinstance(block, Finding):
@@ -93,8 +97,8 @@ def _show_new_rules(new_rules: dict[str, Any] | None) -> None:
         say("The flow chart and the figures are the same as before.")
 
 
-def _show_remarks(latest: Path, facts: dict[str, Any]) -> None:
+def _show_remarks(facts: dict[str, Any], study: Study) -> None:
     say()
     say(news.sentence(facts, INTERNAL))
-    for remark in remarks(facts):
+    for remark in remarks(facts, partial(refusal_in_words, study)):
         say(remark, "yellow")

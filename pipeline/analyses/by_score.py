@@ -17,6 +17,7 @@ from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column, records
 
 TITLE = "Does a higher score mean a higher risk?"
+_TWO_BANDS = "That takes two bands of scores, each with enough patients with the outcome and without it."
 TABLE = figure_table(
     "by_score",
     "The observed risk by score",
@@ -104,7 +105,7 @@ def _conclusion(rows: Sequence[Row]) -> Finding:
     """From the lowest and the highest band that can be shown."""
     shown = [row for row in rows if row["figure"].upper is not None]
     if len(shown) < 2:
-        return Finding("Too few patients to compare high scores with low ones.", "", "unsure")
+        return Finding("High scores cannot be compared with low ones.", _TWO_BANDS, "unsure")
     low, high = shown[0]["figure"], shown[-1]["figure"]
     text = (
         f"The risk was {estimate(low, percent)} with scores “{shown[0]['band']}”, and {estimate(high, percent)} with "

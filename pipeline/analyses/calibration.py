@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.analyses.base import Analysis, Results, figure_rows
 from pipeline.analyses.participants.whom import counted
 from pipeline.analyses.samples import Rows, Samples
-from pipeline.analyses.verdict import risks_finding
+from pipeline.analyses.verdict import risks_finding, stands_out
 from pipeline.metrics.calibration import expit, logit
 from pipeline.metrics.smooth import Smooth
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Grid, Lines, Section, Series
@@ -21,6 +21,7 @@ from pipeline.tables.results import ALL, METRICS, Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TITLE = "Can its probabilities be believed?"
+REVERSED = "Its risks run the wrong way: the higher they are, the rarer is {}."
 TABLE = figure_table(
     "calibration",
     "The smooth calibration curve, its mean error, and the distribution of the risks",
@@ -128,7 +129,9 @@ def _conclusion(results: Results, found: Mapping[str, Figure]) -> Finding:
         )
     points = decimal(100 * (error.estimate or 0), 1)
     more = f"From low risks to high ones, prediction and reality differ by {points} percentage points on average."
-    if results.is_judged(slope) and slope.lower is not None and not slope.lower <= 1 <= (slope.upper or 0):
+    if results.is_judged(slope) and stands_out(slope, -1):
+        finding = replace(finding, headline=REVERSED.format("the outcome"), tone="bad")
+    elif results.is_judged(slope) and slope.lower is not None and not slope.lower <= 1 <= (slope.upper or 0):
         headline = f"{finding.headline} Patients differ {'more' if slope.lower > 1 else 'less'} in risk than it says."
         finding = replace(finding, headline=headline, tone="bad" if finding.tone == "bad" else "unsure")
     return replace(finding, text=sentences(finding.text, more * (error.estimate is not None)))

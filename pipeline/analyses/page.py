@@ -14,10 +14,9 @@ from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
-from pipeline.report.names import as_words
+from pipeline.report.names import as_words, refusal_in_words
 from pipeline.report.provenance import provenance
 from pipeline.report.wording import sentences
-from pipeline.study.in_words import reason_in_words
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
 from pipeline.tables.computed import Frames, selected
 from pipeline.tables.predictions import REASON_SEPARATOR
@@ -102,7 +101,7 @@ def page(
         is_appendix=True,
     )
     about = (
-        f"Local validation of {study.model.name}"
+        f"Local validation of {study.model.name}".replace(" of The ", " of the ")
         if study.has_model or not study.target
         else "A cohort with no model"
     )
@@ -151,9 +150,8 @@ def _unscored(results: Results) -> Iterator[Grid]:
     study, word = results.study, results.unit.capitalize()
     found = [row for row in results.rows("refusals") if row["count"] and row["figure"].reason != WITHHELD]
     if study.has_model and found:
-        titles = {name: study.title_of(name) for name in (*study.types, *study.model_inputs)}
         rows = [
-            [reason_in_words(row["reason"], titles), results.count(row["count"])]
+            [refusal_in_words(study, row["reason"]), results.count(row["count"])]
             for row in sorted(found, key=lambda row: -row["count"])
         ]
         note = "One can have several reasons." + _RARE * (

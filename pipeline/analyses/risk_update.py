@@ -124,7 +124,7 @@ def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
             yield f"recalibration of {name}", "helps"
 
 
-def _conclusion(results: Results, name: str) -> Finding:
+def _conclusion(results: Results, name: str, slope: Figure) -> Finding:
     of = f"{results.study.title_of(name)}: " * (not results.study.target)
     if f"recalibration of {name}" in results.verdicts:
         text = (
@@ -132,13 +132,16 @@ def _conclusion(results: Results, name: str) -> Finding:
             f"It does not change who is ranked above whom. The file {FILE} holds it."
         )
         return Finding(capitalised(f"{of}recalibration would help."), text)
+    if (slope.estimate or 0) <= 0:
+        text = "Higher risks did not go with more cases here, so the fit would turn the model upside down."
+        return Finding(capitalised(f"{of}recalibration cannot mend this model."), text, "bad")
     text = "Rescaling them to this hospital did not make them clearly more accurate."
     return Finding(capitalised(f"{of}keep the risks as they are."), text)
 
 
 def _section(results: Results) -> Iterator[Section]:
     found = _by_class(results)
-    blocks = [_conclusion(results, name) for name in found]
+    blocks = [_conclusion(results, name, own["slope"]) for name, own in found.items()]
     rows = [
         [
             results.study.title_of(name),

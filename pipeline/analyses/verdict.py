@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from math import floor
+from statistics import NormalDist
 
 from pipeline.analyses.base import Results
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
-from pipeline.report.wording import allowing_for_chance, decimal, interval, percent, sentences
+from pipeline.report.wording import (
+    allowing_for_chance,
+    decimal,
+    interval,
+    percent,
+    sentences,
+    worse_than_a_coin,
+)
 from pipeline.study.base import Study
-from pipeline.tables.results import Figure
+from pipeline.tables.results import Figure, Z
 
 RISKS_OFF_BY = 1.5
 """Risks count against a model when they are surely too low or too high on average, and by more than this factor."""
@@ -45,6 +53,15 @@ def _ranking(study: Study, name: str, auroc: Figure) -> str:
     if auroc.lower >= expected - settings.margin:
         return "holds"
     return "fails" if upper < expected - settings.margin else "worse" if upper < expected else "open"
+
+
+def stands_out(difference: Figure, side: int, comparisons: int = 1) -> bool:
+    """Whether it is clearly under (-1) or over (1) zero, given how many it was picked from (Bonferroni)."""
+    nearest = difference.lower if side > 0 else difference.upper
+    if difference.estimate is None or nearest is None:
+        return False
+    widening = NormalDist().inv_cdf(1 - 0.025 / comparisons) / Z
+    return side * (difference.estimate + widening * (nearest - difference.estimate)) > 0
 
 
 def risks(results: Results, name: str, observed_expected: Figure) -> str:
@@ -96,6 +113,7 @@ def _ranking_in_words(results: Results, auroc: Figure) -> str:
         f"(AUROC {decimal(auroc.estimate)}). A coin would manage 50%.",
         allowing_for_chance(auroc, percent),
         bar,
+        worse_than_a_coin(auroc),
     )
 
 

@@ -54,5 +54,6 @@ def gathered(grid: Grid, disclosure: Disclosure) -> Grid:
     has_continued_rows = not all(row[0] for row in grid.rows)
     if not disclosure.rounds or len(empty) < _FEWEST_GATHERED or has_continued_rows:
         return grid
-    note = f"Every count is {small} for: {'; '.join(empty)}. {grid.note}"
+    withheld = " or withheld" * any(HIDDEN in row for row in grid.rows if is_empty(row))
+    note = f"Every count is {small}{withheld} for: {'; '.join(empty)}. {grid.note}"
     return replace(grid, rows=[row for row in grid.rows if not is_empty(row)], note=note.strip())

@@ -81,3 +81,17 @@ def allowing_for_chance(figure: Figure, form: Callable[[float | None], str] = de
     if not figure.is_plain or figure.lower is None or figure.upper is None:
         return ""
     return f"Allowing for chance, the true figure lies between {form(figure.lower)} and {form(figure.upper)}."
+
+
+def pairs_test(what: str) -> str:
+    """What an AUROC measures, with no statistics."""
+    return (
+        f"The test takes pairs of patients, of whom only one has the {what}, and asks the model which. A coin would "
+        "get 50% of the pairs right."
+    )
+
+
+def worse_than_a_coin(auroc: Figure) -> str:
+    """Nothing, unless it clearly is."""
+    advice = "That is worse than a coin: check that the scores and the labels are the right way round."
+    return advice * (auroc.upper is not None and auroc.upper < 0.5)

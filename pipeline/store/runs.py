@@ -36,13 +36,13 @@ def named(output: Output, run_id: str) -> Path:
     return output.root / "runs" / run_id
 
 
-def remarks(facts: Mapping[str, Any]) -> list[str]:
+def remarks(facts: Mapping[str, Any], in_words: Callable[[str], str] = str) -> list[str]:
     """What a manifest has that a reader of the figures should know. The counts in it are exact."""
     refusals = facts.get("predictions", {}).get("refusals", {})
     notes = dict.fromkeys(note for notes in facts.get("notes", {}).values() for note in notes)
     checks = (each for step in facts.get("steps", {}).values() for each in step["checks"].items())
     return [
-        *(f"Refused a prediction: {count:,} ({reason})" for reason, count in refusals.items()),
+        *(f"Refused a prediction: {count:,} ({in_words(reason)})" for reason, count in refusals.items()),
         *(f"Note: {note}" for note in notes),
         *(f"Check {name} failed: {check['finding']}" for name, check in checks if not check["passed"]),
     ]

@@ -1,9 +1,13 @@
 """Names of inputs, columns and outcomes, as a report writes them."""
 
+from functools import partial
+
 import pandas as pd
 
 from pipeline.analyses import page
 from pipeline.report.disclosure import Disclosure
+from pipeline.report.names import as_words, refusal_in_words
+from pipeline.store.runs import remarks
 from pipeline.study.in_words import reason_in_words, with_titles
 from pipeline.study.load import bundled_names, load_study
 from pipeline.tables.results import WITHHELD
@@ -44,3 +48,25 @@ def test_many_unscored_predictions_of_two_patients_are_withheld():
     )
     found = [(row["reason"], row["count"], row["figure"].reason) for row in Disclosure(5).release(rows)]
     assert found == [("missing: x", 20, WITHHELD), ("missing: y", 20, None)]
+
+
+def test_a_count_of_one_is_singular_and_a_users_words_stay():
+    said = [
+        "In 1 patients and 21 patients",
+        "gave 1 false alerts",
+        "0 of 1 confident diagnoses",
+        "type 1 patients",
+    ]
+    assert as_words(said, []) == [
+        "In 1 patient and 21 patients",
+        "gave 1 false alert",
+        "0 of 1 confident diagnosis",
+        "type 1 patients",
+    ]
+
+
+def test_the_terminal_gives_a_refusal_in_the_reports_words():
+    facts = {"predictions": {"refusals": {"missing: last_pulse": 65}}}
+    assert remarks(facts, partial(refusal_in_words, load_study("news2"))) == [
+        "Refused a prediction: 65 (No value for “Pulse, /min”)"
+    ]

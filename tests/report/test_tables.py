@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from pipeline.report.blocks import Grid, Page, Section
+from pipeline.report.disclosure import Disclosure
+from pipeline.report.layout import gathered
 from pipeline.report.page import write_report
 from tests.report.reading import table_rows
 
@@ -53,3 +55,8 @@ def test_rows_of_only_small_counts_are_one_sentence_on_the_page_and_rows_in_the_
     assert table_rows(tmp_path / "report.html", "t") == [["b", "10"], ["e", "*"]]
     page = (tmp_path / "report.html").read_text()
     assert "Every count is ≤7 for: a; c; d." in page and "Counts the 50 patients." in page
+
+
+def test_a_withheld_count_is_not_called_small():
+    grid = Grid("t", "T", ["Row", "X", "Y"], [[name, "≤7", "*"] for name in "abc"], whom="all")
+    assert gathered(grid, Disclosure(5)).note == "Every count is ≤7 or withheld for: a; b; c."

@@ -140,3 +140,21 @@ def test_a_class_with_an_underscore_is_written_as_words(tmp_path):
     page = (tmp_path / "out/latest/report.html").read_text(encoding="utf-8").split("<body>")[1]
     text = re.sub(r"<[^>]+>", " ", page)
     assert "Heart failure: no verdict" in text and "Guessed heart failure" in text
+
+
+def test_a_model_that_is_worse_than_a_coin_is_not_advised_to_stay_as_it_is(tmp_path):
+    text = Written(tmp_path, patients({"ALL": 100, "AML": 100}, skill=-2)).text()
+    assert "That is worse than a coin" in text and "Its risks run the wrong way" in text
+    assert "ALL: recalibration cannot mend this model." in text
+    assert "keep the risks as they are" not in text and "surer than it should be" not in text
+
+
+def test_groups_differ_only_if_that_survives_the_number_of_comparisons(tmp_path):
+    frame = patients({"ALL": 300, "AML": 300})
+    alike = Written(
+        tmp_path / "alike", frame.assign(site=np.arange(600) % 8).astype({"site": str}), by="site"
+    )
+    assert "Some groups may differ, but chance could explain it." in alike.text()
+    is_mixed_up = frame["sex"] == "male"
+    frame.loc[is_mixed_up, ["p_ALL", "p_AML"]] = frame.loc[is_mixed_up, ["p_AML", "p_ALL"]].to_numpy()
+    assert "The groups differ." in Written(tmp_path / "unlike", frame).text()

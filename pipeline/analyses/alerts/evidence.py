@@ -61,8 +61,12 @@ def _rows(results: AlertResults, count: str) -> Iterator[tuple[str, str, Form | 
         yield "ppv", f"Share of alerts that are right (PPV {per})", percent
         yield "false_alerts_per_100_days", "False alerts per 100 patient-days", measured
         yield "prevalence", "Share of predictions that the outcome followed", _tenths
-        yield "sensitivity", f"Share of those that alert (sensitivity {per})", percent
-        yield "specificity", f"Share of the others that do not (specificity {per})", percent
+        yield (
+            "sensitivity",
+            f"Alerts, of the predictions that the outcome followed (sensitivity {per})",
+            percent,
+        )
+        yield "specificity", f"No alert, of the other predictions (specificity {per})", percent
     yield "auroc", f"AUROC {per}", decimal
     yield "auprc", f"AUPRC {per}", decimal
     yield "threshold_for_ppv_rounded", f"Threshold for a PPV {per} of {aim}", exactly

@@ -21,7 +21,7 @@ def blocks(results: Results) -> list[Block]:
         "Changes are sought patient by patient. Where nothing changes, the chance of a false alarm is under "
         f"{100 * settings.false_alarms_per_year:g}% a year."
     )
-    method += f" Admissions before {settings.baseline_from} are left out." if settings.baseline_from else ""
+    method += f" That search starts on {settings.baseline_from}." if settings.baseline_from else ""
     evidence: list[Block] = (
         [_grid(results, alarms), _keys(results, alarms), *_inputs(results)] if alarms else []
     )

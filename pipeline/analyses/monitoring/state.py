@@ -16,7 +16,7 @@ from pipeline.analyses.monitoring.alarms import (
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import Finding
 from pipeline.report.wording import listed
-from pipeline.tables.monitoring import DRIFT, DRIFT_STREAMS, OF_THE_MODEL
+from pipeline.tables.monitoring import DRIFT, DRIFT_STREAMS, OF_THE_MODEL, OWN_SCORE
 
 _WATCHED = {
     "score": "the model's results",
@@ -77,7 +77,7 @@ def _quiet(results: Results) -> Finding:
     streams = results.rows(DRIFT_STREAMS)
     if results.rows(DRIFT):
         return Finding("No new drift.", "Every alarm has been acknowledged.", "plain")
-    if watched := dict.fromkeys(_WATCHED[row["kind"]] for row in streams if not row["reason"]):
+    if watched := dict.fromkeys(_watched(row) for row in streams if not row["reason"]):
         text = (
             f"No change over time shows in {listed(list(watched), 'or')}. A small or recent change can still be "
             "unseen."
@@ -85,6 +85,11 @@ def _quiet(results: Results) -> Finding:
         return Finding("No drift was found.", text, "good")
     reason = max(streams, key=lambda row: row["patients"])["reason"]
     return Finding("Drift cannot be judged yet.", f"The reason: {reason}.", "unsure")
+
+
+def _watched(stream: Row) -> str:
+    """A steady score does not show that the model is as right as before."""
+    return "the scores that the model gives" if stream["subject"] == OWN_SCORE else _WATCHED[stream["kind"]]
 
 
 def _by_topic(alarms: Sequence[Row]) -> Iterator[tuple[Topic, list[Row]]]:

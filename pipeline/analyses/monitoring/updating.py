@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from statistics import NormalDist
 
 from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring.figures import dots, judged, precise
 from pipeline.analyses.samples import Row
+from pipeline.analyses.verdict import stands_out
 from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
 from pipeline.report.wording import NONE, estimate, interval, signed
 from pipeline.tables.monitoring import UNCHANGED, UPDATING
@@ -78,8 +78,7 @@ def _finding(figures: Sequence[Row], period: str) -> Finding:
         f"in {period}. With the best update, {_title(chosen['strategy']).lower()}, it would have been "
         f"{precise(then)}: a change of {interval(best, partial(signed, digits=3))}."
     )
-    widening = NormalDist().inv_cdf(1 - 0.025 / len(tried)) / NormalDist().inv_cdf(0.975)
-    if best.upper is None or best.estimate + widening * (best.upper - best.estimate) >= 0:
+    if not stands_out(best, -1, len(tried)):
         return Finding("Updating would not clearly have helped.", text, "plain")
     if first.upper is None or now.estimate <= first.upper:
         return Finding("Updating would have helped.", text, "good")

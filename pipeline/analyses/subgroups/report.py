@@ -8,6 +8,7 @@ from operator import itemgetter
 from pipeline.analyses.base import Results
 from pipeline.analyses.participants.whom import counted, with_the_outcome
 from pipeline.analyses.samples import Row
+from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.intervals import difference
 from pipeline.report.blocks import Block, Finding, Grid, Section
 from pipeline.report.disclosure import Level
@@ -114,17 +115,25 @@ def _conclusion(results: Results, rows: Sequence[Row], names: Sequence[str]) -> 
     more = f"The tables have {len(faults) - _MOST_FAULTS} more such differences." * (
         len(faults) > _MOST_FAULTS
     )
-    caution = "Of many comparisons, one in twenty stands out by chance alone."
-    return Finding("The groups differ.", sentences(*faults[:_MOST_FAULTS], more, caution), "unsure")
+    gaps = [(_gap(row, name, metric), side) for row, name in judged for metric, (side, _) in _FAULTS.items()]
+    made = sum(gap.lower is not None for gap, _ in gaps)
+    if any(stands_out(gap, side, made) for gap, side in gaps):
+        headline = "The groups differ."
+    else:
+        headline = "Some groups may differ, but chance could explain it."
+    caution = f"That is out of {made} comparisons, and some may stand out by chance alone."
+    return Finding(headline, sentences(*faults[:_MOST_FAULTS], more, caution), "unsure")
 
 
 def _faults(results: Results, row: Row, name: str, is_named: bool) -> Iterator[str]:
     of = f" for {results.study.title_of(name)}" * is_named
     for metric, (side, words) in _FAULTS.items():
         gap, form = _gap(row, name, metric), percent if metric in _SHARES else decimal
-        if gap.lower is not None and gap.upper is not None and min(side * gap.lower, side * gap.upper) > 0:
+        if stands_out(gap, side):
             own, rest = (estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest"))
-            found = words.format(of=of, own=own, cases=with_the_outcome(results) if not is_named else "cases")
+            found = words.format(
+                of=of, own=own, cases=with_the_outcome(results) if results.study.target else "cases"
+            )
             yield f"In {quoted(_title(results, row))}, {found}, against {rest} in the rest."
 
 

@@ -6,20 +6,24 @@ from math import floor
 
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
-from pipeline.report.wording import decimal, interval, listed, percent
+from pipeline.report.wording import (
+    decimal,
+    interval,
+    listed,
+    pairs_test,
+    percent,
+    sentences,
+    worse_than_a_coin,
+)
 from pipeline.tables.pooling import MARGIN
 from pipeline.tables.results import Figure
 
-_TEST = (
-    "The test takes pairs of patients, of whom only one has the diagnosis or outcome, and asks the model which. A coin "
-    "would get 50% of the pairs right."
-)
 NEXT = "The next hospital"
 
 
 def blocks(pool: Pool) -> Iterator[Block]:
     first, *others = (finding(pool, name) for name in pool.classes)
-    yield from (replace(first, text=f"{_TEST} {first.text}"), *others)
+    yield from (replace(first, text=f"{pairs_test('diagnosis or outcome')} {first.text}"), *others)
     points = []
     for name in (name for name in pool.classes if pool.figure(name, "auroc").estimate is not None):
         area, ahead = pool.figure(name, "auroc"), pool.figure(name, "auroc_next_site")
@@ -76,7 +80,8 @@ def finding(pool: Pool, name: str) -> Finding:
     headline, tone = _verdict(ahead, bar(pool, name))
     words = [
         f"Over {sites_count(area.n)} it gets {percent(area.estimate)} of the pairs right "
-        f"(AUROC {decimal(area.estimate)})."
+        f"(AUROC {decimal(area.estimate)}).",
+        worse_than_a_coin(area),
     ]
     if ahead.lower is not None:
         words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
@@ -89,7 +94,7 @@ def finding(pool: Pool, name: str) -> Finding:
         )
         if tone == "good":
             headline, tone = "the model seems to hold, but training patients are included", "unsure"
-    return Finding(f"{label(name)}: {headline}.", " ".join(words + left_out), tone)
+    return Finding(f"{label(name)}: {headline}.", sentences(*words, *left_out), tone)
 
 
 def _verdict(ahead: Figure, least: float | None) -> tuple[str, Tone]:

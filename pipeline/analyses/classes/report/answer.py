@@ -9,7 +9,8 @@ from pipeline.analyses.classes.report.discrimination import TEST, brief_forest
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.verdict import risks, tone, verdicts
 from pipeline.report.blocks import Block, Finding, Grid, Tone
-from pipeline.report.wording import decimal, interval, listed, percent
+from pipeline.report.wording import decimal, interval, listed, percent, worse_than_a_coin
+from pipeline.study.in_words import capitalised
 from pipeline.tables.results import ALL, WITHHELD, Figure
 
 _WORDS = {
@@ -58,7 +59,8 @@ def answer(results: ClassResults) -> Iterator[Block]:
     if results.judged:
         yield probabilities.finding(results)
     yield from _refusals(results)
-    yield brief_forest(results)
+    if any(results.main[name, "auroc"].estimate is not None for name in results.classes):
+        yield brief_forest(results)
 
 
 def closing(results: ClassResults) -> Iterator[Block]:
@@ -112,11 +114,12 @@ def _finding(results: ClassResults, name: str) -> Finding:
             f"In {among}, it gets {percent(figure.estimate)} of the pairs right (AUROC {decimal(figure.estimate)})"
             f"{within * (figure.lower is not None)}.",
             _against_bar(results, name, figure),
+            worse_than_a_coin(figure),
         ]
     if found in ("few", "worse", "open"):
         sentences.append(_needed(results, name))
     text = " ".join(filter(None, sentences))
-    return Finding(f"{name}: {_judgement(results, name)}.", text, tone(results.base, name))
+    return Finding(capitalised(f"{name}: {_judgement(results, name)}."), text, tone(results.base, name))
 
 
 def _against_bar(results: ClassResults, name: str, figure: Figure) -> str:

@@ -35,7 +35,9 @@ def call_table(
         shares += [view[ALL, f"not_{kind}_in_{diagnosis}"]] * len(_REST[kind])
         return [title, results.count(shares[0].n), *map(results.cell, shares)]
 
-    header = ["True diagnosis", "Patients", *map(HEADINGS[kind].format, results.classes), *_REST[kind]]
+    is_yes_or_no = kind == "called" and len(results.classes) == 1
+    rest = [f"Guessed not {results.classes[0]}"] if is_yes_or_no else _REST[kind]
+    header = ["True diagnosis", "Patients", *map(HEADINGS[kind].format, results.classes), *rest]
     rows = [row(each, each) for each in diagnoses]
     if sum(each in results.differentials for each in diagnoses) > 1:
         rows.append(row("Any differential", ANY_DIFFERENTIAL))

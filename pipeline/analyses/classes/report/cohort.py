@@ -6,9 +6,9 @@ from pipeline.analyses.classes.report import characteristics
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.classes.tables import GUARDS
 from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
+from pipeline.report.names import refusal_in_words
 from pipeline.report.wording import interval, listed, percent
 from pipeline.study.diagnosis import Group
-from pipeline.study.in_words import reason_in_words
 from pipeline.tables.cohort import ATTRITION, RULE_EFFECTS
 from pipeline.tables.results import ALL
 from pipeline.tables.review import CHART_REVIEW
@@ -74,7 +74,6 @@ def _diagnoses(results: ClassResults) -> Grid:
 
 def _guards(results: ClassResults) -> Iterator[Block]:
     study, views = results.study, {cause: view for (cause,), view in results.views(GUARDS).items()}
-    titles = {name: study.title_of(name) for name in (*study.types, *study.model_inputs)}
     for metric, title, heading in (
         ("refused", "Why the model gave no prediction", "Reason"),
         ("out_of_distribution", "Scored, but with an input outside the range of the training data", "Input"),
@@ -82,7 +81,7 @@ def _guards(results: ClassResults) -> Iterator[Block]:
         counts = {cause: view[ALL, metric].count for cause, view in views.items() if view[ALL, metric].count}
         if total := counts.pop(ALL, None):
             rows = sorted(
-                [study.measurements.get(cause) or reason_in_words(cause, titles), results.count(count)]
+                [study.measurements.get(cause) or refusal_in_words(study, cause), results.count(count)]
                 for cause, count in counts.items()
             )
             rows.append([f"Any {heading.lower()}", results.count(total)])

@@ -7,14 +7,11 @@ from math import floor
 from pipeline.analyses.classes.report import curves
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Grid, Point, Section
-from pipeline.report.wording import decimal, interval, listed, percent
+from pipeline.report.wording import decimal, interval, listed, pairs_test, percent
 from pipeline.study.analysis import Published
 from pipeline.tables.results import Figure
 
-TEST = (
-    "The test takes pairs of patients, of whom only one has the diagnosis, and asks the model which. A coin would get "
-    "50% of the pairs right."
-)
+TEST = pairs_test("diagnosis")
 
 
 def section(results: ClassResults) -> Section:

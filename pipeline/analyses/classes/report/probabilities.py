@@ -4,13 +4,14 @@ from pipeline.analyses import calibration
 from pipeline.analyses.classes.report import curves
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.decisions import net_benefit
+from pipeline.analyses.verdict import stands_out
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import interval, listed, percent
 from pipeline.tables.results import Figure
 
 _OFF_BY = 0.2
 """A calibration slope or intercept is worth a sentence when it is surely off, and by more than this."""
-_SLOPES = {-1: "It is surer than it should be about {}.", 1: "It could be surer than it is about {}."}
+_SURER, _LESS_SURE = "It is surer than it should be about {}.", "It could be surer than it is about {}."
 
 
 def section(results: ClassResults) -> Section:
@@ -59,15 +60,21 @@ def finding(results: ClassResults) -> Finding:
         for name in judged
         if _side(main[name, "calibration_intercept"], 0) or f"risks of {name}" in results.base.verdicts
     ]
-    words, sides = [_on_average(results, name) for name in biased], {}
-    for side, sentence in _SLOPES.items():
-        sides[side] = [name for name in judged if _side(main[name, "calibration_slope"], 1) == side]
-        words += [sentence.format(listed(sides[side]))] * bool(sides[side])
-    if off := [name for name in judged if name in (*biased, *sides[-1], *sides[1])]:
+    slopes = {name: _of_slope(main[name, "calibration_slope"]) for name in judged}
+    words = [_on_average(results, name) for name in biased]
+    for sentence in filter(None, dict.fromkeys(slopes.values())):
+        words.append(sentence.format(listed([name for name in judged if slopes[name] == sentence])))
+    if off := [name for name in judged if name in biased or slopes[name]]:
         headline = f"Its probabilities of {listed(off)} cannot be taken at face value."
         return Finding(headline, " ".join(filter(None, words)), "unsure")
     text = " ".join(_on_average(results, name) for name in judged)
     return Finding(f"Its probabilities of {listed(judged)} show no clear bias.", text, "good")
+
+
+def _of_slope(slope: Figure) -> str:
+    return (
+        calibration.REVERSED if stands_out(slope, -1) else {-1: _SURER, 0: "", 1: _LESS_SURE}[_side(slope, 1)]
+    )
 
 
 def _on_average(results: ClassResults, name: str) -> str:

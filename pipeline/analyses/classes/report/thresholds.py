@@ -168,7 +168,7 @@ def _operating_point(view: View, name: str, fixed: str, target: float) -> list[s
     threshold, found = view[name, "threshold_rounded"], view[name, "sensitivity"]
     required = f"{'PPV' if fixed == 'ppv' else 'Specificity'}\N{NO-BREAK SPACE}{100 * target:g}%"
     if threshold.estimate is None:
-        return [required, "No cutoff reaches that.", NONE, NONE]
+        return [required, "No cutoff reaches that and still finds a case.", NONE, NONE]
     cost = f"flags at most {100 - 100 * target:g} of 100 without"
     cost = f"at least {100 * target:g} of 100 flagged have it" if fixed == "ppv" else cost
     words = f"Of 100 patients with {name} it finds {estimate(found, percent).removesuffix('%')}, and {cost}."
