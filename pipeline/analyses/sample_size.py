@@ -124,6 +124,8 @@ def _section(results: Results) -> Iterator[Section]:
         f"The {word} that a 95% interval of each width takes at the local prevalence (Riley et al. 2021), and whether "
         "this cohort has that many."
         + " They are worked out from the rounded figures." * results.disclosure.rounds
+        + " A size that the answer gives is from Hanley and McNeil's formula, and so can differ."
+        * (not study.target)
         + " Those whose follow-up ended early tell less than others, so with them it takes more."
         * bool(study.target and study.target.may_be_censored)
         + f" Unsure: there are enough {word}, but fewer patients than that, and a patient's {word} are alike."

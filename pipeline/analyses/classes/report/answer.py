@@ -10,7 +10,6 @@ from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.verdict import risks, tone, verdicts
 from pipeline.report.blocks import Block, Finding, Grid, Tone
 from pipeline.report.wording import decimal, interval, listed, percent, worse_than_a_coin
-from pipeline.study.in_words import capitalised
 from pipeline.tables.results import ALL, WITHHELD, Figure
 
 _WORDS = {
@@ -119,7 +118,9 @@ def _finding(results: ClassResults, name: str) -> Finding:
     if found in ("few", "worse", "open"):
         sentences.append(_needed(results, name))
     text = " ".join(filter(None, sentences))
-    return Finding(capitalised(f"{name}: {_judgement(results, name)}."), text, tone(results.base, name))
+    return Finding(
+        f"{results.study.title_of(name)}: {_judgement(results, name)}.", text, tone(results.base, name)
+    )
 
 
 def _against_bar(results: ClassResults, name: str, figure: Figure) -> str:
