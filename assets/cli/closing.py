@@ -36,8 +36,9 @@ def show_files(latest: Path, study: Study) -> None:
     if (facts := manifest(latest))["shared"]["carried_forward"]:
         say(f"\n{sharing.notice(facts, study)}", "yellow")
     if facts.get("summaries") == {}:
+        few = f"no class has {study.analysis.min_count} cases and as many controls"
         say(
-            f"\nThere is no site summary: no class has {study.analysis.min_count} cases and as many controls."
+            f"\nThere is no site summary: {'the study names no model' if study.target and not study.has_model else few}."
         )
     show_reports(latest)
 

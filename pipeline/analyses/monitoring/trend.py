@@ -21,6 +21,8 @@ _MEASURES = {BRIER: "the model's error", OWN_SCORE: "the model's score"}
 def blocks(results: Results) -> list[Block]:
     course = results.rows(SCORE_TREND)
     if not course:
+        if results.study.target and not results.study.has_model:
+            return ["The study names no model, so there is no score to follow over time."]
         return ["Too few patients have a score and a date to follow it over time."]
     measure, figures = course[0]["measure"], results.rows(METRICS_BY_PERIOD)
     means = [row for row in figures if row["metric"] == "mean_score"]
