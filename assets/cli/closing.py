@@ -37,9 +37,8 @@ def show_files(latest: Path, study: Study) -> None:
         say(f"\n{sharing.notice(facts, study)}", "yellow")
     if facts.get("summaries") == {}:
         few = f"no class has {study.analysis.min_count} cases and as many controls"
-        say(
-            f"\nThere is no site summary: {'the study names no model' if study.target and not study.has_model else few}."
-        )
+        why = "the study names no model" if study.target and not study.has_model else few
+        say(f"\nThere is no site summary: {why}.")
     show_reports(latest)
 
 

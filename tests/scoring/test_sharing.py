@@ -51,8 +51,8 @@ def metrics(run):
 def test_a_model_of_which_nothing_was_claimed_gets_its_figures_and_no_verdict(tmp_path, capsys):
     weak = sepsis().assign(p_sepsis=lambda rows: rows["p_sepsis"].sample(frac=1, random_state=0).to_numpy())
     text = shared_text(evaluated(tmp_path, weak)) + capsys.readouterr().out
-    assert "no verdict" in text and "AUROC 0." in text and "sepsis: the model does not hold" not in text
-    assert "sepsis: the model does not hold" in shared_text(evaluated(tmp_path, weak, expected_auroc=0.85))
+    assert "no verdict" in text and "AUROC 0." in text and "Sepsis: the model does not hold" not in text
+    assert "Sepsis: the model does not hold" in shared_text(evaluated(tmp_path, weak, expected_auroc=0.85))
 
 
 def test_a_model_that_ranks_well_with_risks_far_too_low_is_said_to_do_both(tmp_path, capsys):
@@ -60,7 +60,7 @@ def test_a_model_that_ranks_well_with_risks_far_too_low_is_said_to_do_both(tmp_p
     for text in (shared_text(run), capsys.readouterr().out):
         assert re.search(r"it ranks well, but its risks are 3\d times too low", text)
         assert "the model holds." not in text
-    assert "sepsis: the model holds." in shared_text(evaluated(tmp_path, sepsis(), expected_auroc=0.85))
+    assert "Sepsis: the model holds." in shared_text(evaluated(tmp_path, sepsis(), expected_auroc=0.85))
 
 
 def test_copies_of_a_patients_row_change_nothing(tmp_path):
