@@ -217,3 +217,10 @@ def test_a_change_of_exactly_the_margin_is_not_beyond_it(tmp_path):
 def test_a_wrong_row_is_named(tmp_path, row, message):
     with pytest.raises(CohortError, match=message):
         pool([table(tmp_path, TABLE + row)], tmp_path / "out")
+
+
+def test_a_model_that_is_worse_than_chance_is_not_called_too_sure(tmp_path):
+    paths = [site(tmp_path, name, seed, (60, 60, 60), signal=-1.5) for seed, name in enumerate("abc")]
+    pool(paths, tmp_path / "out")
+    report = (tmp_path / "out" / "latest" / "report.html").read_text()
+    assert "of ALL, AML and APL run the wrong way" in report and "surer" not in report

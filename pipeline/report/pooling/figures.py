@@ -26,6 +26,7 @@ _FAULTS = {
         "it could be surer than it is about {}",
     ),
 }
+_REVERSED = "its probabilities of {} run the wrong way"
 _BENCHMARK = (
     "For comparison, scores for intensive care changed by −0.037 (−0.052 to −0.027), and 49.5% of studies lost over "
     "0.05 (Rockenschaub et al., BMC Medical Informatics and Decision Making, 2025)."
@@ -160,12 +161,13 @@ def calibration(pool: Pool) -> Iterator[Block]:
 def _calibration(pool: Pool) -> Finding:
     faults, is_pooled = list[str](), False
     for metric, (ideal, under, over) in _FAULTS.items():
-        names: dict[str, list[str]] = {under: [], over: []}
+        names: dict[str, list[str]] = {_REVERSED: [], under: [], over: []}
         for name in pool.classes:
             figure = pool.figure(name, metric)
             if figure.lower is not None and figure.upper is not None:
                 is_pooled = True
-                names[under] += [label(name)] * (figure.upper < ideal)
+                is_reversed = figure.upper < 0 < ideal
+                names[_REVERSED if is_reversed else under] += [label(name)] * (figure.upper < ideal)
                 names[over] += [label(name)] * (figure.lower > ideal)
         faults += (words.format(listed(own)) for words, own in names.items() if own)
     if not is_pooled:
