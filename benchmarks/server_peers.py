@@ -65,7 +65,7 @@ def fetched(
 ) -> pd.DataFrame:
     """A search for each row. With `with_ref`, FHIR-PYrate would send them one after another.
 
-    A tuned one asks for large pages, and only for the elements that are read. FHIR-PYrate's `default_count` is never sent.
+    A tuned one asks for large pages, and only for the elements that are read. (`default_count` is never sent.)
     """
     reader: dict[str, Any] = {"fhir_paths": list(paths[type].items())}
     if pirate.num_processes > 1:
