@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from pipeline.cores import one_thread
 from pipeline.errors import CohortError
 from pipeline.progress import STEPS
@@ -41,6 +43,7 @@ def seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+        pa.default_memory_pool().release_unused()  # or numpy, in the next asset, would take its memory on top
 
 
 @seldom_collecting()

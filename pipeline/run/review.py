@@ -4,8 +4,10 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from pipeline.cohort.values import looked_up
 from pipeline.disk import read_json, write_json
 from pipeline.errors import CohortError
 from pipeline.metrics.shares import share
@@ -13,9 +15,9 @@ from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.store import runs
 from pipeline.store.output import Output
-from pipeline.store.parquet import read_table
+from pipeline.store.parquet import Stored
 from pipeline.study.base import Study
-from pipeline.tables.computed import AssetResult, Frames
+from pipeline.tables.computed import AssetResult, Frames, selected
 from pipeline.tables.review import CHART_REVIEW
 from pipeline.tables.spreadsheet import read_sheet, write_sheet
 
@@ -40,7 +42,9 @@ def _reviewable(tables: Frames) -> pd.DataFrame:
     """Where samples have an outcome, it stands for the diagnosis: of each patient the first with it, else the first."""
     if "decisions" in tables:
         return tables["decisions"]
-    samples = tables["samples" if "samples" in tables else "steps"][["patient_id", "at", "outcome"]].dropna()
+    samples = selected(
+        tables, "samples" if "samples" in tables else "steps", ["patient_id", "at", "outcome"]
+    ).dropna()
     first = (
         samples.sort_values("outcome", ascending=False, kind="stable")
         .drop_duplicates("patient_id")
@@ -48,13 +52,17 @@ def _reviewable(tables: Frames) -> pd.DataFrame:
     )
     found = first["outcome"].map({True: "outcome", False: "no outcome"})
     return first[["patient_id"]].assign(
-        excluded_at=None, diagnosis=found, admitted=first["at"].dt.strftime("%Y-%m-%d")
+        excluded_at=None,
+        diagnosis=found,
+        admitted=np.datetime_as_string(first["at"].to_numpy("datetime64[us]"), "D"),
     )
 
 
 def sample(decisions: pd.DataFrame, fraction: float, seed: int) -> pd.DataFrame:
     """Each patient is drawn by their own id alone, so that nobody's arrival moves another in or out."""
-    is_drawn = [int(_digest(seed, each)[:8], 16) < fraction * 16**8 for each in decisions["patient_id"]]
+    is_drawn = [
+        int(_digest(seed, each)[:8], 16) < fraction * 16**8 for each in decisions["patient_id"].tolist()
+    ]
     return decisions[decisions["excluded_at"].isna() & pd.Series(is_drawn, decisions.index, bool)]
 
 
@@ -80,10 +88,12 @@ def _compute(context: RunContext, tables: Upstream) -> AssetResult:
         sample(_reviewable(tables), study.review.share, study.analysis.seed),
         verdicts_of(context.output),
     )
-    numbers = tables["patients"].set_index("patient_id")["numbers"]
+    numbers = looked_up(selected(tables, "patients", ["patient_id", "numbers"]), "patient_id", drawn)[
+        "numbers"
+    ]
     sheet = pd.DataFrame(
         {
-            "patient_number": [next(iter(numbers[each]), None) for each in drawn["patient_id"]],
+            "patient_number": [next(iter(each), None) for each in numbers.tolist()],
             "patient_id": drawn["patient_id"].tolist(),
             "admitted": [each[:10] for each in drawn["admitted"]],
             "diagnosis": drawn["diagnosis"].tolist(),
@@ -110,7 +120,7 @@ def read_back(path: Path, output: Output) -> tuple[pd.DataFrame, int]:
             f"The runs in {output.root} have no chart review. Give --out the folder of a new `fhir-cohort run`."
         )
     name = next(each for each in ("samples", "steps", "decisions") if (run / f"{each}.parquet").exists())
-    drawn = sample(_reviewable({name: read_table(run, name)}), facts["review_share"], facts["seed"])
+    drawn = sample(_reviewable(Stored.of_folder(run, [name])), facts["review_share"], facts["seed"])
     given, sampled = _given(path, drawn), set(_cases(drawn))
     verdicts = verdicts_of(output) | {case: verdict for case, verdict in given.items() if case in sampled}
     write_json(output.root / "chart-review.json", verdicts)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.tables.computed import Frames, StoredFrames, batches_of
-from pipeline.tables.schema import COUNT, FLAG, MANY_ROWS, TEXTS, Table, to_frame
+from pipeline.tables.schema import COUNT, MANY_ROWS, Table, pandas_type, to_frame
 
 _ATTRIBUTES = "PANDAS_ATTRS"
 """pandas shows what a file's metadata has under this key as `attrs`."""
@@ -108,10 +108,10 @@ def store(folder: Path, table: Table, tables: Frames, notice: str | None) -> Non
 
 def read_for_users(path: Path) -> pd.DataFrame:
     """With pandas types that do not depend on whether a value is null: a count stays whole, and a flag a flag."""
-    types = {COUNT: pd.Int64Dtype(), FLAG: pd.BooleanDtype(), TEXTS: pd.ArrowDtype(TEXTS)}
     table = pq.read_table(path)
     frame: pd.DataFrame = table.to_pandas(
-        types_mapper=lambda kind: types.get(TEXTS if kind == TEXTS else kind), date_as_object=False
+        types_mapper=lambda kind: pd.Int64Dtype() if kind == COUNT else pandas_type(kind),
+        date_as_object=False,
     )
     frame.attrs = json.loads((table.schema.metadata or {}).get(_ATTRIBUTES.encode(), "{}"))
     return frame

@@ -97,12 +97,13 @@ MANY_ROWS = 10_000
 """For fewer, threads cost more than they save."""
 
 
-_DTYPES = {FLAG: pd.BooleanDtype(), TEXTS: pd.ArrowDtype(TEXTS)}
+def pandas_type(kind: pa.DataType) -> pd.api.extensions.ExtensionDtype | None:
+    """Flags stay nullable booleans whether or not one is null, so that code sees one type. Lists stay in Arrow."""
+    return pd.BooleanDtype() if kind == FLAG else pd.ArrowDtype(TEXTS) if kind == TEXTS else None
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Flags stay nullable booleans whether or not one is null, so that code sees one type. Lists stay in Arrow."""
-    frame: pd.DataFrame = table.to_pandas(types_mapper=_DTYPES.get, use_threads=table.num_rows > MANY_ROWS)
+    frame: pd.DataFrame = table.to_pandas(types_mapper=pandas_type, use_threads=table.num_rows > MANY_ROWS)
     return frame
 
 
