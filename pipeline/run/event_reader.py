@@ -21,7 +21,8 @@ from pipeline.fhir.rows.malformed import Malformed, Refusals, decode
 from pipeline.fhir.search.proof import Unsearchable
 from pipeline.fhir.source import Expectation, Resource, Window
 from pipeline.run.account import doubts_by
-from pipeline.run.reader import MAX_LINKS, Read, Reader, subjects_of
+from pipeline.run.reader import MAX_LINKS, Reader, subjects_of
+from pipeline.run.source_reader import Read
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.tables.columns import tally
 from pipeline.tables.extracted import owners_of

@@ -19,7 +19,8 @@ from pipeline.run.account import READ_CHECKS
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.run.event_reader import EventReader
-from pipeline.run.reader import Read, of_people, refuse_malformed_conditions, subjects_of, taking_part
+from pipeline.run.reader import of_people, refuse_malformed_conditions, subjects_of, taking_part
+from pipeline.run.source_reader import Read
 from pipeline.study.base import Study
 from pipeline.study.codes import LabelCodes
 from pipeline.study.dates import parse_moment

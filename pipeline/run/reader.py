@@ -1,51 +1,35 @@
 """Reads a source in stages, each narrowed by the last, into the flat tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from pipeline.cohort import stops
 from pipeline.errors import CohortError
-from pipeline.fhir.extras import elements_read
-from pipeline.fhir.references import is_identifier, same_base
-from pipeline.fhir.resources import KINDS
-from pipeline.fhir.resources.elements import elements_of
-from pipeline.fhir.resources.encounter import Described
-from pipeline.fhir.rows.batches import Batch, Batches, Builder
+from pipeline.fhir.references import is_identifier
 from pipeline.fhir.rows.conditions import ConditionRows
-from pipeline.fhir.rows.doubts import named
 from pipeline.fhir.rows.encounters import AdmissionRows, EncounterRows
-from pipeline.fhir.rows.foreign import foreign_resources
 from pipeline.fhir.rows.labs import LabRows
 from pipeline.fhir.rows.malformed import Refusals
 from pipeline.fhir.rows.patient_list import PatientList
 from pipeline.fhir.rows.patients import People
 from pipeline.fhir.rows.roster import roster_of
 from pipeline.fhir.source import (
-    DIGESTED_AT_ONCE,
-    Answer,
-    Digest,
     Expectation,
-    Request,
     Resource,
-    ResourceType,
     Window,
 )
-from pipeline.run.account import Account
-from pipeline.run.context import RunContext
-from pipeline.store.parquet import Stored
+from pipeline.run.source_reader import Read, SourceReader
 from pipeline.study.codes import LabelCodes
 from pipeline.tables.columns import flattened, in_order, is_among
-from pipeline.tables.computed import AssetResult
 from pipeline.tables.early_warning import ADMISSIONS
 from pipeline.tables.extracted import CONDITIONS, ROSTER, encounters_table, labs_table, owners_of, patients_of
-from pipeline.tables.schema import TEXT, Table, records, to_frame
+from pipeline.tables.schema import TEXT, records
 
 MAX_LINKS = 100
 """The longest chain of merged Patients, or of parent Encounters with no subject, that is followed."""
@@ -53,108 +37,8 @@ MAX_LINKS = 100
 _RESTRICTED = "Only the patients on the site's list, or in its Group, were studied."
 
 
-class Read(NamedTuple):
-    """Some resources, and how they become the rows of a table."""
-
-    kind: ResourceType
-    table: Table
-    builder: Callable[[], Builder]
-    criteria: dict[str, Any]
-    """Fields of `Request`."""
-
-
-class Reader:
-    """The reads of one asset."""
-
-    def __init__(self, context: RunContext, asset: str) -> None:
-        self.context, self._source, self._asset = context, context.source, asset
-        self.study = study = context.study
-        self.account, self._numbers = Account(study, asset), count()
-        self._bases = {*map(same_base, study.mapping.own_bases)}
-        self._listed = set[str]()
-
-    def read(self, kind: ResourceType, **criteria: Any) -> list[Resource]:
-        """Criteria are fields of `Request`. What names another server's patient is set aside."""
-        return self._ours(kind, self._ask(kind, **criteria).resources, lambda keys: [])
-
-    def table(self, read: Read) -> pd.DataFrame:
-        """The rows, in no order."""
-        parts = list[pa.Table]()
-        self.stream(read, parts.append)
-        return to_frame(pa.concat_tables(parts))
-
-    def stream(self, read: Read, receive: Callable[[pa.Table], None]) -> None:
-        """Hands the rows over as they are made, at least once, so that a large answer is never held as resources."""
-        kind, table, builder, criteria = read
-        receive(table.schema.empty_table())
-        batches, refusals = Batches(kind, table, builder, set(self._bases)), Refusals(kind)
-        abroad, digested = list[Resource](), list[int]()
-
-        def take(batch: Batch) -> None:
-            receive(batch.rows)
-            refusals.extend(batch.refusals)
-            abroad.extend(batch.abroad)
-            digested.append(len(batch.rows))
-
-        def others_of(keys: frozenset[str]) -> list[Resource]:
-            return (
-                self._source.read(self._request(kind, criteria | {"patients": keys})).resources
-                if digested
-                else []
-            )
-
-        answer = self._ask(kind, digest=Digest(batches.at_home, take), **criteria)
-        rest = self._ours(kind, [*answer.resources, *abroad], others_of)
-        for start in range(0, len(rest), DIGESTED_AT_ONCE):
-            take(batches.of(rest[start : start + DIGESTED_AT_ONCE]))
-        refusals.raise_any()
-
-    def _ours(
-        self,
-        kind: ResourceType,
-        resources: list[Resource],
-        others_of: Callable[[frozenset[str]], list[Resource]],
-    ) -> list[Resource]:
-        if "subject" not in elements_of(KINDS[kind].struct):
-            return resources
-        foreign = foreign_resources(
-            kind,
-            resources,
-            self.study,
-            self._bases,
-            lambda keys: self._ask("Encounter", patients=keys).resources,
-            others_of,
-        )
-        causes = [
-            f"its patient is on {named(base)}, which is not in mapping.own_bases" for base in foreign.values()
-        ]
-        if not self.study.mapping.own_bases:
-            self.account.set_aside.update((kind, cause) for cause in causes)
-        elif foreign:
-            self.account.notes.append(f"{kind}s of other servers' patients were passed over.")
-        return [each for each in resources if each.id not in foreign] if foreign else resources
-
-    def _request(self, kind: ResourceType, criteria: Mapping[str, Any]) -> Request:
-        struct = Described if kind == "Encounter" and self.study.encounter_selectors else KINDS[kind].struct
-        extra = elements_read(self.study.columns_of(kind).values())
-        elements = None if extra is None else tuple(sorted({*elements_of(struct), *extra}))
-        return Request(f"{self._asset}-{next(self._numbers)}", kind, elements=elements, **criteria)
-
-    def _ask(self, kind: ResourceType, **criteria: Any) -> Answer:
-        request = self._request(kind, criteria)
-        if any(each is not None and not each for each in (request.patients, request.keys, request.linked_to)):
-            return Answer([])
-        answer = self._source.read(request)
-        if answer.withheld and not self.study.connection.accept_withheld:
-            raise CohortError(
-                "The source warns that it withholds resources from this login, so the cohort would lack patients "
-                "or results. Ask its operator for access. If what is withheld should be, set accept_withheld = "
-                "true under [connection]: the report then says so.",
-                answer.withheld,
-            )
-        self._bases |= answer.bases
-        self.account.enter(kind, replace(answer, resources=[]))
-        return answer
+class Reader(SourceReader):
+    _listed: frozenset[str] = frozenset()
 
     @cached_property
     def start(self) -> pd.DataFrame | None:
@@ -174,7 +58,7 @@ class Reader:
         )
         self.account.caveats.append(_RESTRICTED)
         people = self._people(roster.keys, roster.found)
-        self._listed = set(owners_of(people)).union(*roster.missing)
+        self._listed = frozenset(owners_of(people)).union(*roster.missing)
         unused: pd.Series[Any] = pd.Series(
             [[]] * len(people), dtype=object
         )  # a number on the list is no reference by identifier
@@ -267,9 +151,6 @@ class Reader:
     def roster(self) -> pd.DataFrame:
         """Empty for a study of everyone."""
         return ROSTER.frame({"key": key} for key in sorted(self._listed))
-
-    def result(self, **tables: pd.DataFrame | Path) -> AssetResult:
-        return self.account.result(self._source.description, Stored(tables))
 
 
 def _results_in_order(labs: pd.DataFrame) -> pd.DataFrame:
