@@ -122,10 +122,8 @@ def _commands(study: str, copies: int, folder: Path) -> dict[str, Arguments]:
     tables = {path.stem: path for path in (out / "latest").glob("*.parquet")}
     rows = pd.read_parquet(next(tables[name] for name in ("samples", "steps", "cohort") if name in tables))
     rows.to_csv(inputs := folder / "inputs.csv", index=False)
-    if "steps" in tables:
-        rows = (
-            rows[["patient_id", "outcome"]].assign(p_outcome=rows["Urea_mmol_L_last"].rank(pct=True)).dropna()
-        )
+    if demo_study(study).cohort.index.repeat:  # `evaluate` takes no such study, so it gets a table of ages
+        rows = rows[["patient_id", "outcome"]].assign(p_outcome=rows["age"].rank(pct=True)).dropna()
         how = ["--label", "outcome"]
     elif "samples" in tables:
         how = ["--label", "outcome", "--study", site, "--predict"]
