@@ -69,7 +69,9 @@ def comparisons(size: float) -> Iterator[Comparison]:
 
 def _run(study: object, result: object, nights: int, source: Path, folder: Path) -> Work:
     arguments = ["run", "--study", study, "--source", source, "--out", "out"]
-    work = command("run", FHIR_COHORT, *arguments, result=result).prepare(folder)
+    work = command("run", "env", "-u", "FHIR_COHORT_MODEL", FHIR_COHORT, *arguments, result=result).prepare(
+        folder
+    )
     for _ in range(nights - 1):
         work()
     return work

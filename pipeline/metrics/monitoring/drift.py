@@ -1,9 +1,9 @@
 """Watches streams for drift, with one allowance of false alarms for them all."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,10 @@ class Stream:
     def changes(self, rate: float) -> list[Change]:
         return list(changes(self.values, elapsed_years(self.series.index), rate))
 
-    def at(self, position: int) -> pd.Timestamp:
-        time: pd.Timestamp = self.series.index[position]
-        return time
+    @cached_property
+    def at(self) -> Callable[[int], pd.Timestamp]:
+        """The time at a position. Each alarm asks for those of the others, and an index is slow to give one."""
+        return cache(lambda position: self.series.index[position])
 
     def compared(self, change: Change, before: slice, after: slice) -> Row:
         """What the stream was like on either side of a change."""
