@@ -47,9 +47,8 @@ class Timeline:
     def __init__(self, owners: Integers, times: Integers) -> None:
         self.order, self._sorted = np.arange(len(times)), keys_of(owners, times)
         if (self._sorted[1:] < self._sorted[:-1]).any():
-            self.order = np.argsort(
-                self._sorted, kind="stable"
-            )  # which makes use of any order that they have
+            # A stable sort makes use of any order that they already have.
+            self.order = np.argsort(self._sorted, kind="stable")
             self._sorted = self._sorted[self.order]
 
     def position(self, owners: Integers, times: Integers) -> Integers:

@@ -21,6 +21,7 @@ from pipeline.run.context import RunContext
 from pipeline.run.event_reader import EventReader
 from pipeline.run.reader import of_people, refuse_malformed_conditions, subjects_of, taking_part
 from pipeline.run.source_reader import Read
+from pipeline.store.parts import set_aside
 from pipeline.study.base import Study
 from pipeline.study.codes import LabelCodes
 from pipeline.study.dates import parse_moment
@@ -205,28 +206,29 @@ def _stage(stage: str, previous: str, reader: EventReader, tables: Upstream) -> 
     if labels:
         reader.stream(reader.of_conditions(labels, people), partial(parts.add, "conditions"))
         parts.add_from(tables, "patients", "encounters", "stays")
-    untelling, malformed, zone = [UNTELLING.frame()], [CONDITIONS.frame()], study.mapping.time_zone
+    untelling, malformed, zone = list[pd.DataFrame](), list[pd.DataFrame](), study.mapping.time_zone
 
-    def events_of(part: Frames) -> pd.DataFrame:
+    def of_part(part: Frames) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """Its events, its stays that cannot tell, and its malformed Conditions."""
         if not labels:
-            return as_events([part["events"]], zone)
+            return as_events([part["events"]], zone), UNTELLING.frame(), CONDITIONS.frame()
         conditions = part["conditions"]
-        malformed.append(
-            conditions[conditions["malformed"].notna() & conditions["label"].isin(list(study.label_codes))]
-        )
         linked, stays = link_records(conditions, part["patients"], part["encounters"], study)
-        untelling.append(needs.untelling(part["stays"], linked, told))
         coded = linked[linked["label"].isin([each.name for each in own])]
-        return as_events([part["events"], condition_events(coded, stays, zone)], zone)
+        return (
+            as_events([part["events"], condition_events(coded, stays, zone)], zone),
+            needs.untelling(part["stays"], linked, told),
+            conditions[conditions["malformed"].notna() & conditions["label"].isin(list(study.label_codes))],
+        )
 
-    events = reader.context.spilled(
-        _stage_table(stage), reader.counted(parts.map("Dating events", events_of), own)
-    )
+    dated = set_aside(parts.map("Dating events", of_part), untelling, malformed)
+    events = reader.context.spilled(_stage_table(stage), reader.counted(dated, own))
     refuse_malformed_conditions(pd.concat(malformed), people)
     if len(people):
         reader.require_present(own, (), people)
-    stays = in_order(pd.concat(untelling), ["patient_id"], [])
-    return reader.result(**{f"{stage}_events": events, UNTELLING.name: stays})
+    return reader.result(
+        **{f"{stage}_events": events, UNTELLING.name: pd.concat(untelling, ignore_index=True)}
+    )
 
 
 def _labels(study: Study, events: Sequence[Event]) -> dict[str, LabelCodes]:

@@ -68,18 +68,19 @@ class SourceReader:
         kind, table, builder, criteria = read
         receive(table.schema.empty_table())
         batches, refusals = Batches(kind, table, builder, set(self._bases)), Refusals(kind)
-        abroad, digested = list[Resource](), list[int]()
+        abroad, has_taken = list[Resource](), False
 
         def take(batch: Batch) -> None:
+            nonlocal has_taken
             receive(batch.rows)
             refusals.extend(batch.refusals)
             abroad.extend(batch.abroad)
-            digested.append(len(batch.rows))
+            has_taken = True
 
         def others_of(keys: frozenset[str]) -> list[Resource]:
             return (
                 self._source.read(self._request(kind, criteria | {"patients": keys})).resources
-                if digested
+                if has_taken
                 else []
             )
 

@@ -19,8 +19,9 @@ import pyarrow as pa
 
 from pipeline.cores import ahead, usable_cores
 from pipeline.progress import Progress, counted
-from pipeline.tables.columns import flattened, positions_in
+from pipeline.tables.columns import positions_in
 from pipeline.tables.computed import Frames, batches_of
+from pipeline.tables.extracted import rows_of
 from pipeline.tables.schema import to_frame
 from pipeline.tables.times import Integers
 
@@ -55,7 +56,8 @@ class Parts:
 
     def __init__(self, patients: pd.DataFrame, scratch: Callable[[], Path], progress: Progress) -> None:
         self._patients = patients.drop_duplicates("patient_id").sort_values("patient_id")
-        self._scratch, self._progress, self._folder = scratch, progress, list[Path]()
+        self._scratch, self._progress = scratch, progress
+        self._folder: Path | None = None
         self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
         self._runs: dict[str, list[_Run]] = defaultdict(list)
         self._counts = np.zeros(len(self._patients), np.int64)
@@ -93,8 +95,8 @@ class Parts:
             ):
                 yield from counted(self._progress, what, results, "parts", len(ranges))
         finally:
-            for folder in self._folder:
-                shutil.rmtree(folder, ignore_errors=True)
+            if self._folder:
+                shutil.rmtree(self._folder, ignore_errors=True)
 
     def _sort(self, name: str) -> None:
         rows = pa.concat_tables(self._waiting.pop(name))
@@ -105,8 +107,8 @@ class Parts:
         counts = np.bincount(patient, minlength=len(self._counts))
         self._counts += counts
         if self._counts.sum() > ROWS_AT_ONCE:
-            self._folder = self._folder or [Path(mkdtemp(dir=self._scratch()))]
-            path = self._folder[0] / f"{name}-{len(self._runs[name])}.arrow"
+            self._folder = self._folder or Path(mkdtemp(dir=self._scratch()))
+            path = self._folder / f"{name}-{len(self._runs[name])}.arrow"
             with pa.ipc.new_file(str(path), rows.schema) as file:
                 file.write_table(rows)
             rows = path
@@ -115,8 +117,7 @@ class Parts:
     def _numbers(self, rows: pa.Table) -> Integers:
         if "patient_id" in rows.column_names:
             return positions_in(self._patients["patient_id"], rows["patient_id"].combine_chunks())
-        owners, keys = flattened(self._patients["keys"])
-        return np.append(owners, -1)[positions_in(keys, rows["subject"].combine_chunks())]
+        return rows_of(rows["subject"].combine_chunks(), self._patients)
 
 
 def set_aside(

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pipeline.study.base import Study
 from pipeline.tables.columns import flattened, positions_in, taken
 from pipeline.tables.schema import COUNT, FLAG, INSTANT, NUMBER, TEXT, TEXTS, Column, Table
+from pipeline.tables.times import Integers
 
 HISTORY_KINDS = ("history", "differential_history")
 PATIENT_ID = Column("patient_id", TEXT, "The Patient's id; after a merge, the survivor's")
@@ -157,8 +159,12 @@ def owners_of(patients: pd.DataFrame) -> dict[str, str]:
     return dict(zip(keys.to_pylist(), map(ids.__getitem__, owners.tolist()), strict=True))
 
 
+def rows_of(subjects: "pd.Series[str] | pa.Array", patients: pd.DataFrame) -> Integers:
+    """The position of the patient that each of these keys stands for, or -1."""
+    owners, keys = flattened(patients["keys"])
+    return np.append(owners, -1)[positions_in(keys, subjects)]
+
+
 def patients_of(subjects: "pd.Series[str]", patients: pd.DataFrame) -> "pd.Series[str]":
     """The patient that each of these keys stands for, or null."""
-    owners, keys = flattened(patients["keys"])
-    rows = np.append(owners, -1)[positions_in(keys, subjects)]
-    return pd.Series(taken(patients["patient_id"], rows), subjects.index)
+    return pd.Series(taken(patients["patient_id"], rows_of(subjects, patients)), subjects.index)
