@@ -12,6 +12,8 @@ _SHAPES = {
     "Condition": {("verificationStatus", b'"'): "STU3", ("clinicalStatus", b'"'): "STU3"},
     "Encounter": {("class", b"["): "R5", ("class", b'"'): "DSTU2"},
 }
+SIGNS = {type: (*_SIGNS[type], *dict.fromkeys(name for name, _ in _SHAPES[type])) for type in _SIGNS}
+"""By type, the elements that can show another version."""
 
 
 class _Object(msgspec.Struct, gc=False):

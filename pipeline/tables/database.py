@@ -1,0 +1,197 @@
+"""DuckDB, which does the bulk of the work, within a limit of memory and inside the folders that it is given.
+
+Its errors quote the data, so they must never become the message of a `CohortError`.
+
+In SQL an instant is a plain TIMESTAMP in UTC, because arithmetic on a TIMESTAMPTZ goes through a calendar and is slow.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from datetime import date, datetime, timedelta
+from glob import escape
+from itertools import count
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.cores import usable_cores
+from pipeline.tables.schema import COUNT, INSTANT, to_arrow, to_frame
+
+Row = dict[str, Any]
+MEGABYTES_A_THREAD = 256
+"""Beyond that, and twice that with one thread, DuckDB spills to its temporary folder."""
+ROWS_AT_ONCE = 2**17
+_JUDGED_AT_ONCE = 20_000
+
+
+def quoted(name: str) -> str:
+    """The name of a column."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(value: str | float | date | timedelta | Path | Iterable[str] | None) -> str:
+    """A value as SQL. Several texts become a list."""
+    match value:
+        case None:
+            return "NULL"
+        case str() | Path():
+            return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+        case datetime():
+            return f"make_timestamp({round(value.timestamp() * 1e6)})"
+        case date():
+            return f"DATE '{value}'"
+        case timedelta():
+            return f"to_microseconds({value // timedelta(microseconds=1)})"
+        case int() | float():
+            return repr(value)
+    return f"[{', '.join(map(literal, value))}]::VARCHAR[]"
+
+
+def parquet(*paths: Path) -> str:
+    """Files of one schema, for a FROM clause. DuckDB would take `[1]` in a path for a pattern, and `a=b` as data."""
+    return (
+        f"read_parquet({literal(escape(str(path.absolute())) for path in paths)}, hive_partitioning = false)"
+    )
+
+
+class Database:
+    """A connection, whose tables and views are its own."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection, self._numbers = connection, count()
+
+    @classmethod
+    def open(cls, scratch: Path, *readable: Path, threads: int | None = None) -> "Database":
+        """It can reach no file but those under these folders, and no network."""
+        threads = threads or usable_cores()
+        connection = duckdb.connect(
+            config={
+                "threads": threads,
+                "memory_limit": f"{MEGABYTES_A_THREAD * max(threads, 2)}MB",
+                "temp_directory": str(scratch / f"duckdb-{token_hex(4)}"),
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "ieee_floating_point_ops": False,  # or the root of -1 is NaN, which is above every number
+            }
+        )
+        names = [str(folder.absolute()) for folder in (scratch, *readable)]
+        folders = literal([*names, *map(escape, names)])
+        connection.execute(
+            f"""SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false;
+            SET allowed_directories = {folders}; SET enable_external_access = false"""
+        )
+        return cls(connection)
+
+    @contextmanager
+    def session(self) -> Iterator["Database"]:
+        """Another connection within the same limit of memory. Its tables go when the block ends."""
+        with closing(Database(self._connection.cursor())) as session:
+            session.execute("SET enable_progress_bar = false")
+            yield session
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def execute(self, sql: str) -> None:
+        self._connection.execute(sql)
+
+    def table(self, name: str, sql: str) -> None:
+        """Computes a query now, and keeps its rows under this name."""
+        self.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}")
+
+    def view(self, name: str, sql: str) -> None:
+        """Names a query, which is computed wherever it is used."""
+        self.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {sql}")
+
+    def add(self, name: str, rows: Path | pd.DataFrame | pa.Table) -> None:
+        """Makes a Parquet file, or rows in memory, a view of this name."""
+        if isinstance(rows, Path):
+            source, schema = parquet(rows), pq.read_schema(rows)
+        else:
+            rows = to_arrow(rows) if isinstance(rows, pd.DataFrame) else rows
+            source, schema = self.new_name(), rows.schema
+            self._connection.register(source, rows)
+        instants = [quoted(field.name) for field in schema if field.type == INSTANT]
+        plain = ", ".join(f"make_timestamp(epoch_us({column})) AS {column}" for column in instants)
+        self.view(name, f"SELECT * {f'REPLACE ({plain})' if plain else ''} FROM {source}")
+
+    def new_name(self) -> str:
+        """For a table that nothing else refers to."""
+        return f"_{next(self._numbers)}"
+
+    def columns(self, sql: str) -> list[str]:
+        return list(self._connection.sql(sql).columns)
+
+    def arrow(self, sql: str) -> pa.Table:
+        return _in_utc(self._connection.sql(sql).to_arrow_table())
+
+    def batches(self, sql: str) -> Iterator[pa.Table]:
+        """The rows in order. The connection can do nothing else until they have all been taken."""
+        for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE):
+            yield _in_utc(pa.Table.from_batches([batch]))
+
+    def frame(self, sql: str) -> pd.DataFrame:
+        return to_frame(self.arrow(sql))
+
+    def rows(self, sql: str) -> list[Row]:
+        rows: list[Row] = self.arrow(sql).to_pylist()
+        return rows
+
+    def value(self, sql: str) -> Any:
+        """The first column of the first row, or None."""
+        return next(iter(self.values(sql)), None)
+
+    def values(self, sql: str) -> list[Any]:
+        """The first column."""
+        values: list[Any] = self.arrow(sql).column(0).to_pylist()
+        return values
+
+    def judged(
+        self,
+        source: str,
+        columns: Sequence[str],
+        rule: Callable[..., Iterable[Mapping[str, Any]]],
+        answers: pa.Schema,
+    ) -> str:
+        """A query of the rows of the table or view `source`, each with what a Python rule says of these columns.
+
+        The rule is asked once for each distinct combination of their values, which are its arguments. A row is there
+        as often as the rule gives an answer for it, and so not at all if it gives none.
+        """
+        distinct, said, names = self.new_name(), self.new_name(), ", ".join(map(quoted, columns))
+        self.table(distinct, f"SELECT DISTINCT {names} FROM {source}")
+        numbered, start = pa.struct([("_number", COUNT), *answers]), 0
+        while True:
+            batch = self.arrow(
+                f"SELECT rowid, * FROM {distinct} WHERE rowid >= {start} AND rowid < {start + _JUDGED_AT_ONCE}"
+            )
+            rows = [
+                {"_number": number, **answer}
+                for number, *values in zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                for answer in rule(*values)
+            ]
+            self.add("_answers", pa.Table.from_struct_array(pa.array(rows, numbered)))
+            if start:
+                self.execute(f"INSERT INTO {said} FROM _answers")
+            else:
+                self.table(said, "FROM _answers")
+            if len(batch) < _JUDGED_AT_ONCE:
+                break
+            start += _JUDGED_AT_ONCE
+        same = " AND ".join(f"s.{name} IS NOT DISTINCT FROM d.{name}" for name in map(quoted, columns))
+        return f"""
+            SELECT s.*, a.* EXCLUDE (_number) FROM {source} s
+            JOIN {distinct} d ON {same} JOIN {said} a ON a._number = d.rowid"""
+
+
+def _in_utc(rows: pa.Table) -> pa.Table:
+    fields = (
+        field.with_type(INSTANT) if pa.types.is_timestamp(field.type) else field for field in rows.schema
+    )
+    return rows.cast(pa.schema(fields))
