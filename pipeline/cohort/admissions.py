@@ -12,7 +12,6 @@ from pipeline.cohort.values import looked_up
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.tables.columns import in_order, positions_in, ranks, taken
 from pipeline.tables.early_warning import DECISIONS
-from pipeline.tables.extracted import patients_of
 from pipeline.tables.schema import records
 from pipeline.tables.times import instants, local_days, parse_times, ticks
 
@@ -20,19 +19,15 @@ _ORDER = ["patient_id"], ["admitted_at", "encounter_id"]
 _FOLLOWED = "it begins {} an earlier stay, and is followed as part of that one"
 
 
-def first_decisions(
-    stays: pd.DataFrame, admissions: pd.DataFrame, patients: pd.DataFrame, study: EarlyWarningStudy
-) -> pd.DataFrame:
+def first_decisions(stays: pd.DataFrame, patients: pd.DataFrame, study: EarlyWarningStudy) -> pd.DataFrame:
     """A row an inpatient stay, after every rule up to `adult`.
 
-    Of patients who are left out, no more was read than `admissions`.
+    A patient who is left out has one row, under a placeholder, since none of their stays is kept.
     """
     decisions = in_order(_dated(stays[stays["is_inpatient"]], study), *_ORDER)
     decisions = _with_age(_ended_at_death(_joined(decisions), patients, study), patients, study)
-    left_out = admissions.assign(
-        patient_id=patients_of(admissions["subject"], patients[patients["is_left_out"]])
-    )
-    left_out = left_out[left_out["patient_id"].notna() & ~left_out["is_part"]]
+    left_out = patients.loc[patients["is_left_out"], ["patient_id"]]
+    left_out = left_out.assign(encounter_id="left-out-" + left_out["patient_id"])
     parts = decisions, left_out.assign(excluded_at="left_out", reason=str(Reason.LEFT_OUT))
     return in_order(pd.concat(map(DECISIONS.filled, parts)), *_ORDER)
 

@@ -23,7 +23,7 @@ def _counting(records: pd.DataFrame) -> dict[str, list[Row]]:
     return by_patient
 
 
-def first_decisions(records: pd.DataFrame, study: Study) -> pd.DataFrame:
+def first_decisions(records: pd.DataFrame, left_out: pd.DataFrame, study: Study) -> pd.DataFrame:
     """Everyone with a record. Whoever has a target record is judged on target records alone."""
     rows, labels = [], {group: study.labels(group) for group in GROUPS}
     for patient_id, conditions in _counting(records).items():
@@ -33,7 +33,9 @@ def first_decisions(records: pd.DataFrame, study: Study) -> pd.DataFrame:
                 counts = {"encounters": len(stays), "inpatient_encounters": sum(stays.values())}
                 rows.append({"patient_id": patient_id, "group": group} | counts)
                 break
-    return DECISIONS.frame(rows)
+    for row in schema.records(left_out.loc[left_out["group"].notna(), ["patient_id", "group"]]):
+        rows.append(row | {"encounters": 0, "inpatient_encounters": 0})
+    return DECISIONS.frame(sorted(rows, key=lambda row: row["patient_id"]))
 
 
 def candidates(

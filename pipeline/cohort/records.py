@@ -8,12 +8,10 @@ from pipeline.cohort.periods import Timeline, firsts, unfold
 from pipeline.cohort.stays import Links, Stays
 from pipeline.study.base import Study
 from pipeline.tables.cohort import RECORDS
-from pipeline.tables.columns import flattened, in_order, is_among, paired, positions_in, ranks, taken
+from pipeline.tables.columns import flattened, in_order, paired, positions_in, ranks, taken
 from pipeline.tables.extracted import HISTORY_KINDS, patients_of
 from pipeline.tables.times import NEVER, Integers, Times, parse_times
 
-_KEPT_OF_THE_LEFT_OUT = ["patient_id", "condition_id", "label", "ignored_because"]
-"""No more than their place in the attrition needs."""
 _NO_USE = "no Encounter lists it with a use that the site asks for"
 _LINKS = pd.Series(["reference", "void", "recorded date", "none"])
 
@@ -35,10 +33,7 @@ def link_records(
     stays = Stays(encounters, study, paired(rows["patient_id"], rows["encounter"]))
     if join:
         stays.join_transfers()
-    is_left_out = is_among(patients.loc[patients["is_left_out"], "patient_id"], rows["patient_id"])
-    linked = RECORDS.filled(_linked(rows[~is_left_out].reset_index(drop=True), stays, study))
-    if is_left_out.any():
-        linked = pd.concat([linked, RECORDS.filled(rows.loc[is_left_out, _KEPT_OF_THE_LEFT_OUT])])
+    linked = RECORDS.filled(_linked(rows.reset_index(drop=True), stays, study))
     return in_order(linked, ["patient_id"], []), stays.table()
 
 

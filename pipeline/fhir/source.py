@@ -45,6 +45,8 @@ class Request:
     since `issued` may place it. A source may return results outside the window: the caller cuts exactly."""
     elements: tuple[str, ...] | None = None
     """The top-level elements that the caller reads, under their JSON names; None for all."""
+    may_hold_left_out: bool = False
+    """The site's list to leave out has not been applied yet, so a source keeps nothing of the answer on disk."""
     expects: "Expectation | None" = None
     digest: "Digest | None" = field(default=None, compare=False)
 

@@ -18,6 +18,7 @@ from pipeline.store.parquet import Stored, read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import meaning
 from pipeline.tables.computed import Frames, selected
+from pipeline.tables.extracted import owners_of
 from pipeline.tables.published import CHANGES, LOSSES
 from pipeline.tables.schema import records
 
@@ -132,6 +133,7 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
     changed = changes(before, after, key)
     parts = {"the cohort": len(changed), "the flow chart": effects["flow"], "the figures": effects["figures"]}
     differs = [name for name, difference in parts.items() if difference]
+    changed = changed[~changed["patient_id"].isin(list(opted_out))]
     return Comparison(changed, found.gone, objections, new_rules, exactly, opted_out, differs)
 
 
@@ -170,7 +172,7 @@ def _opted_out(earlier: pd.DataFrame, after: Frames, study: Study) -> set[str]:
     """Of the last run's patients: those now on the list to leave out, or no longer on the one to start from."""
     settings, now = study.mapping.patients, after["patients"]
     people = records(earlier[["patient_id", "keys"]]) if settings.leave_out or settings.is_restricted else []
-    out = set(now.loc[now["is_left_out"], "patient_id"])
+    out = set(owners_of(now[now["is_left_out"]]))
     if settings.leave_out:  # they may have been deleted at the source as well
         names = [Names(set(each["keys"]), _numbers(each, settings.number_system)) for each in people]
         listed = PatientList.read(settings.leave_out).matching(names)

@@ -11,15 +11,24 @@ import pyarrow as pa
 
 from pipeline.cohort import needs
 from pipeline.cohort.decisions import remaining
+from pipeline.cohort.first_diagnosis import GROUPS
 from pipeline.cohort.records import link_records
 from pipeline.cohort.timeline import as_events, condition_events
 from pipeline.errors import CohortError
+from pipeline.fhir.references import is_identifier
 from pipeline.fhir.rows.encounters import SubjectRows
 from pipeline.run.account import READ_CHECKS
 from pipeline.run.asset import Asset, Upstream
 from pipeline.run.context import RunContext
 from pipeline.run.event_reader import EventReader
-from pipeline.run.reader import of_people, refuse_malformed_conditions, subjects_of, taking_part
+from pipeline.run.reader import (
+    keys_by_patient,
+    of_people,
+    refuse_malformed_conditions,
+    subjects_of,
+    taking_part,
+    with_left_out,
+)
 from pipeline.run.source_reader import Read
 from pipeline.store.parts import set_aside
 from pipeline.study.base import Study
@@ -30,11 +39,17 @@ from pipeline.tables import extracted
 from pipeline.tables.columns import flattened, in_order, is_among
 from pipeline.tables.computed import AssetResult, Frames
 from pipeline.tables.early_warning import ADMISSIONS
-from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS, ROSTER, patients_of
+from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS, LEFT_OUT, ROSTER, patients_of
 from pipeline.tables.prediction import EVENTS, SUBJECTS, UNTELLING
 from pipeline.tables.schema import Table, to_frame
 from pipeline.tables.times import NEVER, instants, parse_times, tick_of
 
+_SUBJECT_COLUMNS = {
+    "subjects": "subject",
+    "conditions": "subject",
+    "admissions": "subject",
+    "index_events": "patient_id",
+}
 _IN_HOSPITAL = "The source learns only of deaths in hospital, so the outcome is undercounted."
 
 
@@ -62,6 +77,7 @@ def first_assets(study: Study) -> list[Asset]:
     tables = [
         SUBJECTS,
         ROSTER,
+        LEFT_OUT,
         events_table("index_events", "Index events that need no stay to be dated, under their subject's key"),
         *[CONDITIONS] * bool(_labels(study, index)),
         *[ADMISSIONS] * _is_by_stay(index),
@@ -70,7 +86,7 @@ def first_assets(study: Study) -> list[Asset]:
     found = ("subjects", *["conditions"] * (CONDITIONS in tables))
     return [
         reading(tables, (), _subjects),
-        reading([extracted.patients_table(study)], found, _patients),
+        reading([extracted.patients_table(study)], (*found, LEFT_OUT.name), _patients),
         reading([extracted.encounters_table(study)], (*found, "patients"), _encounters),
     ]
 
@@ -110,10 +126,28 @@ def _subjects(reader: EventReader, upstream: Upstream) -> AssetResult:
         found_by.append(pairs)
     if follow_up == "data_end":
         facts["data_end"] = _data_end(tables.get("admissions"), study).isoformat()
-    result = reader.result(
-        subjects=in_order(pd.concat(map(SUBJECTS.filled, found_by)), ["subject"], ["encounter"]), **tables
-    )
+    if not _is_by_stay(index):
+        tables.pop("admissions", None)
+    tables["subjects"] = in_order(pd.concat(map(SUBJECTS.filled, found_by)), ["subject"], ["encounter"])
+    result = reader.result(**_without_left_out(reader, tables))
     return replace(result, facts={**result.facts, **facts})
+
+
+def _without_left_out(reader: EventReader, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The list to leave out is applied here, once, before anything is stored. No later asset reads those on it."""
+    subjects = {name: tables[name][column] for name, column in _SUBJECT_COLUMNS.items() if name in tables}
+    owners = reader.left_out(pd.concat(subjects.values()))
+    people = keys_by_patient({key: id for key, id in owners.items() if key == id or not is_identifier(key)})
+    is_out = {name: column.isin(list(owners)) for name, column in subjects.items()}
+    candidates = subjects["subjects"][is_out["subjects"]].map(owners)
+    people = people[people["patient_id"].isin(candidates)]
+    conditions = tables["conditions"][is_out["conditions"] & tables["conditions"]["ignored_because"].isna()]
+    for group in reversed(GROUPS):  # whoever has a target diagnosis counts in that flow alone
+        members = conditions.loc[conditions["label"].isin(list(reader.study.labels(group))), "subject"]
+        people = people.assign(
+            group=people["group"].mask(people["patient_id"].isin(members.map(owners)), group)
+        )
+    return tables | {name: tables[name][~is_out[name]] for name in subjects} | {LEFT_OUT.name: people}
 
 
 def _counting(conditions: pd.DataFrame) -> pd.DataFrame:
@@ -124,15 +158,15 @@ def _patients(reader: EventReader, upstream: Upstream) -> AssetResult:
     people = reader.patients(upstream["subjects"]["subject"])
     if "conditions" in upstream:
         refuse_malformed_conditions(upstream["conditions"], people)
-    return reader.result(patients=people)
+    return reader.result(patients=with_left_out(people, upstream[LEFT_OUT.name], reader.study))
 
 
 def _encounters(reader: EventReader, upstream: Upstream) -> AssetResult:
-    study, patients = reader.study, upstream["patients"]
+    study, patients = reader.study, taking_part(upstream["patients"])
     named = pd.concat(
         [upstream["subjects"], _counting(upstream.get("conditions", CONDITIONS.frame()))]
     ).dropna()
-    named = named.assign(subject=patients_of(named["subject"], taking_part(patients)).array).dropna()
+    named = named.assign(subject=patients_of(named["subject"], patients).array).dropna()
     linked = dict(zip(named["encounter"].tolist(), named["subject"].tolist(), strict=True))
     found = reader.encounters(patients, linked, study.needs_encounters)
     timed = flattened(found["matching_events"])[1].unique().to_pylist()

@@ -38,7 +38,7 @@ def assets(study: Study) -> list[Asset]:
             "candidates",
             "Everyone with a record of one of the study's diagnoses, with each record linked to its stay",
             (replace(declared.DECISIONS, name="candidates"), declared.RECORDS, STAYS),
-            ("conditions", "patients", "encounters"),
+            ("conditions", "left_out_patients", "patients", "encounters"),
             _candidates,
         ),
         *criteria,
@@ -66,7 +66,7 @@ def _candidates(context: RunContext, tables: Upstream) -> AssetResult:
     records, stays = link_records(
         tables["conditions"], tables["patients"], tables["encounters"], context.study
     )
-    decisions = first_decisions(records, context.study)
+    decisions = first_decisions(records, tables["left_out_patients"], context.study)
     require_candidates(decisions, "no Condition with one of the study's codes counts")
     return AssetResult({"candidates": decisions, "records": records, "stays": stays})
 

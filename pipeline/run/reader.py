@@ -1,5 +1,6 @@
 """Reads a source in stages, each narrowed by the last, into the flat tables."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -25,10 +26,20 @@ from pipeline.fhir.source import (
     Window,
 )
 from pipeline.run.source_reader import Read, SourceReader
+from pipeline.study.base import Study
 from pipeline.study.codes import LabelCodes
 from pipeline.tables.columns import flattened, in_order, is_among
 from pipeline.tables.early_warning import ADMISSIONS
-from pipeline.tables.extracted import CONDITIONS, ROSTER, encounters_table, labs_table, owners_of, patients_of
+from pipeline.tables.extracted import (
+    CONDITIONS,
+    LEFT_OUT,
+    ROSTER,
+    encounters_table,
+    labs_table,
+    owners_of,
+    patients_of,
+    patients_table,
+)
 from pipeline.tables.schema import TEXT, records
 
 MAX_LINKS = 100
@@ -39,6 +50,7 @@ _RESTRICTED = "Only the patients on the site's list, or in its Group, were studi
 
 class Reader(SourceReader):
     _listed: frozenset[str] = frozenset()
+    _left_out_of_start: Mapping[str, str] = {}
 
     @cached_property
     def start(self) -> pd.DataFrame | None:
@@ -57,8 +69,11 @@ class Reader(SourceReader):
             [("Patient", "on the list to start from, but not in the source")] * len(roster.missing)
         )
         self.account.caveats.append(_RESTRICTED)
-        people = self._people(roster.keys, roster.found)
+        everyone = self._people(roster.keys, roster.found)
+        self._left_out_of_start = self._on_list_to_leave_out(everyone)
+        people = everyone.frame(set(self._left_out_of_start.values()))
         self._listed = frozenset(owners_of(people)).union(*roster.missing)
+        people = with_left_out(people, keys_by_patient(self._left_out_of_start), self.study)
         unused: pd.Series[Any] = pd.Series(
             [[]] * len(people), dtype=object
         )  # a number on the list is no reference by identifier
@@ -83,11 +98,23 @@ class Reader(SourceReader):
         return in_order(of_people(found, of), [], ["encounter_id"])
 
     def patients(self, subjects: "pd.Series[str]") -> pd.DataFrame:
-        people = self._people(subjects.unique().tolist())
+        people = self._people(subjects.unique().tolist()).frame()
         self.account.stops += filter(None, [stops.patients_missing(people, self.study)])
         return people
 
-    def _people(self, subjects: Iterable[str], known: Iterable[Resource] = ()) -> pd.DataFrame:
+    def left_out(self, subjects: "pd.Series[str]") -> Mapping[str, str]:
+        """Of the people behind these references, those on the list to leave out: their id by each of their keys."""
+        if self.start is not None:
+            return self._left_out_of_start
+        if not self.study.mapping.patients.leave_out:
+            return {}
+        return self._on_list_to_leave_out(self._people(subjects.dropna().unique().tolist()))
+
+    def _on_list_to_leave_out(self, people: People) -> dict[str, str]:
+        path = self.study.mapping.patients.leave_out
+        return people.on(PatientList.read(path)) if path else {}
+
+    def _people(self, subjects: Iterable[str], known: Iterable[Resource] = ()) -> People:
         """The people behind these references, following merges both ways."""
         people, asked, searched = People(self.study, subjects, self._bases), set[str](), set[str]()
         people.add(known)
@@ -102,8 +129,7 @@ class Reader(SourceReader):
             else:
                 break
             _require_shallow(depth // 2, "merged Patients")
-        listed = self.study.mapping.patients.leave_out
-        return people.frame(PatientList.read(listed) if listed else PatientList())
+        return people
 
     def encounters(
         self, patients: pd.DataFrame, linked: Mapping[str, str], needs_stay: bool = True
@@ -161,6 +187,23 @@ def _results_in_order(labs: pd.DataFrame) -> pd.DataFrame:
 def of_people(rows: pd.DataFrame, people: pd.DataFrame | None) -> pd.DataFrame:
     """A source may give more than was asked for."""
     return rows if people is None else rows[patients_of(rows["subject"], people).notna()]
+
+
+def keys_by_patient(owners: Mapping[str, str]) -> pd.DataFrame:
+    """The reverse of `owners_of`."""
+    keys = defaultdict(list)
+    for key, patient_id in sorted(owners.items()):
+        keys[patient_id].append(key)
+    return LEFT_OUT.frame({"patient_id": id, "keys": keys[id]} for id in sorted(keys))
+
+
+def with_left_out(patients: pd.DataFrame, left_out: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """Those who are left out get a row that says nothing else of them."""
+    if left_out.empty:
+        return patients
+    blank = {"used_keys": [], "numbers": [], "is_found": True, "is_left_out": True}
+    rows = patients_table(study).frame(row | blank for row in records(left_out[["patient_id", "keys"]]))
+    return in_order(pd.concat([patients, rows], ignore_index=True), ["patient_id"], [])
 
 
 def taking_part(patients: pd.DataFrame) -> pd.DataFrame:

@@ -119,7 +119,9 @@ class SourceReader:
         struct = Described if kind == "Encounter" and self.study.encounter_selectors else KINDS[kind].struct
         extra = elements_read(self.study.columns_of(kind).values())
         elements = None if extra is None else tuple(sorted({*elements_of(struct), *extra}))
-        return Request(f"{self._asset}-{next(self._numbers)}", kind, elements=elements, **criteria)
+        stage, is_first = f"{self._asset}-{next(self._numbers)}", self._asset == self.study.cohort.first_asset
+        may_hold_left_out = is_first and self.study.mapping.patients.leave_out is not None
+        return Request(stage, kind, elements=elements, may_hold_left_out=may_hold_left_out, **criteria)
 
     def _ask(self, kind: ResourceType, **criteria: Any) -> Answer:
         request = self._request(kind, criteria)

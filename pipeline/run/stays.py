@@ -43,7 +43,7 @@ def assets(study: EarlyWarningStudy) -> list[Asset]:
             "candidates",
             "Keeps adults' finished inpatient stays in the study period, and joins those that overlap",
             (replace(declared.DECISIONS, name="candidates"), RECORDS, STAYS),
-            ("admissions", "patients", "encounters", *(each.name for each in coded)),
+            ("patients", "encounters", *(each.name for each in coded)),
             partial(_candidates, study),
         ),
         reading([labs_table(study)], ("candidates", "patients"), partial(_labs, study)),
@@ -100,7 +100,7 @@ def _conditions(reader: EventReader, tables: Upstream) -> AssetResult:
 def _candidates(study: EarlyWarningStudy, context: RunContext, tables: Upstream) -> AssetResult:
     found = tables.get("conditions", CONDITIONS.frame())
     records, stays = link_records(found, tables["patients"], tables["encounters"], study, join=False)
-    decisions = first_decisions(stays, tables["admissions"], tables["patients"], study)
+    decisions = first_decisions(stays, tables["patients"], study)
     require_candidates(decisions, "no inpatient stay, by mapping.stays.inpatient_classes")
     return AssetResult({"candidates": decisions, "records": records, "stays": stays})
 

@@ -60,6 +60,10 @@ class PatientMapping(Section):
     """Start from the members of this Group, and study nobody else."""
 
     @property
+    def leaves_some_out(self) -> bool:
+        return self.leave_out is not None or self.is_restricted
+
+    @property
     def is_restricted(self) -> bool:
         return bool(self.only or self.group)
 

@@ -42,6 +42,18 @@ ROSTER = Table(
     is_published=False,
 )
 
+LEFT_OUT = Table(
+    "left_out_patients",
+    "The candidates on the site's list to leave out, with no more than their place in the flow chart needs",
+    (
+        PATIENT_ID,
+        Column("keys", TEXTS, "The ids of their Patient resources"),
+        Column("group", TEXT, "In a diagnosis study, the flow that counts them: target or differential"),
+    ),
+    key=("patient_id",),
+    is_published=False,
+)
+
 _PATIENTS = Table(
     "patients",
     "One row a person, with merged Patient resources joined",
@@ -51,7 +63,7 @@ _PATIENTS = Table(
         Column("used_keys", TEXTS, "Those by which the study came upon them"),
         Column("numbers", TEXTS, "The hospital's own patient numbers, the survivor's first"),
         Column("is_found", FLAG, "False when references to the Patient dangle"),
-        Column("is_left_out", FLAG, "On the site's list of patients to leave out"),
+        Column("is_left_out", FLAG, "On the site's list to leave out, so only their ids are given"),
         Column("administrative_gender", TEXT, "`Patient.gender`"),
         Column("birth_date", TEXT, "As written"),
         Column("deceased", TEXT, "`deceasedDateTime`, as written"),

@@ -15,6 +15,10 @@ from pipeline.store.parquet import read_table
 from pipeline.tables.schema import records
 
 _MOST_MOMENTS = 30
+_BY_NUMBER = (
+    "To look patients up by the hospital's number, set mapping.patients.number_system. A patient on the list to "
+    "leave out is found only by id, since their number is not kept."
+)
 
 
 class Listing(NamedTuple):
@@ -38,7 +42,7 @@ def explain_patient(name: str, output: Output) -> tuple[str, list[Listing]]:
     if not decisions and not conditions:
         raise CohortError(
             "No candidate of the latest run has that id or patient number, so the source had no record that makes "
-            "them one. To look patients up by the hospital's number, set mapping.patients.number_system."
+            f"them one. {_BY_NUMBER}"
         )
     steps = list(dict.fromkeys(read_table(run, "attrition")["step"]))[1:]
     listings = [
@@ -73,7 +77,7 @@ def _moments(run: Path, patient_id: str) -> list[Listing]:
     if not decisions:
         raise CohortError(
             "No candidate of the latest run has that id or patient number, so the source had no index event for "
-            "them. To look patients up by the hospital's number, set mapping.patients.number_system."
+            f"them. {_BY_NUMBER}"
         )
     inputs, samples, scores = (
         {row["at"]: row for row in _rows(run, name, patient_id)}

@@ -60,7 +60,7 @@ def test_each_stay_gets_its_verdict_and_its_outcomes(tmp_path):
         "child": "adult",
         "early": "study_period",
         "dead": "00",
-        "opt-out": "left_out",
+        "left-out-opt-out": "left_out",
     }
     assert tables["attrition"]["remaining"].tolist() == [18, 17, 13, 13, 12, 11, 10, 7]
     assert tables["steps"].query("encounter_id == 'healthy'")["is_cut"].tolist() == [False, False, True, True]

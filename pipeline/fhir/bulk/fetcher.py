@@ -21,7 +21,10 @@ _LOST = (400, 404, 410, 500)
 
 
 class Fetcher:
-    def __init__(self, client: Client, kick_off: KickOff, extraction: Extraction) -> None:
+    def __init__(
+        self, client: Client, kick_off: KickOff, extraction: Extraction, leaves_some_out: bool
+    ) -> None:
+        self._leaves_some_out = leaves_some_out
         self._client, self._kick_off, self._extraction = client, kick_off, extraction
         self._request = sha256(ascii((kick_off, client.connection.credentials)).encode()).hexdigest()
         self.current, self.kept = Export(extraction.state / "export"), Export(extraction.state / "kept")
@@ -57,12 +60,21 @@ class Fetcher:
         is_distrusted = self._extraction.full and record.is_ready
         return record.extraction == self._extraction.id or not (record.is_stale or is_distrusted)
 
+    @property
+    def why_not_kept(self) -> str | None:
+        """Why no export stays on disk for the next one to build on."""
+        if not self._kick_off.is_of_everything:
+            return "only an unfiltered export of the whole server can be refreshed by its changes"
+        if not self._client.connection.export_changes:
+            return "the server is not known to report deletions (connection.export_changes)"
+        if self._leaves_some_out:
+            return "an export that is kept would hold the patients whom [mapping.patients] leaves out"
+        return None
+
     def _since(self) -> tuple[str | None, str]:
         """Where an export of changes can start from, or else why there can be none."""
-        if not self._kick_off.is_of_everything:
-            return None, "only an unfiltered export of the whole server can be refreshed by its changes"
-        if not self._client.connection.export_changes:
-            return None, "the server is not known to report deletions (connection.export_changes)"
+        if self.why_not_kept:
+            return None, self.why_not_kept
         if self._extraction.full:
             return None, "a full read was asked for"
         kept = self.kept.record()

@@ -19,7 +19,9 @@ class BulkSource:
     def __init__(self, location: str, study: Study, extraction: Extraction) -> None:
         self._kick_off, self._extraction = kick_off_of(location, study.resource_types), extraction
         self._client = Client(self._kick_off.base, study.connection, study.types_to_read)
-        self._fetcher = Fetcher(self._client, self._kick_off, extraction)
+        self._fetcher = Fetcher(
+            self._client, self._kick_off, extraction, study.mapping.patients.leaves_some_out
+        )
         self._finished = extraction.state / "finished"
         self._files: FileSource | None = None
         self._has_reported = False
@@ -73,7 +75,7 @@ class BulkSource:
         if not (record and record.is_ready):
             return
         self._finished.write_text(self._extraction.id)
-        if record.cursor and self._kick_off.is_of_everything and self._client.connection.export_changes:
+        if record.cursor and not self._fetcher.why_not_kept:
             export.folder.rename(self._fetcher.kept.folder)
         else:
             discard(export.folder)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -64,25 +65,31 @@ class People:
         linked = {key for each in linking for key in each.linked("replaced-by") + each.linked("replaces")}
         return _Known(owners, people, self._subjects | linked, found)
 
-    def frame(self, leave_out: PatientList) -> pd.DataFrame:
-        (owners, groups, *_), refusals = self._known, Refusals("Patient")
-        self._require_unambiguous(owners)
+    def _persons(self) -> Iterator[tuple[list[str], list[str], list[_Entry]]]:
+        """Each person's ids, every key that names them, and their Patient resources."""
         aliases = defaultdict(list)
-        for key, ids in owners.items():
+        for key, ids in self._known.owners.items():
             if len(ids) == 1:
                 aliases[ids[0]].append(key)
-        found = [[self._entries[each] for each in members if each in self._entries] for members in groups]
-        listed = [False] * len(groups)
-        if leave_out != PatientList():
-            listed = leave_out.listed([self._names(*each) for each in zip(groups, found, strict=True)])
-        rows = []
-        for members, entries, is_left_out in zip(groups, found, listed, strict=True):
-            keys = sorted({key for each in members for key in aliases.get(each, [each])})
-            rows.append(self._row(members[0], keys, entries, is_left_out, refusals))
+        for ids in self._known.people:
+            keys = sorted({key for id in ids for key in aliases.get(id, [id])})
+            yield ids, keys, [self._entries[id] for id in ids if id in self._entries]
+
+    def on(self, patient_list: PatientList) -> dict[str, str]:
+        """For every key of a person on the list, that person's id."""
+        persons = list(self._persons())
+        listed = patient_list.listed([self._names(ids, entries) for ids, _, entries in persons])
+        return {key: ids[0] for ids, keys, _ in compress(persons, listed) for key in keys}
+
+    def frame(self, leave_out: Collection[str] = ()) -> pd.DataFrame:
+        """A row for each person whose id is not in `leave_out`."""
+        self._require_unambiguous(self._known.owners)
+        refusals, rows, survivors = Refusals("Patient"), [], []
+        for ids, keys, entries in self._persons():
+            if ids[0] not in leave_out:
+                rows.append(self._row(ids[0], keys, entries, refusals))
+                survivors.append(entries[0].resource if entries else None)
         refusals.raise_any()
-        survivors = [
-            each[0].resource if each and not out else None for each, out in zip(found, listed, strict=True)
-        ]
         for row, extra in zip(rows, extra_values(self._study.columns_of("Patient"), survivors), strict=True):
             row.update(extra)
         return patients_table(self._study).frame(rows)
@@ -158,7 +165,7 @@ class People:
         return Names(set(members), {*numbers, *unresolved})
 
     def _row(
-        self, patient_id: str, keys: list[str], entries: list[_Entry], is_left_out: bool, refusals: Refusals
+        self, patient_id: str, keys: list[str], entries: list[_Entry], refusals: Refusals
     ) -> dict[str, Any]:
         system, modifiers = self._study.mapping.patients.number_system, []
         row: dict[str, Any] = {
@@ -167,16 +174,16 @@ class People:
             "used_keys": [key for key in keys if key in self._subjects],
             "numbers": self._numbers(entries, system) if system else [],
             "is_found": bool(entries),
-            "is_left_out": is_left_out,
+            "is_left_out": False,
             "is_deceased": False,
         }
-        for entry in (used := [] if is_left_out else entries):
+        for entry in entries:
             modifiers += entry.patient.modifiers
             if entry.problem:
                 refusals.add(entry.resource.id, entry.resource.origin, entry.problem)
         if modifiers and (doubt := modifier_doubt(modifiers, self._study)):
             return row | {"doubt": doubt}
-        for _, patient, _ in used:
+        for _, patient, _ in entries:
             row["administrative_gender"] = row.get("administrative_gender") or patient.gender or None
             row["birth_date"] = row.get("birth_date") or patient.birthDate
             row["deceased"] = row.get("deceased") or patient.deceasedDateTime

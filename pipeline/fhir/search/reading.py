@@ -1,6 +1,7 @@
 """Performs planned searches side by side, each from what was kept where that is still right."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from pipeline.fhir.search.changes import Changes
 from pipeline.fhir.search.complete import UNCOUNTED, Result, read_whole
 from pipeline.fhir.search.pieces import PIECE
 from pipeline.fhir.search.plan import Task
-from pipeline.fhir.search.query import READ, scatter
+from pipeline.fhir.search.query import READ, Query, scatter
 from pipeline.fhir.search.refresh import refreshed
 from pipeline.fhir.search.server import NOT_TAKEN, Server
 from pipeline.fhir.source import Receipt
@@ -60,6 +61,8 @@ class Searches(NamedTuple):
     changes: Changes
     cache: SearchCache
     progress: Progress
+    may_keep: Callable[[Query], bool]
+    """Whether a search's results may stay on disk."""
 
     def joined(self, tasks: list[Task]) -> list[Task]:
         """The searches of a batch become one, where all that it holds costs the server less than they do."""
@@ -130,7 +133,7 @@ class Searches(NamedTuple):
             self.progress(what)
 
     def _perform(self, server: Server, task: Task, afresh: bool) -> _Done:
-        is_kept = server.settings.incremental and READ not in task.query.lists
+        is_kept = server.settings.incremental and READ not in task.query.lists and self.may_keep(task.query)
         try:
             result = refreshed(server, task, self.changes, self.cache, afresh) if is_kept else None
             return _Done(task, result or read_whole(server, task.query), server, is_kept and not result)

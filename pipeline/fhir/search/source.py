@@ -16,7 +16,7 @@ from pipeline.fhir.search.inquiry import Inquiry
 from pipeline.fhir.search.paging import glance
 from pipeline.fhir.search.plan import bare, digest_of
 from pipeline.fhir.search.proof import Prover
-from pipeline.fhir.search.query import READ, Query
+from pipeline.fhir.search.query import OF_PEOPLE, READ, Query
 from pipeline.fhir.search.reading import Read, Searches
 from pipeline.fhir.search.server import Server
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
@@ -40,7 +40,7 @@ class SearchSource:
         self._cache, self._mapping = SearchCache(extraction), study.mapping
         self._server, self._types = Server(self._client), study.resource_types
         self._changes = Changes(self._server, self._cache)
-        self._searches = Searches(self._changes, self._cache, extraction.progress)
+        self._progress = extraction.progress
         self._tallied = 0, 0
 
     @property
@@ -111,11 +111,18 @@ class SearchSource:
     def _prover(self, request: Request) -> Prover:
         return Prover(self._server, request)
 
+    def _may_keep(self, request: Request, query: Query) -> bool:
+        """Where anyone is left out, a search is kept only if it names those who take part, or their resources."""
+        if not self._mapping.patients.leaves_some_out:
+            return True
+        return not request.may_hold_left_out and not query.lists.keys().isdisjoint(
+            (*OF_PEOPLE, "_id", "identifier")
+        )
+
     def _answer(self, request: Request) -> Answer:
         prover = self._prover(request)
-        inquiry = Inquiry(
-            self._server, request, prover, self._searches, [*map(same_base, self._mapping.own_bases)]
-        )
+        searches = Searches(self._changes, self._cache, self._progress, partial(self._may_keep, request))
+        inquiry = Inquiry(self._server, request, prover, searches, [*map(same_base, self._mapping.own_bases)])
         key, wanted = f"audit of {request.stage} {request.type}", digest_of(request)
         version = self._changes.version(Query(request.type)) if self._settings.incremental else None
         last = self._cache.get(key, _Audited)
