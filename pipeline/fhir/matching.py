@@ -5,7 +5,7 @@ builders, which refuse it by name, while an oddity in a resource that nobody ask
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from datetime import MAXYEAR, MINYEAR, timedelta
 from functools import lru_cache
@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from pipeline.fhir.references import Identifier, Reference, identifier_key, key_of, literal_key
+from pipeline.fhir.references import Identifier, Reference, base_of, identifier_key, key_of, literal_key
+from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Request
 
 Tokens = tuple[tuple[str | None, str | None], ...]
@@ -50,6 +51,7 @@ class _Link(msgspec.Struct, gc=False):
 class Elements(msgspec.Struct, gc=False):
     id: Any = None
     subject: Raw = _NOTHING
+    """The element by which its type refers to the patient."""
     code: Raw = _NOTHING
     component: Raw = _NOTHING
     identifier: Raw = _NOTHING
@@ -59,7 +61,12 @@ class Elements(msgspec.Struct, gc=False):
     is_deleted: Raw = msgspec.field(default=_NOTHING, name="_deleted")
 
 
-elements_of = msgspec.json.Decoder(Elements).decode
+def _decoder(patient: str) -> Callable[[bytes], Any]:
+    subject = ("subject", Raw, msgspec.field(default=_NOTHING, name=patient))
+    return msgspec.json.Decoder(msgspec.defstruct("Elements", [subject], bases=(Elements,), gc=False)).decode
+
+
+_DECODERS = {name: _decoder(kind.patient or "subject") for name, kind in KINDS.items()}
 _reference = msgspec.json.Decoder(Reference).decode
 _concept = msgspec.json.Decoder(_Concept).decode
 _components = msgspec.json.Decoder(list[_Component] | None).decode
@@ -85,6 +92,11 @@ class Criteria(NamedTuple):
             if start.year > MINYEAR and end.year < MAXYEAR
         }
         return cls(replace(request, windows=None, speculative=frozenset(), expects=None, digest=None), days)
+
+
+def elements_of(json: bytes, type: str) -> Elements:
+    elements: Elements = _DECODERS[type](json)
+    return elements
 
 
 def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
@@ -148,6 +160,15 @@ def patient_keys(subject: Raw | bytes) -> list[str]:
     except _ODD:
         return list(_possible_keys(_leniently(subject)))
     return [key] if key else []
+
+
+def patient_of(subject: bytes, asked: Container[str] | None) -> tuple[str | None, str | None, bool]:
+    """The key, the base and whether the reference is odd. Of an odd one, the first key that was asked for."""
+    try:
+        reference = _reference(subject)
+    except _ODD:
+        return next((key for key in patient_keys(subject) if asked is None or key in asked), None), None, True
+    return key_of(reference, "Patient"), base_of(reference), False
 
 
 def _classes(element: Raw) -> list[str]:

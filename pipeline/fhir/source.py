@@ -3,11 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pipeline.progress import Progress, silent
 from pipeline.study.codes import CodeSet
+
+if TYPE_CHECKING:
+    from pipeline.fhir.elements import Elements
 
 ResourceType = str
 """A key of `pipeline.fhir.resources.KINDS`."""
@@ -107,7 +111,7 @@ class Audit(NamedTuple):
 class Answer:
     """Everything that a request matches, each resource once. The caller applies every filter again."""
 
-    resources: list[Resource]
+    elements: "Elements"
     receipts: list[Receipt] = field(default_factory=list)
     duplicates: int = 0
     """Further copies of these resources that were dropped."""
@@ -117,9 +121,14 @@ class Answer:
     withheld: tuple[str, ...] = ()
     """The source's own warnings that it leaves resources out. Private."""
     contained: int = 0
-    """Resources that meet the request, but lie inside other resources and are not in `resources`."""
+    """Resources that meet the request, but lie inside other resources and are not in `elements`."""
     bases: frozenset[str] = frozenset()
     """The addresses that the source is known to have, as `references.same_base` gives them."""
+
+    @cached_property
+    def resources(self) -> list[Resource]:
+        """In the order of their ids. They are all held in memory, so this is for small reads."""
+        return self.elements.resources()
 
 
 @dataclass(frozen=True)

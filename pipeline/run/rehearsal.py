@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.fhir.matching import Criteria, Elements, matcher
+from pipeline.fhir.elements import elements_from
+from pipeline.fhir.matching import Criteria, elements_of, matcher
 from pipeline.fhir.source import Answer, Request, Resource
 from pipeline.run.asset import Asset
 from pipeline.run.context import FolderlessContext
@@ -38,6 +40,7 @@ class Held:
     description = "synthetic patients"
 
     def __init__(self, resources: Iterable[synthetic.Resource]) -> None:
+        self._state = TemporaryDirectory()
         self._by_type: dict[str, list[Resource]] = defaultdict(list)
         for each in resources:
             self._by_type[each["resourceType"]].append(
@@ -45,8 +48,9 @@ class Held:
             )
 
     def read(self, request: Request) -> Answer:
-        matches, decode = matcher(Criteria.of(request)), msgspec.json.Decoder(Elements).decode
-        return Answer([each for each in self._by_type[request.type] if matches(decode(each.json))])
+        matches, held = matcher(Criteria.of(request)), self._by_type[request.type]
+        resources = (each for each in held if matches(elements_of(each.json, request.type)))
+        return Answer(elements_from(resources, request, Path(self._state.name)))
 
     def sample(self, type: str, size: int) -> list[Resource]:
         return self._by_type[type][:size]
@@ -59,6 +63,7 @@ class Held:
 
     def close(self) -> None:
         self._by_type.clear()
+        self._state.cleanup()
 
 
 class Rehearsal:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pipeline.errors import CohortError
+from pipeline.fhir.elements import Elements
 from pipeline.fhir.extras import elements_read
 from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
@@ -126,7 +127,7 @@ class SourceReader:
     def _ask(self, kind: ResourceType, **criteria: Any) -> Answer:
         request = self._request(kind, criteria)
         if any(each is not None and not each for each in (request.patients, request.keys, request.linked_to)):
-            return Answer([])
+            return Answer(Elements("", lambda ids: {}, list))
         answer = self._source.read(request)
         if answer.withheld and not self.study.connection.accept_withheld:
             raise CohortError(
@@ -136,7 +137,7 @@ class SourceReader:
                 answer.withheld,
             )
         self._bases |= answer.bases
-        self.account.enter(kind, replace(answer, resources=[]))
+        self.account.enter(kind, replace(answer))
         return answer
 
     def result(self, **tables: pd.DataFrame | Path) -> AssetResult:

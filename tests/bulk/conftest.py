@@ -75,10 +75,11 @@ class Nights:
         """Every resource's JSON by id."""
         with self.open(url, **settings) as source:
             answers = [source.read(Request(kind, kind)) for kind in TYPES]
+            resources = {each.id: each.json for answer in answers for each in answer.resources}
             if finish:
                 source.finish()
         self.notes, self.receipts = " ".join(answers[0].notes), answers[0].receipts
-        return {each.id: each.json for answer in answers for each in answer.resources}
+        return resources
 
     @property
     def on_disk(self):

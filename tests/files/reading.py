@@ -45,6 +45,7 @@ def read(files, type="Observation", **criteria):
     sets = {name: frozenset(each) if isinstance(each, set) else each for name, each in criteria.items()}
     with source_of(files) as source:
         answer = source.read(Request("test", type, **sets))
+        _ = answer.resources  # while the source still holds them
     assert all(receipt.expected == receipt.received for receipt in answer.receipts)
     return answer
 

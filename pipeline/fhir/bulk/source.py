@@ -36,7 +36,7 @@ class BulkSource:
     def read(self, request: Request) -> Answer:
         """The first answer carries the export's own receipts and notes."""
         if request.type == "Group":  # no export holds the Group that it is of
-            return read_by_id(self._client, request)
+            return read_by_id(self._client, request, self._extraction.state)
         return replace(self._read_export(request), bases=frozenset([same_base(self._client.base)]))
 
     def _read_export(self, request: Request) -> Answer:

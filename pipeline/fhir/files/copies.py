@@ -68,7 +68,9 @@ def _latest(copies: list[Resource]) -> list[Resource]:
     drawn = {_content(copy): copy for copy, at in zip(copies, versions, strict=True) if at == newest}
     # A `urn:` means something only inside its Bundle. A copy from outside it says nothing of whose it is.
     drawn = {content: copy for content, copy in drawn.items() if not _has_urn(copy)} or drawn
-    subjects = {key for copy in drawn.values() for key in patient_keys(elements_of(copy.json).subject)}
+    subjects = {
+        key for copy in drawn.values() for key in patient_keys(elements_of(copy.json, "Observation").subject)
+    }
     if sum(not is_identifier(key) for key in subjects) > 1:
         raise CohortError(
             "Resources of different patients have the same type and id, and no meta.lastUpdated shows that "
@@ -79,7 +81,7 @@ def _latest(copies: list[Resource]) -> list[Resource]:
 
 
 def _has_urn(copy: Resource) -> bool:
-    return _URN_REFERENCE.search(bytes(elements_of(copy.json).subject)) is not None
+    return _URN_REFERENCE.search(bytes(elements_of(copy.json, "Observation").subject)) is not None
 
 
 def _version(copy: Resource) -> tuple[datetime, int, str]:

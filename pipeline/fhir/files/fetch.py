@@ -71,7 +71,10 @@ class Fetcher:
         confirmed, done = 0, 0
         try:
             for texts in _texts(task.shard, task.rows):
-                own, elements = slice(done, done + len(texts)), list(map(elements_of, texts))
+                own, elements = (
+                    slice(done, done + len(texts)),
+                    [elements_of(text, self.criteria.request.type) for text in texts],
+                )
                 ids, is_match = [str(each.id) for each in elements], list(map(self._matches, elements))
                 (file, before), lines = (
                     task.origins[task.rows["piece"][done]],

@@ -37,7 +37,7 @@ ANY_PATIENT = "*"
 """Stands for a subject so odd that it may mean several patients."""
 
 _IN_PLAIN_REFERENCES = (string.ascii_letters + string.digits + "-._/:").encode()
-_NOT_PLAIN = {"Bundle", "OperationOutcome"}
+_NOT_PLAIN = {"Bundle", "OperationOutcome", *(name for name in KINDS if KINDS[name].patient == "patient")}
 _NOTHING = Raw(b"null")
 _MOST_CODES = 2**16
 

@@ -199,7 +199,7 @@ class _Scanner:
 
 def _patient(found: Found) -> str:
     try:
-        keys = patient_keys(elements_of(found.json).subject)
+        keys = patient_keys(elements_of(found.json, str(found.type)).subject)
     except RecursionError:
         raise Damage(TOO_DEEP, found.line) from None
     return ANY_PATIENT if len(keys) > 1 else "".join(keys)

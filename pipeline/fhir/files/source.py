@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pipeline.cores import usable_cores
+from pipeline.fhir.elements import discard_answers, elements_from
 from pipeline.fhir.files.checksums import Sieve
 from pipeline.fhir.files.copies import standing
 from pipeline.fhir.files.fetch import Fetched, Fetcher, Task, in_reading_order
@@ -150,14 +151,14 @@ class FileSource:
         found = standing(copies)
         method = "every file parsed to its end, and each resource found where it was indexed"
         receipt = Receipt(method, expected, confirmed, bytes=size)
-        inside = [json for type, json in self._index.contained if type == request.type]
+        inside = [elements_of(json, type) for type, json in self._index.contained if type == request.type]
         return Answer(
-            found.resources,
+            elements_from(found.resources, request, self._extraction.state),
             [receipt],
             found.duplicates,
             tuple(self._notes(request, found.has_draws)),
             withheld=self._index.withheld,
-            contained=sum(map(matcher(Criteria.of(request)), map(elements_of, inside))) if inside else 0,
+            contained=sum(map(matcher(Criteria.of(request)), inside)) if inside else 0,
         )
 
     def _fetch(
@@ -202,6 +203,8 @@ class FileSource:
             )
 
     def _discard_indexes(self, but: Path | None = None) -> None:
+        if but is None:
+            discard_answers(self._extraction.state)
         for folder in self._extraction.state.glob("index-*"):
             if folder != but:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -16,4 +16,4 @@ class Group(Modified):
     member: tuple[Member, ...] = ()
 
 
-KIND = Kind("Group", Group)
+KIND = Kind("Group", Group, patient=None)

@@ -46,3 +46,5 @@ class Kind(NamedTuple):
     void_statuses: tuple[str, ...] = ("entered-in-error",)
     refers_to: tuple[str, Callable[[Any], Iterable[str]]] | None = None
     """The type of resource that may hold its code, and the keys of those that one resource refers to."""
+    patient: str | None = "subject"
+    """The element that refers to its patient."""

@@ -136,7 +136,7 @@ def _requested(request: _Request, referenced: Referenced) -> Iterator[Occurrence
 
 _IN_MEDICATION = ("Medication", _keys)
 KINDS = (
-    Kind("Medication", Medication, refers_to=_IN_MEDICATION),
+    Kind("Medication", Medication, refers_to=_IN_MEDICATION, patient=None),
     Kind(
         "MedicationAdministration",
         _Taken,

@@ -20,4 +20,4 @@ class Patient(Identified):
     link: tuple[Link, ...] = ()
 
 
-KIND = Kind("Patient", Patient, ("birthdate", "birthDate"))
+KIND = Kind("Patient", Patient, ("birthdate", "birthDate"), patient=None)

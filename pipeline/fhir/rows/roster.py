@@ -68,7 +68,7 @@ def _respelt(keys: Iterable[str]) -> Iterator[str]:
 def _resolved(entries: Entries, fetch: Fetch) -> Roster:
     found, carriers = fetch(frozenset().union(*entries.values())), defaultdict(set)
     for each in found:
-        for key in (each.id, *own_keys(elements_of(each.json).identifier)):
+        for key in (each.id, *own_keys(elements_of(each.json, "Patient").identifier)):
             carriers[key].add(each.id)
     meant = {entry: {key for key in keys if key in carriers} for entry, keys in entries.items()}
     for entry, keys in meant.items():

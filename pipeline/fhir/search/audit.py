@@ -196,7 +196,7 @@ class Auditor:
         )
         has = defaultdict[str, set[int]](set)
         for each in answer.values() if self._people else ():
-            elements = elements_of(each.json)
+            elements = elements_of(each.json, self._request.type)
             if (codes := (bytes(elements.code), *component_codes(elements))) not in met_by:
                 met_by[codes] = [n for n, test in enumerate(tests) if test(elements)]
             for owner in owners_of(bytes(elements.subject)):
@@ -241,7 +241,7 @@ class Auditor:
         )
         yield (first := under(_VERSIONED[:1]))
         hits = (each for found in self._all(self._fitted(first)) for each in found or ())
-        if all(b"_history" in bytes(elements_of(each.json).subject) for each in hits):
+        if all(b"_history" in bytes(elements_of(each.json, self._request.type).subject) for each in hits):
             yield under(_VERSIONED[1:])  # else the server ignores the version, and would send the same again
 
     def _is_refused(self, look: Look) -> bool:
@@ -263,7 +263,7 @@ class Auditor:
         outers = (each for found in self._all(containers) for each in found or ())
         request, inside = self._request, [each for outer in outers for each in contained_in(outer.json)]
         matches = matcher(Criteria.of(request))
-        return sum(type == request.type and matches(elements_of(json)) for type, json in inside)
+        return sum(type == request.type and matches(elements_of(json, type)) for type, json in inside)
 
     def _fitted(self, look: Look) -> list[Look]:
         if look.most > _PAGE:  # a census, whose search is known to fit
@@ -285,7 +285,12 @@ def _by_key(query: Query, key: str) -> Query:
 
 
 def _keys_of(found: Iterable[Found]) -> set[str]:
-    return {key for each in found for key in (each.id, *own_keys(elements_of(each.json).identifier)) if key}
+    return {
+        key
+        for each in found
+        for key in (each.id, *own_keys(elements_of(each.json, "Patient").identifier))
+        if key
+    }
 
 
 def _chance(sampled: int) -> str:

@@ -186,7 +186,7 @@ def _seasons(windows: Mapping[str, Window]) -> dict[Window, frozenset[str]]:
 
 def _sieve(request: Request) -> Sieve:
     matches = matcher(Criteria.of(request))
-    return lambda json: matches(elements_of(json)), digest_of(request)
+    return lambda json: matches(elements_of(json, request.type)), digest_of(request)
 
 
 def _in_time(windows: Mapping[str, Window], sieve: Sieve) -> Sieve:
@@ -196,7 +196,7 @@ def _in_time(windows: Mapping[str, Window], sieve: Sieve) -> Sieve:
     also, digest = sieve
 
     def keeps(json: bytes) -> bool:
-        elements = elements_of(json)
+        elements = elements_of(json, "Observation")
         return (is_in_time(elements) or not is_named(elements)) and (also is None or also(json))
 
     return keeps, digest + digest_of(timed)

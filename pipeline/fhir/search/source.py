@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 
 import msgspec
 
+from pipeline.fhir.elements import elements_from
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.references import same_base
 from pipeline.fhir.search import merges
@@ -41,7 +43,7 @@ class SearchSource:
         self._server, self._types = Server(self._client), study.resource_types
         self._changes = Changes(self._server, self._cache)
         self._progress = extraction.progress
-        self._tallied = 0, 0
+        self._tallied, self._state = (0, 0), extraction.state
 
     @property
     def description(self) -> str:
@@ -52,7 +54,7 @@ class SearchSource:
 
     def read(self, request: Request) -> Answer:
         if request.type == "Group":
-            return read_by_id(self._client, request)
+            return read_by_id(self._client, request, self._state)
         server, habits = self._server, self._habits
         answer = self._linked(request) if request.linked_to else self._answer(request)
         if self._settings.incremental:
@@ -103,9 +105,9 @@ class SearchSource:
 
     def _linked(self, request: Request) -> Answer:
         if not self._settings.find_merged_patients:
-            return Answer([], notes=(merges.SKIPPED,))
+            return Answer(elements_from([], request, self._state), notes=(merges.SKIPPED,))
         return merges.linked_patients(
-            self._answer, request, self._prover(request), self._mapping.patients.is_restricted
+            self._answer, request, self._prover(request), self._mapping.patients.is_restricted, self._state
         )
 
     def _prover(self, request: Request) -> Prover:
@@ -134,12 +136,13 @@ class SearchSource:
             last = _Audited(wanted, version.id if version else "", seen.audit, seen.contained)
         if version:
             self._cache.put(key, last)
-        return _as_answer(read, prover.ways.reasons, last)
+        return _as_answer(read, prover.ways.reasons, last, request, self._state)
 
 
-def _as_answer(read: Read, reasons: list[str], audited: _Audited) -> Answer:
+def _as_answer(read: Read, reasons: list[str], audited: _Audited, request: Request, state: Path) -> Answer:
+    resources = (Resource(id, read.found[id].json, read.origins[id]) for id in sorted(read.found))
     return Answer(
-        [Resource(id, read.found[id].json, read.origins[id]) for id in sorted(read.found)],
+        elements_from(resources, request, state),
         read.receipts,
         notes=(*sorted(reasons), *sorted(read.notes)),
         audits=(audited.audit,),
@@ -148,7 +151,7 @@ def _as_answer(read: Read, reasons: list[str], audited: _Audited) -> Answer:
     )
 
 
-def read_by_id(client: Client, request: Request) -> Answer:
+def read_by_id(client: Client, request: Request, state: Path) -> Answer:
     """The few resources that `request.keys` names, each read on its own."""
     server = Server(client)
     pages = [server.first(Query(request.type).where(READ, [id]), {}) for id in sorted(request.keys or ())]
@@ -157,4 +160,7 @@ def read_by_id(client: Client, request: Request) -> Answer:
         for url, page in pages
         for each in page.found.get(request.type, ())
     ]
-    return Answer(found, [Receipt("read by id", len(found), len(found), server.requests, server.bytes)])
+    return Answer(
+        elements_from(found, request, state),
+        [Receipt("read by id", len(found), len(found), server.requests, server.bytes)],
+    )
