@@ -32,6 +32,7 @@ DRIFT = Table(
             "`higher`, `lower`, `wider`, `narrower`, `commoner` for a level, or `shifted` with no clear fall in AUROC",
         ),
         Column("level", TEXT, "The code, unit or state that became commoner"),
+        Column("level_patients", COUNT, "Where that is the value of a text input: the people who have it"),
         Column("changed_on", DAY, "The admission with which the change began, as far as that can be told"),
         Column("raised_on", DAY, "The admission with which the evidence sufficed"),
         Column(
@@ -126,6 +127,7 @@ SCORE_FACTORS = Table(
         Column("factor", TEXT, "The column"),
         Column("level", TEXT, "Its value, the commonest first; null for a numeric factor"),
         Column("n", COUNT, "Patients with that value"),
+        Column("patients", COUNT, "The different people among them; null for what is no value of the source"),
         Column("estimate", NUMBER, "The score's difference from the first level, or its slope"),
         Column("lower", NUMBER, "Of the 95% interval"),
         Column("upper", NUMBER, "Of the 95% interval"),

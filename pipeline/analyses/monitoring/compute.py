@@ -27,7 +27,9 @@ def drift_tables(watched: Watched, lab_results: pd.DataFrame | None = None) -> F
     streams = _streams(watched, lab_results)
     alarms, states = drift.find_drift(streams, watched.factors, settings.false_alarms_per_year)
     return {
-        tables.DRIFT.name: tables.DRIFT.frame(row | _judgement(row, watched) for row in alarms),
+        tables.DRIFT.name: tables.DRIFT.frame(
+            row | _judgement(row, watched) | _people(row, watched) for row in alarms
+        ),
         tables.DRIFT_SIZES.name: tables.DRIFT_SIZES.frame(size_rows(watched, alarms)),
         tables.DRIFT_STREAMS.name: tables.DRIFT_STREAMS.frame(states),
         tables.INPUTS_BY_PERIOD.name: tables.INPUTS_BY_PERIOD.frame(_medians(streams, watched)),
@@ -83,6 +85,16 @@ def _judgement(alarm: dict[str, Any], watched: Watched) -> dict[str, bool | None
     }
 
 
+def _people(alarm: dict[str, Any], watched: Watched) -> dict[str, int | None]:
+    """The streams count stays, but a value is named in shared outputs only if enough people have it."""
+    people = {}
+    if alarm["kind"] == "input" and alarm["level"]:
+        people["level_patients"] = watched.people_with(alarm["subject"], alarm["level"])
+    if alarm.get("factor_level"):
+        people["factor_patients"] = watched.people_with(alarm["factor"], alarm["factor_level"])
+    return people
+
+
 def trend_tables(watched: Watched) -> Frames:
     settings, rows = watched.settings, np.isfinite(watched.scores)
     scores, times = watched.scores[rows], watched.patients.index[rows]
@@ -105,7 +117,10 @@ def trend_tables(watched: Watched) -> Frames:
         ),
         tables.PERIOD_TESTS.name: tables.PERIOD_TESTS.frame(periods.period_tests(spans, scores)),
         tables.SCORE_FACTORS.name: tables.SCORE_FACTORS.frame(
-            row | {"names_people": watched.study.names_people(row["factor"])} for row in terms
+            row
+            | {"names_people": watched.study.names_people(row["factor"])}
+            | {"patients": row.get("level") and watched.people_with(row["factor"], row["level"])}
+            for row in terms
         ),
     }
 

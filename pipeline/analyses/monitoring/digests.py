@@ -44,7 +44,8 @@ def _alarms(study: Study, tables: Frames) -> Iterator[Row]:
         )
         if level is not None and row["kind"] != "missingness":
             is_private = row["kind"] == "input" and study.names_people(row["subject"])
-            level = Level(row["subject"], level, after.count or 0, after.count or 0, is_private)
+            size = after.count or 0
+            level = Level(row["subject"], level, size, int(row.get("level_patients") or size), is_private)
         cause = row["factor_level"] and Level(
             row["factor"], row["factor_level"], patients, patients, row["names_people"]
         )
@@ -93,11 +94,12 @@ def _terms(tables: Frames) -> Iterator[Row]:
     for row in rows:
         factor, level, n = row["factor"], row["level"], row["n"]
         is_private = row["names_people"] and level not in (declared.OTHER, declared.NOT_RECORDED)
+        patients = int(row.get("patients") or n)
         figure = Figure(row["estimate"], row["lower"], row["upper"], n, reason=row["reason"])
         everyone = sum(each["n"] for each in rows if each["factor"] == factor)
         yield {
             "factor": factor,
-            "level": "per unit" if level is None else Level(factor, level, n, n, is_private),
+            "level": "per unit" if level is None else Level(factor, level, n, patients, is_private),
             "is_private": is_private and level is not None,
             "figure": figure,
             "p": replace(figure, estimate=row["p"], lower=None, upper=None),

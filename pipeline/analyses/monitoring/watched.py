@@ -95,6 +95,10 @@ class Watched:
         names = self.patients.get(_PERSON, self.patients.get("patient_id"))
         return int(rows.sum() if names is None else names[rows].nunique() + names[rows].isna().sum())
 
+    def people_with(self, column: str, value: str | None) -> int | None:
+        """None where the column does not hold that text, as with a number or a flag."""
+        return self.people((self.patients[column].astype("str") == value).to_numpy(bool)) or None
+
     @property
     def settings(self) -> Monitoring:
         return self.study.monitoring
