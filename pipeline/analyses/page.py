@@ -1,6 +1,5 @@
 """The report of any study: the answer, the cohort, each analysis's sections, the methods and the checklists."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,13 +13,14 @@ from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
+from pipeline.report.disclosure import Tally
 from pipeline.report.names import as_words, refusal_in_words
 from pipeline.report.provenance import provenance
 from pipeline.report.wording import sentences
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
 from pipeline.tables.computed import Frames, selected
 from pipeline.tables.predictions import REASON_SEPARATOR
-from pipeline.tables.results import METRICS, WITHHELD, Figure
+from pipeline.tables.results import METRICS
 from pipeline.tables.review import CHART_REVIEW
 
 NEEDS = ("attrition", "chart_review", "cohort", "data_quality", "lab_results", "predictions", "rule_effects")
@@ -35,16 +35,19 @@ _LIMITS = (
 
 
 def _findings(tables: Frames) -> Iterator[Row]:
-    counts = Counter[tuple[str, str]]()
+    """A finding can quote the source, and is left out with its count where few patients have it."""
+    by_finding: dict[tuple[str, str], list[Row]] = {}
     for row in stored_rows(DATA_QUALITY, tables):
-        counts[row["resource"], row["finding"]] += row["count"]
-    return (
-        {"resource": resource, "finding": finding, "count": n} for (resource, finding), n in counts.items()
-    )
+        by_finding.setdefault((row["resource"], row["finding"]), []).append(row)
+    for (resource, finding), rows in by_finding.items():
+        patients = max(
+            (int(row["patients"]) for row in rows if row.get("patients") is not None), default=None
+        )
+        count = Tally(sum(row["count"] for row in rows), patients)
+        yield {"resource": resource, "finding": finding, "count": count}
 
 
 def _refusals(tables: Frames) -> Iterator[Row]:
-    """`figure` is withheld where the many samples of a reason are those of a few patients."""
     if "predictions" not in tables:
         return
     refused = selected(tables, "predictions", ["patient_id", "refusal"]).dropna(subset="refusal")
@@ -53,8 +56,7 @@ def _refusals(tables: Frames) -> Iterator[Row]:
         for reason in str(reasons).split(REASON_SEPARATOR):
             found.setdefault(reason, []).append(patients)
     for reason, patients in ((reason, pd.concat(found[reason])) for reason in sorted(found)):
-        figure = Figure(n=len(patients), fewest_patients=patients.nunique())
-        yield {"reason": reason, "count": len(patients), "figure": figure}
+        yield {"reason": reason, "count": Tally(len(patients), patients.nunique())}
 
 
 def _review(tables: Frames) -> Iterator[Row]:
@@ -148,7 +150,7 @@ def _cohort(results: Results) -> Iterator[Block]:
 
 def _unscored(results: Results) -> Iterator[Grid]:
     study, word = results.study, results.unit.capitalize()
-    found = [row for row in results.rows("refusals") if row["count"] and row["figure"].reason != WITHHELD]
+    found = [row for row in results.rows("refusals") if row["count"]]
     if study.has_model and found:
         rows = [
             [refusal_in_words(study, row["reason"]), results.count(row["count"])]

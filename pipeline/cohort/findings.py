@@ -34,23 +34,35 @@ def data_quality(
     study: Study,
 ) -> pd.DataFrame:
     """`duplicates` has, for each read, the superseded copies of each type of resource."""
-    copies, unused = Counter[str](), Counter[tuple[str, str]]()
+    copies, unused, patients = Counter[str](), Counter[tuple[str, str]](), dict[tuple[str, str], int]()
     for own in duplicates:
         copies.update(own)
     for each in not_understood:
-        unused[each["resource"], f"not used: {each['finding']}"] += each["count"]
+        key = each["resource"], f"not used: {each['finding']}"
+        unused[key] += each["count"]
+        if each["patients"] is not None:  # two reads may have come upon the same patients
+            patients[key] = max(patients.get(key, 0), each["patients"])
     counts = [
         *_counts(tables, study),
         *((resource, "older or repeated copy", count) for resource, count in copies.items()),
         *((*key, count) for key, count in sorted(unused.items())),
     ]
-    rows = [{"resource": resource, "finding": finding, "count": count} for resource, finding, count in counts]
+    rows = [
+        {
+            "resource": resource,
+            "finding": finding,
+            "count": count,
+            "patients": patients.get((resource, finding)),
+        }
+        for resource, finding, count in counts
+    ]
     return DATA_QUALITY.frame([*rows, *(_unusable_results(tables) if "lab_results" in tables else ())])
 
 
 def _unusable_results(tables: Tables) -> Iterator[dict[str, object]]:
     parts = map(
-        to_frame, batches_of(tables, "lab_results", ["is_usable", "analyte", "verdict", "original_unit"])
+        to_frame,
+        batches_of(tables, "lab_results", ["is_usable", "analyte", "verdict", "original_unit", "patient_id"]),
     )
     unusable = pd.concat(each[~each["is_usable"]] for each in parts).fillna({"original_unit": "none"})
     for (analyte, verdict, unit), own in unusable.groupby(["analyte", "verdict", "original_unit"]):
@@ -60,6 +72,7 @@ def _unusable_results(tables: Tables) -> Iterator[dict[str, object]]:
             "analyte": analyte,
             "unit": unit,
             "count": len(own),
+            "patients": own["patient_id"].nunique(),
         }
 
 

@@ -15,6 +15,8 @@ from pipeline.tables.published import LOSSES
 from pipeline.tables.times import Flags
 
 Tables = Mapping[str, pd.DataFrame]
+Written = Callable[[int, int | None], str]
+"""Writes a count, given the patients behind it."""
 
 TRACKED = ("decisions", "cohort", "patients", "encounters", "records", "lab_results")
 """The tables of a run that are compared."""
@@ -75,8 +77,11 @@ def losses(
     return Losses(gone, pd.concat(each.reset_index(name="count") for each in counts))
 
 
-def too_much(found: Losses, share: float, members: str, count: Callable[[int], str]) -> Iterator[str]:
-    """A sentence for each loss that should hold a run back. `members` is "patients" or "stays"."""
+def too_much(found: Losses, share: float, members: str, count: Written, least: int = 1) -> Iterator[str]:
+    """A sentence for each loss that should hold a run back. `members` is "patients" or "stays".
+
+    A reason can quote the source, so it is given only if at least `least` patients have it.
+    """
 
     def of(kind: str, label: str | None = None) -> tuple[pd.DataFrame, int]:
         gone, had = (
@@ -85,16 +90,16 @@ def too_much(found: Losses, share: float, members: str, count: Callable[[int], s
         return gone, int(had["count"].sum())
 
     def figures(gone: pd.DataFrame, had: int) -> str:
-        return f"{count(len(gone))} of {count(had)}"
+        return f"{count(len(gone), gone['person'].nunique())} of {count(had, None)}"
 
     gone, had = of("member")
     if len(gone) > share * had and (len(gone) >= _NOTABLE or 2 * len(gone) >= had):
-        yield f"{figures(gone, had)} {members} have left the cohort{_reasons(gone, count)}."
+        yield f"{figures(gone, had)} {members} have left the cohort{_reasons(gone, count, least)}."
     else:
         for label in sorted(gone["label"].dropna().unique()):
             own, had = of("member", label)
             if len(own) >= _NOTABLE and len(own) > min(2 * share, max(0.5, share)) * had:
-                yield f"{figures(own, had)} {members} with {label} have left the cohort{_reasons(own, count)}."
+                yield f"{figures(own, had)} {members} with {label} have left the cohort{_reasons(own, count, least)}."
     for label in (None, *sorted(of("outcome")[0]["label"].dropna().unique())):
         gone, had = of("outcome", label)
         if len(gone) > share * had * (2 if label else 1) and (len(gone) >= _NOTABLE or len(gone) == had > 1):
@@ -113,9 +118,11 @@ def too_much(found: Losses, share: float, members: str, count: Callable[[int], s
                 break
 
 
-def _reasons(gone: pd.DataFrame, count: Callable[[int], str]) -> str:
-    commonest = gone["reason"].value_counts().head(4).items()
-    return " (" + "; ".join(f"{count(number)} {reason}" for reason, number in commonest) + ")"
+def _reasons(gone: pd.DataFrame, count: Written, least: int) -> str:
+    common = gone[gone.groupby("reason")["person"].transform("nunique") >= least]
+    commonest = common["reason"].value_counts().head(4).items()
+    listed = "; ".join(f"{count(number, None)} {reason}" for reason, number in commonest)
+    return f" ({listed})" if listed else ""
 
 
 def _as_of_now(before: Tables, after: Tables, opted_out: Collection[str]) -> Tables:

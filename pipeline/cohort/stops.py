@@ -14,9 +14,10 @@ from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.study.base import Study
 from pipeline.study.ucum import ucum_factor
 from pipeline.tables.columns import is_among
+from pipeline.tables.computed import UNNAMED
 
-RESULT_KINDS = ["analyte", "is_usable", "verdict", "original_unit", "doubt"]
-EVENT_KINDS = ["name", "unit", "doubt"]
+RESULT_KINDS = ["analyte", "is_usable", "verdict", "original_unit", "doubt", "patient_id"]
+EVENT_KINDS = ["name", "unit", "doubt", "patient_id"]
 _MOST_UNITS_NAMED = 3
 _USUAL_SHARE, _STRAY_SHARE = 0.7, 0.1
 _RARE_SHARE = 0.25
@@ -75,8 +76,12 @@ def _how_many(part: int, whole: int) -> str:
     return "All" if part == whole else "Most" if 2 * part > whole else "Many"
 
 
-def _commonest(kinds: "pd.Series[str]", counts: "pd.Series[int]") -> list[str]:
-    return [*map(str, counts.groupby(kinds, sort=False).sum().nlargest(_MOST_UNITS_NAMED).index)]
+def _commonest(kinds: "pd.Series[str]", rows: pd.DataFrame, study: Study) -> list[str]:
+    """A kind can quote the source, so it is named only if `min_count` patients have it."""
+    kinds = kinds.mask(
+        rows.groupby(kinds)["patient_id"].transform("nunique") < study.analysis.min_count, UNNAMED
+    )
+    return [*map(str, rows["count"].groupby(kinds, sort=False).sum().nlargest(_MOST_UNITS_NAMED).index)]
 
 
 def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
@@ -104,7 +109,7 @@ def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
             )
             findings.append(
                 f"Over {settings.max_unconvertible_share:.0%} of the results for {name} cannot be used: "
-                f"{', '.join(_commonest(kinds, bad['count']))}. {remedy}, or correct the source."
+                f"{', '.join(_commonest(kinds, bad, study))}. {remedy}, or correct the source."
             )
     advice = (
         "`fhir-cohort doctor` lists the units. To go on without those results, raise "
@@ -119,7 +124,7 @@ def unusable_events(events: pd.DataFrame, study: Study) -> str | None:
     for name, own in events.groupby("name"):
         count, doubted = own["count"].sum(), own.loc[own["doubt"].notna(), "count"].sum()
         if count >= settings.min_results_to_judge and doubted > settings.max_unconvertible_share * count:
-            causes = "; ".join(_commonest(own["doubt"], own["count"]))
+            causes = "; ".join(_commonest(own["doubt"], own, study))
             findings.append(
                 f"Over {settings.max_unconvertible_share:.0%} of the events {name} cannot be used: {causes}."
             )
@@ -132,6 +137,12 @@ def mixed_units(events: pd.DataFrame, study: Study) -> str | None:
     for name, units in events.groupby("name")["unit"]:
         sized = [each for each in units.dropna().unique() if ucum_factor(each, {each: 1})]
         if other := next((each for each in sized if ucum_factor(each, {sized[0]: 1}) != 1), None):
+            patients = events.loc[units.index].groupby("unit")["patient_id"].nunique()
+            if patients[[sized[0], other]].min() < study.analysis.min_count:
+                return (
+                    f"The event {name} comes in several units, and its numbers would be mixed. Give it a unit under "
+                    "[definition.events]. `fhir-cohort doctor` names the units."
+                )
             return (
                 f"The event {name} comes in {sized[0]} and in {other}, and its numbers would be mixed. Give it a unit "
                 f'under [definition.events], as in unit = "{sized[0]}".'

@@ -26,6 +26,13 @@ _DRAWN_WITHIN = 0.2
 """A share of which only a bound is known is drawn half-way to it, if the bound is at least this close."""
 
 
+class Tally(NamedTuple):
+    """A count of something that one patient can have many of, such as moments or results."""
+
+    total: int
+    patients: int | None
+
+
 class Level(NamedTuple):
     """A value of a column, which a shared output names only when enough patients have it."""
 
@@ -53,10 +60,19 @@ class Disclosure:
     def bound(self) -> int:
         return self.min_count + 2
 
-    def count(self, count: int) -> int:
-        """Every count up to the bound becomes 0, and the rest go to the nearest 5 above the bound."""
+    def are_few(self, patients: int | None) -> bool:
+        """Whether what these patients have must be kept back. None stands for patients who need no counting."""
+        return self.rounds and patients is not None and patients < self.min_count
+
+    def count(self, count: int, patients: int | None = None) -> int:
+        """Every count up to the bound becomes 0, and the rest go to the nearest 5 above the bound.
+
+        A count of anything but patients is given the `patients` behind it, and becomes 0 too if they are few.
+        """
         if not self.rounds:
             return count
+        if self.are_few(patients):
+            return 0
         least = _STEP * ceil((self.bound + 1) / _STEP)
         return 0 if count <= self.bound else max(_STEP * round(count / _STEP), least)
 
@@ -64,12 +80,12 @@ class Disclosure:
         """Of a count that has passed the boundary."""
         return f"≤{self.bound}" if self.rounds and not released else f"{released or 0:,}"
 
-    def rounded(self, count: int) -> str:
+    def rounded(self, count: int, patients: int | None = None) -> str:
         """An exact count, as a shared message writes it."""
-        return self.written(self.count(int(count)))
+        return self.written(self.count(int(count), patients))
 
     def release(self, rows: Iterable[Mapping[str, Any]]) -> list[Row]:
-        """Whole numbers are counts, and days become their month. Other plain values are settings or keys.
+        """Whole numbers are counts of patients, and days become their month. Other plain values are settings or keys.
 
         A figure's metric is its row's `metric`, or else its own key.
         """
@@ -81,6 +97,8 @@ class Disclosure:
                 return self.figure(value, metric)
             if isinstance(value, Level):
                 return names.get(value[:2])
+            if isinstance(value, Tally):
+                return self.count(*value)
             if isinstance(value, date):
                 return value.replace(day=1)
             return self.count(value) if type(value) is int else value

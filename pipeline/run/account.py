@@ -1,6 +1,6 @@
 """The account that an asset gives of its reads: how they are known to be whole, and what could not be used."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 from pipeline.fhir.source import Answer
 from pipeline.report.disclosure import Disclosure
 from pipeline.study.base import Study
-from pipeline.tables.computed import AssetResult, Check, blocking, rows_in, selected
+from pipeline.tables.computed import UNNAMED, AssetResult, Check, blocking, rows_in, selected
 
 COMPLETE = "complete"
 READ_CHECKS = blocking(
@@ -29,12 +29,6 @@ _TYPES = {
 }
 
 
-def doubts_by(rows: pd.DataFrame, key: str) -> Counter[str | None]:
-    """How many resources have each doubt, or none. One with several rows counts once."""
-    doubted = rows.loc[rows["doubt"].notna(), [key, "doubt"]].sort_values("doubt").drop_duplicates(key)
-    return Counter([*doubted["doubt"].tolist()]) + Counter({None: rows[key].nunique() - len(doubted)})
-
-
 class Account:
     def __init__(self, study: Study, asset: str) -> None:
         self._study, self._asset = study, asset
@@ -42,7 +36,9 @@ class Account:
         self.set_aside = Counter[tuple[str, str]]()
         """By type and cause: needed resources that give no row."""
         self.doubts: dict[str, Counter[str | None]] = {}
-        """By type, for needed resources that are in no table of that type: how many have each doubt, or none."""
+        """By type: how many of the needed resources have each doubt, or none."""
+        self.patients = defaultdict[tuple[str, str], set[str]](set)
+        """By type and cause: whose resources are not used. A cause that quotes the source must be entered here."""
         self.notes: list[str] = []
         self.stops: list[str] = []
         self.caveats: list[str] = []
@@ -52,6 +48,15 @@ class Account:
         self._answers.append((type, answer))
         self.set_aside += Counter({(type, CONTAINED): answer.contained})
         self.caveats += [WITHHELD] * bool(answer.withheld)
+
+    def count_doubts(self, type: str, rows: pd.DataFrame, key: str) -> None:
+        """A resource with several rows counts once. Its patient is in `patient_id`, or else in `subject`."""
+        doubted = rows[rows["doubt"].notna()].sort_values("doubt").drop_duplicates(key)
+        counts = self.doubts.setdefault(type, Counter())
+        counts[None] += rows[key].nunique() - len(doubted)
+        for doubt, patients in doubted.groupby("doubt")["patient_id" if "patient_id" in rows else "subject"]:
+            counts[str(doubt)] += len(patients)
+            self.patients[type, str(doubt)].update(patients.dropna())
 
     def result(self, source: str, tables: Mapping[str, pd.DataFrame]) -> AssetResult:
         receipts = [receipt for _, answer in self._answers for receipt in answer.receipts]
@@ -69,7 +74,8 @@ class Account:
             "completeness": [each._asdict() for each in receipts],
             "audit": [each._asdict() for _, answer in self._answers for each in answer.audits],
             "not_understood": [
-                {"resource": type, "finding": cause, "count": n} for (type, cause), n in unused.items()
+                {"resource": type, "finding": cause, "count": n, "patients": self._patients_with(type, cause)}
+                for (type, cause), n in unused.items()
             ],
             "duplicates": duplicates,
             "notes": notes,
@@ -84,12 +90,12 @@ class Account:
 
     def _unused(self, tables: Mapping[str, pd.DataFrame]) -> tuple[Counter[tuple[str, str]], Check]:
         unused, stops, mapping = Counter(self.set_aside), list(self.stops), self._study.mapping
-        doubts = dict(self.doubts)
         for name in sorted(tables.keys() & _TYPES.keys()):
             type, key = _TYPES[name]
-            if rows_in(tables, name) or type not in doubts:
-                doubts[type] = doubts_by(selected(tables, name, [key, "doubt"]), key)
-        for type, counts in doubts.items():
+            if rows_in(tables, name) or type not in self.doubts:
+                self.doubts[type] = Counter()
+                self.count_doubts(type, selected(tables, name, [key, "doubt", "patient_id", "subject"]), key)
+        for type, counts in self.doubts.items():
             aside = sum(n for (own_type, _), n in unused.items() if own_type == type)
             unused.update({(type, cause): n for cause, n in counts.items() if cause})
             own = Counter({each: n for each, n in unused.items() if each[0] == type})
@@ -107,8 +113,14 @@ class Account:
                 )
         return unused, Check(not stops, " ".join(stops or self._sentences(unused)))
 
+    def _patients_with(self, type: str, cause: str) -> int | None:
+        """None for a cause that holds nothing from the source, and whose patients were not counted."""
+        return len(self.patients[type, cause]) if (type, cause) in self.patients else None
+
     def _sentences(self, unused: Counter[tuple[str, str]]) -> list[str]:
-        return [
-            f"{type}s not used ({Disclosure(self._study.analysis.min_count).rounded(count)}): {cause}."
-            for (type, cause), count in unused.most_common(5)
-        ]
+        shared, sentences = Disclosure(self._study.analysis.min_count), []
+        for (type, cause), count in unused.most_common(5):
+            patients = self._patients_with(type, cause)
+            words = UNNAMED if shared.are_few(patients) else cause
+            sentences.append(f"{type}s not used ({shared.rounded(count, patients)}): {words}.")
+        return list(dict.fromkeys(sentences))

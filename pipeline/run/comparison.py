@@ -123,7 +123,7 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
 
     members = "samples" if "at" in key else "patients" if "patient_id" in key else "stays"
     objections, exactly = (
-        list(too_much(found, study.operation.max_shrink, members, each.rounded))
+        list(too_much(found, study.operation.max_shrink, members, each.rounded, each.min_count))
         for each in (Disclosure(study.analysis.min_count), INTERNAL)
     )
     if after["cohort"].empty and (found.gone["kind"] == "member").any():

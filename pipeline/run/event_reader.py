@@ -1,6 +1,6 @@
 """Reads a study's events from a source, for the patients and times that a stage needs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
@@ -20,7 +20,6 @@ from pipeline.fhir.rows.events import EventRows
 from pipeline.fhir.rows.malformed import Malformed, Refusals, decode
 from pipeline.fhir.search.proof import Unsearchable
 from pipeline.fhir.source import Expectation, Resource, Window
-from pipeline.run.account import doubts_by
 from pipeline.run.reader import MAX_LINKS, Reader, subjects_of
 from pipeline.run.source_reader import Read
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
@@ -80,8 +79,8 @@ class EventReader(Reader):
         tallies = []
         for events in parts:
             for type in {each.resource for each in wanted if each.is_declared} - {"Encounter"}:
-                own = events.loc[events["resource"] == type, ["resource_id", "doubt"]]
-                self.account.doubts.setdefault(type, Counter()).update(doubts_by(own, "resource_id"))
+                own = events.loc[events["resource"] == type, ["resource_id", "doubt", "patient_id"]]
+                self.account.count_doubts(type, own, "resource_id")
             tallies.append(tally(events, stops.EVENT_KINDS))
             yield events
         kinds = pd.concat(tallies, ignore_index=True)

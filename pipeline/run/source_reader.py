@@ -19,7 +19,7 @@ from pipeline.fhir.resources.encounter import Described
 from pipeline.fhir.rows.batches import Batch, Batches, Builder
 from pipeline.fhir.rows.doubts import named
 from pipeline.fhir.rows.foreign import foreign_resources
-from pipeline.fhir.rows.malformed import Refusals
+from pipeline.fhir.rows.malformed import Refusals, Remains
 from pipeline.fhir.source import (
     DIGESTED_AT_ONCE,
     Answer,
@@ -107,11 +107,11 @@ class SourceReader:
             lambda keys: self._ask("Encounter", patients=keys).resources,
             others_of,
         )
-        causes = [
-            f"its patient is on {named(base)}, which is not in mapping.own_bases" for base in foreign.values()
-        ]
         if not self.study.mapping.own_bases:
-            self.account.set_aside.update((kind, cause) for cause in causes)
+            for resource in (each for each in resources if each.id in foreign):
+                cause = f"its patient is on {named(foreign[resource.id])}, which is not in mapping.own_bases"
+                self.account.set_aside[kind, cause] += 1
+                self.account.patients[kind, cause].add(str(Remains(resource).subject))
         elif foreign:
             self.account.notes.append(f"{kind}s of other servers' patients were passed over.")
         return [each for each in resources if each.id not in foreign] if foreign else resources

@@ -94,6 +94,7 @@ DATA_QUALITY = Table(
         Column("analyte", TEXT, "For laboratory results"),
         Column("unit", TEXT, "For laboratory results, as written"),
         Column("count", COUNT, "Resources, or patients where the finding says so"),
+        Column("patients", COUNT, "The patients whose resources they are, at least; null where not counted"),
     ),
     key=("resource", "finding", "analyte", "unit"),
 )

@@ -72,6 +72,10 @@ def warning(**descriptions: str) -> dict[str, CheckSpec]:
     return {name: CheckSpec(text) for name, text in descriptions.items()}
 
 
+UNNAMED = "a cause that too few patients have for it to be named here (`fhir-cohort doctor` names it)"
+"""Stands in a finding for words that can quote the source, where fewer than `min_count` patients have them."""
+
+
 class Check(NamedTuple):
     """The outcome of a data-quality rule. `finding` is shared: no ids, values or small counts."""
 

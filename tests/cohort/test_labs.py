@@ -56,7 +56,7 @@ def test_every_result_keeps_its_lineage_and_unusable_ones_are_counted():
         ("c", 400, "U/L", 400, "passed over"),
     ]
     unusable = tables["data_quality"].dropna(subset="analyte")
-    assert unusable.values.tolist() == [["Observation", "unknown unit", "LDH_UI_L", "cups", 1]]
+    assert unusable.values.tolist() == [["Observation", "unknown unit", "LDH_UI_L", "cups", 1, 1]]
 
 
 def test_a_patient_with_a_missing_analyte_keeps_the_others():

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from pipeline.cohort.losses import RECENT_RUNS, losses, too_much
+from pipeline.report.disclosure import INTERNAL
 from pipeline.run.comparison import comparable
 
 
@@ -37,7 +38,7 @@ def objections(*runs, key="patient_id", opted_out=(), comparable=None):
     for after in runs[1:]:
         found = losses(before, after, [key], opted_out, comparable)
         before = after | {"losses": found.gone}
-    return " ".join(too_much(found, 0.1, "patients" if key == "patient_id" else "stays", str))
+    return " ".join(too_much(found, 0.1, "patients" if key == "patient_id" else "stays", INTERNAL.rounded))
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,7 @@ SILENT_ZEROS = {
         ],
     ),
     "no Encounter in any": ({"resource": "Encounter", "priorities": ["EM"]}, []),
-    "comes in mg/dL and in umol/L": (
+    "comes in several units": (
         LAB,
         [
             result(1, "a", valueQuantity={"value": 1, "code": "mg/dL"}),

@@ -160,6 +160,6 @@ def _without_model_or_memory(study: Study) -> Study:
     """The cohort needs no model, which might have to be downloaded, and no second night will follow."""
     model = study.model.model_copy(update={"format": "none", "file": None, "url": None})
     search = study.connection.search.model_copy(update={"incremental": False})
-    return study.model_copy(
-        update={"model": model, "connection": study.connection.model_copy(update={"search": search})}
-    )
+    connection = study.connection.model_copy(update={"search": search})
+    exact = study.analysis.model_copy(update={"min_count": 1})  # what `doctor` prints is not shared
+    return study.model_copy(update={"model": model, "connection": connection, "analysis": exact})
