@@ -13,6 +13,7 @@ from pipeline.study.base import Study
 from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.study.model import without_replaced_model
+from pipeline.study.operator_only import operators_settings
 from pipeline.study.prediction import PredictionStudy
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -23,7 +24,6 @@ KINDS: dict[str, type[Study]] = {
     "prediction": PredictionStudy,
 }
 MAX_BYTES, MAX_EXTENDS = 1_000_000, 10
-_PATHS = ("file", "leave_out", "only", "ca_bundle", "client_certificate", "client_key")
 
 # Lists under these keys add to the base's. Any other list (a range, a model's inputs) replaces it.
 _ADDING: tuple[str, ...] = (
@@ -52,7 +52,14 @@ def load_study(name: str | Path | None = None) -> Study:
 
 def parse_study(own: dict[str, Any], path: Path = Path("study.toml")) -> Study:
     """The study whose file, at `path`, holds these settings."""
-    settings = _extended(own, path)
+    refused = list[str]()
+    settings = _extended(own, path, refused)
+    if refused:
+        raise CohortError(
+            "A file that is extended cannot decide this hospital's connection, operation or privacy:\n"
+            + "".join(f"- {line}\n" for line in refused)
+            + f"Remove each of these from that file. If you want one, check it and write it into {path}."
+        )
     kind = settings.get("kind")
     if not isinstance(kind, str) or kind not in KINDS:
         raise CohortError(
@@ -81,8 +88,11 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _extended(own: dict[str, Any], path: Path, depth: int = 0) -> dict[str, Any]:
-    """A study that extends no other still starts from the standard FHIR mappings."""
+def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 0) -> dict[str, Any]:
+    """A study that extends no other still starts from the standard FHIR mappings.
+
+    `refused` is given a line for each setting of an extended file that only the operator may make.
+    """
     base, own = own.get("extends"), _with_replacements_named(own)
     if base is None:
         return _merged(_read(BUNDLED / "_standard.toml"), own)
@@ -96,19 +106,19 @@ def _extended(own: dict[str, Any], path: Path, depth: int = 0) -> dict[str, Any]
             f"{path}: over {MAX_EXTENDS} files extend each other, the limit. Does one extend itself?"
         )
     theirs = BUNDLED / f"{base}.toml" if base in bundled_names() else path.parent / base
-    settings = without_replaced_model(
-        _extended(_anchored(_read(theirs), theirs.parent), theirs, depth + 1), own, path
-    )
+    inherited = _anchored(_read(theirs), theirs.parent)
+    refused += (f"{theirs} sets {key}" for key in operators_settings(inherited, theirs.parent))
+    settings = without_replaced_model(_extended(inherited, theirs, refused, depth + 1), own, path)
     return _merged(settings, {key: value for key, value in own.items() if key != "extends"})
 
 
 def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The paths in a study that is extended start at its own folder."""
+    """The path of a model in a study that is extended starts at that study's folder."""
     return {
         key: _anchored(value, folder)
         if isinstance(value, dict)
         else str((folder / Path(value).expanduser()).absolute())
-        if key in _PATHS and isinstance(value, str)
+        if key == "file" and isinstance(value, str)
         else value
         for key, value in settings.items()
     }

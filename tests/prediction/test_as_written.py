@@ -260,7 +260,6 @@ def test_a_site_file_extends_any_study_file_and_can_replace_its_codes(tmp_path):
         name = "base"
         title = "Base"
         kind = "prediction"
-        mapping.patients.leave_out = "out.csv"
         [definition]
         events.e = { resource = "Observation", codes = ["1-1"] }
         index = { event = "e", take = "first" }
@@ -272,7 +271,6 @@ def test_a_site_file_extends_any_study_file_and_can_replace_its_codes(tmp_path):
     )
     site = load_study(tmp_path / "site.toml")
     assert [site.events["e"].codes.matches(LOINC, code) for code in ("1-1", "L")] == [False, True]
-    assert site.mapping.patients.leave_out == tmp_path / "shared" / "out.csv"
     assert site.definition_hash == parse_study(tomllib.loads(text)).definition_hash
     (tmp_path / "site.toml").write_text('extends = "site.toml"')
     with pytest.raises(CohortError, match="extend each other"):
