@@ -9,6 +9,7 @@ from assets import automation, reports
 from assets.graph import build_assets, group_of
 from assets.resources import study_resource
 from assets.shards import Cluster
+from assets.signals import signals_passed_on
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.run import alerts
@@ -36,6 +37,7 @@ def build_definitions(deployment: Sequence[Settings], cluster: Cluster | None = 
     )
 
 
+@signals_passed_on()
 def run(settings: Settings, progress: Progress = silent) -> Path:
     """Materialises every asset of a study. Returns the folder of the published run, or raises a CohortError."""
     study = study_of(settings)

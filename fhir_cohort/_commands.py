@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from assets.cli import terminal
+from assets.signals import signals_passed_on
 from fhir_cohort._results import Place, Results
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -87,7 +88,7 @@ def evaluate(
     from pipeline.tasks.evaluate.mistakes import mistake_in
     from pipeline.tasks.evaluate.request import Request
 
-    with _as_file(table) as path, _shown(progress) as report:
+    with signals_passed_on(), _as_file(table) as path, _shown(progress) as report:
         request = Request(
             table=path,
             out=Path(_text(out)),
@@ -125,7 +126,7 @@ def _run(settings: Settings, progress: bool) -> Results:
     warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
     from assets import factory
 
-    with _shown(progress) as report:
+    with signals_passed_on(), _shown(progress) as report:
         return Results(factory.run(settings, report))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from assets.cli import options
 from assets.cli.terminal import progress
+from assets.signals import signals_passed_on
 from pipeline.tasks.settings import DEMO_OUT, Settings
 
 
@@ -36,7 +37,7 @@ def run(
 
 
 def _run(settings: Settings) -> None:
-    with progress() as report:
+    with signals_passed_on(), progress() as report:
         from assets import factory
         from assets.cli.closing import show_closing
         from pipeline.run.publish import HeldBack, exact_objections
