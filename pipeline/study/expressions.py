@@ -2,12 +2,17 @@
 
 DuckDB parses the text. Only the listed kinds of node and functions pass, and what is run is written back from that
 tree, on a connection that has no access to files or the network.
+
+DuckDB cannot be stopped while it parses or prepares a query, and its memory limit does not cover that work. So the
+cost of an expression is bounded beforehand, by its size once it is written out.
 """
 
 import json
 import os
 import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -18,7 +23,7 @@ if TYPE_CHECKING:
 Type = Literal["number", "count", "flag", "text"]
 SQL_TYPES: dict[Type, str] = {"number": "DOUBLE", "count": "BIGINT", "flag": "BOOLEAN", "text": "VARCHAR"}
 
-MAX_LENGTH = 10_000
+MAX_LENGTH, MAX_PARTS, MAX_DEPTH, MAX_TEXT = 10_000, 10_000, 200, 200
 FUNCTIONS = (
     *(
         "abs",
@@ -60,6 +65,16 @@ _LOGIC = (
 )
 _NUMBERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "FLOAT", "REAL", "DOUBLE", "DECIMAL")
 _ONLY_ITS_ROW = "An expression can read only the named values of its row"
+_TOO_DEEP = (
+    f"it is nested over {MAX_DEPTH} deep, the limit, and each term of a sum is one level. Move parts of it into "
+    "formula inputs"
+)
+_TOO_LARGE = (
+    f"it would take too much time and memory. Written out, it has over {MAX_PARTS:,} parts, the limit, since "
+    "nullif(x, y) repeats x, and CASE x WHEN repeats x for each WHEN. Move x into a formula input"
+)
+_LEVELS_AT_ONCE = 40
+"""DuckDB writes SQL only from a tree of up to about 80 levels."""
 
 
 class Expression(NamedTuple):
@@ -68,6 +83,20 @@ class Expression(NamedTuple):
     names: tuple[str, ...]
     """Those that it reads, in lower case."""
     compared_with_text: frozenset[str]
+
+
+_KEYWORD = re.compile(rb"\w+")
+_CLOSED_BY = {b"case": b"end", b"(": b")", b"[": b"]", b"{": b"}"}
+
+
+@dataclass
+class _Group:
+    """A CASE, or a pair of brackets, whose words are being counted."""
+
+    closed_by: bytes
+    words: int = 0
+    repeated: int | None = None
+    """The words between CASE and its first WHEN."""
 
 
 def connect() -> "DuckDBPyConnection":
@@ -94,6 +123,8 @@ def parse(text: str) -> Expression:
         raise ValueError(
             f"it is over {MAX_LENGTH:,} characters, the limit. Move parts of it into formula inputs"
         )
+    if _words_written_out(text) > MAX_PARTS:
+        raise ValueError(_TOO_LARGE)
     with connect() as database:
 
         def tree(sql: str) -> Any:
@@ -102,7 +133,9 @@ def parse(text: str) -> Expression:
         try:
             parsed, plain = tree(f"SELECT {text}"), tree("SELECT 1")
         except RecursionError:
-            raise ValueError("it is nested too deeply. Move parts of it into formula inputs") from None
+            raise ValueError(_TOO_DEEP) from None
+        if parsed["error"] and "max_expression_depth" in parsed["error_message"]:
+            raise ValueError(_TOO_DEEP)
         if parsed["error"]:
             raise ValueError(f"it is no SQL expression: {parsed['error_message'].splitlines()[0]}")
         query, usual = parsed["statements"][0]["node"], plain["statements"][0]["node"]
@@ -114,19 +147,68 @@ def parse(text: str) -> Expression:
             or _frame(query) != _frame(usual)
         ):
             raise ValueError(f"it must be one expression, with no FROM, comma or semicolon. {_ONLY_ITS_ROW}")
-        nodes = list(_nodes(columns[0]))
+        nodes = list(nodes_of(columns[0]))
         for node in nodes:
             _require_allowed(node)
+        if _parts_written_out(columns[0]) > MAX_PARTS:
+            raise ValueError(_TOO_LARGE)
         for node in nodes:
             _mend_arithmetic(
                 node, lambda sql: tree(f"SELECT {sql}")["statements"][0]["node"]["select_list"][0]
             )
-        written = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(parsed)]).fetchall()[0][0]
-    return Expression(
-        f"TRY({written.removeprefix('SELECT ')})",
-        tuple(dict.fromkeys(name for node in nodes if (name := _name(node)))),
-        frozenset(name for node in nodes for name in _compared_with_text(node)),
-    )
+        names = tuple(dict.fromkeys(name for node in nodes if (name := _name(node))))
+        compared_with_text = frozenset(name for node in nodes for name in _compared_with_text(node))
+        return Expression(f"TRY({_as_sql(columns[0], plain, database)})", names, compared_with_text)
+
+
+def _words_written_out(text: str) -> int:
+    """Counted on the text, since it is the parser that repeats the x of `CASE x WHEN` for each WHEN."""
+    import duckdb
+
+    content, previous = text.encode().lower(), b""
+    groups = [_Group(b"")]
+    for start, kind in duckdb.tokenize(text):
+        if kind == duckdb.token_type.comment:
+            continue
+        keyword = _KEYWORD.match(content, start) if kind == duckdb.token_type.keyword else None
+        word, group = keyword[0] if keyword and previous != b"." else content[start : start + 1], groups[-1]
+        previous = word
+        if word in _CLOSED_BY:
+            groups.append(_Group(_CLOSED_BY[word]))
+        elif word == group.closed_by:
+            groups.pop()
+            groups[-1].words += group.words + 1
+        elif word == b"when" and group.closed_by == b"end":
+            group.repeated = group.words if group.repeated is None else group.repeated
+            group.words += group.repeated + 1
+        else:
+            group.words += 1
+    return sum(group.words for group in groups)
+
+
+def _parts_written_out(node: dict[str, Any], depth: int = 1) -> int:
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    parts = sum(_parts_written_out(child, depth + 1) for child in children_of(node))
+    return 1 + parts * (2 if node.get("function_name", "").lower() == "nullif" else 1)
+
+
+def _as_sql(node: dict[str, Any], query: dict[str, Any], database: "DuckDBPyConnection") -> str:
+    """Takes the tree apart: its lower levels are written first, and put in the place of names that stand for them."""
+    level, lower = [node], {}
+    for _ in range(_LEVELS_AT_ONCE):
+        level = [child for parent in level for child in children_of(parent)]
+    for child in level:
+        if child["class"] not in ("COLUMN_REF", "CONSTANT", "TYPE"):
+            name = f"part_{secrets.token_hex(8)}"
+            lower[name] = _as_sql(child, query, database)
+            child.clear()
+            child.update({"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": [name]})
+    query["statements"][0]["node"]["select_list"] = [node]
+    sql: str = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(query)]).fetchall()[0][0]
+    for name, part in lower.items():
+        sql = sql.replace(name, f"({part})")
+    return sql.removeprefix("SELECT ")
 
 
 def type_of(text: str, row: Mapping[str, Type]) -> Type:
@@ -159,15 +241,16 @@ def _frame(query: dict[str, Any]) -> str:
     )
 
 
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+def nodes_of(tree: Any) -> Iterator[dict[str, Any]]:
     waiting = [tree]
     while waiting:
-        each = waiting.pop()
-        if isinstance(each, dict) and "class" in each:
-            yield each
-        waiting += reversed(
-            [*each.values()] if isinstance(each, dict) else each if isinstance(each, list) else []
-        )
+        yield (node := waiting.pop())
+        waiting += reversed([*children_of(node)])
+
+
+def children_of(tree: Any) -> Iterator[dict[str, Any]]:
+    for value in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from [value] if isinstance(value, dict) and "class" in value else children_of(value)
 
 
 def _name(node: Any) -> str | None:
@@ -212,6 +295,11 @@ def _require_allowed(node: dict[str, Any]) -> None:
         )
     if kind == "COLUMN_REF" and len(node["column_names"]) > 1:
         raise ValueError(f"it names {'.'.join(node['column_names'])}. {_ONLY_ITS_ROW}")
+    if kind == "CONSTANT" and len(node["literal"].get("text", "")) > MAX_TEXT:
+        raise ValueError(
+            f"it holds a text or number of over {MAX_TEXT} characters, the limit, which would take too much time "
+            "to compare in every row. Shorten it, or list the values with IN"
+        )
     if kind == "TYPE" and node["type_name"].upper() not in (*_NUMBERS, "BOOLEAN", "VARCHAR"):
         raise ValueError("it casts to something other than a number, BOOLEAN or VARCHAR")
     if kind == "FUNCTION" and (name := node["function_name"].lower()) not in (*FUNCTIONS, *_OPERATORS):

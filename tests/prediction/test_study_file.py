@@ -1,11 +1,14 @@
 """A mistake is refused when the study loads, with its key. An expression can read nothing but its row."""
 
 import re
+from functools import reduce
 
+import pandas as pd
 import pytest
 
 from pipeline.errors import CohortError
 from pipeline.run.plan import plan
+from pipeline.scoring.formula import formula_outputs
 from pipeline.study.load import parse_study
 from tests.prediction.tables import EVENTS, study
 
@@ -49,6 +52,43 @@ def test_an_expression_that_reaches_beyond_its_row_is_refused(text):
 
 def test_a_comment_and_any_letter_case_are_fine():
     assert study(criteria={"own": {"title": "Own", "keep": "AGE >= 18 and Sex = 'female' -- adults"}})
+
+
+def nested(template, depth):
+    return reduce(lambda inner, _: template.format(inner), range(depth), "age")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (nested("nullif({},1)", 20), "too much time and memory.*10,000 parts.*formula input"),
+        ("(age)" + '."NULLIF"(1)' * 20, "10,000 parts"),
+        (nested("CASE {} WHEN 1 THEN 2 WHEN 2 THEN 3 WHEN 3 THEN 1 END", 20), "10,000 parts"),
+        (f"CASE least({'1,' * 2000}age)" + " WHEN 1 THEN 2" * 400 + " END", "10,000 parts"),
+        (f"(sex LIKE '%{'a_' * 1000}b%')::INT", "over 200 characters.*Shorten it"),
+        *(("+".join(["age"] * terms), "over 200 deep.*formula inputs") for terms in (201, 500, 2400)),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_expression_that_would_take_too_much_time_or_memory_is_refused(text, cause):
+    with pytest.raises(CohortError, match=rf"definition\.inputs\.costly\.formula: .*{cause}"):
+        study(inputs={"costly": {"formula": text}})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" + ".join(f"0.25 * coalesce((age > {n})::INT, 0)" for n in range(90)), 12.5),
+        (" - ".join(["age"] * 200), -9900),
+        (nested("1 - ({})", 101), -49),
+        ("CASE age " + " ".join(f"WHEN {n} THEN {2 * n}" for n in range(400)) + " END", 100),
+        (nested("100 / nullif({}, 0)", 5), 2),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_long_ordinary_expression_gives_its_value(text, expected):
+    long = study(inputs={"long": {"formula": text}}, model=MODEL | {"score": text})
+    assert formula_outputs(long.model, pd.DataFrame({"age": [50.0]}))[0].tolist() == [expected]
 
 
 MODEL = {"name": "Points", "format": "formula", "score": "age"}

@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from pipeline.study.expressions import connect, parse
+from pipeline.study.expressions import children_of, connect, nodes_of, parse
 from pipeline.study.prediction import PredictionStudy
 
 Constant = float | str
@@ -42,11 +42,11 @@ class Landmarks:
         return list(dict.fromkeys(each for each in self._found[owner, aspect] if isinstance(each, str)))
 
     def _read(self, text: str | None, events: Sequence[str] = ()) -> None:
-        for node in _nodes(_tree(text)) if text else ():
+        for node in nodes_of(_tree(text)) if text else ():
             self.names.update(_subjects(node))
             is_comparison = node["class"] in ("COMPARISON", "BETWEEN") or node["type"].startswith("COMPARE_")
             if is_comparison or node.get("function_name") in _COMPARE:
-                sides = list(_children(node))
+                sides = list(children_of(node))
                 constants = [each for each in map(_constant, sides) if each is not None]
                 for name in (name for side in sides for name in _subjects(side)):
                     for key in self._owners(name, events):
@@ -81,29 +81,17 @@ def _tree(text: str) -> Any:
     return json.loads(written)["statements"][0]["node"]["select_list"][0]
 
 
-def _children(tree: Any) -> Iterator[Any]:
-    for each in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from [each] if isinstance(each, dict) and "class" in each else _children(each)
-
-
-def _nodes(node: Any) -> Iterator[Any]:
-    waiting = [node]
-    while waiting:
-        yield (each := waiting.pop())
-        waiting += reversed([*_children(each)])
-
-
 def _subjects(node: Any) -> list[str]:
     """The names whose own value this is, perhaps rounded or bounded."""
     if node["class"] == "COLUMN_REF":
         return [node["column_names"][-1].lower()]
     if node.get("function_name") in _KEEP_THE_SCALE or node["type"] in ("OPERATOR_COALESCE", "OPERATOR_CAST"):
-        return [name for each in _children(node) for name in _subjects(each)]
+        return [name for each in children_of(node) for name in _subjects(each)]
     return []
 
 
 def _constant(node: Any) -> Constant | None:
-    if node.get("function_name") == "-" and len(inner := [*_children(node)]) == 1:
+    if node.get("function_name") == "-" and len(inner := [*children_of(node)]) == 1:
         return -own if isinstance(own := _constant(inner[0]), float) else None
     if node["class"] != "CONSTANT":
         return None
