@@ -127,12 +127,16 @@ def record_publication(
         history.tag_run(instance, run, study, news.headline(facts))
     if run or "accepted_by_operator" in facts:
         history.unmark(instance, keys_of(study))
-    return {"shared report": dg.MetadataValue.url(reports.link(group_of(study)))}
+    return {_report_title(study): dg.MetadataValue.url(reports.link(group_of(study)))}
+
+
+def _report_title(study: Study) -> str:
+    return "shared report" if study.analysis.min_count > 1 else "unrounded report"
 
 
 def report_link(study: Study) -> str:
     """In Markdown, for descriptions."""
-    return f"[Open the shared report of the published run]({reports.link(group_of(study))})."
+    return f"[Open the {_report_title(study)} of the published run]({reports.link(group_of(study))})."
 
 
 def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResult:

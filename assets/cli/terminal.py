@@ -21,9 +21,13 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def show_reports(latest: Path) -> None:
+    from pipeline.report.page import is_fit_to_share
+
+    report = latest / "report.html"
+    title = "Report to share, rounded:" if is_fit_to_share(report) else "Unrounded report, do not share:"
     say(
         f"\nReport for your own team, exact:  {latest / 'report-internal.html'}"
-        f"\nReport to share, rounded:         {latest / 'report.html'}"
+        f"\n{title:<34}{report}"
         f"\nTables, for your own team:        {latest}"
     )
 

@@ -142,7 +142,7 @@ class Analysis:
     closing: Callable[[Results], Iterable[Block]] = _nothing
     """What it prints at the end of a command."""
     verdicts: Callable[[Results], Iterable[tuple[str, str]]] = _nothing
-    """Its conclusions, each a key and a word. A changed one releases a new shared report."""
+    """Its conclusions, each a key and a word. They are kept in the manifest."""
     digests: Mapping[str, Digest] = field(default_factory=dict)
     """By name, what the report reads. A table of figures needs none, and no other table reaches the report."""
     methods: Mapping[str, str] = field(default_factory=dict)

@@ -41,14 +41,21 @@ _ABOUT = (
     "One site's figures for `fhir-cohort pool`, with no row of any patient. Counts are rounded to the nearest 5, and "
     "are null up to min_count + 2. A class with fewer than min_count cases or controls is withheld."
 )
+_UNROUNDED = (
+    "One site's figures for `fhir-cohort pool`. With min_count = 1 its counts are exact and nothing is withheld, so it "
+    "protects no patient."
+)
 _SYNTHETIC = "SYNTHETIC: from a synthetic hospital or a stand-in model, and no evidence about any real one. "
 _VARIANCES = ("auroc_delong_variance", "auroc_bootstrap_variance")
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if study.is_scored and (study.has_model or not study.target or study.cohort.candidate == "stay"):
+        rounds = study.analysis.min_count > 1
         description = (
             "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
+            if rounds
+            else "Exact counts and figures for `pool`, which protect no patient"
         )
         yield Analysis(
             "site_summary",
@@ -57,7 +64,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
             _compute,
             needs=("metrics", "date_range"),
             reads_samples=False,
-            checks=_SAFE,
+            checks=_SAFE if rounds else {},
         )
 
 
@@ -105,7 +112,7 @@ def _compute(samples: Samples) -> AssetResult:
     common = {
         "format": FORMAT,
         "format_version": VERSION,
-        "about": _SYNTHETIC * synthetic + _ABOUT,
+        "about": _SYNTHETIC * synthetic + (_ABOUT if disclosure.rounds else _UNROUNDED),
         "as_of": origin.day,
         "data_end": next((row["data_end"] for row in dates if row["patients"]), None),
         "study": study.name,
@@ -136,7 +143,7 @@ def _compute(samples: Samples) -> AssetResult:
     names = file_names([each.group for each in found.values()])
     return AssetResult(
         {},
-        dict.fromkeys(_SAFE, fails_with(_leak(found.values(), disclosure))),
+        dict.fromkeys(_SAFE, fails_with(_leak(found.values(), disclosure))) if disclosure.rounds else {},
         {"summaries": {names[each.group]: group for group, each in found.items()}},
         write_files=lambda folder: _write(folder, found.values(), names),
     )
@@ -172,9 +179,7 @@ def _class(
 def _leak(found: Collection[Summary], disclosure: Disclosure) -> str | None:
     """A second look at the finished files, since they leave the hospital."""
     counts = (count for each in found for own in each.classes.values() for count in (own.cases, own.controls))
-    if disclosure.rounds and any(
-        count % 5 or count < disclosure.min_count + 3 for count in counts if count is not None
-    ):
+    if any(count % 5 or count < disclosure.min_count + 3 for count in counts if count is not None):
         return "The site summary is not fit to share: it holds an exact or a small count. Please report this fault."
     return None
 

@@ -15,10 +15,21 @@ from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.numbers import write_csv
 from pipeline.report.wording import HIDDEN
 
+_FIT_TO_SHARE = "This copy is fit to share."
+_UNROUNDED = (
+    "Unrounded copy: it protects no patient, so do not share it unless its figures are public already."
+)
+_HEADER = b"<header>\n"
+_OUT_OF_DATE = (
+    b'<p class="notice urgent" id="out-of-date">This copy is out of date. The data or the results have changed since '
+    b"it was made. New figures are held back until enough patients differ that none of them can be singled out. "
+    b"Ask the team that runs the study before you rely on it.</p>\n"
+)
+
 
 def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: int) -> None:
-    """Writes `report.html` and `report/`, which are fit to share, and `report-internal.html` and
-    `report-internal/`, which are not. `build` is called once for each.
+    """Writes `report.html` and `report/`, which are fit to share unless `min_count` is 1, and
+    `report-internal.html` and `report-internal/`, which never are. `build` is called once for each.
     """
     for name, disclosure in (("report", Disclosure(min_count)), ("report-internal", INTERNAL)):
         page, files = build(disclosure), folder / name
@@ -34,6 +45,17 @@ def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: i
                     file.write(svg(block, notices=notices))
 
 
+def mark(report: Path, is_out_of_date: bool) -> None:
+    """Puts the notice that a written report is out of date at its top, or takes it away. Nothing else changes."""
+    unmarked = report.read_bytes().replace(_OUT_OF_DATE, b"")
+    report.write_bytes(unmarked.replace(_HEADER, _HEADER + _OUT_OF_DATE, 1) if is_out_of_date else unmarked)
+
+
+def is_fit_to_share(report: Path) -> bool:
+    """Whether a written report says so of itself."""
+    return report.exists() and f'<p class="note">{_FIT_TO_SHARE}' in report.read_text(encoding="utf-8")
+
+
 def html(page: Page, disclosure: Disclosure) -> str:
     notices = " ".join([*_notices(page, disclosure), "For research use only."])
     running_head = re.sub(r"[^\w .,:-]", "", notices)  # it goes into a style sheet
@@ -43,6 +65,8 @@ def html(page: Page, disclosure: Disclosure) -> str:
         drawings=_drawings,
         layout=layout,
         hidden=HIDDEN,
+        fit_to_share=_FIT_TO_SHARE,
+        unrounded=_UNROUNDED,
         running_head=running_head,
     )
 
@@ -53,7 +77,9 @@ def _drawings(chart: Chart) -> list[str]:
 
 
 def _notices(page: Page, disclosure: Disclosure) -> list[str]:
-    return [*["Internal copy: do not share."] * disclosure.internal, *page.notices]
+    if disclosure.internal:
+        return ["Internal copy: do not share.", *page.notices]
+    return list(page.notices) if disclosure.rounds else [_UNROUNDED, *page.notices]
 
 
 @cache

@@ -1,6 +1,6 @@
 """Sets a new run against the last published one: what changed, why, and whether it must be held back."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import isclose
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,7 +67,6 @@ class Comparison(NamedTuple):
     """For the manifest, if the definition or the product's rules changed: the causes, and their effects."""
     exactly: Sequence[str] = ()
     """The objections with exact counts."""
-    opted_out: Collection[str] = ()
     differs: Sequence[str] = ()
     """The parts of the result that are not as they were, in words."""
 
@@ -134,7 +133,7 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
     parts = {"the cohort": len(changed), "the flow chart": effects["flow"], "the figures": effects["figures"]}
     differs = [name for name, difference in parts.items() if difference]
     changed = changed[~changed["patient_id"].isin(list(opted_out))]
-    return Comparison(changed, found.gone, objections, new_rules, exactly, opted_out, differs)
+    return Comparison(changed, found.gone, objections, new_rules, exactly, differs)
 
 
 def _edited(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -58,7 +58,7 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> 
         facts[news.KEY] = news.since(runs.manifest(previous), facts, compared)
     if compared.new_rules:
         facts["new_rules"] = compared.new_rules
-    facts, settle = sharing.settled(previous, facts, tables[sharing.BASIS.name], study, compared.opted_out)
+    facts, settle = sharing.settled(previous, facts, tables[sharing.BASIS.name], study)
     loss = " ".join(compared.objections)
     context.work.drop(HELD)
 

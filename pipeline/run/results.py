@@ -71,7 +71,8 @@ def result_assets(
     needs += tuple(
         each.name for each in before if each.reads_source
     )  # for what the report must say of the source
-    description = "The report to share, the internal one, and their tables and charts"
+    first = "The report to share" if study.analysis.min_count > 1 else "The unrounded report"
+    description = f"{first}, the internal one, and their tables and charts"
     return [*assets, Asset("report", description, (sharing.BASIS,), needs, partial(_report, analyses))]
 
 
@@ -104,7 +105,7 @@ def _report(analyses: Sequence[Analysis], context: RunContext, upstream: Upstrea
     notes = {"The answer": markdown(answer, shared.notices), **notes}
     return AssetResult(
         {sharing.BASIS.name: sharing.basis(context, upstream)},
-        facts={"shared": sharing.state(context, exact.verdicts, said), "verdicts": exact.verdicts},
+        facts={"shared": sharing.state(context, exact.verdicts, shared), "verdicts": exact.verdicts},
         notes=notes,
         write_files=lambda folder: write_report(folder, build, least),
     )

@@ -1,12 +1,13 @@
 """When a new shared report and new summaries are released. Two releases that differ by a patient would describe them.
 
 Each run keeps a fingerprint of every patient behind its shared files. Until enough of those differ, the files and
-their fingerprints are copied from the run before.
+their fingerprints are copied from the run before, and the report says whether it is out of date. Only another
+analysis releases new files sooner.
 """
 
 import hashlib
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +18,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pipeline.cores import in_parallel, pieces
+from pipeline.report.blocks import Page
+from pipeline.report.page import mark
 from pipeline.run import review
 from pipeline.run.comparison import RULES_VERSION
 from pipeline.run.context import RunContext
@@ -25,6 +28,7 @@ from pipeline.store.parquet import read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import digest
 from pipeline.tables.computed import Frames, in_parts, names_in, selected
+from pipeline.tables.predictions import probability_name
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
 BASIS = Table(
@@ -33,33 +37,45 @@ BASIS = Table(
     (
         Column("patient_id", TEXT, "Null for a row of a table that names no patients"),
         Column("is_member", FLAG, "Of their samples; else of the verdicts on them as a candidate"),
+        Column("is_judged", FLAG, "Of those of their samples that the model's main figures rest on"),
         Column("fingerprint", COUNT, "A hash"),
     ),
 )
 _FILES = ("report.html", "report", "summaries", f"{BASIS.name}.parquet")
+_NOT_THE_ANALYSIS: dict[str, Any] = {
+    "connection": True,
+    "operation": True,
+    "mapping": True,
+    "review": True,
+    "monitoring": {"acknowledged"},
+    "model": {"file"},
+}
+"""Settings whose edit releases nothing. They can bear on a single patient, whose fingerprint then shows it."""
 
 
 def basis(context: RunContext, tables: Frames) -> pd.DataFrame:
     if (table := context.origin.table) is not None:
-        return _fingerprints({"table": table}, ["table"], is_member=True)
+        return _fingerprints(context.study, {"table": table}, ["table"], is_member=True)
     members = [name for name in (context.study.cohort.samples, "predictions") if name in tables]
     candidates = {"decisions": selected(tables, "decisions", ["patient_id", "excluded_at"])}
     found = (
-        _fingerprints(tables, members, True, hides_days=True),
-        _fingerprints(candidates, ["decisions"], False),
+        _fingerprints(context.study, tables, members, True, hides_days=True),
+        _fingerprints(context.study, candidates, ["decisions"], False),
     )
     return pd.concat(found, ignore_index=True)
 
 
 def _fingerprints(
-    tables: Frames, names: list[str], is_member: bool, hides_days: bool = False
+    study: Study, tables: Frames, names: list[str], is_member: bool, hides_days: bool = False
 ) -> pd.DataFrame:
     """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them."""
     first = selected(tables, names[0], ["patient_id", "ended_by", names_in(tables, names[0])[0]])
     hashes = np.zeros(len(first), np.uint64)
+    is_judged = np.full(len(first), is_member)
     for name in names:
         columns = (each for each in names_in(tables, name) if not each.endswith(("_id", "_ids")))
         for part in in_parts(tables, name, columns):
+            is_judged &= _can_be_judged(study, part)
             if hides_days and "days" in part and "ended_by" in first:
                 # Whoever is still being followed gains a day each night, and has not changed.
                 part["days"] = part["days"].mask(first["ended_by"] == "censored")
@@ -67,9 +83,18 @@ def _fingerprints(
                 hashes *= np.uint64(1_000_003)
                 hashes += own
     ids = first.get("patient_id", pd.Series(None, first.index, "str"))
-    found = pd.DataFrame({"patient_id": ids, "is_member": is_member, "fingerprint": hashes.view(np.int64)})
-    named = found.groupby(["patient_id", "is_member"], as_index=False)[["fingerprint"]].sum()
-    return pd.concat([named, found[found["patient_id"].isna()]], ignore_index=True)
+    keys = {"patient_id": ids, "is_member": is_member, "is_judged": is_judged}
+    rows = pd.DataFrame(keys | {"fingerprint": hashes.view(np.int64)})
+    named = rows.groupby(list(keys), as_index=False)[["fingerprint"]].sum()
+    return pd.concat([named, rows[rows["patient_id"].isna()]], ignore_index=True)
+
+
+def _can_be_judged(study: Study, samples: pd.DataFrame) -> NDArray[np.bool_]:
+    """As far as these columns tell: a sample needs its label and its score, and no differential diagnosis."""
+    scores = ["score"] if study.target else map(probability_name, study.model.classes)
+    is_complete = samples.filter(["diagnosis", "ended_by", *scores]).notna().all(axis="columns")
+    is_differential = samples.filter(["diagnosis"]).isin(study.differentials).any(axis="columns")
+    return (is_complete & ~is_differential).to_numpy(bool)
 
 
 def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
@@ -85,65 +110,79 @@ def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
     return hashed(pd.Series(distinct))[codes]
 
 
-def state(context: RunContext, verdicts: Mapping[str, str], notices: Collection[str]) -> dict[str, Any]:
-    """For the manifest. A change in any of its `reasons` releases new files at once."""
+def state(context: RunContext, verdicts: Mapping[str, str], report: Page) -> dict[str, Any]:
+    """For the manifest. `analysis` and `content` stay with the shared files, and `reasons` are always the run's own."""
     study, origin = context.study, context.origin
     specs = (each for each in study.model.compare.values() if each.file and each.format != "scores")
     models = [hashlib.sha256(Path(str(each.file)).read_bytes()).hexdigest() for each in specs]
     if origin.model and study.model.format != "scores":  # a file of scores changes with every new patient
         models.append(str(origin.model.sha256))
+    software = [version("fhir-cohort"), RULES_VERSION]
     reasons = {
         "a verdict or an alarm": dict(verdicts),
         "the chart review": review.verdicts_of(context.output) if origin.table is None else {},
-        "the study": [study.hash, origin.by, sorted(notices)],
+        "the study": [study.hash, origin.by, sorted(report.notices)],
         "the model": models,
-        "the version of fhir-cohort": [version("fhir-cohort"), RULES_VERSION],
+        "the version of fhir-cohort": software,
     }
-    hashes = {name: digest(each) for name, each in reasons.items()}
-    return {"as_of": origin.day.isoformat(), "carried_forward": False, "reasons": hashes}
+    return {
+        "as_of": origin.day.isoformat(),
+        "carried_forward": False,
+        "out_of_date": False,
+        "analysis": digest(
+            [study.model_dump(mode="json", exclude=_NOT_THE_ANALYSIS), origin.by, models, software]
+        ),
+        "content": digest(repr([report.sections, report.notices, report.dates])),
+        "reasons": {name: digest(value) for name, value in reasons.items()},
+    }
 
 
 def settled(
-    previous: Path | None,
-    facts: dict[str, Any],
-    new: pd.DataFrame,
-    study: Study,
-    opted_out: Collection[str] = (),
+    previous: Path | None, facts: dict[str, Any], new: pd.DataFrame, study: Study
 ) -> tuple[dict[str, Any], Callable[[Path], None]]:
     """The new run's manifest, and what must be done to its folder once its own files are in it."""
-    earlier = runs.manifest(previous) if previous else {}
-    is_alike = earlier.get("shared", {}).get("reasons") == facts["shared"]["reasons"]
-    if not (previous and is_alike and _few_differ(read_table(previous, BASIS.name), new, study, opted_out)):
+    earlier, least = runs.manifest(previous) if previous else {}, study.analysis.min_count
+    released, current = earlier.get("shared", {}), facts["shared"]
+    if previous is None or least == 1 or released.get("analysis") != current["analysis"]:
         return facts, lambda _: None
+    differing = _patients_who_differ(read_table(previous, BASIS.name), new)
+    if differing >= least:
+        return facts, lambda _: None
+    is_out_of_date = differing > 0 or released["content"] != current["content"]
     kept = {
-        "shared": earlier["shared"] | {"carried_forward": True},
+        "shared": released
+        | {"carried_forward": True, "out_of_date": is_out_of_date, "reasons": current["reasons"]},
         "summaries": earlier.get("summaries", {}),
     }
-    return facts | kept, partial(_carry_forward, previous)
+    return facts | kept, partial(_carry_forward, previous, is_out_of_date)
 
 
-def _few_differ(old: pd.DataFrame, new: pd.DataFrame, study: Study, opted_out: Collection[str]) -> bool:
-    least = study.analysis.min_count
-    (members, who), (candidates, more) = (
-        _differing(*(each[each["is_member"] == is_member] for each in (old, new)))
-        for is_member in (True, False)
-    )
-    if set(opted_out) & (who | more) & set(old["patient_id"]):
-        return False
-    # New candidates who are excluded must not release what one new member did to the figures.
-    return least > 1 and (members or candidates) < least
+def _patients_who_differ(old: pd.DataFrame, new: pd.DataFrame) -> int:
+    """Among the judged; or if those are the same, among the rest of the cohort; or else among the candidates.
+
+    Any number of new patients who have no part in the figures must not release what one patient did to them.
+    """
+    for is_member, is_judged in ((True, True), (True, False), (False, False)):
+        before, after = (
+            rows[(rows["is_member"] == is_member) & (rows["is_judged"] == is_judged)] for rows in (old, new)
+        )
+        if differing := _differing(before, after):
+            return differing
+    return 0
 
 
-def _differing(old: pd.DataFrame, new: pd.DataFrame) -> tuple[int, set[str]]:
-    """How many patients entered, left or changed, and the ids of those that have one."""
+def _differing(old: pd.DataFrame, new: pd.DataFrame) -> int:
+    """How many patients entered, left or changed."""
     counts = [each.value_counts(["patient_id", "fingerprint"], dropna=False) for each in (old, new)]
     change = counts[1].sub(counts[0], fill_value=0).rename("rows").reset_index().query("rows != 0")
-    named, unnamed = set(change["patient_id"].dropna()), change.loc[change["patient_id"].isna(), "rows"]
+    unnamed = change.loc[change["patient_id"].isna(), "rows"]
     # With no id, a row that left and one that entered may be one patient who changed.
-    return len(named) + int(max(unnamed.clip(lower=0).sum(), -unnamed.clip(upper=0).sum())), named
+    return change["patient_id"].nunique() + int(
+        max(unnamed.clip(lower=0).sum(), -unnamed.clip(upper=0).sum())
+    )
 
 
-def _carry_forward(previous: Path, folder: Path) -> None:
+def _carry_forward(previous: Path, is_out_of_date: bool, folder: Path) -> None:
     """Puts the earlier run's shared files in the place of the new ones."""
     for source, target in ((previous / name, folder / name) for name in _FILES):
         if target.is_dir():
@@ -152,10 +191,14 @@ def _carry_forward(previous: Path, folder: Path) -> None:
             shutil.copytree(source, target, copy_function=shutil.copyfile)
         elif source.exists():
             shutil.copyfile(source, target)
+    if (folder / "report.html").exists():
+        mark(folder / "report.html", is_out_of_date)
 
 
 def notice(facts: Mapping[str, Any], study: Study) -> str:
+    shared = facts["shared"]
+    state = " They are out of date, and report.html says so." if shared.get("out_of_date") else ""
     return (
-        f"The shared report and the summaries were carried forward from {facts['shared']['as_of']}, since fewer than "
-        f"{study.analysis.min_count} patients differ. The internal report and the tables are current."
+        f"The shared report and the summaries were carried forward from {shared['as_of']}, since fewer than "
+        f"{study.analysis.min_count} patients differ.{state} The internal report and the tables are current."
     )

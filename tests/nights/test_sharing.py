@@ -1,6 +1,7 @@
 """What two nights, and Dagster beside the report, give away."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import dagster as dg
@@ -28,33 +29,77 @@ def is_carried(run):
     return manifest(run)["shared"]["carried_forward"]
 
 
+def marked(run):
+    """Whether the report says that it is out of date, and the shared files without that notice."""
+    shared = files(run, *SHARED)
+    shared["report.html"], notices = re.subn(rb'<p [^>]*id="out-of-date">.*\n', b"", shared["report.html"])
+    assert notices == manifest(run)["shared"]["out_of_date"]
+    return bool(notices), shared
+
+
+def children(count):
+    return {f"c{n}": fhir.history(f"c{n}", "C92.00", born="2018-01-01") for n in range(count)}
+
+
 def test_the_shared_files_wait_for_five_patients_and_the_rest_is_current(hospital):
     hospital.people = patients(24)
     first = files(hospital.run(), *SHARED, "report-internal.html")
     internal = first.pop("report-internal.html")
-    children = {f"c{n}": fhir.history(f"c{n}", "C92.00", born="2018-01-01") for n in range(6)}
-    hospital.people |= patients(1, "new") | children
+    assert files(hospital.run(), *SHARED) == first and is_carried(hospital.latest)
+
+    hospital.people |= patients(1, "new") | children(300)
     run = hospital.run()
-    assert files(run, *SHARED) == first and len(hospital.table("cohort")) == 25
+    assert marked(run) == (True, first) and len(hospital.table("cohort")) == 25
     assert (run / "report-internal.html").read_bytes() != internal
+    assert not re.search(r"\d", re.search(r'id="out-of-date">(.*)', (run / "report.html").read_text())[1])
+
     hospital.people |= patients(5, "new")
-    assert not is_carried(hospital.run()) and files(hospital.latest, *SHARED) != first
+    is_out_of_date, released = marked(hospital.run())
+    assert not is_out_of_date and released != first
 
 
-def test_an_opt_out_a_review_and_an_upgrade_release_at_once(hospital, monkeypatch):
-    (hospital.folder / "list.csv").write_text("nobody")
-    hospital.site = '[mapping.patients]\nleave_out = "list.csv"\n[review]\nshare = 1'
-    hospital.run()
-    (hospital.folder / "list.csv").write_text("p3")
-    assert not is_carried(hospital.run())
-    assert not hospital.table("shared_basis").query("is_member")["patient_id"].eq("p3").any()
-    assert is_carried(hospital.run())
+def test_new_candidates_who_are_all_excluded_never_leave_a_report_that_looks_current(hospital):
+    first = files(hospital.run(), *SHARED)
+    hospital.people |= children(4)
+    assert marked(hospital.run()) == (True, first)
+    hospital.people |= children(300)
+    assert not is_carried(hospital.run()) and "300 excluded" in (hospital.latest / "report.html").read_text()
+
+
+def test_opt_outs_reviews_and_the_sites_own_settings_release_nothing(hospital):
+    hospital.people, listed = patients(24), hospital.folder / "list.csv"
+    first = files(hospital.run(), *SHARED)
+
+    listed.write_text("p3")
+    hospital.site = """
+        mapping.patients.leave_out = "list.csv"
+        review.share = 1
+        operation.keep_runs = 9
+        connection.requests_per_second = 3
+        monitoring.acknowledged = ["input-age-2019"]
+    """
+    assert marked(hospital.run()) == (True, first) and len(hospital.table("cohort")) == 23
 
     sheet = pd.DataFrame({"patient_id": ["p0"], "diagnosis": ["AML"], "confirmed": ["yes"]})
     sheet.to_csv(hospital.folder / "sheet.csv", index=False)
     review.read_back(hospital.folder / "sheet.csv", Output.existing(hospital.out))
+    listed.write_text("\n".join(f"p{n}" for n in range(4, 24)))
+    hospital.site = 'mapping.patients.only = "list.csv"\nreview.share = 1'
+    assert marked(hospital.run()) == (True, first) and len(hospital.table("cohort")) == 20
+
+    listed.write_text("\n".join(f"p{n}" for n in range(5, 24)))
     assert not is_carried(hospital.run())
 
+
+def test_a_review_alone_marks_the_report_and_another_analysis_releases(hospital, monkeypatch):
+    hospital.site = "[review]\nshare = 1"
+    first = files(hospital.run(), *SHARED)
+    (hospital.folder / "sheet.csv").write_text("patient_id,diagnosis,confirmed\np0,AML,yes")
+    review.read_back(hospital.folder / "sheet.csv", Output.existing(hospital.out))
+    assert marked(hospital.run()) == (True, first)
+
+    hospital.site = "[definition]\nadult_age = 20"
+    assert not is_carried(hospital.run())
     monkeypatch.setattr(sharing, "version", lambda name: "99.0")
     assert not is_carried(hospital.run())
 

@@ -13,6 +13,7 @@ from pipeline.errors import CohortError
 from pipeline.study.mapping import TableMapping
 from pipeline.tasks.evaluate.request import Request
 from pipeline.tasks.evaluate.run import evaluate
+from tests.nights.test_sharing import marked
 from tests.report.test_disclosure import files
 from tests.validation.patients import patients
 
@@ -190,25 +191,35 @@ def test_one_changed_patient_alone_releases_nothing_new(tmp_path, capsys, seed, 
         capsys.readouterr()
         run = evaluated(tmp_path, frame.sample(frac=1, random_state=0))
         nights.append(
-            (files(run, *SHARED) == released, "were carried forward from" in capsys.readouterr().out)
+            (marked(run) == (True, released), "were carried forward from" in capsys.readouterr().out)
         )
         assert metrics(run).loc[("sepsis", "auroc"), "n"] == len(frame)
     assert nights == [(True, True)] * 4 + [(False, False)]
 
 
-def test_a_changed_verdict_or_study_releases_new_files_at_once(tmp_path):
-    def is_carried(frame, **options):
-        return json.loads((evaluated(tmp_path, frame, **options) / "manifest.json").read_text())["shared"][
-            "carried_forward"
-        ]
-
+def test_a_changed_verdict_releases_nothing_and_another_analysis_does(tmp_path):
     frame = sepsis(20, 60)
-    assert [is_carried(frame), is_carried(frame[:-1]), is_carried(frame[1:])] == [
-        False,
-        True,
-        False,
-    ]  # 19 cases
-    assert [is_carried(frame[1:]), is_carried(frame[1:], expected_auroc=0.8)] == [True, False]
+    first = files(evaluated(tmp_path, frame, expected_auroc=0.8), *SHARED)
+    run = evaluated(tmp_path, frame[1:], expected_auroc=0.8)
+    assert marked(run) == (True, first) and b"too few patients to judge" not in first["report.html"]
+    assert "too few patients to judge" in (run / "report-internal.html").read_text()
+    assert marked(evaluated(tmp_path, frame, expected_auroc=0.8)) == (False, first)
+    assert "too few patients to judge" in shared_text(evaluated(tmp_path, frame[1:], expected_auroc=0.81))
+
+
+def test_new_rows_that_cannot_be_judged_do_not_release_what_one_patient_did(tmp_path):
+    first = files(evaluated(tmp_path, sepsis()), *SHARED)
+    more = pd.concat([sepsis(), sepsis(1, 1)[:1], sepsis(seed=1).assign(p_sepsis=np.nan)])
+    assert marked(evaluated(tmp_path, more)) == (True, first)
+
+
+def test_an_unrounded_report_is_never_called_fit_to_share(tmp_path, capsys):
+    run = evaluated(tmp_path, patients({"ALL": 30, "AML": 40}), "min_count = 1")
+    shared = files(run, *SHARED)
+    assert all(b"protects no patient" in content for content in shared.values()) and len(shared) > 20
+    assert "Unrounded report, do not share:" in (printed := capsys.readouterr().out)
+    everything = printed + shared_text(run) + (run / "report-internal.html").read_text()
+    assert not re.search("fit to share|Report to share|Share report|are rounded", everything)
 
 
 def test_the_size_that_is_needed_does_not_tell_small_counts_apart(tmp_path):
