@@ -61,7 +61,7 @@ def _show_attrition(latest: Path) -> None:
 def show_verdicts(latest: Path, study: Study) -> None:
     analyses = analyses_of(study)
     names = [path.stem for path in latest.glob("*.parquet")]
-    results = Results.exact(study, Stored.of_folder(latest, names), analyses, page.DIGESTS)
+    results = Results.exact(study, Stored.of_folder(latest, names), analyses, page.digests(study))
     for block in as_words(
         [block for each in analyses for block in each.closing(results)], study.model.classes
     ):

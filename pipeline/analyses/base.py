@@ -110,11 +110,19 @@ class Results:
         return "predictions" if study.is_scored else "moments"
 
     def part(self, figure: Figure) -> str:
-        """A figure's count, to stand before "of" and its n. Many samples of a few patients are withheld."""
+        """A figure's count, to stand before "of" and its n."""
         if figure.count and figure.reason == WITHHELD:
             return HIDDEN
         is_nearly_all = self.disclosure.rounds and figure.count and not figure.rest
         return f"all but {self.count(0)}" if is_nearly_all else self.count(figure.count)
+
+    @property
+    def counts_patients(self) -> bool:
+        """Whether a table that overlaps with others must count patients in place of samples.
+
+        The samples that two such tables differ by could all be one patient's.
+        """
+        return self.disclosure.rounds and self.unit != "patients"
 
     def level(self, row: Row) -> str:
         """A row's value of a column. One that is numbered has the column's name in it, which is written as words."""

@@ -1,6 +1,8 @@
 """The observed risk at each level of the score, beside the predicted one where the model claims any."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from math import ceil
 
 import numpy as np
@@ -10,6 +12,7 @@ from pipeline.analyses.participants.whom import counted
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Grid, Point, Section
+from pipeline.report.disclosure import Disclosure
 from pipeline.report.wording import estimate, exactly, interval, percent
 from pipeline.study.base import Study
 from pipeline.tables.computed import Frames
@@ -57,13 +60,14 @@ def _compute(everyone: Samples) -> Iterator[Row]:
         }
 
 
-def _digest(tables: Frames) -> Iterator[Row]:
+def _digest(study: Study, tables: Frames) -> Iterator[Row]:
     """The lowest and the highest score of all are single patients' values, and stay behind."""
     rows = records(tables[TABLE.name])
     edges = [None, *(exactly(row["start"]) for row in rows[1:]), None]
-    for row, start, end in zip(rows, edges, edges[1:], strict=False):
+    cover = Disclosure(study.analysis.min_count).cover([Figure.of(row) for row in rows])
+    for at, (row, start, end) in enumerate(zip(rows, edges, edges[1:], strict=False)):
         label = f"{start} to under {end}" if start and end else f"under {end}" if end else f"{start} or more"
-        figure = Figure.of(row)
+        figure = replace(Figure.of(row), gives_away=at == cover)
         predicted = Figure(row["predicted"], fewest_patients=figure.fewest)
         yield {"band": label if start or end else "any", "figure": figure, "predicted": predicted}
 
@@ -122,4 +126,4 @@ def _conclusion(rows: Sequence[Row]) -> Finding:
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if study.target and study.has_model:
-        yield Analysis.of(TABLE, _compute, sections=_section, digests={TABLE.name: _digest})
+        yield Analysis.of(TABLE, _compute, sections=_section, digests={TABLE.name: partial(_digest, study)})

@@ -11,11 +11,11 @@ from pipeline.analyses.participants import TITLE
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Grid, Section
-from pipeline.report.disclosure import Level
-from pipeline.report.wording import HIDDEN, estimate, measured
+from pipeline.report.disclosure import Level, Tally
+from pipeline.report.wording import estimate, measured
 from pipeline.study.base import Study
 from pipeline.tables.computed import Frames
-from pipeline.tables.results import WITHHELD, Figure
+from pipeline.tables.results import Figure
 from pipeline.tables.schema import COUNT, NUMBER, TEXT, Column, Table, records
 
 TABLE = Table(
@@ -84,20 +84,25 @@ def _digest(study: Study, tables: Frames) -> Iterator[Row]:
     levels = {}
     for row in records(tables[TABLE.name]):
         name, level, patients = row["input"], row["level"], row["patients"]
-        if row["among"] == "all" and level not in (None, "all", "missing", "yes", "no"):
-            levels[name, level] = Level(name, level, row["samples"], patients, study.names_people(name))
+        if row["among"] == "all" and name != "samples" and level is not None:
+            is_private = level not in ("missing", "yes", "no") and study.names_people(name)
+            levels[name, level] = Level(name, level, patients, patients, is_private)
         values = {key: Figure(row[key], fewest_patients=patients // 2) for key in _QUARTILES}
         own = {
             "is_number": level is None,
             "level": levels.get((name, level), level),
-            "is_private": (name, level) in levels and study.names_people(name),
-            "samples": Figure(n=row["samples"], fewest_patients=patients),
+            "is_private": (name, level) in levels and levels[name, level].is_private,
+            "samples": Tally(row["samples"], patients),
+            "patients": patients,
         }
         yield {"input": name, "among": row["among"]} | own | values
 
 
 def _section(results: Results) -> Iterator[Section]:
     rows, lines = results.rows(TABLE), dict[tuple[str, str | None], list[str]]()
+    unit, counted = ("patients", "patients") if results.counts_patients else (results.unit, "samples")
+    has_censored = any(row[counted] for row in rows if row["among"] == "censored")
+    rows = [row for row in rows if has_censored or row["among"] != "censored"]
     places = {name: place for place, name in enumerate(dict.fromkeys(row["input"] for row in rows))}
 
     def place(row: Row) -> tuple[int, int]:
@@ -106,19 +111,20 @@ def _section(results: Results) -> Iterator[Section]:
         return places[row["input"]], int(row["level"].split()[-1]) if is_numbered else 0
 
     for row in sorted((row for row in rows if row["is_number"] or row["level"]), key=place):
-        name, level, size = row["input"], row["level"], row["samples"]
-        text = HIDDEN if size.n and size.reason == WITHHELD else results.count(size.n)
+        name, level, text = row["input"], row["level"], results.count(row[counted])
         if row["is_number"]:
             median, lower, upper = (
                 estimate(row[key], measured) for key in ("median", "lower_quartile", "upper_quartile")
             )
             text = median if row["median"].estimate is None else f"{median} ({lower} to {upper})"
         title = results.study.title_of(name) + f": {results.level(row)}" * bool(level)
-        title = f"All {results.unit}" if name == "samples" else title
+        title = f"All {unit}" if name == "samples" else title
         lines.setdefault((name, level), [title]).append(text)
     header = ["Input", *(_HEADINGS[among] for among in dict.fromkeys(row["among"] for row in rows))]
     shown = [line for (name, level), line in lines.items() if level != "no" or (name, "yes") not in lines]
     note = "A measurement is given as its median, with the quartiles in brackets. Everything else is a count."
+    if results.counts_patients:
+        note += f" It is of patients, who stand under every heading and value that one of their {results.unit} has."
     whom = f"all {results.unit} of the cohort, whether or not they got a score"
     grid = Grid("characteristics", "Every input, by outcome", header, shown, note, whom=whom, folded=True)
     yield Section(TITLE, [grid])

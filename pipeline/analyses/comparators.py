@@ -122,13 +122,17 @@ def _section(results: Results) -> Iterator[Section]:
     rows = [
         [
             titles(study)[key],
-            results.count(own["auroc"].n),
+            results.count((own["auroc"].patients if results.counts_patients else None) or own["auroc"].n),
             *(interval(own.get(each, Figure())) for each in columns),
         ]
         for key, own in found.items()
     ]
     note = "A difference above 0 favours the other model. " * study.has_model + "Brackets hold 95% intervals."
-    header = ["Other model", results.unit.capitalize(), *columns.values()]
+    header = [
+        "Other model",
+        "Patients" if results.counts_patients else results.unit.capitalize(),
+        *columns.values(),
+    ]
     whom = f"the {results.unit} with a known outcome that {'both models' if study.has_model else 'it'} scored"
     grid = Grid("compared_models", "Other models", header, rows, note, whom=whom)
     conclusions = (_conclusion(results, titles(study)[key], own) for key, own in found.items())

@@ -10,7 +10,7 @@ from pipeline.analyses import by_score
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.curves import joined_bins
+from pipeline.metrics.curves import joined_by_patients
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Lines, Section, Series
 from pipeline.report.wording import percent
@@ -62,13 +62,13 @@ def _net_benefit(threshold: float, prevalence: float, sensitivity: float, specif
 
 
 def _thresholds(samples: Samples, values: Numbers) -> list[float]:
-    """Between two lie no cases or at least `min_count`, and the same for controls."""
+    """Between two lie the cases of no patient or of at least `min_count`, and the same for controls."""
     rising = np.sort(values)
     shares = np.arange(_POINTS) / _POINTS
-    sides = [np.sort(values[each]) for each in (samples.truth, samples.is_control)]
-    edges = np.unique([each[((len(each) - 1) * shares).astype(int)] for each in (rising, sides[0])])
-    counts = (np.diff(each.searchsorted(edges), append=len(each)).tolist() for each in sides)
-    starts = [edges[each.start] for each in joined_bins(samples.study.analysis.min_count, *counts)[1:]]
+    cases, least = np.sort(values[samples.truth]), samples.study.analysis.min_count
+    edges = np.unique([each[((len(each) - 1) * shares).astype(int)] for each in (rising, cases)])
+    bins, sides = edges.searchsorted(values, "right") - 1, (samples.truth, samples.is_control)
+    starts = edges[joined_by_patients(least, bins, len(edges), samples.bootstrap.patient_of, *sides)[1:]]
     neighbours = (rising[at - 1 : at + 1] for at in rising.searchsorted(starts))
     return [rounded_alike(Figure(float(each[1])), each).estimate or 0 for each in neighbours]
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import pandas as pd
 
@@ -13,12 +15,13 @@ from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
-from pipeline.report.disclosure import Tally
+from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.names import as_words, refusal_in_words
 from pipeline.report.provenance import provenance
 from pipeline.report.wording import sentences
+from pipeline.study.base import Study
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.computed import Frames, selected
+from pipeline.tables.computed import Frames, rows_in, selected
 from pipeline.tables.predictions import REASON_SEPARATOR
 from pipeline.tables.results import METRICS
 from pipeline.tables.review import CHART_REVIEW
@@ -64,13 +67,51 @@ def _review(tables: Frames) -> Iterator[Row]:
         yield {"is_begun": row["reviewed"] > 0, "figure": share(row["confirmed"], row["reviewed"])}
 
 
-DIGESTS: dict[str, Digest] = {
-    ATTRITION.name: partial(stored_rows, ATTRITION),
-    RULE_EFFECTS.name: partial(stored_rows, RULE_EFFECTS),
-    DATA_QUALITY.name: _findings,
-    CHART_REVIEW.name: _review,
-    "refusals": _refusals,
-}
+def _attrition(study: Study, tables: Frames) -> Iterator[Row]:
+    """Each step of the flow chart. `shown` is what remains after it, as the shared copy counts.
+
+    Where patients have several candidates, those of a few patients are taken to be none: at the step that leaves them
+    out, and in every box before it. Else the difference of two boxes would give them back.
+    """
+    rows, shared = stored_rows(ATTRITION, tables), Disclosure(study.analysis.min_count)
+    repeats = any(row.get("patients") not in (None, row["remaining"]) for row in rows)
+    patients, shown = dict[Any, int](), [row["remaining"] for row in rows]
+    if repeats:
+        decisions = selected(tables, "decisions", ["patient_id", "excluded_at"])
+        patients = decisions.groupby("excluded_at")["patient_id"].nunique().to_dict()
+        parts = [
+            *(Tally(row["excluded"], patients.get(row["step"])) for row in rows),
+            *_members(rows[-1], tables),
+        ]
+        kept = [0 if shared.are_few(part.patients) else part.total for part in parts]
+        shown = [sum(kept[at + 1 :]) for at in range(len(rows))]
+    largest = max(rows, key=itemgetter("excluded"), default=None)
+    for row, remaining in zip(rows, shown, strict=True):
+        yield row | {
+            "shown": remaining,
+            "excluded": Tally(row["excluded"], patients.get(row["step"])),
+            "encounters": Tally(row["encounters"], row.get("patients")),
+            "is_largest": row is largest,
+        }
+
+
+def _members(last_step: Row, tables: Frames) -> list[Tally]:
+    """The cohort as those with a score and those without, since the model's figures count the first alone."""
+    if "predictions" not in tables or rows_in(tables, "predictions") != last_step["remaining"]:
+        return [Tally(last_step["remaining"], last_step["patients"])]
+    predictions = selected(tables, "predictions", ["patient_id", "refusal"])
+    parts = predictions["patient_id"].groupby(predictions["refusal"].isna())
+    return [Tally(len(patients), patients.nunique()) for _, patients in parts]
+
+
+def digests(study: Study) -> dict[str, Digest]:
+    return {
+        ATTRITION.name: partial(_attrition, study),
+        RULE_EFFECTS.name: partial(stored_rows, RULE_EFFECTS),
+        DATA_QUALITY.name: _findings,
+        CHART_REVIEW.name: _review,
+        "refusals": _refusals,
+    }
 
 
 def page(
@@ -165,16 +206,22 @@ def _unscored(results: Results) -> Iterator[Grid]:
         )
 
 
+def _remaining(results: Results, step: Row) -> str:
+    return results.count(step["shown" if results.disclosure.rounds else "remaining"])
+
+
 def _who_is_left(results: Results) -> Finding:
     rows, count, cohort = results.rows(ATTRITION), results.count, results.study.cohort
-    most = max((row for row in rows if row["step"] in cohort.criteria), key=lambda row: row["excluded"])
+    largest = (row for row in rows if row["is_largest"] and row["excluded"])
     return Finding(
-        f"Of {count(rows[0]['remaining'])} {cohort.candidate}s, {count(rows[-1]['remaining'])} are in the cohort.",
+        f"Of {_remaining(results, rows[0])} {cohort.candidate}s, {_remaining(results, rows[-1])} are in the cohort.",
         sentences(
             f"They belong to {count(rows[-1]['patients'])} patients.",
             "A moment is a time at which the study would make a prediction." * (cohort.candidate == "moment"),
-            f"The largest group that was left out: {count(most['excluded'])} {cohort.criteria[most['step']].failed}."
-            * bool(most["excluded"]),
+            *(
+                f"The largest group that was left out: {count(row['excluded'])} {cohort.criteria[row['step']].failed}."
+                for row in largest
+            ),
         ),
     )
 
@@ -186,9 +233,14 @@ def _flow(results: Results) -> Flow:
     is_set = {"left_out": leave_out, "study_period": rules.start or rules.end}
     for row in (row for row in results.rows(ATTRITION) if is_set.get(row["step"], True)):
         criterion = cohort.criteria.get(row["step"])
-        left = f"{count(row['remaining'])} {cohort.candidate}s, of {count(row['patients'])} patients"
+        left = f"{_remaining(results, row)} {cohort.candidate}s, of {count(row['patients'])} patients"
         boxes.append((left, f"Left out: {count(row['excluded'])} {criterion.failed}" if criterion else ""))
     note = f"A {cohort.candidate} leaves at the first criterion that it fails."
+    if results.counts_patients:
+        note += (
+            f" Where a step leaves out the {cohort.candidate}s of fewer than {results.disclosure.min_count} patients, "
+            "or the model cannot score them, no box counts them."
+        )
     return Flow("flow", f"From {whom} to the cohort", {f"All {whom}": boxes}, note)
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +90,18 @@ def _digest(samples: Samples) -> Iterator[Row]:
         for row in figure_rows(METRICS, samples.tables)
         if row["class"] in units and row["metric"] in wanted
     )
-    for group, own in groupby(rows, itemgetter("group")):
-        found = {f"{row['class']}: {row['metric']}": row["figure"] for row in own}
+    groups = {
+        group: {f"{row['class']}: {row['metric']}": row["figure"] for row in of_group}
+        for group, of_group in groupby(rows, itemgetter("group"))
+    }
+    parts = {
+        group: max((figures[f"{name}: auroc"] for name in units), key=attrgetter("fewest"))
+        for group, figures in groups.items()
+        if group != ALL
+    }
+    if (cover := Disclosure(study.analysis.min_count).cover(list(parts.values()))) is not None:
+        del groups[list(parts)[cover]]
+    for group, found in groups.items():
         areas = [found[f"{name}: auroc"] for name in units]
         for name, area in zip(units, areas, strict=True):
             variance = next(found.pop(key) for each in _VARIANCES if (key := f"{name}: {each}") in found)
@@ -107,7 +117,7 @@ def _compute(samples: Samples) -> AssetResult:
     exact, synthetic = list(_digest(samples)), origin.is_synthetic or study.model.stand_in
     released = disclosure.release(exact)
     dates = disclosure.release(stored_rows(date_range.TABLE, samples.tables))
-    trained = {row["group"].name for row in exact if study.model.was_trained_at(row["group"].name)}
+    trained = set(filter(study.model.was_trained_at, samples.tables[METRICS.name]["group"].unique()))
     trained |= {ALL} if trained else set()
     common = {
         "format": FORMAT,

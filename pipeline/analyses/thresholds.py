@@ -1,10 +1,12 @@
 """What each of the model's thresholds would catch, and at what cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.participants.whom import counted, with_the_outcome
 from pipeline.analyses.samples import Row, Samples
+from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import HIDDEN, NONE, estimate, exactly, interval, percent
 from pipeline.study.base import Study
@@ -27,11 +29,26 @@ _TITLES = {
 def _compute(everyone: Samples) -> Iterator[Row]:
     samples = everyone.scored
     case, control = samples.truth, samples.is_control
-    for threshold in dict.fromkeys(samples.study.model.thresholds):
+    thresholds = list(dict.fromkeys(samples.study.model.thresholds))
+    for at, threshold in enumerate(thresholds):
         called = samples.score >= threshold
         shares = ((called, case), (~called, control), (case, called), (control, ~called))
         for metric, (part, whole) in zip(_TITLES, shares, strict=True):
-            yield samples.row(metric, samples.share(part, whole), threshold=threshold)
+            figure = samples.share(part, whole)
+            if figure.patients is not None:
+                sides = {"sensitivity": [case], "specificity": [control]}.get(metric, [case, control])
+                between = _patients_between(samples, threshold, thresholds[:at], sides)
+                figure = replace(figure, fewest_patients=min([figure.fewest, *between]))
+            yield samples.row(metric, figure, threshold=threshold)
+
+
+def _patients_between(
+    samples: Samples, threshold: float, others: Sequence[float], sides: Sequence[Flags]
+) -> Iterator[int]:
+    """Two thresholds' figures differ by the samples between them, which may all be of a few patients."""
+    for other in others:
+        is_between = (samples.score >= threshold) != (samples.score >= other)
+        yield from (samples.bootstrap.patients_in(is_between & side) for side in sides)
 
 
 def _section(results: Results) -> Iterator[Section]:

@@ -64,14 +64,20 @@ class Weighted:
         if not self._censoring and self.bootstrap.patients == len(self.frame):
             return share_of(found[among])
         if missing := self.unfollowed():
-            return replace(missing, n=int(among.sum()), count=int((found & among).sum()))
+            missing = replace(missing, n=int(among.sum()), count=int((found & among).sum()))
+            return self.bootstrap.of_patients(missing, found & among, ~found & among)
         share, known = (
             self.weighted(Total(found & among) / Total(among)),
             among & (self.truth | self.is_control),
         )
         figure = self.bootstrap.proportion(share, known & found, known & ~found)
+        patients = None if figure.patients is None else self.bootstrap.patients_in(among)
         return replace(
-            figure, n=int(among.sum()), fewest_patients=figure.fewest, is_share=not self._censoring
+            figure,
+            n=int(among.sum()),
+            fewest_patients=figure.fewest,
+            patients=patients,
+            is_share=not self._censoring,
         )
 
     def counted(self, found: Flags) -> Figure:
@@ -100,6 +106,7 @@ class Weighted:
         def shares(adding: Callable[[Numbers], Numbers], fewest: Numbers) -> list[Figure]:
             found = zip(adding(weights) / weights.sum(), adding(rows), fewest, strict=True)
             common: dict[str, Any] = {"n": len(bins), "is_share": not self._censoring}
+            common["patients"] = len(lowest) if len(lowest) < len(bins) else None
             return [
                 Figure(min(float(own), 1), count=int(n), fewest_patients=int(least), **common)
                 for own, n, least in found
@@ -131,7 +138,10 @@ class Weighted:
         if missing := self.lacking() or self.unfollowed():
             return {"calibration_slope": missing, "calibration_intercept": missing}
         found = calibration(self.truth, self.risk, self.bootstrap, self.weights)
-        return {name: replace(each, fewest_patients=self.counts.fewest) for name, each in found.items()}
+        return {
+            name: replace(each, fewest_patients=self.counts.fewest, patients=self.counts.patients)
+            for name, each in found.items()
+        }
 
     def area(self, score: Numbers) -> dict[str, Figure]:
         """`auroc` and `auroc_bootstrap_variance`."""

@@ -131,7 +131,7 @@ class Bootstrap:
         counts = self.of_patients(null(truth, ""), truth, ~truth if controls is None else controls)
         estimate, draws = self.distribution(estimator, counts.fewest)
         figure = percentile(float(estimate), draws, truth, interval, counts.fewest or self.patients)
-        return replace(figure, fewest_patients=counts.fewest_patients), draws
+        return replace(figure, fewest_patients=counts.fewest_patients, patients=counts.patients), draws
 
     def figures(self, estimates: Numbers, draws: Numbers, truth: Flags) -> list[Figure]:
         """Several estimates, each with the middle 95% of its row of draws."""
@@ -139,8 +139,10 @@ class Bootstrap:
         return [self.of_patients(percentile(estimate, own, truth), truth, ~truth) for estimate, own in pairs]
 
     def of_patients(self, figure: Figure, *groups: Flags) -> Figure:
-        """With the number of patients in the smallest of these groups of rows."""
+        """With the number of patients in the smallest of these groups of rows, and in all of them."""
         fewest = min(map(self.patients_in, groups))
+        if self.patients < len(self.patient_of):
+            figure = replace(figure, patients=self.patients_in(np.logical_or.reduce(groups)))
         return figure if fewest == figure.fewest else replace(figure, fewest_patients=fewest)
 
     def patients_in(self, rows: Flags) -> int:

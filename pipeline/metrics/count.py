@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.bootstrap import Bootstrap, percentile, thinned
+from pipeline.metrics.curves import joined_by_patients
 from pipeline.metrics.estimators import Weights
 from pipeline.metrics.ranking import Ranking, areas, auprc, operating_point, rounded_alike
 from pipeline.tables.results import Figure
@@ -55,7 +56,7 @@ class Count:
         false = alerts & ~truth
         rate = self.bootstrap.rate(false, self.days / 100, truth)
         rate = replace(rate, n=round(self.days.sum()), count=int(false.sum()))
-        rate = self.bootstrap.of_patients(rate, false)
+        rate = replace(self.bootstrap.of_patients(rate, false), patients=rate.patients)
         figures = self.share(alerts, truth), self.share(~alerts, ~truth), self.share(truth, alerts), rate
         return dict(zip(AT_THRESHOLD, figures, strict=True))
 
@@ -82,15 +83,20 @@ class Count:
         figure = percentile(float(np.median(rising)), self.bootstrap.draws(middle), ~np.isnan(values))
         return self.bootstrap.of_patients(replace(figure, n=len(order), count=len(order)), ~np.isnan(values))
 
-    def bands(self) -> Iterator[dict[str, int]]:
-        """Cases and controls in bands of falling score, with about as many cases in each."""
+    def bands(self, least: int) -> Iterator[dict[str, int]]:
+        """Cases and controls in bands of falling score, with about as many cases in each.
+
+        Where patients repeat, a band has the cases of no patient or of at least `least`, and likewise the controls.
+        """
         if self.truth.any():
             edges = np.unique(
                 np.quantile(-self.score[self.truth], np.linspace(0, 1, _BANDS)[1:], method="lower")
             )
             band = np.searchsorted(edges, -self.score)
-            cases, controls = (
-                np.bincount(band[rows], minlength=len(edges) + 1) for rows in (self.truth, ~self.truth)
-            )
+            size, patient_of = len(edges) + 1, self.bootstrap.patient_of
+            if self.bootstrap.patients < len(band):
+                starts = joined_by_patients(least, band, size, patient_of, self.truth, ~self.truth)
+                band, size = np.searchsorted(starts, band, "right") - 1, len(starts)
+            cases, controls = (np.bincount(band[rows], minlength=size) for rows in (self.truth, ~self.truth))
             for number, pair in enumerate(zip(cases.tolist(), controls.tolist(), strict=True)):
                 yield {"band": number, "cases": pair[0], "controls": pair[1]}

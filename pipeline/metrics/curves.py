@@ -6,6 +6,7 @@ from itertools import pairwise
 from math import sqrt
 
 import numpy as np
+import pandas as pd
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.calibration import expit, logit
@@ -90,3 +91,26 @@ def joined_bins(least: int, *counts: Sequence[int]) -> list[slice]:
         if any(inside) and not any(0 < count < least for count in (*inside, *left)):
             edges.append(end)
     return [slice(start, end) for start, end in pairwise(edges)]
+
+
+def joined_by_patients(least: int, bins: Indices, size: int, patient_of: Indices, *sides: Flags) -> list[int]:
+    """Joins `size` bins of samples until, on each side (say cases, and controls), no patient or `least` are in each.
+
+    It gives the first bin of each joined one. A patient can have samples in many bins.
+    """
+
+    def patients_by_bin(side: Flags) -> list[set[int]]:
+        patients, their_bins = np.divmod(pd.unique(patient_of[side] * size + bins[side]), size)
+        return [set(patients[their_bins == at][:least].tolist()) for at in range(size)]
+
+    by_side = [patients_by_bin(side) for side in sides]
+
+    def patients_in(span: slice) -> list[int]:
+        return [len(set[int]().union(*patients[span])) for patients in by_side]
+
+    starts = [0]
+    for end in range(1, size):
+        inside, left = patients_in(slice(starts[-1], end)), patients_in(slice(end, size))
+        if any(inside) and any(left) and not any(0 < count < least for count in (*inside, *left)):
+            starts.append(end)
+    return starts

@@ -68,7 +68,9 @@ def _spread(error: float, patients: int) -> float:
 
 def difference(one: Figure, other: Figure) -> Figure:
     """Of two groups of other patients, from their own intervals (Newcombe's square-and-add method)."""
-    counts = Figure(n=one.n, count=one.count, fewest_patients=min(one.fewest, other.fewest))
+    counts = Figure(
+        n=one.n, count=one.count, fewest_patients=min(one.fewest, other.fewest), patients=one.patients
+    )
     if one.estimate is None or other.estimate is None:
         return replace(
             counts, reason=one.reason if one.estimate is None else f"among the rest: {other.reason}"

@@ -39,10 +39,15 @@ class Repeats:
         self._most_rows = np.sort(sizes)[::-1].cumsum()
         self._effect = float((sizes**2).sum() / sizes.sum())
 
+    def _least_patients(self, rows: int) -> int:
+        return int(np.searchsorted(self._most_rows, rows)) + 1
+
     def corrected(self, figure: Figure, metric: str) -> Figure:
         """A share's interval takes a patient's rows to agree wholly (Kish), and `fewest` is the least possible."""
         if figure.fewest and (figure.is_share or figure.count is None):  # the others resample patients
-            figure = replace(figure, fewest_patients=int(np.searchsorted(self._most_rows, figure.fewest)) + 1)
+            figure = replace(figure, fewest_patients=self._least_patients(figure.fewest))
+        if figure.n and figure.patients is None:
+            figure = replace(figure, patients=self._least_patients(figure.n))
         if not figure.is_share or figure.lower is None or figure.upper is None:
             return figure
         wide = Figure(None, *wilson((figure.count or 0) / figure.n, max(figure.n / self._effect, 1)))

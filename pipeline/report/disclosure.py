@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.report.wording import HIDDEN
 from pipeline.tables.results import WITHHELD, Figure, f1_of, wilson
 
 Row = dict[str, Any]
@@ -24,6 +25,10 @@ _WEIGHTED = ("observed", "sensitivity", "specificity", "ppv", "npv", "_in_bin")
 """Shares that are weighted for censoring do not follow from their counts, but come close to them."""
 _DRAWN_WITHIN = 0.2
 """A share of which only a bound is known is drawn half-way to it, if the bound is at least this close."""
+
+
+class _Withheld(int):
+    """A count that is not given at all. Like a small one it is 0, so that nothing is worked out from it."""
 
 
 class Tally(NamedTuple):
@@ -78,6 +83,8 @@ class Disclosure:
 
     def written(self, released: int | None) -> str:
         """Of a count that has passed the boundary."""
+        if isinstance(released, _Withheld):
+            return HIDDEN
         return f"≤{self.bound}" if self.rounds and not released else f"{released or 0:,}"
 
     def rounded(self, count: int, patients: int | None = None) -> str:
@@ -106,16 +113,43 @@ class Disclosure:
         return [{key: released(value, row.get("metric", key)) for key, value in row.items()} for row in rows]
 
     def figure(self, figure: Figure, metric: str = "") -> Figure:
-        if not self.rounds:
-            return figure
+        return replace(self._figure(figure, metric), unrounded=figure) if self.rounds else figure
+
+    def repeats(self, figure: Figure) -> bool:
+        """Whether a few of its patients could have more samples between them than a small count stands for."""
+        return figure.patients is not None and figure.n - figure.patients > self.bound - self.min_count + 1
+
+    def cover(self, parts: Sequence[Figure]) -> int | None:
+        """Of the parts of a whole: which one must be withheld too, so that a difference gives no few patients away.
+
+        It is the smallest that could be shown. Where each patient counts once, rounding hides a few of them from
+        all but the difference of two figures: the whole less one part, or the rest of one part less another.
+        """
+        solid = [at for at, part in enumerate(parts) if not self.are_few(part.fewest)]
+        thin = [part for part in parts if part.n and self.are_few(part.fewest)]
+        patients = sum(part.patients or part.n for part in thin)
+        if any(map(self.repeats, thin)) or (thin and self.are_few(patients) and len(solid) <= 2):
+            return min(solid, key=lambda at: self.count(parts[at].fewest), default=None)
+        return None
+
+    def _figure(self, figure: Figure, metric: str) -> Figure:
+        patients = figure.patients
         counts = Figure(
-            n=self.count(figure.n),
-            count=None if figure.count is None else self.count(figure.count),
+            n=self.count(figure.n, patients),
+            count=None if figure.count is None else self.count(figure.count, patients),
             reason=WITHHELD,
             is_share=figure.is_share,
             fewest_patients=self.count(figure.fewest),
-            others=self.count(figure.rest),
+            patients=patients and self.count(patients),
+            others=self.count(figure.rest, patients),
         )
+        if self.are_few(patients):
+            return counts
+        # Both sides go, since either would give the other. None at all must look the same, so there is no bound.
+        hides_samples = self.repeats(figure) or (figure.is_share and counts.count and counts.rest)
+        if figure.gives_away or (hides_samples and self.are_few(figure.fewest)):
+            n = _Withheld() if figure.gives_away else counts.n
+            return replace(counts, n=n, count=_Withheld(), others=_Withheld(), fewest_patients=0)
         if figure.is_share:
             return f1_of(self._share(figure, counts)) if metric == "f1" else self._share(figure, counts)
         if figure.fewest < self.min_count:
@@ -134,8 +168,7 @@ class Disclosure:
 
     def _share(self, exact: Figure, counts: Figure) -> Figure:
         count, rest, n = counts.count or 0, counts.rest, counts.n
-        is_of_few_patients = count and rest and exact.fewest < self.min_count
-        if exact.estimate is None or not (count or rest) or is_of_few_patients:
+        if exact.estimate is None or not (count or rest):
             return counts
         size, most = n / _design_effect(exact), min(self.bound / n, 1)
         if count and rest:

@@ -17,9 +17,9 @@ _KINDS = ("entered", "left", "changed")
 
 
 def since(earlier: Mapping[str, Any], facts: Mapping[str, Any], compared: Comparison) -> dict[str, Any]:
-    """For the manifest: the parts of the result that differ, and how many members entered, left and changed."""
+    """For the manifest: the parts of the result that differ, and how many patients entered, left and changed."""
     was, now = earlier.get("shared", {}).get("reasons", {}), facts["shared"]["reasons"]
-    kinds = compared.changes.drop_duplicates(["patient_id", "encounter_id", "change"])["change"].tolist()
+    kinds = compared.changes.drop_duplicates(["patient_id", "change"])["change"].tolist()
     differs = [*compared.differs, *(name for name in now if was.get(name, now[name]) != now[name])]
     return {"differs": differs} | {kind: kinds.count(kind) for kind in _KINDS}
 
@@ -41,7 +41,8 @@ def sentence(facts: Mapping[str, Any], disclosure: Disclosure) -> str:
     if not facts[KEY]["differs"]:
         return "The published result has not changed: the cohort, the figures and the verdicts are the same."
     counts = listed([f"{disclosure.rounded(facts[KEY][kind])} {kind}" for kind in _KINDS])
-    members = f" In the cohort, {counts}." * any(facts[KEY][kind] for kind in _KINDS)
+    has_moved = any(facts[KEY][kind] for kind in _KINDS)
+    members = f" In the cohort, {counts}. Those are counts of patients." if has_moved else ""
     return f"The published result has changed. What differs: {listed(facts[KEY]['differs'])}.{members}"
 
 
@@ -53,5 +54,5 @@ def notes(run: Path, study: Study) -> dict[str, str]:
     if facts.get("shared", {}).get("carried_forward"):
         found["shared files"] = Line(sharing.notice(facts, study))
     if "new_rules" in facts:
-        found["new rules"] = shown.new_rules(facts["new_rules"], shared)
+        found["new rules"] = shown.new_rules(facts["new_rules"], study)
     return found

@@ -91,7 +91,7 @@ def _report(analyses: Sequence[Analysis], context: RunContext, upstream: Upstrea
     study, least = context.study, context.study.analysis.min_count
     said = [*notices(study, context.settings.demo), *upstream.gathered("caveats")]
 
-    exact, day = Results.exact(study, upstream, analyses, page.DIGESTS), context.origin.day.isoformat()
+    exact, day = Results.exact(study, upstream, analyses, page.digests(study)), context.origin.day.isoformat()
 
     @cache
     def build(disclosure: Disclosure) -> Page:

@@ -1,18 +1,20 @@
 """What the UI shows of an asset's result. People who may not see patients read it, so it passes the boundary."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from pipeline.analyses.base import figure_rows
-from pipeline.report.blocks import Grid
-from pipeline.report.disclosure import Disclosure
+from pipeline.report.blocks import Block, Grid
+from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, interval, percent
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.tables.computed import Frames, rows_in, selected
+from pipeline.study.base import Study
+from pipeline.tables.computed import Frames, batches_of, names_in, rows_in, selected
 from pipeline.tables.results import ALL, METRICS
 from pipeline.tables.schema import Table
 
@@ -44,18 +46,45 @@ def of_result(
     """A filter's table has a row for every candidate, so its row count is of those that it kept."""
     if not asset.tables:
         return {}
-    shared = Disclosure(context.study.analysis.min_count)
-    rows, found = rows_in(tables, asset.tables[0].name), Shown()
-    if own := next(filter(_has_verdicts, asset.tables), None):
+    study, first = context.study, asset.tables[0]
+    shared, by_patient = Disclosure(study.analysis.min_count), _counts_patients(study)
+    size, found = _size(tables, first.name), Shown()
+    if table := next(filter(_has_verdicts, asset.tables), None):
+        verdicts = selected(tables, table.name, ["patient_id", "excluded_at", "reason"])
+        kept = _tally(verdicts.loc[verdicts["excluded_at"].isna(), "patient_id"])
         with_verdicts = {table.name for each in assets for table in each.tables if _has_verdicts(table)}
-        before = next((_reasons(upstream, name) for name in asset.needs if name in with_verdicts), Counter())
-        excluded = _reasons(tables, own.name)
-        kept = rows_in(tables, own.name) - excluded.total()
-        found = _filtered(kept, excluded - before, shared)
-        rows = kept if own is asset.tables[0] else rows
+        before = [selected(upstream, name, ["excluded_at"]) for name in asset.needs if name in with_verdicts]
+        earlier_steps = before[0]["excluded_at"].dropna().unique() if before else []
+        removed = verdicts[verdicts["excluded_at"].notna() & ~verdicts["excluded_at"].isin(earlier_steps)]
+        found = _filtered(kept, removed, shared, by_patient)
+        size = kept if table is first else size
     if asset.name == METRICS.name:
-        found |= _figures(tables, shared, notices(context.study, context.settings.demo))
-    return found | row_count(rows, shared)
+        found |= _figures(tables, shared, notices(study, context.settings.demo))
+    if by_patient and size.patients is not None:
+        return found | {"patients": _count(size.patients, shared)}
+    return found | row_count(0 if shared.are_few(size.patients) else size.total, shared)
+
+
+def _counts_patients(study: Study) -> bool:
+    """Where a patient can have many candidates, the rows of two assets could differ by one patient's."""
+    index = study.cohort.index
+    return study.analysis.min_count > 1 and bool(index.repeat or index.take not in ("first", "last"))
+
+
+def _tally(patients: "pd.Series[str]") -> Tally:
+    return Tally(len(patients), patients.nunique())
+
+
+def _size(tables: Frames, name: str) -> Tally:
+    """A table's rows, and their patients if it names any."""
+    if "patient_id" not in names_in(tables, name):
+        return Tally(rows_in(tables, name), None)
+    patients = {
+        patient
+        for batch in batches_of(tables, name, ["patient_id"])
+        for patient in batch["patient_id"].unique().to_pylist()
+    }
+    return Tally(rows_in(tables, name), len(patients))
 
 
 def row_count(rows: int, shared: Disclosure) -> Shown:
@@ -76,17 +105,19 @@ def _has_verdicts(table: Table) -> bool:
     return "excluded_at" in table.names
 
 
-def _reasons(tables: Frames, name: str) -> Counter[str]:
-    """How many candidates have been excluded so far, for each reason."""
-    verdicts = selected(tables, name, ["excluded_at", "reason"]).dropna(subset="excluded_at")
-    return Counter({str(reason): n for reason, n in verdicts["reason"].value_counts(dropna=False).items()})
-
-
-def _filtered(kept: int, removed: Counter[str], shared: Disclosure) -> Shown:
-    """A reason that only a few have is left out, and the order is that of the rounded counts."""
-    common = sorted((-shared.count(n), reason) for reason, n in removed.items() if shared.count(n))
+def _filtered(kept: Tally, removed: pd.DataFrame, shared: Disclosure, by_patient: bool) -> Shown:
+    """A reason that only a few patients have is left out, and the order is that of the rounded counts."""
+    by_reason = removed.groupby("reason")["patient_id"]
+    sizes = by_reason.nunique() if by_patient else by_reason.size()
+    common = sorted((-shared.count(n), str(reason)) for reason, n in sizes.items() if shared.count(n))
     lines = [f"{reason} ({shared.written(-n)})" for n, reason in common[:_REASONS]]
-    found: Shown = {"kept": _count(kept, shared), "removed": _count(removed.total(), shared)}
+    counts = {"kept": kept.total, "removed": len(removed)}
+    if by_patient:
+        counts = {
+            "patients kept": kept.patients or 0,
+            "patients with any removed": removed["patient_id"].nunique(),
+        }
+    found: Shown = {title: _count(count, shared) for title, count in counts.items()}
     return found | ({"removed because": markdown(lines)} if lines else {})
 
 
@@ -105,12 +136,15 @@ def _figures(tables: Frames, shared: Disclosure, notices: Sequence[str]) -> Show
     return found | {"figures": markdown([grid], notices)}
 
 
-def new_rules(effects: Mapping[str, Any], shared: Disclosure) -> str:
+def new_rules(effects: Mapping[str, Any], study: Study) -> str:
     """The figures are in the manifest, since one of a few patients is not fit to share."""
+    shared = Disclosure(study.analysis.min_count)
     rows = [
         [step, group, shared.rounded(before or 0), shared.rounded(after or 0)]
         for step, group, before, after in (each.values() for each in effects["flow"])
     ]
-    flow = _table(["Asset", "Group", "Remaining before", "Now"], rows)
+    flow: Block = _table(["Asset", "Group", "Remaining before", "Now"], rows)
+    if _counts_patients(study):
+        flow = "The flow chart has changed. Its counts are under new_rules in manifest.json."
     figures = f"Figures that changed: {len(effects['figures'])}. They are under new_rules in manifest.json."
     return markdown([*effects["causes"], flow if rows else "The flow chart is the same.", figures])

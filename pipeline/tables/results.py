@@ -28,11 +28,21 @@ class Figure:
     is_share: bool = field(default=False, compare=False)
     fewest_patients: int | None = None
     """Given where `count` and `n` do not tell `fewest`, as when a patient has several samples."""
+    patients: int | None = None
+    """Those behind `n`. It is given only where a patient can count several times."""
+    gives_away: bool = False
+    """Set against the figures beside it, it would give those of a few patients, so shared outputs withhold it."""
 
     # Only a figure that has passed the boundary to shared outputs has these.
     others: int | None = None
     at_most: float | None = None
     at_least: float | None = None
+    unrounded: "Figure | None" = field(default=None, compare=False, repr=False)
+
+    @property
+    def exact(self) -> "Figure":
+        """What a conclusion is reached on, so that both copies of a report state the same one. Never write it."""
+        return self.unrounded or self
 
     @property
     def rest(self) -> int:
@@ -61,6 +71,8 @@ class Figure:
         count = None if row["count"] is None else int(row["count"])  # a float, where its column has a null
         is_share = bool(row.get("is_share"))
         figure = cls(row["estimate"], row["lower"], row["upper"], row["n"], count, row["reason"], is_share)
+        if row.get("patients") is not None:
+            figure = replace(figure, patients=int(row["patients"]))
         fewest = row.get("fewest_patients")
         return figure if fewest in (None, figure.fewest) else replace(figure, fewest_patients=fewest)
 
@@ -94,6 +106,7 @@ def figure_table(name: str, description: str, *keys: Column) -> Table:
         Column("reason", TEXT, "Why the estimate or its interval is null"),
         Column("is_share", FLAG, "The estimate follows from count and n"),
         Column("fewest_patients", COUNT, "In the smaller of the two groups that the figure compares"),
+        Column("patients", COUNT, "Those behind n, where a patient can count several times; else null"),
     )
     return Table(name, description, (*naming, *figure), key=tuple(column.name for column in naming))
 

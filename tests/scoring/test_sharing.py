@@ -217,7 +217,8 @@ def test_an_unrounded_report_is_never_called_fit_to_share(tmp_path, capsys):
     run = evaluated(tmp_path, patients({"ALL": 30, "AML": 40}), "min_count = 1")
     shared = files(run, *SHARED)
     assert all(b"protects no patient" in content for content in shared.values()) and len(shared) > 20
-    assert "Unrounded report, do not share:" in (printed := capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert "Unrounded report, do not share:" in printed
     everything = printed + shared_text(run) + (run / "report-internal.html").read_text()
     assert not re.search("fit to share|Report to share|Share report|are rounded", everything)
 

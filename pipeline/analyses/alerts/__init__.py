@@ -58,7 +58,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _compute(samples: Samples) -> AssetResult:
     study, rows, bands = samples.study, [], []
-    course = Course.of(samples.frame, _undated(samples))
+    course, least = Course.of(samples.frame, _undated(samples)), study.analysis.min_count
     for model, score in progress.counted(
         samples.origin.progress, "Resampling patients", [*_scores(samples)], "models"
     ):
@@ -68,7 +68,7 @@ def _compute(samples: Samples) -> AssetResult:
             if np.isnan(score).all() and len(score):
                 figures = dict.fromkeys(figures, Figure(count=0, reason=_unscored(study, model)))
             rows += [figure.row(name, metric, model=model) for metric, figure in figures.items()]
-            bands += [band | {"model": model, "class": name} for band in judged.counts[count].bands()]
+            bands += [band | {"model": model, "class": name} for band in judged.counts[count].bands(least)]
     main = [*(row for row in rows if row["model"] == MAIN), *_by_group(samples, rows)]
     every, has_event = MODEL_METRICS.frame(rows), course.highest(course.outcome.astype(float))
     return AssetResult(

@@ -61,7 +61,9 @@ def coverage(tables: Frames) -> Iterator[Row]:
 
     def of(rows: pd.DataFrame, flags: "pd.Series[bool]") -> Figure:
         fewest = min(rows.loc[each, "patient_id"].nunique() for each in (flags, ~flags))
-        return replace(share(flags.sum(), len(flags)), fewest_patients=fewest)
+        return replace(
+            share(flags.sum(), len(flags)), fewest_patients=fewest, patients=rows["patient_id"].nunique()
+        )
 
     steps, found = selected(tables, "predictions", ["patient_id", "score", "is_cut"]), {}
     found["unscored"] = of(steps[["patient_id"]], steps["score"].isna())
@@ -72,7 +74,7 @@ def coverage(tables: Frames) -> Iterator[Row]:
         labs = labs[labs["is_usable"]]
         found["no_issue"] = of(labs, labs["issued_at"].isna())
     if "cohort" in tables and "died_after_discharge" in (stays := tables["cohort"]):
-        found["later_deaths"] = share(stays["died_after_discharge"].sum(), len(stays))
+        found["later_deaths"] = of(stays, stays["died_after_discharge"].fillna(False))
     yield found
 
 

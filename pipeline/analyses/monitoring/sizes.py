@@ -32,7 +32,7 @@ def size_rows(watched: Watched, alarms: Sequence[Row]) -> Rows:
             for metric, found, among in shares:
                 rows = own & among
                 fewest = min(watched.people(rows & found), watched.people(rows & ~found))
-                figure = replace(share_of(found[rows]), fewest_patients=fewest)
+                figure = replace(share_of(found[rows]), fewest_patients=fewest, patients=watched.people(rows))
                 yield figure.row(ALL, metric, **keys)
                 if metric == _OBSERVED and rows.any():
                     risk = replace(mean(watched.probabilities[rows, 0]), fewest_patients=watched.people(rows))

@@ -13,9 +13,9 @@ from pipeline.metrics.arrays import Flags
 from pipeline.metrics.quantiles import quartiles
 from pipeline.metrics.shares import share, share_of
 from pipeline.report.disclosure import Level
-from pipeline.report.wording import HIDDEN, NONE, estimate, measured, percent
+from pipeline.report.wording import NONE, estimate, measured, percent
 from pipeline.tables.computed import Frames
-from pipeline.tables.results import ALL, WITHHELD, Figure, figure_table
+from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table, records
 
 PATIENTS, YEAR = "(patients)", "(year)"
@@ -127,9 +127,7 @@ def cell(results: Results, column: str, line: Line, among: str) -> str:
 
 
 def counted(results: Results, figure: Figure) -> str:
-    """`12 (30%)`. Many samples of a few patients are withheld."""
-    if figure.count and figure.reason == WITHHELD:
-        return HIDDEN
+    """`12 (30%)`."""
     return results.count(figure.count) + f" ({estimate(figure, percent)})" * bool(figure.count)
 
 

@@ -10,22 +10,23 @@ from pipeline.analyses.participants.described import counted
 from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Flags, Indices
-from pipeline.metrics.shares import share_of
+from pipeline.metrics.shares import share, share_of
 from pipeline.report.blocks import Block, Grid
-from pipeline.report.wording import percent, quoted
+from pipeline.report.wording import NONE, estimate, percent, quoted
 from pipeline.study.base import Study
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import TEXT, Column
 
 TABLE = figure_table(
     "missingness",
-    "The share of samples in which each input has no value, before any is filled in",
+    "The share of samples in which each input has no value, before any is filled in, and of patients if they repeat",
     Column("input", TEXT, "The input"),
     Column("among", TEXT, "`included`; or `analytes` or `inputs`, for the rows of that table"),
 )
 BEFORE_CRITERIA = {"analytes": "Before the laboratory step", "inputs": "Before the criteria"}
 """The tables that still hold those who are excluded for a missing value, with their headings."""
 _INCLUDED = "included"
+_OF_SAMPLES, _OF_PATIENTS = "missing", "patients_missing"
 
 
 def _inputs(study: Study) -> list[str]:
@@ -42,22 +43,31 @@ def compute(samples: Samples) -> Iterator[Row]:
         numbers, names = patient_numbers(frame), _inputs(samples.study)
         own = ((name, frame[name]) for name in names if name in frame)
         for name, values in samples.inputs(names) if among == _INCLUDED else own:
-            yield _share(values.isna().to_numpy(), numbers).row(ALL, "missing", input=name, among=among)
+            for metric, figure in _shares(values.isna().to_numpy(), numbers).items():
+                yield figure.row(ALL, metric, input=name, among=among)
 
 
-def _share(is_missing: Flags, numbers: Indices) -> Figure:
-    if numbers.max(initial=-1) + 1 == len(numbers):
-        return share_of(is_missing)
-    fewest = min(int(np.count_nonzero(np.bincount(numbers[each]))) for each in (is_missing, ~is_missing))
+def _shares(is_missing: Flags, numbers: Indices) -> dict[str, Figure]:
+    patients = int(numbers.max(initial=-1)) + 1
+    if patients == len(numbers):
+        return {_OF_SAMPLES: share_of(is_missing)}
+    lacking, having = (
+        int(np.count_nonzero(np.bincount(numbers[rows]))) for rows in (is_missing, ~is_missing)
+    )
     reason = "patients have several samples, so there is no interval"
-    return replace(share_of(is_missing), lower=None, upper=None, reason=reason, fewest_patients=fewest)
+    figure = replace(share_of(is_missing), lower=None, upper=None, reason=reason)
+    return {
+        _OF_SAMPLES: replace(figure, fewest_patients=min(lacking, having), patients=patients),
+        _OF_PATIENTS: share(lacking, patients),
+    }
 
 
-def _shown(results: Results) -> list[Row]:
+def _shown(results: Results, metric: str = _OF_SAMPLES) -> list[Row]:
     """The days in hospital are missing for every outpatient, which matters only to a model that reads them."""
     study = results.study
     is_read = "stay_days" in (*study.model_inputs, *study.behind_formulas)
-    return [row for row in results.rows(TABLE) if is_read or row["input"] != "stay_days"]
+    rows = (row for row in results.rows(TABLE) if row["metric"] == metric)
+    return [row for row in rows if is_read or row["input"] != "stay_days"]
 
 
 def _title(study: Study, name: str) -> str:
@@ -80,17 +90,27 @@ def conclusion(results: Results) -> str:
 
 
 def blocks(results: Results) -> Iterator[Block]:
+    """Where patients repeat, the shared copy counts them: its columns could differ by one patient's samples."""
+    rows, unit = _shown(results), results.unit
+    of_patients = _shown(results, _OF_PATIENTS) if results.disclosure.rounds else []
+    counts = {(row["input"], row["among"]): row["figure"] for row in (*rows, *of_patients)}
     lines, sizes = dict[str, list[str]](), dict[str, int]()
-    for row in _shown(results):
-        lines.setdefault(row["input"], [_title(results.study, row["input"])]).append(
-            counted(results, row["figure"])
-        )
-        sizes[row["among"]] = row["figure"].n
+    for (name, among), figure in counts.items():
+        lines.setdefault(name, [_title(results.study, name)]).append(counted(results, figure))
+        sizes[among] = figure.n
     if not lines:
         yield "No input of the model was read from the table, so it is not known how often they were missing."
     elif any(sizes.values()):
         header = ["Input", *(BEFORE_CRITERIA.get(among, "Included") for among in sizes)]
-        unit = "moments" if "inputs" in sizes and results.unit == "patients" else results.unit
-        total = [f"All {unit}", *map(results.count, sizes.values())]
-        whom = f"the {unit} with no usable value, before any is filled in, whether or not they got a score"
+        word = "patients" if of_patients else "moments" if "inputs" in sizes and unit == "patients" else unit
+        total = [f"All {word}", *map(results.count, sizes.values())]
+        when = " at some time" if of_patients else ""
+        whom = (
+            f"the {word} with no usable value{when}, before any is filled in, whether or not they got a score"
+        )
+        if any(row["among"] == _INCLUDED for row in of_patients):
+            header.append(f"Share of the included {unit}")
+            total.append(NONE)
+            for row in (row for row in rows if row["among"] == _INCLUDED):
+                lines[row["input"]].append(estimate(row["figure"], percent))
         yield Grid(TABLE.name, "Missing values, by input", header, [total, *lines.values()], whom=whom)

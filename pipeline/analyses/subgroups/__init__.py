@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -33,7 +34,7 @@ Figures = dict[tuple[str, str], Figure]
 def analyses(study: Study) -> Iterator[Analysis]:
     if study.analysis.groupings:
         more = {
-            "digests": {TABLE.name: digest},
+            "digests": {TABLE.name: partial(digest, study)},
             "methods": {"Subgroups": _METHOD},
             "needs": (MODEL_METRICS.name,),
         }

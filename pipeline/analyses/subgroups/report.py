@@ -1,9 +1,10 @@
 """The table of subgroups, and its section of the report."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from math import inf
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from pipeline.analyses.base import Results
 from pipeline.analyses.participants.whom import counted, with_the_outcome
@@ -11,7 +12,7 @@ from pipeline.analyses.samples import Row
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.intervals import difference
 from pipeline.report.blocks import Block, Finding, Grid, Section
-from pipeline.report.disclosure import Level
+from pipeline.report.disclosure import Disclosure, Level
 from pipeline.report.wording import (
     NONE,
     decimal,
@@ -23,6 +24,7 @@ from pipeline.report.wording import (
     sentences,
     signed,
 )
+from pipeline.study.base import Study
 from pipeline.tables.computed import Frames
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, records
@@ -52,14 +54,40 @@ _FEW = "\N{NO-BREAK SPACE}†"
 Columns = Mapping[str, Sequence[Row]]
 
 
-def digest(tables: Frames) -> Iterator[Row]:
+def digest(study: Study, tables: Frames) -> Iterator[Row]:
     """A row a subgroup, with its figures under their class and metric."""
-    for (column, name), group in groupby(records(tables[TABLE.name]), itemgetter("column", "level")):
-        rows = list(group)
-        found = {f"{row['class']} {row['metric']}": Figure.of(row) for row in rows}
-        main = [Figure.of(row) for row in rows if row["metric"] == "observed"]
-        level = Level(column, name, main[0].n, max(each.fewest for each in main), rows[0]["names_people"])
-        yield {"column": column, "level": level, "is_private": level.is_private, "n": level.size} | found
+    for column, of_column in groupby(records(tables[TABLE.name]), itemgetter("column")):
+        levels, groups = [], []
+        for name, of_level in groupby(of_column, itemgetter("level")):
+            rows = list(of_level)
+            main = max(
+                (Figure.of(row) for row in rows if row["metric"] == "observed"), key=attrgetter("fewest")
+            )
+            levels.append(Level(column, name, main.n, main.fewest, rows[0]["names_people"]))
+            groups.append(
+                {f"{row['class']} {row['metric']}": Figure.of(row) for row in rows} | {"size": main}
+            )
+        exposing = set(_exposing(Disclosure(study.analysis.min_count), groups))
+        for at, (level, figures) in enumerate(zip(levels, groups, strict=True)):
+            yield {"column": column, "level": level, "is_private": level.is_private} | {
+                key: replace(figure, gives_away=(at, _compared_in(key)) in exposing)
+                for key, figure in figures.items()
+            }
+
+
+def _compared_in(key: str) -> str:
+    """A group's figure, that of its rest and their difference follow from each other, so they are withheld together."""
+    return key.removesuffix("_of_the_rest").removesuffix("_difference")
+
+
+def _exposing(shared: Disclosure, groups: Sequence[Mapping[str, Figure]]) -> Iterator[tuple[int, str]]:
+    """The position and key of each figure of one column that would give away what a few patients have."""
+    covering_group = shared.cover([figures["size"] for figures in groups])
+    for key in {_compared_in(key) for figures in groups for key in figures}:
+        parts = [figures.get(key, Figure()) for figures in groups]
+        thin = [at for at, part in enumerate(parts) if shared.repeats(part) and shared.are_few(part.fewest)]
+        covers = covering_group, shared.cover(parts) if thin else None
+        yield from ((at, key) for at in (*thin, *covers) if at is not None)
 
 
 def section(results: Results) -> Iterator[Section]:
@@ -157,7 +185,8 @@ def _risks(results: Results, rows: Sequence[Row]) -> Finding:
 def _note(results: Results, rows: Sequence[Row]) -> str:
     is_numbered = not results.disclosure.internal and any(row["is_private"] for row in rows)
     return (
-        " A group with too few patients to share is left out." * results.disclosure.rounds
+        " A group with too few patients to share is left out, and figures that would give it away are withheld."
+        * results.disclosure.rounds
         + " Values are numbered, since the study has not cleared their column (analysis.shareable)."
         * is_numbered
     )
@@ -183,7 +212,7 @@ def _of_classes(results: Results, columns: Columns) -> Iterator[Grid]:
         lines = [
             [
                 results.level(row),
-                results.count(row["n"]),
+                results.count(row["size"].n),
                 *(each for name in classes for each in cells(row[f"{name} auroc"])),
             ]
             for row in rows
@@ -203,7 +232,7 @@ def _of_outcome(results: Results, rows: Sequence[Row]) -> Iterator[Grid]:
         [
             study.title_of(row["column"]),
             results.level(row),
-            results.count(row["n"]),
+            results.count(row["size"].n),
             *(
                 interval(_figure(row, study.outcome.name, each), percent if each in _SHARES else decimal)
                 for each in titles
