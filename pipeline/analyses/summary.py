@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -81,27 +81,25 @@ def _logit_scale(area: float | None) -> float:
     return (area * (1 - area)) ** 2 if area else 0
 
 
+def _covering_group(study: Study, metrics: Iterable[Row]) -> str | None:
+    """The group that gets no summary because, beside the others, it would give away a few patients."""
+    rows = (row for row in metrics if row["group"] != ALL and row["metric"] in ("observed", "prevalence"))
+    sizes = {
+        group: max((row["figure"] for row in of_group), key=attrgetter("fewest"))
+        for group, of_group in groupby(rows, itemgetter("group"))
+    }
+    cover = Disclosure(study.analysis.min_count).cover(list(sizes.values()))
+    return None if cover is None else list(sizes)[cover]
+
+
 def _digest(samples: Samples) -> Iterator[Row]:
     """A row a group of `metrics`, with its figures under their class and metric."""
     study, by, units = samples.study, samples.origin.by, _units(samples.study)
     wanted = ("auroc", *_VARIANCES, *CALIBRATION)
-    rows = (
-        row
-        for row in figure_rows(METRICS, samples.tables)
-        if row["class"] in units and row["metric"] in wanted
-    )
-    groups = {
-        group: {f"{row['class']}: {row['metric']}": row["figure"] for row in of_group}
-        for group, of_group in groupby(rows, itemgetter("group"))
-    }
-    parts = {
-        group: max((figures[f"{name}: auroc"] for name in units), key=attrgetter("fewest"))
-        for group, figures in groups.items()
-        if group != ALL
-    }
-    if (cover := Disclosure(study.analysis.min_count).cover(list(parts.values()))) is not None:
-        del groups[list(parts)[cover]]
-    for group, found in groups.items():
+    rows = [row for row in figure_rows(METRICS, samples.tables) if row["class"] in units]
+    covering = _covering_group(study, rows)
+    for group, own in groupby((row for row in rows if row["group"] != covering), itemgetter("group")):
+        found = {f"{row['class']}: {row['metric']}": row["figure"] for row in own if row["metric"] in wanted}
         areas = [found[f"{name}: auroc"] for name in units]
         for name, area in zip(units, areas, strict=True):
             variance = next(found.pop(key) for each in _VARIANCES if (key := f"{name}: {each}") in found)

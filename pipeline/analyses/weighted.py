@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, null, onward
+from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, onward
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.calibration import calibration, observed_expected
 from pipeline.metrics.censoring import Censoring
@@ -64,7 +64,7 @@ class Weighted:
         if not self._censoring and self.bootstrap.patients == len(self.frame):
             return share_of(found[among])
         if missing := self.unfollowed():
-            missing = replace(missing, n=int(among.sum()), count=int((found & among).sum()))
+            missing = Figure(n=int(among.sum()), count=int((found & among).sum()), reason=missing.reason)
             return self.bootstrap.of_patients(missing, found & among, ~found & among)
         share, known = (
             self.weighted(Total(found & among) / Total(among)),
@@ -155,12 +155,13 @@ class Weighted:
 
     def lacking(self) -> Figure | None:
         """The null figure, with its reason, unless there are both cases and controls."""
-        return lacking(self.truth[self.truth | self.is_control])
+        missing = lacking(self.truth[self.truth | self.is_control])
+        return missing and replace(missing, patients=self.counts.patients)
 
     def unfollowed(self) -> Figure | None:
         """The null figure where the longest follow-up was censored: no weight stands for what came after."""
         is_lost = self._censoring and self._censoring.ends_censored
-        return null(self.truth, "nobody was followed to the horizon") if is_lost else None
+        return replace(self.counts, reason="nobody was followed to the horizon") if is_lost else None
 
     def estimated(self, estimator: Estimator, interval: Interval = middle) -> Figure:
         if not len(self.frame):

@@ -86,11 +86,19 @@ def ui(hospital):
 def test_filters_and_figures_agree_with_the_published_tables(tmp_path, study, filters):
     ui, shared = Ui(lambda: Settings(tmp_path, study=study, demo=True)), Disclosure(5)
     assert ui.run() == "first"
-    flow = read_table(tmp_path / "latest", "attrition").groupby("step")[["remaining", "excluded"]].sum()
+    flow = (
+        read_table(tmp_path / "latest", "attrition")
+        .groupby("step")[["remaining", "excluded", "patients"]]
+        .sum()
+    )
     for asset, steps in filters.items():
-        shown, kept = ui.shown(asset), shared.count(int(flow.loc[steps[-1], "remaining"]))
-        assert shown["kept"] == shown["dagster/row_count"] == kept
-        assert shown["removed"] == shared.count(int(flow.loc[steps, "excluded"].sum())) > 0
+        shown, left = ui.shown(asset), flow.loc[steps[-1]]
+        if study == "acute-leukaemia":
+            assert shown["kept"] == shown["dagster/row_count"] == shared.count(int(left["remaining"]))
+            assert shown["removed"] == shared.count(int(flow.loc[steps, "excluded"].sum())) > 0
+        else:  # a patient can have many stays
+            assert shown["patients kept"] == shown["patients"] == shared.count(int(left["patients"]))
+            assert shown["patients with any removed"] > 0 and "dagster/row_count" not in shown
         assert "≤" not in shown["removed because"]
     shown = ui.shown("metrics")
     exact = read_table(tmp_path / "latest", "metrics").query("metric == 'auroc' and group == 'all'")

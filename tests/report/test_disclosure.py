@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -86,6 +87,17 @@ def test_the_digits_of_an_auroc_give_no_count_back(cases, controls, about):
     ]
     assert abs(shown - exact) <= max(0.001, 4 / (cases * controls))
     assert len({a for a, _ in candidates}) > 1 and len({b for _, b in candidates}) > 1
+
+
+@given(st.integers(0, 4), st.integers(1, 300), st.booleans(), st.booleans())
+def test_any_number_of_samples_of_a_few_patients_looks_like_none(few, each, is_share, is_the_rest):
+    def released(patients):
+        count = 2000 - patients * each if is_the_rest else patients * each
+        exact = replace(share(count, 2000), is_share=is_share, fewest_patients=patients, patients=100)
+        figure = SHARED.figure(exact)
+        return figure, SHARED.written(figure.count), SHARED.written(figure.rest), interval(figure)
+
+    assert released(few) == released(0) and released(few)[1:] == ("*", "*", "*")
 
 
 def test_levels_are_named_numbered_or_dropped():

@@ -10,7 +10,6 @@ from pipeline.report.names import as_words, refusal_in_words
 from pipeline.store.runs import remarks
 from pipeline.study.in_words import reason_in_words, with_titles
 from pipeline.study.load import bundled_names, load_study
-from pipeline.tables.results import WITHHELD
 
 
 def test_a_name_becomes_its_stated_title_or_else_words():
@@ -43,11 +42,11 @@ def test_the_methods_of_no_bundled_study_have_a_column_name():
 def test_many_unscored_predictions_of_two_patients_are_withheld():
     patients = [*"ab" * 10, *"cdefghijkl", "m"]
     refusals = ["missing: x"] * 10 + ["missing: x; missing: y"] * 10 + ["missing: y"] * 10 + [None]
-    rows = page.DIGESTS["refusals"](
+    rows = page.digests(load_study("lace"))["refusals"](
         {"predictions": pd.DataFrame({"patient_id": patients, "refusal": refusals})}
     )
-    found = [(row["reason"], row["count"], row["figure"].reason) for row in Disclosure(5).release(rows)]
-    assert found == [("missing: x", 20, WITHHELD), ("missing: y", 20, None)]
+    found = [(row["reason"], row["count"]) for row in Disclosure(5).release(rows)]
+    assert found == [("missing: x", 0), ("missing: y", 20)]
 
 
 def test_a_count_of_one_is_singular_and_a_users_words_stay():

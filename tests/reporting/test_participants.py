@@ -81,7 +81,8 @@ def test_a_patient_counts_once_as_at_their_first_sample_with_any_outcome():
     }
     assert cells(found["table_one"], "sex", "share").loc[("male", "all patients"), "count"] == 3
     assert found["missingness"][["input", "count", "n", "fewest_patients"]].to_numpy().tolist() == [
-        ["age", 1, 5, 1]
+        ["age", 1, 5, 1],
+        ["age", 1, 3, 1],  # of the patients
     ]
 
 
