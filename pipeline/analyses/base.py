@@ -130,7 +130,11 @@ class Results:
         return str(row["level"]).replace("_", " ") if is_numbered else str(row["level"])
 
     def is_judged(self, figure: Figure) -> bool:
-        return figure.fewest >= self.study.analysis.min_cases
+        return figure.exact.fewest >= self.study.analysis.min_cases and self.is_shareable(figure)
+
+    def is_shareable(self, figure: Figure) -> bool:
+        """Whether it rests on enough patients for a conclusion that both copies can state."""
+        return figure.exact.fewest >= self.study.analysis.min_count
 
 
 def _nothing(results: Results) -> tuple[()]:

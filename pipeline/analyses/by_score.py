@@ -74,7 +74,8 @@ def _digest(study: Study, tables: Frames) -> Iterator[Row]:
 
 def _section(results: Results) -> Iterator[Section]:
     rows, points, cells = results.rows(TABLE), [], []
-    if all(row["figure"].upper is None for row in rows):  # else the bands would be a few patients' scores
+    # Else the bands would be a few patients' scores.
+    if all(row["figure"].upper is None and not results.is_shareable(row["figure"]) for row in rows):
         yield Section(TITLE, [Finding("Too few patients to give the risk at each score.", "", "unsure")])
         return
     for row in rows:
@@ -102,12 +103,14 @@ def _section(results: Results) -> Iterator[Section]:
         whom=counted(results),
         folded=True,
     )
-    yield Section(TITLE, [_conclusion(rows), chart, grid])
+    yield Section(TITLE, [_conclusion(results, rows), chart, grid])
 
 
-def _conclusion(rows: Sequence[Row]) -> Finding:
-    """From the lowest and the highest band that can be shown."""
-    shown = [row for row in rows if row["figure"].upper is not None]
+def _conclusion(results: Results, rows: Sequence[Row]) -> Finding:
+    """From the lowest and the highest band that have enough patients."""
+    shown = [
+        row for row in rows if row["figure"].exact.upper is not None and results.is_shareable(row["figure"])
+    ]
     if len(shown) < 2:
         return Finding("High scores cannot be compared with low ones.", _TWO_BANDS, "unsure")
     low, high = shown[0]["figure"], shown[-1]["figure"]
@@ -115,9 +118,9 @@ def _conclusion(rows: Sequence[Row]) -> Finding:
         f"The risk was {estimate(low, percent)} with scores “{shown[0]['band']}”, and {estimate(high, percent)} with "
         f"“{shown[-1]['band']}”."
     )
-    if high.lower > low.upper:
+    if high.exact.lower > low.exact.upper:
         return Finding("Yes: the highest scores carry a clearly higher risk than the lowest.", text)
-    if high.upper < low.lower:
+    if high.exact.upper < low.exact.lower:
         return Finding("No: the highest scores carry a lower risk than the lowest.", text, "bad")
     return Finding(
         "It is not clear that the highest scores carry a higher risk than the lowest.", text, "unsure"

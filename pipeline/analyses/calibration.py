@@ -122,7 +122,7 @@ def _section(results: Results) -> Iterator[Section]:
 
 
 def _conclusion(results: Results, found: Mapping[str, Figure]) -> Finding:
-    average, slope, error = (found[each] for each in ("observed_expected", "calibration_slope", "mean_error"))
+    average, slope, error = found["observed_expected"], found["calibration_slope"].exact, found["mean_error"]
     if not (finding := risks_finding(results, average)):
         return Finding(
             "Its risks cannot be judged.", f"The reason: {average.reason or error.reason}.", "unsure"

@@ -151,6 +151,7 @@ def _conclusion(results: Results, title: str, own: Mapping[str, Figure]) -> Find
     text = f"Its AUROC is {decimal(area.estimate)}{against}."
     if not results.is_judged(area):
         return Finding(f"Too few patients to judge {title}.", text, "unsure")
+    gap, ratio = gap.exact, ratio.exact
     if ratio.lower is not None and ratio.upper is not None and not ratio.lower <= 1 <= ratio.upper:
         text += f" Its risks are too {'low' if ratio.lower > 1 else 'high'} on average."
     if gap.lower is None or gap.upper is None:

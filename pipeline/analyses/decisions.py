@@ -73,13 +73,13 @@ def _thresholds(samples: Samples, values: Numbers) -> list[float]:
     return [rounded_alike(Figure(float(each[1])), each).estimate or 0 for each in neighbours]
 
 
-def _points(results: Results, scale: str) -> list[tuple[float, float, float]]:
+def _points(results: Results, scale: str, is_exact: bool = False) -> list[tuple[float, float, float]]:
     """Each threshold, with its sensitivity and its specificity."""
     found: dict[float, dict[str, float]] = {}
-    for row in (
-        row for row in results.rows(TABLE) if row["scale"] == scale and row["figure"].estimate is not None
-    ):
-        found.setdefault(row["threshold"], {})[row["metric"]] = row["figure"].estimate
+    for row in results.rows(TABLE):
+        figure = row["figure"].exact if is_exact else row["figure"]
+        if row["scale"] == scale and figure.estimate is not None:
+            found.setdefault(row["threshold"], {})[row["metric"]] = figure.estimate
     return [
         (at, each["sensitivity"], each["specificity"])
         for at, each in found.items()
@@ -104,27 +104,33 @@ def _roc(results: Results) -> Iterator[Block]:
 
 
 def _benefit(results: Results) -> Iterator[Block]:
-    """From the sensitivity and specificity as this copy may show them."""
-    points = [each for each in _points(results, "risk") if each[0] < 1]
-    risk = next((row["figure"].estimate for row in results.rows(TABLE) if row["metric"] == "observed"), None)
-    if points and risk:
-        study, top = results.study, min(1, 1.1 * max(risk, points[-1][0]))
-        chart = net_benefit(study.outcome.name, points, risk, top, study.outcome.title)
-        is_few = results.verdicts.get(study.outcome.name) == "few"
-        few = Finding("Too few patients to say whether acting on it would help.", "", "unsure")
-        yield from (few if is_few else _conclusion(chart.series[0], risk), chart)
+    """The chart is drawn from the sensitivity and specificity as this copy may show them."""
+    study, risk = (
+        results.study,
+        next((row["figure"] for row in results.rows(TABLE) if row["metric"] == "observed"), Figure()),
+    )
+    points, exact_points = (
+        [point for point in _points(results, "risk", is_exact) if point[0] < 1] for is_exact in (False, True)
+    )
+    if not (exact_points and risk.exact.estimate and (risk.estimate or results.is_shareable(risk))):
+        return
+    if results.verdicts.get(study.outcome.name) == "few":
+        yield Finding("Too few patients to say whether acting on it would help.", "", "unsure")
+    else:
+        yield _conclusion(exact_points, risk.exact.estimate)
+    if points and risk.estimate:
+        top = min(1, 1.1 * max(risk.estimate, points[-1][0]))
+        yield net_benefit(study.outcome.name, points, risk.estimate, top, study.outcome.title)
 
 
-def _conclusion(model: Series, prevalence: float) -> Finding:
+def _conclusion(points: list[tuple[float, float, float]], prevalence: float) -> Finding:
     """It gives the widest unbroken range of risks over which the model beats both acting on everyone and on nobody."""
 
-    def is_best(point: tuple[float, float]) -> bool:
-        at, benefit = point
-        return benefit > max(0, (prevalence - at) / (1 - at))
+    def is_best(point: tuple[float, float, float]) -> bool:
+        at, sensitivity, specificity = point
+        return _net_benefit(at, prevalence, sensitivity, specificity) > max(0, (prevalence - at) / (1 - at))
 
-    runs = [
-        [at for at, _ in run] for best, run in groupby(zip(model.x, model.y, strict=True), is_best) if best
-    ]
+    runs = [[point[0] for point in run] for best, run in groupby(points, is_best) if best]
     meaning = (
         "Whoever acts from a risk of 10% accepts up to nine needless actions for each one that is needed. This is an "
         "estimate with no interval, and no trial of acting on the model."

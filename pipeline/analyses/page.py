@@ -160,7 +160,7 @@ def page(
 
 
 def _training(results: Results) -> Iterator[Finding]:
-    groups = (row["group"] for row in results.rows(METRICS) if row["figure"].n)
+    groups = (row["group"] for row in results.rows(METRICS) if row["figure"].exact.n)
     if any(map(results.study.model.was_trained_at, {results.study.site, *groups})):
         text = "The model has seen some of these patients before, so it may do worse on new ones than shown here."
         yield Finding("Training patients are included.", text, "unsure")

@@ -42,6 +42,11 @@ class _Case(NamedTuple):
     prevalence: Figure
     auroc: float | None
     is_expected: bool
+    exact_auroc: float | None
+
+    @property
+    def exact(self) -> "_Case":
+        return self._replace(prevalence=self.prevalence.exact, auroc=self.exact_auroc)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -68,8 +73,11 @@ def _cases(study: Study, metrics: Sequence[Row]) -> Iterator[_Case]:
     for name in [study.outcome.name] if study.target else study.model.classes:
         key, expected = counted(study, PER_EPISODE) if _by_stay(study) else name, study.expected_auroc(name)
         prevalence = found.get((key, "prevalence")) or found.get((key, "observed"), Figure())
-        seen = found.get((key, "auroc"), Figure()).estimate
-        yield _Case(name, prevalence, expected or (seen and round(seen, 2)), expected is not None)
+        seen = found.get((key, "auroc"), Figure())
+        shown, exact = (
+            expected or (area and round(area, 2)) for area in (seen.estimate, seen.exact.estimate)
+        )
+        yield _Case(name, prevalence, shown, expected is not None, exact)
 
 
 def _needed(study: Study, case: _Case) -> dict[str, int | None]:
@@ -115,7 +123,7 @@ def _section(results: Results) -> Iterator[Section]:
         *(
             [
                 f"Needed: {_AIMS[aim]}",
-                *(_size(results, case, own[aim]) for case, own in zip(cases, needed, strict=True)),
+                *(_size(results, case, aim, own[aim]) for case, own in zip(cases, needed, strict=True)),
             ]
             for aim in needed[0]
         ),
@@ -123,7 +131,8 @@ def _section(results: Results) -> Iterator[Section]:
     note = (
         f"The {word} that a 95% interval of each width takes at the local prevalence (Riley et al. 2021), and whether "
         "this cohort has that many."
-        + " They are worked out from the rounded figures." * results.disclosure.rounds
+        + " The sizes follow from the rounded figures, but are judged on the exact ones."
+        * results.disclosure.rounds
         + " A size that the answer gives is from Hanley and McNeil's formula, and so can differ."
         * (not study.target)
         + " Those whose follow-up ended early tell less than others, so with them it takes more."
@@ -138,22 +147,29 @@ def _section(results: Results) -> Iterator[Section]:
     yield Section("Is the cohort large enough?", [*conclusions, grid])
 
 
-def _conclusion(results: Results, case: _Case, needed: Mapping[str, int | None], word: str) -> Finding:
-    of = f"{results.study.title_of(case.name)}: " * (not results.study.target)
+def _by_aim(needed: Mapping[str, int | None]) -> dict[str, int]:
     ranking, *of_risks = needed.values()
     sizes = {"its ranking": ranking, "its risks": max(filter(None, of_risks), default=None)}
-    if not (known := {aim: size for aim, size in sizes.items() if size}):
+    return {aim: size for aim, size in sizes.items() if size}
+
+
+def _conclusion(results: Results, case: _Case, needed: Mapping[str, int | None], word: str) -> Finding:
+    of = f"{results.study.title_of(case.name)}: " * (not results.study.target)
+    known, exact = _by_aim(needed), _by_aim(_needed(results.study, case.exact))
+    if not (exact and (known or results.is_shareable(case.prevalence))):
         return Finding(
             capitalised(f"{of}the size needed cannot be given."),
             f"That {_NEEDS}, from enough patients.",
             "unsure",
         )
     aims: dict[str, list[str]] = {}
-    for aim, size in known.items():
+    for aim, size in exact.items():
         aims.setdefault(_verdict(results, case, size), []).append(aim)
     headline = ", and ".join(f"{_VERDICTS[found]} to pin down {listed(own)}" for found, own in aims.items())
     needs = listed([f"about {measured(size)} to know {aim} {_WITHIN[aim]}" for aim, size in known.items()])
-    text = f"It has {results.count(case.prevalence.n)} {word}. It takes {needs}."
+    text = f"It has {results.count(case.prevalence.n)} {word}."
+    if needs:
+        text += f" It takes {needs}."
     if "unsure" in aims:
         patients = results.count(table_one.patients(results))
         text += f" But it has only {patients} patients, and a patient's {word} are alike."
@@ -172,17 +188,14 @@ def _assumed(case: _Case) -> str:
     )
 
 
-def _size(results: Results, case: _Case, size: int | None) -> str:
+def _size(results: Results, case: _Case, aim: str, size: int | None) -> str:
     if size is None:
         return HIDDEN if results.disclosure.rounds and not (case.prevalence.is_plain and case.auroc) else NONE
-    return f"{measured(size)}: {_verdict(results, case, size)}"
+    return f"{measured(size)}: {_verdict(results, case, _needed(results.study, case.exact)[aim] or size)}"
 
 
 def _verdict(results: Results, case: _Case, size: int) -> str:
-    return (
-        "too few"
-        if case.prevalence.n < size
-        else "enough"
-        if table_one.patients(results) >= size
-        else "unsure"
-    )
+    """`size` is the one that the exact figures give."""
+    if case.prevalence.exact.n < size:
+        return "too few"
+    return "enough" if table_one.everyone(results).exact.n >= size else "unsure"

@@ -57,6 +57,7 @@ def _ranking(study: Study, name: str, auroc: Figure) -> str:
 
 def stands_out(difference: Figure, side: int, comparisons: int = 1) -> bool:
     """Whether it is clearly under (-1) or over (1) zero, given how many it was picked from (Bonferroni)."""
+    difference = difference.exact
     nearest = difference.lower if side > 0 else difference.upper
     if difference.estimate is None or nearest is None:
         return False
@@ -141,7 +142,8 @@ def _chart(results: Results, auroc: Figure) -> Forest:
 def risks_finding(results: Results, observed_expected: Figure) -> Finding | None:
     """Whether an outcome's risks are right on average. None where that cannot be estimated."""
     ratio, name = observed_expected, results.study.outcome.name
-    if ratio.lower is None or ratio.upper is None:
+    lower, upper = ratio.exact.lower, ratio.exact.upper
+    if ratio.lower is None or lower is None or upper is None:
         return None
     text = sentences(
         f"The outcome happened {decimal(ratio.estimate)} times as often as it predicted.",
@@ -149,7 +151,7 @@ def risks_finding(results: Results, observed_expected: Figure) -> Finding | None
     )
     if results.verdicts.get(name) == "few":
         return Finding("Too few patients to judge its risks.", text, "unsure")
-    if ratio.lower > 1 or ratio.upper < 1:
-        headline = f"Its risks are too {'low' if ratio.lower > 1 else 'high'} on average."
+    if lower > 1 or upper < 1:
+        headline = f"Its risks are too {'low' if lower > 1 else 'high'} on average."
         return Finding(headline, text, "bad" if f"risks of {name}" in results.verdicts else "unsure")
     return Finding("There is no clear sign that its risks are too high or too low on average.", text)

@@ -94,4 +94,4 @@ def pairs_test(what: str) -> str:
 def worse_than_a_coin(auroc: Figure) -> str:
     """Nothing, unless it clearly is."""
     advice = "That is worse than a coin: check that the scores and the labels are the right way round."
-    return advice * (auroc.upper is not None and auroc.upper < 0.5)
+    return advice * (auroc.exact.upper is not None and auroc.exact.upper < 0.5)

@@ -14,6 +14,7 @@ from pipeline.study.mapping import TableMapping
 from pipeline.tasks.evaluate.request import Request
 from pipeline.tasks.evaluate.run import evaluate
 from tests.nights.test_sharing import marked
+from tests.report.reading import table_rows
 from tests.report.test_disclosure import files
 from tests.validation.patients import patients
 
@@ -157,11 +158,12 @@ def test_no_group_is_named_unless_it_is_cleared_and_has_a_class(tmp_path):
     run = evaluated(tmp_path, frame, by="ward", subgroups=("anaesthetist",))
     assert not re.search("Annex|Attic|North|South|Dr [AB]", shared_text(run))
     assert "anaesthetist 2" in shared_text(run) and "Dr Aa" in (run / "report-internal.html").read_text()
+    # South is withheld too: with it, the rest of North would give away the two patients of Annex and Attic.
     named = json.loads((run / "manifest.json").read_text())["summaries"]
-    assert named == {"all.json": "all", "ward_1.json": "North", "ward_2.json": "South"}
+    assert named == {"all.json": "all", "ward_1.json": "North"}
 
     run = evaluated(tmp_path, frame, by="ward", shareable=("Ward",))
-    assert {path.name for path in (run / "summaries").iterdir()} == {"all.json", "North.json", "South.json"}
+    assert {path.name for path in (run / "summaries").iterdir()} == {"all.json", "North.json"}
     assert not re.search("Annex|Attic", shared_text(run))
 
     run = evaluated(tmp_path, frame, by="patient_id", shareable=("patient_id",))
@@ -221,6 +223,36 @@ def test_an_unrounded_report_is_never_called_fit_to_share(tmp_path, capsys):
     assert "Unrounded report, do not share:" in printed
     everything = printed + shared_text(run) + (run / "report-internal.html").read_text()
     assert not re.search("fit to share|Report to share|Share report|are rounded", everything)
+
+
+def conclusions(page):
+    """Each headline and its tone, without its figures."""
+    found = re.findall(r'<p class="finding (\w+)"><strong>(.*?)</strong>', page.read_text())
+    return [(tone, re.sub(r"(all but )?[≤≥]?\d[\d,.]*%?|\*", "#", headline)) for tone, headline in found]
+
+
+def test_18_cases_at_a_hospital_are_too_few_in_both_copies(tmp_path):
+    poor = sepsis(18, 60).assign(site="Annex", p_sepsis=lambda rows: 1 - rows["p_sepsis"])
+    frame = pd.concat([sepsis(80, 80).assign(site="Main"), poor])
+    run = evaluated(tmp_path, frame, by="site")
+    for copy in ("report.html", "report-internal.html"):
+        assert ("unsure", "Too few patients to compare the groups.") in conclusions(run / copy)
+    assert ["Annex", "80", "20"] in [row[:3] for row in table_rows(run / "report.html", "subgroups_1_site")]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_both_copies_reach_the_same_conclusions(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    sites = [
+        sepsis(random.integers(17, 24), random.integers(17, 60), seed + n, random.uniform(0.6, 1)).assign(
+            site=name
+        )
+        for n, name in enumerate(["North", "South"])
+    ]
+    as_outcome = {"thresholds": (0.5,)} if seed % 2 else {}
+    run = evaluated(tmp_path, pd.concat(sites), by="site", expected_auroc=0.9, **as_outcome)
+    shared = conclusions(run / "report.html")
+    assert len(shared) > 8 and shared == conclusions(run / "report-internal.html")
 
 
 def test_the_size_that_is_needed_does_not_tell_small_counts_apart(tmp_path):

@@ -19,8 +19,8 @@ _LEVEL = 0.05
 def blocks(results: Results, measure: str) -> Iterator[Block]:
     """`measure` is the score as it stands in a sentence."""
     study, terms = results.study, results.rows(SCORE_FACTORS)
-    tests = {row["factor"]: row["factor_p"].estimate for row in terms if row["factor_p"].estimate is not None}
-    found = [factor for factor, p in tests.items() if p < _LEVEL]
+    tests = {row["factor"]: row["factor_p"] for row in terms if row["factor_p"].estimate is not None}
+    found = [factor for factor, p in tests.items() if p.exact.estimate < _LEVEL]
     if tests:
         names = [inline(study, each) for each in found or tests]
         verdict = (
@@ -36,7 +36,7 @@ def blocks(results: Results, measure: str) -> Iterator[Block]:
     points = []
     for factor, group in groupby(terms, itemgetter("factor")):
         name = title(study, factor)
-        points.append(Point(f"{name} (p: {p_value(tests[factor])})" if factor in tests else name))
+        points.append(Point(f"{name} (p: {p_value(tests[factor].estimate)})" if factor in tests else name))
         points += [_point(results.level(row), row, factor in found) for row in group if row["level"]]
     note = (
         "One linear regression on all factors. Each level is set against its factor's commonest; p is the "
@@ -61,7 +61,7 @@ def _point(level: str, term: Row, matters: bool) -> Point:
     figure = term["figure"]
     if figure.estimate is None:
         return Point(level, figure.reason)
-    is_strong = matters and (term["p"].estimate or 0) < _LEVEL
+    is_strong = matters and (term["p"].exact.estimate or 0) < _LEVEL
     return Point(
         level,
         interval(figure, partial(signed, digits=3)),

@@ -41,7 +41,9 @@ def blocks(results: Results) -> list[Block]:
         for strategy in strategies
     ]
     return [
-        _finding(shown, ([row for row in updated if row["figure"].n >= _ENOUGH] or updated)[-1]["period"]),
+        _finding(
+            shown, ([row for row in updated if row["figure"].exact.n >= _ENOUGH] or updated)[-1]["period"]
+        ),
         Lines(
             "updating-chart", "The model's error, had it been updated", DATE, "Brier score", series, wide=True
         ),
@@ -69,7 +71,7 @@ def _finding(figures: Sequence[Row], period: str) -> Finding:
     """On the latest period. The best strategy's gain must survive a correction for having been picked."""
     changes = [row for row in figures if row["period"] == period and row["metric"] == "brier_change"]
     tried = [row for row in changes if row["strategy"] != UNCHANGED]
-    chosen = min(tried, key=lambda row: row["figure"].estimate)
+    chosen = min(tried, key=lambda row: row["figure"].exact.estimate)
     unchanged = {row["period"]: row["figure"] for row in figures if _is(row, UNCHANGED, "brier")}
     (start, first), now, best = next(iter(unchanged.items())), unchanged[period], chosen["figure"]
     then = now.estimate + best.estimate
@@ -80,8 +82,9 @@ def _finding(figures: Sequence[Row], period: str) -> Finding:
     )
     if not stands_out(best, -1, len(tried)):
         return Finding("Updating would not clearly have helped.", text, "plain")
+    first, now = first.exact, now.exact
     if first.upper is None or now.estimate <= first.upper:
         return Finding("Updating would have helped.", text, "good")
-    if then <= first.upper:
+    if now.estimate + best.exact.estimate <= first.upper:
         return Finding("Updating would have restored performance.", text, "good")
     return Finding("Updating would have restored part of the loss.", text, "unsure")

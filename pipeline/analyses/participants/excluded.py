@@ -75,10 +75,9 @@ def conclusion(results: Results) -> str:
     ages = {
         (row["among"], row["metric"]): row["figure"] for row in results.rows(TABLE) if row["column"] == "age"
     }
-    gap, (ours, others) = (
-        ages.get((_BOTH, _DIFFERENCE), Figure()).estimate,
-        (ages.get((among, "median"), Figure()) for among in (_IN, _OUT)),
-    )
+    difference = ages.get((_BOTH, _DIFFERENCE), Figure())
+    gap = difference.exact.estimate if results.is_shareable(difference) else None
+    ours, others = (ages.get((among, "median"), Figure()).exact for among in (_IN, _OUT))
     if not (gap and ours.n and others.n) or abs(gap) < max(0.1, Z * sqrt(1 / ours.n + 1 / others.n)):
         return ""
     return f"The patients who were excluded were {'younger' if gap > 0 else 'older'} on average."

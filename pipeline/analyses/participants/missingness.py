@@ -77,16 +77,12 @@ def _title(study: Study, name: str) -> str:
 def conclusion(results: Results) -> str:
     study = results.study
     read = {*study.watched_inputs, *study.behind_formulas}
-    rows = [
-        row
-        for row in _shown(results)
-        if row["among"] == _INCLUDED and row["input"] in read and row["figure"].count
-    ]
-    if not (rows := [row for row in rows if row["figure"].is_plain]):
+    rows = (row for row in _shown(results) if row["among"] == _INCLUDED and row["input"] in read)
+    most = max(rows, key=lambda row: row["figure"].exact.count or 0, default=None)
+    if most is None or not (most["figure"].count and most["figure"].is_plain):
         return ""
-    most = max(rows, key=lambda row: row["figure"].estimate)
-    title, share = quoted(_title(study, most["input"])), percent(most["figure"].estimate)
-    return f"The input that is missing most often is {title}, in {share} of the {results.unit}."
+    title, how_often = quoted(_title(study, most["input"])), percent(most["figure"].estimate)
+    return f"The input that is missing most often is {title}, in {how_often} of the {results.unit}."
 
 
 def blocks(results: Results) -> Iterator[Block]:

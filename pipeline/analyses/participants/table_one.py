@@ -48,9 +48,13 @@ def _support(classes: list[Flags], everyone: Flags, has_level: Flags) -> int:
     return max(int(min((each & has_level).sum(), (everyone & ~each & has_level).sum())) for each in classes)
 
 
+def everyone(results: Results) -> Figure:
+    """Its `n` are the patients of the main analysis."""
+    return next((row["figure"] for row in results.rows(TABLE) if row["among"] == _EVERYONE), Figure())
+
+
 def patients(results: Results) -> int:
-    """Those of the main analysis."""
-    return next((row["figure"].n for row in results.rows(TABLE) if row["among"] == _EVERYONE), 0)
+    return everyone(results).n
 
 
 def whom(results: Results) -> str:

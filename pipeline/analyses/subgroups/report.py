@@ -118,7 +118,8 @@ def _gap(row: Row, name: str, metric: str) -> Figure:
     own, rest = _figure(row, name, metric), _figure(row, name, f"{metric}_of_the_rest")
     if metric not in _SHARES:
         return _figure(row, name, f"{metric}_difference")
-    return difference(own, rest) if own.is_plain and rest.is_plain else Figure()
+    shown = difference(own, rest) if own.is_plain and rest.is_plain else Figure()
+    return replace(shown, unrounded=difference(own.exact, rest.exact))
 
 
 def _title(results: Results, row: Row) -> str:
@@ -144,7 +145,7 @@ def _conclusion(results: Results, rows: Sequence[Row], names: Sequence[str]) -> 
         len(faults) > _MOST_FAULTS
     )
     gaps = [(_gap(row, name, metric), side) for row, name in judged for metric, (side, _) in _FAULTS.items()]
-    made = sum(gap.lower is not None for gap, _ in gaps)
+    made = sum(gap.exact.lower is not None for gap, _ in gaps)
     if any(stands_out(gap, side, made) for gap, side in gaps):
         headline = "The groups differ."
     else:
@@ -168,17 +169,12 @@ def _faults(results: Results, row: Row, name: str, is_named: bool) -> Iterator[s
 def _risks(results: Results, rows: Sequence[Row]) -> Finding:
     """With no model, only the outcome's risk can differ."""
     name = results.study.outcome.name
-    found = [
-        (own.estimate, _title(results, row))
-        for row in rows
-        if (own := _figure(row, name, "observed")).is_plain
-    ]
-    if len(found) < 2:
+    risks = [(_figure(row, name, "observed"), quoted(_title(results, row))) for row in rows]
+    risks = [(risk, title) for risk, title in risks if risk.exact.is_plain and results.is_shareable(risk)]
+    if len(risks) < 2:
         return Finding("Too few patients to compare the groups.", "", "unsure")
-    (low, lowest), (high, highest) = min(found), max(found)
-    headline = (
-        f"The risk ranges from {percent(low)} in {quoted(lowest)} to {percent(high)} in {quoted(highest)}."
-    )
+    (low, lowest), *_, (high, highest) = sorted(risks, key=lambda pair: pair[0].exact.estimate or 0)
+    headline = f"The risk ranges from {estimate(low, percent)} in {lowest} to {estimate(high, percent)} in {highest}."
     return Finding(headline, "The table's intervals show how much of that may be chance.")
 
 

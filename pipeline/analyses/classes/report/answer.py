@@ -131,7 +131,7 @@ def _against_bar(results: ClassResults, name: str, figure: Figure) -> str:
     source = "published" if results.settings.claimed_auroc(results.study.model, name) else "expected"
     least, claim = expected - results.settings.margin, f"the {source} {percent(expected)}"
     rule = f"Against {claim}, the bar to pass is {percent(least)}"
-    is_lower = figure.upper is not None and figure.upper < least
+    is_lower = figure.exact.upper is not None and figure.exact.upper < least
     return {
         "few": f"{rule}, and it seems to fall short: a warning." if is_lower else unreliable,
         "fails": f"{rule}, and it clearly falls short.",

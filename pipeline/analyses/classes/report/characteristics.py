@@ -41,7 +41,7 @@ def _local(view: View, name: str) -> str:
     if view[name, "median"].reason == WITHHELD:
         return HIDDEN
     values = (view[name, metric].estimate for metric in ("lower_quartile", "median", "upper_quartile"))
-    return _mark(view[name, "shift"]) + _quartiles(*values)
+    return _mark(view[name, "shift"].exact) + _quartiles(*values)
 
 
 def _mark(shift: Figure) -> str:

@@ -39,7 +39,7 @@ def _finding(results: ClassResults, models: Mapping[str, View]) -> Finding:
         gains = {
             model: gain
             for model, view in models.items()
-            if (gain := view[name, "auroc_difference"]).lower is not None
+            if (gain := view[name, "auroc_difference"].exact).lower is not None
         }
         compared += [name] * bool(gains)
         if clear := [model for model, gain in gains.items() if (gain.lower or 0) > 0]:

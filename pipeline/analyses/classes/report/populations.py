@@ -7,7 +7,7 @@ from pipeline.analyses.classes import tables
 from pipeline.analyses.classes.report.call_table import call_table, predictive_values
 from pipeline.analyses.classes.report.results import ClassResults, View
 from pipeline.report.blocks import Block, Finding, Grid, Section
-from pipeline.report.wording import decimal, interval, listed
+from pipeline.report.wording import estimate, interval, listed
 from pipeline.tables.results import ALL
 
 
@@ -35,18 +35,18 @@ def _sensitivity(results: ClassResults) -> Iterator[Block]:
 
 
 def _finding(results: ClassResults, views: Mapping[str, View]) -> Finding:
-    """AUROCs are compared as they are printed."""
+    """AUROCs are compared as the internal copy prints them."""
     margin, words, compared = results.settings.margin, [], []
     for population, view in views.items():
         changes = []
         for name in results.judged:
-            main, other = results.main[name, "auroc"].estimate, view[name, "auroc"].estimate
-            if main is not None and other is not None:
+            main, other = results.main[name, "auroc"], view[name, "auroc"]
+            before, after = main.exact.estimate, other.exact.estimate
+            if before is not None and after is not None and results.base.is_shareable(other):
                 compared.append(name)
-                if round(abs(round(other, 2) - round(main, 2)), 2) > margin:
-                    changes.append(
-                        f"for {name} {'falls' if other < main else 'rises'} from {decimal(main)} to {decimal(other)}"
-                    )
+                if round(abs(round(after, 2) - round(before, 2)), 2) > margin:
+                    moves = "falls" if after < before else "rises"
+                    changes.append(f"for {name} {moves} from {estimate(main)} to {estimate(other)}")
         words += [f"{_title(results, population)}, the AUROC {listed(changes)}."] * bool(changes)
     if words:
         return Finding("Yes, the result depends on who is counted.", " ".join(words), "unsure")

@@ -87,6 +87,7 @@ def _on_average(results: ClassResults, name: str) -> str:
 
 def _side(figure: Figure, ideal: float) -> int:
     """-1 or 1 where a figure is clearly under or over its ideal, and else 0."""
+    figure = figure.exact
     if figure.estimate is None or figure.lower is None or figure.upper is None:
         return 0
     is_off = abs(figure.estimate - ideal) > _OFF_BY and not figure.lower <= ideal <= figure.upper
