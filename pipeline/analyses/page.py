@@ -47,7 +47,9 @@ def _findings(tables: Frames) -> Iterator[Row]:
             (int(row["patients"]) for row in rows if row.get("patients") is not None), default=None
         )
         count = Tally(sum(row["count"] for row in rows), patients)
-        yield {"resource": resource, "finding": finding, "count": count}
+        yield {"resource": resource, "finding": finding, "count": count} | {
+            "has_patients": patients is not None or resource == "Patient"
+        }
 
 
 def _refusals(tables: Frames) -> Iterator[Row]:
@@ -246,6 +248,8 @@ def _flow(results: Results) -> Flow:
 
 def _data_quality(results: Results) -> Iterator[Grid]:
     found = [row for row in results.rows(DATA_QUALITY) if row["count"]]
+    if results.counts_patients:  # a count whose patients are not known could be that of one
+        found = [row for row in found if row["has_patients"]]
     if rows := [[row["resource"], row["finding"], results.count(row["count"])] for row in found]:
         note = (
             "The private file data_quality.parquet has them in more detail."

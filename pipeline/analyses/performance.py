@@ -73,7 +73,7 @@ def _answer(results: Results) -> Iterator[Block]:
     if not study.has_episodes:  # else the answer counts the stays with the outcome
         yield _how_common(results, found["observed"])
     if _INCOMPLETE in found:
-        many = results.part(found[_INCOMPLETE]).replace(HIDDEN, "some")
+        many = results.part(found[_INCOMPLETE]) if found[_INCOMPLETE].count else "some"
         names = listed([quoted(study.title_of(name)) for name in study.behind_formulas], "or")
         yield Finding(
             f"{capitalised(many)} {results.unit} were scored although a value was missing.",

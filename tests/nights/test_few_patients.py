@@ -29,6 +29,7 @@ kind = "prediction"
 events.pulse = { resource = "Observation", codes = ["8867-4"], unit = "/min" }
 index = { event = "admission", take = "every", after = "6h", repeat = "6h" }
 inputs.last_pulse = { event = "pulse", take = "last", from = "-6h" }
+inputs.results = { event = "pulse", take = "count", from = "-48h" }
 criteria.adult = { title = "Adults", keep = "age >= 18" }
 outcome = { name = "death", events = ["death"], within = "24h", follow_up = "stay" }
 
@@ -160,6 +161,8 @@ def test_the_unscored_moments_and_the_unit_of_one_patient_are_not_shared(tmp_pat
     scored = re.search(rb"the ([\d,]+) predictions that got a score", night.files["report.html"])[1]
     assert set(re.findall(rb"([\d,]+) moments, of", night.files["report/flow.svg"])) == {scored}
     assert not re.search(r"\b30\b", json.dumps([night.rows("missingness"), night.checks]))
+
+    assert "look back to before" in night.internal and "look back to before" not in night.everything
 
     many = [resource for n in range(5) for resource in person(f"odd{n}", [90] * 6, unit="beats")]
     assert (
