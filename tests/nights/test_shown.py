@@ -91,6 +91,8 @@ def test_filters_and_figures_agree_with_the_published_tables(tmp_path, study, fi
         .groupby("step")[["remaining", "excluded", "patients"]]
         .sum()
     )
+    decisions = read_table(tmp_path / "latest", "decisions")
+    assert any("removed because" in ui.shown(asset) for asset in filters)
     for asset, steps in filters.items():
         shown, left = ui.shown(asset), flow.loc[steps[-1]]
         if study == "acute-leukaemia":
@@ -98,8 +100,10 @@ def test_filters_and_figures_agree_with_the_published_tables(tmp_path, study, fi
             assert shown["removed"] == shared.count(int(flow.loc[steps, "excluded"].sum())) > 0
         else:  # a patient can have many stays
             assert shown["patients kept"] == shown["patients"] == shared.count(int(left["patients"]))
-            assert shown["patients with any removed"] > 0 and "dagster/row_count" not in shown
-        assert "≤" not in shown["removed because"]
+            removed = decisions.loc[decisions["excluded_at"].isin(steps), "patient_id"].nunique()
+            assert str(shown["patients with any removed"]) == shared.rounded(removed)
+            assert "dagster/row_count" not in shown
+        assert "≤" not in shown.get("removed because", "")
     shown = ui.shown("metrics")
     exact = read_table(tmp_path / "latest", "metrics").query("metric == 'auroc' and group == 'all'")
     for name, estimate in zip(exact["class"], exact["estimate"], strict=True):
