@@ -43,7 +43,7 @@ def test_a_small_class_follows_neither_from_its_group_nor_from_the_others(tmp_pa
 
 
 def test_the_check_stops_a_summary_that_was_not_suppressed(monkeypatch):
-    monkeypatch.setattr(Disclosure, "count", lambda self, count: count)
+    monkeypatch.setattr(Disclosure, "count", lambda self, count, patients=None: count)
     frame = pd.concat([patients((31, 62, 3), site="small"), patients((22, 41, 9), 1, site="large")])
     check = product_of(frame, "site").checks["discloses_nothing"]
     assert not check.passed and summary._SAFE["discloses_nothing"].is_blocking
