@@ -91,7 +91,9 @@ def _materialise(
         yield from results
         raise Stopped(outcome.stop, publish.NO_LOSS if asset.name == publish.NAME else None)
     metadata = (
-        as_metadata(outcome.shown) | ({"notice": notice} if notice else {}) | _declared(asset.tables[:1])
+        as_metadata(run.do(lambda _: outcome.shown()))
+        | ({"notice": notice} if notice else {})
+        | _declared(asset.tables[:1])
     )
     if asset.name == publish.NAME:
         published = run.do(lambda each: require_latest(each.output))

@@ -1,59 +1,67 @@
-"""Computes a study's assets in memory, with no Dagster."""
+"""Computes a study's assets, with no Dagster."""
 
+import tempfile
 from pathlib import Path
 
 from pipeline.analyses.samples import Origin
 from pipeline.disk import private_folder
+from pipeline.run import cohort
 from pipeline.run.asset import Asset
-from pipeline.run.context import RunContext
-from pipeline.run.memory import InMemory
-from pipeline.run.plan import cohort_plan, plan
-from pipeline.run.rehearsal import Held
+from pipeline.run.context import GivenTable, RunContext
+from pipeline.run.execute import run_all
+from pipeline.run.plan import plan
+from pipeline.run.publish import copy_published
 from pipeline.run.results import result_assets
+from pipeline.synthetic.resources import write_ndjson
 from pipeline.tables.computed import AssetResult
 from pipeline.tasks.settings import Settings
 
+_SCRATCH = tempfile.TemporaryDirectory(prefix="fhir-cohort-tests-")
 
-class _Context(RunContext):
-    """It has no folder."""
 
-    source = origin = None
+class _WithoutModel(RunContext):
+    """A cohort needs none, so none is downloaded."""
 
-    def __init__(self, study, source=None, origin=None):
-        super().__init__(Settings(Path()), study)
-        self.source, self.origin = source, origin
-
-    def particulars(self, disclosure):
-        return {}
+    class model:
+        sha256 = None
 
 
 def cohort_of(study, resources):
-    """The tables up to the samples, with no file read or written."""
-    return InMemory().compute(cohort_plan(study), _Context(study, Held(resources))).tables
+    """The tables up to the samples and `data_quality`."""
+    folder = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
+    write_ndjson(resources, private_folder(folder / "source"))
+    (folder / "source" / "none.ndjson").touch()
+    return run_all(
+        cohort.assets(study), _WithoutModel(Settings(folder / "out", str(folder / "source")), study)
+    )
 
 
 def computed(study, settings, also=()):
-    """The tables up to the samples, and those of the assets in `also`. True adds all, and writes them to `files`."""
-    first, context = cohort_plan(study), RunContext(settings, study)
-    later = [each for each in plan(study)[len(first) : -1] if also is True or each.name in also]
-    context.begin()
-    found = InMemory().compute([*first, *later], context)
+    """As `cohort_of`, with the tables of the assets in `also`. True adds all, and writes the run to `files`."""
+    first, context = cohort.assets(study), RunContext(settings, study)
+    assets = [*first, *(each for each in plan(study)[len(first) : -1] if also is True or each.name in also)]
+    tables = run_all(assets, context)
     if also is True:
-        found.write(private_folder(settings.out / "files"))
-    return found.tables
+        copy_published(assets, context, private_folder(settings.out / "files"))
+    return tables
 
 
-def analysed(study, frame, analyses, given=None, **origin):
-    """The analyses and the report of a table that already holds its predictions, and of `given` tables."""
-    context = _Context(study, origin=Origin(table=frame, **origin))
+def analysed(study, frame, analyses, given=None, to=None, **origin):
+    """The analyses of a table that already holds its predictions, and of `given` tables. `to` gets the run's files."""
+    table = GivenTable(Origin(table=frame, **origin), lambda disclosure: {})
+    context = RunContext(Settings(Path(tempfile.mkdtemp(dir=_SCRATCH.name))), study, table=table)
     tables = {
         table.name: table
         for each in (plan(study) if given else ())
         for table in each.tables
-        if table.name in (given or ())
+        if table.name in given
     }
-    before = [Asset("given", "", tuple(tables.values()), (), lambda *_: AssetResult(given))]
-    return InMemory().compute([*before, *result_assets(study, before, list(analyses))], context)
+    assets = [Asset("given", "", tuple(tables.values()), (), lambda *_: AssetResult(given))]
+    assets += result_assets(study, assets, list(analyses))
+    written = run_all(assets, context)
+    if to:
+        copy_published(assets, context, to)
+    return written
 
 
 def with_settings(study, section, **settings):

@@ -12,9 +12,10 @@ from pipeline.report.disclosure import INTERNAL
 from pipeline.report.names import as_words, refusal_in_words
 from pipeline.run import news, sharing
 from pipeline.run.context import study_of
-from pipeline.store.parquet import Stored, read_table
+from pipeline.store.parquet import read_table
 from pipeline.store.runs import manifest, remarks
 from pipeline.study.base import Study
+from pipeline.tables.collection import Tables
 from pipeline.tasks.settings import DEMO_NOTICE, Settings
 
 _MAIN_FIGURES = ("auroc", "brier")
@@ -61,7 +62,7 @@ def _show_attrition(latest: Path) -> None:
 def show_verdicts(latest: Path, study: Study) -> None:
     analyses = analyses_of(study)
     names = [path.stem for path in latest.glob("*.parquet")]
-    results = Results.exact(study, Stored.of_folder(latest, names), analyses, page.digests(study))
+    results = Results.exact(study, Tables.of_folder(latest, names), analyses, page.digests(study))
     for block in as_words(
         [block for each in analyses for block in each.closing(results)], study.model.classes
     ):

@@ -11,21 +11,22 @@ from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.wording import HIDDEN
 from pipeline.study.base import Study
 from pipeline.tables.cohort import ATTRITION
-from pipeline.tables.computed import AssetResult, CheckSpec, Frames
+from pipeline.tables.collection import Tables
+from pipeline.tables.computed import AssetResult, CheckSpec
 from pipeline.tables.results import METRICS, WITHHELD, Figure
 from pipeline.tables.schema import Table, records
 
 View = TypeVar("View")
-Digest = Callable[[Frames], Iterable[Row]]
+Digest = Callable[[Tables], Iterable[Row]]
 """Gives rows of totals, and never a row of one patient. `Disclosure.release` says what their values may be."""
 
 
-def stored_rows(table: Table, tables: Frames) -> list[Row]:
+def stored_rows(table: Table, tables: Tables) -> list[Row]:
     """Empty for a table that the run does not have."""
     return records(tables[table.name]) if table.name in tables else []
 
 
-def figure_rows(table: Table, tables: Frames) -> list[Row]:
+def figure_rows(table: Table, tables: Tables) -> list[Row]:
     """The digest of a table of figures: the keys of each row, and its `figure`."""
     rows = stored_rows(table, tables)
     return [{key: row[key] for key in table.key} | {"figure": Figure.of(row)} for row in rows]
@@ -52,7 +53,7 @@ class Results:
     def exact(
         cls,
         study: Study,
-        tables: Frames,
+        tables: Tables,
         analyses: Sequence["Analysis"],
         more: Mapping[str, Digest] | None = None,
     ) -> "Results":

@@ -15,7 +15,7 @@ from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Grid, Point, Sec
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.wording import estimate, exactly, interval, percent
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column, records
 
@@ -60,7 +60,7 @@ def _compute(everyone: Samples) -> Iterator[Row]:
         }
 
 
-def _digest(study: Study, tables: Frames) -> Iterator[Row]:
+def _digest(study: Study, tables: Tables) -> Iterator[Row]:
     """The lowest and the highest score of all are single patients' values, and stay behind."""
     rows = records(tables[TABLE.name])
     edges = [None, *(exactly(row["start"]) for row in rows[1:]), None]

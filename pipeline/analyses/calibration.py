@@ -63,7 +63,8 @@ def _compute(everyone: Samples) -> Rows:
 def _line(samples: Samples) -> Rows:
     """The slope and the intercept, as the main analysis has fitted them."""
     for row in figure_rows(METRICS, samples.tables):
-        if row["group"] == ALL and row["metric"] in ("calibration_slope", "calibration_intercept"):
+        is_main = (row["group"], row["class"]) == (ALL, samples.name)
+        if is_main and row["metric"] in ("calibration_slope", "calibration_intercept"):
             yield samples.row(row["metric"], row["figure"])
 
 
@@ -101,7 +102,11 @@ def _distribution(samples: Samples) -> Rows:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    main = (row for row in results.rows(METRICS) if row["group"] == ALL)
+    main = (
+        row
+        for row in results.rows(METRICS)
+        if (row["group"], row["class"]) == (ALL, results.study.outcome.name)
+    )
     own = (row for row in results.rows(TABLE) if row["risk"] is None)
     found = defaultdict(Figure, {row["metric"]: row["figure"] for row in (*main, *own)})
     rows = [

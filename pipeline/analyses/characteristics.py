@@ -14,7 +14,7 @@ from pipeline.report.blocks import Grid, Section
 from pipeline.report.disclosure import Level, Tally
 from pipeline.report.wording import estimate, measured
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure
 from pipeline.tables.schema import COUNT, NUMBER, TEXT, Column, Table, records
 
@@ -80,7 +80,7 @@ def _compute(samples: Samples) -> Iterator[Row]:
             yield from (described(name, level, among, rows & has_level) for among, rows in groups.items())
 
 
-def _digest(study: Study, tables: Frames) -> Iterator[Row]:
+def _digest(study: Study, tables: Tables) -> Iterator[Row]:
     levels = {}
     for row in records(tables[TABLE.name]):
         name, level, patients = row["input"], row["level"], row["patients"]

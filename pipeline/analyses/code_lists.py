@@ -60,24 +60,21 @@ def _lists(study: Study) -> Iterator[tuple[str, str, CodeSet | str]]:
         else ("classes", stays.inpatient_classes)
     )
     yield "Inpatient stay", f"Encounter, by {key}", ", ".join(values)
-    events = {each.name: each for own in cohort.stages.values() for each in own}
-    for name, codes in study.label_codes.items():
-        if name not in cohort.events or (name in events and not events[name].is_declared):
-            title = _LABELS.get(name) or study.title_of(name)
-            yield title, "Condition", codes.any
-            yield f"{title}: in remission", "Condition", codes.remission
-            yield f"{title}: in relapse", "Condition", codes.relapse
-    for event in events.values():
-        yield from _of_event(study.title_of(event.name), event)
+    for name, event in cohort.used.items():
+        yield from _of_event(_LABELS[name] if event.is_history else study.title_of(name), event)
 
 
 def _of_event(title: str, event: Event) -> Iterator[tuple[str, str, CodeSet | str]]:
-    if event.is_absent:
+    if event.derivation:
+        yield title, "Derived", f"from {', '.join(dict.fromkeys(event.derived_from))}"
+    elif event.is_absent:
         yield title, event.resource, "none: the site states that its source has no such records"
     elif event.is_declared and not (event.codes or event.selectors):
         yield title, event.resource, "any"
     else:
         yield title, event.resource, event.codes
+        yield f"{title}: in remission", event.resource, event.remission
+        yield f"{title}: in relapse", event.resource, event.relapse
         for key, codes in event.selectors.items():
             yield title, f"Encounter, by {key.replace('_', ' ')}", codes
         if event.values:

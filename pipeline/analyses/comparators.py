@@ -15,8 +15,8 @@ from pipeline.report.wording import decimal, interval, percent, quoted
 from pipeline.scoring.load import load_compared
 from pipeline.scoring.samples import predict_samples, read_by
 from pipeline.study.base import Study
+from pipeline.tables.cohort import sample_columns
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.predictions import sample_columns
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column, Table
 

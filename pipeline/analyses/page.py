@@ -21,12 +21,12 @@ from pipeline.report.provenance import provenance
 from pipeline.report.wording import sentences
 from pipeline.study.base import Study
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.computed import Frames, rows_in, selected
+from pipeline.tables.collection import Tables
 from pipeline.tables.predictions import REASON_SEPARATOR
 from pipeline.tables.results import METRICS
 from pipeline.tables.review import CHART_REVIEW
 
-NEEDS = ("attrition", "chart_review", "cohort", "data_quality", "lab_results", "predictions", "rule_effects")
+NEEDS = ("attrition", "chart_review", "data_quality", "events", "predictions", "rule_effects")
 """The tables that digests read beside those of the analyses, as far as a run has them."""
 _TABLE = {"Design": "Validation on a table of predictions and labels, taken as they are."}
 _RARE = " The rarest are left out."
@@ -37,7 +37,7 @@ _LIMITS = (
 )
 
 
-def _findings(tables: Frames) -> Iterator[Row]:
+def _findings(tables: Tables) -> Iterator[Row]:
     """A finding can quote the source, and is left out with its count where few patients have it."""
     by_finding: dict[tuple[str, str], list[Row]] = {}
     for row in stored_rows(DATA_QUALITY, tables):
@@ -52,10 +52,10 @@ def _findings(tables: Frames) -> Iterator[Row]:
         }
 
 
-def _refusals(tables: Frames) -> Iterator[Row]:
+def _refusals(tables: Tables) -> Iterator[Row]:
     if "predictions" not in tables:
         return
-    refused = selected(tables, "predictions", ["patient_id", "refusal"]).dropna(subset="refusal")
+    refused = tables.select("predictions", ["patient_id", "refusal"]).dropna(subset="refusal")
     found: dict[str, list[pd.Series[int]]] = {}
     for reasons, patients in pd.Series(patient_numbers(refused), refused.index).groupby(refused["refusal"]):
         for reason in str(reasons).split(REASON_SEPARATOR):
@@ -64,12 +64,12 @@ def _refusals(tables: Frames) -> Iterator[Row]:
         yield {"reason": reason, "count": Tally(len(patients), patients.nunique())}
 
 
-def _review(tables: Frames) -> Iterator[Row]:
+def _review(tables: Tables) -> Iterator[Row]:
     for row in stored_rows(CHART_REVIEW, tables):
         yield {"is_begun": row["reviewed"] > 0, "figure": share(row["confirmed"], row["reviewed"])}
 
 
-def _attrition(study: Study, tables: Frames) -> Iterator[Row]:
+def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
     """Each step of the flow chart. `shown` is what remains after it, as the shared copy counts.
 
     Where patients have several candidates, those of a few patients are taken to be none: at the step that leaves them
@@ -79,7 +79,7 @@ def _attrition(study: Study, tables: Frames) -> Iterator[Row]:
     repeats = any(row.get("patients") not in (None, row["remaining"]) for row in rows)
     patients, shown = dict[Any, int](), [row["remaining"] for row in rows]
     if repeats:
-        decisions = selected(tables, "decisions", ["patient_id", "excluded_at"])
+        decisions = tables.select("decisions", ["patient_id", "excluded_at"])
         patients = decisions.groupby("excluded_at")["patient_id"].nunique().to_dict()
         parts = [
             *(Tally(row["excluded"], patients.get(row["step"])) for row in rows),
@@ -97,11 +97,11 @@ def _attrition(study: Study, tables: Frames) -> Iterator[Row]:
         }
 
 
-def _members(last_step: Row, tables: Frames) -> list[Tally]:
+def _members(last_step: Row, tables: Tables) -> list[Tally]:
     """The cohort as those with a score and those without, since the model's figures count the first alone."""
-    if "predictions" not in tables or rows_in(tables, "predictions") != last_step["remaining"]:
+    if "predictions" not in tables or tables.row_count("predictions") != last_step["remaining"]:
         return [Tally(last_step["remaining"], last_step["patients"])]
-    predictions = selected(tables, "predictions", ["patient_id", "refusal"])
+    predictions = tables.select("predictions", ["patient_id", "refusal"])
     parts = predictions["patient_id"].groupby(predictions["refusal"].isna())
     return [Tally(len(patients), patients.nunique()) for _, patients in parts]
 
@@ -216,10 +216,10 @@ def _who_is_left(results: Results) -> Finding:
     rows, count, cohort = results.rows(ATTRITION), results.count, results.study.cohort
     largest = (row for row in rows if row["is_largest"] and row["excluded"])
     return Finding(
-        f"Of {_remaining(results, rows[0])} {cohort.candidate}s, {_remaining(results, rows[-1])} are in the cohort.",
+        f"Of {_remaining(results, rows[0])} moments, {_remaining(results, rows[-1])} are in the cohort.",
         sentences(
             f"They belong to {count(rows[-1]['patients'])} patients.",
-            "A moment is a time at which the study would make a prediction." * (cohort.candidate == "moment"),
+            "A moment is a time at which the study would make a prediction.",
             *(
                 f"The largest group that was left out: {count(row['excluded'])} {cohort.criteria[row['step']].failed}."
                 for row in largest
@@ -230,20 +230,19 @@ def _who_is_left(results: Results) -> Finding:
 
 def _flow(results: Results) -> Flow:
     count, cohort, boxes = results.count, results.study.cohort, []
-    whom = "inpatient stays" if cohort.candidate == "stay" else "moments of prediction"
-    rules, leave_out = results.study.definition, results.study.mapping.patients.leave_out
-    is_set = {"left_out": leave_out, "study_period": rules.start or rules.end}
-    for row in (row for row in results.rows(ATTRITION) if is_set.get(row["step"], True)):
+    for row in results.rows(ATTRITION):
         criterion = cohort.criteria.get(row["step"])
-        left = f"{_remaining(results, row)} {cohort.candidate}s, of {count(row['patients'])} patients"
+        left = f"{_remaining(results, row)} moments, of {count(row['patients'])} patients"
         boxes.append((left, f"Left out: {count(row['excluded'])} {criterion.failed}" if criterion else ""))
-    note = f"A {cohort.candidate} leaves at the first criterion that it fails."
+    note = "A moment leaves at the first criterion that it fails."
     if results.counts_patients:
         note += (
-            f" Where a step leaves out the {cohort.candidate}s of fewer than {results.disclosure.min_count} patients, "
+            f" Where a step leaves out the moments of fewer than {results.disclosure.min_count} patients, "
             "or the model cannot score them, no box counts them."
         )
-    return Flow("flow", f"From {whom} to the cohort", {f"All {whom}": boxes}, note)
+    return Flow(
+        "flow", "From moments of prediction to the cohort", {"All moments of prediction": boxes}, note
+    )
 
 
 def _data_quality(results: Results) -> Iterator[Grid]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pipeline.analyses import alerts
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Row, Samples
 from pipeline.analyses.verdict import outcome_answer, risks_finding, verdicts
@@ -19,8 +20,7 @@ _INCOMPLETE = "scored_with_a_missing_input"
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    """Where the candidates are stays, `metrics` has the figures per step and per episode instead."""
-    if study.target and not (study.has_episodes and study.cohort.candidate == "stay"):
+    if study.target:
         methods = {
             "Statistics": "Censoring is made up for with weights from its Kaplan-Meier curve. Intervals are "
             f"95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the logit scale "
@@ -48,6 +48,8 @@ def _compute(samples: Samples) -> Iterator[Row]:
         yield from (
             own.scored.row(*each) | {"group": group} for each in (*figures(own.scored), *line.items())
         )
+    if samples.study.has_episodes:
+        yield from alerts.main_figures(samples)
     scored = samples.scored
     if (lacks := scored.frame[samples.study.behind_formulas].isna().any(axis="columns").to_numpy()).any():
         yield scored.row(_INCOMPLETE, scored.bootstrap.of_patients(share_of(lacks), lacks, ~lacks))
@@ -55,7 +57,12 @@ def _compute(samples: Samples) -> Iterator[Row]:
 
 def _main(results: Results) -> defaultdict[str, Figure]:
     return defaultdict(
-        Figure, {row["metric"]: row["figure"] for row in results.rows(TABLE) if row["group"] == ALL}
+        Figure,
+        {
+            row["metric"]: row["figure"]
+            for row in results.rows(TABLE)
+            if (row["group"], row["class"]) == (ALL, results.study.outcome.name)
+        },
     )
 
 

@@ -63,15 +63,14 @@ def analyses(study: Study) -> Iterator[Analysis]:
         )
 
 
-def _by_stay(study: Study) -> bool:
-    """The steps of a stay are far from independent, so where the main figures allow it, stays are counted."""
-    return study.has_episodes and study.cohort.candidate == "stay"
-
-
 def _cases(study: Study, metrics: Sequence[Row]) -> Iterator[_Case]:
+    """The steps of a stay are far from independent, so with episodes it is stays that are counted."""
     found = {(row["class"], row["metric"]): row["figure"] for row in metrics if row["group"] == ALL}
     for name in [study.outcome.name] if study.target else study.model.classes:
-        key, expected = counted(study, PER_EPISODE) if _by_stay(study) else name, study.expected_auroc(name)
+        key, expected = (
+            counted(study, PER_EPISODE) if study.has_episodes else name,
+            study.expected_auroc(name),
+        )
         prevalence = found.get((key, "prevalence")) or found.get((key, "observed"), Figure())
         seen = found.get((key, "auroc"), Figure())
         shown, exact = (
@@ -110,7 +109,7 @@ def _section(results: Results) -> Iterator[Section]:
     """The sizes are worked out again from this copy's own figures: exact ones would give the exact counts back."""
     study = results.study
     cases = list(_cases(study, results.rows(METRICS)))
-    word = "stays" if _by_stay(study) else results.unit
+    word = "stays" if study.has_episodes else results.unit
     needed = [_needed(study, case) for case in cases]
     rows = [
         [f"{word.capitalize()} here", *(results.count(case.prevalence.n) for case in cases)],
@@ -141,7 +140,7 @@ def _section(results: Results) -> Iterator[Section]:
         * any(cell.endswith("unsure") for row in rows for cell in row)
     )
     header = ["Figure", *(study.title_of(case.name) for case in cases)]
-    everyone = "the stays that got a score" if _by_stay(study) else whom.counted(results)
+    everyone = "the stays that got a score" if study.has_episodes else whom.counted(results)
     grid = Grid(TABLE.name, "The sample size needed", header, rows, note, whom=everyone)
     conclusions = (_conclusion(results, case, own, word) for case, own in zip(cases, needed, strict=True))
     yield Section("Is the cohort large enough?", [*conclusions, grid])

@@ -18,7 +18,8 @@ from pipeline.metrics.shares import Repeats
 from pipeline.progress import Progress, silent
 from pipeline.scoring.model import Model
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames, in_parts, names_in, selected
+from pipeline.tables.cohort import KEY
+from pipeline.tables.collection import Tables
 from pipeline.tables.predictions import probability_name
 from pipeline.tables.results import ALL, Figure
 
@@ -38,21 +39,21 @@ def rows(class_: str, figures: Mapping[str, Figure], **keys: object) -> Rows:
     return (figure.row(class_, metric, **keys) for metric, figure in figures.items())
 
 
-def sample_frame(study: Study, tables: Frames, inputs: Iterable[str] = ()) -> pd.DataFrame:
+def sample_frame(study: Study, tables: Tables, inputs: Iterable[str] = ()) -> pd.DataFrame:
     """A run's samples, with their predictions if it has any yet.
 
     Those of an outcome can be millions, so they come with these `inputs` and the few that describe a patient.
     """
-    name, watched = study.cohort.samples, study.monitoring
+    watched = study.monitoring
     kept = {*_DESCRIBING, *study.analysis.groupings, *study.behind_formulas, *watched.factors, watched.score}
     left = set(study.types) - kept - set(inputs) if study.target else set()
-    frame = selected(tables, name, (each for each in names_in(tables, name) if each not in left))
+    frame = tables.select("samples", (name for name in tables.columns("samples") if name not in left))
     if "predictions" not in tables:
         return frame
     scores = ["score", *map(probability_name, study.model.classes)]
-    found = scores if study.target else names_in(tables, "predictions")
+    found = scores if study.target else tables.columns("predictions")
     # They have the samples' rows, in their order.
-    parts = in_parts(tables, "predictions", (each for each in found if each not in frame))
+    parts = tables.in_parts("predictions", (each for each in found if each not in frame))
     return pd.concat([frame, *parts], axis="columns")
 
 
@@ -86,7 +87,7 @@ class Samples(Weighted):
     For the inputs of a study with an outcome, ask `inputs` or `with_inputs`.
     """
     origin: Origin = Origin()
-    tables: Frames = field(default_factory=dict)
+    tables: Tables = field(default_factory=Tables)
     """Those that the analysis `needs`."""
     positive: str | None = None
     """With classes: the one that is taken for the outcome, and judged against the rest."""
@@ -116,10 +117,10 @@ class Samples(Weighted):
 
     def inputs(self, names: Iterable[str]) -> Iterator[tuple[str, "pd.Series[Any]"]]:
         """Those of these columns that the samples have, in that order. They are read as they are asked for."""
-        names, table = list(dict.fromkeys(names)), self.study.cohort.samples
-        stored = set(names_in(self.tables, table)) if table in self.tables else set()
+        names, table = list(dict.fromkeys(names)), "samples"
+        stored = set(self.tables.columns(table)) if table in self.tables else set()
         unread = [name for name in names if name in stored and name not in self.frame]
-        read = (each for part in in_parts(self.tables, table, unread) for _, each in part.items())
+        read = (each for part in self.tables.in_parts(table, unread) for _, each in part.items())
         for name in names:
             if name in self.frame:
                 yield name, self.frame[name]
@@ -194,6 +195,11 @@ class Samples(Weighted):
         """Each class, who has it, and its probabilities."""
         for name, probability in zip(self.study.model.classes, self.probabilities.T, strict=True):
             yield name, self.has(name), probability
+
+    def with_the_excluded(self) -> pd.DataFrame:
+        """Every candidate whose inputs were found, with their diagnosis. It needs `inputs` and `decisions`."""
+        labels = self.tables.select("decisions", [*KEY, "encounter_id", "diagnosis", "group"])
+        return self.tables["inputs"].merge(labels, on=KEY)
 
     @cached_property
     def target_names(self) -> list[str]:

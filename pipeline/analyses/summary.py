@@ -50,7 +50,7 @@ _VARIANCES = ("auroc_delong_variance", "auroc_bootstrap_variance")
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.is_scored and (study.has_model or not study.target or study.cohort.candidate == "stay"):
+    if study.is_scored and (study.has_model or not study.target or study.has_episodes):
         rounds = study.analysis.min_count > 1
         description = (
             "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
@@ -70,10 +70,14 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _units(study: Study) -> dict[str, Unit]:
     """What each class of `metrics` counts."""
-    if study.target and study.cohort.candidate == "stay":
-        return {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}
-    is_once = study.target is None or (study.cohort.index.take != "every" and not study.cohort.index.repeat)
-    return dict.fromkeys(study.model.classes, "patients" if is_once else "samples")
+    units = dict[str, Unit]()
+    if study.has_model or not study.target:
+        units |= dict.fromkeys(
+            study.model.classes, "patients" if not study.target or study.cohort.is_once else "samples"
+        )
+    if study.has_episodes:
+        units |= {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}
+    return units
 
 
 def _logit_scale(area: float | None) -> float:

@@ -1,55 +1,42 @@
-"""How one night's cohort differs from the last."""
-
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+"""How one night's samples differ from the last night's, which are the views `old_samples` and `old_decisions`."""
 
 import pandas as pd
 
 from pipeline.cohort.losses import NO_CANDIDATE
-from pipeline.cohort.stays import Row
-from pipeline.tables.columns import hashes, is_among
+from pipeline.study.base import Study
+from pipeline.tables.database import Database, as_table, literal, quoted
 from pipeline.tables.published import CHANGES
-from pipeline.tables.schema import records
-
-Tables = Mapping[str, pd.DataFrame]
-"""A run's `decisions` and `cohort`."""
 
 
-def changes(before: Tables, after: Tables, key: Sequence[str]) -> pd.DataFrame:
-    """`key` names a member of the cohort: a patient, or a stay."""
-    columns = [name for name in after["cohort"].columns if name in before["cohort"]]
-    old, new = (hashes(run["cohort"], columns) for run in (before, after))
-    cohorts = before["cohort"][~old.isin(new)], after["cohort"][~new.isin(old)]
-    touched = pd.concat(each["patient_id"] for each in cohorts)
-    decisions = (
-        run["decisions"][is_among(touched, run["decisions"]["patient_id"])] for run in (before, after)
+def changes(db: Database, study: Study) -> pd.DataFrame:
+    """Where a patient has one sample at most, a sample that has moved in time has changed, and is no other one."""
+    key = ["patient_id"] if study.cohort.is_once else ["patient_id", "at"]
+    shared = set(db.columns("FROM old_samples"))
+    columns = [name for name in db.columns("FROM samples") if name in shared and name not in key]
+    keys = ", ".join(map(quoted, key))
+    hashed = f"SELECT {keys}, hash({', '.join(map(quoted, columns))}) FROM {{}}"
+    old, new = hashed.format("old_samples"), hashed.format("samples")
+    db.table("touched", f"SELECT DISTINCT {keys} FROM (({old} EXCEPT {new}) UNION ALL ({new} EXCEPT {old}))")
+    db.table("before", f"FROM old_samples SEMI JOIN touched USING ({keys})")
+    db.table("after", f"FROM samples SEMI JOIN touched USING ({keys})")
+
+    def moved(change: str, rows: str, others: str, verdicts: str, otherwise: str) -> str:
+        reasons = f"SELECT {keys}, min(excluded_at || ': ' || reason) AS reason FROM {verdicts} GROUP BY ALL"
+        return f"""
+            SELECT patient_id, encounter_id, "at", '{change}' AS change, coalesce(reason, {literal(otherwise)}) AS reason
+            FROM (SELECT patient_id, encounter_id, "at" FROM {rows}) ANTI JOIN {others} USING ({keys})
+            LEFT JOIN ({reasons}) USING ({keys})"""
+
+    values = ", ".join(
+        f"{{'column': {literal(name)}, 'before': b.{quoted(name)}::VARCHAR, 'after': a.{quoted(name)}::VARCHAR}}"
+        for name in columns
     )
-    return CHANGES.frame(_changes(*(_keyed(each, key) for each in (*cohorts, *decisions))))
-
-
-def _keyed(frame: pd.DataFrame, key: Sequence[str]) -> dict[Any, Row]:
-    return {tuple(row[name] for name in key): row for row in records(frame)}
-
-
-def _changes(
-    old: dict[Any, Row], new: dict[Any, Row], was: dict[Any, Row], now: dict[Any, Row]
-) -> Iterator[Row]:
-    for key in sorted(old.keys() | new.keys()):
-        row = new.get(key) or old[key]
-        member = {"patient_id": row["patient_id"], "encounter_id": row["encounter_id"]}
-        if key not in old:
-            yield member | {"change": "entered", "reason": _why_out(was.get(key), "was no candidate")}
-        elif key not in new:
-            yield member | {"change": "left", "reason": _why_out(now.get(key), NO_CANDIDATE)}
-        else:
-            for name in (name for name in row if name in old[key] and old[key][name] != row[name]):
-                values = {"before": _text(old[key][name]), "after": _text(row[name])}
-                yield member | {"change": "changed", "column": name} | values
-
-
-def _why_out(decision: Row | None, otherwise: str) -> str:
-    return f"{decision['excluded_at']}: {decision['reason']}" if decision else otherwise
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
+    changed = f"""
+        SELECT a.patient_id, a.encounter_id, a."at", 'changed' AS change,
+            unnest(list_filter([{values}], lambda v: v.before IS DISTINCT FROM v.after), recursive := true)
+        FROM after a JOIN before b USING ({keys})"""
+    entered = moved("entered", "after", "before", "old_decisions", "was no candidate")
+    left = moved("left", "before", "after", "decisions", NO_CANDIDATE)
+    return CHANGES.typed(
+        db.frame(f'{as_table(CHANGES, entered, left, changed)} ORDER BY patient_id, "at", "column"')
+    )

@@ -1,28 +1,25 @@
-"""Applies a criterion: an expression over the inputs, or the Python function of its name."""
+"""Applies a criterion: an expression over the inputs, or the function of its name. Then counts what each one left."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
 
-from pipeline.cohort import rules, stops
-from pipeline.cohort.decisions import because, exclude, remaining, with_inputs
-from pipeline.cohort.first_diagnosis import apply_rule
+from pipeline.cohort import first_diagnosis, rules, stops
 from pipeline.study.base import Study
 from pipeline.study.cohort import Filter
 from pipeline.study.expressions import parse
-from pipeline.tables.sql import query
-
-Tables = Mapping[str, pd.DataFrame]
+from pipeline.tables.cohort import ATTRITION, ONE_FLOW
+from pipeline.tables.database import Database, Row, literal, quoted
 
 
 class Criterion(NamedTuple):
-    apply: Callable[[pd.DataFrame, Tables, Study], pd.DataFrame]
-    """From the decisions so far to those after it."""
+    apply: Callable[[Database, str, Study], str]
+    """From the name of the verdicts so far to a query of those after it."""
     needs: tuple[str, ...] = ()
     """The tables that it reads."""
-    stops: Mapping[str, tuple[str, Callable[[pd.DataFrame], str | None]]] = {}
+    stops: Mapping[str, tuple[str, Callable[[Database, str], str | None]]] = {}
     """Its blocking checks by name: a description, and what gives the message that stops a run."""
 
 
@@ -30,46 +27,106 @@ def criterion(name: str, defined: Filter) -> Criterion:
     return Criterion(partial(_by_expression, name, defined), ("inputs",)) if defined.keep else NAMED[name]
 
 
-def _by_expression(
-    name: str, defined: Filter, decisions: pd.DataFrame, tables: Tables, study: Study
-) -> pd.DataFrame:
+def excluding(verdicts: str, step: str, reasons: str) -> str:
+    """A query of the verdicts after one more step. An earlier exclusion stands.
+
+    `reasons` is a query of the `patient_id`, `at` and `reason` of those who fail it.
+    """
+    return f"""
+        SELECT v.* REPLACE (
+            coalesce(v.excluded_at, CASE WHEN f.reason IS NOT NULL THEN {step} END) AS excluded_at,
+            coalesce(v.reason, f.reason) AS reason)
+        FROM {verdicts} v LEFT JOIN (FROM ({reasons}) WHERE reason IS NOT NULL) f
+            ON f.patient_id = v.patient_id AND f."at" IS NOT DISTINCT FROM v."at" """
+
+
+def _by_expression(name: str, defined: Filter, db: Database, verdicts: str, study: Study) -> str:
     """Null excludes too, with the missing inputs as the reason."""
     keep = parse(str(defined.keep))
-    read = [each for each in study.types if each.lower() in keep.names]
-    moments = with_inputs(decisions, tables["inputs"][["patient_id", "at", *read]])
-    missing = ", ".join(f"""CASE WHEN "{each}" IS NULL THEN '{each}' END""" for each in read) or "NULL"
-    found = query(
-        f"""
-        SELECT _row, CASE
-            WHEN NOT {keep.sql} THEN ?
+    read = (each for each in study.types if each.lower() in keep.names)
+    missing = ", ".join(f"CASE WHEN {quoted(each)} IS NULL THEN '{each}' END" for each in read) or "NULL"
+    reasons = f"""
+        SELECT patient_id, "at", CASE
+            WHEN NOT {keep.sql} THEN {literal(f"not met: {defined.title}")}
             WHEN {keep.sql} IS NULL
                 THEN coalesce('missing: ' || nullif(concat_ws(', ', {missing}), ''), 'cannot be computed')
-        END AS reason FROM moments""",
-        [f"not met: {defined.title}"],
-        moments=moments[read].assign(_row=moments.index),
+        END AS reason FROM inputs"""
+    return excluding(verdicts, literal(name), reasons)
+
+
+def _left_out(db: Database, verdicts: str, study: Study) -> str:
+    reason = literal(rules.Reason.LEFT_OUT)
+    reasons = (
+        f'SELECT patient_id, NULL::TIMESTAMP AS "at", {reason} AS reason FROM patients WHERE is_left_out'
     )
-    return exclude(decisions, name, found.set_index("_row")["reason"])
+    return excluding(verdicts, "'left_out'", reasons)
 
 
-def _first_eligible(decisions: pd.DataFrame, tables: Tables, study: Study) -> pd.DataFrame:
+def _first_eligible(db: Database, verdicts: str, study: Study) -> str:
     """Keeps what remains of each patient's earliest index event of which anything does."""
-    moments = remaining(decisions)
-    is_later = moments["index_at"] > moments.groupby("patient_id")["index_at"].transform("min")
-    return exclude(decisions, "first_eligible", because("the patient was eligible before", is_later))
+    reasons = f"""
+        SELECT patient_id, "at", 'the patient was eligible before' AS reason FROM {verdicts} WHERE excluded_at IS NULL
+        QUALIFY index_at > min(index_at) OVER (PARTITION BY patient_id)"""
+    return excluding(verdicts, "'first_eligible'", reasons)
+
+
+def _labs(db: Database, verdicts: str, study: Study) -> str:
+    """Keeps those with a value for each analyte that is required."""
+    required = (
+        name for name, analyte in study.analytes.items() if analyte.required and study.applies("labs")
+    )
+    lacking = ", ".join(f"CASE WHEN {quoted(name)} IS NULL THEN '{name}' END" for name in required) or "NULL"
+    reasons = f"""
+        SELECT patient_id, "at", 'no usable result for ' || nullif(concat_ws(', ', {lacking}), '') AS reason FROM inputs"""
+    return excluding(verdicts, "'labs'", reasons)
 
 
 def _of_patients(rule: rules.Rule) -> Criterion:
-    return Criterion(partial(apply_rule, rule), ("records", "patients"))
+    return Criterion(partial(first_diagnosis.apply_rule, rule), ("timeline", "stays", "patients"))
 
 
 _ONSETS = "At most half of the patients have no onset, or the study lets them pass"
 NAMED = {
-    "left_out": _of_patients(rules.left_out),
+    "left_out": Criterion(_left_out, ("patients",)),
     "inpatient": _of_patients(rules.inpatient),
     "initial_diagnosis": _of_patients(rules.initial_diagnosis),
     "single_diagnosis": _of_patients(rules.single_diagnosis),
     "onset": _of_patients(rules.onset)._replace(stops={"onsets_documented": (_ONSETS, stops.onsets_missing)}),
     "study_period": _of_patients(rules.study_period),
     "adult": _of_patients(rules.adult),
-    "first_eligible": Criterion(_first_eligible),
+    "labs": Criterion(_labs, ("inputs",)),
+    "first_eligible": Criterion(_first_eligible, ("inputs",)),
 }
+
+
+def attrition(db: Database, study: Study) -> pd.DataFrame:
+    """Of the `decisions`. Until a patient has an index stay, all their stays with a record are counted."""
+    steps = ["candidate", *study.cohort.criteria]
+    stays = dict.fromkeys(steps, "count(DISTINCT encounter_id) FILTER (passed >= {})")
+    if "inpatient" in steps:
+        stays |= dict.fromkeys(steps[: steps.index("inpatient")], "sum(encounters) FILTER (passed >= {})")
+        stays["inpatient"] = "sum(inpatient_encounters) FILTER (passed >= {})"
+    counts = ", ".join(
+        f"""[sum(n) FILTER (passed >= {number}), {stays[step].format(number)},
+        count(DISTINCT patient_id) FILTER (passed >= {number})]::BIGINT[] AS {quoted(step)}"""
+        for number, step in enumerate(steps)
+    )
+    passed = f"coalesce(list_position({literal(steps)}, excluded_at) - 2, {len(steps)}) AS passed"
+    alike = f"""SELECT COLUMNS('^(group|patient_id|encounter_id|encounters|inpatient_encounters)$'), {passed},
+        count(*) AS n FROM decisions GROUP BY ALL"""
+    flows = {
+        row["group"]: row for row in db.rows(f'SELECT "group", {counts} FROM ({alike}) GROUP BY "group"')
+    }
+
+    def rows() -> Iterator[Row]:
+        for before, step in zip([steps[0], *steps], steps, strict=False):
+            for group in dict.fromkeys(study.cohort.groups.values()) or [ONE_FLOW]:
+                flow = flows.get(group, dict.fromkeys(steps, (0, 0, 0)))
+                remaining, encounters, patients = (count or 0 for count in flow[step])
+                yield {"step": step, "group": group, "remaining": remaining} | {
+                    "excluded": (flow[before][0] or 0) - remaining,
+                    "encounters": encounters,
+                    "patients": patients,
+                }
+
+    return ATTRITION.frame(rows())

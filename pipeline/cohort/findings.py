@@ -4,178 +4,152 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from pipeline.cohort.decisions import remaining
-from pipeline.cohort.first_diagnosis import candidates
-from pipeline.cohort.needs import looking_back_before
-from pipeline.cohort.results import Verdict
+from pipeline.cohort.first_diagnosis import RECORDS, candidates
 from pipeline.cohort.rules import Candidate, Reason, earliest_onset
-from pipeline.cohort.stay_labs import SAME_RESULT
+from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.columns import hashes
-from pipeline.tables.computed import batches_of, selected
-from pipeline.tables.extracted import HISTORY_KINDS
-from pipeline.tables.schema import to_frame
+from pipeline.tables.database import Database, Row, literal
+from pipeline.tables.events import Fault
 
-Tables = Mapping[str, pd.DataFrame]
-
-
-TABLES = ("admissions", "decisions", "events", "lab_results", "patients", "records", "samples", "stays")
-"""Those that are looked at, as far as a cohort has them."""
+TABLES = ("decisions", "events", "patients", "stays")
+"""Those that are looked at."""
+_IS_RESULT = "resource = 'Observation'"
+_IS_UNUSABLE = f"fault NOT IN {literal([Fault.COPY, Fault.OPEN])}"
 
 
 def data_quality(
-    tables: Tables,
-    duplicates: Iterable[Mapping[str, int]],
-    not_understood: Iterable[Mapping[str, Any]],
-    study: Study,
+    db: Database, duplicates: Iterable[Mapping[str, int]], unused: Iterable[Mapping[str, Any]], study: Study
 ) -> pd.DataFrame:
-    """`duplicates` has, for each read, the superseded copies of each type of resource."""
-    copies, unused, patients = Counter[str](), Counter[tuple[str, str]](), dict[tuple[str, str], int]()
-    for own in duplicates:
-        copies.update(own)
-    for each in not_understood:
-        key = each["resource"], f"not used: {each['finding']}"
-        unused[key] += each["count"]
-        if each["patients"] is not None:  # two reads may have come upon the same patients
-            patients[key] = max(patients.get(key, 0), each["patients"])
-    counts = [
-        *_counts(tables, study),
-        *((resource, "older or repeated copy", count) for resource, count in copies.items()),
-        *((*key, count) for key, count in sorted(unused.items())),
-    ]
-    rows = [
-        {
-            "resource": resource,
-            "finding": finding,
-            "count": count,
-            "patients": patients.get((resource, finding)),
-        }
-        for resource, finding, count in counts
-    ]
-    return DATA_QUALITY.frame([*rows, *(_unusable_results(tables) if "lab_results" in tables else ())])
-
-
-def _unusable_results(tables: Tables) -> Iterator[dict[str, object]]:
-    parts = map(
-        to_frame,
-        batches_of(tables, "lab_results", ["is_usable", "analyte", "verdict", "original_unit", "patient_id"]),
+    """`duplicates` has, for each read, the superseded copies of each type. `unused` is what the reads could not use."""
+    copies, set_aside = Counter[str](), dict[tuple[str, str], Row]()
+    for of_read in duplicates:
+        copies.update(of_read)
+    for row in unused:
+        finding = f"not used: {row['finding']}"
+        earlier = set_aside.get((row["resource"], finding), {"count": 0, "patients": 0})
+        # Two reads may have come upon the same patients.
+        patients = row["patients"] and max(earlier["patients"], row["patients"])
+        together = {"finding": finding, "count": earlier["count"] + row["count"], "patients": patients}
+        set_aside[row["resource"], finding] = {**row, **together}
+    unusable = db.rows(
+        f"""SELECT resource, fault AS finding, name AS analyte, coalesce(unit, 'none') AS unit, count(*) AS count,
+            count(DISTINCT patient_id) AS patients
+        FROM events WHERE {_IS_UNUSABLE} AND resource NOT IN ('Condition', 'Encounter')
+        GROUP BY ALL ORDER BY analyte, finding, unit"""
     )
-    unusable = pd.concat(each[~each["is_usable"]] for each in parts).fillna({"original_unit": "none"})
-    for (analyte, verdict, unit), own in unusable.groupby(["analyte", "verdict", "original_unit"]):
-        yield {
-            "resource": "Observation",
-            "finding": verdict,
-            "analyte": analyte,
-            "unit": unit,
-            "count": len(own),
-            "patients": own["patient_id"].nunique(),
-        }
-
-
-def _counts(tables: Tables, study: Study) -> Iterator[tuple[str, str, int]]:
-    patients = tables["patients"][~tables["patients"]["is_left_out"]]
-    if "records" in tables:
-        yield from _link_counts(tables["records"], tables["stays"])
-    yield "Patient", "referred to, but missing", int((~patients["is_found"]).sum())
-    yield "Patient", "no birth date", int((patients["is_found"] & patients["birth_date"].isna()).sum())
-    if "admissions" in tables:
-        yield "Encounter", "inpatient, with no patient", int(tables["admissions"]["subject"].isna().sum())
-    if "lab_results" in tables:
-        yield from _result_counts(tables, study)
-    if "samples" in tables and pd.notna(begin := selected(tables, "events", ["known_at"])["known_at"].min()):
-        early = looking_back_before(begin, remaining(tables["decisions"]), study)
-        yield "Encounter", "samples that look back to before the first event that was read", early
-
-
-def _result_counts(tables: Tables, study: Study) -> Iterator[tuple[str, str, int]]:
-    keys, lacking_issue = [], 0
-    for results in map(to_frame, batches_of(tables, "lab_results", [*SAME_RESULT, "is_usable", "issued_at"])):
-        usable = results[results["is_usable"]]
-        keys.append(hashes(usable, SAME_RESULT))
-        lacking_issue += int(usable["issued_at"].isna().sum())
-    yield (
-        "Observation",
-        "same result under another id",
-        int((np.diff(np.sort(np.concatenate(keys))) == 0).sum()),
+    return DATA_QUALITY.frame(
+        [
+            *_faults(db, study),
+            *(
+                {"resource": type, "finding": "older or repeated copy", "count": n}
+                for type, n in copies.items()
+            ),
+            *(set_aside[key] for key in sorted(set_aside)),
+            *unusable,
+        ]
     )
-    if not all(each.hindsight for each in study.cohort.inputs.values()):
-        yield "Observation", "no time of issue", lacking_issue
-    for name, across in (
-        _ratios_across_draws(tables["lab_results"], study).items() if study.definition.ratios else ()
-    ):
-        yield "Observation", f"patients whose {name} joins two draws", len(across)
 
 
-def _link_counts(records: pd.DataFrame, stays: pd.DataFrame) -> Iterator[tuple[str, str, int]]:
-    records = records[records["ignored_because"].isna() & records["link"].notna()]
-    conditions = {
-        "dangling reference to an Encounter": records["is_dangling"],
-        "linked only to a void Encounter": records["link"] == "void",
-        "belongs to no stay": records["link"] == "none",
-        "no onset": records["onset"].isna() & ~records["label"].isin(HISTORY_KINDS),
-        "no recorded date": records["recorded"].isna(),
+def _faults(db: Database, study: Study) -> Iterator[Row]:
+    def counted(resource: str, rows: str, what: str, findings: Mapping[str, str]) -> Iterator[Row]:
+        counts = ", ".join(
+            f"[count({what}) FILTER ({applies}), count(DISTINCT patient_id) FILTER ({applies})]"
+            for applies in findings.values()
+        )
+        rows = f"FROM ({rows}) WHERE {' OR '.join(f'({applies})' for applies in findings.values())}"
+        for finding, (count, patients) in zip(findings, db.value(f"SELECT [{counts}] {rows}"), strict=True):
+            yield {"resource": resource, "finding": finding, "count": count, "patients": patients}
+
+    if study.diagnoses:
+        history = literal(name for name, event in study.diagnoses.items() if event.is_history)
+        of_conditions = {
+            "dangling reference to an Encounter": "is_dangling",
+            "linked only to a void Encounter": "link = 'void'",
+            "belongs to no stay": "link = 'none'",
+            "no onset": f"onset IS NULL AND name NOT IN {history}",
+            "no recorded date": "recorded IS NULL",
+        }
+        yield from counted("Condition", RECORDS.format("events"), "DISTINCT resource_id", of_conditions)
+    of_stays = {"dangling reference to a parent": "has_missing_parent", "partOf cycle": "is_cycle"}
+    yield from counted("Encounter", "FROM stays", "*", of_stays | {"stay with no start": "start IS NULL"})
+    of_patients = {
+        "referred to, but missing": "NOT is_found",
+        "no birth date": "is_found AND birth_date IS NULL",
     }
-    for finding, found in conditions.items():
-        yield "Condition", finding, records.loc[found, "condition_id"].nunique()
-    yield "Encounter", "dangling reference to a parent", int(stays["has_missing_parent"].sum())
-    yield "Encounter", "partOf cycle", int(stays["is_cycle"].sum())
-    yield "Encounter", "stay with no start", int(stays["start"].isna().sum())
+    yield from counted("Patient", "FROM patients WHERE NOT is_left_out", "*", of_patients)
+    if "Observation" in study.resource_types:
+        of_results = {"same result under another id": f"fault = {literal(Fault.COPY)}"}
+        if study.live_analytes:
+            of_results["no time of issue"] = (
+                f"fault IS NULL AND NOT is_issued AND name IN {literal(study.live_analytes)}"
+            )
+        yield from counted("Observation", f"FROM events WHERE {_IS_RESULT}", "*", of_results)
+    for name, across in _ratios_across_draws(study).items():
+        yield from counted("Observation", across, "*", {f"patients whose {name} joins two draws": "true"})
+    if study.target:
+        # Such a window may lack what the source never had.
+        starts = (
+            bound(taken.start, taken.hindsight) for taken in study.cohort.inputs.values() if taken.start
+        )
+        earliest = ", ".join(dict.fromkeys(['"at"', *starts]))
+        early = f"""FROM decisions WHERE excluded_at IS NULL
+            AND least({earliest}) < (SELECT min(known_at) FROM events WHERE fault IS NULL)"""
+        finding = "samples that look back to before the first event that was read"
+        yield from counted("Encounter", early, "*", {finding: "true"})
 
 
-def _ratios_across_draws(results: pd.DataFrame, study: Study) -> dict[str, set[str]]:
-    taken = results[results["verdict"] == Verdict.TAKEN]
-    draws = {
-        name: taken[taken["analyte"].isin([ratio.numerator, ratio.denominator])]
-        .groupby("patient_id")["taken_at"]
-        .nunique()
+def _ratios_across_draws(study: Study) -> dict[str, str]:
+    """For each ratio, a query of the patients whose two results were taken at different times."""
+    return {
+        name: f"""SELECT patient_id FROM events WHERE is_taken AND name IN {literal([ratio.numerator, ratio.denominator])}
+            GROUP BY patient_id HAVING count(DISTINCT happened_at) > 1"""
         for name, ratio in study.definition.ratios.items()
     }
-    return {name: set(count.index[count > 1]) for name, count in draws.items()}
 
 
-def rule_effects(tables: Tables, study: Study) -> pd.DataFrame:
-    everyone = candidates(tables["decisions"], tables["records"], tables["patients"], study)
-    effects = [
-        *_record_effects(tables),
-        *_decision_effects(everyone),
-        *_lab_effects(tables["lab_results"], study),
-    ]
+def rule_effects(db: Database, study: Study) -> pd.DataFrame:
+    everyone = candidates(db, "decisions", "events", study)
+    effects = [*_record_effects(db, study), *_decision_effects(everyone), *_lab_effects(db, study)]
     return RULE_EFFECTS.frame(
         {"rule": rule, "description": text, "patients": count} for rule, text, count in effects
     )
 
 
-def _record_effects(tables: Tables) -> Iterator[tuple[str, str, int]]:
-    records, patients, stays = tables["records"], tables["patients"], tables["stays"]
+def _affected(
+    db: Database, rows: str, effects: Mapping[str, tuple[str, str]]
+) -> Iterator[tuple[str, str, int]]:
+    """`effects` has, for each rule, what it does, and the condition on a row that it affects."""
+    counts = ", ".join(f"count(DISTINCT patient_id) FILTER ({applies})" for _, applies in effects.values())
+    for (rule, (text, _)), count in zip(
+        effects.items(), db.value(f"SELECT [{counts}] FROM ({rows})"), strict=True
+    ):
+        yield rule, text, count
 
-    def count(chosen: "pd.Series[bool]") -> int:
-        return records.loc[chosen & ~records["label"].isin(HISTORY_KINDS), "patient_id"].nunique()
 
-    counts = records["ignored_because"].isna()
-    yield "unconfirmed", "A refuted, suspected or otherwise unconfirmed diagnosis is ignored", count(~counts)
-    yield (
-        "whole_stay",
-        "A ward's contact counts as the stay that it is part of",
-        count(counts & records["is_in_part"]),
+def _record_effects(db: Database, study: Study) -> Iterator[tuple[str, str, int]]:
+    labels = f"name IN {literal(study.cohort.groups)}"
+    ignored = f"fault IN {literal([Fault.IGNORED, Fault.NOT_UNDERSTOOD])}"
+    unconfirmed = "A refuted, suspected or otherwise unconfirmed diagnosis is ignored"
+    yield from _affected(db, f"FROM events WHERE {labels}", {"unconfirmed": (unconfirmed, ignored)})
+    effects = {
+        "whole_stay": ("A ward's contact counts as the stay that it is part of", "link = 'part'"),
+        "recorded_in_stay": (
+            "An unlinked diagnosis belongs to the stay in which it was recorded",
+            "link = 'recorded date'",
+        ),
+        "transfer": (
+            "Inpatient stays that overlap or directly follow each other are one stay",
+            "encounter_id IN (SELECT encounter_id FROM stays WHERE len(joined_ids) > 0)",
+        ),
+    }
+    yield from _affected(db, f"FROM ({RECORDS.format('events')}) WHERE {labels}", effects)
+    is_merged = "len(list_filter(keys, lambda key: NOT contains(key, '|'))) > 1"
+    yield from _affected(
+        db, "FROM patients", {"merged": ("Merged patient records are one person", is_merged)}
     )
-    by_date = counts & (records["link"] == "recorded date")
-    yield (
-        "recorded_in_stay",
-        "An unlinked diagnosis belongs to the stay in which it was recorded",
-        count(by_date),
-    )
-    joined = stays.loc[stays["joined_ids"].map(len) > 0, "encounter_id"]
-    yield (
-        "transfer",
-        "Inpatient stays that overlap or directly follow each other are one stay",
-        count(counts & records["encounter_id"].isin(joined)),
-    )
-    merged = sum(sum("|" not in key for key in keys) > 1 for keys in patients["keys"])
-    yield "merged", "Merged patient records are one person", merged
 
 
 def _decision_effects(everyone: list[Candidate]) -> Iterator[tuple[str, str, int]]:
@@ -184,7 +158,7 @@ def _decision_effects(everyone: list[Candidate]) -> Iterator[tuple[str, str, int
 
     targets = [each for each in everyone if each.decision["group"] == "target"]
     both = sum(
-        any(row["label"] in each.study.labels("differential") for row in each.conditions) for each in targets
+        any(row["name"] in each.study.labels("differential") for row in each.conditions) for each in targets
     )
     yield "target_first", "A patient with a target and a differential diagnosis counts as a target", both
     yield (
@@ -229,21 +203,17 @@ def _decision_effects(everyone: list[Candidate]) -> Iterator[tuple[str, str, int
     )
 
 
-def _lab_effects(results: pd.DataFrame, study: Study) -> Iterator[tuple[str, str, int]]:
-    taken = results[results["verdict"] == Verdict.TAKEN]
+def _lab_effects(db: Database, study: Study) -> Iterator[tuple[str, str, int]]:
+    measured = literal(name for name, analyte in study.analytes.items() if not analyte.detected)
+    across = " UNION ".join(_ratios_across_draws(study).values()) or "SELECT NULL::VARCHAR"
     effects = {
-        "unusable_result": ("An unusable result is passed over", results[~results["is_usable"]]),
+        "unusable_result": ("An unusable result is passed over", _IS_UNUSABLE),
         "converted": (
             "A value is converted from another unit",
-            taken[(taken["value"] - taken["original_value"]).abs() > 1e-8],
+            f"is_taken AND name IN {measured} AND abs(value - original_value) > 1e-8",
         ),
-        "comparator": ("A result such as <0.4 counts as its bound", taken[taken["comparator"].notna()]),
-        "bare_date": (
-            "A result with a date but no time is placed by its day",
-            taken[taken["taken"].str.len() == 10],
-        ),
+        "comparator": ("A result such as <0.4 counts as its bound", "is_taken AND comparator IS NOT NULL"),
+        "bare_date": ("A result with a date but no time is placed by its day", "is_taken AND NOT has_time"),
+        "two_draws": ("A ratio may join results of two blood draws", f"patient_id IN ({across})"),
     }
-    for rule, (text, rows) in effects.items():
-        yield rule, text, rows["patient_id"].nunique()
-    across = set[str]().union(*_ratios_across_draws(results, study).values())
-    yield "two_draws", "A ratio may join results of two blood draws", len(across)
+    yield from _affected(db, f"FROM events WHERE {_IS_RESULT}", effects)

@@ -1,63 +1,61 @@
-"""Candidates that are patients: everyone with a record of one of the study's diagnoses."""
+"""Puts each candidate's rows of the common tables before the named rules of a diagnosis study."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-
-import pandas as pd
 
 from pipeline.cohort import rules
 from pipeline.cohort.rules import Candidate, Rule
-from pipeline.cohort.stays import Row
 from pipeline.study.base import Study
-from pipeline.study.diagnosis import DiagnosisStudy, Group
-from pipeline.tables import schema
-from pipeline.tables.cohort import DECISIONS
+from pipeline.study.diagnosis import DiagnosisDefinition
+from pipeline.tables.cohort import decisions_table
+from pipeline.tables.database import Database, Row, literal
+from pipeline.tables.events import Fault
 
-GROUPS: tuple[Group, ...] = ("target", "differential")
-
-
-def _counting(records: pd.DataFrame) -> dict[str, list[Row]]:
-    by_patient = defaultdict(list)
-    for row in schema.records(records[records["ignored_because"].isna()]):
-        by_patient[row["patient_id"]].append(row)
-    return by_patient
+RECORDS = f"""
+    SELECT e.*, s.is_inpatient, s.start AS admitted FROM {{}} e LEFT JOIN stays s USING (encounter_id)
+    WHERE resource = 'Condition' AND (fault IS NULL OR fault IN {literal([Fault.NO_TIME, Fault.COPY])})"""
+"""Of a table of events: each Condition that counts, once for every stay that it belongs to, with or without a date."""
 
 
-def first_decisions(records: pd.DataFrame, left_out: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """Everyone with a record. Whoever has a target record is judged on target records alone."""
-    rows, labels = [], {group: study.labels(group) for group in GROUPS}
-    for patient_id, conditions in _counting(records).items():
-        for group in GROUPS:
-            if own := [row for row in conditions if row["label"] in labels[group]]:
-                stays = {row["encounter_id"]: row["is_inpatient"] for row in own if row["encounter_id"]}
-                counts = {"encounters": len(stays), "inpatient_encounters": sum(stays.values())}
-                rows.append({"patient_id": patient_id, "group": group} | counts)
-                break
-    for row in schema.records(left_out.loc[left_out["group"].notna(), ["patient_id", "group"]]):
-        rows.append(row | {"encounters": 0, "inpatient_encounters": 0})
-    return DECISIONS.frame(sorted(rows, key=lambda row: row["patient_id"]))
+def unsettled(candidates: str, study: Study) -> str:
+    """The rule `inpatient` settles a candidate's stay and moment. Until then they have all stays with a record."""
+    flows = " ".join(
+        f"WHEN {literal(name)} THEN {literal(group)}" for name, group in study.cohort.groups.items()
+    )
+    return f"""
+        SELECT patient_id, "group", count(DISTINCT r.encounter_id) AS encounters,
+            count(DISTINCT r.encounter_id) FILTER (is_inpatient) AS inpatient_encounters
+        FROM (SELECT patient_id, "group" FROM ({candidates})) c
+        LEFT JOIN (SELECT *, CASE name {flows} END AS "group" FROM ({RECORDS.format("timeline")})) r
+            USING (patient_id, "group")
+        GROUP BY ALL"""
 
 
-def candidates(
-    decisions: pd.DataFrame, records: pd.DataFrame, patients: pd.DataFrame, study: Study
-) -> list[Candidate]:
-    assert isinstance(study, DiagnosisStudy), "the rules read its settings"
-    conditions = _counting(records)
-    people = {row["patient_id"]: row for row in schema.records(patients.drop(columns=["keys", "numbers"]))}
+def candidates(db: Database, verdicts: str, events: str, study: Study) -> list[Candidate]:
+    definition = study.definition
+    assert isinstance(definition, DiagnosisDefinition), "the rules read its settings"
+    columns = (
+        "patient_id, name, encounter_id, onset, recorded, is_past, is_relapse, is_stay_unclear, is_inpatient"
+    )
+    records = defaultdict[str, list[Row]](list)
+    for row in db.rows(f"SELECT {columns}, admitted FROM ({RECORDS.format(events)})"):
+        records[row["patient_id"]].append(row)
+    patients = {
+        row["patient_id"]: row
+        for row in db.rows("SELECT patient_id, birth_date, is_found, doubt FROM patients")
+    }
     return [
-        Candidate(study, row, people[row["patient_id"]], conditions[row["patient_id"]])
-        for row in schema.records(decisions)
+        Candidate(study, definition, row, patients[row["patient_id"]], records[row["patient_id"]])
+        for row in db.rows(f"FROM {verdicts}")
     ]
 
 
-def apply_rule(
-    rule: Rule, decisions: pd.DataFrame, tables: Mapping[str, pd.DataFrame], study: Study
-) -> pd.DataFrame:
-    """The decisions after one more rule. A rule that is switched off still settles what later ones need."""
-    step, everyone = rule.__name__, candidates(decisions, tables["records"], tables["patients"], study)
+def apply_rule(rule: Rule, db: Database, verdicts: str, study: Study) -> str:
+    """The verdicts after one more rule. A rule that is switched off still settles what later ones need."""
+    step, everyone = rule.__name__, candidates(db, verdicts, "timeline", study)
     for candidate in everyone:
         reason = rule(candidate) if candidate.decision["excluded_at"] is None else None
         # Nothing can be measured from a missing admission, so that excludes even with its step off.
         if reason and (study.applies(step) or rule is rules.inpatient):
             candidate.decision.update(excluded_at=step, reason=str(reason))
-    return DECISIONS.frame(candidate.decision for candidate in everyone)
+    db.add("judged", decisions_table(study).of_rows(candidate.decision for candidate in everyone))
+    return "FROM judged"

@@ -1,136 +1,142 @@
 """The moments of prediction, and who is at risk at them."""
 
-from datetime import tzinfo
+from datetime import timedelta
 
-import numpy as np
-import pandas as pd
+import pyarrow as pa
 
-from pipeline.cohort.age import ages_at
-from pipeline.cohort.decisions import because, exclude, first_of
-from pipeline.cohort.periods import Timeline, duration, unfold
 from pipeline.cohort.stays import LONGEST_STAY
-from pipeline.cohort.values import looked_up
-from pipeline.cohort.windows import Edge, History, Window
+from pipeline.cohort.windows import event_row
 from pipeline.study.base import Study
 from pipeline.study.checking import Types
 from pipeline.study.definition import Index
+from pipeline.study.expressions import parse
 from pipeline.study.times import length
-from pipeline.tables.columns import in_order, positions_in
-from pipeline.tables.prediction import CANDIDATES
-from pipeline.tables.times import NEVER, instants, local_days, ticks
+from pipeline.tables.database import Database, literal
+from pipeline.tables.events import Fault
+from pipeline.tables.times import local_day
+
+_MICROSECOND = timedelta(microseconds=1)
 
 
-def candidates(
-    events: pd.DataFrame, stays: pd.DataFrame, people: pd.DataFrame, study: Study, values: Types
-) -> pd.DataFrame:
-    """A row for each moment. Those outside the study period, or at which the patient is not at risk, are excluded."""
-    index, definition = study.cohort.index, study.definition
-    assert study.cohort.outcome
-    moments = moments_of(_thinned(_index_events(events, stays, people, index, values), index), index)
-    day = pd.Series(local_days(ticks(moments["index_at"]), study.mapping.time_zone), moments.index)
-    for limit, word in ((definition.start, "before"), (definition.end, "after")):
-        if limit:
-            is_outside = day < pd.Timestamp(limit) if word == "before" else day > pd.Timestamp(limit)
-            moments = exclude(moments, "study_period", because(f"{word} the study period", is_outside))
-    return exclude(moments, "at_risk", _not_at_risk(moments, stays, people, study.cohort.outcome.follow_up))
+def in_stays(rows: str, time: str) -> str:
+    """A query of the rows, each with the inpatient stay that it lies in: the latest to have begun, if it lasts."""
+    columns = ("encounter_id", "admitted_at", "discharged_at", "lasts_until", "is_unclear")
+    inside = ", ".join(f"CASE WHEN s.lasts_until >= r.{time} THEN s.{name} END AS {name}" for name in columns)
+    return f"""
+        SELECT r.* EXCLUDE (encounter_id), {inside} FROM ({rows}) r
+        ASOF LEFT JOIN (FROM stays WHERE is_inpatient AND admitted_at IS NOT NULL) s
+            ON s.patient_id = r.patient_id AND s.admitted_at <= r.{time}"""
 
 
-def _index_events(
-    events: pd.DataFrame, stays: pd.DataFrame, people: pd.DataFrame, index: Index, values: Types
-) -> pd.DataFrame:
-    """One for each instant, with the inpatient stay in which it happened."""
-    own, always = (
-        History(people, events, values).of(index.event, ranked=True),
-        np.full(len(people), NEVER + 1),
+def with_person(moments: str, study: Study) -> str:
+    """Adds the inputs that need no event, and `data_end`.
+
+    An age is in years of 365.25 days, and never less than the completed years: nobody is 17 on their 18th birthday.
+    """
+    today = local_day('"at"', study.mapping.time_zone)
+    return f"""
+        SELECT m.*, sex, data_end, greatest(
+                (epoch_us("at") - epoch_us(born_at)) / 8.64e10 / 365.25,
+                year({today}) - year(born_on)
+                    - (month({today}) * 100 + day({today}) < month(born_on) * 100 + day(born_on))::INT
+            ) AS age,
+            (epoch_us(least("at", discharged_at)) - epoch_us(admitted_at)) / 8.64e10 AS stay_days
+        FROM ({moments}) m JOIN people USING (patient_id)"""
+
+
+def candidates(db: Database, events: str, values: Types, study: Study) -> str:
+    """A query of each moment, with the verdicts of `study_period` and `at_risk` where those are no rules of their own.
+
+    A patient who is left out has one row with no moment, and so has one whose index events all lack a date.
+    """
+    index, outcome = study.cohort.index, study.cohort.outcome
+    _find_index_events(db, events, index, values)
+    first, count, step = f"index_at + {literal(length(index.after))}", "1", 0
+    if index.repeat:
+        step = length(index.repeat) // _MICROSECOND
+        count = f"greatest(1, (epoch_us(lasts_until) - epoch_us({first}) + {step - 1}) // {step})"
+        count = f"least({count}, {index.max_moments})" if index.max_moments else count
+    if (
+        index.repeat and outcome and outcome.follow_up == "stay"
+    ):  # no moment of a stay with no end can be followed
+        count = f"CASE WHEN discharged_at IS NULL THEN 1 ELSE {count} END"
+    moments = f"""
+        SELECT *, {first} AS first_at, {first} + to_microseconds((step - 1) * {step}) AS "at"
+        FROM (SELECT *, unnest(generate_series(1, {count})) AS step FROM index_events)"""
+    if index.repeat:  # where the repeats of two index events meet, the earlier one's stands
+        moments += ' QUALIFY row_number() OVER (PARTITION BY patient_id, "at" ORDER BY index_at) = 1'
+    undated = f"""
+        SELECT patient_id FROM {events}
+        WHERE name IN {literal(index.event)} AND resource = 'Condition' AND fault = {literal(Fault.NO_TIME)}
+        UNION SELECT patient_id FROM patients WHERE is_left_out
+        EXCEPT SELECT patient_id FROM index_events"""
+    return f"""
+        SELECT m.*, "group", {verdict(_exclusions(study))}
+        FROM (({moments}) UNION ALL BY NAME ({undated})) m
+        JOIN subjects USING (patient_id) LEFT JOIN people USING (patient_id)"""
+
+
+def _find_index_events(db: Database, events: str, index: Index, values: Types) -> None:
+    """Makes `index_events`, with one for each instant. Outside a stay, a repeat goes on while the event lasts."""
+    chosen = f"""
+        SELECT patient_id, encounter_id, happened_at, ended_at, {index.at}_at AS index_at
+        FROM (SELECT * EXCLUDE (value), {event_row(index.event, values)} FROM {events})
+        WHERE name IN {literal(index.event)} AND fault IS NULL AND {parse(index.where).sql if index.where else "true"}"""
+    db.table(
+        "index_events",
+        f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear,
+            CASE WHEN encounter_id IS NULL THEN ended_at ELSE least(lasts_until, admitted_at + {LONGEST_STAY}) END
+                AS lasts_until
+        FROM ({in_stays(chosen, "happened_at")})
+        QUALIFY row_number() OVER (
+            PARTITION BY patient_id, index_at ORDER BY encounter_id IS NULL, happened_at, ended_at DESC) = 1""",
     )
-    _, event = np.concatenate([*own.pairs(Window(Edge(always), Edge(-always)), index.where, people)], axis=1)
-    found = (
-        events[["patient_id", "happened_at", "known_at", "ended_at"]]
-        .take(own.rows[event])
-        .reset_index(drop=True)
-    )
-    stay = stay_at(found["patient_id"], found["happened_at"], stays)
-    longest = stay["admitted_at"] + LONGEST_STAY
-    until = stay["lasts_until"].mask(stay["lasts_until"] > longest, longest)
-    found = stay.assign(
-        patient_id=found["patient_id"],
-        index_at=found[f"{index.at}_at"],
-        lasts_until=until.where(stay["encounter_id"].notna(), found["ended_at"]),
-        is_outside=stay["encounter_id"].isna(),
-    )
-    return in_order(found, ["patient_id"], ["index_at", "is_outside"]).drop_duplicates(
-        ["patient_id", "index_at"]
-    )
-
-
-def stay_at(
-    patients: "pd.Series[str]", times: "pd.Series[pd.Timestamp]", stays: pd.DataFrame
-) -> pd.DataFrame:
-    """On the times' index, the columns of the patient's latest stay to have begun, if it lasts until then."""
-    owners, names = pd.factorize(stays["patient_id"])
-    timeline, own = Timeline(owners, ticks(stays["admitted_at"])), positions_in(names, patients)
-    starts, stops = timeline.ranges(own, np.full(len(own), NEVER), ticks(times))
-    rows = np.append(timeline.order, -1)[np.where(stops > starts, stops - 1, -1)]
-    rows[np.append(ticks(stays["lasts_until"]), NEVER)[rows] < ticks(times)] = -1
-    return stays.reset_index(drop=True).reindex(rows).set_axis(times.index)
-
-
-def _thinned(found: pd.DataFrame, index: Index) -> pd.DataFrame:
-    """An event within `min_gap` of the last one that counted does not count."""
     if index.min_gap:
-        gap, last, kept = length(index.min_gap), dict[str, pd.Timestamp](), []
-        for row, patient_id, at in zip(found.index, found["patient_id"], found["index_at"], strict=True):
-            if patient_id not in last or at - last[patient_id] > gap:
-                last[patient_id] = at
+        _thin(db, length(index.min_gap))
+    if index.take in ("first", "last"):
+        outermost = f"{'min' if index.take == 'first' else 'max'}(index_at) OVER (PARTITION BY patient_id)"
+        db.table("index_events", f"FROM index_events QUALIFY index_at = {outermost}")
+
+
+def _thin(db: Database, gap: timedelta) -> None:
+    """An event within the gap after the last one that counted does not count. Each verdict needs the one before."""
+    kept, last_patient, last_time = [], None, 0
+    for rows in db.batches("SELECT rowid, patient_id, epoch_us(index_at) FROM index_events ORDER BY 2, 3"):
+        for row, patient_id, time in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+            if patient_id != last_patient or time - last_time > gap // _MICROSECOND:
                 kept.append(row)
-        found = found.loc[kept]
-    return found.drop_duplicates("patient_id", keep=index.take) if index.take in ("first", "last") else found
+                last_patient, last_time = patient_id, time
+    db.add("kept", pa.table({"row": pa.array(kept, pa.int64())}))
+    db.table("index_events", "FROM index_events WHERE rowid IN (FROM kept)")
 
 
-def moments_of(found: pd.DataFrame, index: Index) -> pd.DataFrame:
-    """A repeat goes on to `lasts_until`. Where the repeats of two index events meet, the earlier one's stands."""
-    first, count = ticks(found["index_at"] + length(index.after)), np.ones(len(found), np.int64)
-    step = duration(length(index.repeat).total_seconds() / 3600) if index.repeat else 0
-    if step:
-        count = np.clip(
-            -((first - np.maximum(ticks(found["lasts_until"]), first)) // step), 1, index.max_moments
-        )
-    row, number = unfold(np.zeros_like(count), count)
-    at, patients = first[row] + number * step, pd.factorize(found["patient_id"], sort=True)[0][row]
-    order = np.lexsort((ticks(found["index_at"])[row], at, patients))
-    order = order[(np.diff(at[order], prepend=NEVER) != 0) | (np.diff(patients[order], prepend=-1) != 0)]
-    moments = found.take(row[order]).assign(at=instants(at[order]), first_at=instants(first[row[order]]))
-    return CANDIDATES.filled(moments)
-
-
-def with_person(moments: pd.DataFrame, people: pd.DataFrame, zone: tzinfo) -> pd.DataFrame:
-    """Adds the inputs that need no event: `age`, `sex` and `stay_days`."""
-    own = looked_up(people, "patient_id", moments)
-    so_far = moments["at"].mask(moments["discharged_at"] < moments["at"], moments["discharged_at"])
-    return moments.assign(
-        age=ages_at(own["born_at"], moments["at"], zone),
-        sex=own["sex"],
-        stay_days=(so_far - moments["admitted_at"]).dt.total_seconds() / 86_400,
-    )
-
-
-def _not_at_risk(
-    moments: pd.DataFrame, stays: pd.DataFrame, people: pd.DataFrame, follow_up: str
-) -> "pd.Series[str]":
-    at, person = (
-        moments["at"],
-        looked_up(people, "patient_id", moments),
-    )
-    is_unclear = moments["encounter_id"].isin(stays.loc[stays["is_unclear"].astype(bool), "encounter_id"])
+def _exclusions(study: Study) -> list[tuple[str, str, str]]:
+    rules, outcome, criteria = study.definition, study.cohort.outcome, study.cohort.criteria
+    exclusions, day = [], local_day("index_at", study.mapping.time_zone)
+    if "study_period" in criteria and not criteria["study_period"].description:
+        exclusions += [
+            ("study_period", f"{day} < {literal(rules.start)}::DATE", "'before the study period'"),
+            ("study_period", f"{day} > {literal(rules.end)}::DATE", "'after the study period'"),
+        ]
+    if outcome is None:
+        return exclusions
     reasons = {
-        "an Encounter of the stay cannot be understood": is_unclear,
-        "dead by then": person["died_at"] <= at,
+        "problem IS NOT NULL": "problem",
+        '"at" IS NULL AND people.patient_id IS NOT NULL': "'no index event has a date'",
+        "is_unclear": "'an Encounter of the stay cannot be understood'",
+        'died_at <= "at"': "'dead by then'",
     }
-    if follow_up == "stay":
-        reasons["the moment lies in no inpatient stay"] = moments["encounter_id"].isna()
-        reasons["discharged by then"] = moments["discharged_at"] <= at
+    if outcome.follow_up == "stay":
+        reasons['"at" IS NOT NULL AND encounter_id IS NULL'] = "'the moment lies in no inpatient stay'"
+        reasons['discharged_at <= "at"'] = "'discharged by then'"
     else:
-        reasons["no later contact" if follow_up == "last_contact" else "the data ends by then"] = ~(
-            person["followed_until"] > at
-        )
-    return first_of(reasons).mask(person["problem"].notna(), person["problem"])
+        reason = "no later contact" if outcome.follow_up == "last_contact" else "the data ends by then"
+        reasons['coalesce(followed_until, "at") <= "at"'] = literal(reason)
+    return exclusions + [("at_risk", applies, reason) for applies, reason in reasons.items()]
+
+
+def verdict(exclusions: list[tuple[str, str, str]]) -> str:
+    """The columns `excluded_at` and `reason`, by the first of these that applies: a step, when, and why, in SQL."""
+    steps = " ".join(f"WHEN {applies} THEN {literal(step)}" for step, applies, _ in exclusions)
+    reasons = " ".join(f"WHEN {applies} THEN {reason}" for _, applies, reason in exclusions)
+    return f"""CASE WHEN false THEN '' {steps} END AS excluded_at, CASE WHEN false THEN '' {reasons} END AS reason"""

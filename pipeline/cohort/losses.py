@@ -3,31 +3,33 @@
 Those who enter make up for nobody, and small losses add up from run to run.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from pipeline.tables.columns import hashes
-from pipeline.tables.extracted import owners_of
+from pipeline.study.base import Study
+from pipeline.tables.database import Database, as_table, literal
 from pipeline.tables.published import LOSSES
-from pipeline.tables.times import Flags
 
-Tables = Mapping[str, pd.DataFrame]
 Written = Callable[[int, int | None], str]
 """Writes a count, given the patients behind it."""
 
-TRACKED = ("decisions", "cohort", "patients", "encounters", "records", "lab_results")
-"""The tables of a run that are compared."""
+TRACKED = ("decisions", "samples", "patients", "encounters", "events")
+"""The tables of a run that are compared. Those of the last run are the views `old_decisions` and so on."""
 RESOURCES = ("Condition", "Encounter", "Observation", "Patient")
 RECENT_RUNS = 14
 NO_CANDIDATE = "no longer a candidate: withdrawn, recoded, merged or deleted"
 
 _NOTABLE = 5
 _EVENT = "the outcome"
-_AFTER_RESULTS = ("labs", "outcome_known", "at_risk")
+_AFTER_RESULTS = ("labs", "before_outcome", "outcome_known", "at_risk")
 """Whoever is excluded at one of these steps still had their results read."""
+_SAME = """judged.kind = has.kind AND judged.patient_id = has.patient_id AND judged.nth = has.nth
+    AND judged.moment IS NOT DISTINCT FROM has.moment AND judged.named = has.named"""
+# These are stored, so they are MD5: DuckDB's own hash can change with its version.
+_PERSON = "(md5_number_lower(patient_id) >> 1)::BIGINT"
+_KEY = "(md5_number_lower(concat_ws('|', kind, patient_id, epoch_us(moment), named, nth)) >> 1)::BIGINT"
 
 
 class Losses(NamedTuple):
@@ -38,47 +40,71 @@ class Losses(NamedTuple):
 
 
 def losses(
-    before: Tables,
-    after: Tables,
-    key: Sequence[str],
-    opted_out: Collection[str],
-    comparable: Collection[tuple[str, str | None]] | None,
+    db: Database, comparable: Collection[tuple[str, str | None]] | None, is_upgraded: bool, study: Study
 ) -> Losses:
-    """`key` names a member: a patient, or a stay. `before` may hold the last run's `losses`.
+    """The views `opted_out` and `old_losses` must be there too.
 
-    When the rules have changed, verdicts may too. Then only what is `comparable` counts: a type of resource
-    with one label, or with None for all of them.
+    When the rules have changed, verdicts may too. Then only what is `comparable` counts: a type of resource with one
+    label, or with None for all of them. An upgrade can also change which results are read, and when they are placed.
     """
-    before, carried = _as_of_now(before, after, opted_out), before.get(LOSSES.name, LOSSES.frame())
-    had = _holdings(before, key)
-    verdicts = after["decisions"].assign(member=lambda rows: hashes(rows, key)).set_index("member")
-    is_in = had["member"].isin(verdicts.index[verdicts["excluded_at"].isna()])
-    is_member = had["kind"] == "member"
-    if comparable is None:  # whoever left is counted once, as a member
-        is_judged = is_member | ~had["person"].isin(had.loc[is_member & ~is_in, "person"]) | is_in
-    else:
-        is_judged = had["kind"].isin([kind for kind, label in comparable if label is None])
-        is_judged |= pd.MultiIndex.from_frame(had[["kind", "label"]]).isin(list(comparable))
-        carried = carried.iloc[:0]
-    is_unread = (had["kind"] == "Observation") & ~had["person"].isin(_read_alike(before, after, key))
-    still_read = hashes(after["patients"], ["patient_id"])
-    is_unread |= had["kind"].isin(["Encounter", "Patient"]) & ~had["person"].isin(still_read)
-    carried = carried.assign(runs_ago=carried["runs_ago"] + 1)
-    is_out = carried["person"].isin(hashes(pd.DataFrame({"patient_id": list(opted_out)}), ["patient_id"]))
-    had, carried = had[is_judged & ~is_unread], carried[(carried["runs_ago"] < RECENT_RUNS) & ~is_out]
-    carried, has = carried[~_among(had["key"], carried["key"])], _keys_held(after, key)
-    gone = had[~_among(has, had["key"])].astype({"kind": "str", "label": "str"})
-    reasons = (
-        (verdicts["excluded_at"] + ": " + verdicts["reason"]).reindex(gone["member"]).set_axis(gone.index)
+    _as_of_now(db)
+    member = '"at"' if not study.cohort.is_once else "NULL::TIMESTAMP"
+    db.view("had", _holdings("was_", member, is_upgraded, study))
+    # A result that gains a value is the same result, and one that loses it is gone.
+    now = _holdings("", member, is_upgraded, study)
+    db.view(
+        "has",
+        f"{now} UNION ALL SELECT * REPLACE (0 AS nth) FROM ({now}) WHERE kind = 'Observation' AND nth = 1",
     )
-    gone = gone.assign(reason=reasons.fillna(NO_CANDIDATE).where(gone["kind"] == "member"), runs_ago=0)
-    gone = pd.concat([gone[LOSSES.names], carried[~_among(has, carried["key"])]], ignore_index=True)
-    counts = (each.groupby(["kind", "label"], dropna=False, observed=True).size() for each in (had, carried))
-    return Losses(gone, pd.concat(each.reset_index(name="count") for each in counts))
+    db.table(
+        "departed",
+        f"""SELECT patient_id, {member} AS moment FROM was_samples
+        EXCEPT SELECT patient_id, {member} FROM samples""",
+    )
+    if comparable is None:  # whoever left is counted once, as a member
+        is_judged = """kind = 'member' OR patient_id NOT IN (SELECT patient_id FROM departed)
+            OR kind = 'outcome' AND (patient_id, moment) NOT IN (FROM departed)"""
+    else:
+        kinds = (
+            f"kind = {literal(kind)}" + (f" AND label = {literal(label)}" if label else "")
+            for kind, label in comparable
+        )
+        is_judged = " OR ".join(sorted(kinds))
+    reached = f'SELECT patient_id, "at" FROM {{}} WHERE excluded_at IS NULL OR excluded_at IN {literal(_AFTER_RESULTS)}'
+    db.table(
+        "judged",
+        f"""SELECT DISTINCT * FROM had WHERE ({is_judged}) AND CASE
+            -- Results count only for those whose results were looked for in both runs, around the same moments.
+            WHEN kind = 'Observation' THEN patient_id IN (
+                SELECT patient_id FROM ({reached.format("was_decisions")}) EXCEPT
+                SELECT patient_id FROM ({reached.format("was_decisions")} EXCEPT {reached.format("decisions")}))
+            WHEN kind IN ('Encounter', 'Patient') THEN patient_id IN (SELECT patient_id FROM patients)
+            ELSE true END""",
+    )
+    everyone = "SELECT patient_id FROM patients UNION SELECT patient_id FROM was_patients"
+    db.table("losers", f"FROM ({everyone}) WHERE {_PERSON} IN (SELECT person FROM old_losses)")
+    db.table(
+        "carried",
+        f"""SELECT * REPLACE (runs_ago + 1 AS runs_ago) FROM old_losses
+        WHERE {comparable is None} AND runs_ago + 1 < {RECENT_RUNS} AND person NOT IN (SELECT {_PERSON} FROM opted_out)
+            AND key NOT IN ({_keys_again("judged")})""",
+    )
+    gone = f"""
+        SELECT kind, {_KEY} AS key, {_PERSON} AS person, label, 0 AS runs_ago, CASE WHEN kind = 'member' THEN coalesce(
+            (SELECT any_value(excluded_at || ': ' || reason) FROM decisions d
+            WHERE d.patient_id = judged.patient_id AND {member} IS NOT DISTINCT FROM moment),
+            {literal(NO_CANDIDATE)}) END AS reason
+        FROM judged ANTI JOIN has ON {_SAME}"""
+    still_gone = f"FROM carried WHERE key NOT IN ({_keys_again('has')})"
+    counts = "SELECT kind, label, count(*) AS count FROM (SELECT kind, label FROM judged UNION ALL SELECT kind, label FROM carried)"
+    return Losses(
+        LOSSES.typed(db.frame(f"{as_table(LOSSES, gone, still_gone)} ORDER BY runs_ago, kind, key")),
+        db.frame(f"{counts} GROUP BY ALL"),
+    )
 
 
 def too_much(found: Losses, share: float, members: str, count: Written, least: int = 1) -> Iterator[str]:
-    """A sentence for each loss that should hold a run back. `members` is "patients" or "stays".
+    """A sentence for each loss that should hold a run back. `members` is "patients" or "samples".
 
     A reason can quote the source, so it is given only if at least `least` patients have it.
     """
@@ -125,80 +151,44 @@ def _reasons(gone: pd.DataFrame, count: Written, least: int) -> str:
     return f" ({listed})" if listed else ""
 
 
-def _as_of_now(before: Tables, after: Tables, opted_out: Collection[str]) -> Tables:
-    """Without those who opted out, and with merged patients under their survivor's id."""
-    survivors = {key: id for key, id in owners_of(after["patients"]).items() if key != id and "|" not in key}
-    kept = {name: before[name][~before[name]["patient_id"].isin(list(opted_out))] for name in TRACKED}
-    return {
-        name: rows.assign(patient_id=rows["patient_id"].map(survivors).fillna(rows["patient_id"]))
-        if survivors
-        else rows
-        for name, rows in kept.items()
-    }
-
-
-def _held(run: Tables, key: Sequence[str]) -> dict[str, tuple[pd.DataFrame, Sequence[str]]]:
-    """Of each kind, the rows and what names one. Resources go by what they say, since a reload may change their ids."""
-    cohort, patients = run["cohort"], run["patients"]
-    label = cohort["diagnosis"] if "diagnosis" in cohort else cohort["has_event"].map({True: _EVENT})
-    members = cohort.assign(label=label, member=hashes(cohort, key))
-    visits = run["encounters"].assign(nth=run["encounters"].groupby("patient_id").cumcount())
-    results = run["lab_results"].assign(
-        label=lambda rows: rows["analyte"], has_value=lambda rows: rows["original_value"].notna()
+def _as_of_now(db: Database) -> None:
+    """Makes the last run's tables `was_decisions` and so on: without those who opted out, and with merged patients
+    under their survivor's id.
+    """
+    db.table(
+        "survivors",
+        """FROM (SELECT unnest(keys) AS retired, patient_id AS survivor FROM patients)
+        WHERE retired != survivor AND NOT contains(retired, '|')""",
     )
-    return {
-        "member": (members, key),
-        "outcome": (members[members["label"].notna()], [*key, "label"]),
-        "Condition": (run["records"], ["patient_id", "label"]),
-        "Encounter": (visits, ["patient_id", "nth"]),
-        "Observation": (results, ["patient_id", "label", "taken_at", "has_value"]),
-        "Patient": (patients[patients["is_found"]], ["patient_id"]),
-    }
+    for name in TRACKED:
+        db.view(
+            f"was_{name}",
+            f"""SELECT o.* REPLACE (coalesce(survivor, patient_id) AS patient_id)
+            FROM old_{name} o ANTI JOIN opted_out USING (patient_id) LEFT JOIN survivors ON retired = patient_id""",
+        )
 
 
-def _holdings(run: Tables, key: Sequence[str]) -> pd.DataFrame:
-    held, frames = _held(run, key), []
-    labels = {
-        label for rows, _ in held.values() if "label" in rows for label in rows["label"].dropna().unique()
-    }
-    for number, (rows, columns) in enumerate(held.values()):
-        found = {
-            "kind": pd.Categorical.from_codes(np.full(len(rows), number), pd.Index(list(held))),
-            "key": hashes(rows, columns) ^ number,
-            "person": hashes(rows, ["patient_id"]),
-            "member": rows.get("member", 0) if number < 2 else 0,
-            "label": pd.Series(rows.get("label"), rows.index, "category").cat.set_categories(
-                pd.Index(sorted(labels), dtype="str")
-            ),
-        }
-        frames.append(pd.DataFrame(found).drop_duplicates("key"))
-    return pd.concat(frames, ignore_index=True)
+def _holdings(prefix: str, member: str, is_upgraded: bool, study: Study) -> str:
+    """A query of what a run has, each thing named by its `patient_id`, `moment`, `named` and `nth`. Resources go by
+    what they say, since a reload may change their ids.
+    """
+    label = f"CASE WHEN outcome THEN '{_EVENT}' END" if study.target else "diagnosis"
+    results = f"FROM {prefix}events WHERE resource NOT IN ('Condition', 'Encounter', 'Patient', 'derived')"
+    if is_upgraded and prefix and study.target:
+        results += ' AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)'
+    return f"""
+        SELECT 'member' AS kind, patient_id, {member} AS moment, '' AS named, 0 AS nth, {label} AS label
+        FROM {prefix}samples
+        UNION ALL SELECT 'outcome', patient_id, {member}, {label}, 0, {label}
+        FROM {prefix}samples WHERE {label} IS NOT NULL
+        UNION ALL SELECT 'Condition', patient_id, NULL, name, 0, name FROM {prefix}events WHERE resource = 'Condition'
+        UNION ALL SELECT 'Encounter', patient_id, NULL, '', row_number() OVER (PARTITION BY patient_id), NULL
+        FROM {prefix}encounters
+        UNION ALL SELECT 'Observation', patient_id, {"NULL" if is_upgraded else "happened_at"}, name,
+            (coalesce(original_value, value) IS NOT NULL OR text IS NOT NULL)::INT, name {results}
+        UNION ALL SELECT 'Patient', patient_id, NULL, '', 0, NULL FROM {prefix}patients WHERE is_found"""
 
 
-def _keys_held(run: Tables, key: Sequence[str]) -> "pd.Series[int]":
-    """A result that gains a value is the same result, and one that loses it is gone."""
-    keys = []
-    for number, (rows, columns) in enumerate(_held(run, key).values()):
-        either_way = [rows, rows.assign(has_value=False)] if "has_value" in columns else [rows]
-        keys += [hashes(each, columns) ^ number for each in either_way]
-    return pd.concat(keys)
-
-
-def _among(keys: "pd.Series[int]", values: "pd.Series[int]") -> Flags:
-    """As `isin`, without its hash table, which is several times the size of the keys."""
-    known, order, found = np.sort(keys), np.argsort(values.to_numpy()), np.zeros(len(values), bool)
-    if len(known):
-        wanted = values.to_numpy()[order]
-        found[order] = known.take(known.searchsorted(wanted), mode="clip") == wanted
-    return found
-
-
-def _read_alike(before: Tables, after: Tables, key: Sequence[str]) -> "pd.Series[int]":
-    """The people whose results were looked for in both runs, around the same admissions."""
-    old, new = (
-        rows[rows["excluded_at"].isna() | rows["excluded_at"].isin(_AFTER_RESULTS)]
-        for rows in (before["decisions"], after["decisions"])
-    )
-    columns = [*key, "admitted_at"]
-    moved = old.loc[~hashes(old, columns).isin(hashes(new, columns)), "patient_id"]
-    return hashes(old[~old["patient_id"].isin(moved)], ["patient_id"])
+def _keys_again(holdings: str) -> str:
+    """A query of their keys, for the people who had lost something."""
+    return f"SELECT {_KEY} FROM {holdings} WHERE patient_id IN (FROM losers)"

@@ -1,144 +1,111 @@
 """How the follow-up of each moment ends."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
-
-from pipeline.cohort.decisions import exclude, first_of, with_inputs
-from pipeline.cohort.index import stay_at
-from pipeline.cohort.periods import HOUR
-from pipeline.cohort.values import looked_up
-from pipeline.cohort.windows import History, Pairs, Selection, Window, between
+from pipeline.cohort.index import verdict
+from pipeline.cohort.windows import Window
+from pipeline.study.base import Study
 from pipeline.study.checking import Types
-from pipeline.study.definition import Outcome, Selected
-from pipeline.study.times import length
-from pipeline.tables.prediction import EVENTS
-from pipeline.tables.times import Integers, instants, ticks
+from pipeline.study.definition import Selected
+from pipeline.tables.database import Database, literal
 
-_ORDER = ("event", "competing", "horizon", "discharge", "censored")
-"""Of what happens at one instant."""
-_LATER = np.iinfo(np.int64).max
 NOT_CODED = "the stay is not coded yet, or not in a system for which the outcome has codes"
-_UNCODED = "a stay that cannot tell"
+UNDATED_DIAGNOSIS = "the stay holds the diagnosis, with no onset"
+UNDATED_DEATH = "the patient died on an unknown day"
+_ORDER = ("event", "open", "competing", "horizon", "discharge", "censored")
+"""Of what happens at one instant. `open` is a derived event of which it is not known yet whether it happened."""
 
 
-def outcomes(
-    decisions: pd.DataFrame,
-    inputs: pd.DataFrame,
-    events: pd.DataFrame,
-    stays: pd.DataFrame,
-    people: pd.DataFrame,
-    untelling: pd.DataFrame,
-    outcome: Outcome,
-    values: Types,
-    repeats: bool,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The final decisions, and the samples.
-
-    `untelling` are the stays that cannot tell whether a Condition of the outcome happened in them.
-    """
-    moments = with_inputs(decisions, inputs)
-    person = looked_up(people, "patient_id", moments)
-    uncoded = stays[stays["encounter_id"].isin(untelling["encounter_id"])]
-    admissions = EVENTS.filled(uncoded.assign(name=_UNCODED, happened_at=uncoded["admitted_at"]))
-    history = History(
-        moments, pd.concat([events, admissions], ignore_index=True) if len(uncoded) else events, values
+def follow_up(db: Database, values: Types, study: Study) -> None:
+    """Makes `endings`: for each of the `moments`, how and when its follow-up ends, and why it is excluded if it is."""
+    outcome = study.cohort.outcome
+    assert outcome
+    repeats, in_stay = study.cohort.index.repeat is not None, outcome.follow_up == "stay"
+    horizon, selected = f'"at" + {literal(study.outcome.horizon)}', outcome.selected
+    # With a repeat, what happened since the index event matters too: it has ended the follow-up already.
+    window = Window((), ("index_at" if repeats else '"at"') + " + INTERVAL 1 MICROSECOND", horizon)
+    window = window if repeats else window._replace(width=study.outcome.horizon)
+    happenings = [
+        f"""SELECT _row, CASE WHEN _is_open THEN 'open' ELSE '{kind}' END AS kind, happened_at FROM ({pairs})
+        WHERE NOT is_past"""
+        for kind, events in selected.items()
+        for pairs in _pairs(window, events, values)
+    ]
+    # A later stay that cannot tell whether the outcome happened in it ends the follow-up.
+    happenings.append(
+        """SELECT _row, 'censored', s.admitted_at FROM moments JOIN uncoded s USING (patient_id)
+        WHERE s.admitted_at > "at" """
     )
-    undated = _undated(moments, history, outcome)
-    found = endings(
-        moments, history, outcome, person["followed_until"], undated if outcome.undated == "counts" else None
+    diagnoses = [one for one in selected["event"] if one.event in study.diagnoses]
+    earlier = [
+        f"SELECT _row, encounter_id, undated_until FROM ({pairs}) WHERE NOT is_past"
+        for pairs in _pairs(Window((), None, '"at"'), diagnoses, values)
+    ] or ['SELECT _row, encounter_id, "at" AS undated_until FROM moments WHERE false']
+    firsts = ", ".join(
+        f"""min(happened_at) FILTER (kind = '{kind}' AND happened_at > "at") AS first_{kind},
+        bool_or(kind = '{kind}' AND happened_at <= "at") AS had_{kind}"""
+        for kind in ("event", "open", "competing", "censored")
     )
-    if repeats:
-        window, selected = between(moments["index_at"], moments["at"]), outcome.selected
-        reasons = {
-            "the outcome has already happened": selected["event"],
-            "follow-up has already ended": [*selected["competing"], *selected["censored"]],
-        }
-        over = {
-            reason: pd.Series(_first(moments, history, own, window) != _LATER, moments.index)
-            for reason, own in reasons.items()
-        }
-        decisions = exclude(decisions, "before_outcome", first_of(over))
-    spanning = stay_at(moments["patient_id"], moments["at"], uncoded)
-    unknown = {
-        "the stay has not ended": moments["discharged_at"].isna() & (outcome.follow_up == "stay"),
-        NOT_CODED: spanning["lasts_until"] > moments["at"],
-        "the stay holds the diagnosis, with no onset": pd.Series(undated != _LATER, moments.index)
-        & (not outcome.undated),
-        "the patient died on an unknown day": (found["ended_at"] >= person["maybe_dead_at"])
-        & (found["ended_by"] != "event"),
+    undated = f"CASE WHEN undated_until IS NOT NULL THEN least(undated_until, {horizon}) END"
+    ends = {
+        "event": f"least(first_event, {undated})" if outcome.undated == "counts" else "first_event",
+        "open": "first_open",
+        "competing": "first_competing",
+        "horizon": horizon,
+        "discharge": "discharged_at" if in_stay else "NULL",
+        "censored": "least(first_censored, followed_until)",
     }
-    decisions = exclude(decisions, "outcome_known", first_of(unknown))
-    samples = moments.join(found[["ended_by", "days"]])[decisions.loc[moments.index, "excluded_at"].isna()]
-    has_outcome = (samples["ended_by"] == "event").astype("boolean").mask(samples["ended_by"] == "censored")
-    return decisions, samples.assign(outcome=has_outcome).reset_index(drop=True)
-
-
-def endings(
-    moments: pd.DataFrame,
-    history: History,
-    outcome: Outcome,
-    followed_until: "pd.Series[Any] | None" = None,
-    present_by: Integers | None = None,
-) -> pd.DataFrame:
-    """On the moments' index: `ended_by`, `ended_at` and `days`. `present_by` is when an undated outcome counts."""
-    horizon = moments["at"] + length(outcome.within)
-    window, selected = between(moments["at"], horizon), outcome.selected
-    selected["censored"].append(Selected.model_construct(event=_UNCODED, where=None))
-    ends = {kind: _first(moments, history, selected.get(kind, ()), window) for kind in _ORDER} | {
-        "horizon": ticks(horizon)
-    }
-    kind, until = (
-        ("discharge", moments["discharged_at"])
-        if outcome.follow_up == "stay"
-        else ("censored", followed_until)
+    ended_by = " ".join(f"WHEN {ends[kind]} THEN '{kind}'" for kind in _ORDER)
+    db.table(
+        "endings",
+        f"""SELECT _row, patient_id, "at", CASE WHEN how = 'open' THEN 'censored' ELSE how END AS ended_by,
+            (epoch_us(ended_at) - epoch_us("at")) / 8.64e10 AS days,
+            CASE WHEN how NOT IN ('censored', 'open') THEN how = 'event' END AS outcome,
+            how = 'event' AND ended_at IS DISTINCT FROM first_event AS is_undated, {verdict(_exclusions(study))}
+        FROM (
+            SELECT m._row, m.patient_id, m."at", m.discharged_at, h.* EXCLUDE (_row), d.* EXCLUDE (_row), maybe_dead_at,
+                least({", ".join(ends.values())}) AS ended_at, CASE ended_at {ended_by} END AS how,
+                EXISTS (
+                    FROM uncoded s WHERE s.patient_id = m.patient_id AND s.admitted_at <= "at" AND s.lasts_until > "at"
+                ) AS is_uncoded
+            FROM (SELECT _row, patient_id, "at", discharged_at FROM moments) m JOIN people USING (patient_id)
+            LEFT JOIN (
+                SELECT _row, {firsts} FROM ({" UNION ALL ".join(happenings)}) JOIN (SELECT _row, "at" FROM moments)
+                USING (_row) GROUP BY _row
+            ) h USING (_row)
+            LEFT JOIN (
+                -- A diagnosis with no onset happened by the end of its stay, which may span the moment.
+                SELECT _row, min(undated_until) FILTER (undated_until > "at") AS undated_until,
+                    bool_or(c.encounter_id = m.encounter_id AND undated_until IS NULL) AS is_present
+                FROM ({" UNION ALL ".join(earlier)}) c JOIN (SELECT _row, "at", encounter_id FROM moments) m
+                USING (_row) GROUP BY _row
+            ) d USING (_row)
+        )""",
     )
-    assert until is not None
-    ends[kind] = np.minimum(ends[kind], np.where(until.isna(), _LATER, ticks(until)))
-    if present_by is not None:
-        ends["event"] = np.minimum(
-            ends["event"], np.where(present_by == _LATER, _LATER, np.minimum(present_by, ticks(horizon)))
-        )
-    times = np.stack([ends[kind] for kind in _ORDER])
-    found = {
-        "ended_by": pd.array(_ORDER, dtype="str").take(times.argmin(axis=0)),
-        "ended_at": instants(times.min(axis=0)),
-        "days": (times.min(axis=0) - ticks(moments["at"])) / (24 * HOUR),
-    }
-    return pd.DataFrame(found, moments.index)
 
 
-def _first(
-    moments: pd.DataFrame,
-    history: History,
-    selected: Sequence[Selected],
-    window: Window,
-    time_of: Callable[[Selection, Pairs], Integers] = lambda events, pairs: ticks(events["happened_at"])[
-        pairs.event
-    ],
-) -> Integers:
-    """Of each moment, the earliest time of these events in its window. A state after the disease is no event."""
-    found = np.full(len(moments), _LATER)
-    for one in selected:
-        own = history.of([one.event])
-        if not len(own.rows):
-            continue
-        is_past = own["is_past"].to_numpy(bool, na_value=False)
-        for every in own.pairs(window, one.where, moments):
-            pairs = every.where(~is_past[every.event])
-            np.minimum.at(found, pairs.moment, time_of(own, pairs))
-    return found
+def _pairs(window: Window, events: Sequence[Selected], values: Types) -> list[str]:
+    return [window._replace(events=[one.event], where=one.where).pairs(values) for one in events]
 
 
-def _undated(moments: pd.DataFrame, history: History, outcome: Outcome) -> Integers:
-    """Where a stay, inpatient or not, spans the moment and holds the outcome with no onset: the end of that stay."""
-    at = ticks(moments["at"])
-
-    def stay_end(events: Selection, pairs: Pairs) -> Integers:
-        until = ticks(events["undated_until"])[pairs.event]
-        return np.where(until > at[pairs.moment], until, _LATER)
-
-    coded = [one for one in outcome.selected["event"] if history.of([one.event])["undated_until"].count()]
-    return _first(moments, history, coded, between(None, moments["at"]), stay_end)
+def _exclusions(study: Study) -> list[tuple[str, str, str]]:
+    """A sample whose outcome is not known never becomes a control."""
+    outcome = study.cohort.outcome
+    assert outcome
+    over, unknown = {}, {}
+    if study.cohort.index.repeat:
+        over["had_event OR is_present"] = "the outcome has already happened"
+        over["had_competing OR had_censored"] = "follow-up has already ended"
+    if outcome.follow_up == "stay":
+        unknown["discharged_at IS NULL"] = "the stay has not ended"
+    unknown["is_uncoded"] = NOT_CODED
+    if not outcome.undated:
+        unknown["undated_until IS NOT NULL"] = UNDATED_DIAGNOSIS
+    unknown["ended_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
+    is_open = "had_open" if study.outcome.may_be_censored else "had_open OR how = 'open'"
+    unknown[is_open] = "a window of a derived event is still open at the end of the data"
+    return [
+        (step, applies, literal(reason))
+        for step, reasons in (("before_outcome", over), ("outcome_known", unknown))
+        for applies, reason in reasons.items()
+    ]

@@ -6,12 +6,10 @@ from datetime import date
 from enum import StrEnum
 from functools import cached_property
 
-from pipeline.cohort.age import age_at, is_surely_aged
-from pipeline.cohort.stays import Row
 from pipeline.study.base import Study
 from pipeline.study.dates import Moment, optional_moment, parse_moment
-from pipeline.study.diagnosis import DiagnosisStudy
-from pipeline.tables.extracted import HISTORY_KINDS
+from pipeline.study.diagnosis import DIFFERENTIAL_HISTORY, HISTORY, DiagnosisDefinition
+from pipeline.tables.database import Row
 
 
 class Reason(StrEnum):
@@ -39,13 +37,14 @@ class Reason(StrEnum):
 
 
 @dataclass
-class Admission:
-    """What the rules that every kind of study shares look at."""
-
+class Candidate:
     study: Study
+    definition: DiagnosisDefinition
     decision: Row
     """Their row of the decisions so far, which a rule adds its findings to."""
     patient: Row
+    conditions: list[Row]
+    """Their Conditions that count, once for each stay that one belongs to."""
 
     @property
     def admission(self) -> Moment:
@@ -54,22 +53,15 @@ class Admission:
     def moment(self, text: str | None) -> Moment | None:
         return optional_moment(text, self.study.mapping.time_zone)
 
-
-@dataclass
-class Candidate(Admission):
-    study: DiagnosisStudy
-    conditions: list[Row]
-    """Their rows of the records table that are not ignored."""
-
     @cached_property
     def records(self) -> list[Row]:
         labels = self.study.labels(self.decision["group"])
-        return [row for row in self.conditions if row["label"] in labels]
+        return [row for row in self.conditions if row["name"] in labels]
 
     @property
     def history(self) -> list[Row]:
-        kinds = HISTORY_KINDS if self.decision["group"] == "differential" else ("history",)
-        return [row for row in self.conditions if row["label"] in kinds]
+        kinds = (HISTORY, DIFFERENTIAL_HISTORY) if self.decision["group"] == "differential" else (HISTORY,)
+        return [row for row in self.conditions if row["name"] in kinds]
 
     def in_index_stay(self, rows: list[Row]) -> list[Row]:
         return [row for row in rows if row["encounter_id"] == self.decision["encounter_id"]]
@@ -77,18 +69,14 @@ class Candidate(Admission):
     def labels(self) -> list[str]:
         """Those of the index stay's records, the past ones only if there is no other, in the study's order."""
         rows = self.in_index_stay(self.records)
-        found = {row["label"] for row in [row for row in rows if not row["is_past"]] or rows}
-        return [label for label in self.study.definition.labels if label in found]
-
-
-def left_out(candidate: Admission) -> Reason | None:
-    return Reason.LEFT_OUT if candidate.patient["is_left_out"] else None
+        found = {row["name"] for row in [row for row in rows if not row["is_past"]] or rows}
+        return [label for label in self.definition.labels if label in found]
 
 
 def inpatient(candidate: Candidate) -> Reason | None:
     """Finds the index stay. With the step off, any stay will do, and failing that the first record's date."""
     rows = [row for row in candidate.records if row["encounter_id"]]
-    if candidate.study.definition.steps.inpatient:
+    if candidate.definition.steps.inpatient:
         if not any(row["is_inpatient"] for row in rows):
             return Reason.NO_INPATIENT_STAY if rows else Reason.NO_STAY
         rows = [row for row in rows if row["is_inpatient"]]
@@ -100,7 +88,8 @@ def inpatient(candidate: Candidate) -> Reason | None:
         return Reason.NO_ADMISSION_DATE
     if all(row["is_stay_unclear"] for row in rows if row["encounter_id"] == stay) and stay:
         return Reason.STAY_UNCLEAR
-    candidate.decision.update(encounter_id=stay, admitted=start.text, admitted_at=start.instant)
+    times = dict.fromkeys(("at", "index_at", "first_at", "admitted_at"), start.instant)
+    candidate.decision.update(times, encounter_id=stay, admitted=start.text)
     return None
 
 
@@ -119,7 +108,7 @@ def initial_diagnosis(candidate: Candidate) -> Reason | None:
 
 def _any_is_earlier(candidate: Candidate, rows: list[Row]) -> bool:
     dates = filter(None, (candidate.moment(row[name]) for row in rows for name in ("recorded", "admitted")))
-    day, limit = candidate.admission.day, candidate.study.definition.earlier_disease_days
+    day, limit = candidate.admission.day, candidate.definition.earlier_disease_days
     return any(_days_after(each, day) < -limit for each in dates)
 
 
@@ -130,9 +119,9 @@ def _days_after(moment: Moment, day: date) -> int:
 
 def single_diagnosis(candidate: Candidate) -> Reason | None:
     """Settles the diagnosis. With the step off, the first of several in the study file stands."""
-    found, labels = candidate.labels(), candidate.study.definition.labels
+    found, labels = candidate.labels(), candidate.definition.labels
     left = [label for label in found if set(labels[label].gives_way_to).isdisjoint(found)]
-    if len(left) != 1 and candidate.study.definition.steps.single_diagnosis:
+    if len(left) != 1 and candidate.definition.steps.single_diagnosis:
         return Reason.SEVERAL_DIAGNOSES
     candidate.decision["diagnosis"] = (left or found)[0]
     return None
@@ -146,7 +135,7 @@ def earliest_onset(candidate: Candidate) -> Moment | None:
 
 
 def onset(candidate: Candidate) -> Reason | None:
-    definition, earliest = candidate.study.definition, earliest_onset(candidate)
+    definition, earliest = candidate.definition, earliest_onset(candidate)
     if earliest is None:
         return None if definition.allow_missing_onset else Reason.NO_ONSET
     if earliest.precision == "year":
@@ -157,22 +146,29 @@ def onset(candidate: Candidate) -> Reason | None:
     return Reason.ONSET_TOO_EARLY if days < 0 else Reason.ONSET_TOO_LATE
 
 
-def study_period(candidate: Admission) -> Reason | None:
-    definition, day = candidate.study.definition, candidate.admission.day
+def study_period(candidate: Candidate) -> Reason | None:
+    definition, day = candidate.definition, candidate.admission.day
     if day < (definition.start or date.min):
         return Reason.BEFORE_PERIOD
     return Reason.AFTER_PERIOD if day > (definition.end or date.max) else None
 
 
-def adult(candidate: Admission) -> Reason | None:
+def adult(candidate: Candidate) -> Reason | None:
     """Settles the age."""
     birth, day = candidate.moment(candidate.patient["birth_date"]), candidate.admission.day
     if candidate.patient["doubt"]:
         return Reason.PATIENT_UNCLEAR
     if birth is None:
         return Reason.NO_BIRTH_DATE if candidate.patient["is_found"] else Reason.NO_PATIENT
-    candidate.decision["age"] = age_at(birth, day)
-    return None if is_surely_aged(birth, day, candidate.study.definition.adult_age) else Reason.MINOR
+    # In years with their fraction, which AI-PAL's predictions depend on.
+    middle = birth.middle_day
+    candidate.decision["age"] = max((day - middle).days / 365.25, _completed_years(middle, day))
+    # It must hold for the latest birthday that the date allows.
+    return None if _completed_years(birth.last_day, day) >= candidate.definition.adult_age else Reason.MINOR
+
+
+def _completed_years(born: date, day: date) -> int:
+    return day.year - born.year - ((day.month, day.day) < (born.month, born.day))
 
 
 Rule = Callable[[Candidate], Reason | None]

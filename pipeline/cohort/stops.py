@@ -3,31 +3,33 @@
 Each gives the message that stops the run, or None.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from itertools import groupby
 
 import pandas as pd
 
-from pipeline.cohort.results import Verdict
+from pipeline.cohort.outcome import UNDATED_DEATH, UNDATED_DIAGNOSIS
 from pipeline.cohort.rules import Reason
 from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.study.base import Study
+from pipeline.study.events import ADMISSION, DEATH, Event
 from pipeline.study.ucum import ucum_factor
-from pipeline.tables.columns import is_among
 from pipeline.tables.computed import UNNAMED
+from pipeline.tables.database import Database, Row, literal, quoted
+from pipeline.tables.events import FAULTS_OF_READING, Fault
 
-RESULT_KINDS = ["analyte", "is_usable", "verdict", "original_unit", "doubt", "patient_id"]
-EVENT_KINDS = ["name", "unit", "doubt", "patient_id"]
 _MOST_UNITS_NAMED = 3
 _USUAL_SHARE, _STRAY_SHARE = 0.7, 0.1
 _RARE_SHARE = 0.25
 """Below this, it can be chance that none of the latest has a result, and so it is no sign of a change."""
 
 
-def onsets_missing(decisions: pd.DataFrame) -> str | None:
-    """For the decisions right after the onset step."""
-    reached = (decisions["excluded_at"].isna() | (decisions["excluded_at"] == "onset")).sum()
-    if 2 * (decisions["reason"] == Reason.NO_ONSET).sum() <= reached:
+def onsets_missing(db: Database, verdicts: str) -> str | None:
+    """For the verdicts right after the onset step."""
+    reached = f"FROM {verdicts} WHERE excluded_at IS NULL OR excluded_at = 'onset'"
+    if db.value(f"SELECT 2 * count(*) FILTER (reason = {literal(Reason.NO_ONSET)}) <= count(*) {reached}"):
         return None
     return (
         "More than half of the patients who reach the onset step have no documented onset. If this source "
@@ -46,13 +48,12 @@ def patients_missing(patients: pd.DataFrame, study: Study) -> str | None:
     )
 
 
-def encounters_missing(patients: pd.DataFrame, encounters: pd.DataFrame, study: Study) -> str | None:
+def encounters_missing(missing: int, patients: int, study: Study) -> str | None:
     """A hospital may export admissions alone, so that its outpatients have none. That is no reason to stop."""
-    missing = int((~is_among(encounters["patient_id"], patients["patient_id"])).sum())
-    if missing <= max(0.5, study.mapping.max_not_understood_share) * len(patients):
+    if missing <= max(0.5, study.mapping.max_not_understood_share) * patients:
         return None
     return (
-        f"{_how_many(missing, len(patients))} of the patients have no Encounter in the source. Check that the export "
+        f"{_how_many(missing, patients)} of the patients have no Encounter in the source. Check that the export "
         "holds its Encounters, and that the login may read them. If so many are outpatients whose visits are "
         "not exported, raise mapping.max_not_understood_share above their share."
     )
@@ -76,127 +77,159 @@ def _how_many(part: int, whole: int) -> str:
     return "All" if part == whole else "Most" if 2 * part > whole else "Many"
 
 
-def _commonest(kinds: "pd.Series[str]", rows: pd.DataFrame, study: Study) -> list[str]:
-    """A kind can quote the source, so it is named only if `min_count` patients have it."""
-    kinds = kinds.mask(
-        rows.groupby(kinds)["patient_id"].transform("nunique") < study.analysis.min_count, UNNAMED
+def unconvertible(db: Database, events: str, study: Study) -> str | None:
+    """Too many of an event's records cannot be used, or its numbers are in several units and are not converted."""
+    kinds = db.rows(
+        f"""SELECT name, fault, unit, count(*) AS count, count(DISTINCT patient_id) AS patients,
+            CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN doubt
+                WHEN fault = {literal(Fault.NO_TIME)} THEN fault
+                ELSE fault || ' (' || coalesce(unit[:30], 'no unit') || ')' END AS cause
+        FROM (
+            SELECT name, patient_id, unit, doubt, CASE WHEN fault IN {literal(FAULTS_OF_READING)} THEN fault END AS fault
+            FROM {events} WHERE fault IS NULL OR fault IN {literal([*FAULTS_OF_READING, Fault.COPY])}
+        ) GROUP BY ALL ORDER BY name, count DESC, cause, unit"""
     )
-    return [*map(str, rows["count"].groupby(kinds, sort=False).sum().nlargest(_MOST_UNITS_NAMED).index)]
-
-
-def unconvertible(results: pd.DataFrame, study: Study) -> str | None:
-    """For a tally of the results by `RESULT_KINDS`."""
-    settings, faults = (
-        study.mapping.labs,
-        [Verdict.UNKNOWN_UNIT, Verdict.IMPOSSIBLE, Verdict.NOT_UNDERSTOOD, Verdict.NO_TIME],
-    )
-    numeric, findings = results[results["is_usable"] | results["verdict"].isin(faults)], []
-    for name, own in numeric.groupby("analyte"):
-        bad, count = own[own["verdict"].isin(faults)], own["count"].sum()
-        if (
-            count >= settings.min_results_to_judge
-            and bad["count"].sum() / count > settings.max_unconvertible_share
-        ):
-            units = bad["verdict"] + " (" + bad["original_unit"].str[:30].fillna("no unit") + ")"
-            kinds = bad["doubt"].fillna(units.mask(bad["verdict"] == Verdict.NO_TIME, bad["verdict"]))
-            remedy = (
-                "If that unit measures the same quantity, give its factor to "
-                f"{study.analytes[str(name)].unit} in mapping.analytes.{name}.units"
-                + ' (for results with no unit, as in units = { "" = 1 })'
-                * bool(bad["original_unit"].isna().any())
-                if bad["verdict"].isin(faults[:2]).any()
-                else "Change the site file"
-            )
-            findings.append(
-                f"Over {settings.max_unconvertible_share:.0%} of the results for {name} cannot be used: "
-                f"{', '.join(_commonest(kinds, bad, study))}. {remedy}, or correct the source."
-            )
-    advice = (
-        "`fhir-cohort doctor` lists the units. To go on without those results, raise "
-        "mapping.labs.max_unconvertible_share above their share."
-    )
-    return " ".join([*findings, advice]) if findings else None
-
-
-def unusable_events(events: pd.DataFrame, study: Study) -> str | None:
-    """For a tally of the events by `EVENT_KINDS`, as `mixed_units` is."""
-    settings, findings = study.mapping.labs, []
-    for name, own in events.groupby("name"):
-        count, doubted = own["count"].sum(), own.loc[own["doubt"].notna(), "count"].sum()
-        if count >= settings.min_results_to_judge and doubted > settings.max_unconvertible_share * count:
-            causes = "; ".join(_commonest(own["doubt"], own, study))
-            findings.append(
-                f"Over {settings.max_unconvertible_share:.0%} of the events {name} cannot be used: {causes}."
-            )
-    advice = "Correct the site file or the source; mapping.labs.max_unconvertible_share sets the limit."
-    return " ".join([*findings, advice]) if findings else None
-
-
-def mixed_units(events: pd.DataFrame, study: Study) -> str | None:
-    """An event with no `unit` is not converted, so its numbers must all be in one."""
-    for name, units in events.groupby("name")["unit"]:
-        sized = [each for each in units.dropna().unique() if ucum_factor(each, {each: 1})]
-        if other := next((each for each in sized if ucum_factor(each, {sized[0]: 1}) != 1), None):
-            patients = events.loc[units.index].groupby("unit")["patient_id"].nunique()
-            if patients[[sized[0], other]].min() < study.analysis.min_count:
-                return (
-                    f"The event {name} comes in several units, and its numbers would be mixed. Give it a unit under "
-                    "[definition.events]. `fhir-cohort doctor` names the units."
-                )
-            return (
-                f"The event {name} comes in {sized[0]} and in {other}, and its numbers would be mixed. Give it a unit "
-                f'under [definition.events], as in unit = "{sized[0]}".'
-            )
-    return None
-
-
-def last_required(events: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """All that `vanished_events` needs of the events: when each patient last had each required one."""
-    required = [name for name, each in study.cohort.events.items() if each.is_required]
-    own = events.loc[
-        events["name"].isin(required) & events["doubt"].isna(), ["name", "patient_id", "happened_at"]
+    by_event = [
+        (study.cohort.events[name], list(rows)) for name, rows in groupby(kinds, lambda row: row["name"])
     ]
-    return own.groupby(["name", "patient_id"]).max()
+    findings = list(filter(None, (_too_many_unusable(event, rows, study) for event, rows in by_event)))
+    if findings:
+        findings.append(
+            "`fhir-cohort doctor` lists the units. To go on without those results, raise "
+            "mapping.labs.max_unconvertible_share above their share."
+        )
+    findings += filter(None, (_mixed_units(event, rows, study) for event, rows in by_event))
+    return " ".join(findings) or None
 
 
-def vanished_events(
-    samples: pd.DataFrame, last_seen: pd.DataFrame, names: Collection[str], study: Study
-) -> str | None:
-    """An event that is `required`, and that the latest moments lack: in their inputs, or else from their index on."""
-    definition, count = study.cohort, study.mapping.labs.latest_admissions
-    latest, earlier = _latest(samples, "at", count)
-
-    def has(rows: pd.DataFrame, event: str) -> "pd.Series[float]":
-        own = {name: each for name, each in definition.inputs.items() if event in each.event}
-        found = [
-            rows[name].notna() if each.needs_value else rows[name].fillna(0) > 0 for name, each in own.items()
-        ]
-        if not own:
-            seen = (
-                last_seen["happened_at"]
-                .reindex(pd.MultiIndex.from_product([[event], rows["patient_id"]]))
-                .set_axis(rows.index)
-            )
-            found = [
-                seen >= rows["index_at"] - (LONGEST_STAY if event in definition.index.event else timedelta(0))
-            ]
-        return pd.concat(found, axis="columns").any(axis="columns").map({True: 1.0})
-
-    gone = [
-        name
-        for name, each in definition.events.items()
-        if each.is_required and name in names and _has_gone(has(latest, name), has(earlier, name))
-    ]
-    if not gone or not 0 < count <= len(samples):
+def _too_many_unusable(event: Event, kinds: list[Row], study: Study) -> str | None:
+    settings, unusable = study.mapping.labs, [kind for kind in kinds if kind["fault"]]
+    total, lost = (sum(kind["count"] for kind in rows) for rows in (kinds, unusable))
+    if total < settings.min_results_to_judge or lost <= settings.max_unconvertible_share * total:
         return None
-    causes = _causes({name: has(earlier, name) for name in gone}, "samples", "events")
-    return f"None or hardly any of the {count} latest samples has {', '.join(gone)}. {causes}"
+    causes = Counter[str]()
+    for kind in unusable:  # a cause can quote the source
+        is_shareable = kind["patients"] >= study.analysis.min_count or kind["fault"] == Fault.NO_TIME
+        causes[kind["cause"] if is_shareable else UNNAMED] += kind["count"]
+    remedy, of_units = "Change the site file", (Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE)
+    if event.measured and event.measured.unit and any(kind["fault"] in of_units for kind in unusable):
+        remedy = f"If that unit measures the same quantity, give its factor to {event.measured.unit} in {event.site_key}.units"
+        if any(kind["unit"] is None for kind in unusable):
+            remedy += ' (for results with no unit, as in units = { "" = 1 })'
+    return (
+        f"Over {settings.max_unconvertible_share:.0%} of the {'results for' if event.measured else 'events'} "
+        f"{event.name} cannot be used: {', '.join(cause for cause, _ in causes.most_common(_MOST_UNITS_NAMED))}. "
+        f"{remedy}, or correct the source."
+    )
 
 
-def _causes(earlier: Mapping[str, "pd.Series[float]"], rows: str, table: str) -> str:
+def _mixed_units(event: Event, kinds: list[Row], study: Study) -> str | None:
+    """An event with no `unit` is not converted, so its numbers must all be in one."""
+    if not event.is_declared or event.measured is None or event.measured.unit:
+        return None
+    patients = {kind["unit"]: kind["patients"] for kind in kinds if kind["unit"] and not kind["fault"]}
+    sized = [unit for unit in patients if ucum_factor(unit, {unit: 1})]
+    other = next((unit for unit in sized if ucum_factor(unit, {sized[0]: 1}) != 1), None)
+    if other is None:
+        return None
+    if min(patients[sized[0]], patients[other]) < study.analysis.min_count:
+        return (
+            f"The event {event.name} comes in several units, and its numbers would be mixed. Give it a unit under "
+            "[definition.events]. `fhir-cohort doctor` names the units."
+        )
+    return (
+        f"The event {event.name} comes in {sized[0]} and in {other}, and its numbers would be mixed. Give it a unit "
+        f'under [definition.events], as in unit = "{sized[0]}".'
+    )
+
+
+def undated_outcomes(db: Database, study: Study) -> str | None:
+    """Of `decisions` and `samples`: most stays with the outcome would be excluded, and the rest would look like all."""
+    deaths = any(one.event == DEATH for one in study.cohort.endings["event"])
+    reasons = literal([UNDATED_DIAGNOSIS, UNDATED_DEATH] if deaths else [UNDATED_DIAGNOSIS])
+    undated = db.values(
+        f"SELECT any_value(reason) FROM decisions WHERE reason IN {reasons} GROUP BY encounter_id"
+    )
+    if not undated or len(undated) <= db.value(
+        "SELECT count(DISTINCT encounter_id) FROM samples WHERE outcome"
+    ):
+        return None
+    if UNDATED_DEATH in undated:
+        return (
+            "More than half of the deaths have no full date. Have the source give Patient.deceasedDateTime."
+        )
+    return (
+        "More than half of the stays with the outcome's code have no onset for it, so no step can be labelled. "
+        "Score each stay once, for the rest of the stay. In an early-warning study, set max_steps = 1 and "
+        "horizon_hours = 8760 under [definition]. In a prediction study, set definition.outcome.undated."
+    )
+
+
+def index_word(study: Study) -> str:
+    """What the index events are called."""
+    return "admissions" if study.cohort.index.event == (ADMISSION,) or not study.target else "samples"
+
+
+def with_index(moments: str, verdicts: str) -> str:
+    """A query of a table of moments, each with the time of its index event."""
+    return f'FROM {moments} JOIN (SELECT patient_id, "at", index_at FROM {verdicts}) USING (patient_id, "at")'
+
+
+def arrivals(db: Database, moments: str, events: str, names: Collection[str], study: Study) -> pd.DataFrame:
+    """A row for each index event, in order of time and by patient, with `index_at` and a flag for each of these events.
+
+    It says whether one of its moments has that event in an input, or else whether the patient has it from then on.
+    `moments` is a query of `patient_id`, `index_at` and the inputs.
+    """
+    flags, seen = [], []
+    for number, name in enumerate(names):
+        inputs = {key: taken for key, taken in study.cohort.inputs.items() if name in taken.event}
+        has = [
+            f"{quoted(key)} IS NOT NULL" if taken.needs_value else f"coalesce({quoted(key)}::INT > 0, false)"
+            for key, taken in inputs.items()
+        ]
+        since = f"index_at - {LONGEST_STAY}" if name in study.cohort.index.event else "index_at"
+        flags.append(
+            f"bool_or({' OR '.join(has) or f'coalesce(_{number} >= {since}, false)'}) AS {quoted(name)}"
+        )
+        if not has:
+            seen.append(f"max(happened_at) FILTER (name = {literal(name)}) AS _{number}")
+    if seen:
+        last_seen = (
+            f"SELECT patient_id, {', '.join(seen)} FROM {events} WHERE fault IS NULL GROUP BY patient_id"
+        )
+        moments = f"FROM ({moments}) LEFT JOIN ({last_seen}) USING (patient_id)"
+    columns = ", ".join(["patient_id", "index_at", *flags])
+    return db.frame(
+        f"SELECT {columns} FROM ({moments}) GROUP BY ALL ORDER BY index_at, patient_id"
+    ).set_index("patient_id")
+
+
+def vanished(db: Database, moments: str, events: str, among: Collection[Event], study: Study) -> str | None:
+    """Those of these events that are required, and that the latest index events lack."""
+    count, required = (
+        study.mapping.labs.latest_admissions,
+        {event.name: event for event in among if event.is_required},
+    )
+    if not (count and required):
+        return None
+    rows = arrivals(db, moments, events, required, study)
+    latest, earlier = _latest(rows, count)
+    gone = [name for name in required if _has_gone(latest[name], earlier[name])]
+    if not study.applies("labs"):
+        gone = [name for name in gone if rows[name].any()]  # one that never came is no change
+    if not gone or count > len(rows):
+        return None
+    how_many, word = "Hardly any" if latest[gone].any(axis=None) else "None", index_word(study)
+    what = "a usable result for " if all(required[name].measured for name in gone) else ""
+    causes = _causes({name: earlier[name] for name in gone}, word, required[gone[0]].site_key)
+    return f"{how_many} of the {count} latest {word} has {what}{', '.join(gone)}. {causes}"
+
+
+def _causes(earlier: Mapping[str, "pd.Series[bool]"], rows: str, site_key: str) -> str:
     """What the earlier rows say of each thing that the latest lack, and what to do about it."""
-    usual = [name for name, each in earlier.items() if each.notna().mean() >= _RARE_SHARE]
-    never = [name for name, each in earlier.items() if not each.count()]
+    usual = [name for name, each in earlier.items() if len(each) and each.mean() >= _RARE_SHARE]
+    never = [name for name, each in earlier.items() if not each.any()]
     causes = {
         f"Earlier {rows} often have {{}}, so its code or unit may have changed, or its latest results have not "
         "arrived yet.": usual,
@@ -207,40 +240,19 @@ def _causes(earlier: Mapping[str, "pd.Series[float]"], rows: str, table: str) ->
     }
     return " ".join(cause.format(", ".join(names)) for cause, names in causes.items() if names) + (
         " `fhir-cohort doctor` lists the codes and units that the source has. If the right one is among them, add "
-        f"it under [mapping.{table}.{next(iter(earlier))}]. If the results really are missing, and the study should go "
+        f"it under [{site_key}]. If the results really are missing, and the study should go "
         "on with those that there are, set latest_admissions = 0 under [mapping.labs], which turns this check off."
     )
 
 
-def _latest(rows: pd.DataFrame, time: str, count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The latest that do not lie in the future, and those before them."""
-    ordered = rows.sort_values(time, kind="stable")
-    past = ordered[ordered[time] <= datetime.now(UTC)]
-    ordered = (
-        past if len(past) >= count else ordered
-    )  # research data, such as MIMIC, is shifted into the future
-    return ordered.tail(count), ordered.head(-count)
+def _latest(rows: pd.DataFrame, count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The latest that do not lie in the future, and those before them. Research data, such as MIMIC, all lies there."""
+    past = rows[rows["index_at"] <= datetime.now(UTC)]
+    rows = past if len(past) >= count else rows
+    return rows.tail(count), rows.head(-count)
 
 
-def vanished(values: pd.DataFrame, study: Study) -> str | None:
-    """`values` has `admitted_at` and, for each required analyte, a column that is null with no usable result."""
-    count = study.mapping.labs.latest_admissions
-    latest, earlier = _latest(values, "admitted_at", count)
-    gone = [
-        name
-        for name, each in study.analytes.items()
-        if each.required and _has_gone(latest[name], earlier[name])
-    ]
-    if not study.applies("labs"):
-        gone = [name for name in gone if values[name].notna().any()]  # one that never came is no change
-    if not gone or not 0 < count <= len(values):
-        return None
-    how_many = "Hardly any" if latest[gone].notna().any(axis=None) else "None"
-    causes = _causes({name: earlier[name] for name in gone}, "admissions", "analytes")
-    return f"{how_many} of the {count} latest admissions has a usable result for {', '.join(gone)}. {causes}"
-
-
-def _has_gone(latest: "pd.Series[float]", earlier: "pd.Series[float]") -> bool:
+def _has_gone(latest: "pd.Series[bool]", earlier: "pd.Series[bool]") -> bool:
     """An old stay that is dated wrongly lands among the latest with its results, and must not hide the change."""
-    was_usual = len(earlier) >= len(latest) and earlier.notna().mean() >= _USUAL_SHARE
-    return bool(latest.count() <= (len(latest) * _STRAY_SHARE if was_usual else 0))
+    was_usual = len(earlier) >= len(latest) > 0 and earlier.mean() >= _USUAL_SHARE
+    return bool(latest.sum() <= (len(latest) * _STRAY_SHARE if was_usual else 0))

@@ -58,6 +58,13 @@ def elements_wanted(study: Study, type: str) -> tuple[str, ...] | None:
     return None if extra is None else tuple(sorted({*elements_of(struct), *extra}))
 
 
+def no_elements(type: str, elements: tuple[str, ...] | None) -> Elements:
+    """The answer to a request that is not worth making."""
+    texts = ("id", "patient_key", "patient_base", *columns_of(type, elements))
+    columns = ", ".join(f"NULL::VARCHAR AS {quoted(name)}" for name in texts)
+    return Elements(f"SELECT {columns}, false AS is_patient_odd WHERE false", lambda ids: {}, list)
+
+
 def columns_of(type: str, elements: tuple[str, ...] | None) -> list[str]:
     """Those that were asked for, and those that show another version of FHIR."""
     struct = Described if type == "Encounter" else KINDS[type].struct

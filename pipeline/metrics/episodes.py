@@ -4,7 +4,6 @@ An episode is a stay. One with an event is judged by its highest score within th
 and any other by its highest score of all.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -37,14 +36,18 @@ class Course:
     """How long each stay was followed."""
 
     @classmethod
-    def of(cls, steps: pd.DataFrame, undated: Sequence[str] = ()) -> "Course":
-        """From samples in the order of stay and time. The events of the `undated` stays have no time."""
+    def of(cls, steps: pd.DataFrame) -> "Course":
+        """From samples in the order of stay and time."""
         stay, outcome = pd.factorize(steps["encounter_id"])[0], steps["outcome"].to_numpy(bool)
-        lead = np.where(outcome & ~steps["encounter_id"].isin(undated), (24 * steps["days"]).round(9), np.nan)
+        is_dated = ~steps["is_undated"].to_numpy(bool) if "is_undated" in steps else True
+        lead = np.where(outcome & is_dated, (24 * steps["days"]).round(9), np.nan)
         last = steps.iloc[len(stay) - 1 - np.unique(stay[::-1], return_index=True)[1]]
-        so_far = last["stay_days"] if "stay_days" in last else last["hours"] / 24
         return cls(
-            stay, outcome, lead, pd.factorize(last["patient_id"])[0], (so_far + last["days"]).to_numpy(float)
+            stay,
+            outcome,
+            lead,
+            pd.factorize(last["patient_id"])[0],
+            (last["stay_days"] + last["days"]).to_numpy(float),
         )
 
     def highest(self, values: Numbers, among: Flags | bool = True) -> Numbers:

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
 from pipeline.fhir.source import Answer
 from pipeline.report.disclosure import Disclosure
 from pipeline.study.base import Study
-from pipeline.tables.computed import UNNAMED, AssetResult, Check, blocking, rows_in, selected
+from pipeline.tables.collection import Place
+from pipeline.tables.computed import UNNAMED, AssetResult, Check, blocking
+from pipeline.tables.database import Database
 
 COMPLETE = "complete"
 READ_CHECKS = blocking(
@@ -20,13 +20,6 @@ WITHHELD = (
     "The source said that it withheld some records, and the site accepted that: patients may be missing."
 )
 CONTAINED = "contained in another resource, where it is not read; have the source give it an id of its own"
-
-_TYPES = {
-    "conditions": ("Condition", "condition_id"),
-    "encounters": ("Encounter", "encounter_id"),
-    "labs": ("Observation", "observation_id"),
-    "patients": ("Patient", "patient_id"),
-}
 
 
 class Account:
@@ -49,22 +42,27 @@ class Account:
         self.set_aside += Counter({(type, CONTAINED): answer.contained})
         self.caveats += [WITHHELD] * bool(answer.withheld)
 
-    def count_doubts(self, type: str, rows: pd.DataFrame, key: str) -> None:
-        """A resource with several rows counts once. Its patient is in `patient_id`, or else in `subject`."""
-        doubted = rows[rows["doubt"].notna()].sort_values("doubt").drop_duplicates(key)
+    def count_doubts(self, db: Database, type: str, rows: str) -> None:
+        """Of a query of `resource_id`, `patient_id` and `doubt`. A resource with several rows counts once."""
         counts = self.doubts.setdefault(type, Counter())
-        counts[None] += rows[key].nunique() - len(doubted)
-        for doubt, patients in doubted.groupby("doubt")["patient_id" if "patient_id" in rows else "subject"]:
-            counts[str(doubt)] += len(patients)
-            self.patients[type, str(doubt)].update(patients.dropna())
+        doubted = db.rows(
+            f"""SELECT doubt, count(*) AS count, list(DISTINCT patient_id) AS patients FROM (
+                SELECT min(doubt) AS doubt, min(patient_id) AS patient_id FROM ({rows}) WHERE doubt IS NOT NULL
+                GROUP BY resource_id
+            ) GROUP BY doubt ORDER BY doubt"""
+        )
+        counts[None] += db.value(f"SELECT count(DISTINCT resource_id) FROM ({rows})")
+        for row in doubted:
+            counts.update({row["doubt"]: row["count"], None: -row["count"]})
+            self.patients[type, row["doubt"]].update(filter(None, row["patients"]))
 
-    def result(self, source: str, tables: Mapping[str, pd.DataFrame]) -> AssetResult:
+    def result(self, source: str, tables: Mapping[str, Place]) -> AssetResult:
         receipts = [receipt for _, answer in self._answers for receipt in answer.receipts]
         methods = "; ".join(dict.fromkeys(each.method for each in receipts))
         short = any(each.expected != each.received for each in receipts)
         finding = "Some queries were incomplete. Run again when the source is at rest."
         complete = Check(not short, finding if short else f"Complete: {methods or 'nothing to ask for'}")
-        unused, understood = self._unused(tables)
+        unused, understood = self._unused()
         said = (note for _, answer in self._answers for note in answer.notes)
         notes = list(dict.fromkeys([*said, *self.caveats, *self.notes, *self._sentences(unused)]))
         duplicates = Counter[str]()
@@ -88,13 +86,8 @@ class Account:
             {"source": "\n\n".join(notes)} if notes else {},
         )
 
-    def _unused(self, tables: Mapping[str, pd.DataFrame]) -> tuple[Counter[tuple[str, str]], Check]:
+    def _unused(self) -> tuple[Counter[tuple[str, str]], Check]:
         unused, stops, mapping = Counter(self.set_aside), list(self.stops), self._study.mapping
-        for name in sorted(tables.keys() & _TYPES.keys()):
-            type, key = _TYPES[name]
-            if rows_in(tables, name) or type not in self.doubts:
-                self.doubts[type] = Counter()
-                self.count_doubts(type, selected(tables, name, [key, "doubt", "patient_id", "subject"]), key)
         for type, counts in self.doubts.items():
             aside = sum(n for (own_type, _), n in unused.items() if own_type == type)
             unused.update({(type, cause): n for cause, n in counts.items() if cause})

@@ -1,31 +1,12 @@
 """An asset of a study: what it needs, what it writes, and what it checks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from pipeline.run.context import RunContext
-from pipeline.store.parquet import Stored
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, CheckSpec
 from pipeline.tables.schema import Table
-
-
-class Upstream(Stored):
-    """All that an asset is given of the others, so that it can depend on nothing that it has not declared."""
-
-    def __init__(
-        self, tables: Mapping[str, pd.DataFrame | Path], facts: Mapping[str, Mapping[str, Any]]
-    ) -> None:
-        super().__init__(tables)
-        self.facts = facts
-        """What each upstream asset gave for the manifest."""
-
-    def gathered(self, key: str) -> list[Any]:
-        """What the upstream assets have listed under one key of the manifest."""
-        return [each for name in sorted(self.facts) for each in self.facts[name].get(key, {}).get(name, ())]
 
 
 @dataclass(frozen=True)
@@ -36,7 +17,7 @@ class Asset:
     """What it writes. The UI shows the row count and schema of the first."""
     needs: tuple[str, ...]
     """The tables that `compute` is given. The name of an asset adds a dependency on it, and passes its facts."""
-    compute: Callable[[RunContext, Upstream], AssetResult]
+    compute: Callable[[RunContext, Tables], AssetResult]
     checks: Mapping[str, CheckSpec] = field(default_factory=dict)
     reads_source: bool = False
     """The one such asset that needs nothing starts a new extraction."""
@@ -46,12 +27,13 @@ class Asset:
     def writes(self, result: AssetResult) -> list[Table]:
         return [*{each.name: each for each in (*self.tables, *result.schemas)}.values()]
 
-    def stop(self, result: AssetResult) -> str | None:
-        """Why nothing may be written, if a blocking check has failed."""
-        failed = (
-            each for name, each in result.checks.items() if self.checks[name].is_blocking and not each.passed
+    def stop(self, result: AssetResult, despite: Collection[str] = ()) -> str | None:
+        """Why nothing may be written, if a blocking check other than those in `despite` has failed."""
+        blocking = (name for name in result.checks if self.checks[name].is_blocking and name not in despite)
+        return (
+            "\n".join(result.checks[name].finding for name in blocking if not result.checks[name].passed)
+            or None
         )
-        return "\n".join(each.finding for each in failed) or None
 
 
 def writers(assets: Sequence[Asset]) -> dict[str, Asset]:

@@ -1,92 +1,311 @@
-"""The assets that every cohort has: one for each criterion, the last one's result, and the data's quality."""
+"""The assets from the candidates to the samples. Every study has this one list."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from datetime import datetime
+from functools import partial
 
-import pandas as pd
-
-from pipeline.cohort import criteria, findings
-from pipeline.cohort.decisions import attrition, remaining
+from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
+from pipeline.cohort.derived import with_derived
+from pipeline.cohort.events import conditions, results_and_the_like, stay_events
+from pipeline.cohort.samples import find_inputs, settle
+from pipeline.cohort.spans import new_events
+from pipeline.cohort.stays import find_people, find_stays
+from pipeline.cohort.windows import batches, types_in
 from pipeline.errors import CohortError
-from pipeline.run.asset import Asset, Upstream
-from pipeline.run.checks import columns_filled
+from pipeline.run import extract, patients
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.store.parquet import Stored
 from pipeline.study.base import Study
-from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.computed import AssetResult, Check, CheckSpec, fails_with
-from pipeline.tables.schema import Table
+from pipeline.tables import cohort as declared
+from pipeline.tables.collection import Place, Tables
+from pipeline.tables.computed import AssetResult, Check, CheckSpec, blocking, fails_with, warning
+from pipeline.tables.database import Database, as_table, literal, quoted
+from pipeline.tables.events import ENCOUNTER_KEYS, PEOPLE, STAYS, events_table, stage_events
+from pipeline.tables.schema import COUNT, TEXT, Column, Table
+
+_IN_ORDER = 'ORDER BY patient_id, "at"'
+_UNITS = blocking(
+    units_convert="Few of an event's results have an unknown unit, an impossible value or no date"
+)
+_TAKEN = Table(
+    "taken",
+    "The results whose values stand in the inputs",
+    (
+        Column("name", TEXT, "The event"),
+        Column("resource_id", TEXT, "Its resource"),
+        Column("part", COUNT, "Its part"),
+    ),
+    is_published=False,
+)
+_NO_ISSUE = "A result with no `issued` counts from when it was taken, which is sooner than anyone knew it."
 
 
-def require_candidates(decisions: pd.DataFrame, lacking: str) -> None:
-    if decisions.empty:
-        raise CohortError(
-            f"The source has no candidate: {lacking}. Check --source, then run `fhir-cohort doctor`, which lists the "
-            "code systems, spellings and Encounter classes that the source has, and the lines to add to a site file."
+def assets(study: Study) -> list[Asset]:
+    """Each criterion applies as soon as it can, so that no more is read than is needed."""
+    filters = {name: defined for name, defined in study.cohort.criteria.items() if defined.description}
+    late = [name for name, defined in filters.items() if "inputs" in criteria.criterion(name, defined).needs]
+    listed = [patients.asset(study), extract.encounters_asset(study), _candidates_asset(study)]
+
+    def verdicts() -> str:
+        return next(
+            table.name for asset in reversed(listed) for table in asset.tables if "excluded_at" in table.names
         )
 
+    for name in (name for name in filters if name not in late):
+        listed.append(_criterion_asset(study, name, verdicts()))
+    listed.append(extract.events_asset(study, "input", verdicts()))
+    listed.append(_inputs_asset(study, verdicts()))
+    for name in late:
+        listed.append(_criterion_asset(study, name, verdicts()))
+    if study.target:
+        listed.append(extract.events_asset(study, "outcome", verdicts()))
+    listed.append(_samples_asset(study, verdicts()))
+    return [*listed, _quality_asset(study, listed)]
 
-def criterion_assets(study: Study, decisions: Table) -> tuple[list[Asset], str]:
-    """An asset for each criterion that has one, and the name of the table that holds the verdicts after them."""
-    assets, previous = [], "candidates"
-    for name in (name for name, each in study.cohort.criteria.items() if each.description):
-        description = "A row a candidate, with the verdict so far"
-        table = replace(decisions, name=f"after_{name}", description=description, is_published=False)
-        assets.append(_criterion_asset(study, name, table, previous))
-        previous = table.name
-    return assets, previous
+
+def _candidates_asset(study: Study) -> Asset:
+    timeline = stage_events(study, "timeline", "Index events, stays, other Encounters and deaths")
+    tables = (declared.verdicts_so_far(study, "candidates"), STAYS, ENCOUNTER_KEYS, PEOPLE, timeline)
+
+    def compute(context: RunContext, upstream: Tables) -> AssetResult:
+        data_end, events = upstream.facts[patients.NAME].get("data_end"), new_events(study.cohort, "index")
+        with context.database(upstream) as db:
+            find_stays(db, study)
+            find_people(db, data_end and datetime.fromisoformat(data_end), study)
+            parts, types = (
+                stay_events(db, study),
+                {event.resource for event in events if not event.derivation},
+            )
+            if "Condition" in types:
+                parts.append(conditions(db, "FROM index_occurrences WHERE resource = 'Condition'", study))
+            if types - {"Condition"}:
+                others = "FROM index_occurrences WHERE resource != 'Condition'"
+                parts.append(results_and_the_like(db, others, "FROM stays WHERE is_inpatient", study))
+            db.table("made", as_table(timeline, *parts))
+            written = {
+                timeline.name: context.write(
+                    db, timeline, with_derived(db, "made", [], events, None, study, context.progress)
+                )
+            }
+            db.add(timeline.name, written[timeline.name])
+            moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study).values, study)
+            moments = moments if study.target else first_diagnosis.unsettled(moments, study)
+            written["candidates"] = context.write(
+                db, tables[0], f"{as_table(tables[0], moments)} {_IN_ORDER}"
+            )
+            for table in (STAYS, ENCOUNTER_KEYS, PEOPLE):
+                written[table.name] = context.write(
+                    db, table, f"{as_table(table, f'FROM {table.name}')} ORDER BY {_STORED[table.name]}"
+                )
+        if not Tables(written).row_count("candidates"):
+            raise CohortError(
+                f"The source has no candidate: {_lacking(study)}. Check --source, then run `fhir-cohort doctor`, which "
+                "lists the code systems, spellings and Encounter classes that the source has, and the lines to add to "
+                "a site file."
+            )
+        return AssetResult(written)
+
+    description = "Each index event, with its stay and its moments of prediction"
+    if "at_risk" in study.cohort.criteria:
+        description += ". Those at which the patient is dead, or no longer followed, are excluded"
+    return Asset(
+        "candidates",
+        description,
+        tables,
+        ("patients", "subjects", "index_occurrences", "encounters"),
+        compute,
+    )
 
 
-def _criterion_asset(study: Study, name: str, table: Table, previous: str) -> Asset:
-    defined = study.cohort.criteria[name]
+_STORED = {
+    "stays": "patient_id, admitted_at, encounter_id",
+    "encounter_keys": "patient_id, key",
+    "people": "patient_id",
+}
+
+
+def _lacking(study: Study) -> str:
+    events = [study.cohort.events[name] for name in study.cohort.index.event]
+    if all(event.resource == "Condition" for event in events):
+        return "no Condition with one of the study's codes counts"
+    if all(event.resource == "Encounter" and not event.is_declared for event in events):
+        return "no inpatient stay that counts, by mapping.stays.inpatient_classes"
+    return f"no {' or '.join(study.cohort.index.event)} that counts"
+
+
+def _criterion_asset(study: Study, name: str, verdicts: str) -> Asset:
+    defined, table = study.cohort.criteria[name], declared.verdicts_so_far(study, f"after_{name}")
     criterion = criteria.criterion(name, defined)
 
-    def compute(context: RunContext, upstream: Upstream) -> AssetResult:
-        after = criterion.apply(upstream[previous], upstream, study)
-        checks = {check: fails_with(stop(after)) for check, (_, stop) in criterion.stops.items()}
+    def compute(context: RunContext, upstream: Tables) -> AssetResult:
+        with context.database(upstream) as db:
+            after = context.write(db, table, f"FROM ({criterion.apply(db, verdicts, study)}) {_IN_ORDER}")
+            db.add("after", after)
+            checks = {check: fails_with(stop(db, "after")) for check, (_, stop) in criterion.stops.items()}
         return AssetResult({table.name: after}, checks)
 
     checks = {check: CheckSpec(text, is_blocking=True) for check, (text, _) in criterion.stops.items()}
-    return Asset(name, defined.description, (table,), (previous, *criterion.needs), compute, checks)
+    return Asset(name, defined.description, (table,), (verdicts, *criterion.needs), compute, checks)
 
 
-def included(
-    study: Study,
-    decisions: pd.DataFrame,
-    members: pd.DataFrame,
-    checks: Mapping[str, Check],
-    **tables: pd.DataFrame | Path,
-) -> AssetResult:
-    """The result of the asset that settles who is in. `members` has a row for each."""
-    return AssetResult(
-        Stored({"decisions": decisions, "attrition": attrition(decisions, study), **tables}),
-        {**checks, **columns_filled(members, study)},
-        {"counts": {"candidates": len(decisions), "included": len(remaining(decisions))}},
+def _inputs_asset(study: Study, verdicts: str) -> Asset:
+    """It also applies the criterion `labs`, where the study has that."""
+    tables, description = (
+        [declared.inputs_table(study, study.types), _TAKEN],
+        "Each input of each moment, from what was known by then",
     )
-
-
-def quality_asset(study: Study, before: list[Asset]) -> Asset:
-    """It is given what each read could not use, and those of its tables that the cohort has."""
-    has_rules = study.cohort.candidate == "patient"
-
-    def compute(context: RunContext, upstream: Upstream) -> AssetResult:
-        copies = [each["duplicates"][name] for name, each in upstream.facts.items() if "duplicates" in each]
-        found = {
-            "data_quality": findings.data_quality(
-                upstream, copies, upstream.gathered("not_understood"), study
-            )
-        }
-        return AssetResult(
-            found | ({"rule_effects": findings.rule_effects(upstream, study)} if has_rules else {})
+    if "labs" in study.cohort.criteria:
+        tables.insert(0, declared.verdicts_so_far(study, "after_labs"))
+        description = "Takes each analyte's earliest usable result of the admission, and keeps patients with every required one"
+    arrive = "analytes_arrive" if study.analytes else "events_arrive"
+    checks = _UNITS | {
+        arrive: CheckSpec("Each required analyte or event is among the inputs of the latest samples", True)
+    }
+    if study.live_analytes:
+        checks |= warning(
+            results_have_issue_times="At least nine in ten usable results say when they were issued"
         )
+    needs = (verdicts, "patients", "encounters", "people", "timeline", "input_events")
+    name = study.cohort.asset_names.get("inputs", "inputs")
+    return Asset(name, description, tuple(tables), needs, partial(_inputs, verdicts, arrive), checks)
 
-    tables = [table.name for each in before for table in each.tables if table.name in findings.TABLES]
-    return Asset(
+
+def _inputs(verdicts: str, arrive: str, context: RunContext, upstream: Tables) -> AssetResult:
+    study, cohort = context.study, context.study.cohort
+    with context.database(upstream) as db:
+        db.view("events", "FROM timeline UNION ALL FROM input_events")
+        db.view("remaining", f"FROM {verdicts} WHERE excluded_at IS NULL")
+        types, names = types_in(db, "events", study), [event.name for event in cohort.stages["input"]]
+        table = declared.inputs_table(study, types.inputs)
+        with context.writing(table) as inputs, context.writing(_TAKEN) as taken:
+            for batch in batches(db, "remaining", "events", names, context.progress, "Finding inputs"):
+                find_inputs(db, batch, types, study)
+                taken.add(db, "SELECT name, resource_id, part FROM taken ORDER BY ALL")
+                inputs.add(db, f"FROM moments {_IN_ORDER}")
+        written = {"inputs": inputs.path, _TAKEN.name: taken.path}
+        db.add("inputs", inputs.path)
+        if "labs" in cohort.criteria:
+            after = f"FROM ({criteria.NAMED['labs'].apply(db, verdicts, study)}) {_IN_ORDER}"
+            written["after_labs"] = context.write(db, declared.verdicts_so_far(study, "after_labs"), after)
+        among = [*cohort.stages["index"], *cohort.stages["input"]]
+        checks = {
+            "units_convert": fails_with(stops.unconvertible(db, "input_events", study)),
+            arrive: fails_with(
+                stops.vanished(db, stops.with_index("inputs", "remaining"), "events", among, study)
+            ),
+        }
+        if study.live_analytes:
+            results = f"FROM input_events WHERE fault IS NULL AND name IN {literal(study.live_analytes)}"
+            lacks_issue = db.value(f"SELECT 10 * count(*) FILTER (NOT is_issued) > count(*) {results}")
+            checks["results_have_issue_times"] = fails_with(_NO_ISSUE if lacks_issue else None)
+    return AssetResult(written, checks, schemas=[table])
+
+
+def _samples_asset(study: Study, verdicts: str) -> Asset:
+    tables = [
+        declared.samples_table(study, study.types),
+        declared.decisions_table(study),
+        declared.ATTRITION,
+        events_table(study),
+    ]
+    needs, checks = [verdicts, "inputs", _TAKEN.name, "timeline", "input_events"], dict[str, CheckSpec]()
+    if study.target:
+        description = "Follows each moment that remains to the outcome, its horizon, or the end of follow-up"
+        needs += ["people", "stays", "outcome_events", "uncoded_stays"]
+        checks = _UNITS | blocking(
+            outcomes_arrive="Each required event of the outcome follows some of the latest samples"
+        )
+    else:
+        description = "The included patients with their values, and the attrition that led to them"
+        tables.insert(0, declared.cohort_table(study))
+    if study.has_episodes:
+        checks |= blocking(events_dated="At most half of the stays with the outcome have no time for it")
+    if study.columns:
+        checks |= warning(columns_filled="No extra column is null for every patient")
+    name = study.cohort.asset_names.get("samples", "samples")
+    return Asset(name, description, tuple(tables), tuple(needs), partial(_samples, verdicts), checks)
+
+
+def _samples(verdicts: str, context: RunContext, upstream: Tables) -> AssetResult:
+    study, decisions = context.study, declared.decisions_table(context.study)
+    stages = [name for name in ("timeline", "input_events", "outcome_events") if name in upstream]
+    with context.database(upstream) as db:
+        db.view("events", " UNION ALL ".join(f"FROM {name}" for name in stages))
+        types = types_in(db, "events", study)
+        table, names = (
+            declared.samples_table(study, types.inputs),
+            [event.name for event in study.cohort.stages["outcome"]],
+        )
+        with context.writing(table) as samples, context.writing(decisions) as final:
+            for batch in batches(db, verdicts, "events", names, context.progress, "Following up"):
+                db.table("verdicts", f"FROM {verdicts} WHERE {batch}")
+                final_verdicts, included = settle(db, batch, types.values, study)
+                final.add(db, f"FROM ({final_verdicts}) {_IN_ORDER}")
+                samples.add(db, f"FROM ({included}) {_IN_ORDER}")
+        written = {"samples": samples.path, "decisions": final.path}
+        for name, path in written.items():
+            db.add(name, path)
+        with context.writing(events_table(study)) as events:
+            for name in stages:
+                events.add(db, _marked(name) if study.cohort.traced else f"FROM {name}")
+        if not study.target:
+            written["cohort"] = context.write(db, declared.cohort_table(study), "FROM samples")
+        attrition = criteria.attrition(db, study)
+        counts = db.rows(
+            "SELECT count(*) AS candidates, count(*) FILTER (excluded_at IS NULL) AS included FROM decisions"
+        )
+        tables: dict[str, Place] = {**written, "events": events.path, "attrition": attrition}
+        return AssetResult(tables, _sample_checks(db, study), {"counts": counts[0]}, schemas=[table])
+
+
+def _marked(events: str) -> str:
+    return f"""
+        SELECT e.* REPLACE (CASE WHEN resource = 'Observation' THEN t.name IS NOT NULL END AS is_taken)
+        FROM {events} e LEFT JOIN taken t USING (name, resource_id, part)
+        ORDER BY patient_id, name, happened_at, resource_id, part, encounter_id"""
+
+
+def _sample_checks(db: Database, study: Study) -> dict[str, Check]:
+    checks, cohort = {}, study.cohort
+    if study.target:
+        later = [event for event in cohort.stages["outcome"] if event not in cohort.stages["input"]]
+        checks["units_convert"] = fails_with(stops.unconvertible(db, "outcome_events", study))
+        moments = stops.with_index("samples", "decisions")
+        checks["outcomes_arrive"] = fails_with(stops.vanished(db, moments, "events", later, study))
+    if study.has_episodes:
+        checks["events_dated"] = fails_with(stops.undated_outcomes(db, study))
+    if study.columns:
+        are_empty = ", ".join(f"count(*) > 0 AND count({quoted(name)}) = 0" for name in study.columns)
+        flags = zip(study.columns, db.value(f"SELECT [{are_empty}] FROM samples"), strict=True)
+        empty = ", ".join(f"columns.{name}" for name, is_empty in flags if is_empty)
+        finding = f"Null for every patient: {empty}. Check the path against the source's resources."
+        checks["columns_filled"] = fails_with(finding if empty else None)
+    return checks
+
+
+def _quality_asset(study: Study, before: list[Asset]) -> Asset:
+    """It is given what each read could not use. With named rules, it also says how often each mattered."""
+
+    def compute(context: RunContext, upstream: Tables) -> AssetResult:
+        copies = [
+            facts["duplicates"][name] for name, facts in upstream.facts.items() if "duplicates" in facts
+        ]
+        with context.database(upstream) as db:
+            tables = {
+                "data_quality": findings.data_quality(db, copies, upstream.gathered("not_understood"), study)
+            }
+            if not study.target:
+                tables["rule_effects"] = findings.rule_effects(db, study)
+        return AssetResult(tables)
+
+    asset = Asset(
         "data_quality",
-        "Unusable results, dangling references, duplicates and missing dates"
-        + "; and how often each rule mattered" * has_rules,
-        (DATA_QUALITY, *[RULE_EFFECTS] * has_rules),
-        (*tables, *(each.name for each in before if each.reads_source)),
+        "Unusable results, dangling references, duplicates and missing dates",
+        (declared.DATA_QUALITY,),
+        (*findings.TABLES, *(each.name for each in before if each.reads_source)),
         compute,
     )
+    if study.target:
+        return asset
+    description = f"{asset.description}; and how often each rule mattered"
+    return replace(asset, description=description, tables=(*asset.tables, declared.RULE_EFFECTS))

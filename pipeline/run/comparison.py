@@ -12,24 +12,14 @@ from pipeline.cohort.losses import TRACKED, losses, too_much
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.rows.patient_list import Names, PatientList
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.run.asset import Asset
 from pipeline.store import runs
-from pipeline.store.parquet import Stored, read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import meaning
-from pipeline.tables.computed import Frames, selected
-from pipeline.tables.extracted import owners_of
+from pipeline.tables.database import Database, as_table
 from pipeline.tables.published import CHANGES, LOSSES
-from pipeline.tables.schema import records
 
-_NEEDS = (*TRACKED, "samples", "events", "roster", "attrition", "metrics")
-_READ = {
-    "encounters": ["patient_id"],
-    "events": ["patient_id", "name", "resource", "happened_at", "value"],
-    "lab_results": ["patient_id", "analyte", "taken_at", "original_value"],
-    "records": ["patient_id", "label"],
-}
-"""Of the large tables, the columns that are compared."""
+_COMPARED = (*TRACKED, "attrition", "metrics")
+NEEDS = (*_COMPARED, "roster")
 UPGRADES = {
     2: "a transfer is part of its stay; ruled-out and suspected diagnoses are recognised in more forms; results are "
     "read from panels, from text and in any UCUM unit; resources that cannot be understood, and other servers' "
@@ -38,6 +28,8 @@ UPGRADES = {
     "and an ONNX file's own labels decide the order of its classes",
     4: "in a cohort of over 5,000 patients or 50,000 samples, intervals and new cutoffs are found by quicker methods, "
     "and local models learn from a part of the patients; and a class with no cases has an observed over expected of 0",
+    5: "every kind of study now reads a record in the same way: copies of a result count once, a corrected result "
+    "supersedes the one before it, a death on the day of discharge is in the stay, and early warning counts steps",
 }
 """By version of the rules: what it reads differently from the one before. Add one whenever results can change."""
 RULES_VERSION = max(UPGRADES)
@@ -71,45 +63,21 @@ class Comparison(NamedTuple):
     """The parts of the result that are not as they were, in words."""
 
 
-def needs(assets: Sequence[Asset]) -> list[str]:
-    """The tables that are compared, of those that these assets write."""
-    return [table.name for each in assets for table in each.tables if table.name in _NEEDS]
-
-
-def _as_tracked(tables: Frames) -> dict[str, pd.DataFrame]:
-    """A prediction study's samples are its cohort, and its events are its records and results."""
-    found = {name: selected(tables, name, _READ[name]) if name in _READ else tables[name] for name in tables}
-    if "samples" not in found:
-        return found
-    samples, events = found.pop("samples"), found.pop("events")
-    results = events[~events["resource"].isin(["Condition", "Encounter", "Patient"])]
-    return found | {
-        "cohort": samples.assign(has_event=samples["outcome"].fillna(False)),
-        "decisions": found["decisions"].assign(admitted_at=found["decisions"]["at"]),
-        "records": events.loc[events["resource"] == "Condition", ["patient_id", "name"]].rename(
-            columns={"name": "label"}
-        ),
-        "lab_results": results.rename(
-            columns={"name": "analyte", "happened_at": "taken_at", "value": "original_value"}
-        ),
-    }
-
-
 def first_run() -> Comparison:
     return Comparison(CHANGES.frame(), LOSSES.frame())
 
 
-def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> Comparison:
+def compare(previous: Path, db: Database, study: Study) -> Comparison:
+    """`db` has the new run's tables, and gets the last one's as `old_samples` and so on."""
     manifest = runs.manifest(previous)
-    if any(not (previous / f"{name}.parquet").exists() for name in after if name != "roster"):
+    stored = runs.add_tables(db, previous, [*_COMPARED, LOSSES.name], "old_")
+    if ("outcome" in db.columns("FROM old_samples")) != ("outcome" in db.columns("FROM samples")):
+        causes = ["The study is of another kind now."]
         return first_run()._replace(
-            new_rules={"causes": ["The study is of another kind now."], "flow": [], "figures": []},
-            differs=["the kind of study"],
+            new_rules={"causes": causes, "flow": [], "figures": []}, differs=["the kind of study"]
         )
-    before = _as_tracked(Stored.of_folder(previous, after.keys() - {"roster"}))
-    after = _as_tracked(after)
-    if (previous / f"{LOSSES.name}.parquet").exists() and not manifest.get("accepted_by_operator"):
-        before[LOSSES.name] = read_table(previous, LOSSES.name)
+    if LOSSES.name not in stored or manifest.get("accepted_by_operator"):
+        db.view("old_losses", as_table(LOSSES))
     definitions = manifest["definition"], study.definition.model_dump(mode="json")
     edited = _edited(*definitions)
     causes = [f"The study's definition changed, in {', '.join(edited)}."] if edited else []
@@ -117,19 +85,20 @@ def compare(previous: Path, after: Frames, key: Sequence[str], study: Study) -> 
         causes.append(
             f"fhir-cohort was upgraded, so results can differ: {UPGRADES[version]}. See its changelog."
         )
-    opted_out = _opted_out(before["patients"], after, study)
-    found = losses(before, after, key, opted_out, set(comparable(*definitions)) if causes else None)
+    opted_out, is_upgraded = _opted_out(db, study), manifest.get("rules_version", 1) < RULES_VERSION
+    db.add("opted_out", pd.DataFrame({"patient_id": sorted(opted_out)}, dtype="str"))
+    found = losses(db, set(comparable(*definitions)) if causes else None, is_upgraded, study)
 
-    members = "samples" if "at" in key else "patients" if "patient_id" in key else "stays"
+    members = "samples" if study.target else "patients"
     objections, exactly = (
         list(too_much(found, study.operation.max_shrink, members, each.rounded, each.min_count))
         for each in (Disclosure(study.analysis.min_count), INTERNAL)
     )
-    if after["cohort"].empty and (found.gone["kind"] == "member").any():
+    if not db.value("SELECT count(*) FROM samples") and (found.gone["kind"] == "member").any():
         objections.insert(0, "The cohort is empty, and the last run's was not.")
-    effects = {"causes": causes, "flow": [*_flow(before, after)], "figures": [*_figures(before, after)]}
+    effects = {"causes": causes, "flow": [*_flow(db)], "figures": [*_figures(db)]}
     new_rules = effects if causes else None
-    changed = changes(before, after, key)
+    changed = changes(db, study)
     parts = {"the cohort": len(changed), "the flow chart": effects["flow"], "the figures": effects["figures"]}
     differs = [name for name, difference in parts.items() if difference]
     changed = changed[~changed["patient_id"].isin(list(opted_out))]
@@ -146,7 +115,9 @@ def _set(value: Any) -> Any:
     """Without the keys that say nothing, which a later version may have added to a table."""
     if not isinstance(value, dict):
         return value
-    return {key: _set(each) for key, each in value.items() if each is not False and each not in (None, [])}
+    return {
+        key: _set(each) for key, each in value.items() if each is not False and each not in (None, [], {})
+    }
 
 
 def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
@@ -167,17 +138,17 @@ def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple
         )
 
 
-def _opted_out(earlier: pd.DataFrame, after: Frames, study: Study) -> set[str]:
+def _opted_out(db: Database, study: Study) -> set[str]:
     """Of the last run's patients: those now on the list to leave out, or no longer on the one to start from."""
-    settings, now = study.mapping.patients, after["patients"]
-    people = records(earlier[["patient_id", "keys"]]) if settings.leave_out or settings.is_restricted else []
-    out = set(owners_of(now[now["is_left_out"]]))
+    settings = study.mapping.patients
+    people = db.rows("SELECT patient_id, keys FROM old_patients") if settings.leaves_some_out else []
+    out = set(db.values("SELECT unnest(keys) FROM patients WHERE is_left_out"))
     if settings.leave_out:  # they may have been deleted at the source as well
         names = [Names(set(each["keys"]), _numbers(each, settings.number_system)) for each in people]
         listed = PatientList.read(settings.leave_out).matching(names)
         out |= {each["patient_id"] for each, is_listed in zip(people, listed, strict=True) if is_listed}
     if settings.is_restricted:
-        roster = set(after["roster"]["key"])
+        roster = set(db.values("SELECT key FROM roster"))
         out |= {each["patient_id"] for each in people if roster.isdisjoint(each["keys"])}
     return out
 
@@ -187,10 +158,10 @@ def _numbers(patient: Mapping[str, Any], system: str | None) -> set[str]:
     return {value for own, _, value in identifiers if system in (None, own)}
 
 
-def _flow(before: Frames, after: Frames) -> Iterator[dict[str, Any]]:
+def _flow(db: Database) -> Iterator[dict[str, Any]]:
     old, new = (
-        {(row["step"], row["group"]): row["remaining"] for row in records(run["attrition"])}
-        for run in (before, after)
+        {(row["step"], row["group"]): row["remaining"] for row in db.rows(f"FROM {table}")}
+        for table in ("old_attrition", "attrition")
     )
     for step, group in dict.fromkeys([*new, *old]):
         if old.get((step, group)) != new.get((step, group)):
@@ -202,11 +173,11 @@ def _flow(before: Frames, after: Frames) -> Iterator[dict[str, Any]]:
             }
 
 
-def _figures(before: Frames, after: Frames) -> Iterator[dict[str, Any]]:
+def _figures(db: Database) -> Iterator[dict[str, Any]]:
     names = ("group", "class", "metric")
     old, new = (
-        {tuple(row[name] for name in names): row["estimate"] for row in records(run["metrics"])}
-        for run in (before, after)
+        {tuple(row[name] for name in names): row["estimate"] for row in db.rows(f"FROM {table}")}
+        for table in ("old_metrics", "metrics")
     )
     groups = {key[:2] for key in old}
     for key in dict.fromkeys([*new, *old]):

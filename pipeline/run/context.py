@@ -2,13 +2,13 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import pandas as pd
 from pydantic import BaseModel
 
 from pipeline.analyses.samples import Origin
@@ -20,12 +20,13 @@ from pipeline.report.disclosure import Disclosure
 from pipeline.scoring.load import load_model
 from pipeline.scoring.model import Model
 from pipeline.store.output import Output, new_id
-from pipeline.store.parquet import spilled
-from pipeline.store.parts import Parts
+from pipeline.store.parquet import Writer, writing
 from pipeline.store.work import Stamp, Work
 from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT, bundled_names, load_study
 from pipeline.synthetic import demo
+from pipeline.tables.collection import Tables
+from pipeline.tables.database import Database
 from pipeline.tables.schema import Table
 from pipeline.tasks.settings import DEMO_NOTICE, DEMO_OUT, STAND_IN_NOTICE, Settings
 
@@ -50,20 +51,32 @@ def synthetic_hospital(study: Study, folder: Path) -> Path:
     return demo.hospital(study, folder, Rehearsal)
 
 
-class RunContext:
-    """One study, with its folder, source and model, which are opened when an asset first asks."""
+class GivenTable(NamedTuple):
+    """A user's table, which stands in the place of a source."""
 
-    def __init__(self, settings: Settings, study: Study, progress: Progress = silent) -> None:
-        self.settings, self.study, self.progress = settings, study, progress
+    origin: Origin
+    particulars: Callable[[Disclosure], dict[str, str]]
+
+
+class RunContext:
+    """One study, with its folder, source, database and model, which are opened when an asset first asks."""
+
+    def __init__(
+        self, settings: Settings, study: Study, progress: Progress = silent, table: GivenTable | None = None
+    ) -> None:
+        self.settings, self.study, self.progress, self._table = settings, study, progress, table
         self._source: Source | None = None
+        self._database: Database | None = None
 
     @cached_property
     def output(self) -> Output:
-        if not (self.settings.source or self.settings.demo):
+        if not (self.settings.source or self.settings.demo or self._table):
             raise CohortError(
                 "No source is set. Give --source, or set FHIR_COHORT_SOURCE, to a URL or a path."
             )
-        return Output.claim(self.settings.out, self.study.name, self.settings.kind)
+        return Output.claim(
+            self.settings.out, self.study.name, "evaluate" if self._table else self.settings.kind
+        )
 
     @cached_property
     def work(self) -> Work:
@@ -86,6 +99,8 @@ class RunContext:
 
     @property
     def origin(self) -> Origin:
+        if self._table:
+            return self._table.origin
         read_at, settings = datetime.fromtimestamp(self.stamp.started, UTC), self.settings
         return Origin(
             self.model,
@@ -96,17 +111,29 @@ class RunContext:
             progress=self.progress,
         )
 
-    def parts(self, patients: pd.DataFrame) -> Parts:
-        return Parts(patients, self.scratch, self.progress)
+    @contextmanager
+    def database(self, tables: Tables) -> Iterator[Database]:
+        """A connection of its own, with a view of each of these tables. It can read nothing outside the folder."""
+        root = self.output.root
+        self._database = self._database or Database.open(self.work.scratch(), root, root.resolve())
+        with self._database.session() as db:
+            for name, place in tables.places.items():
+                db.add(name, place)
+            yield db
 
-    def spilled(self, table: Table, parts: Iterable[pd.DataFrame]) -> pd.DataFrame | Path:
-        return spilled(table, parts, self.scratch, self.notice)
+    def writing(self, table: Table) -> AbstractContextManager[Writer]:
+        """For a table that an asset gives as a file, since it need not fit in memory."""
+        return writing(self.work.scratch(), table, self.notice)
 
-    def scratch(self) -> Path:
-        return self.work.scratch()
+    def write(self, db: Database, table: Table, sql: str) -> Path:
+        with self.writing(table) as writer:
+            writer.add(db, sql)
+        return writer.path
 
     def particulars(self, disclosure: Disclosure) -> dict[str, str]:
         """What the report says of where its data and its model came from."""
+        if self._table:
+            return self._table.particulars(disclosure)
         data = "A synthetic hospital" if self.settings.demo else "FHIR R4 records"
         return {"Model, SHA-256": self.model.sha256 or "none", "Data": data}
 
@@ -114,7 +141,11 @@ class RunContext:
         """Starts a new extraction."""
         self.close()
         work, settings, extraction = self.work, self._settings_hash, new_id()
-        work.begin(Stamp(extraction, time.time(), settings, self._open(extraction).version()))
+        work.begin(
+            Stamp(
+                extraction, time.time(), settings, None if self._table else self._open(extraction).version()
+            )
+        )
 
     @property
     def stamp(self) -> Stamp:
@@ -129,9 +160,10 @@ class RunContext:
         return stamp
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
-        self._source = None
+        for opened in (self._source, self._database):
+            if opened:
+                opened.close()
+        self._source = self._database = None
 
     def _open(self, extraction: str) -> Source:
         location = self.settings.source
@@ -146,30 +178,13 @@ class RunContext:
     @cached_property
     def _settings_hash(self) -> str:
         """Loads the model too, so that a missing one fails the run before it troubles the server."""
+        if self._table:
+            return self.study.hash
         digest = hashlib.sha256(f"{self.study.hash} {self.model.sha256} {self.settings.source}".encode())
         for key, section in self.study:
             for path in _paths(section) if key != "connection" else ():
                 digest.update(path.read_bytes() if path.is_file() else b"")
         return digest.hexdigest()
-
-
-class FolderlessContext(RunContext):
-    """For assets that are computed in memory, on synthetic patients."""
-
-    def __init__(self, study: Study, source: Source) -> None:
-        super().__init__(Settings(Path()), study)
-        self._source = source
-
-    @property
-    def origin(self) -> Origin:
-        return Origin(self.model, is_synthetic=True)
-
-    @cached_property
-    def _temporary(self) -> TemporaryDirectory[str]:
-        return TemporaryDirectory()
-
-    def scratch(self) -> Path:
-        return Path(self._temporary.name)
 
 
 def _paths(value: object) -> Iterator[Path]:

@@ -1,9 +1,9 @@
-"""Materialises one asset in the output folder's working state."""
+"""Materialises assets in the output folder's working state: one for Dagster, or several in a row without it."""
 
 import gc
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -13,13 +13,14 @@ from pipeline.errors import CohortError
 from pipeline.progress import STEPS
 from pipeline.report.disclosure import Disclosure
 from pipeline.run.account import COMPLETE
-from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of, writers
+from pipeline.run.asset import Asset, tables_for, upstream_of, writers
 from pipeline.run.context import RunContext
 from pipeline.run.failures import CheckFailed
 from pipeline.run.shown import Line, Shown, of_result, row_count
-from pipeline.store.parquet import Stored, store
+from pipeline.store.parquet import store
 from pipeline.store.work import Stamp
-from pipeline.tables.computed import AssetResult, Check, rows_in
+from pipeline.tables.collection import Tables
+from pipeline.tables.computed import AssetResult, Check
 
 MAX_PAUSE_HOURS = 6
 """Reads of a server that lie further apart than this are not one extraction."""
@@ -27,7 +28,8 @@ MAX_PAUSE_HOURS = 6
 
 class Materialised(NamedTuple):
     checks: dict[str, Check]
-    shown: Shown
+    shown: Callable[[], Shown]
+    """Works out what the UI shows of it."""
     stop: str | None = None
     """Why the asset wrote nothing, if it did not."""
     version: str | None = None
@@ -46,9 +48,33 @@ def seldom_collecting() -> Iterator[None]:
         pa.default_memory_pool().release_unused()  # or numpy, in the next asset, would take its memory on top
 
 
+def run_all(assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()) -> Tables:
+    """Gives all that they wrote. It goes on past the failed checks named in `despite`."""
+    with closing(context):
+        if not any(asset.reads_source for asset in assets):
+            context.begin()
+        for asset in assets:
+            if stop := execute(asset, assets, context, despite).stop:
+                raise CohortError(stop)
+    return written_by(assets, context)
+
+
+def written_by(assets: Sequence[Asset], context: RunContext) -> Tables:
+    """The tables and facts of those that have been materialised."""
+    work = context.work
+    done = [asset for asset in assets if work.has(asset.name)]
+    folders = {asset.name: work.require(asset.name, context.stamp) for asset in done}
+    files = {
+        table.name: folders[asset.name] / f"{table.name}.parquet" for asset in done for table in asset.tables
+    }
+    return Tables(files, {name: work.facts(name) for name in folders})
+
+
 @seldom_collecting()
 @one_thread
-def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Materialised:
+def execute(
+    asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()
+) -> Materialised:
     started, work = time.perf_counter(), context.work
     is_first = asset.reads_source and not asset.needs
     done = 0 if is_first else sum(work.has(each.name) for each in assets if each is not asset)
@@ -68,21 +94,24 @@ def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Mater
     if asset.reads_source and asset.needs:
         _require_same_night(stamp, assets, context)
     files = {name: folders[behind[name].name] / f"{name}.parquet" for name in tables_for(asset, assets)}
-    upstream = Upstream(files, {name: work.facts(name) for name in folders})
+    upstream = Tables(files, {name: work.facts(name) for name in folders})
     with _reading(asset):
         result = asset.compute(context, upstream)
-    rows = rows_in(result.tables, asset.tables[0].name) if asset.tables else None
-    if stop := asset.stop(result):
-        return Materialised(dict(result.checks), {}, stop)
+    rows = Tables(result.tables).row_count(asset.tables[0].name) if asset.tables else None
+    if stop := asset.stop(result, despite):
+        return Materialised(dict(result.checks), dict, stop)
     _write(
         asset, result, context, {"rows": rows, "seconds": round(time.perf_counter() - started, 3)}, [*folders]
     )
     if asset.reads_source and all(work.has(each.name) for each in assets if each.reads_source):
         context.source.finish()
         context.close()
-    written = Stored.of_folder(work.require(asset.name, stamp), (each.name for each in asset.tables))
-    shown = of_result(asset, assets, written, upstream, context)
-    return Materialised(dict(result.checks), {**result.notes, **shown}, version=work.digest(asset.name))
+    written = Tables.of_folder(work.require(asset.name, stamp), (each.name for each in asset.tables))
+
+    def shown() -> Shown:
+        return {**result.notes, **of_result(asset, assets, written, upstream, context)}
+
+    return Materialised(dict(result.checks), shown, version=work.digest(asset.name))
 
 
 @contextmanager
@@ -106,7 +135,7 @@ def _write(
     facts = {**result.facts, "steps": {asset.name: figures | {"checks": checks}}}
     with context.work.writing(asset.name, context.stamp, facts, made_from) as folder:
         for table in asset.writes(result):
-            store(folder, table, result.tables, context.notice)
+            store(folder, table, result.tables[table.name], context.notice)
         if result.write_files:
             result.write_files(folder)
 
@@ -118,7 +147,9 @@ def _already_read(asset: Asset, context: RunContext) -> Materialised:
     checks = {name: Check(each["passed"], each["finding"]) for name, each in kept["checks"].items()}
     note = "Kept from the current extraction. To read the source again, materialise from the first asset."
     rows = row_count(kept["rows"] or 0, Disclosure(context.study.analysis.min_count))
-    return Materialised(checks, {"source": Line(note), **rows}, version=context.work.digest(asset.name))
+    return Materialised(
+        checks, lambda: {"source": Line(note), **rows}, version=context.work.digest(asset.name)
+    )
 
 
 def _require_same_night(stamp: Stamp, assets: Sequence[Asset], context: RunContext) -> None:

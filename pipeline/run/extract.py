@@ -1,269 +1,190 @@
-"""The assets that read the source. Each asks only about the patients who remain."""
+"""The assets that read the Encounters and the events of the patients who remain."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial, reduce
-from operator import or_
+from functools import partial
+from itertools import count
 
-import pandas as pd
-import pyarrow as pa
-
-from pipeline.cohort import needs
-from pipeline.cohort.decisions import remaining
-from pipeline.cohort.first_diagnosis import GROUPS
-from pipeline.cohort.records import link_records
-from pipeline.cohort.timeline import as_events, condition_events
-from pipeline.errors import CohortError
-from pipeline.fhir.references import is_identifier
-from pipeline.fhir.rows.encounters import SubjectRows
+from pipeline.cohort import stops
+from pipeline.cohort.derived import with_derived
+from pipeline.cohort.events import CODED, conditions, results_and_the_like, uncoded_stays
+from pipeline.cohort.spans import Margins, find_spans, margins, new_events
+from pipeline.fhir.source import Expectation, Window
 from pipeline.run.account import READ_CHECKS
-from pipeline.run.asset import Asset, Upstream
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.run.event_reader import EventReader
-from pipeline.run.reader import (
-    keys_by_patient,
-    of_people,
-    refuse_malformed_conditions,
-    subjects_of,
-    taking_part,
-    with_left_out,
-)
-from pipeline.run.source_reader import Read
-from pipeline.store.parts import set_aside
+from pipeline.run.presence import Presence
+from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
-from pipeline.study.codes import LabelCodes
 from pipeline.study.dates import parse_moment
-from pipeline.study.events import ADMISSION, DISCHARGE, Event
-from pipeline.tables import extracted
-from pipeline.tables.columns import flattened, in_order, is_among
-from pipeline.tables.computed import AssetResult, Frames
-from pipeline.tables.early_warning import ADMISSIONS
-from pipeline.tables.extracted import CONDITIONS, HISTORY_KINDS, LEFT_OUT, ROSTER, patients_of
-from pipeline.tables.prediction import EVENTS, SUBJECTS, UNTELLING
-from pipeline.tables.schema import Table, to_frame
-from pipeline.tables.times import NEVER, instants, parse_times, tick_of
-
-_SUBJECT_COLUMNS = {
-    "subjects": "subject",
-    "conditions": "subject",
-    "admissions": "subject",
-    "index_events": "patient_id",
-}
-_IN_HOSPITAL = "The source learns only of deaths in hospital, so the outcome is undercounted."
+from pipeline.study.events import Event
+from pipeline.tables.collection import Tables
+from pipeline.tables.computed import AssetResult
+from pipeline.tables.database import as_table, literal
+from pipeline.tables.events import UNCODED_STAYS, Fault, occurrences_table, stage_events
+from pipeline.tables.extracted import encounters_table
+from pipeline.tables.schema import Table
 
 
 def reading(
-    tables: Sequence[Table], needed: Sequence[str], read: Callable[[EventReader, Upstream], AssetResult]
+    tables: Sequence[Table], needs: Sequence[str], read: Callable[[Reader, Tables], AssetResult]
 ) -> Asset:
-    """An asset that is named after its first table."""
+    """An asset that reads the source, and is named after its first table."""
     name = tables[0].name
 
-    def compute(context: RunContext, upstream: Upstream) -> AssetResult:
-        return read(EventReader(context, name), upstream)
+    def compute(context: RunContext, upstream: Tables) -> AssetResult:
+        may_hold_left_out = not needs and context.study.mapping.patients.leave_out is not None
+        with context.database(upstream) as db:
+            return read(Reader(context, db, name, may_hold_left_out), upstream)
 
     return Asset(
-        name, tables[0].description, tuple(tables), tuple(needed), compute, READ_CHECKS, reads_source=True
+        name, tables[0].description, tuple(tables), tuple(needs), compute, READ_CHECKS, reads_source=True
     )
 
 
-def events_table(name: str, description: str) -> Table:
-    return replace(EVENTS, name=name, description=description, is_published=False)
+def by_type(events: Iterable[Event]) -> dict[str, list[Event]]:
+    """Those that are read, by their type of resource."""
+    types = defaultdict(list)
+    for event in events:
+        if not event.derivation:
+            types[event.resource].append(event)
+    return types
 
 
-def first_assets(study: Study) -> list[Asset]:
-    """Who has an index event, and those patients with their Encounters."""
-    index = study.cohort.stages["index"]
+def encounters_asset(study: Study) -> Asset:
+    return reading([encounters_table(study)], ("patients", "subjects"), _encounters)
+
+
+def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
+    """Those of the patients, and those with no subject that an index event or a `partOf` of theirs names."""
+    db, study, table = reader.db, reader.study, encounters_table(reader.study)
+    reader.ask_about("FROM patients WHERE NOT is_left_out")
+    db.table("named", "SELECT patient_id, unnest(encounters) AS key FROM subjects")
+    view = reader.encounters(Expectation(keys=frozenset(db.values("SELECT key FROM named"))))
+    reader.refuse_malformed(view)
+    db.table("encounters", as_table(table, f"FROM {view}"))
+    asked = set[str]()
+    for depth in count():
+        db.view(
+            "wanted",
+            """SELECT key, min(patient_id) AS referrer FROM (FROM named UNION ALL SELECT patient_id, part_of FROM encounters)
+            ANTI JOIN (SELECT unnest(keys) AS key FROM encounters) USING (key) WHERE key != '' GROUP BY key""",
+        )
+        if not (missing := frozenset(db.values("SELECT key FROM wanted")) - asked):
+            break
+        require_shallow(depth, "parent Encounters")
+        view, asked = reader.encounters(keys=missing), asked | missing
+        reader.refuse_malformed(view)
+        adopted = f"""
+            SELECT e.* REPLACE (coalesce(patient_id, referrer) AS patient_id) FROM {view} e JOIN (
+                SELECT encounter_id, min(referrer) AS referrer
+                FROM (SELECT encounter_id, unnest(keys) AS key FROM {view}) JOIN wanted USING (key) GROUP BY ALL
+            ) USING (encounter_id) ANTI JOIN encounters USING (encounter_id)"""
+        db.execute(f"INSERT INTO encounters {as_table(table, adopted)}")
+    reader.account.count_doubts(
+        db, "Encounter", "SELECT encounter_id AS resource_id, patient_id, doubt FROM encounters"
+    )
+    [counts] = db.rows(
+        """SELECT count(*) FILTER (patient_id NOT IN (SELECT patient_id FROM encounters)) AS lacking, count(*) AS patients
+        FROM patients WHERE NOT is_left_out"""
+    )
+    if study.needs_encounters:
+        reader.account.stops += filter(
+            None, [stops.encounters_missing(counts["lacking"], counts["patients"], study)]
+        )
+    matched = db.values("SELECT DISTINCT split_part(unnest(matching_events), ' ', 1) FROM encounters")
+    presence = Presence(reader)
+    presence.require((study.cohort.events[name] for name in study.encounter_selectors), matched)
+    if counts["patients"] and not db.value("SELECT bool_or(is_inpatient) FROM encounters"):
+        presence.require_stays()
+    return reader.result(encounters=reader.context.write(db, table, "FROM encounters ORDER BY encounter_id"))
+
+
+def events_asset(study: Study, stage: str, verdicts: str) -> Asset:
+    """Reads and derives the events of the inputs, or of the outcome, for whoever remains in the table `verdicts`."""
     tables = [
-        SUBJECTS,
-        ROSTER,
-        LEFT_OUT,
-        events_table("index_events", "Index events that need no stay to be dated, under their subject's key"),
-        *[CONDITIONS] * bool(_labels(study, index)),
-        *[ADMISSIONS] * _is_by_stay(index),
+        stage_events(study, f"{stage}_events", f"The events of the {stage}s, of the patients who remain")
     ]
-    tables.sort(key=lambda each: each.name != study.cohort.first_asset)
-    found = ("subjects", *["conditions"] * (CONDITIONS in tables))
-    return [
-        reading(tables, (), _subjects),
-        reading([extracted.patients_table(study)], (*found, LEFT_OUT.name), _patients),
-        reading([extracted.encounters_table(study)], (*found, "patients"), _encounters),
-    ]
+    needs = [verdicts, "patients", "encounters", "stays", "encounter_keys", "people", "timeline"]
+    if stage == "outcome":
+        tables, needs = [*tables, UNCODED_STAYS], [*needs, "input_events"]
+    return reading(tables, needs, partial(_events, stage, verdicts, tables[0]))
 
 
-def _is_by_stay(index: Sequence[Event]) -> bool:
-    return any(each.name in (ADMISSION, DISCHARGE) and each.resource == "Encounter" for each in index)
-
-
-def _subjects(reader: EventReader, upstream: Upstream) -> AssetResult:
-    study, index, outcome = reader.study, reader.study.cohort.stages["index"], reader.study.cohort.outcome
-    if outcome and outcome.counts_later_deaths and study.mapping.deaths is None:
-        raise CohortError(
-            "The outcome counts deaths after discharge, which most hospitals never learn of. Say under [mapping] "
-            'which the source has: deaths = "all", or deaths = "in_hospital".'
-        )
-    follow_up = outcome.follow_up if outcome else "stay"
-    reader.account.caveats += [_IN_HOSPITAL] * (follow_up != "stay" and study.mapping.deaths == "in_hospital")
-    start, labels = reader.start, _labels(study, index)
-    rows = list[pa.Table]()
-    reader.stream_events(index, start, rows.append)
-    [events] = reader.counted([as_events([to_frame(pa.concat_tables(rows))], study.mapping.time_zone)], index)
-    conditions = reader.conditions(labels, start) if labels else CONDITIONS.frame()
-    found = conditions["label"].unique()
-    reader.require_present((each for each in index if each.resource != "Encounter"), found, start)
-    found_by = [
-        events.loc[events["doubt"].isna(), ["patient_id"]]
-        .drop_duplicates()
-        .set_axis(["subject"], axis="columns"),
-        _counting(conditions[~conditions["label"].isin(HISTORY_KINDS) | bool(study.target)]),
-        *_with_encounters(reader, [each for each in index if each.name in study.encounter_selectors], start),
-    ]
-    tables, facts = {"index_events": events, "conditions": conditions, "roster": reader.roster()}, {}
-    if _is_by_stay(index) or (follow_up == "data_end" and not study.mapping.complete_until):
-        tables["admissions"] = reader.admissions(start)
-    if _is_by_stay(index):
-        pairs = tables["admissions"].dropna(subset="subject").rename(columns={"encounter_id": "encounter"})
-        found_by.append(pairs)
-    if follow_up == "data_end":
-        facts["data_end"] = _data_end(tables.get("admissions"), study).isoformat()
-    if not _is_by_stay(index):
-        tables.pop("admissions", None)
-    tables["subjects"] = in_order(pd.concat(map(SUBJECTS.filled, found_by)), ["subject"], ["encounter"])
-    result = reader.result(**_without_left_out(reader, tables))
-    return replace(result, facts={**result.facts, **facts})
-
-
-def _without_left_out(reader: EventReader, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """The list to leave out is applied here, once, before anything is stored. No later asset reads those on it."""
-    subjects = {name: tables[name][column] for name, column in _SUBJECT_COLUMNS.items() if name in tables}
-    owners = reader.left_out(pd.concat(subjects.values()))
-    people = keys_by_patient({key: id for key, id in owners.items() if key == id or not is_identifier(key)})
-    is_out = {name: column.isin(list(owners)) for name, column in subjects.items()}
-    candidates = subjects["subjects"][is_out["subjects"]].map(owners)
-    people = people[people["patient_id"].isin(candidates)]
-    conditions = tables["conditions"][is_out["conditions"] & tables["conditions"]["ignored_because"].isna()]
-    for group in reversed(GROUPS):  # whoever has a target diagnosis counts in that flow alone
-        members = conditions.loc[conditions["label"].isin(list(reader.study.labels(group))), "subject"]
-        people = people.assign(
-            group=people["group"].mask(people["patient_id"].isin(members.map(owners)), group)
-        )
-    return tables | {name: tables[name][~is_out[name]] for name in subjects} | {LEFT_OUT.name: people}
-
-
-def _counting(conditions: pd.DataFrame) -> pd.DataFrame:
-    return conditions.loc[conditions["ignored_because"].isna(), ["subject", "encounter"]]
-
-
-def _patients(reader: EventReader, upstream: Upstream) -> AssetResult:
-    people = reader.patients(upstream["subjects"]["subject"])
-    if "conditions" in upstream:
-        refuse_malformed_conditions(upstream["conditions"], people)
-    return reader.result(patients=with_left_out(people, upstream[LEFT_OUT.name], reader.study))
-
-
-def _encounters(reader: EventReader, upstream: Upstream) -> AssetResult:
-    study, patients = reader.study, taking_part(upstream["patients"])
-    named = pd.concat(
-        [upstream["subjects"], _counting(upstream.get("conditions", CONDITIONS.frame()))]
-    ).dropna()
-    named = named.assign(subject=patients_of(named["subject"], patients).array).dropna()
-    linked = dict(zip(named["encounter"].tolist(), named["subject"].tolist(), strict=True))
-    found = reader.encounters(patients, linked, study.needs_encounters)
-    timed = flattened(found["matching_events"])[1].unique().to_pylist()
-    matched = [event.split()[0] for event in timed]
-    reader.require_present(
-        (study.cohort.events[name] for name in study.encounter_selectors), matched, patients
+def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: Tables) -> AssetResult:
+    db, study, write = reader.db, reader.study, reader.context.write
+    events, reach = new_events(study.cohort, stage), margins(study.cohort)
+    db.view("remaining", f"FROM {verdicts} WHERE excluded_at IS NULL")
+    find_spans(db, "remaining", stage, study)
+    reader.ask_about("FROM patients WHERE patient_id IN (SELECT patient_id FROM spans)")
+    # A stay with no Condition in the systems of an outcome's cannot tell whether that happened.
+    outcomes = (
+        study.cohort.events[one.event] for one in study.cohort.endings.get("event", ()) if stage == "outcome"
     )
-    if not found["is_inpatient"].any():
-        reader.require_stays(patients)
-    return reader.result(encounters=found)
-
-
-def _with_encounters(
-    reader: EventReader, events: Sequence[Event], of: pd.DataFrame | None
-) -> Iterator[pd.DataFrame]:
-    """The subjects of the Encounters that these events select."""
-    if events:
-        classes = [each.selectors.get("classes") for each in events]
-        codes = (
-            frozenset(code for _, code in reduce(or_, filter(None, classes)).exact) if all(classes) else None
+    diagnoses = {
+        event.name: event for event in outcomes if event.resource == "Condition" and not event.is_absent
+    }
+    coding = [Event(CODED + name, "Condition", event.codes.systems) for name, event in diagnoses.items()]
+    to_read = by_type([*({event.name: event for event in events} | diagnoses).values(), *coding])
+    db.table("read", as_table(table))
+    for rows in _read(reader, to_read, events, reach):
+        db.execute(f"INSERT INTO read {as_table(table, rows)}")
+    db.view("made", f"FROM read WHERE name IN {literal(event.name for event in events)}")
+    if db.value("SELECT count(*) FROM spans"):
+        found = db.values(
+            f"SELECT DISTINCT name FROM made WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
         )
-        builder = partial(SubjectRows, reader.study, {each.name for each in events})
-        criteria = {"classes": codes} if of is None else subjects_of(of)
-        yield of_people(reader.table(Read("Encounter", SUBJECTS, builder, criteria)), of)
+        Presence(reader).require(events, found)
+    earlier = [name for name in ("timeline", "input_events") if name in upstream]
+    rows = with_derived(db, "made", earlier, events, reach, study, reader.context.progress)
+    tables = {table.name: write(db, table, rows)}
+    if stage == "outcome":
+        tables[UNCODED_STAYS.name] = write(db, UNCODED_STAYS, uncoded_stays("read", diagnoses))
+    return reader.result(**tables)
 
 
-def _data_end(admissions: pd.DataFrame | None, study: Study) -> datetime:
-    zone = study.mapping.time_zone
-    if study.mapping.complete_until or admissions is None:
-        return parse_moment(str(study.mapping.complete_until), zone).instant
-    starts = admissions.loc[~admissions["is_part"] & admissions["subject"].notna(), "start"]
-    times = parse_times(starts, zone).instant
-    if len(past := times[(times != NEVER) & (times <= tick_of(datetime.now(UTC)))]):
-        return instants(past).max().to_pydatetime()
-    raise CohortError(
-        "The source has no admission in the past by which to tell when its data ends. Check that its inpatient "
-        "stays are recognised (`fhir-cohort doctor`), or say so under [mapping], as in complete_until = 2025-12-31."
-    )
-
-
-def _stage_table(stage: str) -> Table:
-    return events_table(f"{stage}_events", f"The events of the {stage}s, of the patients who remain")
-
-
-def stage_asset(stage: str, previous: str) -> Asset:
-    """Reads the events of the inputs, or of the outcome, for whoever remains after the asset `previous`."""
-    table = _stage_table(stage)
-    tables = (table, UNTELLING) if stage == "outcome" else (table,)
-    return reading(tables, (previous, "patients", "encounters", "stays"), partial(_stage, stage, previous))
-
-
-def _stage(stage: str, previous: str, reader: EventReader, tables: Upstream) -> AssetResult:
-    study, cohort, moments = reader.study, reader.study.cohort, remaining(tables[previous])
-    people = tables["patients"][is_among(moments["patient_id"], tables["patients"]["patient_id"])]
-    own = [
-        each
-        for each in cohort.stages[stage]
-        if each.is_declared and each not in cohort.stages["index"] and each.resource != "Encounter"
-    ]
-    told = [
-        one.event
-        for one in cohort.endings["event"]
-        if one.event in study.label_codes and stage == "outcome" and not cohort.events[one.event].is_absent
-    ]
-    labels = _labels(study, [*own, *(cohort.events[name] for name in told)])
-    labels |= {needs.CODED + name: LabelCodes(cohort.events[name].codes.systems) for name in told}
-    parts, windows = reader.context.parts(people), None
-    if any(each.resource == "Observation" for each in own):
-        windows = (needs.input_windows if stage == "input" else needs.outcome_windows)(moments, study)
-    reader.stream_events(own, people, partial(parts.add, "events"), windows)
-    if labels:
-        reader.stream(reader.of_conditions(labels, people), partial(parts.add, "conditions"))
-        parts.add_from(tables, "patients", "encounters", "stays")
-    untelling, malformed, zone = list[pd.DataFrame](), list[pd.DataFrame](), study.mapping.time_zone
-
-    def of_part(part: Frames) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-        """Its events, its stays that cannot tell, and its malformed Conditions."""
-        if not labels:
-            return as_events([part["events"]], zone), UNTELLING.frame(), CONDITIONS.frame()
-        conditions = part["conditions"]
-        linked, stays = link_records(conditions, part["patients"], part["encounters"], study)
-        coded = linked[linked["label"].isin([each.name for each in own])]
-        return (
-            as_events([part["events"], condition_events(coded, stays, zone)], zone),
-            needs.untelling(part["stays"], linked, told),
-            conditions[conditions["malformed"].notna() & conditions["label"].isin(list(study.label_codes))],
+def _read(
+    reader: Reader, to_read: dict[str, list[Event]], events: list[Event], reach: dict[str, Margins]
+) -> Iterator[str]:
+    """For each type of resource, a query of its events. It holds until the next is taken."""
+    db, study, table = reader.db, reader.study, occurrences_table(reader.study)
+    is_own = f"name IN {literal(event.name for event in events)}"
+    for type, wanted in to_read.items():
+        if type == "Condition":
+            view = reader.occurrences(wanted)
+            reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}')")
+            reader.count_unused(type, f"(FROM {view} WHERE {is_own})")
+            yield conditions(db, as_table(table, f"FROM {view}"), study)
+            continue
+        widest = Margins(*map(max, zip(*(reach[event.name] for event in wanted), strict=True)))
+        is_cut = type == "Observation"
+        view = reader.occurrences(wanted, _windows(reader, widest) if is_cut else None)
+        # What has no full date is kept if it may lie in the span, so that it is counted.
+        in_span = f"first_at IS NULL OR {widest.holds('first_at', 'last_at')}" if is_cut else "true"
+        db.view(
+            f"{view}_needed",
+            f"SELECT o.*, {literal(type)} AS resource FROM {view} o JOIN spans USING (patient_id) WHERE {in_span}",
         )
+        reader.refuse_malformed(
+            view, f"resource_id IN (SELECT resource_id FROM {view}_needed WHERE problem IS NOT NULL)"
+        )
+        reader.count_unused(type, f"{view}_needed")
+        admissions = "SELECT patient_id, admitted_at FROM stays WHERE is_inpatient UNION ALL SELECT patient_id, admitted_at FROM remaining"
+        placed = results_and_the_like(db, as_table(table, f"FROM {view}_needed"), admissions, study)
+        in_span = f"happened_at IS NULL OR {widest.holds('happened_at', 'happened_at')}" if is_cut else "true"
+        yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE {in_span}"
 
-    dated = set_aside(parts.map("Dating events", of_part), untelling, malformed)
-    events = reader.context.spilled(_stage_table(stage), reader.counted(dated, own))
-    refuse_malformed_conditions(pd.concat(malformed), people)
-    if len(people):
-        reader.require_present(own, (), people)
-    return reader.result(
-        **{f"{stage}_events": events, UNTELLING.name: pd.concat(untelling, ignore_index=True)}
+
+def _windows(reader: Reader, reach: Margins) -> dict[str, Window] | None:
+    """What a server is asked for, by patient. None where a patient's whole history is needed."""
+    zone = reader.study.mapping.time_zone
+    spans = reader.db.arrow(
+        f"""SELECT patient_id, greatest(span_start - {literal(reach.before)}, '0001-01-02') AS start,
+            least(span_end + {literal(reach.after)}, '9999-01-01') AS "end", admitted_on::VARCHAR FROM spans"""
     )
-
-
-def _labels(study: Study, events: Sequence[Event]) -> dict[str, LabelCodes]:
-    return {each.name: study.label_codes[each.name] for each in events if each.resource == "Condition"}
+    windows = {
+        patient_id: (min(start, parse_moment(day, zone).instant) if day else start, end)
+        for patient_id, start, end, day in zip(*(column.to_pylist() for column in spans.columns), strict=True)
+    }
+    return None if any(start < datetime(1500, 1, 1, tzinfo=UTC) for start, _ in windows.values()) else windows

@@ -1,95 +1,243 @@
-"""The cohort's assets where a candidate is a patient, who is scored once, at their first diagnosis."""
+"""The first asset: who has an index event, and who they are. The site's lists are applied before anything is stored."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from datetime import UTC, datetime
+from itertools import count
 
 import pandas as pd
 
-from pipeline.cohort import earliest_labs
-from pipeline.cohort.decisions import remaining
-from pipeline.cohort.first_diagnosis import first_decisions
-from pipeline.cohort.records import link_records
-from pipeline.cohort.stops import RESULT_KINDS
+from pipeline.cohort import stops
+from pipeline.cohort.spans import new_events
 from pipeline.errors import CohortError
-from pipeline.run.asset import Asset, Upstream
-from pipeline.run.checks import LAB_CHECKS, column_checks, lab_checks
-from pipeline.run.cohort import criterion_assets, included, require_candidates
-from pipeline.run.context import RunContext
-from pipeline.run.event_reader import EventReader
-from pipeline.run.extract import reading
+from pipeline.fhir.references import is_identifier
+from pipeline.fhir.rows.patient_list import PatientList
+from pipeline.fhir.rows.patients import People
+from pipeline.fhir.rows.roster import roster_of
+from pipeline.fhir.source import Resource
+from pipeline.run.asset import Asset
+from pipeline.run.extract import by_type, reading
+from pipeline.run.presence import Presence
+from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
-from pipeline.tables import cohort as declared
-from pipeline.tables.columns import tally
+from pipeline.study.dates import parse_moment
+from pipeline.study.events import ADMISSION, DISCHARGE, Event
+from pipeline.tables.cohort import ONE_FLOW
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.extracted import STAYS, labs_table
+from pipeline.tables.database import as_table, literal
+from pipeline.tables.events import Fault, occurrences_table
+from pipeline.tables.extracted import ROSTER, SUBJECTS, owners_of, patients_table
+
+NAME = "patients"
+_IN_HOSPITAL = "The source learns only of deaths in hospital, so the outcome is undercounted."
+_OF_NOBODY = "patient_key IS NULL AND is_inpatient AND NOT is_void AND part_of IS NULL"
+_RESTRICTED = "Only the patients on the site's list, or in its Group, were studied."
 
 
-def assets(study: Study) -> list[Asset]:
-    columns = declared.cohort_table(study).names
-    if unknown := [name for name in study.analysis.groupings if name not in columns]:
-        key = "by" if study.analysis.by in unknown else "subgroups"
-        raise CohortError(
-            f"analysis.{key} names {', '.join(unknown)}, which the cohort lacks. Define it under [columns], "
-            f"or choose from {', '.join(columns)}."
+def asset(study: Study) -> Asset:
+    tables = (patients_table(study), SUBJECTS, ROSTER, occurrences_table(study, "index_occurrences"))
+    return replace(
+        reading(tables, (), _patients),
+        description="Everyone who has an index event, with merged Patients joined",
+    )
+
+
+def _patients(reader: Reader, upstream: Tables) -> AssetResult:
+    db, study = reader.db, reader.study
+    _require_deaths_stated(reader)
+    listed = _start_from_list(reader) if study.mapping.patients.is_restricted else None
+    views, with_stays = _index_occurrences(reader), _index_encounters(reader)
+    db.table("found", " UNION ALL BY NAME ".join(_subjects(views.values(), with_stays, study)))
+    everyone = _people(reader, db.values("SELECT DISTINCT patient_key FROM found ORDER BY ALL"))
+    left_out = _on_list_to_leave_out(everyone, study)
+    patients = everyone.frame(left_out)
+    reader.account.stops += filter(None, [stops.patients_missing(patients[~patients["is_left_out"]], study)])
+    db.add("patients", patients)
+    reader.account.count_doubts(
+        db, "Patient", "SELECT patient_id AS resource_id, patient_id, doubt FROM patients"
+    )
+    db.table(
+        "taking_part", "SELECT patient_id, unnest(keys) AS patient_key FROM patients WHERE NOT is_left_out"
+    )
+    db.add(
+        "left_out",
+        pd.DataFrame({"patient_key": [*left_out], "patient_id": [*left_out.values()]}, dtype="str"),
+    )
+    for view in views.values():
+        reader.refuse_malformed(
+            view, "patient_key IS NULL OR patient_key IN (SELECT patient_key FROM taking_part)"
         )
-    criteria, last = criterion_assets(study, declared.DECISIONS)
-    return [
-        Asset(
-            "candidates",
-            "Everyone with a record of one of the study's diagnoses, with each record linked to its stay",
-            (replace(declared.DECISIONS, name="candidates"), declared.RECORDS, STAYS),
-            ("conditions", "left_out_patients", "patients", "encounters"),
-            _candidates,
-        ),
-        *criteria,
-        reading([labs_table(study)], (last, "patients"), partial(_labs, last)),
-        Asset(
-            "earliest_labs",
-            "Takes each analyte's earliest usable result of the admission, and keeps patients with every required one",
-            (declared.DECISIONS, declared.analytes_table(study), declared.lab_results_table(study)),
-            (last, "labs", "patients", "encounters"),
-            partial(_inputs, last),
-            LAB_CHECKS,
-        ),
-        Asset(
-            "cohort",
-            "The included patients with their values, and the attrition that led to them",
-            (declared.cohort_table(study), declared.ATTRITION),
-            ("decisions", "analytes"),
-            _cohort,
-            column_checks(study),
-        ),
-    ]
-
-
-def _candidates(context: RunContext, tables: Upstream) -> AssetResult:
-    records, stays = link_records(
-        tables["conditions"], tables["patients"], tables["encounters"], context.study
+    # Whoever has only unconfirmed diagnoses is no candidate, but `explain` can say why. Their Patient is not read, so
+    # it is not known whether they are on a list to leave out.
+    is_unconfirmed = f"fault IN {literal([Fault.IGNORED, Fault.NOT_UNDERSTOOD])} AND resource = 'Condition'"
+    occurrences = (
+        f"""SELECT o.* REPLACE (coalesce(t.patient_id, patient_key) AS patient_id)
+        FROM (SELECT *, {literal(type)} AS resource FROM {view}) o LEFT JOIN taking_part t USING (patient_key)
+        WHERE t.patient_id IS NOT NULL OR {"false" if study.mapping.patients.leave_out else is_unconfirmed}"""
+        for type, view in views.items()
     )
-    decisions = first_decisions(records, tables["left_out_patients"], context.study)
-    require_candidates(decisions, "no Condition with one of the study's codes counts")
-    return AssetResult({"candidates": decisions, "records": records, "stays": stays})
-
-
-def _labs(previous: str, reader: EventReader, tables: Upstream) -> AssetResult:
-    parts = reader.labs(tables["patients"], earliest_labs.search_windows(tables[previous], reader.study))
-    found = pd.concat(parts, ignore_index=True)
-    return reader.result(labs=earliest_labs.in_window(found, tables[previous], reader.study))
-
-
-def _inputs(previous: str, context: RunContext, tables: Upstream) -> AssetResult:
-    study, before = context.study, tables[previous]
-    results = earliest_labs.choose(tables["labs"], before, study)
-    values = earliest_labs.analytes(before, results, tables["patients"], tables["encounters"], study)
-    decisions = earliest_labs.decide(before, values, study)
-    found = {"decisions": decisions, "analytes": values, "lab_results": results}
-    return AssetResult(
-        found,
-        lab_checks(tally(results, RESULT_KINDS), values, study),
+    if with_stays and (nobodys := db.value(f"SELECT count(*) FROM {with_stays} WHERE {_OF_NOBODY}")):
+        reader.account.set_aside["Encounter", "it is an inpatient stay with no patient"] = nobodys
+    subjects = """
+        SELECT patient_id, arg_min("group", place) AS "group",
+            list_sort(list_distinct(list(encounter) FILTER (NOT is_out))) AS encounters
+        FROM found JOIN (SELECT *, false AS is_out FROM taking_part UNION ALL BY NAME SELECT *, true AS is_out FROM left_out)
+        USING (patient_key) GROUP BY patient_id ORDER BY patient_id"""
+    table, write = occurrences_table(study, "index_occurrences"), reader.context.write
+    result = reader.result(
+        patients=patients,
+        subjects=write(db, SUBJECTS, subjects),
+        roster=ROSTER.frame({"key": key} for key in sorted(listed or ())),
+        index_occurrences=write(
+            db, table, f"{as_table(table, *occurrences)} ORDER BY patient_id, name, resource_id, part"
+        ),
     )
+    data_end = _data_end(reader, with_stays)
+    return replace(result, facts={**result.facts, **({"data_end": data_end.isoformat()} if data_end else {})})
 
 
-def _cohort(context: RunContext, tables: Upstream) -> AssetResult:
-    decisions, values = tables["decisions"], tables["analytes"]
-    members = values[values["patient_id"].isin(remaining(decisions)["patient_id"])]
-    return included(context.study, decisions, members, {}, cohort=members)
+def _require_deaths_stated(reader: Reader) -> None:
+    outcome, deaths = reader.study.cohort.outcome, reader.study.mapping.deaths
+    if outcome and outcome.counts_later_deaths and deaths is None:
+        raise CohortError(
+            "The outcome counts deaths after discharge, which most hospitals never learn of. Say under [mapping] "
+            'which the source has: deaths = "all", or deaths = "in_hospital".'
+        )
+    if outcome and outcome.follow_up != "stay" and deaths == "in_hospital":
+        reader.account.caveats.append(_IN_HOSPITAL)
+
+
+def _start_from_list(reader: Reader) -> set[str]:
+    """Has the reader ask only about the site's list or Group. Gives every key of those on it who take part."""
+    study = reader.study
+    roster = roster_of(
+        study,
+        lambda keys: reader.resources("Patient", keys=keys),
+        lambda keys: reader.resources("Group", keys=keys),
+    )
+    if message := stops.unlisted(len(roster.missing), len(roster.missing) + len(roster.found), study):
+        raise CohortError(message)
+    if roster.missing:
+        reader.account.set_aside["Patient", "on the list to start from, but not in the source"] = len(
+            roster.missing
+        )
+    reader.account.caveats.append(_RESTRICTED)
+    everyone = _people(reader, roster.keys, roster.found)
+    left_out = _on_list_to_leave_out(everyone, study)
+    people = everyone.frame(left_out)
+    reader.db.add("listed", people)
+    # A number on the list is no reference by identifier.
+    reader.ask_about("SELECT patient_id, keys, []::VARCHAR[] AS used_keys FROM listed")
+    return set(owners_of(people[~people["is_left_out"]])).union(*roster.missing)
+
+
+def _index_occurrences(reader: Reader) -> dict[str, str]:
+    """By type of resource, a view of those that the index stage reads, other than Encounters."""
+    db, events = reader.db, new_events(reader.study.cohort, "index")
+    views = {type: reader.occurrences(wanted) for type, wanted in by_type(events).items()}
+    found = set[str]()
+    for type, view in views.items():
+        reader.count_unused(type, view)
+        found.update(
+            db.values(
+                f"SELECT DISTINCT name FROM {view} WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
+            )
+        )
+        if type != "Condition":
+            named = f"(FROM {view} WHERE problem IS NULL)"
+            reader.account.stops += filter(None, [stops.unconvertible(db, named, reader.study)])
+    Presence(reader).require(events, found)
+    return views
+
+
+def _first_events(study: Study) -> list[Event]:
+    """The index events, with one that is derived replaced by those that it happens at."""
+    events = [study.cohort.events[name] for name in study.cohort.index.event]
+    for event in events:
+        events += (study.cohort.events[name] for name in (event.derivation.at if event.derivation else ()))
+    return [event for event in events if not event.derivation]
+
+
+def _index_encounters(reader: Reader) -> str | None:
+    """A view of the Encounters that are index events, and of the admissions where they tell when the data ends."""
+    study, stays = reader.study, reader.study.mapping.stays
+    events = [event for event in _first_events(study) if event.resource in ("Encounter", "Patient")]
+    outcome = study.cohort.outcome
+    if outcome and outcome.follow_up == "data_end" and not study.mapping.complete_until:
+        events.append(study.cohort.events[ADMISSION])
+    classes = set[str | None]()
+    for event in events:
+        if event.is_declared:
+            classes.update(
+                [code for _, code in event.selectors["classes"].exact]
+                if "classes" in event.selectors
+                else [None]
+            )
+        else:
+            classes.update([None] if stays.inpatient_identifier_systems else stays.inpatient_classes)
+    return reader.encounters(classes=None if None in classes else frozenset(classes)) if events else None
+
+
+def _subjects(views: Iterable[str], with_stays: str | None, study: Study) -> Iterator[str]:
+    """Queries of the `patient_key` and the `encounter` of each index event. A malformed resource may be one."""
+    names = [event.name for event in _first_events(study)]
+    flows = list(dict.fromkeys(study.cohort.groups.values()))
+    places = " ".join(
+        f"WHEN {literal(name)} THEN {flows.index(flow)}" for name, flow in study.cohort.groups.items()
+    )
+    place = f"CASE name {places} END" if places else "0"
+    for view in views:
+        yield f"""SELECT patient_key, COLUMNS('^(encounter|name)$'), {place} AS place,
+            ({literal(flows or [ONE_FLOW])})[place + 1] AS "group"
+            FROM {view} WHERE patient_key IS NOT NULL AND (name IN {literal(names)} AND fault IS NULL OR name IS NULL)"""
+    if with_stays:
+        is_index = f"list_has_any(list_transform(matching_events, lambda e: split_part(e, ' ', 1)), {literal(names)})"
+        if not {ADMISSION, DISCHARGE}.isdisjoint(names):
+            is_index += " OR is_inpatient AND NOT is_void"
+        is_any = any(study.cohort.events[name].resource == "Encounter" for name in names)
+        yield f"""SELECT patient_key, encounter_id AS encounter, 0 AS place, '{ONE_FLOW}' AS "group" FROM {with_stays}
+            WHERE {is_any} AND patient_key IS NOT NULL AND ({is_index} OR is_inpatient IS NULL)"""
+    yield "SELECT NULL::VARCHAR AS encounter WHERE false"
+
+
+def _people(reader: Reader, keys: Iterable[str], known: Iterable[Resource] = ()) -> People:
+    """The people behind these references, following merges both ways."""
+    people, asked, searched = People(reader.study, keys, reader.bases), set[str](), set[str]()
+    people.add(known)
+    for depth in count():
+        used, found = people.keys()
+        if missing := used - asked - found:
+            people.add(reader.resources("Patient", keys=frozenset(missing)))
+            asked |= missing
+        elif ids := {key for key in used | found if not is_identifier(key)} - searched:
+            people.add(reader.resources("Patient", linked_to=frozenset(ids)))
+            searched |= ids
+        else:
+            break
+        require_shallow(depth // 2, "merged Patients")
+    return people
+
+
+def _on_list_to_leave_out(people: People, study: Study) -> dict[str, str]:
+    path = study.mapping.patients.leave_out
+    return people.on(PatientList.read(path)) if path else {}
+
+
+def _data_end(reader: Reader, with_stays: str | None) -> datetime | None:
+    """As the site states it, or else the latest admission, for a study that follows patients up to it."""
+    mapping, outcome = reader.study.mapping, reader.study.cohort.outcome
+    if mapping.complete_until:
+        return parse_moment(str(mapping.complete_until), mapping.time_zone).instant
+    if not (outcome and outcome.follow_up == "data_end"):
+        return None
+    latest: datetime | None = reader.db.value(
+        f"""SELECT max(start_at) FROM {with_stays} WHERE is_inpatient AND part_of IS NULL AND patient_key IS NOT NULL
+        AND start_at <= {literal(datetime.now(UTC))}"""
+    )
+    if latest is None:
+        raise CohortError(
+            "The source has no admission in the past by which to tell when its data ends. Check that its inpatient "
+            "stays are recognised (`fhir-cohort doctor`), or say so under [mapping], as in complete_until = 2025-12-31."
+        )
+    return latest

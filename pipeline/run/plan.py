@@ -1,24 +1,15 @@
 """Every asset of a study, from the source to the published run."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from pipeline.errors import CohortError
-from pipeline.run import moments, patients, publish, review, shards, stays
+from pipeline.run import cohort, publish, review, shards
 from pipeline.run.asset import Asset
-from pipeline.run.cohort import quality_asset
-from pipeline.run.extract import first_assets
-from pipeline.run.results import prediction_assets, result_assets
+from pipeline.run.results import prediction_asset, result_assets
 from pipeline.study.base import Study
+from pipeline.tables.cohort import samples_table
 
-_BY_CANDIDATE: dict[str, Callable[[Any], list[Asset]]] = {
-    "patient": patients.assets,
-    "stay": stays.assets,
-    "moment": moments.assets,
-}
-"""All three call the same engine. They differ in the tables that they publish, which are part of the stored format."""
 _STAGES = {
     **dict.fromkeys(("drift", "score_trend", "updating"), "5_monitoring"),
     **dict.fromkeys(("site_summary", "report"), "6_report"),
@@ -26,19 +17,26 @@ _STAGES = {
 """The assets that are shown apart from the other analyses."""
 
 
-def cohort_plan(study: Study) -> list[Asset]:
-    """The assets up to the samples, which need no model."""
-    assets = plan(study)
-    return assets[: [each.name for each in assets].index("data_quality") + 1]
-
-
 def plan(study: Study) -> list[Asset]:
-    own = _BY_CANDIDATE[study.cohort.candidate](study)
-    filters = ["candidates", *(name for name, each in study.cohort.criteria.items() if each.description)]
-    end = [each.name for each in own].index(filters[-1]) + 1
-    assets = [*first_assets(study), *_in("2_filters", *own[:end]), *_in("3_cohort", *own[end:])]
-    assets += _in("3_cohort", quality_asset(study, assets), review.asset(study))
-    assets += _in("4_analyses", *prediction_assets(study))
+    columns = samples_table(study, study.types).names
+    if unknown := [name for name in study.analysis.groupings if name not in columns]:
+        raise CohortError(
+            f"analysis.{'by' if study.analysis.by in unknown else 'subgroups'} names {', '.join(unknown)}, which the "
+            f"cohort lacks. Define it under [columns], or choose from {', '.join(columns)}."
+        )
+    assets = cohort.assets(study)
+    filters = [
+        "candidates",
+        *(name for name, defined in study.cohort.criteria.items() if defined.description),
+    ]
+    start, end = ([asset.name for asset in assets].index(name) for name in (filters[0], filters[-1]))
+    assets = [
+        *assets[:start],
+        *_in("2_filters", *assets[start : end + 1]),
+        *_in("3_cohort", *assets[end + 1 :]),
+    ]
+    assets += _in("3_cohort", review.asset(study))
+    assets += _in("4_analyses", prediction_asset(study))
     assets += _in("4_analyses", *result_assets(study, assets))
     assets += _in("6_report", publish.asset(assets))
     names = [shards.ASSET.name, publish.HELD, *(each.name for each in assets)]

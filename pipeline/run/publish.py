@@ -11,13 +11,14 @@ from typing import Any
 from pipeline.cohort.losses import RECENT_RUNS
 from pipeline.errors import CohortError
 from pipeline.run import alerts, comparison, news, sharing
-from pipeline.run.asset import Asset, Upstream
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.store import runs
-from pipeline.store.output import Output
-from pipeline.store.parquet import Stored, write_table
+from pipeline.store.output import FORMAT_VERSION, Output
+from pipeline.store.parquet import write_table
 from pipeline.store.work import STAMP_FILE, Work
 from pipeline.study.base import Study
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check, blocking, warning
 from pipeline.tables.published import CHANGES, LOSSES, RUN_FILES
 
@@ -42,19 +43,18 @@ def asset(assets: Sequence[Asset]) -> Asset:
     description = (
         "One whole run, as an immutable folder that `latest` points to, and what changed since the last"
     )
-    needs = (*comparison.needs(assets), sharing.BASIS.name, *(each.name for each in assets))
+    needs = (*comparison.NEEDS, sharing.BASIS.name, *(each.name for each in assets))
     return Asset(NAME, description, (RUN_FILES,), needs, partial(_publish, tuple(assets)), _CHECKS)
 
 
-def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> AssetResult:
+def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> AssetResult:
     study, stamp, previous = context.study, context.stamp, runs.latest(context.output)
     facts = _manifest(context, [tables.facts[each.name] for each in assets])
     compared = comparison.first_run()
     if previous:
         facts["previous_run"] = runs.manifest(previous)["run_id"]
-        key = next(table.key for each in assets for table in each.tables if table.name == "decisions")
-        own = Stored({name: tables.places[name] for name in comparison.needs(assets)})
-        compared = comparison.compare(previous, own, key, study)
+        with context.database(tables) as db:
+            compared = comparison.compare(previous, db, study)
         facts[news.KEY] = news.since(runs.manifest(previous), facts, compared)
     if compared.new_rules:
         facts["new_rules"] = compared.new_rules
@@ -63,9 +63,7 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> 
     context.work.drop(HELD)
 
     def fill(folder: Path) -> None:
-        for each in assets:
-            passing = [f"{table.name}.parquet" for table in each.tables if not table.is_published]
-            _copy(context.work.require(each.name, stamp), folder, passing)
+        copy_published(assets, context, folder)
         settle(folder)
         write_table(folder, CHANGES, compared.changes, context.notice)
         write_table(folder, LOSSES, compared.losses, context.notice)
@@ -95,15 +93,22 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Upstream) -> 
     return AssetResult({RUN_FILES.name: files}, checks, notes=news.notes(run, study))
 
 
+def copy_published(assets: Sequence[Asset], context: RunContext, folder: Path) -> None:
+    for asset in assets:
+        passing = [f"{table.name}.parquet" for table in asset.tables if not table.is_published]
+        _copy(context.work.require(asset.name, context.stamp), folder, passing)
+
+
 def accept(output: Output) -> Path:
     """Publishes the run that was held back, which later runs are then judged against. The caller holds the lock."""
     work = Work(output)
     if work.stamp is None or not work.has(HELD):
         raise CohortError(f"No run is held back in {output.root}, so there is nothing to accept.")
     source, held = work.require(HELD, work.stamp), work.facts(HELD)
-    runs.publish(
-        output, held["manifest"] | {"accepted_by_operator": True}, held["keep"], partial(_copy, source)
-    )
+    facts = (
+        {"format_version": 1} | held["manifest"] | {"accepted_by_operator": True}
+    )  # only format 1 did not say
+    runs.publish(output, facts, held["keep"], partial(_copy, source))
     work.drop(HELD)
     return runs.require_latest(output)
 
@@ -140,6 +145,7 @@ def _files(folder: Path) -> list[Path]:
 def _manifest(context: RunContext, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     study, stamp = context.study, context.stamp
     facts: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
         "synthetic": context.settings.demo,
         "extraction_id": stamp.extraction,
         "extracted_at": datetime.fromtimestamp(stamp.started, UTC).isoformat(timespec="seconds"),

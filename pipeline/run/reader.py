@@ -1,239 +1,272 @@
-"""Reads a source in stages, each narrowed by the last, into the flat tables."""
+"""Puts one asset's requests to the source, has the answers judged, and keeps the account of what was not used."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from pipeline.cohort import stops
 from pipeline.errors import CohortError
-from pipeline.fhir.references import is_identifier
-from pipeline.fhir.rows.conditions import ConditionRows
-from pipeline.fhir.rows.encounters import AdmissionRows, EncounterRows
-from pipeline.fhir.rows.labs import LabRows
-from pipeline.fhir.rows.malformed import Refusals
-from pipeline.fhir.rows.patient_list import PatientList
-from pipeline.fhir.rows.patients import People
-from pipeline.fhir.rows.roster import roster_of
-from pipeline.fhir.source import (
-    Expectation,
-    Resource,
-    Window,
-)
-from pipeline.run.source_reader import Read, SourceReader
-from pipeline.study.base import Study
-from pipeline.study.codes import LabelCodes
-from pipeline.tables.columns import flattened, in_order, is_among
-from pipeline.tables.early_warning import ADMISSIONS
-from pipeline.tables.extracted import (
-    CONDITIONS,
-    LEFT_OUT,
-    ROSTER,
-    encounters_table,
-    labs_table,
-    owners_of,
-    patients_of,
-    patients_table,
-)
-from pipeline.tables.schema import TEXT, records
+from pipeline.fhir.elements import Elements, elements_wanted, no_elements
+from pipeline.fhir.references import is_identifier, same_base
+from pipeline.fhir.resources import KINDS
+from pipeline.fhir.resources.kind import Kind, Referenced
+from pipeline.fhir.rows import conditions, encounters, events
+from pipeline.fhir.rows.doubts import named
+from pipeline.fhir.rows.foreign import Bases, foreign_references
+from pipeline.fhir.rows.judging import judged, with_extra_columns
+from pipeline.fhir.rows.malformed import Malformed, Refusals, decode
+from pipeline.fhir.source import Answer, Expectation, Request, Resource, Window
+from pipeline.run.account import Account
+from pipeline.run.context import RunContext
+from pipeline.study.events import Event
+from pipeline.tables.computed import AssetResult
+from pipeline.tables.database import Database, Row, literal, quoted
+from pipeline.tables.events import Fault
 
 MAX_LINKS = 100
-"""The longest chain of merged Patients, or of parent Encounters with no subject, that is followed."""
-
-_RESTRICTED = "Only the patients on the site's list, or in its Group, were studied."
+"""The longest chain of merged Patients, of parent Encounters with no subject, or of Medications that is followed."""
 
 
-class Reader(SourceReader):
-    _listed: frozenset[str] = frozenset()
-    _left_out_of_start: Mapping[str, str] = {}
+class Reader:
+    """Its rows have a `patient_key`, as the resource names its patient, and a `patient_id`.
 
-    @cached_property
-    def start(self) -> pd.DataFrame | None:
-        """The people that the study starts from; None when that is everyone."""
-        if not self.study.mapping.patients.is_restricted:
-            return None
-        roster = roster_of(
-            self.study,
-            lambda keys: self.read("Patient", keys=keys),
-            lambda keys: self.read("Group", keys=keys),
-        )
-        listed = len(roster.missing) + len(roster.found)
-        if message := stops.unlisted(len(roster.missing), listed, self.study):
-            raise CohortError(message)
-        self.account.set_aside.update(
-            [("Patient", "on the list to start from, but not in the source")] * len(roster.missing)
-        )
-        self.account.caveats.append(_RESTRICTED)
-        everyone = self._people(roster.keys, roster.found)
-        self._left_out_of_start = self._on_list_to_leave_out(everyone)
-        people = everyone.frame(set(self._left_out_of_start.values()))
-        self._listed = frozenset(owners_of(people)).union(*roster.missing)
-        people = with_left_out(people, keys_by_patient(self._left_out_of_start), self.study)
-        unused: pd.Series[Any] = pd.Series(
-            [[]] * len(people), dtype=object
-        )  # a number on the list is no reference by identifier
-        return people.assign(used_keys=unused)
+    They are of the patients whom `ask_about` was last given. Until then they are everyone's, with the key as the id.
+    """
 
-    def conditions(self, labels: dict[str, LabelCodes], of: pd.DataFrame | None) -> pd.DataFrame:
-        """Of these people, or with None of everyone."""
-        return in_order(
-            of_people(self.table(self.of_conditions(labels, of)), of), [], ["condition_id", "label"]
+    def __init__(
+        self, context: RunContext, db: Database, asset: str, may_hold_left_out: bool = False
+    ) -> None:
+        self.context, self.db, self.study = context, db, context.study
+        self.account = Account(context.study, asset)
+        self.bases = {*map(same_base, context.study.mapping.own_bases)}
+        """The addresses that are known to be this hospital's."""
+        self._asset, self._may_hold_left_out, self._numbers = asset, may_hold_left_out, count()
+        self._owners: dict[str, str] | None = None
+        self._speculative = frozenset[str]()
+        self._behind: dict[str, tuple[str, Elements]] = {}
+
+    def ask_about(self, patients: str) -> None:
+        """`patients` is a query of some rows of that table. This makes `owners`, with the patient of each `key`."""
+        self.db.table("owners", f"SELECT patient_id, unnest(keys) AS key, used_keys FROM ({patients})")
+        rows = self.db.arrow("SELECT key, patient_id FROM owners ORDER BY patient_id, key")
+        self._owners = dict(zip(rows["key"].to_pylist(), rows["patient_id"].to_pylist(), strict=True))
+        used = self.db.values("SELECT DISTINCT unnest(used_keys) FROM owners WHERE contains(key, '|')")
+        systems = {key.partition("|")[0] for key in used if is_identifier(key)}
+        self._speculative = frozenset(
+            key for key in self._owners if is_identifier(key) and key.partition("|")[0] not in systems
         )
 
-    def of_conditions(self, labels: dict[str, LabelCodes], of: pd.DataFrame | None) -> Read:
-        codes = self.study.codes_of(labels)
-        criteria = {"codes": None if codes.whole_systems else codes} | ({} if of is None else subjects_of(of))
-        return Read("Condition", CONDITIONS, partial(ConditionRows, self.study, labels), criteria)
+    @property
+    def is_about_everyone(self) -> bool:
+        return self._owners is None
 
-    def admissions(self, of: pd.DataFrame | None) -> pd.DataFrame:
-        stays = self.study.mapping.stays
-        classes = None if stays.inpatient_identifier_systems else frozenset(stays.inpatient_classes)
-        criteria = {"classes": classes} if of is None else subjects_of(of)
-        found = self.table(Read("Encounter", ADMISSIONS, partial(AdmissionRows, self.study), criteria))
-        return in_order(of_people(found, of), [], ["encounter_id"])
+    def resources(self, type: str, **criteria: Any) -> list[Resource]:
+        """For small reads. Criteria are fields of `Request`."""
+        answer = self._ask(type, criteria)
+        return answer.resources if answer else []
 
-    def patients(self, subjects: "pd.Series[str]") -> pd.DataFrame:
-        people = self._people(subjects.unique().tolist()).frame()
-        self.account.stops += filter(None, [stops.patients_missing(people, self.study)])
-        return people
-
-    def left_out(self, subjects: "pd.Series[str]") -> Mapping[str, str]:
-        """Of the people behind these references, those on the list to leave out: their id by each of their keys."""
-        if self.start is not None:
-            return self._left_out_of_start
-        if not self.study.mapping.patients.leave_out:
-            return {}
-        return self._on_list_to_leave_out(self._people(subjects.dropna().unique().tolist()))
-
-    def _on_list_to_leave_out(self, people: People) -> dict[str, str]:
-        path = self.study.mapping.patients.leave_out
-        return people.on(PatientList.read(path)) if path else {}
-
-    def _people(self, subjects: Iterable[str], known: Iterable[Resource] = ()) -> People:
-        """The people behind these references, following merges both ways."""
-        people, asked, searched = People(self.study, subjects, self._bases), set[str](), set[str]()
-        people.add(known)
-        for depth in count():
-            used, found = people.keys()
-            if keys := used - asked - found:
-                people.add(self.read("Patient", keys=frozenset(keys)))
-                asked |= keys
-            elif ids := {key for key in used | found if not is_identifier(key)} - searched:
-                people.add(self.read("Patient", linked_to=frozenset(ids)))
-                searched |= ids
-            else:
-                break
-            _require_shallow(depth // 2, "merged Patients")
-        return people
-
-    def encounters(
-        self, patients: pd.DataFrame, linked: Mapping[str, str], needs_stay: bool = True
-    ) -> pd.DataFrame:
-        """Those of the patients, and those with no subject that `linked` (key to patient) or `partOf` names."""
-        patients = taking_part(patients)
-        criteria = subjects_of(patients, Expectation(keys=frozenset(linked)))
-        wanted, asked, found = dict(linked), set[str](), list[pd.DataFrame]()
-        builder = partial(EncounterRows, self.study, criteria["expects"].owners, wanted)
-        for depth in count():
-            rows = self.table(Read("Encounter", encounters_table(self.study), builder, criteria))
-            found.append(rows := in_order(rows, [], ["encounter_id"]))
-            asked.update(flattened(rows["keys"])[1].to_pylist())
-            for row in records(rows.loc[rows["part_of"].notna(), ["part_of", "patient_id"]]):
-                wanted.setdefault(row["part_of"], row["patient_id"])
-            if not (missing := set(filter(None, wanted)) - asked):
-                break
-            _require_shallow(depth, "parent Encounters")
-            criteria = {"keys": frozenset(missing)}
-            asked |= missing
-        frame = found[0]
-        if len(found) > 1:
-            frame = in_order(
-                pd.concat(found).drop_duplicates("encounter_id", keep="last"), [], ["encounter_id"]
+    def occurrences(self, wanted: Sequence[Event], windows: Mapping[str, Window] | None = None) -> str:
+        """The name of a new view of these events of one type of resource. `windows` is by patient."""
+        kind, codes = KINDS[wanted[0].resource], self.study.codes_of(wanted)
+        criteria: dict[str, Any] = {"codes": codes} if kind.has_code and not codes.whole_systems else {}
+        # A patient who lacks a required event is lost, so a server's audit looks there first.
+        expected = (event.codes for event in wanted if event.is_declared or event.is_required)
+        criteria |= self.of_patients(
+            Expectation(codes=tuple(expected) if kind.occurrences and kind.has_code else ())
+        )
+        if windows and self._owners:
+            criteria["windows"] = {key: windows[patient_id] for key, patient_id in self._owners.items()}
+        elements, rows = self._elements(kind.name, criteria)
+        if kind.occurrences is None:
+            answers = conditions.ConditionRule(wanted, self.study).answers
+            said = judged(
+                self.db,
+                rows,
+                kind,
+                kind.struct,
+                lambda batch: map(answers, batch),
+                conditions.ANSWERS,
+                conditions.AS_WRITTEN,
             )
-        if needs_stay:
-            self.account.stops += filter(None, [stops.encounters_missing(patients, frame, self.study)])
-        return frame
+            return self._ours(kind.name, elements, rows, conditions.checked(self.db, said, self.study))
+        rule = events.EventRule(kind, wanted, self.study)
 
-    def labs(self, patients: pd.DataFrame, windows: Mapping[str, Window]) -> Iterator[pd.DataFrame]:
-        """In parts of whole patients. `windows` is by patient id."""
-        patients = patients[is_among(pa.array(list(windows), TEXT), patients["patient_id"])]
-        owners = owners_of(patients)
-        by_key = {key: windows[patient_id] for key, patient_id in owners.items()}
-        required = Expectation(
-            codes=tuple(each.codes for each in self.study.analytes.values() if each.required)
+        def answers_for(batch: list[Resource]) -> Iterator[list[Row]]:
+            referenced = self.referenced(kind, batch)
+            return (rule.answers(resource, referenced) for resource in batch)
+
+        said = judged(self.db, rows, kind, kind.struct, answers_for, events.ANSWERS, events.AS_WRITTEN)
+        return self._ours(kind.name, elements, rows, events.dated(self.db, said, self.study))
+
+    def encounters(self, expects: Expectation | None = None, **criteria: Any) -> str:
+        """The name of a new view of Encounters. One with no subject has no `patient_id`."""
+        rule = encounters.EncounterRule(self.study)
+        if "keys" not in criteria and self._owners is not None:
+            criteria = self.of_patients(expects)
+        elements, rows = self._elements("Encounter", criteria)
+        said = judged(
+            self.db,
+            rows,
+            KINDS["Encounter"],
+            rule.struct,
+            lambda batch: map(rule.answers, batch),
+            encounters.ANSWERS,
+            encounters.AS_WRITTEN,
+            rule.shown_whole,
         )
-        criteria = {"codes": self.study.lab_codes, "windows": by_key} | subjects_of(patients, required)
-        parts, builder = self.context.parts(patients), partial(LabRows, self.study, owners, windows)
-        self.stream(
-            Read("Observation", labs_table(self.study), builder, criteria), partial(parts.add, "labs")
+        return self._ours("Encounter", elements, rows, encounters.checked(self.db, said, self.study))
+
+    def count_unused(self, type: str, rows: str) -> None:
+        """Of the rows of a view that the study needs."""
+        doubt = f"CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN doubt END AS doubt"
+        self.account.count_doubts(self.db, type, f"SELECT resource_id, patient_id, {doubt} FROM {rows}")
+
+    def refuse_malformed(self, view: str, is_needed: str = "true") -> None:
+        """Fails on those of a view's rows that are malformed, and meet this condition."""
+        type, elements = self._behind[view]
+        problems = self.db.rows(
+            f"SELECT DISTINCT resource_id, problem FROM {view} WHERE problem IS NOT NULL AND ({is_needed})"
         )
-        return parts.map("Sorting results", lambda part: _results_in_order(part["labs"]))
+        refusals, origins = (
+            Refusals(type),
+            elements.origins([row["resource_id"] for row in problems]) if problems else {},
+        )
+        for row in problems:
+            refusals.add(row["resource_id"], origins.get(row["resource_id"], "the source"), row["problem"])
+        refusals.raise_any()
 
-    def roster(self) -> pd.DataFrame:
-        """Empty for a study of everyone."""
-        return ROSTER.frame({"key": key} for key in sorted(self._listed))
+    def referenced(self, kind: Kind, resources: list[Resource]) -> Referenced:
+        """The resources that hold these ones' codes, and those that they refer to in turn."""
+        known, asked, holders = dict[str, Any](), set[str](), [each for _, each in _decoded(kind, resources)]
+        for _ in range(MAX_LINKS):
+            keys = (
+                {key for holder in holders for key in kind.refers_to[1](holder)} - asked
+                if kind.refers_to
+                else None
+            )
+            if not (kind.refers_to and keys):
+                break
+            kind, asked = KINDS[kind.refers_to[0]], asked | keys
+            read = list(_decoded(kind, self.resources(kind.name, keys=frozenset(keys))))
+            known |= {key: decoded for id, decoded in read for key in decoded.keys(id)}
+            holders = [decoded for _, decoded in read]
+        return known
+
+    def of_patients(
+        self, expects: Expectation | None = None, keys: Collection[str] | None = None
+    ) -> dict[str, Any]:
+        """The criteria of a request about the patients, or about those of their keys."""
+        if self._owners is None:
+            return {}
+        owners = self._owners if keys is None else {key: self._owners[key] for key in keys}
+        return {
+            "patients": frozenset(owners),
+            "speculative": self._speculative.intersection(owners),
+            "expects": replace(expects or Expectation(), owners=owners),
+        }
+
+    def result(self, **tables: pd.DataFrame | Path) -> AssetResult:
+        return self.account.result(self.context.source.description, tables)
+
+    def _ask(self, type: str, criteria: Mapping[str, Any]) -> Answer | None:
+        """None where nothing is asked for."""
+        stage, elements = f"{self._asset}-{next(self._numbers)}", elements_wanted(self.study, type)
+        request = Request(
+            stage, type, elements=elements, may_hold_left_out=self._may_hold_left_out, **criteria
+        )
+        if any(keys is not None and not keys for keys in (request.patients, request.keys, request.linked_to)):
+            return None
+        answer = self.context.source.read(request)
+        if answer.withheld and not self.study.connection.accept_withheld:
+            raise CohortError(
+                "The source warns that it withholds resources from this login, so the cohort would lack patients "
+                "or results. Ask its operator for access. If what is withheld should be, set accept_withheld = "
+                "true under [connection]: the report then says so.",
+                answer.withheld,
+            )
+        self.bases |= answer.bases
+        self.account.enter(type, answer)
+        return answer
+
+    def _elements(self, type: str, criteria: Mapping[str, Any]) -> tuple[Elements, str]:
+        """The answer, and the name of a view of it with `patient_id`."""
+        answer, view = self._ask(type, criteria), self.db.new_name()
+        elements = answer.elements if answer else no_elements(type, elements_wanted(self.study, type))
+        if self._owners is None:
+            self.db.view(view, f"SELECT *, patient_key AS patient_id FROM ({elements.sql})")
+        else:
+            self.db.view(
+                view,
+                f"""SELECT e.*, o.patient_id FROM ({elements.sql}) e LEFT JOIN owners o ON o.key = e.patient_key
+                WHERE o.key IS NOT NULL OR {"keys" in criteria} AND patient_key IS NULL""",
+            )
+        return elements, view
+
+    def _ours(self, type: str, elements: Elements, element_rows: str, rows: str) -> str:
+        """A view of the judged rows with their extra columns, but for those that name another server's patient."""
+        view = self.db.new_name()
+        if columns := self.study.columns_of(type):
+            extra = with_extra_columns(self.db, element_rows, type, columns)
+            own = (
+                f"CASE WHEN {f'name = {literal(column.analyte)}' if column.analyte else 'true'} THEN x.{quoted(name)} END"
+                f" AS {quoted(name)}"
+                for name, column in columns.items()
+            )
+            rows = (
+                f"SELECT r.*, {', '.join(own)} FROM ({rows}) r LEFT JOIN ({extra}) x ON x._id = r.resource_id"
+            )
+        if foreign := self._foreign(type, rows):
+            self.db.add(f"{view}_foreign", pd.DataFrame(foreign, columns=["patient_key", "patient_base"]))
+            rows = f"FROM ({rows}) ANTI JOIN {view}_foreign USING (patient_key, patient_base)"
+        self.db.view(view, rows)
+        self._behind[view] = type, elements
+        return view
+
+    def _foreign(self, type: str, rows: str) -> list[tuple[str, str]]:
+        """Pairs of a patient's key and the address under which it means somebody else."""
+        home = literal(sorted(self.bases))
+
+        def bases_in(sql: str) -> Bases:
+            """Of the patients whom any of these rows names under another address."""
+            base = f"CASE WHEN patient_base NOT IN {home} THEN patient_base END"
+            counts = self.db.rows(
+                f"""SELECT patient_key, {base} AS base, count(DISTINCT resource_id) AS count FROM ({sql})
+                WHERE patient_key IN (SELECT patient_key FROM ({rows}) WHERE {base} IS NOT NULL) GROUP BY ALL"""
+            )
+            return {(row["patient_key"], row["base"]): row["count"] for row in counts}
+
+        def at_stays(keys: frozenset[str]) -> Bases:
+            answer = self._ask("Encounter", {"patients": keys})
+            return bases_in(f"SELECT *, id AS resource_id FROM ({answer.elements.sql})") if answer else {}
+
+        if not self.db.value(
+            f"SELECT count(*) FROM ({rows}) WHERE patient_base IS NOT NULL AND patient_base NOT IN {home}"
+        ):
+            return []
+        counts = bases_in(rows)
+        foreign = foreign_references(type, counts, self.study, bool(self.bases), at_stays)
+        if foreign and self.study.mapping.own_bases:
+            self.account.notes.append(f"{type}s of other servers' patients were passed over.")
+        for key, base in foreign if not self.study.mapping.own_bases else ():
+            cause = f"its patient is on {named(base)}, which is not in mapping.own_bases"
+            self.account.set_aside[type, cause] += counts[key, base]
+            self.account.patients[type, cause].add(key)
+        return foreign
 
 
-def _results_in_order(labs: pd.DataFrame) -> pd.DataFrame:
-    labs = labs.assign(position=labs["component"].fillna(0))
-    return in_order(labs, ["patient_id", "analyte"], ["observation_id", "position"]).drop(columns="position")
+def _decoded(kind: Kind, resources: list[Resource]) -> Iterator[tuple[str, Any]]:
+    """Of a type that refers to another. A malformed resource is left for the rules to refuse, or to count as missing."""
+    for resource in resources if kind.refers_to else ():
+        with suppress(Malformed):
+            yield resource.id, decode(resource, kind.struct)
 
 
-def of_people(rows: pd.DataFrame, people: pd.DataFrame | None) -> pd.DataFrame:
-    """A source may give more than was asked for."""
-    return rows if people is None else rows[patients_of(rows["subject"], people).notna()]
-
-
-def keys_by_patient(owners: Mapping[str, str]) -> pd.DataFrame:
-    """The reverse of `owners_of`."""
-    keys = defaultdict(list)
-    for key, patient_id in sorted(owners.items()):
-        keys[patient_id].append(key)
-    return LEFT_OUT.frame({"patient_id": id, "keys": keys[id]} for id in sorted(keys))
-
-
-def with_left_out(patients: pd.DataFrame, left_out: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """Those who are left out get a row that says nothing else of them."""
-    if left_out.empty:
-        return patients
-    blank = {"used_keys": [], "numbers": [], "is_found": True, "is_left_out": True}
-    rows = patients_table(study).frame(row | blank for row in records(left_out[["patient_id", "keys"]]))
-    return in_order(pd.concat([patients, rows], ignore_index=True), ["patient_id"], [])
-
-
-def taking_part(patients: pd.DataFrame) -> pd.DataFrame:
-    return patients[~patients["is_left_out"]]
-
-
-def subjects_of(patients: pd.DataFrame, expects: Expectation | None = None) -> dict[str, Any]:
-    """The criteria of a request for these patients' resources."""
-    owners = owners_of(patients)
-    used = {
-        key.partition("|")[0] for key in flattened(patients["used_keys"])[1].to_pylist() if is_identifier(key)
-    }
-    unused = frozenset(key for key in owners if is_identifier(key) and key.partition("|")[0] not in used)
-    return {
-        "patients": frozenset(owners),
-        "speculative": unused,
-        "expects": replace(expects or Expectation(), owners=owners),
-    }
-
-
-def _require_shallow(depth: int, what: str) -> None:
+def require_shallow(depth: int, what: str) -> None:
     if depth > MAX_LINKS:
         raise CohortError(
             f"The source has a chain of over {MAX_LINKS} {what}, the limit. Correct it at the source."
         )
-
-
-def refuse_malformed_conditions(conditions: pd.DataFrame, patients: pd.DataFrame) -> None:
-    """Fails on those that belong to a patient who takes part."""
-    refusals = Refusals("Condition")
-    for row in records(of_people(conditions[conditions["malformed"].notna()], taking_part(patients))):
-        refusals.add(row["condition_id"], *row["malformed"])
-    refusals.raise_any()

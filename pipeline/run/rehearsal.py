@@ -1,25 +1,23 @@
-"""Runs a study in memory on patients who are being made up, so that their outcomes can follow their scores."""
+"""Runs a study on patients who are being made up, so that their outcomes can follow their scores."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import msgspec
 import numpy as np
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.fhir.elements import elements_from
-from pipeline.fhir.matching import Criteria, elements_of, matcher
-from pipeline.fhir.source import Answer, Request, Resource
+from pipeline.run import cohort
 from pipeline.run.asset import Asset
-from pipeline.run.context import FolderlessContext
-from pipeline.run.memory import InMemory
+from pipeline.run.context import RunContext
+from pipeline.run.execute import run_all
 from pipeline.run.plan import plan
-from pipeline.run.results import prediction_assets
+from pipeline.run.results import prediction_asset
 from pipeline.scoring.load import load_model
 from pipeline.scoring.samples import predict_samples
+from pipeline.study.base import Study
 from pipeline.study.events import ADMISSION
 from pipeline.study.prediction import PredictionStudy
 from pipeline.synthetic import resources as synthetic
@@ -27,43 +25,12 @@ from pipeline.synthetic.any_study.chart import day_of
 from pipeline.synthetic.any_study.engine import Judged
 from pipeline.synthetic.any_study.period import Period
 from pipeline.synthetic.settings import settings_of
-from pipeline.tables.prediction import CANDIDATES
+from pipeline.tables.cohort import decisions_table
 from pipeline.tables.predictions import probability_name
+from pipeline.tasks.settings import Settings
 
 _EPOCH, _MINUTE = pd.Timestamp(0, tz="UTC"), pd.Timedelta(minutes=1)
 _DRIFT = "no_open_drift_alarm"
-
-
-class Held:
-    """A source whose resources are in memory."""
-
-    description = "synthetic patients"
-
-    def __init__(self, resources: Iterable[synthetic.Resource]) -> None:
-        self._state = TemporaryDirectory()
-        self._by_type: dict[str, list[Resource]] = defaultdict(list)
-        for each in resources:
-            self._by_type[each["resourceType"]].append(
-                Resource(each["id"], msgspec.json.encode(each), "memory")
-            )
-
-    def read(self, request: Request) -> Answer:
-        matches, held = matcher(Criteria.of(request)), self._by_type[request.type]
-        resources = (each for each in held if matches(elements_of(each.json, request.type)))
-        return Answer(elements_from(resources, request, Path(self._state.name)))
-
-    def sample(self, type: str, size: int) -> list[Resource]:
-        return self._by_type[type][:size]
-
-    def version(self) -> None:
-        """It keeps nothing between runs, so it needs no version."""
-
-    def finish(self) -> None:
-        """It has no state to tidy."""
-
-    def close(self) -> None:
-        self._by_type.clear()
-        self._state.cleanup()
 
 
 class Rehearsal:
@@ -73,14 +40,16 @@ class Rehearsal:
         self._study, self._lenient, self._model = study, _lenient(study), load_model(study)
 
     def judge(self, resources: Iterable[synthetic.Resource]) -> Judged:
-        memory, assets = InMemory(), _up_to("samples", self._lenient)
-        try:
-            memory.compute(assets, FolderlessContext(self._lenient, Held(resources)))
-        except CohortError:
-            if assets[len(memory.results)].name != "candidates":
-                raise
-            return Judged(CANDIDATES.frame(), pd.DataFrame())  # nobody has an index event
-        decisions, samples, key = memory.tables["decisions"], memory.tables["samples"], ["patient_id", "at"]
+        with _on(resources, self._lenient) as context:
+            try:
+                tables = run_all(_to_samples(self._lenient), context)
+            except CohortError:
+                if context.work.has("candidates") or not context.work.has("encounters"):
+                    raise
+                return Judged(
+                    decisions_table(self._study).frame(), pd.DataFrame()
+                )  # nobody has an index event
+            decisions, samples, key = tables["decisions"], tables["samples"], ["patient_id", "at"]
         found = pd.DataFrame(index=samples.index)
         if self._study.has_model and len(samples):
             found = predict_samples(self._study, self._model, samples)
@@ -95,14 +64,24 @@ class Rehearsal:
         watching = [each for each in assets if _DRIFT in each.checks]
         if not watching:
             return False
-        assets = [*_up_to("samples", self._study), *prediction_assets(self._study), *watching]
-        memory = InMemory().compute(assets, FolderlessContext(self._study, Held(resources)))
-        return not memory.results[-1][1].checks[_DRIFT].passed
+        with _on(resources, self._study) as context:
+            facts = run_all(
+                [*_to_samples(self._study), prediction_asset(self._study), *watching], context
+            ).facts
+        return bool(facts[watching[-1].name]["drift"])
 
 
-def _up_to(name: str, study: PredictionStudy) -> list[Asset]:
-    assets = plan(study)
-    return assets[: [each.name for each in assets].index(name) + 1]
+@contextmanager
+def _on(resources: Iterable[synthetic.Resource], study: Study) -> Iterator[RunContext]:
+    with TemporaryDirectory() as folder:
+        source = Path(folder, "source")
+        source.mkdir()
+        synthetic.write_ndjson(resources, source)
+        yield RunContext(Settings(Path(folder, "out"), str(source)), study)
+
+
+def _to_samples(study: Study) -> Sequence[Asset]:
+    return cohort.assets(study)[:-1]
 
 
 def _lenient(study: PredictionStudy) -> PredictionStudy:
@@ -111,6 +90,6 @@ def _lenient(study: PredictionStudy) -> PredictionStudy:
     mapping = settings["mapping"]
     mapping.setdefault("complete_until", day_of(Period(study).end))
     mapping.setdefault("labs", {})["latest_admissions"] = 0
-    for name in (*study.definition.events, ADMISSION):
+    for name in (*(name for name, event in study.cohort.events.items() if event.is_declared), ADMISSION):
         mapping.setdefault("events", {}).setdefault(name, {})["absent"] = True
     return PredictionStudy.model_validate(settings, context={"folder": Path()})

@@ -13,24 +13,25 @@ from pipeline.report.disclosure import Disclosure
 from pipeline.report.page import markdown, write_report
 from pipeline.report.provenance import notices
 from pipeline.run import sharing
-from pipeline.run.asset import Asset, Upstream
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.scoring.predict import model_facts, prediction_facts, refusal_counts
 from pipeline.scoring.samples import predict_samples, read_by
 from pipeline.study.base import Study
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, fails_with, warning
 from pipeline.tables.predictions import predictions_table
 
 _KEY_CHARTS = ("auroc", "flow", "auroc_published", "roc", "calibration", "roc-per-step", "risk_by_score")
 
 
-def prediction_assets(study: Study) -> list[Asset]:
-    word, table = study.cohort.sample_word, predictions_table(study)
+def prediction_asset(study: Study) -> Asset:
+    word, table = "samples" if study.target else "patients", predictions_table(study)
     checks = warning(
         **{f"most_{word}_scored": f"The model scored at least half of the {word}"} if study.has_model else {}
     )
 
-    def compute(context: RunContext, upstream: Upstream) -> AssetResult:
+    def compute(context: RunContext, upstream: Tables) -> AssetResult:
         samples, model = sample_frame(study, upstream, read_by(study, study.model)), context.model
         found, facts = predict_samples(study, model, samples), {"model": model_facts(model)}
         is_most = 2 * int(found["refusal"].count()) > len(found)
@@ -42,9 +43,7 @@ def prediction_assets(study: Study) -> list[Asset]:
         )
 
     description = f"What {study.model.name} says of each sample, or why it says nothing"
-    return [
-        Asset(table.name, description, (table,), (study.cohort.samples,), compute, checks)
-    ] * study.is_scored
+    return Asset(table.name, description, (table,), ("samples",), compute, checks)
 
 
 def result_assets(
@@ -58,13 +57,13 @@ def result_assets(
         return tuple(name for name in dict.fromkeys(names) if name in written)
 
     for each in analyses:
-        needs = available(*[study.cohort.samples, "predictions"] * each.reads_samples, *each.needs)
+        needs = available(*["samples", "predictions"] * each.reads_samples, *each.needs)
         assets.append(
             Asset(each.name, each.description, each.tables, needs, partial(_analyse, each), each.checks)
         )
     needs = available(
         *page.NEEDS,
-        study.cohort.samples,
+        "samples",
         "decisions",
         *(table.name for each in analyses for table in each.tables),
     )
@@ -76,7 +75,7 @@ def result_assets(
     return [*assets, Asset("report", description, (sharing.BASIS,), needs, partial(_report, analyses))]
 
 
-def _analyse(analysis: Analysis, context: RunContext, upstream: Upstream) -> AssetResult:
+def _analyse(analysis: Analysis, context: RunContext, upstream: Tables) -> AssetResult:
     study, origin = context.study, context.origin
     if origin.table is not None:
         frame = origin.table.dropna(
@@ -87,7 +86,7 @@ def _analyse(analysis: Analysis, context: RunContext, upstream: Upstream) -> Ass
     return analysis.compute(Samples(study, frame, origin, upstream))
 
 
-def _report(analyses: Sequence[Analysis], context: RunContext, upstream: Upstream) -> AssetResult:
+def _report(analyses: Sequence[Analysis], context: RunContext, upstream: Tables) -> AssetResult:
     study, least = context.study, context.study.analysis.min_count
     said = [*notices(study, context.settings.demo), *upstream.gathered("caveats")]
 

@@ -4,24 +4,24 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from pipeline.cohort.values import looked_up
 from pipeline.disk import read_json, write_json
 from pipeline.errors import CohortError
 from pipeline.metrics.shares import share
-from pipeline.run.asset import Asset, Upstream
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.store import runs
 from pipeline.store.output import Output
-from pipeline.store.parquet import Stored
 from pipeline.study.base import Study
-from pipeline.tables.computed import AssetResult, Frames, selected
+from pipeline.tables.collection import Tables
+from pipeline.tables.computed import AssetResult
+from pipeline.tables.database import Database
 from pipeline.tables.review import CHART_REVIEW
 from pipeline.tables.spreadsheet import read_sheet, write_sheet
 
 SHEET = "chart-review.xlsx"
+_NEEDS = ("samples", "decisions", "patients")
 _YES = ("yes", "y", "true", "1", "1.0", "x", "confirmed", "ja", "j", "wahr", "oui")
 _NO = ("no", "n", "false", "0", "0.0", "not confirmed", "nein", "falsch", "non")
 
@@ -30,40 +30,32 @@ def asset(study: Study) -> Asset:
     description = (
         f"A stable {study.review.share:.0%} sample of the cohort for chart review, and the share confirmed"
     )
-    needs = (study.cohort.samples if study.target else "decisions", "patients")
-    return Asset("chart_review", description, (CHART_REVIEW,), needs, _compute)
+    return Asset("chart_review", description, (CHART_REVIEW,), _NEEDS, _compute)
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
 
 
-def _reviewable(tables: Frames) -> pd.DataFrame:
-    """Where samples have an outcome, it stands for the diagnosis: of each patient the first with it, else the first."""
-    if "decisions" in tables:
-        return tables["decisions"]
-    samples = selected(
-        tables, "samples" if "samples" in tables else "steps", ["patient_id", "at", "outcome"]
-    ).dropna()
-    first = (
-        samples.sort_values("outcome", ascending=False, kind="stable")
-        .drop_duplicates("patient_id")
-        .sort_index()
-    )
-    found = first["outcome"].map({True: "outcome", False: "no outcome"})
-    return first[["patient_id"]].assign(
-        excluded_at=None,
-        diagnosis=found,
-        admitted=np.datetime_as_string(first["at"].to_numpy("datetime64[us]"), "D"),
+def _reviewable(db: Database) -> pd.DataFrame:
+    """A row a patient. An outcome stands for the diagnosis: of each patient the first sample with it, else the first."""
+    cases = "SELECT patient_id, diagnosis, admitted FROM decisions WHERE excluded_at IS NULL"
+    if "outcome" in db.columns("FROM samples"):
+        cases = """
+            SELECT patient_id, CASE WHEN bool_or(outcome) THEN 'outcome' ELSE 'no outcome' END AS diagnosis,
+                coalesce(min("at") FILTER (outcome), min("at"))::DATE::VARCHAR AS admitted
+            FROM samples WHERE outcome IS NOT NULL GROUP BY patient_id"""
+    return db.frame(
+        f"SELECT c.*, numbers[1] AS number FROM ({cases}) c JOIN patients USING (patient_id) ORDER BY patient_id"
     )
 
 
-def sample(decisions: pd.DataFrame, fraction: float, seed: int) -> pd.DataFrame:
+def sample(patients: pd.DataFrame, fraction: float, seed: int) -> pd.DataFrame:
     """Each patient is drawn by their own id alone, so that nobody's arrival moves another in or out."""
     is_drawn = [
-        int(_digest(seed, each)[:8], 16) < fraction * 16**8 for each in decisions["patient_id"].tolist()
+        int(_digest(seed, each)[:8], 16) < fraction * 16**8 for each in patients["patient_id"].tolist()
     ]
-    return decisions[decisions["excluded_at"].isna() & pd.Series(is_drawn, decisions.index, bool)]
+    return patients[pd.Series(is_drawn, patients.index, bool)]
 
 
 def _cases(patients: pd.DataFrame) -> list[str]:
@@ -82,18 +74,13 @@ def _result(drawn: pd.DataFrame, verdicts: Mapping[str, bool]) -> pd.DataFrame:
     return CHART_REVIEW.frame([vars(share(sum(given), len(given))) | counts])
 
 
-def _compute(context: RunContext, tables: Upstream) -> AssetResult:
-    study = context.study
-    drawn, verdicts = (
-        sample(_reviewable(tables), study.review.share, study.analysis.seed),
-        verdicts_of(context.output),
-    )
-    numbers = looked_up(selected(tables, "patients", ["patient_id", "numbers"]), "patient_id", drawn)[
-        "numbers"
-    ]
+def _compute(context: RunContext, tables: Tables) -> AssetResult:
+    study, verdicts = context.study, verdicts_of(context.output)
+    with context.database(tables) as db:
+        drawn = sample(_reviewable(db), study.review.share, study.analysis.seed)
     sheet = pd.DataFrame(
         {
-            "patient_number": [next(iter(each), None) for each in numbers.tolist()],
+            "patient_number": drawn["number"].tolist(),
             "patient_id": drawn["patient_id"].tolist(),
             "admitted": [each[:10] for each in drawn["admitted"]],
             "diagnosis": drawn["diagnosis"].tolist(),
@@ -119,8 +106,8 @@ def read_back(path: Path, output: Output) -> tuple[pd.DataFrame, int]:
         raise CohortError(
             f"The runs in {output.root} have no chart review. Give --out the folder of a new `fhir-cohort run`."
         )
-    name = next(each for each in ("samples", "steps", "decisions") if (run / f"{each}.parquet").exists())
-    drawn = sample(_reviewable(Stored.of_folder(run, [name])), facts["review_share"], facts["seed"])
+    with runs.opened(run, *_NEEDS) as (db, _):
+        drawn = sample(_reviewable(db), facts["review_share"], facts["seed"])
     given, sampled = _given(path, drawn), set(_cases(drawn))
     verdicts = verdicts_of(output) | {case: verdict for case, verdict in given.items() if case in sampled}
     write_json(output.root / "chart-review.json", verdicts)

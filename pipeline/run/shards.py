@@ -6,12 +6,13 @@ from math import ceil
 
 from pipeline.fhir.bulk.source import BulkSource
 from pipeline.fhir.files.source import FileSource
-from pipeline.run.asset import Asset, Upstream
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 
 
-def _download(context: RunContext, tables: Upstream) -> AssetResult:
+def _download(context: RunContext, tables: Tables) -> AssetResult:
     if isinstance(context.source, BulkSource):
         context.source.download()
     return AssetResult({})

@@ -27,7 +27,7 @@ from pipeline.store import runs
 from pipeline.store.parquet import read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import digest
-from pipeline.tables.computed import Frames, in_parts, names_in, selected
+from pipeline.tables.collection import Tables
 from pipeline.tables.predictions import probability_name
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
@@ -53,11 +53,11 @@ _NOT_THE_ANALYSIS: dict[str, Any] = {
 """Settings whose edit releases nothing. They can bear on a single patient, whose fingerprint then shows it."""
 
 
-def basis(context: RunContext, tables: Frames) -> pd.DataFrame:
+def basis(context: RunContext, tables: Tables) -> pd.DataFrame:
     if (table := context.origin.table) is not None:
-        return _fingerprints(context.study, {"table": table}, ["table"], is_member=True)
-    members = [name for name in (context.study.cohort.samples, "predictions") if name in tables]
-    candidates = {"decisions": selected(tables, "decisions", ["patient_id", "excluded_at"])}
+        return _fingerprints(context.study, Tables({"table": table}), ["table"], is_member=True)
+    members = [name for name in ("samples", "predictions") if name in tables]
+    candidates = Tables({"decisions": tables.select("decisions", ["patient_id", "excluded_at"])})
     found = (
         _fingerprints(context.study, tables, members, True, hides_days=True),
         _fingerprints(context.study, candidates, ["decisions"], False),
@@ -66,15 +66,15 @@ def basis(context: RunContext, tables: Frames) -> pd.DataFrame:
 
 
 def _fingerprints(
-    study: Study, tables: Frames, names: list[str], is_member: bool, hides_days: bool = False
+    study: Study, tables: Tables, names: list[str], is_member: bool, hides_days: bool = False
 ) -> pd.DataFrame:
     """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them."""
-    first = selected(tables, names[0], ["patient_id", "ended_by", names_in(tables, names[0])[0]])
+    first = tables.select(names[0], ["patient_id", "ended_by", tables.columns(names[0])[0]])
     hashes = np.zeros(len(first), np.uint64)
     is_judged = np.full(len(first), is_member)
     for name in names:
-        columns = (each for each in names_in(tables, name) if not each.endswith(("_id", "_ids")))
-        for part in in_parts(tables, name, columns):
+        columns = (each for each in tables.columns(name) if not each.endswith(("_id", "_ids")))
+        for part in tables.in_parts(name, columns):
             is_judged &= _can_be_judged(study, part)
             if hides_days and "days" in part and "ended_by" in first:
                 # Whoever is still being followed gains a day each night, and has not changed.

@@ -14,7 +14,7 @@ from pipeline.report.wording import decimal, interval, percent
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames, batches_of, names_in, rows_in, selected
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, METRICS
 from pipeline.tables.schema import Table
 
@@ -41,7 +41,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 
 
 def of_result(
-    asset: Asset, assets: Sequence[Asset], tables: Frames, upstream: Frames, context: RunContext
+    asset: Asset, assets: Sequence[Asset], tables: Tables, upstream: Tables, context: RunContext
 ) -> Shown:
     """A filter's table has a row for every candidate, so its row count is of those that it kept."""
     if not asset.tables:
@@ -50,10 +50,10 @@ def of_result(
     shared, by_patient = Disclosure(study.analysis.min_count), _counts_patients(study)
     size, found = _size(tables, first.name), Shown()
     if table := next(filter(_has_verdicts, asset.tables), None):
-        verdicts = selected(tables, table.name, ["patient_id", "excluded_at", "reason"])
+        verdicts = tables.select(table.name, ["patient_id", "excluded_at", "reason"])
         kept = _tally(verdicts.loc[verdicts["excluded_at"].isna(), "patient_id"])
         with_verdicts = {table.name for each in assets for table in each.tables if _has_verdicts(table)}
-        before = [selected(upstream, name, ["excluded_at"]) for name in asset.needs if name in with_verdicts]
+        before = [upstream.select(name, ["excluded_at"]) for name in asset.needs if name in with_verdicts]
         earlier_steps = before[0]["excluded_at"].dropna().unique() if before else []
         removed = verdicts[verdicts["excluded_at"].notna() & ~verdicts["excluded_at"].isin(earlier_steps)]
         found = _filtered(kept, removed, shared, by_patient)
@@ -75,16 +75,11 @@ def _tally(patients: "pd.Series[str]") -> Tally:
     return Tally(len(patients), patients.nunique())
 
 
-def _size(tables: Frames, name: str) -> Tally:
+def _size(tables: Tables, name: str) -> Tally:
     """A table's rows, and their patients if it names any."""
-    if "patient_id" not in names_in(tables, name):
-        return Tally(rows_in(tables, name), None)
-    patients = {
-        patient
-        for batch in batches_of(tables, name, ["patient_id"])
-        for patient in batch["patient_id"].unique().to_pylist()
-    }
-    return Tally(rows_in(tables, name), len(patients))
+    if "patient_id" not in tables.columns(name):
+        return Tally(tables.row_count(name), None)
+    return Tally(tables.row_count(name), tables.patient_count(name))
 
 
 def row_count(rows: int, shared: Disclosure) -> Shown:
@@ -121,7 +116,7 @@ def _filtered(kept: Tally, removed: pd.DataFrame, shared: Disclosure, by_patient
     return found | ({"removed because": markdown(lines)} if lines else {})
 
 
-def _figures(tables: Frames, shared: Disclosure, notices: Sequence[str]) -> Shown:
+def _figures(tables: Tables, shared: Disclosure, notices: Sequence[str]) -> Shown:
     """The main figures of everyone. Those of groups would need the groups' names to be cleared."""
     main = (row for row in figure_rows(METRICS, tables) if row["group"] == ALL and row["metric"] in _FIGURES)
     figures = {(row["metric"], row["class"]): row["figure"] for row in shared.release(main)}

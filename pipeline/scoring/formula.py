@@ -21,8 +21,10 @@ def filled(spec: ModelSpec, frame: pd.DataFrame) -> pd.DataFrame:
 def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matrix]:
     """The score and the risk of each row; NaN where there is none. With no `score`, the risk is the score."""
     score, risk = parse(spec.score or str(spec.risk)).sql, parse(spec.risk).sql if spec.risk else "NULL"
+    scored = f"SELECT *, {tidied('_score')} AS score FROM (SELECT *, ({score})::DOUBLE AS _score FROM inputs)"
     found = query(
-        f"SELECT score, ({risk})::DOUBLE AS risk FROM (SELECT *, ({score})::DOUBLE AS score FROM inputs) ORDER BY _row",
+        f"""SELECT score, {tidied("risk")} AS risk FROM (SELECT _row, score, ({risk})::DOUBLE AS risk FROM ({scored}))
+        ORDER BY _row""",
         inputs=filled(spec, frame).assign(_row=np.arange(len(frame))),
     )
-    return np.asarray(tidied(found["score"]), float), np.asarray(tidied(found["risk"]), float)
+    return np.asarray(found["score"], float), np.asarray(found["risk"], float)

@@ -118,3 +118,14 @@ def _factor(study: Study, name: str, unit: str) -> float:
             f"Add the factor to mapping.analytes.{name}.units in a study file."
         )
     return factor
+
+
+def with_ratios(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """Adds each of the study's ratios that a user's table lacks and has the parts of."""
+    for name, ratio in study.definition.ratios.items():
+        if name not in frame and ratio.numerator in frame and ratio.denominator in frame:
+            numerator, denominator = (
+                frame[part].astype(float) for part in (ratio.numerator, ratio.denominator)
+            )
+            frame = frame.assign(**{name: ratio.factor * numerator / denominator.where(denominator != 0)})
+    return frame

@@ -14,7 +14,7 @@ from pipeline.disk import private_folder, read_json, replacing, write_json
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RunKind = Literal["real", "demo", "evaluate", "pool"]
 
 _MARKER = "fhir-cohort.json"
@@ -76,6 +76,10 @@ class Output:
             raise CohortError(f"{self.root} is in use by something else. Give --out a new or empty folder.")
         if not any(private_folder(self.root).iterdir()):
             self.root.chmod(0o700)
+        self.mark()
+
+    def mark(self) -> None:
+        """Says whose the folder is, and that a version which does not know this format must leave it alone."""
         write_json(
             self.root / _MARKER, {"format_version": FORMAT_VERSION, "study": self.study, "kind": self.kind}
         )

@@ -1,16 +1,17 @@
 """Declared tables as Parquet files."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.tables.computed import Frames, StoredFrames, batches_of
-from pipeline.tables.schema import COUNT, MANY_ROWS, Table, pandas_type, to_frame
+from pipeline.tables.collection import Place, Tables
+from pipeline.tables.database import Database, quoted
+from pipeline.tables.schema import COUNT, Table, pandas_type
 
 _ATTRIBUTES = "PANDAS_ATTRS"
 """pandas shows what a file's metadata has under this key as `attrs`."""
@@ -27,83 +28,34 @@ def write_table(folder: Path, table: Table, frame: pd.DataFrame, notice: str | N
     )
 
 
-def spilled(
-    table: Table, parts: Iterable[pd.DataFrame], scratch: Callable[[], Path], notice: str | None
-) -> pd.DataFrame | Path:
-    """The one part, or a file in which several have been written one after the other, for `Stored`."""
-    parts = iter(parts)
-    begun = list(islice(parts, 2))
-    if len(begun) == 1:
-        return begun[0]
-    path, schema = scratch() / f"{table.name}.parquet", table.schema.with_metadata(_metadata(notice))
-    with pq.ParquetWriter(path, schema) as writer:
-        while (frame := begun.pop(0) if begun else next(parts, None)) is not None:
-            writer.write_table(table.conform(frame))
-    return path
+class Writer(NamedTuple):
+    path: Path
+    file: pq.ParquetWriter
+
+    def add(self, db: Database, sql: str) -> None:
+        """The rows of a query that has the table's columns, in their order."""
+        schema = self.file.schema
+        for rows in db.batches(f"SELECT {', '.join(map(quoted, schema.names))} FROM ({sql})"):
+            self.file.write_table(rows.cast(schema))
+
+
+@contextmanager
+def writing(folder: Path, table: Table, notice: str | None) -> Iterator[Writer]:
+    path = folder / f"{table.name}.parquet"
+    with pq.ParquetWriter(path, table.schema.with_metadata(_metadata(notice))) as file:
+        yield Writer(path, file)
 
 
 def read_table(folder: Path, name: str) -> pd.DataFrame:
-    return _read(folder / f"{name}.parquet", None)
+    return Tables.of_folder(folder, [name])[name]
 
 
-def _read(path: Path, columns: list[str] | None) -> pd.DataFrame:
-    with pq.ParquetFile(path) as file:
-        return to_frame(file.read(columns, use_threads=file.metadata.num_rows > MANY_ROWS))
-
-
-class Stored(StoredFrames):
-    """Tables that are each in memory or in a Parquet file. A file is read only as far as it is asked for."""
-
-    def __init__(self, tables: Mapping[str, pd.DataFrame | Path]) -> None:
-        self.places, self._whole = tables, dict[str, pd.DataFrame]()
-
-    @classmethod
-    def of_folder(cls, folder: Path, names: Iterable[str]) -> "Stored":
-        return cls({name: folder / f"{name}.parquet" for name in names})
-
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        place = self.places[name]
-        if name not in self._whole:
-            self._whole[name] = _read(place, None) if isinstance(place, Path) else place
-        return self._whole[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.places
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.places)
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def names(self, table: str) -> list[str]:
-        place = self.places[table]
-        return list(pq.read_schema(place).names if isinstance(place, Path) else place.columns)
-
-    def rows(self, table: str) -> int:
-        place = self.places[table]
-        return int(pq.read_metadata(place).num_rows) if isinstance(place, Path) else len(place)
-
-    def read(self, table: str, columns: list[str]) -> pd.DataFrame:
-        place = self.places[table]
-        return _read(place, columns) if isinstance(place, Path) else place[columns]
-
-    def batches(self, table: str, columns: list[str] | None) -> Iterator[pa.Table]:
-        place = self.places[table]
-        if not isinstance(place, Path):
-            yield from batches_of({table: place}, table, columns)
-            return
-        with pq.ParquetFile(place) as file:
-            for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns, use_threads=file.metadata.num_rows > MANY_ROWS)
-
-
-def store(folder: Path, table: Table, tables: Frames, notice: str | None) -> None:
-    """As `write_table`. A table that was spilled is moved."""
-    if isinstance(tables, Stored) and isinstance(place := tables.places[table.name], Path):
-        place.rename(folder / place.name)
+def store(folder: Path, table: Table, rows: Place, notice: str | None) -> None:
+    """As `write_table`. A table that is in a file already is moved."""
+    if isinstance(rows, Path):
+        rows.rename(folder / rows.name)
     else:
-        write_table(folder, table, tables[table.name], notice)
+        write_table(folder, table, rows, notice)
 
 
 def read_for_users(path: Path) -> pd.DataFrame:

@@ -1,17 +1,21 @@
 """Published runs: immutable folders, of which `latest` always names a whole one."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pipeline.disk import discard, flush, private_folder, read_json, write_json
 from pipeline.errors import CohortError
+from pipeline.store.format_1 import migrated
 from pipeline.store.output import FORMAT_VERSION, Output, new_id, require_known_format
+from pipeline.tables.database import Database
 
-_LIBRARIES = ("fhir-cohort", "dagster", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
+_LIBRARIES = ("fhir-cohort", "dagster", "duckdb", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 
 def latest(output: Output) -> Path | None:
@@ -54,6 +58,26 @@ def manifest(run: Path) -> dict[str, Any]:
     return content
 
 
+def add_tables(db: Database, run: Path, names: Collection[str], prefix: str = "") -> set[str]:
+    """Makes a view of each of these tables that a published run has, in today's format. Gives their names."""
+    if manifest(run)["format_version"] == FORMAT_VERSION:
+        paths = {name: path for name in names if (path := run / f"{name}.parquet").exists()}
+        for name, path in paths.items():
+            db.add(prefix + name, path)
+        return set(paths)
+    queries = migrated(db, run, names)
+    for name, sql in queries.items():
+        db.view(prefix + name, sql)
+    return set(queries)
+
+
+@contextmanager
+def opened(run: Path, *names: str) -> Iterator[tuple[Database, set[str]]]:
+    """A database with those of these tables that a published run has, and their names. Nothing is written."""
+    with TemporaryDirectory() as scratch, closing(Database.open(Path(scratch), run)) as db:
+        yield db, add_tables(db, run, names)
+
+
 def all_runs(output: Output) -> list[Path]:
     """Oldest first."""
     return sorted(output.folder("runs").glob("[0-9]*"))
@@ -73,6 +97,7 @@ def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callab
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     flush(runs)
+    output.mark()
     _point_latest_at(output, run_id)
     for run in all_runs(output)[:-keep]:
         if run.name != run_id and not is_pinned(output, run.name):

@@ -1,5 +1,6 @@
 """What studies of every kind share."""
 
+from collections.abc import Collection
 from datetime import date
 from functools import cached_property, reduce
 from operator import or_
@@ -10,18 +11,21 @@ from pydantic import Field, model_validator
 from pipeline.errors import CohortError
 from pipeline.study.analysis import Analysis
 from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_units
-from pipeline.study.codes import CodeSet, LabelCodes
+from pipeline.study.checking import ALWAYS, Typed, Types, read_as_text, require_formulas_fit, typed
+from pipeline.study.codes import CodeSet
 from pipeline.study.cohort import CohortDefinition, Target
 from pipeline.study.columns import ExtraColumn
 from pipeline.study.connection import Connection
-from pipeline.study.expressions import Type
+from pipeline.study.events import DERIVED, Event
+from pipeline.study.expressions import parse
 from pipeline.study.hashing import digest, meaning
-from pipeline.study.in_words import capitalised
+from pipeline.study.in_words import capitalised, described, period
 from pipeline.study.mapping import Mapping
 from pipeline.study.model import ModelSettings
 from pipeline.study.monitoring import Alerting, Monitoring
 from pipeline.study.operation import Operation
 from pipeline.study.section import Name, Section, Text, require_known
+from pipeline.study.times import in_words, length
 
 
 class Definition(Section):
@@ -46,7 +50,10 @@ class Review(Section):
 
 
 class Study(Section):
-    """After loading, code asks what a study has: classes or an outcome, repeats, a model. It never asks its kind."""
+    """A subclass holds the keys of one kind of study file, and expands them to `cohort`.
+
+    After loading, code asks what a study has: classes or an outcome, repeats, a model. It never asks its kind.
+    """
 
     name: str = Field(pattern=r"^[a-z][a-z0-9-]*$", examples=["acute-leukaemia"])
     title: Text = Field(examples=["AI-PAL on acute leukaemia"])
@@ -67,15 +74,37 @@ class Study(Section):
     def cohort(self) -> CohortDefinition:
         raise NotImplementedError
 
+    @property
+    def given_inputs(self) -> Types:
+        """Those that a sample has without any event."""
+        return ALWAYS
+
+    def typed(self, coded: Collection[str] = ()) -> Typed:
+        """`coded` are the events that the source turned out to write as codes. Raises ValueError."""
+        return self._typed(coded) if coded else self._as_stated
+
     @cached_property
-    def types(self) -> dict[str, Type]:
+    def _as_stated(self) -> Typed:
+        return self._typed(())
+
+    def _typed(self, coded: Collection[str]) -> Typed:
+        texts = {*coded, *read_as_text(self.cohort, self.model)}
+        columns: Types = {name: column.type for name, column in self.columns.items()}
+        readable = columns if self.definition.ratios else {}
+        types = typed(self.cohort, readable | self.given_inputs, texts)
+        require_formulas_fit(self.model, types.inputs)
+        return types._replace(
+            inputs={name: types.inputs[name] for name in (*self.given_inputs, *self.cohort.inputs)}
+        )
+
+    @cached_property
+    def types(self) -> Types:
         """Of each input that a sample has, as far as the study file shows."""
-        raise NotImplementedError
+        return self.typed().inputs
 
     def title_of(self, name: str) -> str:
         """The label of an input, a column, an event or the outcome: the study file's `title`, or the name as words."""
-        own = self.definition
-        places = (self.cohort.inputs, own.analytes, own.ratios, self.columns, getattr(own, "events", {}))
+        places = (self.cohort.inputs, self.columns, self.cohort.events)
         stated = (each[name].title for each in places if name in each)
         usual = self.target.title if self.target and name == self.target.name else _TITLES.get(name, name)
         return next(filter(None, stated), None) or capitalised(usual.replace("_", " "))
@@ -83,12 +112,18 @@ class Study(Section):
     @property
     def methods(self) -> dict[str, str]:
         """The definition in words, by topic, for the report."""
-        return {}
+        limits = period(self.definition.start, self.definition.end)
+        return described(self.cohort, self.outcome, self.model, self.title_of, limits)
 
-    @property
+    @cached_property
     def target(self) -> Target | None:
         """None for a study whose model tells classes apart."""
-        return None
+        if (outcome := self.cohort.outcome) is None:
+            return None
+        in_stay, what = outcome.follow_up == "stay", outcome.title or outcome.name.replace("_", " ")
+        words = f"{what}{' in hospital' if in_stay else ''} within {in_words(outcome.within)}"
+        may_be_censored = not in_stay or bool(outcome.censor)
+        return Target(outcome.name, words, length(outcome.within), in_stay, may_be_censored, outcome.title)
 
     @property
     def outcome(self) -> Target:
@@ -97,10 +132,10 @@ class Study(Section):
 
     def labels(self, group: str) -> tuple[str, ...]:
         """The `target` or the `differential` diagnoses of a study with classes."""
-        return ()
+        return tuple(name for name, flow in self.cohort.groups.items() if flow == group)
 
     def label_title(self, name: str) -> str | None:
-        return None
+        return self.cohort.events[name].title if name in self.cohort.groups else None
 
     @cached_property
     def measurements(self) -> dict[str, str]:
@@ -129,6 +164,11 @@ class Study(Section):
     def needs_encounters(self) -> bool:
         """Patients with none would be lost, so a source in which most have none is not whole."""
         return not self.cohort.outcome or self.cohort.outcome.follow_up != "data_end"
+
+    @property
+    def needs_onset(self) -> bool:
+        """A candidate whose diagnosis has no onset is excluded."""
+        return False
 
     @property
     def has_model(self) -> bool:
@@ -177,14 +217,27 @@ class Study(Section):
         return self.model_inputs or list(self.types)
 
     @property
+    def described_inputs(self) -> list[str]:
+        """Those whose missing values the report counts."""
+        return list(dict.fromkeys([*self.types, *self.model_inputs]))
+
+    @property
     def hindsight(self) -> list[str]:
         """The model's inputs that see past the moment, themselves or through others."""
-        return []
+        seeing = set[str]()
+        for name, taken in self.cohort.inputs.items():
+            read = (name for text in (taken.formula, taken.where) if text for name in parse(text).names)
+            if taken.hindsight or not seeing.isdisjoint(read):
+                seeing.add(name.lower())
+        return [name for name in self.model_inputs if name.lower() in seeing]
 
     @property
     def behind_formulas(self) -> list[str]:
         """The inputs that the model reads only through formula inputs, which may pass over a missing one."""
-        return []
+        read = {name.lower() for name in self.model_inputs}
+        for name, taken in reversed(self.cohort.inputs.items()):
+            read.update(parse(taken.formula).names if taken.formula and name.lower() in read else ())
+        return [name for name in self.types if name.lower() in read and name not in self.model_inputs]
 
     def expected_auroc(self, name: str) -> float | None:
         """What a class or the outcome is held to. With nothing claimed there is no verdict."""
@@ -194,24 +247,32 @@ class Study(Section):
     def analytes(self) -> dict[str, Analyte]:
         return {name: self._analyte(name) for name in self.definition.analytes}
 
+    @property
+    def live_analytes(self) -> list[str]:
+        """Those whose results count only from when the laboratory issued them."""
+        live = {name for taken in self.cohort.inputs.values() if not taken.hindsight for name in taken.event}
+        return [name for name in self.analytes if name in live]
+
     @cached_property
-    def lab_codes(self) -> CodeSet:
-        return reduce(or_, (analyte.codes for analyte in self.analytes.values()), CodeSet())
+    def diagnoses(self) -> dict[str, Event]:
+        """The events that are Conditions."""
+        return {name: event for name, event in self.cohort.events.items() if event.resource == "Condition"}
 
-    @property
-    def label_codes(self) -> dict[str, LabelCodes]:
-        """The diagnoses that the study reads, by label."""
-        return {}
-
-    @property
+    @cached_property
     def encounter_selectors(self) -> dict[str, dict[str, CodeSet]]:
         """For each event that is an Encounter: what it must have under each of the keys that select it."""
-        return {}
+        declared = (event for event in self.cohort.events.values() if event.is_declared)
+        return {event.name: event.selectors for event in declared if event.resource == "Encounter"}
 
     @property
     def resource_types(self) -> tuple[str, ...]:
         """The types of patients' resources that the study reads."""
-        return (*["Condition"] * bool(self.label_codes), "Encounter", "Observation", "Patient")
+        types = {"Encounter", "Patient", *(event.resource for event in self.cohort.events.values())} - {
+            DERIVED
+        }
+        if any(type.startswith("Medication") for type in types):
+            types.add("Medication")
+        return tuple(sorted(types))
 
     @property
     def types_to_read(self) -> tuple[str, ...]:
@@ -228,10 +289,11 @@ class Study(Section):
         """Of every setting that can change a result."""
         return digest(self.model_dump(mode="json", exclude={"connection", "operation"}))
 
-    def codes_of(self, labels: dict[str, LabelCodes]) -> CodeSet:
-        """What to ask a source for, to find the Conditions of these labels."""
-        spellings = CodeSet(extra_spellings=frozenset(self.mapping.conditions.spellings))
-        return reduce(or_, (codes.any for codes in labels.values()), spellings)
+    def codes_of(self, events: Collection[Event]) -> CodeSet:
+        """What to ask a source for, to find these events of one type of resource."""
+        is_coded = any(event.resource == "Condition" for event in events)
+        spellings = frozenset(self.mapping.conditions.spellings if is_coded else ())
+        return reduce(or_, (event.codes for event in events), CodeSet(extra_spellings=spellings))
 
     def names_people(self, column: str) -> bool:
         """Whether a text column's values may: those of any user's column that nobody has cleared."""

@@ -1,78 +1,183 @@
-"""Checks every name and expression of a prediction study, and finds the type of each input."""
+"""Checks every name and expression of a cohort's definition, and finds the type of each event and input."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from pipeline.study.cohort import CohortDefinition
 from pipeline.study.definition import Input
-from pipeline.study.events import Event
+from pipeline.study.events import Derivation
 from pipeline.study.expressions import Type, parse, type_of
 from pipeline.study.model import ModelSettings
 from pipeline.study.section import require_known
 
 ALWAYS: dict[str, Type] = {"age": "number", "sex": "text", "stay_days": "number"}
-"""The inputs that every study has."""
+"""The inputs that need no event."""
 Types = dict[str, Type]
 
 
-def input_types(
-    definition: CohortDefinition, model: ModelSettings, events: Mapping[str, Event], values: Types
-) -> Types:
-    """`values` has the type of each event's value. Raises ValueError."""
-    row = dict(ALWAYS)
+class Typed(NamedTuple):
+    """What the engine must know of a definition to write its SQL."""
 
-    def of_event(key: str, names: Iterable[str], others: Types) -> Types:
-        """The row that a `where` reads. Of several events it has what all of them have."""
-        require_known(key, names, events)
-        kinds = {values.get(name) for name in names}
-        own: Types = {"code": "text"} | ({"value": kind} if len(kinds) == 1 and (kind := kinds.pop()) else {})  # type: ignore[assignment]
-        return others | own | ({"hours": "number"} if all(events[name].lasts for name in names) else {})
+    values: Types
+    """Of each event that has a value."""
+    inputs: Types
+    derived: dict[str, Types]
+    """Of the inputs of each derived event."""
 
-    _check(
-        "definition.index.where",
-        definition.index.where,
-        of_event("definition.index.event", definition.index.event, {}),
-        "flag",
-    )
-    for name, each in definition.inputs.items():
-        key = f"definition.inputs.{name}"
-        if each.formula:
-            row[name] = _check(f"{key}.formula", each.formula, row)
-        else:
-            seen = of_event(f"{key}.event", each.event, row)
-            _check(f"{key}.where", each.where, seen, "flag")
-            row[name] = _taken(key, each, seen)
-    for name, criterion in definition.criteria.items():
+
+def typed(cohort: CohortDefinition, given: Types, texts: Collection[str] = ()) -> Typed:
+    """`given` are the inputs that need no event, and `texts` the events whose values are codes. Raises ValueError."""
+    values: Types = {
+        name: event.type or ("text" if name in texts else "number")
+        for name, event in cohort.events.items()
+        if event.has_value
+    }
+    checker, derived = _Checker(cohort, values), {}
+    for name, event in cohort.events.items():
+        require_known(f"definition.events.{name}", event.derived_from, cohort.events)
+    for event in cohort.with_sources(cohort.events):
+        if event.derivation:
+            derived[event.name] = checker.derived(event.name, event.derivation)
+    checker.index()
+    row = checker.inputs("definition.inputs", cohort.inputs, given)
+    for name, criterion in cohort.criteria.items():
         _check(f"definition.criteria.{name}.keep", criterion.keep, row, "flag")
-    for key, selected in zip(("events", "competing", "censor"), definition.endings.values(), strict=True):
-        for one in selected:
-            _check(
-                f"definition.outcome.{key}, `where` of {one.event} (each event can have its own, as in "
-                f'{{ event = "{one.event}", where = "..." }})',
-                one.where,
-                of_event(f"definition.outcome.{key}", [one.event], row),
-                "flag",
-            )
+    checker.outcome(row)
+    return Typed(values, row, derived)
+
+
+def require_formulas_fit(model: ModelSettings, row: Types) -> None:
     for key, spec in model.by_key.items():
         _check(f"{key}.score", spec.score, row, "number")
         _check(f"{key}.risk", spec.risk, row | ({"score": "number"} if spec.score else {}), "number")
-    return row
+
+
+class _Checker:
+    def __init__(self, cohort: CohortDefinition, values: Types) -> None:
+        self._cohort, self._values = cohort, values
+        self._need_hindsight = set[str]()
+
+    def derived(self, name: str, derivation: Derivation) -> Types:
+        """Enters the type of its value, and gives those of its inputs."""
+        key = f"definition.events.{name}"
+        candidate = self._event_row(f"{key}.at", derivation.at) if len(derivation.at) == 1 else {}
+        row = self.inputs(f"{key}.inputs", derivation.inputs, ALWAYS | candidate)
+        _check(f"{key}.where", derivation.where, row, "flag")
+        value = _check(f"{key}.value", derivation.value, row) if derivation.value else row.get("value")
+        if value == "flag":
+            raise ValueError(
+                f"{key}.value must give a number or text. Turn true or false into one with ::INT"
+            )
+        if value:
+            self._values[name] = value
+        has_hindsight = any(taken.hindsight for taken in derivation.inputs.values())
+        if has_hindsight or not self._need_hindsight.isdisjoint(derivation.at):
+            self._need_hindsight.add(name)
+        return row
+
+    def index(self) -> None:
+        index = self._cohort.index
+        _check(
+            "definition.index.where",
+            index.where,
+            self._event_row("definition.index.event", index.event),
+            "flag",
+        )
+        if index.at == "known" and (names := self._need_hindsight.intersection(index.event)):
+            raise ValueError(
+                f"definition.index.at: {min(names)} is derived with hindsight, so there is no time at which it was "
+                'known. Write at = "happened", or derive it without hindsight'
+            )
+
+    def inputs(self, table: str, inputs: Mapping[str, Input], given: Types) -> Types:
+        row = dict(given)
+        for name, taken in inputs.items():
+            key = f"{table}.{name}"
+            if taken.formula:
+                row[name] = _check(f"{key}.formula", taken.formula, row)
+                continue
+            of_event = self._event_row(f"{key}.event", taken.event)
+            _check(f"{key}.where", taken.where, _beside(row, of_event), "flag")
+            if not taken.hindsight and (names := self._need_hindsight.intersection(taken.event)):
+                raise ValueError(
+                    f"{key}: {min(names)} is derived with hindsight, so only an input with hindsight = true can use it"
+                )
+            is_flag = all(self._is_detected(event) for event in taken.event)
+            row[name] = "flag" if is_flag else _taken(key, taken, of_event)
+        return row
+
+    def outcome(self, row: Types) -> None:
+        for key, selected in zip(
+            ("events", "competing", "censor"), self._cohort.endings.values(), strict=False
+        ):
+            for one in selected:
+                _check(
+                    f"definition.outcome.{key}, `where` of {one.event} (each event can have its own, as in "
+                    f'{{ event = "{one.event}", where = "..." }})',
+                    one.where,
+                    _beside(row, self._event_row(f"definition.outcome.{key}", [one.event])),
+                    "flag",
+                )
+
+    def _is_detected(self, name: str) -> bool:
+        measured = self._cohort.events[name].measured
+        return bool(measured and measured.detected)
+
+    def _event_row(self, key: str, names: Iterable[str]) -> Types:
+        """What a `where` can read of an event. Of several events it has what all of them have."""
+        require_known(key, names, self._cohort.events)
+        row: Types = {"code": "text"}
+        kinds = {self._values.get(name) for name in names}
+        if len(kinds) == 1 and (kind := kinds.pop()):
+            row["value"] = kind
+        if all(self._cohort.events[name].lasts for name in names):
+            row["hours"] = "number"
+        return row
+
+
+def _beside(inputs: Types, of_event: Types) -> Types:
+    """In a `where` these three names are the event's, or nothing's."""
+    return {name: kind for name, kind in inputs.items() if name not in ("code", "value", "hours")} | of_event
 
 
 def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]:
     """The events whose value some expression compares with text."""
     everywhere = {name for text in _expressions(definition, model) for name in _texts(text)}
     events = {*definition.index.event} if "value" in _texts(definition.index.where) else set()
-    for name, each in definition.inputs.items():
+    for derivation in _derivations(definition):
+        expressions = (
+            derivation.where,
+            derivation.value,
+            *(taken.formula for taken in derivation.inputs.values()),
+        )
+        if any("value" in _texts(text) for text in expressions):
+            events.update(derivation.at)
+    for name, each in _all_inputs(definition):
         if "value" in _texts(each.where) or (name.lower() in everywhere and each.take in ("first", "last")):
             events.update(each.event)
     selected = (one for own in definition.endings.values() for one in own)
-    return events | {one.event for one in selected if "value" in _texts(one.where)}
+    events |= {one.event for one in selected if "value" in _texts(one.where)}
+    for name in (waiting := list(events)):  # a derived event with no `value` has that of its `at` event
+        derived = definition.events[name].derivation if name in definition.events else None
+        if derived and not derived.value:
+            waiting += set(derived.at) - set(waiting)
+    return set(waiting)
+
+
+def _derivations(definition: CohortDefinition) -> list[Derivation]:
+    return [event.derivation for event in definition.events.values() if event.derivation]
+
+
+def _all_inputs(definition: CohortDefinition) -> list[tuple[str, Input]]:
+    tables = (definition.inputs, *(derivation.inputs for derivation in _derivations(definition)))
+    return [item for inputs in tables for item in inputs.items()]
 
 
 def _expressions(definition: CohortDefinition, model: ModelSettings) -> Iterator[str | None]:
     yield from (text for each in model.by_key.values() for text in (each.score, each.risk))
     yield from (each.keep for each in definition.criteria.values())
-    yield from (text for each in definition.inputs.values() for text in (each.formula, each.where))
+    yield from (text for _, each in _all_inputs(definition) for text in (each.formula, each.where))
+    yield from (text for each in _derivations(definition) for text in (each.where, each.value))
     yield from (one.where for own in definition.endings.values() for one in own)
 
 

@@ -110,12 +110,3 @@ class CodeSet:
         """Whether the text would match in some system: the test for a coding too malformed to read."""
         systems = {system for system, _ in self.prefixes | self.exact}
         return any(self.matches(system, text) for system in systems)
-
-
-@dataclass(frozen=True)
-class LabelCodes:
-    """The codes of one diagnosis, and those among them that say it is past."""
-
-    any: CodeSet
-    remission: CodeSet = CodeSet()
-    relapse: CodeSet = CodeSet()

@@ -15,13 +15,14 @@ EventResource = Literal[
     "Observation",
     "Condition",
     "Encounter",
+    "Immunization",
     "Procedure",
     "MedicationAdministration",
     "MedicationRequest",
     "MedicationStatement",
     "RiskAssessment",
 ]
-Take = Literal["first", "last", "min", "max", "mean", "median", "sd", "count", "days", "any"]
+Take = Literal["first", "last", "min", "max", "mean", "median", "sd", "sum", "count", "days", "any"]
 AtcPrefix = Annotated[str, StringConstraints(pattern=r"^[A-Za-z](\d\d([A-Za-z]{1,2}(\d\d)?)?)?$")]
 Names = Annotated[tuple[Name, ...], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)]
 """One name, or a list."""
@@ -33,34 +34,6 @@ _KEYS_OF = {
     "Encounter": tuple(EncounterSelectors.model_fields),
     "Medication": ("codes", "atc"),
 }
-
-
-class EventDefinition(EncounterSelectors):
-    resource: EventResource = Field(examples=["Observation"])
-    title: Text | None = Field(None, examples=["Haemoglobin"])
-    codes: tuple[Text, ...] = Field((), examples=[["718-7"]])
-    icd10: tuple[IcdPrefix, ...] = Field((), examples=[["I50"]])
-    icd9: tuple[IcdPrefix, ...] = Field((), examples=[["428"]])
-    whole_systems: bool = False
-    """Any code in the systems of its own selects a Condition, which shows that a stay has been coded."""
-    atc: tuple[AtcPrefix, ...] = Field((), examples=[["B01AB"]])
-    unit: Text | None = Field(None, examples=["g/dL"])
-    possible: Range | None = Field(None, examples=[[2, 25]])
-    required: bool = False
-    """The run stops when none of the latest samples has it, as after a change of code."""
-
-    @property
-    def own_keys(self) -> tuple[str, ...]:
-        """Those that apply to its type of resource."""
-        return next((keys for type, keys in _KEYS_OF.items() if self.resource.startswith(type)), ("codes",))
-
-    @model_validator(mode="after")
-    def _keys_fit_the_resource(self) -> Self:
-        if odd := sorted(self.model_fields_set - {"resource", "title", "required", *self.own_keys}):
-            raise ValueError(
-                f"{odd[0]} does not apply to {self.resource}, which takes {', '.join(self.own_keys)}"
-            )
-        return self
 
 
 class Index(Section):
@@ -84,6 +57,8 @@ class Index(Section):
 
 
 class Input(Section):
+    """The events in a window, reduced to one value; or a formula over earlier inputs."""
+
     title: Text | None = Field(None, examples=["Last haemoglobin"])
     event: Names = Field((), examples=["haemoglobin"])
     take: Take | None = Field(None, examples=["last"])
@@ -127,9 +102,59 @@ class Input(Section):
             and (start.shift > end.shift or (self.before and start == end))
         ):
             raise ValueError('the window is empty. Time before the moment is negative, as in from = "-72h"')
+        return self
+
+
+class SampleInput(Input):
+    @model_validator(mode="after")
+    def _ends_by_the_moment(self) -> Self:
+        end = offset(self.end)
         if end.anchor in (None, "discharge") and end.shift > timedelta(0) and not self.hindsight:
             raise ValueError(
                 "the window ends after the moment, which an input cannot see without hindsight = true"
+            )
+        return self
+
+
+class EventDefinition(EncounterSelectors):
+    """Resources of one type, selected by their codes; or with `at`, an event that is derived from others."""
+
+    resource: EventResource | None = Field(None, examples=["Observation"])
+    title: Text | None = Field(None, examples=["Haemoglobin"])
+    codes: tuple[Text, ...] = Field((), examples=[["718-7"]])
+    icd10: tuple[IcdPrefix, ...] = Field((), examples=[["I50"]])
+    icd9: tuple[IcdPrefix, ...] = Field((), examples=[["428"]])
+    whole_systems: bool = False
+    """Any code in the systems of its own selects a Condition, which shows that a stay has been coded."""
+    atc: tuple[AtcPrefix, ...] = Field((), examples=[["B01AB"]])
+    unit: Text | None = Field(None, examples=["g/dL"])
+    possible: Range | None = Field(None, examples=[[2, 25]])
+    required: bool = False
+    """The run stops when none of the latest samples has it, as after a change of code."""
+    at: Names = Field((), examples=["creatinine"])
+    """Each of these events is a candidate for a derived one."""
+    inputs: dict[Name, Input] = Field({}, examples=[{"lowest": {"event": "creatinine", "take": "min"}}])
+    where: Text | None = Field(None, examples=["value - lowest >= 0.3"])
+    value: Text | None = Field(None, examples=["value / lowest"])
+
+    @property
+    def own_keys(self) -> tuple[str, ...]:
+        """Those that apply to its type of resource, or to a derived event."""
+        if self.resource is None:
+            return ("at", "inputs", "where", "value")
+        return next((keys for type, keys in _KEYS_OF.items() if self.resource.startswith(type)), ("codes",))
+
+    @model_validator(mode="after")
+    def _keys_fit_the_resource(self) -> Self:
+        if not (self.resource or self.at):
+            raise ValueError(
+                'an event needs a resource, as in resource = "Observation", or the events that it is derived '
+                'from, as in at = "creatinine"'
+            )
+        if odd := sorted(self.model_fields_set - {"resource", "title", "required", *self.own_keys}):
+            raise ValueError(
+                f"{odd[0]} does not apply to {self.resource or 'a derived event'}, which takes "
+                f"{', '.join(self.own_keys)}"
             )
         return self
 

@@ -6,17 +6,19 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from pipeline.study.base import OF_PREDICTION, Definition, Study
-from pipeline.study.codes import CodeSet, IcdPrefix, LabelCodes
-from pipeline.study.cohort import CohortDefinition, Filter
+from pipeline.study.checking import Types
+from pipeline.study.codes import CodeSet, IcdPrefix
+from pipeline.study.cohort import LEFT_OUT, CohortDefinition, Filter
 from pipeline.study.definition import Index, Input
-from pipeline.study.events import Event, analyte_events
-from pipeline.study.expressions import Type
+from pipeline.study.events import Event, analyte_event
 from pipeline.study.in_words import missing_data, period
 from pipeline.study.mapping import LabelMapping
 from pipeline.study.section import Name, Section, Text, require_known
 from pipeline.study.times import hours
 
 Group = Literal["target", "differential"]
+HISTORY, DIFFERENTIAL_HISTORY = "history", "differential_history"
+"""The events that show earlier disease. The second counts for differential patients only."""
 
 
 class Label(Section):
@@ -74,29 +76,39 @@ class DiagnosisStudy(Study):
             "to": hours(rules.lab_hours_after),
             "hindsight": True,
         }
+        inputs = {
+            name: Input.model_validate(
+                {"event": name, "take": "max" if analyte.detected else "first"} | window
+            )
+            for name, analyte in self.analytes.items()
+        }
+        for name, ratio in rules.ratios.items():
+            formula = (
+                f'{ratio.factor!r}::DOUBLE * "{ratio.numerator}"::DOUBLE / "{ratio.denominator}"::DOUBLE'
+            )
+            inputs[name] = Input(title=ratio.title, formula=formula)
+        events = [
+            *(self._label_event(name, label) for name, label in rules.labels.items()),
+            self._history_event(HISTORY, rules.history),
+            self._history_event(DIFFERENTIAL_HISTORY, rules.differential_history),
+            *map(analyte_event, self.analytes.values()),
+        ]
+        by_group = sorted(rules.labels.items(), key=lambda item: item[1].group != "target")
         return CohortDefinition(
-            "patient",
-            analyte_events(self.analytes)
-            | {name: Event(name, "Condition", lasts=False) for name in self.label_codes},
-            Index(event=tuple(self.label_codes), take="first"),
-            {
-                name: Input.model_validate(
-                    {"event": name, "take": "max" if each.detected else "first"} | window
-                )
-                for name, each in self.analytes.items()
-            },
+            {event.name: event for event in events},
+            Index(event=tuple(rules.labels), take="first"),
+            inputs,
             self._criteria(),
-            None,
+            outcome=None,
+            groups={name: label.group for name, label in by_group},
+            traced=tuple(self.analytes),
+            asset_names={"inputs": "earliest_labs", "samples": "cohort"},
         )
 
     def _criteria(self) -> dict[str, Filter]:
         rules = self.definition
         criteria = {
-            "left_out": Filter(
-                "on the site's list",
-                "not on the list to leave out",
-                "Leaves out the patients on the site's list: research opt-outs and test patients",
-            ),
+            "left_out": LEFT_OUT._replace(failed="on the site's list"),
             "inpatient": Filter(
                 "no inpatient stay",
                 "with an inpatient stay",
@@ -139,12 +151,9 @@ class DiagnosisStudy(Study):
             if name != "left_out" or self.mapping.patients.leave_out
         }
 
-    @cached_property
-    def types(self) -> dict[str, Type]:
-        analytes: dict[str, Type] = {
-            name: "flag" if each.detected else "number" for name, each in self.analytes.items()
-        }
-        return {"age": "number", **analytes, **dict.fromkeys(self.definition.ratios, "number")}
+    @property
+    def given_inputs(self) -> Types:
+        return {"age": "number"}
 
     def applies(self, criterion: str) -> bool:
         return bool(getattr(self.definition.steps, criterion, True))
@@ -152,6 +161,10 @@ class DiagnosisStudy(Study):
     @property
     def needs_encounters(self) -> bool:
         return self.definition.steps.inpatient
+
+    @property
+    def needs_onset(self) -> bool:
+        return self.definition.steps.onset and not self.definition.allow_missing_onset
 
     @property
     def watched_inputs(self) -> list[str]:
@@ -173,39 +186,39 @@ class DiagnosisStudy(Study):
             **missing_data(self.model, self.title_of),
         }
 
-    def labels(self, group: str) -> tuple[str, ...]:
-        return tuple(name for name, each in self.definition.labels.items() if each.group == group)
-
-    def label_title(self, name: str) -> str | None:
-        return self.definition.labels[name].title if name in self.definition.labels else None
-
-    @cached_property
-    def label_codes(self) -> dict[str, LabelCodes]:
-        """By label, and by kind of history: `differential_history` counts for differential patients only."""
-        labels = {name: self._label_codes(name, label) for name, label in self.definition.labels.items()}
-        return labels | {
-            "history": self._history_codes(self.definition.history),
-            "differential_history": self._history_codes(self.definition.differential_history),
-        }
-
-    def _history_codes(self, history: History) -> LabelCodes:
+    def _history_event(self, name: str, history: History) -> Event:
         systems = self.mapping.conditions
-        icd10 = CodeSet.of_prefixes(history.icd10, systems.icd10_systems)
-        return LabelCodes(icd10 | CodeSet.of_prefixes(history.icd9, systems.icd9_systems))
+        codes = CodeSet.of_prefixes(history.icd10, systems.icd10_systems)
+        codes |= CodeSet.of_prefixes(history.icd9, systems.icd9_systems)
+        return Event(name, "Condition", codes, lasts=False, is_history=True)
 
-    def _label_codes(self, name: str, label: Label) -> LabelCodes:
+    def _label_event(self, name: str, label: Label) -> Event:
         local = self.mapping.labels.get(name, LabelMapping())
         current, remission, relapse = (
             CodeSet.of_prefixes(getattr(label, state), self.mapping.conditions.icd10_systems)
             | CodeSet.of_tokens(getattr(local, state))
             for state in ("codes", "remission", "relapse")
         )
-        return LabelCodes(current | remission | relapse, remission, relapse)
+        codes = current | remission | relapse
+        return Event(
+            name,
+            "Condition",
+            codes,
+            remission,
+            relapse,
+            lasts=False,
+            title=label.title,
+            mapped_under="labels",
+        )
 
     @model_validator(mode="after")
     def _labels_are_known(self) -> Self:
         labels = self.definition.labels
         require_known("mapping.labels", self.mapping.labels, labels)
+        if taken := sorted(labels.keys() & {*self.analytes, HISTORY, DIFFERENTIAL_HISTORY}):
+            raise ValueError(
+                f"definition.labels.{taken[0]}: that name is taken. Choose another, such as my_{taken[0]}"
+            )
         for name, label in labels.items():
             others = [other for other in labels if other != name]
             require_known(f"definition.labels.{name}.gives_way_to", label.gives_way_to, others)

@@ -1,5 +1,6 @@
-"""Studies that start from stays, and score a patient again and again until an event."""
+"""Early warning: a short way to write a prediction study that scores each stay again and again, until an event."""
 
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 from typing import Any, Literal, Self
@@ -8,16 +9,16 @@ from pydantic import Field, model_validator
 
 from pipeline.study.analytes import unit_key
 from pipeline.study.base import OF_PREDICTION, Definition, Study, with_default
-from pipeline.study.codes import CodeSet, IcdPrefix, LabelCodes
-from pipeline.study.cohort import CohortDefinition, Filter, Target
-from pipeline.study.definition import Index, Input, Selected
+from pipeline.study.checking import ALWAYS, Types
+from pipeline.study.codes import CodeSet, IcdPrefix
+from pipeline.study.cohort import CohortDefinition, follow_up_criteria
+from pipeline.study.definition import Criterion, EventDefinition, Index, Input, Selected
 from pipeline.study.definition import Outcome as FollowUp
-from pipeline.study.events import ADMISSION, BUILT_IN, Event, analyte_events
-from pipeline.study.expressions import Type
+from pipeline.study.events import ADMISSION, BUILT_IN, DEATH, Event, analyte_event, derived_event
 from pipeline.study.in_words import missing_data, period
 from pipeline.study.mapping import LabelMapping
 from pipeline.study.section import Name, Section, Text, require_known
-from pipeline.study.times import hours, length
+from pipeline.study.times import hours
 
 STATISTICS = {
     "count": "results in the look-back",
@@ -32,17 +33,12 @@ STATISTICS = {
 }
 _DEFAULT_NAMES = {"kdigo": "AKI", "death": "death", "icd": "diagnosis"}
 _TEN_YEARS = 87_600
-EVENT = "outcome"
-"""The name of each stay's own event, of which a named function finds the time."""
-_CRITERIA = {
-    "left_out": Filter("on the list of patients to leave out"),
-    "dates": Filter("not ended, or with no usable dates"),
-    "overlap": Filter("joined to a stay that they overlap"),
-    "study_period": Filter("outside the study period"),
-    "adult": Filter("of patients who are too young, or of unknown age"),
-    "outcome_known": Filter("whose records do not tell the outcome"),
-    "at_risk": Filter("that ended, or had the outcome, before the first prediction"),
-}
+# Rounded, since KDIGO's 26.5 µmol/L is 0.2998 mg/dL.
+_KDIGO_STAGE = """CASE
+    WHEN ratio >= 3 OR (round(value, 3) >= 4 AND (rise >= 0.3 OR ratio >= 1.5)) THEN 3
+    WHEN ratio >= 2 THEN 2
+    WHEN rise >= 0.3 OR ratio >= 1.5 THEN 1
+    ELSE 0 END"""
 _MOST_STEPS_BACK = 720  # work grows with the steps that see each result
 
 
@@ -114,19 +110,92 @@ class EarlyWarningStudy(Study):
     @cached_property
     def cohort(self) -> CohortDefinition:
         rules, step = self.definition, hours(self.definition.step_hours)
-        return CohortDefinition(
-            "stay",
-            BUILT_IN | analyte_events(self.analytes) | {EVENT: Event(EVENT, "Encounter", lasts=False)},
-            Index(event=(ADMISSION,), take="every", after=step, repeat=step, max_moments=rules.max_steps),
-            {f"{name}_{key}": each for name in self.analytes for key, each in self._statistics(name).items()},
-            _CRITERIA,
-            FollowUp(
-                name=rules.outcome.label,
-                events=(Selected(event=EVENT),),
-                within=hours(rules.horizon_hours),
-                follow_up="stay",
-            ),
+        index = Index(event=(ADMISSION,), take="every", after=step, repeat=step, max_moments=rules.max_steps)
+        ending, checks = self._outcome_event(), self._checks()
+        results = (analyte_event(replace(analyte, detected=False)) for analyte in self.analytes.values())
+        inputs = {"hours": Input(title="Hours since admission", formula="stay_days * 24")}
+        for name in self.analytes:
+            inputs |= {f"{name}_{key}": taken for key, taken in self._statistics(name).items()}
+        stated = {
+            "adult": Criterion(title=f"Aged {rules.adult_age} or more", keep=f"age >= {rules.adult_age}")
+        }
+        for name, (title, keep, taken) in checks.items():
+            inputs[keep.removeprefix("NOT ")] = Input.model_validate(
+                taken | {"take": "any", "hindsight": True}
+            )
+            stated[name] = Criterion(title=title, keep=keep)
+        # A code is recorded at discharge. Without an onset it can label only a step that is followed to the end.
+        is_once = rules.max_steps == 1 and rules.step_hours + rules.horizon_hours >= 24 * rules.max_stay_days
+        outcome = FollowUp(
+            name=rules.outcome.label,
+            title=rules.outcome.title,
+            events=(Selected(event=ending.name),),
+            within=hours(rules.horizon_hours),
+            follow_up="stay",
+            undated="counts" if rules.outcome.type == "icd" and is_once else None,
         )
+        leaves_out, has_period = bool(self.mapping.patients.leave_out), bool(rules.start or rules.end)
+        events = BUILT_IN | {event.name: event for event in (*results, ending)}
+        return CohortDefinition(
+            events, index, inputs, follow_up_criteria(stated, index, leaves_out, has_period), outcome
+        )
+
+    def _outcome_event(self) -> Event:
+        outcome, systems = self.definition.outcome, self.mapping.conditions
+        if outcome.type == "death":
+            return BUILT_IN[DEATH]
+        if outcome.type == "icd":
+            codes = CodeSet.of_prefixes(outcome.codes, systems.icd10_systems)
+            codes |= CodeSet.of_prefixes(outcome.icd9, systems.icd9_systems)
+            codes |= CodeSet.of_tokens(self.mapping.labels.get(outcome.label, LabelMapping()).codes)
+            return Event(
+                outcome.label, "Condition", codes, lasts=False, title=outcome.title, mapped_under="labels"
+            )
+        lowest = {"event": outcome.creatinine, "take": "min", "before": "0h", "hindsight": True}
+        kdigo = {
+            "title": f"Creatinine at KDIGO stage {outcome.stage} or above",
+            "at": outcome.creatinine,
+            "inputs": {
+                "recent": lowest | {"from": "-48h"},
+                "baseline": lowest | {"from": "-7d"},
+                "rise": {"formula": "round(value - recent, 3)"},
+                "ratio": {"formula": "round(value / baseline, 6)"},
+                "stage": {"formula": _KDIGO_STAGE},
+            },
+            "where": f"stage >= {outcome.stage}",
+            "value": "stage",
+        }
+        return derived_event("kdigo", EventDefinition.model_validate(kdigo))
+
+    def _checks(self) -> dict[str, tuple[str, str, dict[str, object]]]:
+        """By name, the criteria on a whole stay: a title, the condition, and the input that it reads."""
+        rules = self.definition
+        ended = {"title": "The stay has ended", "event": ADMISSION, "from": ADMISSION, "to": ADMISSION}
+        checks: dict[str, tuple[str, str, dict[str, object]]] = {
+            "finished": (
+                f"The stay ended within {rules.max_stay_days} days",
+                "has_ended",
+                {**ended, "where": f"hours <= {24 * rules.max_stay_days}"},
+            )
+        }
+        if rules.outcome.type == "kdigo":
+            checks["measured"] = (
+                "A creatinine was taken during the stay",
+                "has_creatinine",
+                {"title": "Creatinine in the stay", "event": rules.outcome.creatinine}
+                | {"from": ADMISSION, "to": "discharge"},
+            )
+            checks["uninjured"] = (
+                "No kidney injury in the 48 hours up to admission",
+                "NOT injured_on_admission",
+                {
+                    "title": "Kidney injury on admission",
+                    "event": "kdigo",
+                    "from": "admission-48h",
+                    "to": ADMISSION,
+                },
+            )
+        return checks
 
     def _statistics(self, name: str) -> dict[str, Input]:
         back, step = hours(self.definition.lookback_hours), hours(self.definition.step_hours)
@@ -145,23 +214,19 @@ class EarlyWarningStudy(Study):
             for key, meaning in STATISTICS.items()
         }
 
-    @cached_property
-    def types(self) -> dict[str, Type]:
-        sex: dict[str, Type] = {} if "sex" in self.columns else {"sex": "text"}
-        return {**dict.fromkeys(("age", "hours", *self.cohort.inputs), "number"), **sex}
-
-    def title_of(self, name: str) -> str:
-        return "Hours since admission" if name == "hours" else super().title_of(name)
+    @property
+    def given_inputs(self) -> Types:
+        """A site's own column `sex` stands in the place of the usual one."""
+        return {name: kind for name, kind in ALWAYS.items() if name not in self.columns}
 
     @property
     def watched_inputs(self) -> list[str]:
         return self.model_inputs or ["age", *(f"{name}_last" for name in self.analytes)]
 
     @property
-    def target(self) -> Target:
-        own, horizon = self.definition.outcome, self.definition.horizon_hours
-        words = f"{own.title or own.label.replace('_', ' ')} in hospital within {horizon:g} hours"
-        return Target(own.label, words, length(hours(horizon)), True, False, own.title)
+    def described_inputs(self) -> list[str]:
+        """Every analyte gives many statistics, most of which no model reads."""
+        return self.watched_inputs
 
     @property
     def methods(self) -> dict[str, str]:
@@ -185,15 +250,6 @@ class EarlyWarningStudy(Study):
     def _has_baselines(cls, settings: dict[str, Any]) -> dict[str, Any]:
         return with_default(settings, "analysis", local_models=True)
 
-    @cached_property
-    def label_codes(self) -> dict[str, LabelCodes]:
-        """The outcome's, where it is a diagnosis: its ICD codes, and a site's own under mapping.labels."""
-        outcome = self.definition.outcome
-        local = self.mapping.labels.get(outcome.label, LabelMapping())
-        codes = CodeSet.of_prefixes(outcome.codes, self.mapping.conditions.icd10_systems)
-        codes |= CodeSet.of_prefixes(outcome.icd9, self.mapping.conditions.icd9_systems)
-        return {outcome.label: LabelCodes(codes | CodeSet.of_tokens(local.codes))} if codes else {}
-
     @model_validator(mode="after")
     def _creatinine_is_known(self) -> Self:
         outcome = self.definition.outcome
@@ -214,7 +270,18 @@ class EarlyWarningStudy(Study):
                 "an early-warning study has many results of an analyte a stay, so it takes no definition.ratios "
                 'and no columns with resource = "Observation". Remove them'
             )
-        require_known("mapping.labels", self.mapping.labels, self.label_codes)
+        reserved = (
+            *BUILT_IN,
+            "kdigo",
+            *([self.definition.outcome.label] if self.definition.outcome.codes else []),
+        )
+        if taken := [name for name in self.analytes if name in reserved]:
+            raise ValueError(
+                f"definition.analytes.{taken[0]}: that name is taken. Choose another, such as my_{taken[0]}"
+            )
+        if self.definition.outcome.codes and (label := self.definition.outcome.label) in BUILT_IN:
+            raise ValueError(f"definition.outcome.name: {label} is taken. Choose another, such as my_{label}")
+        require_known("mapping.labels", self.mapping.labels, self.diagnoses)
         if self.model.format != "none":
             keys = ("patient_id", "encounter_id", "step", "at")
             self.model.require_fit(self.numbers, [self.definition.outcome.label], keys, self.texts)

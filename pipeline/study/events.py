@@ -1,12 +1,26 @@
 """An event's definition and its local mapping, joined."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pipeline.study.analytes import Analyte, joined_units
 from pipeline.study.codes import CodeSet
-from pipeline.study.definition import EventDefinition
+from pipeline.study.definition import EventDefinition, Input
 from pipeline.study.expressions import Type
 from pipeline.study.mapping import EncounterSelectors, EventMapping, Mapping
+
+DERIVED = "derived"
+"""What stands for the type of resource of an event that is derived from others."""
+
+
+class Derivation(NamedTuple):
+    """Each event in `at` is a candidate, has these inputs, and becomes the derived event if `where` holds."""
+
+    at: tuple[str, ...]
+    inputs: dict[str, Input]
+    where: str | None
+    value: str | None
 
 
 @dataclass(frozen=True)
@@ -14,6 +28,9 @@ class Event:
     name: str
     resource: str
     codes: CodeSet = field(default_factory=CodeSet)
+    remission: CodeSet = field(default_factory=CodeSet)
+    relapse: CodeSet = field(default_factory=CodeSet)
+    """Of a Condition: those among its codes that say the disease is past."""
     selectors: dict[str, CodeSet] = field(default_factory=dict)
     """Of an Encounter."""
     measured: Analyte | None = None
@@ -32,6 +49,22 @@ class Event:
     is_required: bool = False
     is_declared: bool = False
     """It stands under `definition.events`, so the site must map it or call it absent."""
+    is_history: bool = False
+    """A Condition that only shows earlier disease, so the site's categories and uses are not asked of it."""
+    derivation: Derivation | None = None
+    title: str | None = None
+    mapped_under: str = "events"
+    """The table under `[mapping]` in which a site gives its codes."""
+
+    @property
+    def site_key(self) -> str:
+        return f"mapping.{self.mapped_under}.{self.name}"
+
+    @property
+    def derived_from(self) -> Iterator[str]:
+        if self.derivation:
+            yield from self.derivation.at
+            yield from (name for taken in self.derivation.inputs.values() for name in taken.event)
 
 
 ADMISSION, DISCHARGE, DEATH = "admission", "discharge", "death"
@@ -44,6 +77,12 @@ BUILT_IN = {
 
 def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
     """Raises ValueError."""
+    if defined.resource is None:
+        if name in mapping.events:
+            raise ValueError(
+                f"mapping.events.{name}: a derived event has no codes. Map those that it is made of"
+            )
+        return derived_event(name, defined)
     local, is_observed = mapping.events.get(name, EventMapping()), defined.resource == "Observation"
     allowed = {
         "absent",
@@ -80,26 +119,40 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
     units = joined_units(f"mapping.events.{name}", defined.unit, local, mapping.unit_sets)
     return Event(
         name,
-        defined.resource,
+        str(defined.resource),
         codes,
-        selectors,
-        Analyte(name, name, defined.unit, defined.possible, False, False, codes, units)
+        selectors=selectors,
+        measured=Analyte(name, name, defined.unit, defined.possible, False, False, codes, units)
         if is_observed
         else None,
-        {written.casefold(): value for written, value in local.values.items()},
-        next(iter(kinds), None),
+        values={written.casefold(): value for written, value in local.values.items()},
+        type=next(iter(kinds), None),
         has_value=is_observed or defined.resource == "RiskAssessment",
-        lasts=defined.resource not in ("Observation", "Condition", "RiskAssessment"),
+        lasts=defined.resource not in ("Observation", "Condition", "Immunization", "RiskAssessment"),
         is_absent=local.absent,
         is_required=defined.required,
         is_declared=True,
+        title=defined.title,
     )
 
 
-def analyte_events(analytes: dict[str, Analyte]) -> dict[str, Event]:
-    return {
-        name: Event(
-            name, "Observation", each.codes, measured=each, type="number", has_value=True, lasts=False
-        )
-        for name, each in analytes.items()
-    }
+def derived_event(name: str, defined: EventDefinition) -> Event:
+    derivation = Derivation(tuple(dict.fromkeys(defined.at)), defined.inputs, defined.where, defined.value)
+    return Event(
+        name, DERIVED, lasts=False, is_required=defined.required, derivation=derivation, title=defined.title
+    )
+
+
+def analyte_event(analyte: Analyte) -> Event:
+    return Event(
+        analyte.name,
+        "Observation",
+        analyte.codes,
+        measured=analyte,
+        type="number",
+        has_value=True,
+        lasts=False,
+        is_required=analyte.required,
+        title=analyte.title,
+        mapped_under="analytes",
+    )

@@ -6,6 +6,7 @@ from datetime import date
 
 from pipeline.study.cohort import CohortDefinition, Target
 from pipeline.study.definition import Input
+from pipeline.study.events import Derivation
 from pipeline.study.model import ModelSpec
 from pipeline.study.times import in_words, length, offset
 
@@ -17,6 +18,7 @@ _TAKES = {
     "mean": "The mean {} of",
     "median": "The median {} of",
     "sd": "The standard deviation of the {} of",
+    "sum": "The total {} of",
     "count": "The number of records of",
     "days": "The number of days with",
     "any": "Whether there is any",
@@ -81,6 +83,23 @@ def described(
         condition = f" where {with_titles(' '.join(where.split()), titles)}" if where else ""
         return " or ".join(f"“{title_of(name)}”" for name in names) + condition
 
+    def input_of(taken: Input) -> str:
+        return (
+            with_titles(taken.formula, titles)
+            if taken.formula
+            else _input(taken, event(taken.event, taken.where))
+        )
+
+    def derived(derivation: Derivation) -> str:
+        words = [
+            f"It happens at each {event(derivation.at, derivation.where)}, which is the moment for its inputs."
+        ]
+        if derivation.value:
+            words.append(f"Its value is {derivation.value}.")
+        return " ".join(
+            [*words, *(f"{name}: {input_of(taken)}" for name, taken in derivation.inputs.items())]
+        )
+
     which = {"every": "each", "first_eligible": "each patient's first eligible"}.get(
         index.take, f"each patient's {index.take}"
     )
@@ -97,11 +116,11 @@ def described(
         + f"Follow-up is censored at {censoring}. " * bool(censoring)
         + _FOLLOW_UP[cohort.outcome.follow_up],
         **{
-            f"Input: {titles[name]}": with_titles(each.formula, titles)
-            if each.formula
-            else _input(each, event(each.event, each.where))
-            for name, each in cohort.inputs.items()
+            f"Event: {title_of(name)}": derived(each.derivation)
+            for name, each in cohort.used.items()
+            if each.derivation
         },
+        **{f"Input: {titles[name]}": input_of(each) for name, each in cohort.inputs.items()},
         **{
             f"Criterion: {each.title}": with_titles(each.keep, titles)
             for each in cohort.criteria.values()

@@ -66,7 +66,7 @@ def _event(study: PredictionStudy, name: str) -> str:
         f"[mapping.events.{name}]",
         *(f'{key} = ["{"YOUR-SYSTEM|" * (key == "codes")}YOUR-CODE"]' for key in keys),
         *['units = { "YOUR-UNIT" = 1 }'] * bool(event.unit),
-        *['values = { "YOUR-ANSWER" = 0 }'] * bool(study.events[name].values),
+        *['values = { "YOUR-ANSWER" = 0 }'] * bool(study.cohort.events[name].values),
     ]
     comment = textwrap.wrap(about, _WIDTH, break_on_hyphens=False, break_long_words=False)
     return "".join([*(f"## {each}\n" for each in comment), *(f"# {each}\n" for each in lines)])

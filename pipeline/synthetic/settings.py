@@ -45,7 +45,7 @@ def on_own_hospital(study: PredictionStudy) -> Study:
 def on_hospital_of(demo: Study, study: Study) -> Study:
     """For the fixed hospital of a bundled study's demo, which has only that study's diagnoses and analytes."""
     needed = [name for name, each in study.analytes.items() if each.required]
-    lacking = [name for name in study.labels("target") if name not in demo.label_codes]
+    lacking = [name for name in study.labels("target") if name not in demo.diagnoses]
     if lacking := lacking + [name for name in needed if name not in demo.analytes]:
         raise CohortError(
             f'There is no demo of {study.name}: the synthetic hospital for kind = "{study.kind}" is that of '
@@ -88,7 +88,7 @@ def _stand_in(study: PredictionStudy) -> dict[str, Any]:
         if study.types[name] in ("flag", "count"):
             points.append(f'"{name}"::INT > 0')
         elif taken.event and taken.of == "value":
-            scale = Repertoire(study.events[taken.event[0]], study, landmarks).scale
+            scale = Repertoire(study.cohort.events[taken.event[0]], study, landmarks).scale
             points += [f'"{name}" > {scale.middle:.3g}'] if scale else []
     return {
         "name": "Synthetic stand-in",

@@ -1,57 +1,58 @@
-"""The tables that the cohort rules of a diagnosis study write."""
+"""The tables from the candidates to the samples. Every study has them, under the same key columns."""
 
 from dataclasses import replace
 
 from pipeline.study.base import Study
-from pipeline.tables.extracted import CONDITIONS, PATIENT_ID, extra_columns, labs_table
+from pipeline.study.checking import Types
+from pipeline.tables.extracted import PATIENT_ID, extra_columns
 from pipeline.tables.schema import COUNT, FLAG, INSTANT, NUMBER, TEXT, Column, Table
 
-GROUP = Column("group", TEXT, "`target` or `differential`")
-ENCOUNTER_ID = Column("encounter_id", TEXT, "The index stay")
-DIAGNOSIS = Column("diagnosis", TEXT, "The study's label")
-ADMITTED_AT = Column("admitted_at", INSTANT, "Admission, in UTC")
-AGE = Column("age", NUMBER, "Years at admission, with their fraction")
+KEY = ("patient_id", "at")
+"""What names a candidate, and so a sample."""
+ONE_FLOW = "samples"
+"""The `group` of everyone in a study whose flow chart has one flow."""
 
-RECORDS = Table(
-    "records",
-    "Each matching Condition with its patient, once for every stay that it belongs to",
-    (
-        PATIENT_ID,
-        *(
-            column
-            for column in CONDITIONS.columns
-            if column.name not in ("subject", "encounter", "keys", "malformed")
-        ),
-        Column("link", TEXT, "How the stay was found: `reference` or `recorded date`; else `void` or `none`"),
-        Column("is_dangling", FLAG, "`Condition.encounter` names no Encounter of this patient"),
-        Column("is_in_part", FLAG, "The link leads to a part of the stay, such as a ward's contact"),
-        Column("encounter_id", TEXT, "The stay"),
-        Column("is_inpatient", FLAG, "Of the stay"),
-        Column("admitted", TEXT, "The stay's admission, as written"),
-        Column(
-            "is_stay_unclear", FLAG, "The linked Encounter, or one at the top of the stay, is not understood"
-        ),
-    ),
-    key=("condition_id", "label", "encounter_id"),
+_STAY = Column("encounter_id", TEXT, "The stay in which the index event happened, if any")
+_AT = Column("at", INSTANT, "The moment of prediction, in UTC")
+_STEP = Column("step", COUNT, "Which of its index event's moments it is, from 1")
+_GROUP = Column(
+    "group", TEXT, "The flow that counts it: `target` or `differential` with classes, else `samples`"
+)
+_DIAGNOSIS = Column("diagnosis", TEXT, "The study's label")
+_ADMITTED_AT = Column("admitted_at", INSTANT, "Admission, in UTC")
+_TYPES = {"number": NUMBER, "count": COUNT, "flag": FLAG, "text": TEXT}
+_ENDING = (
+    Column("ended_by", TEXT, "`event`, `competing`, `censored`, `discharge` or `horizon`"),
+    Column("days", NUMBER, "From the moment to that end"),
+    Column("outcome", FLAG, "The outcome happened within the horizon; null when censored"),
+)
+_UNDATED = Column(
+    "is_undated", FLAG, "The outcome is a diagnosis with no onset, so `days` only bounds its time"
 )
 
-DECISIONS = Table(
+_DECISIONS = Table(
     "decisions",
     "The verdict on each candidate",
     (
         PATIENT_ID,
-        GROUP,
+        _STAY,
+        _AT,
+        _GROUP,
+        Column("index_at", INSTANT, "The time of the index event"),
+        Column("first_at", INSTANT, "The first moment that this index event gives"),
+        _ADMITTED_AT,
+        Column("discharged_at", INSTANT, "Of the stay, also where that is after the moment"),
         Column("excluded_at", TEXT, "The first step that failed; null when included"),
         Column("reason", TEXT, "Why, in words that hold no date or value of the patient"),
-        Column("encounters", COUNT, "Stays with one of the patient's records"),
-        Column("inpatient_encounters", COUNT, "Those that are inpatient stays"),
-        ENCOUNTER_ID,
-        DIAGNOSIS,
-        Column("admitted", TEXT, "Admission, as written"),
-        ADMITTED_AT,
-        AGE,
     ),
-    key=("patient_id",),
+    key=KEY,
+)
+_SETTLED_BY_RULES = (
+    Column("encounters", COUNT, "Stays with one of the patient's records"),
+    Column("inpatient_encounters", COUNT, "Those that are inpatient stays"),
+    _DIAGNOSIS,
+    Column("admitted", TEXT, "Admission, as written"),
+    Column("age", NUMBER, "Years at admission, with their fraction"),
 )
 
 ATTRITION = Table(
@@ -59,9 +60,7 @@ ATTRITION = Table(
     "How many candidates each criterion leaves, in the order of the criteria",
     (
         Column("step", TEXT, "`candidate`, then each criterion"),
-        Column(
-            "group", TEXT, "`target` or `differential` for patients; else `stays`, or `samples` for moments"
-        ),
+        Column("group", TEXT, "`target` or `differential` in a study with classes; else `samples`"),
         Column("remaining", COUNT, "Candidates after the criterion"),
         Column("excluded", COUNT, "Candidates that it excluded"),
         Column(
@@ -91,8 +90,8 @@ DATA_QUALITY = Table(
     (
         Column("resource", TEXT, "The type of resource"),
         Column("finding", TEXT, "What was wrong"),
-        Column("analyte", TEXT, "For laboratory results"),
-        Column("unit", TEXT, "For laboratory results, as written"),
+        Column("analyte", TEXT, "The event, for results and the like"),
+        Column("unit", TEXT, "Their unit, as written"),
         Column("count", COUNT, "Resources, or patients where the finding says so"),
         Column("patients", COUNT, "The patients whose resources they are, at least; null where not counted"),
     ),
@@ -100,43 +99,43 @@ DATA_QUALITY = Table(
 )
 
 
-def value_columns(study: Study) -> list[Column]:
-    """The analytes and ratios."""
-    analytes = [
-        Column(name, FLAG, f"{each.title}: any result above zero")
-        if each.detected
-        else Column(name, NUMBER, f"{each.title}, {each.unit or 'as reported'}")
-        for name, each in study.analytes.items()
-    ]
-    ratios = study.definition.ratios.items()
-    return [
-        *analytes,
-        *(Column(name, NUMBER, f"{each.title}, {each.unit or 'ratio'}") for name, each in ratios),
-    ]
+def sample_columns(study: Study) -> tuple[Column, ...]:
+    """Those that say which sample a row is about."""
+    return (PATIENT_ID, _STAY, _AT, _STEP) if study.cohort.index.repeat else (PATIENT_ID, _STAY, _AT)
+
+
+def decisions_table(study: Study) -> Table:
+    table = _DECISIONS.plus(*sample_columns(study)[3:])
+    return table if study.target else table.plus(*_SETTLED_BY_RULES)
+
+
+def verdicts_so_far(study: Study, name: str) -> Table:
+    description = "Each candidate, with the verdict so far"
+    return replace(decisions_table(study), name=name, description=description, is_published=False)
+
+
+def _input_columns(study: Study, types: Types) -> list[Column]:
+    titles = {name: study.measurements.get(name) or study.title_of(name) for name in types}
+    return [Column(name, _TYPES[type], titles[name]) for name, type in types.items()]
+
+
+def inputs_table(study: Study, types: Types) -> Table:
+    description = "The inputs of every candidate that reached them, before any criterion on them"
+    table = Table("inputs", description, (PATIENT_ID, _AT, *_input_columns(study, types)), key=KEY)
+    return table.plus(*extra_columns(study))
+
+
+def samples_table(study: Study, types: Types) -> Table:
+    inputs, outcome = _input_columns(study, types), study.cohort.outcome
+    if outcome is None:
+        columns = [_DIAGNOSIS, _GROUP, _ADMITTED_AT, *inputs]
+    else:
+        columns = [*inputs, *_ENDING, *([_UNDATED] if outcome.undated == "counts" else [])]
+    description = "The included moments of prediction, with their inputs and their outcome or class"
+    return Table("samples", description, sample_columns(study), key=KEY).plus(*columns, *extra_columns(study))
 
 
 def cohort_table(study: Study) -> Table:
-    columns = (PATIENT_ID, ENCOUNTER_ID, DIAGNOSIS, GROUP, ADMITTED_AT, AGE)
-    table = Table("cohort", "The included patients and their values", columns, key=("patient_id",))
-    return table.plus(*value_columns(study), *extra_columns(study))
-
-
-def analytes_table(study: Study) -> Table:
-    description = "The values of everyone who reached the laboratory step, with nulls"
-    table = replace(cohort_table(study), name="analytes", description=description)
-    return table.plus(Column("missing_analytes", COUNT, "Required analytes with no usable result"))
-
-
-def lab_results_table(study: Study) -> Table:
-    table = replace(
-        labs_table(study),
-        name="lab_results",
-        description="Every result considered, and its verdict",
-        is_published=True,
-    )
-    return table.plus(
-        Column("original_unit", TEXT, "The unit that was converted from, else the first one given"),
-        Column("value", NUMBER, "In the analyte's unit; null when the unit is unknown"),
-        Column("is_usable", FLAG, "The result could have been taken"),
-        Column("verdict", TEXT, "`taken`, `passed over`, or why the result is not usable"),
-    )
+    """Of a study with classes, where a sample is a patient at their admission."""
+    columns = tuple(column for column in samples_table(study, study.types).columns if column != _AT)
+    return Table("cohort", "The included patients and their values", columns, key=("patient_id",))

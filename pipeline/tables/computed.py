@@ -1,61 +1,12 @@
 """What computing an asset gives: its tables, its checks, and what it has to say."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-import pyarrow as pa
-
-from pipeline.tables.schema import Table, to_arrow
-
-Frames = Mapping[str, pd.DataFrame]
-_COLUMNS_AT_ONCE = 8
-
-
-class StoredFrames(Frames):
-    """Tables of which some columns can be read without the others."""
-
-    def names(self, table: str) -> list[str]:
-        raise NotImplementedError
-
-    def read(self, table: str, columns: list[str]) -> pd.DataFrame:
-        raise NotImplementedError
-
-    def batches(self, table: str, columns: list[str] | None) -> Iterator[pa.Table]:
-        raise NotImplementedError
-
-    def rows(self, table: str) -> int:
-        raise NotImplementedError
-
-
-def rows_in(tables: Frames, table: str) -> int:
-    return tables.rows(table) if isinstance(tables, StoredFrames) else len(tables[table])
-
-
-def batches_of(tables: Frames, table: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-    """The rows in order, in at least one batch."""
-    if isinstance(tables, StoredFrames):
-        return tables.batches(table, columns)
-    return iter([to_arrow(tables[table][columns] if columns else tables[table])])
-
-
-def names_in(tables: Frames, table: str) -> list[str]:
-    return tables.names(table) if isinstance(tables, StoredFrames) else list(tables[table].columns)
-
-
-def in_parts(tables: Frames, table: str, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
-    """Those of these columns that a table has, a few at a time. A whole hospital's samples take gigabytes."""
-    has = set(names_in(tables, table))
-    names = [name for name in dict.fromkeys(columns) if name in has]
-    for own in (names[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(names), _COLUMNS_AT_ONCE)):
-        yield tables.read(table, own) if isinstance(tables, StoredFrames) else tables[table][own]
-
-
-def selected(tables: Frames, table: str, columns: Iterable[str]) -> pd.DataFrame:
-    """Those of these columns that a table has. It must have one."""
-    return pd.concat(list(in_parts(tables, table, columns)), axis="columns")
+from pipeline.tables.collection import Place
+from pipeline.tables.schema import Table
 
 
 class CheckSpec(NamedTuple):
@@ -90,7 +41,7 @@ def fails_with(message: str | None) -> Check:
 
 @dataclass(frozen=True)
 class AssetResult:
-    tables: Frames
+    tables: Mapping[str, Place]
     """By table name: every table that the asset declares."""
     checks: Mapping[str, Check] = field(default_factory=dict)
     """By name: every check that the asset declares."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import date, datetime, timedelta
 from glob import escape
-from itertools import count
+from itertools import count, starmap
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -20,13 +20,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.cores import usable_cores
-from pipeline.tables.schema import COUNT, INSTANT, to_arrow, to_frame
+from pipeline.tables.schema import COUNT, DAY, FLAG, INSTANT, NUMBER, TEXT, TEXTS, Table, to_arrow, to_frame
 
 Row = dict[str, Any]
 MEGABYTES_A_THREAD = 256
 """Beyond that, and twice that with one thread, DuckDB spills to its temporary folder."""
 ROWS_AT_ONCE = 2**17
 _JUDGED_AT_ONCE = 20_000
+_SQL_TYPES = {TEXT: "VARCHAR", TEXTS: "VARCHAR[]", NUMBER: "DOUBLE", COUNT: "BIGINT", FLAG: "BOOLEAN"}
+_SQL_TYPES |= {DAY: "DATE", INSTANT: "TIMESTAMP"}
 
 
 def quoted(name: str) -> str:
@@ -57,6 +59,13 @@ def parquet(*paths: Path) -> str:
     return (
         f"read_parquet({literal(escape(str(path.absolute())) for path in paths)}, hive_partitioning = false)"
     )
+
+
+def as_table(table: Table, *queries: str) -> str:
+    """The rows of these queries, with just the table's columns. One that a query lacks is null."""
+    empty = ", ".join(f"NULL::{_SQL_TYPES[column.type]} AS {quoted(column.name)}" for column in table.columns)
+    together = " UNION ALL BY NAME ".join(f"({sql})" for sql in (f"SELECT {empty} WHERE false", *queries))
+    return f"SELECT {', '.join(map(quoted, table.names))} FROM ({together})"
 
 
 class Database:
@@ -164,6 +173,16 @@ class Database:
         The rule is asked once for each distinct combination of their values, which are its arguments. A row is there
         as often as the rule gives an answer for it, and so not at all if it gives none.
         """
+        return self.judged_together(source, columns, lambda batch: starmap(rule, batch), answers)
+
+    def judged_together(
+        self,
+        source: str,
+        columns: Sequence[str],
+        rule: Callable[[list[Sequence[Any]]], Iterable[Iterable[Mapping[str, Any]]]],
+        answers: pa.Schema,
+    ) -> str:
+        """As `judged`, for a rule that takes many combinations at once, and gives the answers for each."""
         distinct, said, names = self.new_name(), self.new_name(), ", ".join(map(quoted, columns))
         self.table(distinct, f"SELECT DISTINCT {names} FROM {source}")
         numbered, start = pa.struct([("_number", COUNT), *answers]), 0
@@ -171,10 +190,11 @@ class Database:
             batch = self.arrow(
                 f"SELECT rowid, * FROM {distinct} WHERE rowid >= {start} AND rowid < {start + _JUDGED_AT_ONCE}"
             )
+            numbers, *values = (column.to_pylist() for column in batch.columns)
             rows = [
                 {"_number": number, **answer}
-                for number, *values in zip(*(column.to_pylist() for column in batch.columns), strict=True)
-                for answer in rule(*values)
+                for number, all_answers in zip(numbers, rule(list(zip(*values, strict=True))), strict=True)
+                for answer in all_answers
             ]
             self.add("_answers", pa.Table.from_struct_array(pa.array(rows, numbered)))
             if start:

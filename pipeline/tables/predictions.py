@@ -2,9 +2,7 @@
 
 from pipeline.study.base import Study
 from pipeline.study.model import ModelSpec
-from pipeline.tables.early_warning import STEP
-from pipeline.tables.extracted import PATIENT_ID
-from pipeline.tables.prediction import CANDIDATES
+from pipeline.tables.cohort import sample_columns
 from pipeline.tables.schema import COUNT, FLAG, NUMBER, TEXT, Column, Table
 
 REASON_SEPARATOR = "; "
@@ -26,11 +24,6 @@ def prediction_columns(model: ModelSpec) -> list[Column]:
         Column("overall_call", TEXT, "The confident class, else the first at its overall cutoff, if any"),
         *(Column(f"excluded_{name}", FLAG, f"{name} is confidently excluded") for name in model.classes),
     ]
-
-
-def sample_columns(study: Study) -> tuple[Column, ...]:
-    """Those that say which sample a score belongs to."""
-    return {"patient": (PATIENT_ID,), "stay": STEP, "moment": CANDIDATES.columns[:3]}[study.cohort.candidate]
 
 
 def predictions_table(study: Study) -> Table:

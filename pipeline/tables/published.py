@@ -1,7 +1,7 @@
 """The tables that publishing a run adds."""
 
 from pipeline.tables.extracted import PATIENT_ID
-from pipeline.tables.schema import COUNT, TEXT, Column, Table
+from pipeline.tables.schema import COUNT, INSTANT, TEXT, Column, Table
 
 CHANGES = Table(
     "changes",
@@ -9,9 +9,10 @@ CHANGES = Table(
     (
         PATIENT_ID,
         Column("encounter_id", TEXT, "The stay"),
+        Column("at", INSTANT, "The sample's moment of prediction"),
         Column("change", TEXT, "`entered`, `left` or `changed`"),
         Column("reason", TEXT, "What kept them out before they entered, or why they left"),
-        Column("column", TEXT, "The column of the cohort whose value changed"),
+        Column("column", TEXT, "The column of the samples whose value changed"),
         Column("before", TEXT, "Its value in the run before"),
         Column("after", TEXT, "Its value now"),
     ),

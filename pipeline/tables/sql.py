@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from pipeline.study.expressions import connect
@@ -16,9 +15,7 @@ def query(sql: str, parameters: Sequence[object] = (), **tables: pd.DataFrame) -
         return to_frame(database.sql(sql, params=list(parameters)).to_arrow_table())
 
 
-def tidied(numbers: "pd.Series[float]") -> "pd.Series[float]":
-    """To 12 significant digits, so that 1.4 - 1.1 reaches 0.3. What is not finite is null."""
-    with np.errstate(all="ignore"):
-        scale = 10.0 ** (11 - np.floor(np.log10(numbers.abs())))
-        found: pd.Series[float] = ((numbers * scale).round() / scale).fillna(numbers)
-    return found.where(np.isfinite(found), numbers).where(np.isfinite(numbers))
+def tidied(number: str) -> str:
+    """As SQL: to 12 significant digits, so that 1.4 - 1.1 reaches 0.3. What is not finite is null."""
+    digits = f"11 - floor(log10(abs({number})))::INT"
+    return f"CASE WHEN {number} = 0 THEN 0 WHEN isfinite({number}) THEN round({number}, {digits}) END"

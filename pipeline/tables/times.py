@@ -1,101 +1,85 @@
-"""A whole column of FHIR dates and times at once, as numbers."""
+"""Whole columns of FHIR dates and times. SQL reads the usual ones, and the date rules each other text once."""
 
-from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from zoneinfo import ZoneInfo
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from pipeline.study.dates import parse_moment
-from pipeline.tables.schema import DAY, INSTANT, TEXT, as_array
+from pipeline.tables.database import Database, literal, quoted
+from pipeline.tables.schema import COUNT, INSTANT
 
-Integers = NDArray[np.int64]
-Flags = NDArray[np.bool_]
-NEVER = np.iinfo(np.int64).min
-"""The ticks of a null."""
-MICROSECOND = timedelta(microseconds=1)
+YEAR, MONTH, DAY, TIME = 1, 2, 3, 4
+"""How precise a date is."""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PRECISIONS = {"year": 1, "month": 2, "day": 3, "time": 4}
-_USUAL_TIME = r"^[1-8]\d{3}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)$"
+_PRECISIONS = {"year": YEAR, "month": MONTH, "day": DAY, "time": TIME}
+_USUAL = r"[1-8]\d{3}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)"
+_READ = pa.schema([("at", INSTANT), ("known", INSTANT), ("precision", COUNT)])
 
 
-def tick_of(instant: datetime) -> int:
-    return (instant - _EPOCH) // MICROSECOND
+def with_times(db: Database, sql: str, zone: ZoneInfo, *columns: str) -> str:
+    """A query of the same rows, with three more columns for each of these that hold a date as written.
+
+    `start` gives `start_at`, its first instant; `start_known`, when it is known to have happened, which for a bare
+    date is the next midnight; and `start_precision`. All three are null for a text that is no date.
+    """
+
+    def read(text: str) -> Iterator[dict[str, object]]:
+        with suppress(ValueError):
+            moment = parse_moment(text, zone)
+            yield {
+                "at": moment.instant,
+                "known": moment.known(zone),
+                "precision": _PRECISIONS[moment.precision],
+            }
+
+    rows, texts, unusual = db.new_name(), db.new_name(), db.new_name()
+    usual = (
+        f"""CASE WHEN regexp_full_match({quoted(name)}, '{_USUAL}')
+        THEN make_timestamp(epoch_us(TRY_CAST({quoted(name)} AS TIMESTAMPTZ))) END AS {name}_at"""
+        for name in columns
+    )
+    db.table(rows, f"SELECT *, {', '.join(usual)} FROM ({sql})")
+    unread = " UNION ".join(
+        f"SELECT DISTINCT {quoted(name)} AS text FROM {rows} WHERE {name}_at IS NULL AND {quoted(name)} IS NOT NULL"
+        for name in columns
+    )
+    db.table(texts, unread)
+    if not db.value(f"SELECT count(*) FROM {texts}"):
+        added = (
+            f"{name}_at AS {name}_known, CASE WHEN {name}_at IS NOT NULL THEN {TIME} END AS {name}_precision"
+            for name in columns
+        )
+        return f"SELECT *, {', '.join(added)} FROM {rows}"
+    db.table(unusual, db.judged(texts, ["text"], read, _READ))
+    added = (
+        f"""coalesce(r.{name}_at, _{name}.at) AS {name}_at, coalesce(r.{name}_at, _{name}.known) AS {name}_known,
+        CASE WHEN r.{name}_at IS NULL THEN _{name}.precision ELSE {TIME} END AS {name}_precision"""
+        for name in columns
+    )
+    joins = (f"LEFT JOIN {unusual} _{name} ON _{name}.text = r.{quoted(name)}" for name in columns)
+    replaced = ", ".join(f"{name}_at" for name in columns)
+    return f"SELECT r.* EXCLUDE ({replaced}), {', '.join(added)} FROM {rows} r {' '.join(joins)}"
 
 
-def ticks(instants: "pd.Series[Any]") -> Integers:
-    """Microseconds since 1970."""
-    return instants.to_numpy("datetime64[us]").view(np.int64)
+def is_no_date(column: str) -> str:
+    """Of a column that `with_times` has read."""
+    return f"({quoted(column)} IS NOT NULL AND {column}_precision IS NULL)"
 
 
-def instants(values: Integers) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(values.view("datetime64[us]"), tz="UTC")
+def local_day(instant: str, zone: ZoneInfo) -> str:
+    if zone.key == "UTC":
+        return f"({instant})::DATE"
+    return f"timezone({literal(zone.key)}, make_timestamptz(epoch_us({instant})))::DATE"
 
 
-def day_number(day: date) -> int:
-    return (day - _EPOCH.date()).days
+def first_day(text: str) -> str:
+    """The first calendar day of a date as it is written, in its own offset."""
+    return f"TRY_CAST(({text} || '-01-01')[:10] AS DATE)"
 
 
-def local_days(values: Integers, zone: tzinfo) -> NDArray[np.datetime64]:
-    return instants(values).tz_convert(zone).tz_localize(None).to_numpy().astype("datetime64[D]")
-
-
-class Times(NamedTuple):
-    """What a `Moment` says, for many: instants in ticks and days since 1970. All of a null is `NEVER`."""
-
-    instant: Integers
-    end: Integers
-    day: Integers
-    last_day: Integers
-    precision: Integers
-
-    @property
-    def exists(self) -> Flags:
-        return self.precision > 0
-
-    @property
-    def is_full(self) -> Flags:
-        return self.precision >= _PRECISIONS["day"]
-
-    @property
-    def has_time(self) -> Flags:
-        return self.precision >= _PRECISIONS["time"]
-
-    @property
-    def known(self) -> Integers:
-        return self.end + (self.exists & ~self.has_time)
-
-    def take(self, rows: Integers) -> "Times":
-        """Row -1 is a null."""
-        return Times(*(np.append(each, NEVER)[rows] for each in self))
-
-    def where(self, chosen: Flags, other: "Times | None" = None) -> "Times":
-        others: Sequence[Any] = [NEVER] * len(self) if other is None else other
-        return Times(*(np.where(chosen, own, each) for own, each in zip(self, others, strict=True)))
-
-    def otherwise(self, other: "Times") -> "Times":
-        return self.where(self.exists, other)
-
-
-def parse_times(texts: "pd.Series[str]", zone: tzinfo) -> Times:
-    """The texts must be valid. Arrow reads the usual times with an offset, and `parse_moment` each other text once."""
-    encoded = as_array(texts, TEXT).dictionary_encode()
-    is_usual = pc.match_substring_regex(encoded.dictionary, _USUAL_TIME).to_numpy(zero_copy_only=False)
-    usual, found = encoded.dictionary.filter(is_usual), np.empty((5, len(is_usual)), np.int64)
-    found[:2, is_usual] = usual.cast(INSTANT).view(pa.int64()).to_numpy()
-    found[2:4, is_usual] = pc.utf8_slice_codeunits(usual, 0, 10).cast(DAY).view(pa.int32()).to_numpy()
-    found[4] = _PRECISIONS["time"]
-    others = [_numbers(each, zone) for each in encoded.dictionary.filter(~is_usual).to_pylist()]
-    found[:, ~is_usual] = np.array(others, np.int64).reshape(-1, 5).T
-    return Times(*found).take(encoded.indices.fill_null(-1).to_numpy())
-
-
-def _numbers(text: str, zone: tzinfo) -> tuple[int, ...]:
-    moment = parse_moment(text, zone)
-    days = day_number(moment.day), day_number(moment.last_day)
-    return tick_of(moment.instant), tick_of(moment.end(zone)), *days, _PRECISIONS[moment.precision]
+def last_day(text: str) -> str:
+    """The last calendar day of a date as it is written, which differs from the first for a month or a year."""
+    return f"""CASE length({text}) WHEN 4 THEN TRY_CAST({text} || '-12-31' AS DATE)
+        WHEN 7 THEN last_day({first_day(text)}) ELSE {first_day(text)} END"""

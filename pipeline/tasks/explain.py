@@ -1,21 +1,19 @@
-"""One patient's way through the rules, from the published run. Everything here is private."""
+"""One patient's way through the criteria, from the published run. Everything here is private."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow.parquet as pq
-
-from pipeline.cohort.stays import Row
 from pipeline.errors import CohortError
 from pipeline.store import runs
 from pipeline.store.output import Output
-from pipeline.store.parquet import read_table
-from pipeline.tables.schema import records
+from pipeline.tables.database import Database, Row, literal
+from pipeline.tables.events import Fault
 
 _MOST_MOMENTS = 30
-_BY_NUMBER = (
+_OF_A_PATIENT = ("decisions", "inputs", "samples", "predictions", "events", "stays")
+_NO_CANDIDATE = (
+    "No candidate of the latest run has that id or patient number, so the source had no record that makes them one. "
     "To look patients up by the hospital's number, set mapping.patients.number_system. A patient on the list to "
     "leave out is found only by id, since their number is not kept."
 )
@@ -24,115 +22,79 @@ _BY_NUMBER = (
 class Listing(NamedTuple):
     title: str
     header: Sequence[str]
-    rows: list[Sequence[object]]
+    rows: Sequence[Sequence[object]]
 
 
 def explain_patient(name: str, output: Output) -> tuple[str, list[Listing]]:
     run = runs.require_latest(output)
-    if not (run / "patients.parquet").exists():
-        raise CohortError(
-            f"{output.root} holds {output.kind} results, which have no cohort. Give --out a run's folder."
-        )
-    patient = _find(name.strip().removeprefix("Patient/"), run)
-    if (run / "samples.parquet").exists():
-        return f"Patient/{patient['patient_id']}. Run {run.name}", _moments(run, patient["patient_id"])
-    decisions, conditions, results = (
-        _rows(run, table, patient["patient_id"]) for table in ("decisions", "records", "lab_results")
-    )
-    if not decisions and not conditions:
-        raise CohortError(
-            "No candidate of the latest run has that id or patient number, so the source had no record that makes "
-            f"them one. {_BY_NUMBER}"
-        )
-    steps = list(dict.fromkeys(read_table(run, "attrition")["step"]))[1:]
-    listings = [
-        Listing(
-            f"Rules: {_verdict(each)}",
-            ("step", "verdict", "behind it"),
-            list(
-                _steps(
-                    each,
-                    steps,
-                    _evidence(each, patient, [row for row in conditions if not row["ignored_because"]]),
-                )
-            ),
-        )
-        for each in decisions
-    ]
-    listings += [
-        _conditions(conditions),
-        _stays(_rows(run, "stays", patient["patient_id"])),
-        _results(results),
-    ]
-    others = [key for key in patient["keys"] if "|" not in key and key != patient["patient_id"]]
-    headline = f"Patient/{patient['patient_id']}" + (f", merged with {', '.join(others)}" if others else "")
-    headline += "" if decisions else " is no candidate: none of their Conditions counts"
-    synthetic = " (synthetic data)" if output.kind == "demo" else ""
-    return f"{headline}. Run {run.name}{synthetic}", [each for each in listings if each.rows]
-
-
-def _moments(run: Path, patient_id: str) -> list[Listing]:
-    """Of a prediction study: each moment's way through the steps, its inputs, and the events behind them."""
-    decisions, steps = _rows(run, "decisions", patient_id), list(read_table(run, "attrition")["step"])[1:]
-    if not decisions:
-        raise CohortError(
-            "No candidate of the latest run has that id or patient number, so the source had no index event for "
-            f"them. {_BY_NUMBER}"
-        )
-    inputs, samples, scores = (
-        {row["at"]: row for row in _rows(run, name, patient_id)}
-        for name in ("inputs", "samples", "predictions")
-    )
-    listings, shown = [], decisions
-    if len(decisions) > _MOST_MOMENTS:  # of a run of moments with one verdict, the first and the last
-        runs = (list(own) for _, own in groupby(decisions, lambda row: (row["index_at"], row["reason"])))
-        shown = [row for own in runs for row in (own[0], *own[1:][-1:])]
-        listings.append(Listing("Moments", ("in all", "shown below"), [(len(decisions), len(shown))]))
-    for each in shown:
-        at, sample = each["at"], samples.get(each["at"])
-        known = inputs.get(at, {}) | {
-            name: scores[at][name]
-            for name in ("score", "refusal")
-            if scores.get(at, {}).get(name) is not None
+    with runs.opened(run, "patients", "attrition", *_OF_A_PATIENT) as (db, stored):
+        if "patients" not in stored:
+            raise CohortError(
+                f"{output.root} holds {output.kind} results, which have no cohort. Give --out a run's folder."
+            )
+        patient = _find(db, name.strip().removeprefix("Patient/"))
+        steps = list(dict.fromkeys(db.values("SELECT step FROM attrition")))[1:]
+        rows = {
+            table: db.rows(f"FROM {table} WHERE patient_id = {literal(patient['patient_id'])}")
+            if table in stored
+            else []
+            for table in _OF_A_PATIENT
         }
-        rows: list[Sequence[object]] = [row[:2] for row in _steps(each, steps, {})]
-        rows += [
-            (name, "missing" if value is None else value)
-            for name, value in known.items()
-            if name not in ("patient_id", "at")
-        ]
-        rows += [("ended by", f"{sample['ended_by']}, after {sample['days']:.2f} days")] if sample else []
-        stay = f", in Encounter/{each['encounter_id']}" if each["encounter_id"] else ""
-        listings.append(
-            Listing(f"At {at}{stay}: {_verdict(each)}", ("step or input", "verdict or value"), rows)
-        )
-    names = ("name", "resource_id", "happened_at", "known_at", "value", "text", "doubt")
-    events: list[Sequence[object]] = [
-        [row[name] for name in names] for row in _rows(run, "events", patient_id)
+    if not (rows["decisions"] or rows["events"]):
+        raise CohortError(_NO_CANDIDATE)
+    conditions = [row for row in rows["events"] if row["resource"] == "Condition"]
+    listings = [
+        *_candidates(rows, steps, patient, conditions),
+        _conditions(conditions),
+        _stays(rows["stays"]),
+        _events([row for row in rows["events"] if row["resource"] != "Condition"]),
     ]
-    return [
-        *listings,
-        Listing(
-            "Events", ("event", "resource", "happened", "known", "value", "code", "not used because"), events
-        ),
-    ]
+    headline = f"Patient/{patient['patient_id']}"
+    if others := [key for key in patient["keys"] if "|" not in key and key != patient["patient_id"]]:
+        headline += f", merged with {', '.join(others)}"
+    if not rows["decisions"]:
+        headline += " is no candidate: none of their events counts as an index event"
+    synthetic = " (synthetic data)" if output.kind == "demo" else ""
+    return f"{headline}. Run {run.name}{synthetic}", [listing for listing in listings if listing.rows]
 
 
-def _rows(run: Path, table: str, patient_id: str) -> list[Row]:
-    path = run / f"{table}.parquet"
+def _find(db: Database, name: str) -> Row:
+    key = literal(name.removeprefix("id:"))
+    by_number = "false" if name.startswith("id:") else f"list_contains(numbers, {key})"
+    patients = db.rows(f"FROM patients WHERE list_contains(keys, {key}) OR {by_number}")
+    if len(patients) > 1:
+        raise CohortError("That id or number fits several patients. Give the Patient's id as id:VALUE.")
     return (
-        pq.read_table(path, filters=[("patient_id", "==", patient_id)]).to_pylist() if path.exists() else []
+        patients[0] if patients else {"patient_id": name.removeprefix("id:"), "keys": [], "birth_date": None}
     )
 
 
-def _find(name: str, run: Path) -> Row:
-    people = records(read_table(run, "patients"))
-    found = [each for each in people if name in each["keys"] or name in each["numbers"]]
-    if name.startswith("id:"):
-        found = [each for each in people if name.removeprefix("id:") in each["keys"]]
-    if len(found) > 1:
-        raise CohortError("That id or number fits several patients. Give the Patient's id as id:VALUE.")
-    return found[0] if found else {"patient_id": name.removeprefix("id:"), "keys": []}
+def _candidates(
+    rows: Mapping[str, list[Row]], steps: Sequence[str], patient: Row, conditions: list[Row]
+) -> Iterator[Listing]:
+    """Each one's verdicts, and then its inputs, its score and how its follow-up ended."""
+    decisions = shown = sorted(rows["decisions"], key=lambda row: str(row["at"] or row["index_at"]))
+    inputs, samples, predictions = (
+        {row["at"]: row for row in rows[name]} for name in ("inputs", "samples", "predictions")
+    )
+    if len(decisions) > _MOST_MOMENTS:  # of a run of moments with one verdict, the first and the last
+        alike = (list(run) for _, run in groupby(decisions, lambda row: (row["index_at"], row["reason"])))
+        shown = [row for run in alike for row in (run[0], *run[1:][-1:])]
+        yield Listing("Moments", ("in all", "shown below"), [(len(decisions), len(shown))])
+    for decision in shown:
+        at, evidence = decision["at"], _evidence(decision, patient, conditions, rows["stays"])
+        when = f" at {at}" if at else ""
+        stay = f" in Encounter/{decision['encounter_id']}" if decision["encounter_id"] else ""
+        verdicts = list(_verdicts(decision, steps, evidence))
+        yield Listing(f"Rules{when}{stay}: {_verdict(decision)}", ("step", "verdict", "behind it"), verdicts)
+        values = {name: "missing" if value is None else value for name, value in inputs.get(at, {}).items()}
+        for name, value in predictions.get(at, {}).items():
+            if value is not None and (name in ("score", "refusal") or name.startswith("p_")):
+                values[name] = value
+        if (sample := samples.get(at, {})).get("ended_by"):
+            values["ended by"] = f"{sample['ended_by']}, after {sample['days']:.2f} days"
+        lines = [line for line in values.items() if line[0] not in ("patient_id", "at")]
+        yield Listing(f"Inputs and results{when}", ("name", "value"), lines)
 
 
 def _verdict(decision: Row) -> str:
@@ -141,7 +103,7 @@ def _verdict(decision: Row) -> str:
     return f"included as {decision['diagnosis']}" if decision.get("diagnosis") else "included"
 
 
-def _steps(decision: Row, steps: Sequence[str], evidence: Mapping[str, str]) -> Iterator[Sequence[object]]:
+def _verdicts(decision: Row, steps: Sequence[str], evidence: Mapping[str, str]) -> Iterator[Sequence[object]]:
     is_reached = True
     for step in steps:
         if step == decision["excluded_at"]:
@@ -151,43 +113,52 @@ def _steps(decision: Row, steps: Sequence[str], evidence: Mapping[str, str]) -> 
             yield (step, "passed", evidence.get(step)) if is_reached else (step, "not reached", None)
 
 
-def _evidence(decision: Row, patient: Row, conditions: list[Row]) -> dict[str, str]:
+def _evidence(decision: Row, patient: Row, conditions: list[Row], stays: list[Row]) -> dict[str, str]:
+    """What the named rules looked at. A criterion that is an expression has its inputs listed."""
+
     def listed(rows: Sequence[Row], template: str) -> str:
         return "; ".join(dict.fromkeys(template.format_map(row) for row in rows))
 
+    conditions = [row for row in conditions if _counts(row)]
     stay, age = decision["encounter_id"], decision.get("age")
-    admitted = f"admitted {decision.get('admitted') or decision.get('admitted_at')}"
-    in_stay = [row for row in conditions if row["encounter_id"] == stay]
+    starts = {row["encounter_id"]: row["start"] for row in stays}
+    admitted = f"admitted {starts.get(stay) or decision['admitted_at']}" if decision["admitted_at"] else ""
     dates = sorted(
-        (row[name], row["condition_id"])
+        (date, row["resource_id"])
         for row in conditions
-        for name in ("recorded", "admitted")
-        if row[name]
+        for date in (row["recorded"], starts.get(row["encounter_id"]))
+        if date
     )
+    in_stay = [row for row in conditions if row["encounter_id"] == stay]
     return {
         "inpatient": f"Encounter/{stay}, {admitted}" if stay else "",
         "initial_diagnosis": "earliest date {} (Condition/{})".format(*dates[0]) if dates else "",
-        "single_diagnosis": listed(in_stay, "{label} {code} (Condition/{condition_id})"),
-        "onset": listed([row for row in conditions if row["onset"]], "{onset} (Condition/{condition_id})"),
+        "single_diagnosis": listed(in_stay, "{name} {code} (Condition/{resource_id})"),
+        "onset": listed([row for row in conditions if row["onset"]], "{onset} (Condition/{resource_id})"),
         "study_period": admitted,
         "adult": f"born {patient['birth_date']}, aged {age:.2f}" if age is not None else "",
-        "labs": "see the laboratory results below",
+        "labs": "see the events below",
     }
+
+
+def _counts(condition: Row) -> bool:
+    return condition["fault"] in (None, Fault.NO_TIME, Fault.COPY)
 
 
 def _conditions(rows: list[Row]) -> Listing:
     def use(row: Row) -> str:
-        if row["ignored_because"]:
-            return f"ignored: {row['ignored_because']}"
-        return "relapse" if row["is_relapse"] else "past" if row["is_past"] else "counts"
+        if not _counts(row):
+            return f"ignored: {row['doubt']}"
+        state = "relapse" if row["is_relapse"] else "past" if row["is_past"] else "counts"
+        return f"{state}, but {row['doubt']}" if row["doubt"] else state
 
-    names = ("condition_id", "code", "label", "onset", "recorded", "encounter_id", "link")
+    names = ("resource_id", "code", "name", "onset", "recorded", "encounter_id", "link")
     header = ("Condition", "code", "label", "onset", "recorded", "stay", "linked by", "use")
     return Listing("Conditions", header, [[*(row[name] for name in names), use(row)] for row in rows])
 
 
 def _stays(rows: list[Row]) -> Listing:
-    cells: list[Sequence[object]] = [
+    cells = [
         (
             row["encounter_id"],
             "yes" if row["is_inpatient"] else "no",
@@ -200,22 +171,21 @@ def _stays(rows: list[Row]) -> Listing:
     return Listing("Stays", ("Encounter", "inpatient", "admitted", "discharged", "Encounters in it"), cells)
 
 
-def _results(rows: list[Row]) -> Listing:
-    def reported(row: Row) -> str:
+def _events(rows: list[Row]) -> Listing:
+    def cells(row: Row) -> Sequence[object]:
         number = "" if row["original_value"] is None else f"{row['original_value']:g}"
-        return f"{row['comparator'] or ''}{number} {row['original_unit'] or ''}".strip()
+        reported = f"{row['comparator'] or ''}{number} {row['unit'] or ''}".strip()
+        use = {True: "taken", False: "passed over", None: "superseded" if row["is_superseded"] else ""}[
+            row["is_taken"]
+        ]
+        if row["fault"]:
+            use = f"not used: {row['doubt']}"
+        elif row["behind"]:
+            use = f"derived from {', '.join(row['behind'])}"
+        value = row["text"] if row["value"] is None else row["value"]
+        return row["name"], row["resource_id"], row["happened_at"], row["known_at"], reported, value, use
 
-    header = ("analyte", "Observation", "time", "status", "reported", "converted", "verdict")
-    cells: list[Sequence[object]] = [
-        (
-            row["analyte"],
-            row["observation_id"],
-            row["taken"],
-            row["status"],
-            reported(row),
-            row["value"],
-            row["verdict"],
-        )
-        for row in rows
-    ]
-    return Listing("Laboratory results in the window", header, cells)
+    rows = sorted(rows, key=lambda row: (row["name"], str(row["happened_at"]), row["resource_id"]))
+    return Listing(
+        "Events", ("event", "resource", "happened", "known", "reported", "value", "use"), [*map(cells, rows)]
+    )

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from pipeline.cohort.values import with_ratios
 from pipeline.disk import replacing
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -14,7 +13,7 @@ from pipeline.scoring.guards import guarded_columns
 from pipeline.scoring.load import load_model
 from pipeline.scoring.predict import predict, prediction_facts
 from pipeline.scoring.samples import predict_samples
-from pipeline.scoring.table import PatientTable
+from pipeline.scoring.table import PatientTable, with_ratios
 from pipeline.study.base import Study
 from pipeline.study.mapping import TableMapping
 from pipeline.study.model import ModelSpec

@@ -1,6 +1,7 @@
 """A score that is given again and again during a stay, judged per step and per episode."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -18,14 +19,14 @@ from pipeline.analyses.alerts.results import (
     curve_points,
 )
 from pipeline.analyses.base import Analysis
-from pipeline.analyses.samples import Row, Rows, Samples
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.bootstrap import LARGE_METHOD
-from pipeline.metrics.episodes import Course, Judged
+from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Course, Judged
 from pipeline.study.base import Study
 from pipeline.study.monitoring import Alerting
 from pipeline.tables.computed import AssetResult, fails_with, warning
-from pipeline.tables.results import METRICS, Figure
+from pipeline.tables.results import ALL, METRICS, Figure
+from pipeline.tables.schema import records
 
 _NO_EVENTS = "No stay has the event, or all do. Check definition.outcome against the source."
 
@@ -33,75 +34,73 @@ _NO_EVENTS = "No stay has the event, or all do. Check definition.outcome against
 def analyses(study: Study) -> Iterator[Analysis]:
     if not study.has_episodes:
         return
-    is_main = study.cohort.candidate == "stay"
     method = (
         f"Intervals come from {study.analysis.resamples:,} resamples of patients, each with all their stays "
         "and predictions; those of calibration are cluster-robust. The hours of warning run from the first alert "
         "within the horizon to the outcome. Patient-days run from admission to the end of follow-up. The result "
-        "tables call a prediction a step, and a stay an episode." + f" {LARGE_METHOD}" * is_main
+        "tables call a prediction a step, and a stay an episode."
     )
     yield Analysis(
-        METRICS.name if is_main else MODEL_METRICS.name,
+        MODEL_METRICS.name,
         "Each model's figures per step and per episode, with intervals that resample patients",
-        (*[METRICS] * is_main, MODEL_METRICS, SCORE_BANDS),
+        (MODEL_METRICS, SCORE_BANDS),
         _compute,
         sections=lambda results: evidence.sections(results.once(AlertResults)),
         answer=lambda results: answer.answer(results.once(AlertResults)),
         closing=lambda results: answer.closing(results.once(AlertResults)),
         verdicts=lambda results: answer.conclusions(results.once(AlertResults)),
-        digests={SCORE_BANDS.name: curve_points, COVERAGE: coverage},
+        digests={SCORE_BANDS.name: curve_points, COVERAGE: partial(coverage, study)},
         methods={"Predictions and stays": method},
-        needs=("cohort", comparators.SCORES),
+        needs=(METRICS.name, comparators.SCORES),
         checks=warning(events_occur="Some stays have the event, and some do not"),
     )
 
 
+def main_figures(samples: Samples) -> Rows:
+    """For `metrics`: the main model's, of everyone and then of each group at everyone's threshold."""
+    study, alerting = samples.study, _alerting(samples.study, MAIN)
+    for group, members in samples.groups():
+        rows = list(
+            _figures(Judged(Course.of(members.frame), members.score, study.analysis), MAIN, alerting, study)
+        )
+        yield from (row | {"group": group} for row in rows)
+        if group == ALL:
+            threshold = next(row["estimate"] for row in rows if row["metric"] == "threshold")
+            alerting = alerting.model_copy(update={"threshold": threshold})
+
+
+def _figures(judged: Judged, model: str, alerting: Alerting, study: Study) -> Rows:
+    for count, figures in judged.figures(alerting, _is_risk(study, model)).items():
+        if np.isnan(judged.score).all() and len(judged.score):
+            figures = dict.fromkeys(figures, Figure(count=0, reason=_unscored(study, model)))
+        yield from (figure.row(counted(study, count), metric) for metric, figure in figures.items())
+
+
 def _compute(samples: Samples) -> AssetResult:
-    study, rows, bands = samples.study, [], []
-    course, least = Course.of(samples.frame, _undated(samples)), study.analysis.min_count
+    study, course, bands = samples.study, Course.of(samples.frame), []
+    names = [counted(study, count) for count in (PER_STEP, PER_EPISODE)]
+    main = (
+        row for row in records(samples.tables[METRICS.name]) if row["group"] == ALL and row["class"] in names
+    )
+    rows = [row | {"model": MAIN} for row in main]
     for model, score in progress.counted(
         samples.origin.progress, "Resampling patients", [*_scores(samples)], "models"
     ):
         judged = Judged(course, score, study.analysis)
-        for count, figures in judged.figures(_alerting(study, model), _is_risk(study, model)).items():
-            name = counted(study, count)
-            if np.isnan(score).all() and len(score):
-                figures = dict.fromkeys(figures, Figure(count=0, reason=_unscored(study, model)))
-            rows += [figure.row(name, metric, model=model) for metric, figure in figures.items()]
-            bands += [band | {"model": model, "class": name} for band in judged.counts[count].bands(least)]
-    main = [*(row for row in rows if row["model"] == MAIN), *_by_group(samples, rows)]
-    every, has_event = MODEL_METRICS.frame(rows), course.highest(course.outcome.astype(float))
+        if model != MAIN:
+            rows += (
+                row | {"model": model} for row in _figures(judged, model, _alerting(study, model), study)
+            )
+        for name, count in judged.counts.items():
+            bands += [
+                band | {"model": model, "class": counted(study, name)}
+                for band in count.bands(study.analysis.min_count)
+            ]
+    has_event = course.highest(course.outcome.astype(float))
     return AssetResult(
-        {
-            METRICS.name: METRICS.frame(main),
-            MODEL_METRICS.name: every,
-            SCORE_BANDS.name: SCORE_BANDS.frame(bands),
-        },
+        {MODEL_METRICS.name: MODEL_METRICS.frame(rows), SCORE_BANDS.name: SCORE_BANDS.frame(bands)},
         {"events_occur": fails_with(None if len(set(has_event)) == 2 else _NO_EVENTS)},
     )
-
-
-def _by_group(samples: Samples, overall: list[Row]) -> Rows:
-    """The main model's figures in each group of stays, at everyone's threshold."""
-    study = samples.study
-    threshold = next(
-        row["estimate"] for row in overall if (row["model"], row["metric"]) == (MAIN, "threshold")
-    )
-    alerting = study.alerting.model_copy(update={"threshold": threshold})
-    for group, own in list(samples.groups())[1:] if study.cohort.candidate == "stay" else ():
-        judged = Judged(Course.of(own.frame, _undated(samples)), own.score, study.analysis)
-        for count, figures in judged.figures(alerting, _is_risk(study, MAIN)).items():
-            yield from (
-                each.row(counted(study, count), metric, group=group) for metric, each in figures.items()
-            )
-
-
-def _undated(samples: Samples) -> list[str]:
-    """The stays whose event has no time, and so no lead time."""
-    if "cohort" not in samples.tables:
-        return []
-    stays = samples.tables["cohort"]
-    return stays.loc[stays["has_event"] & stays["event_at"].isna(), "encounter_id"].tolist()
 
 
 def _scores(samples: Samples) -> Iterator[tuple[str, Numbers]]:

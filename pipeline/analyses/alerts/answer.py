@@ -7,7 +7,6 @@ threshold, and it is false when the outcome does not follow it within the horizo
 from collections.abc import Iterator
 
 from pipeline.analyses.alerts.results import MAIN, PER, AlertResults
-from pipeline.analyses.verdict import outcome_answer, risks_finding, verdicts
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.blocks import Block, Chart, Finding, Grid
 from pipeline.report.wording import (
@@ -38,13 +37,13 @@ def answer(results: AlertResults) -> Iterator[Block]:
             "patients, achieve. Name a model or a file of scores under [model] in a site file.",
             "unsure",
         )
-    yield from (*_verdict(results), *_caution(results))
+    yield from _caution(results)
     area = results.figure(model, PER_EPISODE, "auroc")
     if area.estimate is None:
         yield Finding(f"The alerts of {title} cannot be judged.", f"The reason: {area.reason}.", "unsure")
     else:
         yield _counts(results, model)
-    yield from (*_risks(results), *_unscored(results), *_later_deaths(results))
+    yield from (*_unscored(results), *_later_deaths(results))
 
 
 def closing(results: AlertResults) -> Iterator[Block]:
@@ -65,31 +64,11 @@ def closing(results: AlertResults) -> Iterator[Block]:
 
 
 def conclusions(results: AlertResults) -> Iterator[tuple[str, str]]:
-    """Per step, as most papers count. Where the candidates are moments, the main analysis gives the verdict."""
+    """On a model, the main analysis gives the verdict."""
     study, model = results.study, next(iter(results.models))
     if not study.has_model:
         is_judged = results.base.is_judged(results.figure(model, PER_EPISODE, "auroc"))
         yield "baselines", "judged" if is_judged else "few"
-    elif study.cohort.candidate == "stay":
-        yield from verdicts(study, results.outcome, *_judged_by(results))
-
-
-def _judged_by(results: AlertResults) -> tuple[Figure, Figure]:
-    return results.figure(MAIN, PER_STEP, "auroc"), results.figure(MAIN, PER_STEP, "observed_expected")
-
-
-def _gives_the_verdict(results: AlertResults) -> bool:
-    return results.study.has_model and results.study.cohort.candidate == "stay"
-
-
-def _verdict(results: AlertResults) -> Iterator[Block]:
-    if _gives_the_verdict(results):
-        yield from outcome_answer(results.base, *_judged_by(results))
-
-
-def _risks(results: AlertResults) -> Iterator[Finding]:
-    if _gives_the_verdict(results) and (found := risks_finding(results.base, _judged_by(results)[1])):
-        yield found
 
 
 def _caution(results: AlertResults) -> Iterator[Finding]:
@@ -104,7 +83,7 @@ def _later_deaths(results: AlertResults) -> Iterator[Finding]:
         text = (
             f"After {results.base.count(later.count)} of the stays the patient died later, but within "
             f"{results.horizon} of a prediction. Those stays count as free of the outcome. To count such deaths, "
-            'state the study with kind = "prediction".'
+            'state the study with kind = "prediction" and follow_up = "data_end".'
         )
         yield Finding("Only deaths in hospital count.", text)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import pandas as pd
+import pyarrow.compute as pc
 
 from pipeline.analyses import comparators
 from pipeline.analyses.base import Results
@@ -12,8 +13,9 @@ from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.metrics.shares import share
 from pipeline.report.wording import HIDDEN, NONE, decimal, estimate, interval
 from pipeline.study.base import Study
+from pipeline.study.events import DEATH
 from pipeline.study.times import in_words
-from pipeline.tables.computed import Frames, selected
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import WITHHELD, Figure, figure_table
 from pipeline.tables.schema import COUNT, TEXT, Column, Table
 
@@ -43,7 +45,7 @@ def counted(study: Study, count: str) -> str:
     return f"{study.outcome.name} {count}"
 
 
-def curve_points(tables: Frames) -> Iterator[Row]:
+def curve_points(tables: Tables) -> Iterator[Row]:
     """At the lower edge of each band."""
     for (model, count), bands in tables[SCORE_BANDS.name].groupby(["model", "class"], sort=False):
         found, alarms = (bands[name].cumsum().tolist() for name in ("cases", "controls"))
@@ -56,7 +58,7 @@ def curve_points(tables: Frames) -> Iterator[Row]:
             yield {"model": model, "class": count} | shares
 
 
-def coverage(tables: Frames) -> Iterator[Row]:
+def coverage(study: Study, tables: Tables) -> Iterator[Row]:
     """One row of the shares that the report's caveats give."""
 
     def of(rows: pd.DataFrame, flags: "pd.Series[bool]") -> Figure:
@@ -65,16 +67,22 @@ def coverage(tables: Frames) -> Iterator[Row]:
             share(flags.sum(), len(flags)), fewest_patients=fewest, patients=rows["patient_id"].nunique()
         )
 
-    steps, found = selected(tables, "predictions", ["patient_id", "score", "is_cut"]), {}
-    found["unscored"] = of(steps[["patient_id"]], steps["score"].isna())
-    if "is_cut" in steps:
-        found["cut"] = of(steps[["patient_id"]], steps["is_cut"].fillna(False))
-    if "lab_results" in tables:
-        labs = selected(tables, "lab_results", ["patient_id", "issued_at", "is_usable"])
-        labs = labs[labs["is_usable"]]
-        found["no_issue"] = of(labs, labs["issued_at"].isna())
-    if "cohort" in tables and "died_after_discharge" in (stays := tables["cohort"]):
-        found["later_deaths"] = of(stays, stays["died_after_discharge"].fillna(False))
+    steps = tables.select("samples", ["patient_id", "encounter_id", "at", "ended_by"])
+    found = {
+        "unscored": of(steps, tables.select("predictions", ["score"])["score"].isna()),
+        "cut": of(steps, steps["ended_by"].isin(["discharge", "competing"])),
+    }
+    is_used, name = pc.field("fault").is_null(), pc.field("name")
+    if study.live_analytes:
+        results = tables.where(
+            "events", is_used & name.isin(study.live_analytes), ["patient_id", "is_issued"]
+        )
+        found["no_issue"] = of(results, ~results["is_issued"].astype(bool))
+    if DEATH in (selected.event for selected in study.cohort.endings["event"]):
+        deaths = tables.where("events", is_used & (name == DEATH), ["patient_id", "happened_at"])
+        stays = steps.drop_duplicates("encounter_id", keep="last").merge(deaths, how="left")
+        is_soon = stays["happened_at"] <= stays["at"] + study.outcome.horizon
+        found["later_deaths"] = of(stays, is_soon & (stays["ended_by"] == "discharge"))
     yield found
 
 

@@ -18,6 +18,7 @@ from pipeline.metrics.fits import BOUNDED_METHOD
 from pipeline.report.blocks import Section
 from pipeline.report.provenance import notices
 from pipeline.study.base import Study
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import METRICS
 
@@ -51,7 +52,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
     if asked.characteristics:
         yield Analysis.of(tables.CHARACTERISTICS, populations.characteristics)
     if asked.with_differentials or asked.missing_analytes or asked.differentials_with:
-        needs = ("analytes",) * bool(asked.missing_analytes)
+        needs = ("inputs", "decisions") if asked.missing_analytes else ()
         yield Analysis.of(tables.SENSITIVITY_ANALYSES, populations.sensitivity_analyses, needs=needs)
     if asked.specificities or asked.ppvs:
         yield Analysis.of(tables.OPERATING_POINTS, thresholds.operating_points)
@@ -76,7 +77,7 @@ def _sections(results: ClassResults) -> Iterator[Section]:
 def _recalibration(samples: Samples) -> AssetResult:
     study, table = samples.study, tables.RECALIBRATION
     found = {table.name: table.frame(samples.by_patient(thresholds.recalibration(samples)))}
-    advised = advice.advice(study, figure_rows(table, found))
+    advised = advice.advice(study, figure_rows(table, Tables(found)))
     text = advice.cutoffs_toml(advised, notices(study, samples.origin.is_synthetic))
 
     def write(folder: Path) -> None:

@@ -56,10 +56,11 @@ def sensitivity_analyses(samples: Samples) -> Rows:
 
 def _populations(samples: Samples) -> Iterator[tuple[str, Samples]]:
     settings, frame = samples.study.analysis, samples.frame
-    if settings.missing_analytes and "analytes" in samples.tables and samples.origin.model:
-        reached = samples.tables["analytes"]
+    if settings.missing_analytes and "inputs" in samples.tables and samples.origin.model:
+        reached = samples.with_the_excluded()
+        required = [name for name, analyte in samples.study.analytes.items() if analyte.required]
         near = reached[
-            reached["missing_analytes"].le(settings.missing_analytes)
+            reached[required].isna().sum(axis="columns").le(settings.missing_analytes)
             & ~reached["patient_id"].isin(frame["patient_id"])
         ]
         near = near.join(predict(samples.study, samples.origin.model, near))

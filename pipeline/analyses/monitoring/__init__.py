@@ -15,7 +15,8 @@ from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
 from pipeline.study.base import Study
 from pipeline.tables import monitoring as tables
-from pipeline.tables.computed import AssetResult, Check, Frames, warning
+from pipeline.tables.collection import Place, Tables
+from pipeline.tables.computed import AssetResult, Check, warning
 
 _CLOSING = "To close the alarms"
 
@@ -23,6 +24,7 @@ _CLOSING = "To close the alarms"
 def analyses(study: Study) -> Iterator[Analysis]:
     if not (study.monitoring.enabled and study.is_scored):
         return
+    excluded = () if study.target else ("inputs", "decisions")
     yield Analysis(
         "drift",
         "Alarms on the score, the discrimination, the inputs, their missingness, and their codes and units",
@@ -32,7 +34,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         answer=lambda results: [state.finding(results)],
         verdicts=_alarm_states,
         digests=digests(study),
-        needs=() if study.target else ("analytes", "lab_results"),
+        needs=(*excluded, "events") if study.cohort.traced else excluded,
         checks=warning(
             no_open_drift_alarm="Nothing has drifted, or every alarm is acknowledged. A failure stops nothing"
         ),
@@ -42,12 +44,10 @@ def analyses(study: Study) -> Iterator[Analysis]:
         "The score's moving average, each period's figures, and the factors that go with the score",
         (tables.SCORE_TREND, tables.METRICS_BY_PERIOD, tables.PERIOD_TESTS, tables.SCORE_FACTORS),
         _trend,
-        needs=("analytes",),
+        needs=excluded,
     )
     if study.monitoring.update_years and (study.gives_risk or not study.target):
-        yield Analysis(
-            "updating", tables.UPDATING.description, (tables.UPDATING,), _updating, needs=("analytes",)
-        )
+        yield Analysis("updating", tables.UPDATING.description, (tables.UPDATING,), _updating, needs=excluded)
 
 
 def _section(results: Results) -> Section:
@@ -60,14 +60,14 @@ def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
         yield f"alarm {row['key']}", "acknowledged" if row["is_acknowledged"] else "open"
 
 
-def _shared(study: Study, found: Frames) -> Results:
+def _shared(study: Study, found: Mapping[str, Place]) -> Results:
     """For Dagster and the alerts."""
-    return Results.exact(study, found, list(analyses(study))).shared()
+    return Results.exact(study, Tables(found), list(analyses(study))).shared()
 
 
 def _drift(samples: Samples) -> AssetResult:
     study = samples.study
-    found = drift_tables(watched(samples, samples.origin.read_at), samples.tables.get("lab_results"))
+    found = drift_tables(watched(samples, samples.origin.read_at), samples.tables)
     shared = _shared(study, found)
     alarms, notes = open_alarms(shared), _notes(samples, "Drift", drift.blocks(shared))
     if alarms:

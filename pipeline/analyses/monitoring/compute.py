@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from pipeline.analyses.monitoring.sizes import size_rows
 from pipeline.analyses.monitoring.watched import Watched
@@ -14,17 +15,17 @@ from pipeline.metrics.monitoring.discrimination import Judged
 from pipeline.metrics.monitoring.regression import regression
 from pipeline.metrics.monitoring.updating import backtest
 from pipeline.tables import monitoring as tables
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 
 
-def drift_tables(watched: Watched, lab_results: pd.DataFrame | None = None) -> Frames:
+def drift_tables(watched: Watched, run: Tables | None = None) -> dict[str, pd.DataFrame]:
     settings = watched.settings
     if settings.baseline_from:
         start = pd.Timestamp(settings.baseline_from).tz_localize(
             watched.study.mapping.time_zone, ambiguous=True, nonexistent="shift_forward"
         )
-        watched = replace(watched, frame=watched.frame[watched.frame["admitted_at"] >= start])
-    streams = _streams(watched, lab_results)
+        watched = replace(watched, frame=watched.frame[watched.frame["at"] >= start])
+    streams = [*_streams(watched), *_coding_streams(watched, run)]
     alarms, states = drift.find_drift(streams, watched.factors, settings.false_alarms_per_year)
     return {
         tables.DRIFT.name: tables.DRIFT.frame(
@@ -36,7 +37,7 @@ def drift_tables(watched: Watched, lab_results: pd.DataFrame | None = None) -> F
     }
 
 
-def _streams(watched: Watched, lab_results: pd.DataFrame | None) -> list[drift.Stream]:
+def _streams(watched: Watched) -> list[drift.Stream]:
     patients, study = watched.patients, watched.study
     scores = pd.Series(watched.scores, patients.index)[np.isfinite(watched.scores)]
     analytes = [name for name in study.analytes if name in patients]
@@ -48,8 +49,18 @@ def _streams(watched: Watched, lab_results: pd.DataFrame | None) -> list[drift.S
         *_discrimination(watched),
         *drift.input_streams(patients, watched.inputs),
         *drift.missingness_streams(patients, measured),
-        *([] if lab_results is None else drift.coding_streams(patients, lab_results, analytes)),
     ]
+
+
+def _coding_streams(watched: Watched, run: Tables | None) -> list[drift.Stream]:
+    """The codes and units of the results whose values stand in the inputs."""
+    if not run or "events" not in run:
+        return []
+    names = watched.study.cohort.traced
+    columns = ["patient_id", "name", "resource_id", "happened_at", "is_taken", "code", "unit"]
+    return drift.coding_streams(
+        watched.patients, run.where("events", pc.field("name").isin(names), columns), names
+    )
 
 
 def _discrimination(watched: Watched) -> Iterator[drift.Stream]:
@@ -95,7 +106,7 @@ def _people(alarm: dict[str, Any], watched: Watched) -> dict[str, int | None]:
     return people
 
 
-def trend_tables(watched: Watched) -> Frames:
+def trend_tables(watched: Watched) -> dict[str, pd.DataFrame]:
     settings, rows = watched.settings, np.isfinite(watched.scores)
     scores, times = watched.scores[rows], watched.patients.index[rows]
     spans = watched.periods(times)
@@ -125,7 +136,7 @@ def trend_tables(watched: Watched) -> Frames:
     }
 
 
-def updating_tables(watched: Watched) -> Frames:
+def updating_tables(watched: Watched) -> dict[str, pd.DataFrame]:
     years = watched.settings.update_years
     rows = backtest(watched.history(), years) if years and watched.is_judged.any() else ()
     return {tables.UPDATING.name: tables.UPDATING.frame(rows)}

@@ -13,7 +13,7 @@ from pipeline.metrics.shares import share
 from pipeline.report.disclosure import Level
 from pipeline.study.base import Study
 from pipeline.tables import monitoring as declared
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure
 
 _OF_ALARMS = (
@@ -33,7 +33,7 @@ def digests(study: Study) -> dict[str, Digest]:
     }
 
 
-def _alarms(study: Study, tables: Frames) -> Iterator[Row]:
+def _alarms(study: Study, tables: Tables) -> Iterator[Row]:
     for row in stored_rows(declared.DRIFT, tables):
         level, patients = row["level"], int(row["factor_patients"] or 0)
         before, after = (
@@ -60,12 +60,12 @@ def _whole(count: float | None) -> int | None:
     return None if count is None else int(count)
 
 
-def _medians(tables: Frames) -> Iterator[Row]:
+def _medians(tables: Tables) -> Iterator[Row]:
     for row in stored_rows(declared.INPUTS_BY_PERIOD, tables):
         yield {"input": row["input"], "middle": row["middle"], "figure": Figure(row["median"], n=row["n"])}
 
 
-def _course(study: Study, tables: Frames) -> Iterator[Row]:
+def _course(study: Study, tables: Tables) -> Iterator[Row]:
     """The moving average once a bin: from one patient's average to the next, it would give their scores away.
 
     A bin is at least a month or, in data of under a year, a quarter of one.
@@ -83,13 +83,13 @@ def _course(study: Study, tables: Frames) -> Iterator[Row]:
         yield {"measure": trend["measure"].iloc[0], "end": float(ends[each.stop - 1]), "figure": figure}
 
 
-def _tests(tables: Frames) -> Iterator[Row]:
+def _tests(tables: Tables) -> Iterator[Row]:
     for row in stored_rows(declared.PERIOD_TESTS, tables):
         p = Figure(row["p_holm"], n=min(row["n"], row["n_against"]))
         yield {"period": row["period"], "against": row["against"], "p": p}
 
 
-def _terms(tables: Frames) -> Iterator[Row]:
+def _terms(tables: Tables) -> Iterator[Row]:
     rows = stored_rows(declared.SCORE_FACTORS, tables)
     for row in rows:
         factor, level, n = row["factor"], row["level"], row["n"]

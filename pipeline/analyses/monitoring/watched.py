@@ -37,12 +37,12 @@ def watched(samples: Samples, now: datetime | None = None) -> "Watched":
     if samples.origin.table is not None:
         return Watched(study, samples.origin.table)
     probabilities = samples.frame[["patient_id", *map(probability_name, study.model.classes)]]
-    frame = samples.tables["analytes"].merge(probabilities, on="patient_id", how="left")
+    frame = samples.with_the_excluded().merge(probabilities, on="patient_id", how="left")
     if now:
         wait = _REPORTING + max(
             (offset(each.end).shift for each in study.cohort.inputs.values()), default=timedelta(0)
         )
-        frame = frame[~frame["admitted_at"].between(now - wait, now)]
+        frame = frame[~frame["at"].between(now - wait, now)]
     return Watched(study, frame)
 
 
@@ -51,7 +51,7 @@ def _with_outcomes(samples: Samples) -> pd.DataFrame:
 
     At the end of the data only short stays have ended, and only early outcomes are known. That is no drift.
     """
-    frame, target = samples.frame.assign(admitted_at=samples.frame["at"]), samples.study.outcome
+    frame, target = samples.frame, samples.study.outcome
     frame = frame.assign(**{_PERSON: frame["patient_id"]}) if "patient_id" in frame else frame
     if samples.origin.table is None:
         month = frame["at"].dt.tz_localize(None).to_numpy("datetime64[M]").astype(int)
@@ -76,7 +76,7 @@ def _with_outcomes(samples: Samples) -> pd.DataFrame:
 class Watched:
     study: Study
     frame: pd.DataFrame
-    """A row a patient, with `admitted_at`. Null probabilities or scores mark those who have none."""
+    """A row a patient, with `at`. Null probabilities or scores mark those who have none."""
 
     @cached_property
     def patients(self) -> pd.DataFrame:

@@ -28,7 +28,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
             table_one.TABLE.name: partial(described.digest, table_one.TABLE),
             excluded.TABLE.name: partial(described.digest, excluded.TABLE),
         },
-        needs=("decisions", "patients", *missingness.BEFORE_CRITERIA),
+        needs=("decisions", "patients", "inputs"),
     )
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from pipeline.analyses.base import Results
 from pipeline.analyses.participants.people import patient_numbers, time_of
 from pipeline.analyses.samples import Row, Samples
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 from pipeline.tables.schema import COUNT, DAY, Column, Table, records
 
 TABLE = Table(
@@ -39,7 +39,7 @@ def compute(samples: Samples) -> Iterator[Row]:
         yield days | {"patients": len(pd.unique(patient_numbers(frame)[frame[time].notna()]))}
 
 
-def digest(tables: Frames) -> list[Row]:
+def digest(tables: Tables) -> list[Row]:
     return records(tables[TABLE.name])
 
 

@@ -14,7 +14,7 @@ from pipeline.metrics.quantiles import quartiles
 from pipeline.metrics.shares import share, share_of
 from pipeline.report.disclosure import Level
 from pipeline.report.wording import NONE, estimate, measured, percent
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table, records
 
@@ -78,7 +78,7 @@ def of_levels(
             yield share(own[code], own.sum()).row(ALL, "share", among=among, **keys)
 
 
-def digest(table: Table, tables: Frames) -> Iterator[Row]:
+def digest(table: Table, tables: Tables) -> Iterator[Row]:
     """A level is as large as it is in its largest group, so that it is named only beside a count that can be shared."""
     rows, largest = records(tables[table.name]), dict[tuple[str, str], int]()
     for row in (row for row in rows if row["level"] is not None):

@@ -21,28 +21,29 @@ TABLE = figure_table(
     "missingness",
     "The share of samples in which each input has no value, before any is filled in, and of patients if they repeat",
     Column("input", TEXT, "The input"),
-    Column("among", TEXT, "`included`; or `analytes` or `inputs`, for the rows of that table"),
+    Column("among", TEXT, "`included`; or `inputs`, for every candidate in that table"),
 )
-BEFORE_CRITERIA = {"analytes": "Before the laboratory step", "inputs": "Before the criteria"}
-"""The tables that still hold those who are excluded for a missing value, with their headings."""
-_INCLUDED = "included"
+_BEFORE, _INCLUDED = "inputs", "included"
+_HEADINGS = {_BEFORE: "Before the criteria on inputs", _INCLUDED: "Included"}
 _OF_SAMPLES, _OF_PATIENTS = "missing", "patients_missing"
 
 
 def _inputs(study: Study) -> list[str]:
-    """Where every analyte gives many statistics, only those that the model reads."""
     if not (study.target or study.analytes or study.model.inputs):  # its age need be no input of the model
         return []
-    own = study.watched_inputs if study.cohort.candidate == "stay" else [*study.types, *study.model_inputs]
-    return list(dict.fromkeys(own))
+    return study.described_inputs
 
 
 def compute(samples: Samples) -> Iterator[Row]:
-    frames = {name: samples.tables[name] for name in BEFORE_CRITERIA if name in samples.tables}
-    for among, frame in (frames | {_INCLUDED: samples.frame}).items():
-        numbers, names = patient_numbers(frame), _inputs(samples.study)
-        own = ((name, frame[name]) for name in names if name in frame)
-        for name, values in samples.inputs(names) if among == _INCLUDED else own:
+    tables, names, sources = samples.tables, _inputs(samples.study), []
+    if _BEFORE in tables:  # it still holds those who are excluded for a missing value
+        columns = (
+            (str(name), values) for part in tables.in_parts(_BEFORE, names) for name, values in part.items()
+        )
+        sources.append((_BEFORE, tables.select(_BEFORE, ["patient_id"]), iter(columns)))
+    for among, frame, inputs in (*sources, (_INCLUDED, samples.frame, samples.inputs(names))):
+        numbers = patient_numbers(frame)
+        for name, values in inputs:
             for metric, figure in _shares(values.isna().to_numpy(), numbers).items():
                 yield figure.row(ALL, metric, input=name, among=among)
 
@@ -97,8 +98,14 @@ def blocks(results: Results) -> Iterator[Block]:
     if not lines:
         yield "No input of the model was read from the table, so it is not known how often they were missing."
     elif any(sizes.values()):
-        header = ["Input", *(BEFORE_CRITERIA.get(among, "Included") for among in sizes)]
-        word = "patients" if of_patients else "moments" if "inputs" in sizes and unit == "patients" else unit
+        header = ["Input", *(_HEADINGS[among] for among in sizes)]
+        word = (
+            "patients"
+            if of_patients
+            else "moments"
+            if results.study.cohort.index.take == "first_eligible"
+            else unit
+        )
         total = [f"All {word}", *map(results.count, sizes.values())]
         when = " at some time" if of_patients else ""
         whom = (

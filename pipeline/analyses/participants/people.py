@@ -15,9 +15,7 @@ _YEAR = pd.Timedelta(days=365.25)
 
 def time_of(frame: pd.DataFrame) -> str | None:
     """The column that dates a row, if there is one."""
-    return next(
-        (name for name in ("at", "admitted_at") if name in frame and frame[name].dtype.kind == "M"), None
-    )
+    return "at" if "at" in frame and frame["at"].dtype.kind == "M" else None
 
 
 def patient_numbers(frame: pd.DataFrame) -> Indices:

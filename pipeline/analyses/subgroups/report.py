@@ -25,7 +25,7 @@ from pipeline.report.wording import (
     signed,
 )
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, records
 
@@ -54,7 +54,7 @@ _FEW = "\N{NO-BREAK SPACE}†"
 Columns = Mapping[str, Sequence[Row]]
 
 
-def digest(study: Study, tables: Frames) -> Iterator[Row]:
+def digest(study: Study, tables: Tables) -> Iterator[Row]:
     """A row a subgroup, with its figures under their class and metric."""
     for column, of_column in groupby(records(tables[TABLE.name]), itemgetter("column")):
         levels, groups = [], []

@@ -11,6 +11,7 @@ from pipeline.fhir.resources.elements import (
     Extension,
     Identified,
     Period,
+    Time,
 )
 from pipeline.fhir.resources.kind import Kind
 
@@ -54,9 +55,9 @@ class Condition(Identified):
     code: Concept = Concept()
     category: tuple[Concept, ...] = ()
     verificationStatus: Status = Status()
-    onsetDateTime: str | None = None
+    onsetDateTime: Time | None = None
     onsetPeriod: Period = Period()
-    recordedDate: str | None = None
+    recordedDate: Time | None = None
     extension: tuple[Extension, ...] = ()
 
     @property

@@ -1,8 +1,13 @@
 """The data types that resources share, with only the fields that are read."""
 
+from typing import NewType
+
 from msgspec import Struct, field, structs
 
 from pipeline.fhir.references import Identifier, identifier_key
+
+Time = NewType("Time", str)
+"""A date or a time, as written."""
 
 
 class _Code(Struct, frozen=True, gc=False):
@@ -85,10 +90,12 @@ class Modified(Struct, gc=False):
 class Identified(Modified):
     identifier: tuple[Identifier, ...] = ()
 
+    @property
+    def identifier_keys(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(identifier_key, self.identifier))))
+
     def keys(self, own_id: str) -> list[str]:
-        if not self.identifier:
-            return [own_id]
-        return list(dict.fromkeys([own_id, *filter(None, map(identifier_key, self.identifier))]))
+        return [own_id, *self.identifier_keys] if self.identifier else [own_id]
 
 
 def elements_of(struct: type[Struct]) -> tuple[str, ...]:

@@ -1,7 +1,5 @@
 """Encounter."""
 
-from collections.abc import Hashable
-
 from msgspec import Struct, field
 
 from pipeline.fhir.references import Reference, key_of
@@ -47,13 +45,6 @@ class Described(Encounter):
     type: tuple[Concept, ...] = ()
     serviceType: Concept = Concept()
     location: tuple[_Location, ...] = ()
-
-    @property
-    def traits(self) -> Hashable:
-        """Encounters that agree in these have the same tokens."""
-        systems = tuple([each.system for each in self.identifier])
-        places = tuple([token for each in self.location for token in each.tokens])
-        return self.kind, self.priority, self.type, self.serviceType, systems, places
 
     def tokens(self, selector: str) -> list[tuple[str | None, str]]:
         by_selector: dict[str, list[tuple[str | None, str]]] = {

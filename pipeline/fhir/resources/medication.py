@@ -12,6 +12,7 @@ from pipeline.fhir.resources.elements import (
     Modified,
     Period,
     Quantity,
+    Time,
 )
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 
@@ -61,16 +62,16 @@ class _Use(Modified):
 
 
 class _Taken(_Use):
-    effectiveDateTime: str | None = None
+    effectiveDateTime: Time | None = None
     effectivePeriod: Period = Period()
 
 
 class _Stated(_Taken):
-    dateAsserted: str | None = None
+    dateAsserted: Time | None = None
 
 
 class _Request(_Use):
-    authoredOn: str | None = None
+    authoredOn: Time | None = None
     intent: str | None = None
     doNotPerform: bool = False
     dispenseRequest: _Dispensing = _Dispensing()

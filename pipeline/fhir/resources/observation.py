@@ -10,6 +10,7 @@ from pipeline.fhir.resources.elements import (
     Modified,
     Period,
     Quantity,
+    Time,
 )
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced
 
@@ -35,12 +36,12 @@ class _Timing(Struct, gc=False):
 class Observation(Valued):
     subject: Reference | None = None
     status: str | None = None
-    effectiveDateTime: str | None = None
-    effectiveInstant: str | None = None
+    effectiveDateTime: Time | None = None
+    effectiveInstant: Time | None = None
     effectivePeriod: Period = Period()
     effectiveTiming: _Timing | None = None
     focus: tuple[Reference, ...] = ()
-    issued: str | None = None
+    issued: Time | None = None
     component: tuple[Valued, ...] = ()
 
     @property

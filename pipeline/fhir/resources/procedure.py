@@ -7,6 +7,7 @@ from pipeline.fhir.resources.elements import (
     Concept,
     Modified,
     Period,
+    Time,
 )
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced
 
@@ -15,7 +16,7 @@ class Procedure(Modified):
     subject: Reference | None = None
     status: str | None = None
     code: Concept = Concept()
-    performedDateTime: str | None = None
+    performedDateTime: Time | None = None
     performedPeriod: Period = Period()
 
 

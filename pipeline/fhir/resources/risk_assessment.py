@@ -7,6 +7,7 @@ from pipeline.fhir.resources.elements import (
     Concept,
     Modified,
     Period,
+    Time,
 )
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced
 
@@ -21,7 +22,7 @@ class RiskAssessment(Modified):
     status: str | None = None
     code: Concept = Concept()
     method: Concept = Concept()
-    occurrenceDateTime: str | None = None
+    occurrenceDateTime: Time | None = None
     occurrencePeriod: Period = Period()
     prediction: tuple[_Prediction, ...] = ()
 

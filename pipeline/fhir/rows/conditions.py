@@ -1,95 +1,97 @@
-"""Conditions as rows: one for each label that a Condition matches."""
+"""Conditions as rows: one for each of the study's diagnoses that a Condition matches."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
+
+import pyarrow as pa
 
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.condition import Condition, Statement, Status
 from pipeline.fhir.resources.elements import Coding, Concept, Extension
-from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, named
-from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, checked_date, decode
+from pipeline.fhir.rows.malformed import Malformed, Remains, decode
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
-from pipeline.study.codes import CodeSet, LabelCodes, certainty_marks
-from pipeline.tables.extracted import HISTORY_KINDS
+from pipeline.study.codes import CodeSet, certainty_marks
+from pipeline.study.events import Event
+from pipeline.tables.database import Database, Row
+from pipeline.tables.events import Fault
+from pipeline.tables.schema import FLAG, TEXT, TEXTS
+from pipeline.tables.times import is_no_date, with_times
 
+ANSWERS = pa.schema(
+    [
+        *(
+            (name, TEXT)
+            for name in ("name", "code", "encounter", "onset", "recorded", "fault", "doubt", "problem")
+        ),
+        *((name, FLAG) for name in ("is_past", "is_relapse", "is_history")),
+        ("identifiers", TEXTS),
+    ]
+)
+AS_WRITTEN = ("encounter", "onset", "recorded", "identifiers")
 _NO_STATUS = ("unknown", "unk", "ni", "not-asked", "asked-unknown", "261665006")
 _IN_WORDS = "in free text"
 
 
-class ConditionRows:
-    """A malformed Condition is kept as such: whether it matters shows once the patients are known."""
+class ConditionRule:
+    """A malformed Condition gets a `problem`. Whether that matters shows once the patients are known."""
 
-    def __init__(self, study: Study, labels: Mapping[str, LabelCodes]) -> None:
-        self._mapping, self._labels = study.mapping.conditions, labels
+    def __init__(self, events: Sequence[Event], study: Study) -> None:
+        self._mapping, self._events = study.mapping.conditions, events
         self._study, self._said = study, lru_cache(maxsize=2**15)(self._say)
 
-    def rows(self, resources: list[Resource], refusals: Refusals) -> Iterator[Row]:
-        for resource in resources:
-            try:
-                found = self._rows(resource)
-            except Malformed as problem:
-                found = list(self._malformed_rows(resource, problem))
-            for row in found:
-                if row["subject"] is not None:
-                    yield row
-                elif row["label"] not in HISTORY_KINDS and row["ignored_because"] is None:
-                    refusals.add(resource.id, resource.origin, "subject refers to no Patient")
-
-    def _rows(self, resource: Resource) -> list[Row]:
-        condition = decode(resource, Condition)
-        said = self._said(condition.statement)
-        own = {
-            "condition_id": resource.id,
-            "subject": key_of(condition.subject, "Patient"),
+    def answers(self, resource: Resource) -> list[Row]:
+        try:
+            condition = decode(resource, Condition)
+        except Malformed as problem:
+            return list(self._of_malformed(resource, problem))
+        links = {
             "encounter": key_of(condition.encounter, "Encounter"),
-            "keys": condition.keys(resource.id),
+            "identifiers": condition.identifier_keys,
         }
-        return [{**row, **own, **(self._dates(condition) if is_dated else {})} for row, is_dated in said]
+        dates = {"onset": condition.onset, "recorded": condition.recordedDate or None}
+        return [
+            row | links | ({} if row.get("fault") == Fault.IGNORED else dates)
+            for row in self._said(condition.statement)
+        ]
 
-    def _say(self, condition: Statement) -> list[tuple[Row, bool]]:
-        """What holds for every Condition with these codes and statuses, and whether its dates are needed."""
-        found = []
-        for label, codes in self._labels.items():
+    def _say(self, condition: Statement) -> list[Row]:
+        """What holds for every Condition with these codes and statuses."""
+        rows = []
+        for event in self._events:
             if codings := [
-                each for each in condition.code.coding if codes.any.matches(each.system, each.code)
+                each for each in condition.code.coding if event.codes.matches(each.system, each.code)
             ]:
-                certainties = self._certainties(condition, codings, codes.any)
-                ignored_because = self._ignored_because(condition, label, certainties)
-                doubt = None if ignored_because else self._doubt(condition, certainties)
-                row = {"label": label, "code": codings[0].code, "ignored_because": ignored_because or doubt}
-                found.append(
-                    (row | {"doubt": doubt} | self._state(codes, codings, certainties), not ignored_because)
-                )
-        return found
+                certainties = self._certainties(condition, codings, event.codes)
+                row: Row = {"name": event.name, "code": codings[0].code, "is_history": event.is_history}
+                if reason := self._ignored_because(condition, event, certainties):
+                    row |= {"fault": Fault.IGNORED, "doubt": reason}
+                elif doubt := self._doubt(condition, certainties):
+                    row |= {"fault": Fault.NOT_UNDERSTOOD, "doubt": doubt}
+                rows.append(row | self._state(event, codings, certainties))
+        return rows
 
-    def _malformed_rows(self, resource: Resource, problem: Malformed) -> Iterator[Row]:
+    def _of_malformed(self, resource: Resource, problem: Malformed) -> Iterator[Row]:
         remains = Remains(resource)
         code = remains.get("code", Concept)
-        ignored_because = self._ignored_status(remains.get("verificationStatus", Status) or Status())
-        for label, codes in self._labels.items():
-            readable = code and any(codes.any.matches(each.system, each.code) for each in code.coding)
-            if readable or (code is None and remains.mentions(codes.any)):
-                yield {
-                    "condition_id": resource.id,
-                    "label": label,
-                    "subject": remains.subject,
-                    "keys": [resource.id],
-                    "ignored_because": ignored_because,
-                    "malformed": None if ignored_because else [resource.origin, str(problem)],
-                }
+        reason = self._ignored_status(remains.get("verificationStatus", Status) or Status())
+        for event in self._events:
+            readable = code and any(event.codes.matches(each.system, each.code) for each in code.coding)
+            if readable or (code is None and remains.mentions(event.codes)):
+                said = {"fault": Fault.IGNORED, "doubt": reason} if reason else {"problem": str(problem)}
+                yield {"name": event.name, "is_history": event.is_history, "identifiers": [], **said}
 
     def _ignored_status(self, status: Status) -> str | None:
         ignored = _among(_statuses(status), self._mapping.ignored_statuses)
         return f"verificationStatus is {min(ignored).lower()}" if ignored else None
 
-    def _ignored_because(self, condition: Statement, label: str, certainties: set[str]) -> str | None:
+    def _ignored_because(self, condition: Statement, event: Event, certainties: set[str]) -> str | None:
         if reason := self._ignored_status(condition.verificationStatus):
             return reason
         if ignored := _among(certainties, self._mapping.ignored_certainties):
             return f"certainty is {min(ignored)}"
-        wanted = self._mapping.categories if label not in HISTORY_KINDS else ()
+        wanted = () if event.is_history else self._mapping.categories
         if wanted and not any(category.codes.intersection(wanted) for category in condition.category):
             return "category is not one that the site asks for"
         return None
@@ -124,15 +126,25 @@ class ConditionRows:
         own = coded(each for coding in codings for each in coding.extensions)
         return marks | (own or coded(condition.extensions))
 
-    def _state(self, codes: LabelCodes, codings: list[Coding], certainties: set[str]) -> dict[str, bool]:
-        is_relapse = any(codes.relapse.matches(each.system, each.code) for each in codings)
-        is_remission = any(codes.remission.matches(each.system, each.code) for each in codings)
+    def _state(self, event: Event, codings: list[Coding], certainties: set[str]) -> dict[str, bool]:
+        is_relapse = any(event.relapse.matches(each.system, each.code) for each in codings)
+        is_remission = any(event.remission.matches(each.system, each.code) for each in codings)
         is_after = bool(_among(certainties, self._mapping.past_certainties))
         return {"is_relapse": is_relapse, "is_past": is_relapse or is_remission or is_after}
 
-    def _dates(self, condition: Condition) -> dict[str, str | None]:
-        onset = checked_date(condition.onset, "the onset")
-        return {"onset": onset, "recorded": checked_date(condition.recordedDate, "recordedDate")}
+
+def checked(db: Database, judged: str, study: Study) -> str:
+    """The judged rows as occurrences. Their times follow from their stays, later."""
+    columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
+    rows = f"SELECT patient_id, patient_key, patient_base, id, {columns} FROM ({judged})"
+    return f"""
+        SELECT patient_id, patient_key, patient_base, id AS resource_id, name, code, encounter, onset, recorded,
+            is_past, is_relapse, fault, doubt, list_prepend(id, identifiers) AS keys,
+            CASE WHEN patient_key IS NULL THEN 'subject refers to no Patient' ELSE coalesce(problem, CASE
+                WHEN {is_no_date("onset")} THEN 'the onset is not a FHIR date'
+                WHEN {is_no_date("recorded")} THEN 'recordedDate is not a FHIR date' END) END AS problem
+        FROM ({with_times(db, rows, study.mapping.time_zone, "onset", "recorded")})
+        WHERE patient_key IS NOT NULL OR (fault IS NULL AND NOT is_history)"""
 
 
 def _statuses(status: Status) -> set[str]:

@@ -1,43 +1,76 @@
 """Encounters as rows."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
-from pipeline.fhir.extras import extra_values
+import pyarrow as pa
+
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.encounter import Described, Encounter
-from pipeline.fhir.rows.batches import Row
 from pipeline.fhir.rows.doubts import modifier_doubt, status_doubt
-from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, checked_date, decode, moment
+from pipeline.fhir.rows.malformed import Malformed, decode, moment
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.mapping import StayMapping
+from pipeline.tables.database import Database, Row
+from pipeline.tables.schema import FLAG, TEXT, TEXTS
+from pipeline.tables.times import is_no_date, with_times
+
+ANSWERS = pa.schema(
+    [
+        *((name, TEXT) for name in ("part_of", "status", "class", "start", "end", "doubt", "problem")),
+        *((name, TEXTS) for name in ("identifiers", "diagnoses", "chosen_diagnoses", "matching_events")),
+        *((name, FLAG) for name in ("is_inpatient", "is_void")),
+    ]
+)
+AS_WRITTEN = ("part_of", "start", "end", "identifiers")
 
 
-class Selector:
-    """Tells which of a study's events select an Encounter."""
+class EncounterRule:
+    """A malformed Encounter gets a `problem`."""
 
     def __init__(self, study: Study) -> None:
-        self._selectors, self._zone = study.encounter_selectors, study.mapping.time_zone
-        self._known: dict[Hashable, list[str]] = {}
+        self._study, self._selectors, self._zone = study, study.encounter_selectors, study.mapping.time_zone
+        self.struct = Described if self._selectors else Encounter
+        has_locations = any("locations" in selectors for selectors in self._selectors.values())
+        self.shown_whole = ("period",) if has_locations else ()
+        """The time at a location is worked out here, from the Encounter's own where it has none."""
 
-    def events(self, encounter: Described) -> list[str]:
-        if (names := self._known.get(traits := encounter.traits)) is None:
-            names = self._known[traits] = [
-                name
-                for name, selectors in self._selectors.items()
-                if all(any(starmap(codes.matches, encounter.tokens(key))) for key, codes in selectors.items())
-            ]
-        return names
+    def answers(self, resource: Resource) -> list[Row]:
+        try:
+            return [self._row(decode(resource, self.struct))]
+        except Malformed as problem:
+            return [{"problem": str(problem), "identifiers": []}]
 
-    def timed_events(self, encounter: Described) -> list[str]:
-        names = self.events(encounter)
-        return (
-            [each for name in names for each in self._timed(encounter, name)] if encounter.location else names
-        )
+    def _row(self, encounter: Encounter) -> Row:
+        mapping, status = self._study.mapping, encounter.status and encounter.status.lower()
+        listed = [(key, each) for each in encounter.diagnosis if (key := key_of(each.condition, "Condition"))]
+        uses = mapping.conditions.diagnosis_uses
+        row: Row = {
+            "identifiers": encounter.identifier_keys,
+            "part_of": key_of(encounter.partOf, "Encounter"),
+            "status": status,
+            "class": encounter.kind and encounter.kind.code,
+            "is_inpatient": is_inpatient(encounter, mapping.stays),
+            "is_void": status in mapping.stays.void_statuses,
+            "diagnoses": [key for key, _ in listed],
+            "chosen_diagnoses": [key for key, diagnosis in listed if diagnosis.use.codes.intersection(uses)],
+            "matching_events": self._events(encounter) if isinstance(encounter, Described) else [],
+        }
+        if row["is_void"]:
+            return row
+        modifiers = [url for part in (encounter, *encounter.diagnosis) for url in part.modifiers]
+        of_status = status_doubt(status, mapping.stays.valid_statuses, "stays.valid_statuses")
+        period = {"start": encounter.period.start or None, "end": encounter.period.end or None}
+        return row | period | {"doubt": modifier_doubt(modifiers, self._study) or of_status}
+
+    def _events(self, encounter: Described) -> list[str]:
+        return [
+            event
+            for name, selectors in self._selectors.items()
+            if all(any(starmap(codes.matches, encounter.tokens(key))) for key, codes in selectors.items())
+            for event in self._timed(encounter, name)
+        ]
 
     def _timed(self, encounter: Described, name: str) -> list[str]:
         """A patient is at a location for its own period, where it has one. Moves within the event are none."""
@@ -57,123 +90,15 @@ class Selector:
         return [f"{name} {start.text} {end.text if end else ''}" for start, end in joined] or [name]
 
 
-class EncounterRows:
-    """Those of some patients. One with no subject is theirs if something of theirs refers to it.
-
-    `owners` gives the patient of each subject's key, and `referrers` that of each key by which one is referred to.
-    """
-
-    def __init__(self, study: Study, owners: Mapping[str, str], referrers: Mapping[str, str]) -> None:
-        self._study, self._owners, self._referrers = study, owners, referrers
-        self._selector, self._doubt = Selector(study), lru_cache(maxsize=2**10)(self._doubt_of)
-
-    def rows(self, resources: list[Resource], refusals: Refusals) -> list[Row]:
-        rows, used, struct = [], [], Described if self._study.encounter_selectors else Encounter
-        for resource in resources:
-            try:
-                encounter = decode(resource, struct)
-                keys = encounter.keys(resource.id)
-                if patient_id := self._owner(key_of(encounter.subject, "Patient"), keys):
-                    rows.append(self._row(encounter, patient_id, keys))
-                    used.append(resource)
-            except Malformed as problem:
-                if self._owner(Remains(resource).subject, [resource.id]):
-                    refusals.add(resource.id, resource.origin, problem)
-        for row, extra in zip(rows, extra_values(self._study.columns_of("Encounter"), used), strict=True):
-            row.update(extra)
-        return rows
-
-    def _owner(self, subject: str | None, keys: list[str]) -> str | None:
-        return (
-            self._owners.get(subject) if subject else next(filter(None, map(self._referrers.get, keys)), None)
-        )
-
-    def _row(self, encounter: Encounter, patient_id: str, keys: list[str]) -> Row:
-        mapping, status = self._study.mapping, encounter.status and encounter.status.lower()
-        row: Row = {
-            "encounter_id": keys[0],
-            "patient_id": patient_id,
-            "keys": keys,
-            "part_of": key_of(encounter.partOf, "Encounter"),
-            "status": status,
-            "class": encounter.kind and encounter.kind.code,
-            "is_inpatient": is_inpatient(encounter, mapping.stays),
-            "diagnoses": [],
-            "chosen_diagnoses": [],
-            "matching_events": self._selector.timed_events(encounter)
-            if isinstance(encounter, Described)
-            else [],
-        }
-        modifiers = encounter.modifiers
-        for each in encounter.diagnosis:
-            modifiers += each.modifiers
-            if key := key_of(each.condition, "Condition"):
-                row["diagnoses"].append(key)
-                row["chosen_diagnoses"] += [key] * bool(
-                    each.use.codes.intersection(mapping.conditions.diagnosis_uses)
-                )
-        if status not in mapping.stays.void_statuses:
-            row["start"] = checked_date(encounter.period.start, "period.start")
-            row["end"] = checked_date(encounter.period.end, "period.end")
-            row["doubt"] = self._doubt(status, *modifiers)
-        return row
-
-    def _doubt_of(self, status: str | None, *modifiers: str) -> str | None:
-        valid = self._study.mapping.stays.valid_statuses
-        return modifier_doubt(modifiers, self._study) or status_doubt(status, valid, "stays.valid_statuses")
-
-
-@dataclass
-class AdmissionRows:
-    """Whose the inpatient Encounters are. A malformed one is refused later, if its patient takes part."""
-
-    study: Study
-
-    def rows(self, resources: list[Resource], refusals: Refusals | None = None) -> Iterator[Row]:
-        mapping = self.study.mapping.stays
-        for resource in resources:
-            try:
-                encounter = decode(resource, Encounter)
-            except Malformed:
-                yield {"encounter_id": resource.id, "subject": Remains(resource).subject, "is_part": False}
-                continue
-            if (
-                is_inpatient(encounter, mapping)
-                and (encounter.status or "").lower() not in mapping.void_statuses
-            ):
-                yield {
-                    "encounter_id": resource.id,
-                    "subject": key_of(encounter.subject, "Patient"),
-                    "is_part": key_of(encounter.partOf, "Encounter") is not None,
-                    "start": _if_a_date(encounter.period.start),
-                }
-
-
-@dataclass
-class SubjectRows:
-    """Whose the Encounters are that these events select. A malformed one is refused with its patient's others."""
-
-    study: Study
-    events: set[str]
-
-    def rows(self, resources: list[Resource], refusals: Refusals) -> Iterator[Row]:
-        selector = Selector(self.study)
-        for resource in resources:
-            try:
-                encounter = decode(resource, Described)
-                is_selected = not self.events.isdisjoint(selector.events(encounter))
-                subject = key_of(encounter.subject, "Patient") if is_selected else None
-            except Malformed:
-                subject = Remains(resource).subject
-            if subject:
-                yield {"subject": subject, "encounter": resource.id}
-
-
-def _if_a_date(text: str | None) -> str | None:
-    try:
-        return checked_date(text, "")
-    except Malformed:
-        return None
+def checked(db: Database, judged: str, study: Study) -> str:
+    """The judged rows, with the columns of `encounters`, and `start_at`."""
+    columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
+    rows = f"SELECT patient_id, patient_key, patient_base, id, {columns} FROM ({judged})"
+    return f"""
+        SELECT * EXCLUDE (id, problem), id AS resource_id, id AS encounter_id, list_prepend(id, identifiers) AS keys,
+            coalesce(problem, CASE WHEN {is_no_date("start")} THEN 'period.start is not a FHIR date'
+                WHEN {is_no_date("end")} THEN 'period.end is not a FHIR date' END) AS problem
+        FROM ({with_times(db, rows, study.mapping.time_zone, "start", "end")})"""
 
 
 def is_inpatient(encounter: Encounter, mapping: StayMapping) -> bool:

@@ -1,7 +1,7 @@
 """Patients as rows: one a person, however many Patient resources were merged into them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -81,12 +81,17 @@ class People:
         listed = patient_list.listed([self._names(ids, entries) for ids, _, entries in persons])
         return {key: ids[0] for ids, keys, _ in compress(persons, listed) for key in keys}
 
-    def frame(self, leave_out: Collection[str] = ()) -> pd.DataFrame:
-        """A row for each person whose id is not in `leave_out`."""
+    def frame(self, left_out: Mapping[str, str]) -> pd.DataFrame:
+        """A row for each person. `left_out` is what `on` gives: of those, the row says nothing but their ids."""
         self._require_unambiguous(self._known.owners)
-        refusals, rows, survivors = Refusals("Patient"), [], []
+        refusals, rows, survivors = Refusals("Patient"), [], list[Any]()
         for ids, keys, entries in self._persons():
-            if ids[0] not in leave_out:
+            if keys and keys[0] in left_out:
+                keys = [key for key in keys if key == ids[0] or not is_identifier(key)]
+                blank = {"used_keys": [], "numbers": [], "is_found": True, "is_left_out": True}
+                rows.append({"patient_id": ids[0], "keys": keys} | blank)
+                survivors.append(None)
+            else:
                 rows.append(self._row(ids[0], keys, entries, refusals))
                 survivors.append(entries[0].resource if entries else None)
         refusals.raise_any()

@@ -107,14 +107,14 @@ def missingness_streams(patients: pd.DataFrame, inputs: Sequence[str]) -> list[S
 
 def coding_streams(patients: pd.DataFrame, results: pd.DataFrame, analytes: Sequence[str]) -> list[Stream]:
     """One result a patient and analyte: the one taken, else the first, so that an unknown unit shows too."""
-    ranked = results.assign(is_left=results["verdict"] != "taken", has_none=results["original_unit"].isna())
-    ranked = ranked.sort_values(["is_left", "has_none", "taken_at", "observation_id"])
-    chosen = ranked.drop_duplicates(["patient_id", "analyte"])
+    ranked = results.assign(is_left=~results["is_taken"].astype(bool), has_none=results["unit"].isna())
+    ranked = ranked.sort_values(["is_left", "has_none", "happened_at", "resource_id"])
+    chosen = ranked.drop_duplicates(["patient_id", "name"])
     rows = pd.Index(patients["patient_id"]).get_indexer(pd.Index(chosen["patient_id"]))
     chosen, rows = chosen.iloc[rows.argsort()], np.sort(rows)
-    names, streams = chosen["analyte"].to_numpy(), []
-    for kind, column in (("code", "code"), ("unit", "original_unit")):
-        values, is_known = chosen[column].to_numpy(object), (rows >= 0) & chosen[column].notna().to_numpy()
+    names, streams = chosen["name"].to_numpy(), []
+    for kind in ("code", "unit"):
+        values, is_known = chosen[kind].to_numpy(object), (rows >= 0) & chosen[kind].notna().to_numpy()
         for name in analytes:
             own = is_known & (names == name)
             streams.append(Stream(kind, name, pd.Series(values[own], patients.index[rows[own]], object)))

@@ -13,14 +13,14 @@ _MONTHS: dict[Period, int] = {"year": 12, "quarter": 3, "month": 1}
 
 
 def in_order(frame: pd.DataFrame, zone: tzinfo) -> pd.DataFrame:
-    """The rows with an `admitted_at`, indexed by its local time.
+    """The rows with an `at`, indexed by its local time.
 
     Rows of one date are shuffled, the same way each night: a table sorted by diagnosis must not look like drift.
     """
-    dated = frame[frame["admitted_at"].notna()]
+    dated = frame[frame["at"].notna()]
     names = dated["patient_id"] if "patient_id" in dated else dated.index.to_series()
     shuffle = pd.util.hash_pandas_object(names, index=False).to_numpy()
-    instants = pd.DatetimeIndex(pd.to_datetime(dated["admitted_at"], utc=True), name=None)
+    instants = pd.DatetimeIndex(pd.to_datetime(dated["at"], utc=True), name=None)
     order = np.lexsort((shuffle, instants.tz_localize(None).to_numpy()))
     return dated.set_axis(instants.tz_convert(zone).tz_localize(None).rename(None)).iloc[order]
 

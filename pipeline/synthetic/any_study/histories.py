@@ -20,7 +20,7 @@ class Histories:
         own, stages = study.definition, study.cohort.stages
         self.events = {
             name: Repertoire(each, study, landmarks)
-            for name, each in study.events.items()
+            for name, each in study.cohort.events.items()
             if not each.is_absent
         }
         self._index, self._windows = own.index, Windows(study, self.events, landmarks)

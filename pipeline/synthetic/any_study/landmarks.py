@@ -72,7 +72,7 @@ def unread_by_criteria(study: PredictionStudy) -> set[str]:
         if name.lower() in names:
             names.update(parse(text).names if (text := each.formula or each.where) else ())
             events.update(each.event)
-    return ({*study.events} - events) | ({"age", "sex"} - names)
+    return ({*study.cohort.events} - events) | ({"age", "sex"} - names)
 
 
 def _tree(text: str) -> Any:

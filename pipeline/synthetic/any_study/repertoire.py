@@ -24,7 +24,7 @@ class Repertoire:
         usual = _HOURS.get(event.resource, 96 if self.is_stay else 4)
         self.hours = Scale(usual, 0.6, landmarks.numbers(name, "hours"), (0.1, 1e5))
         self.words = list(event.values) if not (event.measured and event.measured.unit) else []
-        if not self.words and study.value_types().get(name) == "text":
+        if not self.words and study.typed().values.get(name) == "text":
             self.words = [*landmarks.words(name), "other"]
         is_number = event.has_value and not self.words
         self.scale = scale_of(event, landmarks.numbers(name)) if is_number else None

@@ -41,11 +41,11 @@ class Windows:
     def __init__(
         self, study: PredictionStudy, events: Mapping[str, Repertoire], landmarks: Landmarks
     ) -> None:
-        inputs, self._index = list(study.definition.inputs.values()), study.definition.index
+        inputs, self._index = list(study.cohort.inputs.values()), study.definition.index
         self._step, self._wishes = minutes(self._index.repeat), list[_Wish]()
         used = {each.name for own in study.cohort.stages.values() for each in own}
         inputs += [Input(event=(name,), take="any") for name in study.definition.events if name not in used]
-        diagnoses = max(len(study.label_codes), 1)
+        diagnoses = max(len(study.diagnoses), 1)
         for taken, own in ((each, events[name]) for each in inputs for name in each.event if name in events):
             event = own.event
             is_measured = any(each.needs_value and event.name in each.event for each in inputs)

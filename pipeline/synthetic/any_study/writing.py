@@ -28,7 +28,7 @@ class Writer:
         # A stay with no diagnosis in the outcome's system would count as not coded yet.
         told = (events[each.name] for each in study.cohort.stages["outcome"] if each.name in events)
         systems = dict.fromkeys(each.codes[0][0] for each in told if each.event.resource == "Condition")
-        read = study.codes_of(study.label_codes)
+        read = study.codes_of(study.diagnoses.values())
         self._other_diagnoses = [
             (system, next((each for each in _OTHER if not read.matches(system, each)), _OTHER[0]))
             for system in systems

@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from pipeline.cohort import stay_labs
-from pipeline.cohort.decisions import remaining
+from pipeline.cohort import stops
 from pipeline.study.base import Study
-from pipeline.study.early_warning import EarlyWarningStudy
-from pipeline.tables.computed import Frames
 from pipeline.tables.extracted import owners_of
 from pipeline.tasks.doctor.findings import share
+from pipeline.tasks.doctor.trial import Trial
 from pipeline.tasks.doctor.wanted import measurements
 
 LATEST = 20
@@ -54,26 +52,16 @@ class Coverage(NamedTuple):
         return {key: patient for key, patient in self.owners.items() if patient in patients}
 
 
-def coverage_of(tables: Frames, study: Study) -> Coverage:
+def coverage_of(trial: Trial, study: Study) -> Coverage:
     """It is empty where the trial did not get as far as the inputs."""
-    names = list(measurements(study))
-    if "inputs" in tables:
-        rows = tables["inputs"].sort_values("at", kind="stable").set_index("patient_id")
-        inputs = study.cohort.inputs.items()
-        behind = {
-            name: [key for key, each in inputs if name in each.event and each.needs_value] for name in names
-        }
-        has = {name: rows[own].notna().any(axis="columns").to_numpy() for name, own in behind.items() if own}
-        return Coverage(pd.DataFrame(has, rows.index), "samples", owners_of(tables["patients"]))
-    if isinstance(study, EarlyWarningStudy) and "lab_results" in tables:
-        stays, results = remaining(tables["candidates"]), tables["lab_results"]
-        rows = stay_labs.latest_values(stays, results[results["is_usable"]], study).join(stays["patient_id"])
-    elif "analytes" in tables:
-        rows = tables["analytes"]
-    else:
+    if trial.context is None or "inputs" not in trial.tables:
         return Coverage(pd.DataFrame(), "", {})
-    rows = rows.sort_values("admitted_at", kind="stable").set_index("patient_id")
-    return Coverage(rows[names].notna(), "admissions", owners_of(tables["patients"]))
+    valued = {name for taken in study.cohort.inputs.values() if taken.needs_value for name in taken.event}
+    verdicts = "after_labs" if "after_labs" in trial.tables else "candidates"
+    with trial.context.database(trial.tables) as db:
+        names = [name for name in measurements(study) if name in valued]
+        has = stops.arrivals(db, stops.with_index("inputs", verdicts), "input_events", names, study)
+    return Coverage(has[names].astype(bool), stops.index_word(study), owners_of(trial.tables["patients"]))
 
 
 def _share(flags: "pd.Series[bool]") -> str:

@@ -9,10 +9,9 @@ from pipeline.fhir.search.spellings import spellings
 from pipeline.study.base import Study
 from pipeline.study.codes import MARKS, icd_codes
 from pipeline.study.dates import parse_moment
-from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.tasks.doctor.findings import MOST_ROWS, Findings, Suggestion, commonest, grouped, share
 from pipeline.tasks.doctor.sample import Coding, Sample, study_codes
-from pipeline.tasks.doctor.wanted import diagnoses, table_of, title_of
+from pipeline.tasks.doctor.wanted import diagnoses
 from pipeline.tasks.doctor.words import words_of
 
 _SHAPES = {"10": re.compile(r"[A-Z]\d[0-9A-Z]{1,5}-?"), "9": re.compile(r"\d{3,5}|[VE]\d{2,4}")}
@@ -29,7 +28,7 @@ def examine_diagnoses(sample: Sample, study: Study, is_searched: bool, findings:
     if study_codes(study):
         _spellings(codings, sample, study, is_searched, findings)
         findings.suggestions += _by_title(codings, study)
-    if isinstance(study, DiagnosisStudy):
+    if "onset" in study.cohort.criteria:
         _onsets(sample, study, findings)
 
 
@@ -89,28 +88,25 @@ def _spellings(
 
 def _by_title(codings: list[Coding], study: Study) -> Iterator[Suggestion]:
     """Codes outside ICD, such as SNOMED CT's, whose display names one of the diagnoses."""
-    mapping, titles = study.mapping.conditions, {name: title_of(study, name) for name in diagnoses(study)}
+    mapping, events = study.mapping.conditions, [study.diagnoses[name] for name in diagnoses(study)]
     named = {(each.system, each.code): each.display for each in codings if each.display and each.system}
-    past = " If that is remission or relapse, list it under that key instead." * isinstance(
-        study, DiagnosisStudy
-    )
-    anything = study.codes_of(
-        {name: own for name, own in study.label_codes.items() if not own.any.whole_systems}
-    )
+    anything = study.codes_of([event for event in study.diagnoses.values() if not event.codes.whole_systems])
     for (system, code), display in named.items():
         if system in mapping.icd10_systems + mapping.icd9_systems or _edition(system, [str(code)]):
             continue
-        for name, title in titles.items():
-            if title and _plain(title) <= _plain(display) and not anything.matches(system, code):
-                why = f"Called {display}.{past}"
-                yield Suggestion(table_of(study, name), "codes", [f"{system}|{code}"], why, is_sure=False)
+        for event in events:
+            if event.title and _plain(event.title) <= _plain(display) and not anything.matches(system, code):
+                why = f"Called {display}."
+                if event.name in study.cohort.groups:
+                    why += " If that is remission or relapse, list it under that key instead."
+                yield Suggestion(event.site_key, "codes", [f"{system}|{code}"], why, is_sure=False)
 
 
 def _plain(name: str) -> frozenset[str]:
     return words_of(name.lower().replace("ae", "e"))
 
 
-def _onsets(sample: Sample, study: DiagnosisStudy, findings: Findings) -> None:
+def _onsets(sample: Sample, study: Study, findings: Findings) -> None:
     conditions, zone = sample.followed, study.mapping.time_zone
     rows = [
         ("onset", commonest(_precision(each.onset, zone) for each in conditions)),
@@ -124,8 +120,8 @@ def _onsets(sample: Sample, study: DiagnosisStudy, findings: Findings) -> None:
     findings.show(
         f"Dates and kinds of {len(conditions)} Conditions", ("element", "found"), rows if conditions else ()
     )
-    missing, definition = sum(each.onset is None for each in conditions), study.definition
-    if 2 * missing > len(conditions) and definition.steps.onset and not definition.allow_missing_onset:
+    missing = sum(each.onset is None for each in conditions)
+    if 2 * missing > len(conditions) and study.needs_onset:
         lack = f"{share(missing, len(conditions))} of the Conditions have no onset"
         findings.problems.append(f"{lack}, which would stop a run. See the lines below.")
         why = f"{lack}. This lets them pass, and changes the definition: pooled sites must agree on it."

@@ -60,7 +60,7 @@ def _examine(location: str, study: Study, progress: Progress) -> Findings:
         sample, trial = take_sample(sampler, study), Trial()
         if not is_export(location):
             trial = held.enter_context(trial_run(location, study, progress, tried))
-        coverage = coverage_of(trial.tables, study)
+        coverage = coverage_of(trial, study)
         if keys := frozenset(coverage.latest_without(*coverage.scarce)):
             sample.add("Observation", sampler.matching(Request("doctor", "Observation", patients=keys)))
         if any(sample.raw.values()):

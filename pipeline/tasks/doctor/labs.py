@@ -12,7 +12,7 @@ from pipeline.tasks.doctor.lookalikes import LocalCode, Lookalike, lookalikes
 from pipeline.tasks.doctor.paste import literal
 from pipeline.tasks.doctor.results import Result, are_plausible, results_of, values_of
 from pipeline.tasks.doctor.sample import Coding, Observation, Sample
-from pipeline.tasks.doctor.wanted import measurements, table_of
+from pipeline.tasks.doctor.wanted import measurements
 from pipeline.tasks.doctor.words import vocabulary
 
 _MOST_LOOKALIKES = 5
@@ -33,7 +33,7 @@ def examine_labs(sample: Sample, study: Study, findings: Findings) -> None:
         findings.problems += _unusable(analyte, results, study) if study.analytes else []
         alike = lookalikes(analyte, local, results)[:_MOST_LOOKALIKES]
         others += [_row(name, each) for each in alike]
-        findings.suggestions += _suggestions(table_of(study, name), analyte, results, alike)
+        findings.suggestions += _suggestions(study.cohort.events[name].site_key, analyte, results, alike)
     findings.show("Model inputs", ("input", "results", "codes", "units", "convert and are possible"), rows)
     findings.show(
         "Unmapped codes that look like an input",
@@ -85,7 +85,7 @@ def _unusable(analyte: Analyte, results: list[Result], study: Study) -> list[str
 
 def unit_remedy(study: Study, analyte: Analyte, unit: str | None) -> str:
     """For results in this unit that cannot be used."""
-    table, written = f"[{table_of(study, analyte.name)}.units]", literal(unit or "")
+    table, written = f"[{study.cohort.events[analyte.name].site_key}.units]", literal(unit or "")
     if analyte.factor(unit):
         return (
             f"The unit {written} is known, but gives values that no patient can have. Ask the laboratory whether "

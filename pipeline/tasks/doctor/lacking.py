@@ -9,7 +9,8 @@ from typing import Any
 
 from pipeline.errors import CohortError
 from pipeline.fhir.resources.kind import Token
-from pipeline.run.event_reader import EventReader
+from pipeline.run.presence import codes_in
+from pipeline.run.reader import Reader
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
 from pipeline.study.events import Event
@@ -32,20 +33,21 @@ def examine_lacking(sample: Sample, study: Study, trial: Trial, findings: Findin
     others = (each for each in declared_events(study).values() if each.name not in trial.found)
     for type, events in grouped((each.resource, each) for each in others).items():
         if type not in ("Condition", "Observation") and trial.context:
-            with suppress(CohortError, OutOfTime):  # the trial run has said why
-                _events(type, events, EventReader(trial.context, "doctor"), trial, findings)
+            # The trial run has said why it failed.
+            with suppress(CohortError, OutOfTime), trial.context.database(trial.tables) as db:
+                _events(type, events, Reader(trial.context, db, "doctor"), trial, findings)
 
 
 def _diagnoses(sample: Sample, study: Study, trial: Trial, findings: Findings) -> None:
     """Any hospital may lack one of the diagnoses that a model tells apart, so that alone is no problem."""
-    codes = {name: sample.in_any_system(study.label_codes[name].any) for name in diagnoses(study)}
+    codes = {name: sample.in_any_system(study.diagnoses[name].codes) for name in diagnoses(study)}
     seen = {name for name, own in codes.items() if sample.having(own)} | trial.found
     absent = [name for name in codes if name not in seen]
     if never := [name for name in codes if name in seen and trial.never_found(name)]:
         findings.problems.append(unused(never, "Conditions"))
     if not absent:
         return
-    read = study.codes_of({name: own for name, own in study.label_codes.items() if not own.any.whole_systems})
+    read = study.codes_of([event for event in study.diagnoses.values() if not event.codes.whole_systems])
     unread = [
         each for each in sample.conditions.values() if not any(read.matches(*one) for one in each.code.tokens)
     ]
@@ -66,11 +68,11 @@ def _diagnoses(sample: Sample, study: Study, trial: Trial, findings: Findings) -
         findings.problems.append(f"No Condition in the sample has {lack}. {advice}")
 
 
-def _events(type: str, events: list[Event], reader: EventReader, trial: Trial, findings: Findings) -> None:
+def _events(type: str, events: list[Event], reader: Reader, trial: Trial, findings: Findings) -> None:
     """Of one type of resource. An Encounter has codes under several keys, such as its class and its priority."""
     assert trial.context
     resources = trial.context.source.sample(events[0].resource, _SAMPLE)
-    codes = {each.name: list(reader.codes_in(each, resources)) for each in events}
+    codes = {each.name: list(codes_in(each, resources, reader)) for each in events}
     seen = [each.name for each in events if any(_selects(each, own) for own in codes[each.name])]
     if never := [name for name in seen if trial.never_found(name)]:
         findings.problems.append(unused(never, f"{type}s"))
@@ -78,7 +80,7 @@ def _events(type: str, events: list[Event], reader: EventReader, trial: Trial, f
     if not absent:
         return
     every_key = dict.fromkeys(EncounterSelectors.model_fields if type == "Encounter" else (), CodeSet())
-    found = list(reader.codes_in(replace(events[0], selectors=every_key), resources))
+    found = list(codes_in(replace(events[0], selectors=every_key), resources, reader))
     names = dict(each for resource in resources for each in _displays(json.loads(bytes(resource.json))))
     most = _FOR_EACH_KEY if every_key else MOST_CODES
     rows = [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.study.base import Study
 from pipeline.tasks.doctor.findings import Findings
-from pipeline.tasks.doctor.wanted import declared_events, table_of
+from pipeline.tasks.doctor.wanted import declared_events
 
 MOST_CODES = 20
 
@@ -27,10 +27,12 @@ def remedy(
 ) -> str:
     """`title` is that of the table of the codes that the source has instead, if it has any."""
     offered = {each.table for each in findings.suggestions if each.key == "codes"}
-    left = [name for name in names if table_of(study, name) not in offered]
+    left = [name for name in names if study.cohort.events[name].site_key not in offered]
     if not left:
         return "The lines below offer a code."
-    table = f"[{table_of(study, left[0])}]" + " (each name has a table of its own)" * (len(left) > 1)
+    table = f"[{study.cohort.events[left[0]].site_key}]" + " (each name has a table of its own)" * (
+        len(left) > 1
+    )
     if title:
         advice = (
             f'If a code under "{title}" is the right one, add it under {table}. If none is, ask whoever runs the '
@@ -46,6 +48,6 @@ def remedy(
     if are_absent and (
         own := [name for name in left if name in declared_events(study) and name not in index]
     ):
-        advice += f" To go on without it, set absent = true under [{table_of(study, own[0])}]"
+        advice += f" To go on without it, set absent = true under [{study.cohort.events[own[0]].site_key}]"
         advice += ", and likewise for the others." if own[1:] else "."
     return advice

@@ -108,7 +108,7 @@ class Sample:
 
 
 def study_codes(study: Study) -> CodeSet:
-    return study.codes_of(study.label_codes)
+    return study.codes_of(study.diagnoses.values())
 
 
 def take_sample(sampler: Sampler, study: Study) -> Sample:

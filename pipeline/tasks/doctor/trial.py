@@ -10,27 +10,24 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from pipeline.cohort.results import Verdict
 from pipeline.errors import CohortError
 from pipeline.progress import Progress
+from pipeline.run import cohort
 from pipeline.run.context import RunContext
-from pipeline.run.memory import InMemory
-from pipeline.run.plan import cohort_plan
+from pipeline.run.execute import run_all, written_by
 from pipeline.study.base import Study
-from pipeline.tables.computed import Frames
+from pipeline.tables.collection import Tables
+from pipeline.tables.events import Fault
 from pipeline.tables.schema import records
 from pipeline.tasks.doctor.findings import Findings, Suggestion, commonest
 from pipeline.tasks.doctor.labs import unit_remedy
-from pipeline.tasks.doctor.wanted import declared_events
+from pipeline.tasks.doctor.wanted import declared_events, measurements
 from pipeline.tasks.settings import Settings
 
 MINUTES = 5
 _PASSED_OVER = ("units_convert", "analytes_arrive", "events_arrive", "outcomes_arrive")
 """These stops are listed, and the trial goes on, since what follows them shows their cause."""
-_NAMING = {"conditions": "label", "labs": "analyte"} | dict.fromkeys(
-    ("timeline", "input_events", "outcome_events"), "name"
-)
-"""For each table of what was read, the column that says which of the study's things a row is."""
+_EVENTS = ("index_occurrences", "timeline", "input_events", "outcome_events")
 
 
 class OutOfTime(Exception):
@@ -41,18 +38,14 @@ class OutOfTime(Exception):
 class Trial:
     """The tables as far as it came. With no `context`, none was made."""
 
-    tables: Frames = field(default_factory=dict)
+    tables: Tables = field(default_factory=lambda: Tables({}, {}))
     context: RunContext | None = None
 
     @cached_property
     def found(self) -> set[str]:
         """The diagnoses, analytes and events that it read."""
-        return {
-            name
-            for table, key in _NAMING.items()
-            if table in self.tables
-            for name in self.tables[table][key].unique()
-        }
+        read = (self.tables.select(table, ["name"]) for table in _EVENTS if table in self.tables)
+        return {name for events in read for name in events["name"].unique()}
 
     def never_found(self, name: str) -> bool:
         """Whether it came to its end with some samples, and yet without this event."""
@@ -74,25 +67,32 @@ def trial_run(location: str, study: Study, progress: Progress, findings: Finding
             raise OutOfTime
         progress(what, done, total, unit)
 
-    tried, run = _without_model_or_memory(_with_deaths(study, findings)), InMemory()
+    tried = _without_model_or_memory(_with_deaths(study, findings))
+    assets, stops = cohort.assets(tried), []
     with (
         TemporaryDirectory() as folder,
         closing(RunContext(Settings(Path(folder), location), tried, watch)) as context,
     ):
         try:
-            context.begin()
-            run.compute(cohort_plan(tried), context, _PASSED_OVER)
+            run_all(assets, context, _PASSED_OVER)
         except OutOfTime:
             findings.problems.append(
                 f"The trial run was ended after {MINUTES} minutes, and a run may still stop at a later step. "
                 "`fhir-cohort run` has no such limit."
             )
         except CohortError as error:
-            run.stops.append(str(error))
-        findings.problems += [f"A run would stop. {each}" for each in run.stops]
-        if "data_quality" in run.tables:
-            _examine_tables(run.tables, study, findings)
-        gathered = run.everything.gathered
+            stops.append(str(error))
+        tables = written_by(assets, context)
+        checks = (
+            item for name, facts in tables.facts.items() for item in facts["steps"][name]["checks"].items()
+        )
+        stops[:0] = (
+            check["finding"] for name, check in checks if name in _PASSED_OVER and not check["passed"]
+        )
+        findings.problems += [f"A run would stop. {stop}" for stop in stops]
+        if "data_quality" in tables:
+            _examine_tables(tables, study, findings)
+        gathered = tables.gathered
         findings.show(
             "Notes of the trial run", ("note",), ([each] for each in dict.fromkeys(gathered("notes")))
         )
@@ -103,7 +103,7 @@ def trial_run(location: str, study: Study, progress: Progress, findings: Finding
             for each in gathered("not_understood")
         ]
         findings.problems += gathered("caveats") if study.connection.accept_withheld else []
-        yield Trial(run.tables, context)
+        yield Trial(tables, context)
 
 
 def _with_deaths(study: Study, findings: Findings) -> Study:
@@ -119,7 +119,7 @@ def _with_deaths(study: Study, findings: Findings) -> Study:
     return study.model_copy(update={"mapping": study.mapping.model_copy(update={"deaths": "all"})})
 
 
-def _examine_tables(tables: Frames, study: Study, findings: Findings) -> None:
+def _examine_tables(tables: Tables, study: Study, findings: Findings) -> None:
     flow = [
         [row[name] for name in ("step", "group", "remaining", "excluded")]
         for row in records(tables["attrition"])
@@ -138,20 +138,18 @@ def _examine_tables(tables: Frames, study: Study, findings: Findings) -> None:
             f"No sample has a value for {', '.join(unfilled)}, so the model may score nobody. Map the events behind "
             "it. Or, if a fixed value is right for every patient, give that under [model.fill]."
         )
-    if "events" in tables:
-        groups = tables["events"].groupby("name")
-        rows = [
-            (name, len(own), own["patient_id"].nunique(), commonest(own["code"].dropna()))
-            for name, own in groups
-        ]
-        findings.show("Its events", ("event", "found", "patients", "codes"), rows)
+    events = tables.select("events", ["name", "patient_id", "code"]).groupby("name")
+    rows = [
+        (name, len(own), own["patient_id"].nunique(), commonest(own["code"].dropna())) for name, own in events
+    ]
+    findings.show("Its events", ("event", "found", "patients", "codes"), rows)
     for row in records(tables["data_quality"]):
         lost = f"A run would lose {row['count']:,} {row['resource']}s"
         if row["count"] and row["finding"] == "referred to, but missing":
             findings.problems.append(f"{lost}: {row['finding']}. Check that the source holds them all.")
-        elif row["count"] and row["finding"] == Verdict.UNKNOWN_UNIT:
+        elif row["count"] and row["finding"] == Fault.UNKNOWN_UNIT:
             remedy = unit_remedy(
-                study, study.analytes[row["analyte"]], None if row["unit"] == "none" else row["unit"]
+                study, measurements(study)[row["analyte"]], None if row["unit"] == "none" else row["unit"]
             )
             findings.problems.append(f"{lost} for {row['analyte']}: {row['finding']}. {remedy}")
 

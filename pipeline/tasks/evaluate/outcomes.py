@@ -36,7 +36,7 @@ class OutcomeTable(Study):
 
     @cached_property
     def cohort(self) -> CohortDefinition:
-        return CohortDefinition("moment", {}, Index(event=("row",), take="every"), {}, {}, None)
+        return CohortDefinition({}, Index(event=("row",), take="every"), {}, {}, None)
 
     @cached_property
     def types(self) -> Types:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.cohort.values import with_ratios
 from pipeline.errors import CohortError
 from pipeline.scoring.guards import guarded_columns, impossible
 from pipeline.scoring.joined import read_probabilities
@@ -14,7 +13,7 @@ from pipeline.scoring.labels import diagnoses, groups
 from pipeline.scoring.model import Model, numbers
 from pipeline.scoring.predict import predict
 from pipeline.scoring.samples import predict_samples
-from pipeline.scoring.table import PatientTable
+from pipeline.scoring.table import PatientTable, with_ratios
 from pipeline.study.base import Study
 from pipeline.tables.predictions import probability_name
 from pipeline.tasks.evaluate.outcomes import endings
@@ -59,9 +58,7 @@ def patients(study: Study, table: PatientTable, request: Request, model: Model |
                 read_probabilities(table.sheet, study.model.classes, table.headers)
             )
     if request.date:
-        frame["at" if study.target else "admitted_at"] = table.sheet.instants(
-            table.header(request.date), study.mapping.time_zone
-        )
+        frame["at"] = table.sheet.instants(table.header(request.date), study.mapping.time_zone)
     if request.by and request.by not in frame:
         frame[request.by] = groups(table, request.by)
     for name in (*grouping, "sex", "age"):  # Table 1 has those two

@@ -53,7 +53,7 @@ class Provenance:
             "usable": len(frame.dropna(subset=judged if self.request.label else [self.request.score])),
             "without_diagnosis": int(frame.filter([label]).isna().to_numpy().sum()),
             "without_probability": int(frame.filter(probabilities).isna().any(axis=1).sum()),
-            "without_date": int(frame.filter(["admitted_at", "at"]).isna().to_numpy().sum()),
+            "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
             "repeated_patients": 0
             if target
             else int(frame.filter(["patient_id"]).dropna().duplicated().sum()),

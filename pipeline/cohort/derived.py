@@ -1,0 +1,105 @@
+"""Derived events. Each event in `at` is a candidate, with inputs as a sample has; those that meet `where` happen."""
+
+from collections.abc import Mapping, Sequence
+
+from pipeline.cohort.index import in_stays, with_person
+from pipeline.cohort.spans import Margins
+from pipeline.cohort.windows import add_inputs, batches, bound, event_row, events_taken, types_in
+from pipeline.progress import Progress
+from pipeline.study.base import Study
+from pipeline.study.checking import Typed
+from pipeline.study.events import DERIVED, Derivation, Event
+from pipeline.study.expressions import SQL_TYPES, parse
+from pipeline.study.times import offset
+from pipeline.tables.database import Database, as_table, literal
+from pipeline.tables.events import Fault, events_table
+from pipeline.tables.sql import tidied
+from pipeline.tables.times import local_day
+
+
+def with_derived(
+    db: Database,
+    made: str,
+    earlier: Sequence[str],
+    events: Sequence[Event],
+    margins: Mapping[str, Margins] | None,
+    study: Study,
+    progress: Progress,
+) -> str:
+    """A query of a stage's events as they are stored: those in the view `made`, and those of `events` that are derived.
+
+    `earlier` are the tables of earlier stages. With `margins`, an event is derived only within the `spans`, since
+    beyond them the results that it is made of were not read.
+    """
+    table, day = events_table(study), local_day("happened_at", study.mapping.time_zone)
+    parts = [f"SELECT * REPLACE ({day} AS day) FROM {made}"]
+    for event in (event for event in events if event.derivation):
+        db.view("so_far", as_table(table, *parts, *(f"FROM {name}" for name in earlier)))
+        wanted = "true"
+        if margins:
+            inside = margins[event.name].holds("happened_at", "happened_at")
+            wanted = f"EXISTS (FROM spans s WHERE s.patient_id = e.patient_id AND {inside})"
+        parts.append(f"FROM {_derive(db, event, wanted, study, progress)}")
+    return f"{as_table(table, *parts)} ORDER BY patient_id, name, happened_at, resource_id, part, encounter_id, value, known_at"
+
+
+def _derive(db: Database, event: Event, wanted: str, study: Study, progress: Progress) -> str:
+    """The name of a new table of this event, derived from the view `so_far`. `wanted` is a condition on a candidate."""
+    derivation = event.derivation
+    assert derivation
+    table, types = db.new_name(), types_in(db, "so_far", study)
+    db.view("chosen", f"FROM so_far WHERE name IN {literal(derivation.at)}")
+    db.table(table, as_table(events_table(study)))
+    for _ in batches(db, "chosen", "so_far", list(event.derived_from), progress, f"Deriving {event.name}"):
+        db.table("moments", _candidates(derivation, wanted, types, study))
+        add_inputs(db, derivation.inputs, types.values, types.derived[event.name], looks_ahead=True)
+        if derivation.where:
+            db.table("moments", f"FROM moments WHERE _is_open OR {parse(derivation.where).sql}")
+        db.execute(f"INSERT INTO {table} BY NAME {_as_events(event.name, derivation, types)}")
+    return table
+
+
+def _candidates(derivation: Derivation, wanted: str, types: Typed, study: Study) -> str:
+    """A candidate is known once its event is known and its last window has closed. Until then it is open."""
+    windows = [taken.end for taken in derivation.inputs.values() if not taken.formula]
+    closes = "greatest(" + ", ".join(['"at"', *(bound(end, looks_ahead=True) for end in windows)]) + ")"
+    is_open = f'_is_open OR {closes} > greatest("at", data_end)'
+    if any(offset(end).anchor == "discharge" for end in windows):
+        is_open += " OR (admitted_at IS NOT NULL AND discharged_at IS NULL)"
+    chosen = f"""
+        SELECT rowid AS _row, *, happened_at AS "at", happened_at AS index_at
+        FROM history e WHERE name IN {literal(derivation.at)} AND {wanted}"""
+    if len(derivation.at) > 1:
+        chosen += """ QUALIFY row_number() OVER (
+            PARTITION BY patient_id, happened_at ORDER BY _is_open, is_superseded, known_at, name, resource_id, part
+        ) = 1"""
+    return f"""
+        SELECT _row, patient_id, "at", index_at, admitted_at, discharged_at, age, sex, stay_days, code,
+            greatest(known_at, {closes}) AS _known_at, {is_open} AS _is_open,
+            {event_row(derivation.at, types.values, "_known_at")}
+        FROM ({with_person(in_stays(chosen, "happened_at"), study)})"""
+
+
+def _as_events(name: str, derivation: Derivation, types: Typed) -> str:
+    columns = {"value": "NULL::DOUBLE", "text": "NULL::VARCHAR"}
+    if kind := types.values.get(name):
+        value = f"TRY_CAST({parse(derivation.value or 'value').sql} AS {SQL_TYPES[kind]})"
+        columns["text" if kind == "text" else "value"] = f"CASE WHEN NOT _is_open THEN {value} END"
+    behind = " UNION ".join(
+        [
+            "SELECT _row, _row AS _event FROM moments",
+            *events_taken(derivation.inputs, types.values, looks_ahead=True),
+        ]
+    )
+    return f"""
+        SELECT h.patient_id, {literal(name)} AS name, '{DERIVED}' AS resource, h.resource_id, h.part, h.happened_at,
+            _known_at AS known_at, _known_at AS end_known_at, h.day,
+            {tidied("m._value")} AS value, m._text AS text, h.code, h.rank, h.is_superseded, h.is_past, behind,
+            CASE WHEN m._is_open THEN {literal(Fault.OPEN)} END AS fault,
+            CASE WHEN m._is_open THEN 'a window of it is still open at the end of the data' END AS doubt
+        FROM (
+            SELECT _row, _known_at, _is_open, {columns["value"]} AS _value, {columns["text"]} AS _text FROM moments
+        ) m JOIN history h ON h.rowid = m._row JOIN (
+            SELECT _row, list_sort(list(name || ': ' || resource || '/' || resource_id)) AS behind
+            FROM ({behind}) JOIN history ON history.rowid = _event GROUP BY _row
+        ) USING (_row)"""

@@ -1,0 +1,209 @@
+"""From what the resources say to the table of events: each with its stay and its times, and each counted once."""
+
+from collections.abc import Collection
+
+from pipeline.cohort.stays import LONGEST_STAY, with_period
+from pipeline.study.base import Study
+from pipeline.study.events import ADMISSION, DEATH, DISCHARGE
+from pipeline.tables.database import Database, literal
+from pipeline.tables.events import Fault
+from pipeline.tables.times import DAY, TIME, first_day, last_day, local_day, with_times
+
+CODED = "coded for "
+"""Before an event's name, the name of any Condition in a system for which that event has codes."""
+_NO_USE = "no Encounter lists it with a use that the site asks for"
+
+
+def stay_events(db: Database, study: Study) -> list[str]:
+    """Queries of the admissions, discharges and deaths, and of the study's own Encounters at any level."""
+    unclear = "CASE WHEN is_unclear THEN 'an Encounter of the stay cannot be understood' END"
+    admissions = _lasting(
+        f"""SELECT patient_id, '{ADMISSION}' AS name, encounter_id AS resource_id, 0 AS part, encounter_id, class,
+            admitted_at AS began_at, admission_known_at AS began_known, ended_at, discharged_at AS ended_known,
+            is_open, {unclear} AS doubt
+        FROM stays WHERE is_inpatient"""
+    )
+    # A bare date does not put the discharge before that day's death.
+    discharges = f"""
+        SELECT a.* EXCLUDE (name, happened_at, known_at, ended_at), '{DISCHARGE}' AS name, end_known_at AS known_at,
+            CASE WHEN ended_at < died_at AND died_at < end_known_at THEN died_at ELSE ended_at END AS happened_at
+        FROM ({admissions}) a JOIN people USING (patient_id) WHERE ended_at IS NOT NULL"""
+    deaths = f"""
+        SELECT patient_id, '{DEATH}' AS name, 'Patient' AS resource, patient_id AS resource_id, 0 AS part,
+            died_at AS happened_at, died_at AS known_at, died_at AS end_known_at
+        FROM people WHERE died_at IS NOT NULL"""
+    queries = [admissions, discharges, deaths]
+    if study.encounter_selectors:
+        selected = """
+            SELECT patient_id, said[1] AS name, encounter_id AS resource_id, part, NULL AS encounter_id, class, doubt,
+                coalesce(said[2], start) AS start, coalesce(status = 'in-progress', false) AS is_open,
+                CASE WHEN said[3] IS NULL THEN "end" ELSE nullif(said[3], '') END AS "end"
+            FROM (
+                SELECT *, string_split(unnest(matching_events), ' ') AS said,
+                    generate_subscripts(matching_events, 1) - 1 AS part
+                FROM contacts
+            )"""
+        queries.append(
+            _lasting(with_period(with_times(db, selected, study.mapping.time_zone, "start", "end")))
+        )
+    return queries
+
+
+def _lasting(periods: str) -> str:
+    return f"""
+        SELECT patient_id, name, 'Encounter' AS resource, resource_id, part, encounter_id, class AS code,
+            began_at AS happened_at, began_known AS known_at,
+            CASE WHEN began_at IS NOT NULL AND ended_at IS NOT NULL THEN greatest(ended_at, began_at) END AS ended_at,
+            CASE WHEN began_at IS NOT NULL
+                THEN coalesce(ended_known, CASE WHEN NOT is_open THEN began_known END) END AS end_known_at,
+            CASE WHEN began_at IS NULL THEN {literal(Fault.NO_TIME)}
+                WHEN doubt IS NOT NULL THEN {literal(Fault.NOT_UNDERSTOOD)} END AS fault,
+            CASE WHEN began_at IS NULL THEN 'it has no full date' ELSE doubt END AS doubt
+        FROM ({periods})"""
+
+
+def results_and_the_like(db: Database, occurrences: str, admissions: str, study: Study) -> str:
+    """A query of the events that carry their own time. `admissions` is one of `patient_id` and `admitted_at`.
+
+    A result with only the date of an admission counts as taken at that admission. Timed results of one patient with
+    the same event, time and value are one result, known from the earliest `issued`.
+    """
+    zone = study.mapping.time_zone
+    db.view(
+        "placed",
+        f"""SELECT o.* REPLACE (
+            coalesce(a.admitted_at, happened_at) AS happened_at, greatest(known_at, a.admitted_at) AS known_at)
+        FROM ({occurrences}) o LEFT JOIN (
+            SELECT patient_id, {local_day("admitted_at", zone)} AS day, min(admitted_at) AS admitted_at
+            FROM ({admissions}) GROUP BY ALL
+        ) a ON a.patient_id = o.patient_id AND a.day = CASE
+            WHEN resource = 'Observation' AND NOT has_time THEN {local_day("happened_at", zone)} END""",
+    )
+    # Few results share their instant, so only those are sorted.
+    db.table(
+        "tied",
+        """WITH results AS (FROM placed WHERE resource = 'Observation' AND fault IS NULL)
+        SELECT name, resource_id, part,
+            has_time AND row_number() OVER (alike ORDER BY known_at, rank, resource_id, part) > 1 AS is_copy,
+            CASE WHEN has_time THEN min(rank) OVER alike ELSE rank END AS best_rank,
+            best_rank > min(rank) OVER (PARTITION BY patient_id, name, happened_at, has_time) AND has_time
+                AS is_superseded
+        FROM results SEMI JOIN (
+            SELECT patient_id, name, happened_at FROM results GROUP BY ALL HAVING count(*) > 1
+        ) USING (patient_id, name, happened_at)
+        WINDOW alike AS (PARTITION BY patient_id, name, happened_at, has_time, value, text, comparator)""",
+    )
+    return f"""
+        SELECT p.* REPLACE (
+            CASE WHEN is_copy THEN {literal(Fault.COPY)} ELSE fault END AS fault,
+            CASE WHEN is_copy THEN 'same result under another id' ELSE doubt END AS doubt,
+            coalesce(best_rank, rank) AS rank, t.is_superseded AS is_superseded)
+        FROM placed p LEFT JOIN tied t USING (name, resource_id, part)"""
+
+
+def conditions(db: Database, occurrences: str, study: Study) -> str:
+    """A query of Conditions as events. One that belongs to several stays has a row for each, and counts in the first.
+
+    It happened at its onset, or else at admission, or else when it was recorded.
+    """
+    zone = study.mapping.time_zone
+    db.table("diagnosed", with_times(db, occurrences, zone, "onset", "recorded"))
+    _link(db, study)
+    history = literal(name for name, event in study.diagnoses.items() if event.is_history)
+    lacks_use = f"c.fault IS NULL AND NOT is_chosen AND c.name NOT IN {history}"
+    if not study.mapping.conditions.diagnosis_uses:
+        lacks_use = "false"
+    return f"""
+        SELECT patient_id, name, 'Condition' AS resource, resource_id, 0 AS part, encounter_id, code, onset, recorded,
+            is_past, is_relapse, link, is_dangling, is_stay_unclear,
+            coalesce(onset_at, admitted_at, recorded_at) AS happened_at,
+            coalesce(recorded_known, discharged_at, onset_known, admission_known_at) AS known_at,
+            CASE WHEN onset_at IS NULL AND admitted_at IS NOT NULL THEN coalesce(
+                discharged_at, CASE WHEN is_open THEN admitted_at + {LONGEST_STAY} END) END AS undated_until,
+            coalesce(fault, CASE WHEN lacks_use THEN {literal(Fault.IGNORED)}
+                WHEN happened_at IS NULL THEN {literal(Fault.NO_TIME)}
+                WHEN is_again THEN {literal(Fault.COPY)} END) AS fault,
+            coalesce(doubt, CASE WHEN lacks_use THEN '{_NO_USE}'
+                WHEN happened_at IS NULL THEN 'it has no date and no stay'
+                WHEN is_again THEN 'it counts in an earlier stay' END) AS doubt
+        FROM (
+            SELECT c.* EXCLUDE (onset_at, onset_known, encounter_id, link, is_dangling, is_stay_unclear, happened_at),
+                l.*, s.admitted_at, s.admission_known_at, s.discharged_at, s.is_open, {lacks_use} AS lacks_use,
+                -- A month or a year can show only that it began before the stay.
+                onset_precision >= {DAY} OR s.admitted_at IS NULL OR c.onset_known <= s.admitted_at AS has_onset,
+                CASE WHEN has_onset THEN c.onset_at END AS onset_at,
+                CASE WHEN has_onset THEN c.onset_known END AS onset_known,
+                place > 1 AS is_again
+            FROM (SELECT rowid AS row, * FROM diagnosed) c JOIN links l USING (row)
+            LEFT JOIN stays s ON s.encounter_id = l.encounter_id
+        )"""
+
+
+def _link(db: Database, study: Study) -> None:
+    """Makes `links`. A Condition belongs to the stays of its own Encounter and of those that list it; else to that
+    in which it was recorded.
+    """
+    db.table(
+        "referred",
+        """SELECT r.row, r.lister, r.is_chosen, k.encounter_id, k.is_part, k.is_unclear FROM (
+            SELECT rowid AS row, patient_id, encounter AS key, NULL AS lister, false AS is_chosen FROM diagnosed
+            UNION ALL
+            SELECT row, patient_id, encounter_id, encounter_id, list_contains(chosen_diagnoses, key)
+            FROM (SELECT rowid AS row, patient_id, unnest(keys) AS key FROM diagnosed)
+            JOIN (SELECT patient_id, encounter_id, chosen_diagnoses, unnest(diagnoses) AS key FROM encounters)
+                USING (patient_id, key)
+        ) r JOIN encounter_keys k USING (patient_id, key)""",
+    )
+    # Where stays overlap, as a quarter's outpatient case does an admission, the earliest inpatient one is meant, or
+    # else the latest of the others.
+    periods = with_times(
+        db,
+        """SELECT patient_id, encounter_id, is_inpatient, is_open, is_unclear, start, "end" FROM stays
+        WHERE patient_id IN (SELECT patient_id FROM diagnosed WHERE rowid NOT IN (SELECT row FROM referred))""",
+        study.mapping.time_zone,
+        "start",
+        "end",
+    )
+    by_date = f"""
+        SELECT c.rowid AS row, s.encounter_id, s.is_unclear
+        FROM diagnosed c JOIN ({periods}) s USING (patient_id)
+        WHERE c.rowid NOT IN (SELECT row FROM referred) AND CASE WHEN recorded_precision = {TIME}
+            THEN recorded_at >= start_at AND coalesce(recorded_at = end_at OR recorded_at < end_known, is_open)
+            ELSE {first_day("recorded")} >= {first_day("start")}
+                AND coalesce({last_day("recorded")} <= {last_day('"end"')}, is_open) END
+        QUALIFY row_number() OVER (
+            PARTITION BY c.rowid ORDER BY NOT is_inpatient, CASE WHEN is_inpatient THEN (start_at, s.encounter_id) END,
+                start_at DESC, s.encounter_id DESC) = 1"""
+    db.table(
+        "links",
+        f"""SELECT c.rowid AS row, l.encounter_id, l.is_unclear AS is_stay_unclear,
+            coalesce(l.link, CASE WHEN r.row IS NULL THEN 'none' ELSE 'void' END) AS link,
+            c.encounter IS NOT NULL AND NOT coalesce(r.is_known, false) AS is_dangling,
+            coalesce(r.is_chosen, false) AS is_chosen, coalesce(l.place, 1) AS place
+        FROM diagnosed c
+        LEFT JOIN (
+            SELECT row, bool_or(lister IS NULL) AS is_known, bool_or(is_chosen) AS is_chosen FROM referred GROUP BY row
+        ) r ON r.row = c.rowid
+        LEFT JOIN (
+            SELECT row, encounter_id, r.is_unclear, CASE WHEN is_part THEN 'part' ELSE 'reference' END AS link,
+                row_number() OVER (PARTITION BY row ORDER BY s.admitted_at NULLS LAST, encounter_id) AS place
+            FROM (
+                SELECT row, encounter_id, bool_and(is_unclear) AS is_unclear, bool_or(is_part) AS is_part
+                FROM referred GROUP BY ALL
+            ) r JOIN stays s USING (encounter_id)
+            UNION ALL SELECT row, encounter_id, is_unclear, 'recorded date', 1 FROM ({by_date})
+        ) l ON l.row = c.rowid""",
+    )
+
+
+def uncoded_stays(linked: str, names: Collection[str]) -> str:
+    """The inpatient stays with no Condition in the systems of one of these events, or with one that is not understood."""
+    lacks = " OR ".join(
+        f"""encounter_id NOT IN (SELECT encounter_id FROM linked WHERE name = {literal(CODED + name)})
+        OR encounter_id IN (
+            SELECT encounter_id FROM linked WHERE name = {literal(name)} AND fault = {literal(Fault.NOT_UNDERSTOOD)})"""
+        for name in names
+    )
+    return f"""
+        WITH linked AS (SELECT name, encounter_id, fault FROM {linked} WHERE encounter_id IS NOT NULL)
+        SELECT patient_id, encounter_id FROM stays WHERE is_inpatient AND ({lacks or "false"}) ORDER BY ALL"""

@@ -1,0 +1,66 @@
+"""From the candidates of one batch of patients to their inputs, and from those to their samples."""
+
+from pipeline.cohort.criteria import excluding
+from pipeline.cohort.index import with_person
+from pipeline.cohort.outcome import follow_up
+from pipeline.cohort.windows import add_inputs, events_taken
+from pipeline.study.base import Study
+from pipeline.study.checking import Typed, Types
+from pipeline.study.expressions import parse
+from pipeline.tables.database import Database, literal, quoted
+
+_ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
+
+
+def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> None:
+    """Makes `moments`, with the inputs and extra columns of the `remaining`; and `taken`, with the traced results."""
+    cohort, rows = study.cohort, f"FROM remaining WHERE {batch}"
+    if not set(db.columns(rows)).issuperset(study.given_inputs):  # else the named rules have settled them
+        rows = with_person(rows, study)
+    rows = f"SELECT {_ANCHORS}, {', '.join(study.given_inputs)} FROM ({rows})"
+    for resource, table, key in (
+        ("Patient", "patients", "patient_id"),
+        ("Encounter", "encounters", "encounter_id"),
+    ):
+        if columns := ", ".join(map(quoted, study.columns_of(resource))):
+            rows = f"FROM ({rows}) LEFT JOIN (SELECT {key}, {columns} FROM {table}) USING ({key})"
+    db.table(
+        "moments",
+        f'SELECT row_number() OVER () AS _row, *, "at" AS _known_at, false AS _is_open FROM ({rows})',
+    )
+    traced = events_taken({name: cohort.inputs[name] for name in cohort.traced}, types.values)
+    db.table(
+        "taken",
+        f"""SELECT _row, name, resource_id, part FROM history
+        JOIN ({" UNION ".join(traced) or "SELECT 0 AS _row, 0 AS _event WHERE false"}) ON _event = history.rowid""",
+    )
+    for name, column in study.columns_of("Observation").items():
+        of_result = f"""SELECT _row, {quoted(name)} FROM taken JOIN input_events USING (name, resource_id, part)
+            WHERE name = {literal(column.analyte)}"""
+        db.table("moments", f"FROM moments LEFT JOIN ({of_result}) USING (_row)")
+    add_inputs(db, cohort.inputs, types.values, types.inputs)
+
+
+def settle(db: Database, batch: str, values: Types, study: Study) -> tuple[str, str]:
+    """Queries of the final `verdicts`, and of the samples."""
+    inputs = f"(FROM inputs WHERE {batch})"
+    if study.cohort.outcome is None:
+        labelled = 'SELECT patient_id, encounter_id, "at", diagnosis, "group", admitted_at FROM verdicts'
+        return (
+            "FROM verdicts",
+            f'FROM ({labelled} WHERE excluded_at IS NULL) JOIN {inputs} USING (patient_id, "at")',
+        )
+    conditions = (one.where for ending in study.cohort.endings.values() for one in ending if one.where)
+    names = {name for condition in conditions for name in parse(condition).names}
+    step = "step" if study.cohort.index.repeat else "1 AS step"
+    rows = f"SELECT {_ANCHORS}, {step} FROM verdicts WHERE excluded_at IS NULL"
+    if read := [quoted(name) for name in study.types if name.lower() in names]:
+        rows = f'FROM ({rows}) JOIN (SELECT patient_id, "at", {", ".join(read)} FROM {inputs}) USING (patient_id, "at")'
+    db.table("moments", f"SELECT row_number() OVER () AS _row, * FROM ({rows})")
+    db.view("uncoded", f"FROM stays SEMI JOIN uncoded_stays USING (encounter_id) WHERE {batch}")
+    follow_up(db, values, study)
+    samples = f"""
+        SELECT i.*, m.encounter_id, m.step, ended_by, days, outcome, is_undated
+        FROM endings e JOIN moments m USING (_row) JOIN {inputs} i ON i.patient_id = e.patient_id AND i."at" = e."at"
+        WHERE excluded_at IS NULL"""
+    return excluding("verdicts", "f.excluded_at", "FROM endings"), samples

@@ -1,0 +1,32 @@
+"""Immunization: a dose of a vaccine."""
+
+from collections.abc import Iterator
+
+from pipeline.fhir.references import Reference
+from pipeline.fhir.resources.elements import Concept, Modified, Time
+from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced
+
+
+class Immunization(Modified):
+    patient: Reference | None = None
+    status: str | None = None
+    vaccineCode: Concept = Concept()
+    occurrenceDateTime: Time | None = None
+    isSubpotent: bool = False
+
+
+def _occurrences(dose: Immunization, referenced: Referenced) -> Iterator[Occurrence]:
+    """FHIR makes `isSubpotent` a modifier: such a dose was given, but may not count as a vaccination."""
+    doubt = "the dose is marked as subpotent" if dose.isSubpotent else None
+    yield Occurrence(dose.vaccineCode.tokens, dose.occurrenceDateTime, doubt=doubt)
+
+
+KIND = Kind(
+    "Immunization",
+    Immunization,
+    ("date", "occurrenceDateTime"),
+    occurrences=_occurrences,
+    statuses=("completed",),
+    void_statuses=("not-done", "entered-in-error"),
+    patient="patient",
+)

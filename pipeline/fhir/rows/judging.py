@@ -1,0 +1,147 @@
+"""Asks the Python rules about each distinct resource once, and joins their answers back to every row.
+
+Resources that say the same still differ in their patient, their times, their Encounter and their identifier. So a rule
+is shown a resource without its patient, and with a placeholder such as `@issued` for each of the others. Where it
+answers with a placeholder, each row gets its own value back.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from msgspec import Struct, structs
+
+from pipeline.fhir.elements import WHOLE
+from pipeline.fhir.extras import elements_read, extra_values
+from pipeline.fhir.references import Identifier, Reference
+from pipeline.fhir.resources.elements import Period, Time
+from pipeline.fhir.resources.kind import Kind
+from pipeline.fhir.source import Resource
+from pipeline.fhir.versions import SIGNS
+from pipeline.study.columns import ExtraColumn
+from pipeline.tables.database import Database, Row, literal, quoted
+from pipeline.tables.schema import NUMBER, TEXT
+
+Rule = Callable[[list[Resource]], Iterable[Iterable[Row]]]
+"""Gives the answers for each of some resources."""
+
+_PLAIN = r'([^"\\]+)'
+_PATTERNS: dict[Any, dict[str, tuple[str, str]]] = {
+    Time | None: {"": ('^"', '"$')},
+    Period: {".start": ('"start":"', '"'), ".end": ('"end":"', '"')},
+    Reference | None: {"": ('"reference":"Encounter/', '"')},
+    tuple[Identifier, ...]: {"": ('"value":"', '"')},
+}
+"""By the type of an element, what stands before and after each of its values that differs from row to row."""
+
+
+class _Placeholder(NamedTuple):
+    element: str
+    name: str
+    before: str
+    after: str
+
+    @property
+    def _pattern(self) -> str:
+        value = r"([\w.-]+)" if self.before.endswith("/") else _PLAIN
+        return literal(f"{self.before}{value}{self.after}")
+
+    @property
+    def value(self) -> str:
+        """As SQL."""
+        if self.before.startswith("^"):
+            return f"{quoted(self.element)} ->> '$'"
+        return f"regexp_extract({quoted(self.element)}, {self._pattern}, 1)"
+
+    def put_in(self, json: str) -> str:
+        if self.before.startswith("^"):  # as a pattern, it would take several times as long
+            return f"""CASE WHEN starts_with({json}, '"') AND {json} != '""' THEN '"{self.name}"' ELSE {json} END"""
+        return f"regexp_replace({json}, {self._pattern}, {literal(self.before + self.name + self.after)})"
+
+
+def judged(
+    db: Database,
+    elements: str,
+    kind: Kind,
+    struct: type[Struct],
+    rule: Rule,
+    answers: pa.Schema,
+    as_written: Collection[str],
+    shown_whole: Collection[str] = (),
+) -> str:
+    """A query of the view `elements`, with each answer of the rule beside the row that it is about.
+
+    `as_written` are the columns of the answers that may hold a placeholder. `shown_whole` are elements whose true
+    values the rule needs.
+    """
+    fields, columns = structs.fields(struct), db.columns(f"FROM {elements}")
+    placeholders = [
+        _Placeholder(field.encode_name, f"@{field.encode_name}{suffix}", *around)
+        for field in fields
+        if field.encode_name not in (kind.patient, *shown_whole)
+        for suffix, around in _PATTERNS.get(field.type, {}).items()
+    ]
+    names = dict.fromkeys([*(field.encode_name for field in fields), *SIGNS.get(kind.name, ())])
+    shown = {name: quoted(name) for name in names}
+    for placeholder in placeholders:
+        shown[placeholder.element] = placeholder.put_in(shown[placeholder.element])
+    if kind.patient:  # a result's `focus` can be judged only beside its patient
+        is_needed = "is_patient_odd" + (" OR focus IS NOT NULL" if "focus" in shown else "")
+        shown[kind.patient] = f"CASE WHEN {is_needed} THEN {quoted(kind.patient)} END"
+    source, kept = (
+        db.new_name(),
+        (f"{quoted(name)} AS {quoted('$' + name)}" for name in columns if name in shown),
+    )
+    db.view(
+        source,
+        f"""SELECT * EXCLUDE ({", ".join(map(quoted, shown))}), {", ".join(kept)},
+        {", ".join(f"{sql} AS {quoted('?' + name)}" for name, sql in shown.items())} FROM {elements}""",
+    )
+    keys = [f"?{name}" for name in shown]
+    rows = db.judged_together(
+        source, keys, lambda batch: rule([_resource(shown, row) for row in batch]), answers
+    )
+    restored = (
+        f"{_restored(name, answers.field(name).type, placeholders)} AS {quoted(name)}" for name in as_written
+    )
+    return f"SELECT * REPLACE ({', '.join(restored)}) FROM ({rows})"
+
+
+def _restored(column: str, type: pa.DataType, placeholders: list[_Placeholder]) -> str:
+    placeholders = [each._replace(element=f"${each.element}") for each in placeholders]
+    if pa.types.is_list(type):  # of keys, in which an identifier's value follows its system
+        for identifier in (each for each in placeholders if each.name == "@identifier"):
+            return f"list_transform({quoted(column)}, lambda key: replace(key, '@identifier', {identifier.value}))"
+    cases = " ".join(f"WHEN {literal(each.name)} THEN {each.value}" for each in placeholders)
+    return f"CASE {quoted(column)} {cases} ELSE {quoted(column)} END" if cases else quoted(column)
+
+
+def _resource(names: Iterable[str], values: Sequence[str | None]) -> Resource:
+    elements = (f'"{name}":{value}' for name, value in zip(names, values, strict=True) if value is not None)
+    return Resource("", f"{{{','.join(elements)}}}".encode(), "")
+
+
+def with_extra_columns(db: Database, elements: str, type: str, columns: Mapping[str, ExtraColumn]) -> str:
+    """A query of `id` and these columns of the study's, for each row of the view `elements`."""
+    read = elements_read(columns.values())
+    answers = pa.schema(
+        (name, NUMBER if column.type == "number" else TEXT) for name, column in columns.items()
+    )
+    source, names = db.new_name(), [WHOLE] if read is None else list(dict.fromkeys(read))
+    texts = {name: "to_json(id)::VARCHAR" if name == "id" else quoted(name) for name in names}
+    db.view(
+        source,
+        f"SELECT id AS _id, {', '.join(f'{sql} AS _{name}' for name, sql in texts.items())} FROM {elements}",
+    )
+
+    def evaluate(batch: list[Sequence[Any]]) -> Iterator[list[Row]]:
+        resources = [
+            Resource("", row[0].encode(), "")
+            if read is None
+            else _resource(["resourceType", *names], [f'"{type}"', *row])
+            for row in batch
+        ]
+        return ([values] for values in extra_values(columns, resources))
+
+    rows = db.judged_together(source, [f"_{name}" for name in names], evaluate, answers)
+    return f"SELECT _id, {', '.join(map(quoted, columns))} FROM ({rows})"
