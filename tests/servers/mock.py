@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote, urlencode
 
+from pipeline.fhir.resources import KINDS
 from tests.hapi.faults import outcome
 from tests.hapi.proxy import Answer, Proxy
 
@@ -60,6 +61,18 @@ def _compares(moment, value):
     ]
 
 
+def _patient_element(type):
+    return (type in KINDS and KINDS[type].patient) or "subject"
+
+
+def _usual(type, name):
+    """A type whose patient is not in `subject` has no parameter of that name. Its own does the same."""
+    element = _patient_element(type)
+    if element != "subject" and name.startswith("subject"):
+        raise Refused(400)
+    return name.replace(f"{element}:", "subject:")
+
+
 class Store:
     def __init__(self, resources, habits, page_size=1000):
         assert set(habits) <= HABITS.keys()
@@ -96,8 +109,9 @@ class Store:
             if unquote(id) not in self.resources.get(type, ()):
                 raise Refused(404)
             return self.resources[type][unquote(id)]
-        criteria = [each for each in call.params if each[0] not in _OPTIONS]
-        self._require_allowed(type, dict(call.params))
+        params = [(_usual(type, name), value) for name, value in call.params]
+        criteria = [each for each in params if each[0] not in _OPTIONS]
+        self._require_allowed(type, dict(params))
         tests = [self._test(name, value) for name, value in criteria]
         found = [each for each in self.resources.get(type, {}).values() if all(test(each) for test in tests)]
         found = found[:50] if "a cap on counts too" in self.habits else found
@@ -195,7 +209,7 @@ class Store:
         )
 
     def _index(self, name, resource):
-        subject = resource.get("subject", {})
+        subject = resource.get(_patient_element(resource["resourceType"]), {})
         match name:
             case "_id":
                 return {resource["id"]}
@@ -223,6 +237,7 @@ class Store:
             "_lastUpdated": [resource["meta"]["lastUpdated"]],
             "date": [
                 resource.get("effectiveDateTime"),
+                resource.get("occurrenceDateTime"),
                 *period.values(),
                 *resource.get("period", {}).values(),
             ],

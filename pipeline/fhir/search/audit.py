@@ -1,7 +1,7 @@
 """Looks for what a request should have found, in ways that the request itself does not use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.contained import contained_in
 from pipeline.fhir.matching import Criteria, component_codes, elements_of, matcher, own_keys, patient_keys
 from pipeline.fhir.references import is_identifier
+from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.changes import SMALL_SERVER
 from pipeline.fhir.search.complete import may_be_a_cap
@@ -18,6 +19,7 @@ from pipeline.fhir.search.plan import Planner, bare
 from pipeline.fhir.search.query import READ, Query, escaped, scatter
 from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.spellings import spellings
+from pipeline.fhir.search.spool import Collected
 from pipeline.fhir.search.ways import Ways, asking, during, takes_values
 from pipeline.fhir.search.witnesses import ELEMENTS
 from pipeline.fhir.source import CONTAINERS, Audit, Expectation, Request
@@ -56,7 +58,9 @@ class Auditor:
         self._server, self._request, self._is_small = server, request, is_small
         self._ways, self._planner = Ways(server.habits, request.type), Planner(server, request)
         self._expects = request.expects or Expectation()
-        elements = tuple(each for each in request.elements or () if each in ELEMENTS)
+        elements = tuple(
+            each for each in request.elements or () if each in (*ELEMENTS, KINDS[request.type].patient)
+        )
         self._bare = bare(server, replace(request, elements=elements or None))
 
     def look_ahead(self) -> None:
@@ -71,7 +75,7 @@ class Auditor:
         )
         self._all([*self._containers(at_most or CENSUS, {}), *self._with_a_glance(looks)])
 
-    def look(self, answer: Mapping[str, Found]) -> Seen:
+    def look(self, answer: Collected) -> Seen:
         request, lacking = self._request, self._lacking(answer)
         containers = self._containers(len(answer), lacking)
         if request.patients is not None:
@@ -126,8 +130,8 @@ class Auditor:
     def _is_whole(self, query: Query) -> bool:
         return len(self._planner.fitted(query)) == 1
 
-    def _for_keys(self, keys: frozenset[str], answer: Mapping[str, Found]) -> tuple[list[Look], Audit]:
-        absent = sorted(keys - _keys_of(answer.values()), key=scatter)
+    def _for_keys(self, keys: frozenset[str], answer: Collected) -> tuple[list[Look], Audit]:
+        absent = sorted(keys.difference(_keys_of(answer)), key=scatter)
         looks = [Look(_by_key(self._bare, key)) for key in absent[:_KEYS]]
         looks += [Look(asking(self._bare, "_id", [key])) for key in absent[:_ALONE] if not is_identifier(key)]
         if len(absent) == len(keys) or any(map(is_identifier, absent)):
@@ -153,14 +157,14 @@ class Auditor:
             people[self._expects.owners.get(key, key)].append(key)
         return dict(people)
 
-    def _for_patients(self, answer: Mapping[str, Found], lacking: Lacking) -> tuple[list[Look], Audit]:
+    def _for_patients(self, answer: Collected, lacking: Lacking) -> tuple[list[Look], Audit]:
         people = self._people
         absent = sorted(lacking, key=lambda each: (-len(lacking[each]), scatter(each)))[: PATIENTS // 2]
         drawn = sorted(people.keys() - set(absent), key=scatter)[: PATIENTS - len(absent)]
         sample = {each: people[each] for each in (*absent, *drawn)}
         coded = self._coded(self._request.codes)
         unseen = (
-            sorted(self._expects.keys - _keys_of(answer.values()), key=scatter) if self._expects.keys else []
+            sorted(self._expects.keys.difference(_keys_of(answer)), key=scatter) if self._expects.keys else []
         )
         looks = [Look(_by_key(self._bare, key)) for key in unseen[:_KEYS]]
         looks += [each for person in absent[:_ALONE] for each in self._alone(people[person][0])]
@@ -187,7 +191,7 @@ class Auditor:
             method, unnamed if len(sample) == len(people) else f"{unnamed}; {_chance(len(drawn))}"
         )
 
-    def _lacking(self, answer: Mapping[str, Found]) -> Lacking:
+    def _lacking(self, answer: Collected) -> Lacking:
         needs: list[CodeSet | None] = [*self._expects.codes] or [self._request.codes]
         tests = [matcher(Criteria.of(Request("", self._request.type, codes))) for codes in needs]
         met_by = dict[object, list[int]]()
@@ -195,7 +199,7 @@ class Auditor:
             lambda subject: [self._expects.owners.get(key, key) for key in patient_keys(subject)]
         )
         has = defaultdict[str, set[int]](set)
-        for each in answer.values() if self._people else ():
+        for each in answer if self._people else ():
             elements = elements_of(each.json, self._request.type)
             if (codes := (bytes(elements.code), *component_codes(elements))) not in met_by:
                 met_by[codes] = [n for n, test in enumerate(tests) if test(elements)]
@@ -284,13 +288,10 @@ def _by_key(query: Query, key: str) -> Query:
     return asking(query, "identifier" if is_identifier(key) else READ, [key])
 
 
-def _keys_of(found: Iterable[Found]) -> set[str]:
-    return {
-        key
-        for each in found
-        for key in (each.id, *own_keys(elements_of(each.json, "Patient").identifier))
-        if key
-    }
+def _keys_of(answer: Collected) -> Iterator[str | None]:
+    for each in answer:
+        yield each.id
+        yield from own_keys(elements_of(each.json, "Patient").identifier)
 
 
 def _chance(sampled: int) -> str:

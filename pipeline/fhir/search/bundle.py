@@ -1,6 +1,5 @@
 """One page of a search: its resources, its total, and where it goes on."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -22,14 +21,6 @@ class Found(msgspec.Struct, array_like=True, gc=False):
     stamp: datetime | None
     """`meta.lastUpdated`."""
     json: bytes
-
-
-def keep_latest(found: dict[str, Found], more: Iterable[Found]) -> None:
-    """Adds resources, unless a later version is there already."""
-    for each in more:
-        known = found.get(each.id)
-        if not (known and known.stamp and each.stamp and known.stamp > each.stamp):
-            found[each.id] = each
 
 
 class Page(NamedTuple):

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.bundle import Found, keep_latest
+from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.division import divisions
 from pipeline.fhir.search.estimates import is_whole_despite
 from pipeline.fhir.search.paging import Walk, walk
 from pipeline.fhir.search.pieces import Piece, pieces_of
 from pipeline.fhir.search.query import READ, Query
 from pipeline.fhir.search.server import REFUSED, Server
+from pipeline.fhir.search.spool import Spooled, keep_latest
 
 UNCOUNTED = "last page, trusted"
 
@@ -23,7 +24,7 @@ Parts = list[tuple[Query, int]]
 
 
 class Result(NamedTuple):
-    found: dict[str, Found]
+    found: dict[str, Spooled]
     expected: int
     method: str
 
@@ -45,7 +46,7 @@ def read_whole(server: Server, query: Query) -> Result:
 def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
     """None when the search is small, or its pieces do not come to its count."""
 
-    def read(piece: Piece) -> dict[str, Found]:
+    def read(piece: Piece) -> dict[str, Spooled]:
         found = walk(server, piece.query).found
         if piece.counted is None or piece.counted == len(found):
             return found
@@ -59,7 +60,7 @@ def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
         return None
     if not each_found or max(map(len, each_found)) >= expected:  # the count itself may be capped
         return None
-    found: dict[str, Found] = {}
+    found: dict[str, Spooled] = {}
     for each in each_found:
         keep_latest(found, each.values())
     is_whole = len(found) == expected or len(found) == _recount(server, query, expected)

@@ -1,6 +1,6 @@
 """One request to a server: read, audit, and read again in another way until the audit finds nothing more."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
@@ -11,7 +11,7 @@ from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.complete import Incomplete, may_be_a_cap
 from pipeline.fhir.search.plan import Planner, Task
 from pipeline.fhir.search.proof import NEEDS_A_PATIENT, Prover, Unsearchable
-from pipeline.fhir.search.query import OF_PEOPLE, Query, scatter
+from pipeline.fhir.search.query import OF_PEOPLE, Query
 from pipeline.fhir.search.reading import Read, Refusal, Searches
 from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.ways import LEFT_OUT
@@ -82,8 +82,8 @@ class Inquiry(NamedTuple):
         for _ in range(_ROUNDS):
             tasks, read = self.as_planned(afresh)
             self.searches.progress(f"Checking that the search for {self.request.type}s missed nothing")
-            seen, afresh = auditor.look(read.found), False
-            is_changed, missed = self._weigh(tasks, read.found, seen.found)
+            seen, afresh = auditor.look(self.searches.found), False
+            is_changed, missed = self._weigh(tasks, seen.found)
             if not (is_changed or missed):
                 return read, seen
             if missed and has_read_afresh and not is_changed:
@@ -92,12 +92,10 @@ class Inquiry(NamedTuple):
                 has_read_afresh = afresh = True
         raise self._unsettled()
 
-    def _weigh(
-        self, tasks: list[Task], answer: Mapping[str, Found], seen: list[Found]
-    ) -> tuple[bool, Witness | None]:
+    def _weigh(self, tasks: list[Task], seen: list[Found]) -> tuple[bool, Witness | None]:
         """Whether a way had to change, and else a needed resource that the answer lacks for no known reason."""
-        prover = self.prover
-        answered = self._witnesses(answer[id] for id in sorted(answer, key=scatter)[:_FROM_THE_ANSWER])
+        prover, answer = self.prover, self.searches.found
+        answered = self._witnesses(answer.some(_FROM_THE_ANSWER))
         working = {each.shape: each for each in answered if each.is_needed}
         others = self._witnesses(each for each in seen if each.id not in answer)
         others.sort(key=lambda each: not each.is_needed)
@@ -117,7 +115,7 @@ class Inquiry(NamedTuple):
                 missed = missed or (witness if witness.is_needed else None)
         if prover.distrusts_missing(working.values()):
             return True, None
-        is_all_there = self.request.keys is not None and self.request.keys <= answer.keys()
+        is_all_there = self.request.keys is not None and all(key in answer for key in self.request.keys)
         return not is_all_there and prover.shortens_lists(tasks, working.values()), missed
 
     def _witnesses(self, found: Iterable[Found]) -> list[Witness]:

@@ -1,6 +1,7 @@
 """Finds the Patients that link to others, on a server that cannot search by `link`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from pipeline.fhir.references import Reference, key_of
 from pipeline.fhir.search.proof import Prover, Unsearchable
 from pipeline.fhir.search.server import REFUSED
 from pipeline.fhir.search.ways import LEFT_OUT
-from pipeline.fhir.source import Answer, Request, Resource
+from pipeline.fhir.source import Answer, Request
+from pipeline.tables.database import Database
 
 SKIPPED = "Merged Patients were not searched for: find_merged_patients is off."
 _FOLLOWED = (
@@ -33,7 +35,7 @@ def linked_patients(
         if has_list and (isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED):
             return Answer(elements_from([], request, state), notes=(_FOLLOWED,))
         raise _unfindable(error) from None
-    keys = _linking(everyone.resources, request.linked_to or frozenset())
+    keys = _linking(everyone, request.linked_to or frozenset(), state)
     found = answer(replace(request, linked_to=None, keys=keys))
     return replace(
         found, receipts=everyone.receipts + found.receipts, withheld=everyone.withheld + found.withheld
@@ -44,20 +46,20 @@ class _Link(msgspec.Struct, gc=False):
     other: Reference | None = None
 
 
-class _Linking(msgspec.Struct, gc=False):
-    link: tuple[_Link, ...] = ()
-
-
-def _linking(patients: Iterable[Resource], keys: frozenset[str]) -> frozenset[str]:
+def _linking(patients: Answer, keys: frozenset[str], state: Path) -> frozenset[str]:
     """The ids of those with a link to one of the keys."""
-    return frozenset(each.id for each in patients if _links_to(each.json, keys))
+    with closing(Database.open(state)) as db:
+        batches = db.batches(f"SELECT id, link FROM ({patients.elements.sql}) WHERE link IS NOT NULL")
+        return frozenset(
+            row["id"] for batch in batches for row in batch.to_pylist() if _links_to(row["link"], keys)
+        )
 
 
-def _links_to(patient: bytes, keys: frozenset[str]) -> bool:
+def _links_to(element: str, keys: frozenset[str]) -> bool:
     try:
-        links = msgspec.json.decode(patient, type=_Linking).link
+        links = msgspec.json.decode(element, type=list[_Link])
     except msgspec.ValidationError:  # the caller reports it, if it may be about a study patient
-        return any(key.encode() in patient for key in keys)
+        return any(key in element for key in keys)
     return any(key_of(link.other, "Patient") in keys for link in links)
 
 

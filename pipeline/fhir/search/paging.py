@@ -8,21 +8,22 @@ from pipeline.fhir.http.failures import HttpError
 from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.query import Query
 from pipeline.fhir.search.server import NOT_TAKEN, REFUSED, Server
+from pipeline.fhir.search.spool import Spooled
 
 MAX_IDLE_PAGES = 200
 """Pages in a row that bring nothing new."""
 _EXPIRED = (404, 410)
-_SAMPLE_OF_A_PAGE = 50
+_SAMPLE = 200
 
 
 class Walk(NamedTuple):
-    found: dict[str, Found]
+    found: dict[str, Spooled]
     totals: tuple[int | None, int | None]
     """On the first page and on the last."""
     has_ended: bool
     """False when the pages expired, went round in a loop, or were refused."""
     sample: list[Found]
-    """Some whole resources from every page."""
+    """Some whole resources, evenly spread over the pages."""
     is_refused: bool = False
     """The server refuses to page this far, as Medplum does past 10,000 results."""
 
@@ -36,14 +37,16 @@ def walk(server: Server, query: Query, with_total: bool = False, most: float = i
     """Up to the page on which there are `most` resources."""
     options = search_options(query, int(min(server.settings.page_size, most)))
     url, page = server.first(query, options | ({"_total": "accurate"} if with_total else {}), most < inf)
-    found, sample, seen, idle, total = dict[str, Found](), list[Found](), {url}, 0, page.total
+    found, seen, idle, total = dict[str, Spooled](), {url}, 0, page.total
+    sample, stride = list[Found](), 1
     while True:
         before, own = len(found), page.found.get(query.type, [])
-        sample += own[:: len(own) // _SAMPLE_OF_A_PAGE + 1]
-        for each in own:
-            found[each.id] = (
-                each if not query.keeps or query.keeps(each.json) else Found(each.id, each.stamp, b"")
-            )
+        sample += own[-before % stride :: stride]
+        while len(sample) > _SAMPLE:
+            sample, stride = sample[::2], 2 * stride
+        if query.keeps:
+            own = [each if query.keeps(each.json) else Found(each.id, each.stamp, b"") for each in own]
+        found |= server.spool.put(own)
         idle = 0 if len(found) > before else idle + 1
         so_far = Walk(found, (total, page.total), not page.next, sample)
         if not page.next or len(found) >= most:
@@ -65,7 +68,8 @@ def glance(server: Server, query: Query, most: int) -> list[Found] | None:
     if "_sort" in query.lists and server.habits.is_slow:
         return None
     try:
-        return [each for each in walk(server, query, most=most).found.values() if each.json]
+        pages = server.spool.pages(walk(server, query, most=most).found)
+        return [each for page in pages for each in page if each.json]
     except HttpError as error:
         if error.status in REFUSED or error.may_pass:
             return None

@@ -7,7 +7,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.http.failures import HttpError
 from pipeline.fhir.search.paging import walk
 from pipeline.fhir.search.plan import PEOPLE, Task, asked, bare, system_of
-from pipeline.fhir.search.query import READ, Query, escaped
+from pipeline.fhir.search.query import READ, Query, escaped, named
 from pipeline.fhir.search.server import NOTHING, REFUSED, Server
 from pipeline.fhir.search.spellings import is_foreseen
 from pipeline.fhir.search.ways import LEFT_OUT, Ways, asking, during, takes_values, written
@@ -155,7 +155,8 @@ class Prover:
         self.ways.change(choice, "finds a resource on its own, but not among others")
 
     def unfindable(self, witness: Witness) -> CohortError:
-        names = ", ".join(f"`{way}`" for each in self._criteria(witness.values) if (way := self.ways[each]))
+        ways = (self.ways[each] for each in self._criteria(witness.values))
+        names = ", ".join(f"`{named(self._request.type, way)}`" for way in ways if way)
         return CohortError(
             f"The server holds {self._request.type}s that the study needs, and its search by {names or 'type'} "
             f"misses {_described(witness)}. No other search that it allows finds them. Read from its $export, "

@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from pipeline.fhir.resources import KINDS
+
 READ = "read"
 """In place of a parameter: the one resource with this id is read, not searched for."""
 OF_PEOPLE = ("patient", "subject", "subject:identifier")
-"""The parameters that name the patients of a search."""
+"""The parameters that name the patients of a search. Here `subject` stands for the type's own: see `named`."""
 _SPECIAL = re.compile(r"([\\,|$])")
 _SIDES = {"lt": "upper", "le": "upper", "gt": "lower", "ge": "lower"}
 
@@ -27,7 +29,7 @@ class Query:
 
     @property
     def params(self) -> list[tuple[str, str]]:
-        lists = [(name, ",".join(values)) for name, values in self.lists.items()]
+        lists = [(named(self.type, name), ",".join(values)) for name, values in self.lists.items()]
         return lists + [(name, bound) for (name, _), bound in self.bounds.items()]
 
     def where(self, name: str, values: Iterable[str]) -> "Query":
@@ -52,6 +54,12 @@ class Query:
 
     def halves(self, name: str) -> list["Query"]:
         return [self.where(name, half) for half in halve(self.lists[name], scatter)]
+
+
+def named(type: str, parameter: str) -> str:
+    """As a server knows it. A type's patient element has a search parameter of the same name."""
+    name, colon, modifier = parameter.partition(":")
+    return f"{KINDS[type].patient or name}{colon}{modifier}" if name == "subject" else parameter
 
 
 def instant(moment: datetime) -> str:

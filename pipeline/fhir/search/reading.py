@@ -3,20 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, wait
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import msgspec
 
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.bundle import Found, keep_latest
 from pipeline.fhir.search.cache import SearchCache
 from pipeline.fhir.search.changes import Changes
-from pipeline.fhir.search.complete import UNCOUNTED, Result, read_whole
+from pipeline.fhir.search.complete import UNCOUNTED, read_whole
 from pipeline.fhir.search.pieces import PIECE
 from pipeline.fhir.search.plan import Task
 from pipeline.fhir.search.query import READ, Query, scatter
 from pipeline.fhir.search.refresh import refreshed
 from pipeline.fhir.search.server import NOT_TAKEN, Server
+from pipeline.fhir.search.spool import Collected, Spool
 from pipeline.fhir.source import Receipt
 from pipeline.progress import Progress
 
@@ -38,19 +39,11 @@ class Refusal(Exception):
 
 
 class Read(NamedTuple):
-    found: dict[str, Found]
-    origins: dict[str, str]
-    """By id: the search that gave the resource."""
+    """How some searches went."""
+
     receipts: list[Receipt]
     notes: set[str]
     withheld: set[str]
-
-
-class _Done(NamedTuple):
-    task: Task
-    result: Result
-    server: Server
-    is_in_full: bool
 
 
 class _Choice(msgspec.Struct):
@@ -63,6 +56,8 @@ class Searches(NamedTuple):
     progress: Progress
     may_keep: Callable[[Query], bool]
     """Whether a search's results may stay on disk."""
+    found: Collected
+    """What the last read brought."""
 
     def joined(self, tasks: list[Task]) -> list[Task]:
         """The searches of a batch become one, where all that it holds costs the server less than they do."""
@@ -85,23 +80,15 @@ class Searches(NamedTuple):
         return [batch] if choice.is_joined else tasks
 
     def read(self, tasks: list[Task], afresh: bool) -> Read:
-        read = Read({}, {}, [], set(), set())
-        for task, result, server, is_in_full in self._perform_all(tasks, afresh):
-            own, origin = (
-                [each for each in result.found.values() if each.json],
-                f"GET {server.url(task.query)}",
-            )
-            keep_latest(read.found, own)
-            read.origins.update({each.id: origin for each in own if read.found[each.id] is each})
-            figures = result.expected, len(result.found), server.requests, server.bytes
-            read.receipts.append(Receipt(result.method, *figures))
-            read.withheld.update(server.withheld)
-            if result.found:
-                read.notes.update([_IN_FULL.format(task.query.type)] * is_in_full)
-                read.notes.update([_TRUSTED] * (result.method == UNCOUNTED))
+        self.found.clear()
+        read = Read([], set(), set())
+        for receipts, notes, withheld in self._perform_all(tasks, afresh):
+            read.receipts.extend(receipts)
+            read.notes.update(notes)
+            read.withheld.update(withheld)
         return read
 
-    def _perform_all(self, tasks: list[Task], afresh: bool) -> list[_Done]:
+    def _perform_all(self, tasks: list[Task], afresh: bool) -> list[Read]:
         """In scattered order, so that threads do not all wait for the counts of one batch."""
         ordered, server = sorted(tasks, key=lambda task: scatter(str(task.query.params))), self.changes.server
         forks = [server.fork() for _ in ordered]
@@ -115,8 +102,8 @@ class Searches(NamedTuple):
                 done, waiting = wait(waiting, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
-        except Refusal:
-            wait([future for future in futures if not future.cancel()])  # the habits are about to change
+        except Exception:  # those under way would add to the next read, and after a refusal the habits change
+            wait([future for future in futures if not future.cancel()])
             raise
         finally:
             for future in futures:
@@ -132,12 +119,22 @@ class Searches(NamedTuple):
         else:
             self.progress(what)
 
-    def _perform(self, server: Server, task: Task, afresh: bool) -> _Done:
+    def _perform(self, server: Server, task: Task, afresh: bool) -> Read:
         is_kept = server.settings.incremental and READ not in task.query.lists and self.may_keep(task.query)
-        try:
-            result = refreshed(server, task, self.changes, self.cache, afresh) if is_kept else None
-            return _Done(task, result or read_whole(server, task.query), server, is_kept and not result)
-        except HttpError as error:
-            if error.status in NOT_TAKEN:
-                raise Refusal(task, error) from None
-            raise
+        with TemporaryFile(dir=self.cache.folder) as file:
+            server.spool = Spool(file)
+            try:
+                kept = refreshed(server, task, self.changes, self.cache, afresh) if is_kept else None
+                result = kept or read_whole(server, task.query)
+            except HttpError as error:
+                if error.status in NOT_TAKEN:
+                    raise Refusal(task, error) from None
+                raise
+            self.found.add(server.spool.pages(result.found), f"GET {server.url(task.query)}")
+        notes = set()
+        if result.found and is_kept and not kept:
+            notes.add(_IN_FULL.format(task.query.type))
+        if result.found and result.method == UNCOUNTED:
+            notes.add(_TRUSTED)
+        receipt = Receipt(result.method, result.expected, len(result.found), server.requests, server.bytes)
+        return Read([receipt], notes, server.withheld)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from copy import copy
 from datetime import UTC, datetime
+from io import BytesIO
 
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.http.failures import HttpError
@@ -13,6 +14,7 @@ from pipeline.fhir.search.crew import Crew
 from pipeline.fhir.search.habits import Habits
 from pipeline.fhir.search.once import Once
 from pipeline.fhir.search.query import READ, Query
+from pipeline.fhir.search.spool import Spool
 
 NOTHING = "fhir-cohort-none"
 """An id, or a value, that nothing has."""
@@ -29,6 +31,8 @@ class Server:
     def __init__(self, client: Client) -> None:
         self.client, self.settings, self.habits = client, client.connection.search, Habits()
         self.crew, self.once = Crew(client.connection.concurrency), Once()
+        self.spool = Spool(BytesIO())
+        """In memory, since samples are small and may be of anyone. A search that is read whole has its own."""
         self._accepted: set[str] = set()
         self._start_tally()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.fhir.elements import elements_from
+from pipeline.fhir.elements import discard_answers, elements_from
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.references import same_base
 from pipeline.fhir.search import merges
@@ -19,8 +19,9 @@ from pipeline.fhir.search.paging import glance
 from pipeline.fhir.search.plan import bare, digest_of
 from pipeline.fhir.search.proof import Prover
 from pipeline.fhir.search.query import OF_PEOPLE, READ, Query
-from pipeline.fhir.search.reading import Read, Searches
+from pipeline.fhir.search.reading import Searches
 from pipeline.fhir.search.server import Server
+from pipeline.fhir.search.spool import Collected, collecting
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
 from pipeline.study.ucum import load_units_meanwhile
@@ -85,6 +86,7 @@ class SearchSource:
     def close(self) -> None:
         self._client.close()
         self._server.crew.close()
+        discard_answers(self._state)
 
     @cached_property
     def _habits(self) -> Habits:
@@ -122,8 +124,14 @@ class SearchSource:
         )
 
     def _answer(self, request: Request) -> Answer:
+        with collecting(self._state) as found:
+            return self._collect(request, found)
+
+    def _collect(self, request: Request, found: Collected) -> Answer:
         prover = self._prover(request)
-        searches = Searches(self._changes, self._cache, self._progress, partial(self._may_keep, request))
+        searches = Searches(
+            self._changes, self._cache, self._progress, partial(self._may_keep, request), found
+        )
         inquiry = Inquiry(self._server, request, prover, searches, [*map(same_base, self._mapping.own_bases)])
         key, wanted = f"audit of {request.stage} {request.type}", digest_of(request)
         version = self._changes.version(Query(request.type)) if self._settings.incremental else None
@@ -136,19 +144,14 @@ class SearchSource:
             last = _Audited(wanted, version.id if version else "", seen.audit, seen.contained)
         if version:
             self._cache.put(key, last)
-        return _as_answer(read, prover.ways.reasons, last, request, self._state)
-
-
-def _as_answer(read: Read, reasons: list[str], audited: _Audited, request: Request, state: Path) -> Answer:
-    resources = (Resource(id, read.found[id].json, read.origins[id]) for id in sorted(read.found))
-    return Answer(
-        elements_from(resources, request, state),
-        read.receipts,
-        notes=(*sorted(reasons), *sorted(read.notes)),
-        audits=(audited.audit,),
-        withheld=tuple(sorted(read.withheld)),
-        contained=audited.contained,
-    )
+        return Answer(
+            elements_from(found, request, self._state),
+            read.receipts,
+            notes=(*sorted(prover.ways.reasons), *sorted(read.notes)),
+            audits=(last.audit,),
+            withheld=tuple(sorted(read.withheld)),
+            contained=last.contained,
+        )
 
 
 def read_by_id(client: Client, request: Request, state: Path) -> Answer:

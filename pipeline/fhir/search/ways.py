@@ -8,7 +8,7 @@ from datetime import timedelta
 from itertools import product
 
 from pipeline.fhir.search.habits import Habits
-from pipeline.fhir.search.query import READ, Query, escaped, token
+from pipeline.fhir.search.query import READ, Query, escaped, named, token
 from pipeline.fhir.source import Window
 
 LEFT_OUT = ""
@@ -63,8 +63,12 @@ class Ways:
             if not is_precaution:
                 self.habits.precautions.discard(key)
             if way != before:
-                effect = _EFFECTS.get(way, f"so `{way}` is used")
-                cause = f"The search for {self.type}s by `{before}` {fault}" if before else self._cause(key)
+                effect = _EFFECTS.get(way, f"so `{named(self.type, way)}` is used")
+                cause = (
+                    f"The search for {self.type}s by `{named(self.type, before)}` {fault}"
+                    if before
+                    else self._cause(key)
+                )
                 self.habits.ways[key], self.habits.reasons[key] = way, f"{cause}, {effect}."
                 self.habits.precautions.update([key] * is_precaution)
 
@@ -90,7 +94,8 @@ class Ways:
             return self.change({"code": LEFT_OUT}, f"with a list {fault}")
         self.habits.longest[self._key(parameter)] = most
         self.habits.reasons[self._key(f"{parameter} list")] = (
-            f"The search for {self.type}s by a list in `{parameter}` {fault}, so it is given at most {most} at a time."
+            f"The search for {self.type}s by a list in `{named(self.type, parameter)}` {fault}, so it is given "
+            f"at most {most} at a time."
         )
 
     def _cause(self, key: str) -> str:
@@ -100,7 +105,11 @@ class Ways:
         return f"{self.type} {name}"
 
     def _all(self, criterion: str) -> dict[str, int]:
-        return _WAYS.get(self._key(criterion)) or _WAYS[criterion]
+        ways = _WAYS.get(self._key(criterion)) or _WAYS[criterion]
+        # Where the element is `patient`, a search by `subject` would be the first way again.
+        return {
+            way: cost for way, cost in ways.items() if (way, named(self.type, way)) != ("subject", "patient")
+        }
 
 
 def asking(query: Query, way: str, values: Iterable[str]) -> Query:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from msgspec import field
+from msgspec import defstruct, field
 
 from pipeline.fhir.references import Identifier, Reference, base_of, form_of, is_identifier, key_of
-from pipeline.fhir.resources import elements, observation, patient
+from pipeline.fhir.resources import KINDS, elements, observation, patient
 from pipeline.fhir.rows.malformed import Malformed, decode
 from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.plan import PEOPLE
@@ -18,16 +19,23 @@ from pipeline.study.dates import parse_moment
 _ANY_ZONE = timedelta(hours=14)
 
 ELEMENTS = (
-    *("class", "code", "component", "identifier", "link", "subject"),
+    *("class", "code", "component", "identifier", "link"),
     *("effectiveDateTime", "effectiveInstant", "effectivePeriod"),
 )
-"""All that is read of a witness."""
+"""All that is read of a witness, beside its type's patient element."""
 
 
 class _Parts(observation.Observation):
     kind: elements.Coding | None = field(default=None, name="class")
     identifier: tuple[Identifier, ...] = ()
     link: tuple[patient.Link, ...] = ()
+
+
+@cache
+def _parts_with(patient: str | None) -> Any:
+    """Its `subject` is read from this element."""
+    subject: Any = ("subject", Reference | None, field(default=None, name=patient))
+    return defstruct("Parts", [subject], bases=(_Parts,))
 
 
 class Witness(NamedTuple):
@@ -57,7 +65,7 @@ class _Match(NamedTuple):
 def witnesses_of(found: Found, request: Request) -> Iterator[Witness]:
     """None of a resource that is malformed, or lacks an element that the request asks about."""
     try:
-        parts = decode(Resource(found.id, found.json, ""), _Parts)
+        parts = decode(Resource(found.id, found.json, ""), _parts_with(KINDS[request.type].patient))
         window, is_in_time = _time(parts, request)
     except (Malformed, ValueError):
         return
