@@ -91,7 +91,7 @@ class Simulation:
             self.random.poisson(12 * a_month * years), replace=True, random_state=self.random
         )
         patients = patients.reset_index(drop=True).rename_axis("patient_id").reset_index()
-        patients["admitted_at"] = START + YEAR * years * np.sort(self.random.random(len(patients)))
+        patients["at"] = START + YEAR * years * np.sort(self.random.random(len(patients)))
         results = patients.melt("patient_id", [*ANALYTES, "blasts_detected"], "analyte").dropna()
         return patients, results.assign(
             code=self.random.choice(["a", "b"], len(results), p=[0.9, 0.1]),
@@ -105,7 +105,7 @@ class Simulation:
         self, a_month: float, before: float, after: float, shift: Shift
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         patients, results = self.hospital(a_month, before + after)
-        is_late = patients["admitted_at"] >= START + before * YEAR
+        is_late = patients["at"] >= START + before * YEAR
         has_late = results["patient_id"].isin(patients.loc[is_late, "patient_id"])
         late = patients[is_late], results[has_late]
         shift(*late, self.random)
@@ -136,7 +136,7 @@ class Simulation:
 
     def nights(self, patients: pd.DataFrame, results: pd.DataFrame, since: float) -> Iterator[set[str]]:
         """The keys on each night that brings a patient, when each is coded 8 to 40 days after admission."""
-        coded = patients["admitted_at"] + pd.to_timedelta(self.random.uniform(8, 40, len(patients)), "D")
+        coded = patients["at"] + pd.to_timedelta(self.random.uniform(8, 40, len(patients)), "D")
         for night in np.unique(coded[coded >= START + since * YEAR].dt.ceil("D")):
             yield set(self.alarms(patients[coded <= night], results)["key"])
 

@@ -95,8 +95,8 @@ def verdict(age, visits, diagnoses, results):
     if admitted < TURNS_18[age]:
         return "adult", index, labels[0], None
     usable = [
-        (each.hour, ["corrected", "final", "preliminary"].index(each.status), n, each.value)
-        for n, each in enumerate(results)
+        (each.hour, ["corrected", "final", "preliminary"].index(each.status), -each.value)
+        for each in results
         if each.status != "cancelled" and each.value >= 10 and 0 <= each.hour - 24 * admitted <= 72
     ]
-    return (None, index, labels[0], min(usable)[3]) if usable else ("labs", index, labels[0], None)
+    return (None, index, labels[0], -min(usable)[2]) if usable else ("labs", index, labels[0], None)

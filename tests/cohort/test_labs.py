@@ -18,7 +18,8 @@ def ldh(id, value, unit=None, **more):
 TAKEN = {
     "amended before final": ([ldh("a", 100), ldh("b", 200, status="amended")], 200),
     "final before preliminary": ([ldh("a", 100, status="preliminary"), ldh("b", 200)], 200),
-    "then the lowest id": ([ldh("b", 100), ldh("a", 200)], 200),
+    "then the one issued last": ([ldh("a", 300), ldh("b", 200, issued=LATER)], 200),
+    "then the highest": ([ldh("a", 100), ldh("b", 200)], 200),
     "earlier before corrected": ([ldh("a", 100, status="corrected", at=LATER), ldh("b", 200)], 200),
     "bare date of admission": ([ldh("a", 100), ldh("b", 200, at="2019-06-10")], 200),
     "bare date before": ([ldh("a", 100), ldh("b", 200, at="2019-06-09")], 100),
@@ -47,13 +48,12 @@ def test_every_result_keeps_its_lineage_and_unusable_ones_are_counted():
     tables = with_ldh(
         ldh("a", 7, "cups"), ldh("b", 5, "ukat/L"), ldh("c", 400, at=LATER), ldh("d", 1, at="2021-01-01")
     )
-    rows = [row for row in records(tables["lab_results"]) if row["analyte"] == "LDH_UI_L"]
-    assert [
-        (r["observation_id"], r["original_value"], r["original_unit"], r["value"], r["verdict"]) for r in rows
-    ] == [
-        ("a", 7, "cups", None, "unknown unit"),
-        ("b", 5, "ukat/L", 300, "taken"),
-        ("c", 400, "U/L", 400, "passed over"),
+    rows = [row for row in records(tables["events"]) if row["name"] == "LDH_UI_L"]
+    names = ("resource_id", "original_value", "unit", "value", "fault", "is_taken")
+    assert [tuple(row[name] for name in names) for row in rows] == [
+        ("a", 7, "cups", None, "unknown unit", False),
+        ("b", 5, "ukat/L", 300, None, True),
+        ("c", 400, "U/L", 400, None, False),
     ]
     unusable = tables["data_quality"].dropna(subset="analyte")
     assert unusable.values.tolist() == [["Observation", "unknown unit", "LDH_UI_L", "cups", 1, 1]]
@@ -61,8 +61,8 @@ def test_every_result_keeps_its_lineage_and_unusable_ones_are_counted():
 
 def test_a_patient_with_a_missing_analyte_keeps_the_others():
     tables = with_ldh()
-    row = records(tables["analytes"])[0]
-    assert (row["LDH_UI_L"], row["MCV_fL"], row["missing_analytes"]) == (None, 94, 1)
+    row = records(tables["inputs"])[0]
+    assert (row["LDH_UI_L"], row["MCV_fL"]) == (None, 94)
     assert tables["decisions"]["reason"].tolist() == ["no usable result for LDH_UI_L"]
 
 
@@ -159,3 +159,15 @@ def test_extra_columns_come_from_the_index_stay_and_the_chosen_result():
 def test_a_path_that_is_not_fhirpath_names_its_key():
     with pytest.raises(CohortError, match=r"columns\.x\.path"):
         tables_of(history("p"), '[columns.x]\nresource = "Patient"\npath = "gender.nonsense()"')
+
+
+@pytest.mark.parametrize(
+    ("measured", "cause"),
+    [(40, "its code or unit may have changed"), (3, "it is seldom measured here"), (0, "the source lacks it")],
+)
+def test_the_stop_tells_a_change_from_a_test_that_was_never_common(measured, cause):
+    people = [history(f"p{n}", admitted=f"{2020 + n // 12}-{n % 12 + 1:02}-01T09:00:00Z") for n in range(60)]
+    with pytest.raises(CohortError, match=cause) as stop:
+        tables_of([each for n, own in enumerate(people) for each in (own if n < measured else own[:-1])])
+    assert ("changed" in str(stop.value)) == (measured == 40)
+    assert "[mapping.analytes.LDH_UI_L]" in str(stop.value) and "latest_admissions = 0" in str(stop.value)

@@ -1,30 +1,34 @@
 """What holds a run back: tables of one run and the next in, sentences out."""
 
+from contextlib import closing
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pandas as pd
 import pytest
 
 from pipeline.cohort.losses import RECENT_RUNS, losses, too_much
 from pipeline.report.disclosure import INTERNAL
 from pipeline.run.comparison import comparable
+from pipeline.study.load import load_study
+from pipeline.tables.database import Database
+from pipeline.tables.events import EVENTS
+from pipeline.tables.published import LOSSES
 
 
 def run(labels, results=None, merged=None):
-    """`labels` has each member's diagnosis, or whether their stay has the event."""
-    ids = list(labels)
-    people = pd.DataFrame({"patient_id": pd.Series(ids, dtype="str")})
-    stays = people.assign(encounter_id=people["patient_id"], admitted_at=0)
-    values, nothing = list(labels.values()), pd.Series([None] * len(ids), dtype="str")
-    column = {"has_event": values} if isinstance(values[0], bool) else {"diagnosis": values}
-    measured = pd.DataFrame({"patient_id": pd.Series(ids if results is None else results, dtype="str")})
+    """`labels` has each member's diagnosis, or whether their sample has the outcome."""
+    ids, values, at = list(labels), list(labels.values()), pd.Timestamp("2020-01-01", tz="UTC")
+    people, measured = (pd.DataFrame({"patient_id": each, "at": at}) for each in (ids, ids if results is None else results))
+    nothing = pd.Series([None] * len(ids), dtype="str")
+    results = measured.assign(resource="Observation", name="LDH", happened_at=at, original_value=1.0)
     return {
-        "cohort": stays.assign(**column),
-        "decisions": stays.assign(excluded_at=nothing, reason=nothing),
+        "samples": people.assign(**{"outcome" if isinstance(values[0], bool) else "diagnosis": values}),
+        "decisions": people.assign(excluded_at=nothing, reason=nothing),
         "patients": people.assign(is_found=True, keys=[[id, *(merged or {}).get(id, ())] for id in ids]),
-        "encounters": pd.concat(
-            [stays, stays[stays["patient_id"].isin(list(merged or ()))]], ignore_index=True
-        ),
-        "records": people.assign(label="any"),
-        "lab_results": measured.assign(analyte="LDH", taken_at=0, original_value=1.0),
+        "encounters": pd.concat([people, people[people["patient_id"].isin(list(merged or ()))]]),
+        "events": EVENTS.filled(pd.concat([results, people.assign(resource="Condition", name="any")], ignore_index=True)),
     }
 
 
@@ -32,13 +36,18 @@ def patients(first, last, label="AML"):
     return {f"p{n}": label for n in range(first, last)}
 
 
-def objections(*runs, key="patient_id", opted_out=(), comparable=None):
+def objections(*runs, opted_out=(), comparable=None):
     """To the last run, when each before it was published."""
-    before = runs[0]
-    for after in runs[1:]:
-        found = losses(before, after, [key], opted_out, comparable)
-        before = after | {"losses": found.gone}
-    return " ".join(too_much(found, 0.1, "patients" if key == "patient_id" else "stays", INTERNAL.rounded))
+    study, gone = load_study("lace" if "outcome" in runs[0]["samples"] else None), LOSSES.frame()
+    for before, after in pairwise(runs):
+        with TemporaryDirectory() as folder, closing(Database.open(Path(folder))) as db:
+            left_out = pd.DataFrame({"patient_id": opted_out}, dtype="str")
+            old = {f"old_{name}": rows for name, rows in (before | {"losses": gone}).items()}
+            for name, rows in (after | old | {"opted_out": left_out}).items():
+                db.add(name, rows)
+            found = losses(db, comparable, False, study)
+        gone = found.gone
+    return " ".join(too_much(found, 0.1, "samples" if study.target else "patients", INTERNAL.rounded))
 
 
 @pytest.mark.parametrize(
@@ -85,11 +94,11 @@ def test_whoever_came_back_has_not_left_and_old_losses_lapse():
 
 
 @pytest.mark.parametrize(
-    ("cases", "left", "objection"), [(50, 0, "50 of 50 stays"), (123, 103, "20 of 123 stays"), (123, 115, "")]
+    ("cases", "left", "objection"), [(50, 0, "50 of 50 samples"), (123, 103, "20 of 123 samples"), (123, 115, "")]
 )
 def test_cases_that_become_controls(cases, left, objection):
     before, after = (run(patients(0, 999, False) | patients(0, each, True)) for each in (cases, left))
-    found = objections(before, after, key="encounter_id")
+    found = objections(before, after)
     assert found.startswith(objection) and bool(found) == bool(objection)
 
 
@@ -101,10 +110,10 @@ def test_results_that_vanish_from_patients_who_stay():
 def test_one_analyte_among_many_is_judged_on_its_own():
     before = run(patients(0, 50))
     results = pd.concat(
-        [before["lab_results"].assign(analyte=f"lab {n}") for n in range(20)], ignore_index=True
+        [before["events"][:50].assign(name=f"lab {n}") for n in range(20)], ignore_index=True
     )
     valueless = results.assign(original_value=results["original_value"].mask(results.index < 20))
-    before, without, emptied = (before | {"lab_results": each} for each in (results, results[20:], valueless))
+    before, without, emptied = (before | {"events": each} for each in (results, results[20:], valueless))
     assert objections(before, without).startswith("20 of 50 Observations of lab 0")
     assert objections(before, emptied).startswith("20 of 50 Observations of lab 0")
     assert objections(emptied, before) == ""
@@ -126,7 +135,7 @@ def test_opt_outs_and_merges_are_no_loss():
 
 def test_under_new_rules_only_data_that_has_gone_counts():
     before = run(patients(0, 20))
-    judged_anew = before | {"cohort": before["cohort"][10:]}
+    judged_anew = before | {"samples": before["samples"][10:]}
     assert objections(before, judged_anew) != ""
     assert objections(before, judged_anew, comparable=[("Condition", "any")]) == ""
     assert objections(before, run(patients(10, 20)), comparable=[("Condition", "any")]).startswith(

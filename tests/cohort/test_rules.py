@@ -251,6 +251,6 @@ def test_listed_patients_are_a_step_of_the_attrition(tmp_path):
         [*resources, retired("retired", "c")], f"[mapping.patients]\nleave_out = '{tmp_path}/out.csv'"
     )
     assert tables["attrition"].set_index(["step", "group"])["excluded"]["left_out", "target"] == 3
-    for name in ("cohort", "encounters", "labs"):
+    for name in ("cohort", "encounters", "events"):
         assert set(tables[name]["patient_id"]) == {"d"}
     assert tables["patients"]["birth_date"].count() == 1

@@ -2,11 +2,15 @@
 
 from datetime import timedelta
 
+import pandas as pd
+
 from pipeline.study.load import parse_study
 from pipeline.tasks.settings import Settings
 from tests import fhir
 from tests.compute import cohort_of, computed
-from tests.early_warning.tables import ZERO
+
+ZERO = pd.Timestamp("2024-03-01T00:00:00Z")
+CREATININE = "Creatinine_mg_dL"
 
 
 def time(hour):
@@ -41,7 +45,7 @@ def history(id, values=None, start=0, end=100, **patient):
 
 
 def run(folder, resources, whole=False, **settings):
-    """The tables up to the steps, or all of them."""
+    """The tables up to the samples, or all of them."""
     study = parse_study({"extends": "acute-kidney-injury", "analysis": {"resamples": 200}, **settings})
     if not (whole or isinstance(resources, str)):
         return cohort_of(study, resources)
@@ -50,10 +54,8 @@ def run(folder, resources, whole=False, **settings):
 
 
 def verdicts(tables):
-    """For each stay, the rule that excluded it, or the outcome of each of its steps, as in "0011"."""
-    marks = (
-        tables["steps"]
-        .groupby("encounter_id")["outcome"]
-        .agg(lambda each: "".join(str(int(x)) for x in each))
-    )
-    return tables["decisions"].set_index("encounter_id")["excluded_at"].fillna(marks).to_dict()
+    """For each stay, the outcome of each of its samples, as in "0011"; or with none, the criterion that it failed."""
+    marks = tables["samples"].groupby("encounter_id")["outcome"].agg(lambda flags: "".join(map(str, flags.astype(int))))
+    decisions = tables["decisions"]
+    stays = decisions["encounter_id"].fillna(decisions["patient_id"])
+    return decisions.groupby(stays)["excluded_at"].first().to_dict() | marks.to_dict()

@@ -1,13 +1,10 @@
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.cohort.steps import followed, summed_up
 from pipeline.errors import CohortError
 from tests import fhir
 from tests.early_warning.histories import creatinine, history, run, stay, time, verdicts
-from tests.early_warning.tables import at, study
 
 SHORT = {"step_hours": 6, "horizon_hours": 12}
 ONCE = {"step_hours": 24, "max_steps": 1, "horizon_hours": 8760}
@@ -47,30 +44,29 @@ def test_each_stay_gets_its_verdict_and_its_outcomes(tmp_path):
         "injured": "0011",
         "on-a-step": "011",
         "baseline-before": "011",
-        "on-admission": "at_risk",
-        "just-before": "at_risk",
+        "on-admission": "before_outcome",
+        "just-before": "uninjured",
         "long-before": "00",
         "after-discharge": "000",
-        "unmeasured": "outcome_known",
+        "unmeasured": "measured",
         "brief": "at_risk",
-        "open": "dates",
-        "never-closed": "dates",
-        "backwards": "dates",
-        "month": "dates",
+        "open": "finished",
+        "never-closed": "finished",
+        "backwards": "finished",
         "child": "adult",
         "early": "study_period",
         "dead": "00",
-        "left-out-opt-out": "left_out",
+        "opt-out": "left_out",
     }
-    assert tables["attrition"]["remaining"].tolist() == [18, 17, 13, 13, 12, 11, 10, 7]
-    assert tables["steps"].query("encounter_id == 'healthy'")["is_cut"].tolist() == [False, False, True, True]
-    assert "opt-out" not in {*tables["labs"]["patient_id"], *tables["encounters"]["patient_id"]}
+    ends = tables["samples"].query("encounter_id == 'healthy'")["ended_by"].tolist()
+    assert ends == ["horizon", "horizon", "discharge", "discharge"]
+    assert "opt-out" not in {*tables["events"]["patient_id"], *tables["encounters"]["patient_id"]}
 
 
 def test_stays_that_overlap_or_touch_are_followed_as_one(tmp_path):
     later = [stay("b", 5, 20, of="a"), stay("c", 20, 40, of="a"), stay("d", 400, 413, of="a")]
     tables = run(tmp_path, [*history("a", {1: 1.0, 26: 1.5, 401: 1.0}, end=10), *later], definition=SHORT)
-    assert verdicts(tables) == {"a": "0011", "b": "overlap", "c": "overlap", "d": "00"}
+    assert verdicts(tables) == {"a": "0011", "d": "00"}
 
 
 def test_a_merged_patient_brings_their_baseline(tmp_path):
@@ -88,7 +84,7 @@ def test_results_that_do_not_stand_make_no_event(tmp_path):
     ]
     tables = run(tmp_path, [*history("a", end=19), *doubtful])
     assert verdicts(tables) == {"a": "000"}
-    assert tables["steps"]["Creatinine_mg_dL_last"].tolist() == [1.0, 1.1, 1.1]
+    assert tables["samples"]["Creatinine_mg_dL_last"].tolist() == [1.0, 1.1, 1.1]
 
 
 def test_the_stage_is_a_setting(tmp_path):
@@ -97,13 +93,13 @@ def test_the_stage_is_a_setting(tmp_path):
         history("a", {1: 1.0, 5: 1.4, 20: 2.0, 50: 3.0}),
         definition=SHORT | {"outcome": {"stage": 2}},
     )
-    assert (verdicts(tables), tables["cohort"]["stage"].tolist()) == ({"a": "011"}, [3])
+    assert (verdicts(tables), tables["events"].query("name == 'kdigo'")["value"].tolist()) == ({"a": "011"}, [2, 3])
 
 
 def test_a_result_counts_once_and_from_when_it_could_be_known(tmp_path):
     twice = [creatinine("a", 1, 1.0, issued=7, id=id) for id in ("x", "y")]
     tables = run(tmp_path, [*history("a", {}, end=25), *twice, creatinine("a", "2024-03-01", 1.1)])
-    assert tables["steps"]["Creatinine_mg_dL_count"].tolist() == [0, 1, 1, 2]
+    assert tables["samples"]["Creatinine_mg_dL_count"].tolist() == [0, 1, 1, 2]
 
 
 def test_death_as_the_outcome(tmp_path):
@@ -145,8 +141,8 @@ def test_a_diagnosis_as_the_outcome(tmp_path, steps, dated, undated, other):
     assert found == {
         "dated": dated,
         "undated": undated,
-        "before": "at_risk",
-        "last-year": "at_risk",
+        "before": "before_outcome",
+        "last-year": "before_outcome",
         "refuted": other,
     }
 
@@ -166,29 +162,26 @@ def test_data_that_would_mislead_stops_the_run(tmp_path, resources, definition, 
         run(tmp_path, resources, definition=definition)
 
 
-@settings(max_examples=60)
+@settings(max_examples=6)
 @given(
-    st.lists(st.tuples(st.integers(0, 12), st.none() | st.integers(-2, 12)), min_size=1, max_size=4),
+    st.lists(st.tuples(st.integers(0, 12), st.none() | st.integers(1, 12)), min_size=30, max_size=30),
     st.integers(1, 3),
     st.integers(3, 5),
     st.none() | st.integers(1, 2),
 )
 def test_steps_and_outcomes_equal_a_naive_reference(stays, step, horizon, most):
-    stays = [(end, event if event is not None and event <= end else None) for end, event in stays]
+    """A stay is its discharge, and the hour of its kidney injury."""
+    stays = {f"p{n:02}": (end, event if event and event <= end else None) for n, (end, event) in enumerate(stays)}
     expected = [
-        [str(patient), hour, event is not None and event <= hour + horizon]
-        for patient, (end, event) in enumerate(stays)
-        for hour in range(step, end if event is None else event, step)[:most]
+        (patient, hour, event is not None and event <= hour + horizon)
+        for patient, (end, event) in stays.items()
+        for hour in range(step, event or end, step)[:most]
     ]
-    ends, events = zip(*stays, strict=True)
-    frame = pd.DataFrame({"admitted_at": at([0] * len(stays)), "ended_at": at(ends), "event_at": at(events)})
-    ids = frame.index.astype(str)
-    frame = frame.assign(patient_id=ids, encounter_id=ids, has_event=frame["event_at"].notna())
-    found = followed(frame, study(step_hours=step, horizon_hours=horizon, max_steps=most))
-    hours, outcomes = (
-        (found["at"] - found["admitted_at"]).dt.total_seconds() / 3600,
-        found["ended_by"] == "event",
-    )
-    assert [list(each) for each in zip(found["patient_id"], hours, outcomes, strict=True)] == expected
-    with_steps = summed_up(frame, found).query("steps > 0")
-    assert with_steps["has_event"].tolist() == outcomes.groupby(found["patient_id"]).any().tolist()
+    resources = [
+        resource
+        for patient, (end, event) in stays.items()
+        for resource in history(patient, {0: 1} | ({event: 2} if event else {}), end=end)
+    ]
+    definition = {"step_hours": step, "horizon_hours": horizon} | ({"max_steps": most} if most else {})
+    samples = run(None, resources, definition=definition)["samples"]
+    assert [*samples[["patient_id", "hours", "outcome"]].itertuples(index=False, name=None)] == expected

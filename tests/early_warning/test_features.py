@@ -2,33 +2,33 @@ import statistics
 from math import nan
 
 import numpy as np
-import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.cohort.inputs import inputs
-from pipeline.cohort.results import result_events
 from pipeline.study.early_warning import STATISTICS
-from tests.early_warning.tables import CREATININE, at, results, study
+from tests import fhir
+from tests.early_warning.histories import CREATININE, creatinine, run, stay
 
-PATIENTS = st.sampled_from("abc")
-STAYS = st.lists(st.tuples(PATIENTS, st.integers(0, 6), st.integers(0, 5)), max_size=4)
+PATIENTS = st.sampled_from("abcdefgh")
+STAYS = st.dictionaries(PATIENTS, st.tuples(st.integers(0, 6), st.integers(1, 5)), min_size=6).map(
+    lambda stays: [(patient, *stays[patient]) for patient in sorted(stays)]
+)
 RESULT = st.tuples(PATIENTS, st.integers(-4, 14), st.integers(-1, 5), st.integers(1, 9))
-RESULTS = st.lists(RESULT.map(lambda r: (r[0], r[1], r[1] + r[2], r[3] / 10)), max_size=14)
+RESULTS = st.lists(
+    RESULT.map(lambda r: (r[0], r[1], r[1] + r[2], r[3] / 10)), min_size=30, max_size=40, unique_by=lambda r: r[:2]
+)
 HOURS = st.fixed_dictionaries({"step_hours": st.integers(1, 3), "lookback_hours": st.integers(1, 5)})
 
 
 def features(stays, rows, **hours):
-    """Stays are (patient, hour of admission, steps)."""
-    own, step = study(**hours), hours.get("step_hours", 6)
-    moments = [
-        (patient, start, start + step * (k + 1)) for patient, start, steps in stays for k in range(steps)
-    ]
-    frame = pd.DataFrame(moments, columns=["patient_id", "admitted", "hour"]).astype({"patient_id": "str"})
-    frame = frame.assign(admitted_at=at(frame["admitted"]), at=at(frame["hour"]))
-    wanted = {name: each for name, each in own.cohort.inputs.items() if name.startswith(CREATININE)}
-    found = inputs(frame, result_events(results(rows)), wanted, {}, own.types)
-    return found[[f"{CREATININE}_{name}" for name in STATISTICS]].to_numpy()
+    """Stays are (patient, hour of admission, steps), and rows (patient, hour taken, hour issued, value)."""
+    step = hours.get("step_hours", 6)
+    resources = [creatinine(of, taken, value, known, id=f"r{n}") for n, (of, taken, known, value) in enumerate(rows)]
+    for patient, start, steps in stays:
+        resources += [fhir.patient(patient), stay(patient, start, start + step * (steps + 0.5))]
+    definition = hours | {"outcome": {"type": "death"}}
+    samples = run(None, resources, definition=definition, mapping={"labs": {"latest_admissions": 0}})["samples"]
+    return samples[[f"{CREATININE}_{name}" for name in STATISTICS]].to_numpy(float)
 
 
 def naive(stays, rows, step_hours, lookback_hours):
@@ -64,14 +64,14 @@ def test_an_old_sample_that_is_issued_late_does_not_become_the_last_value():
     assert found[:, list(STATISTICS).index("last")].tolist() == [1, 1, 1]
 
 
-@settings(max_examples=40)
+@settings(max_examples=6)
 @given(STAYS, RESULTS, HOURS)
 def test_features_equal_a_naive_reference(stays, rows, hours):
     found = features(stays, rows, **hours)
     np.testing.assert_allclose(found, np.reshape(list(naive(stays, rows, **hours)), (-1, 9)), atol=1e-12)
 
 
-@settings(max_examples=25)
+@settings(max_examples=4)
 @given(STAYS, RESULTS, RESULTS, HOURS, st.integers(0, 14))
 def test_nothing_issued_after_a_step_changes_its_features(stays, rows, others, hours, now):
     known = [row for row in rows if row[2] <= now]

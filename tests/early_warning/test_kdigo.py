@@ -1,16 +1,17 @@
 from fractions import Fraction
+from pathlib import Path
 
-import pytest
-from hypothesis import given
+import pandas as pd
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.cohort.kdigo import stages
-from tests.early_warning.tables import CREATININE, results, study
+from pipeline.study.load import load_study
+from pipeline.synthetic.early_warning.hospital import resources
+from tests.compute import cohort_of
+from tests.early_warning.histories import creatinine, history, run
 
-
-@pytest.mark.parametrize(
-    ("unit", "first", "hours", "second", "stage"),
-    [
+WRITTEN_OUT = Path(__file__).with_name("kidney-written-out.toml")
+PAIRS = [
         ("mg/dL", 0.9, 48, 1.2, 1),  # 1.2 - 0.9 < 0.3 in floating point
         ("mg/dL", 0.9, 48, 1.19, 0),
         ("mg/dL", 0.9, 48.01, 1.2, 0),
@@ -28,12 +29,26 @@ from tests.early_warning.tables import CREATININE, results, study
         ("µmol/l", 70, 100, 105, 1),
         ("µmol/l", 320, 24, 353.6, 3),
         ("µmol/l", 320, 24, 353, 1),
-    ],
-)
-def test_the_stage_of_a_second_result(unit, first, hours, second, stage):
-    factor = study().analytes[CREATININE].factor(unit)
-    rows = [("a", 0, 0, first * factor), ("a", hours, hours, second * factor)]
-    assert stages(results(rows)).tolist() == [0, stage]
+]
+"""A unit, a first result, the hours until a second, that second one, and its stage."""
+
+
+def stages(rows):
+    """Of each (patient, hour, value, unit), taken during one long stay."""
+    stays = [each for patient in {row[0] for row in rows} for each in history(patient, {}, start=-1, end=400)]
+    results = [creatinine(of, hour, value, unit=unit, id=f"r{n}") for n, (of, hour, value, unit) in enumerate(rows)]
+    events = run(None, [*stays, *results])["events"].query("name == 'kdigo'")
+    staged = dict(zip(events["resource_id"], events["value"], strict=True))
+    return [staged.get(f"r{n}", 0) for n in range(len(rows))]
+
+
+def test_the_stage_of_a_second_result():
+    rows = [
+        (f"p{n}", hour, value, unit)
+        for n, (unit, first, hours, second, _) in enumerate(PAIRS)
+        for hour, value in ((0, first), (hours, second))
+    ]
+    assert stages(rows) == [stage for pair in PAIRS for stage in (0, pair[-1])]
 
 
 def naive_stage(rows, patient, hour, value):
@@ -46,7 +61,21 @@ def naive_stage(rows, patient, hour, value):
 VALUES = st.sampled_from([6, 8, 9, 11, 12, 18, 33, 37, 40]).map(lambda tenths: Fraction(tenths, 10))
 
 
-@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 10).map(lambda day: 24 * day), VALUES)))
+RESULTS = st.tuples(st.sampled_from("abcdefgh"), st.integers(0, 10).map(lambda day: 24 * day), VALUES)
+
+
+@settings(max_examples=5)
+@given(st.lists(RESULTS, min_size=50, max_size=60, unique=True))
 def test_stages_equal_exact_arithmetic(rows):
-    found = stages(results([(patient, hour, hour, float(value)) for patient, hour, value in rows]))
-    assert found.tolist() == [naive_stage(rows, *row) for row in rows]
+    found = stages([(patient, hour, float(value), "mg/dL") for patient, hour, value in rows])
+    assert found == [naive_stage(rows, *row) for row in rows]
+
+
+def test_the_kidney_study_written_out_as_a_prediction_study_gives_the_same_samples():
+    hospital = list(resources(300))
+    short, written_out = (
+        cohort_of(load_study(name), hospital) for name in ("acute-kidney-injury", str(WRITTEN_OUT))
+    )
+    assert short["samples"]["outcome"].sum() > 50 and set(short["decisions"]["excluded_at"].dropna()) > {"uninjured"}
+    for name in ("samples", "attrition"):
+        pd.testing.assert_frame_equal(short[name][written_out[name].columns], written_out[name])

@@ -51,7 +51,7 @@ def test_the_stays_of_mimic_that_are_coded_in_icd_9_are_unknown(tmp_path, refere
         "conditions": {"icd10_systems": [f"{base}/CodeSystem/mimic-diagnosis-icd10"]},
         "labs": {"latest_admissions": 0},
     }
-    steps = run(tmp_path, str(folder), definition=ONCE | {"outcome": SEPSIS}, mapping=mapping)["steps"]
+    steps = run(tmp_path, str(folder), definition=ONCE | {"outcome": SEPSIS}, mapping=mapping)["samples"]
     assert len(steps) > 90 and steps["outcome"].any()
     assert {frozenset(systems[each]) for each in steps["encounter_id"]} == {frozenset(["icd10"])}
 
@@ -59,7 +59,7 @@ def test_the_stays_of_mimic_that_are_coded_in_icd_9_are_unknown(tmp_path, refere
 def test_a_patient_who_is_readmitted_and_dies_on_the_day_of_discharge_dies_once(tmp_path):
     resources = [*history("p", start=-50, end=4, deceasedDateTime=time(22)), stay("again", 8, 22, of="p")]
     tables = run(tmp_path, resources, definition={"step_hours": 6, "outcome": {"type": "death"}})
-    assert tables["cohort"].set_index("encounter_id")["has_event"].to_dict() == {"p": False, "again": True}
+    assert tables["samples"].groupby("encounter_id")["outcome"].any().to_dict() == {"p": False, "again": True}
 
 
 def test_deaths_after_discharge_are_reported_apart_and_few_events_get_a_caution(tmp_path, capsys):
@@ -71,7 +71,7 @@ def test_deaths_after_discharge_are_reported_apart_and_few_events_get_a_caution(
     ]
     definition = ONCE | {"horizon_hours": 2160, "outcome": {"type": "death"}}
     tables = run(tmp_path, resources, whole=True, definition=definition)
-    assert tables["cohort"][["has_event", "died_after_discharge"]].sum().tolist() == [3, 9]
+    assert tables["samples"]["outcome"].sum() == 3
     show_verdicts(
         tmp_path / "out" / "files", parse_study({"extends": "acute-kidney-injury", "definition": definition})
     )

@@ -32,8 +32,8 @@ def test_mortality_in_mimic(tmp_path, reference_data):
         "labs": {"latest_admissions": 0},  # the export has no Observations
     }
     tables = run(tmp_path, str(folder), whole=True, definition=definition, mapping=mapping)
-    found = dict(zip(tables["steps"]["encounter_id"], tables["steps"]["outcome"], strict=True))
-    joined = set(tables["decisions"].query("excluded_at == 'overlap'")["encounter_id"])
+    found = dict(zip(tables["samples"]["encounter_id"], tables["samples"]["outcome"], strict=True))
+    joined = set(tables["stays"]["joined_ids"].explode().dropna())
     assert (len(joined), sum(found.values())) == (3, 14)  # two follow within the hour
     (lengthened,) = found.keys() - expected.keys()  # under a day, until the stay that follows is joined to it
     assert not found.pop(lengthened)

@@ -39,7 +39,7 @@ def test_the_demo_publishes_both_counts_and_says_that_it_is_synthetic(tmp_path):
     )
     found = metrics.set_index(["class", "metric"])["estimate"]
     assert found["AKI per step", "auroc"] == pytest.approx(
-        roc_auc_score(predictions["outcome"], predictions["p_AKI"])
+        roc_auc_score(pd.read_parquet(latest / "samples.parquet")["outcome"], predictions["p_AKI"])
     )
     assert found["AKI per episode", "sensitivity"] > found["AKI per step", "sensitivity"] + 0.1
     assert metrics["estimate"].notna().all()
@@ -82,7 +82,7 @@ def test_with_no_model_a_run_reports_the_baselines_alone(tmp_path):
 
 
 def test_the_stand_in_is_the_fit_to_another_synthetic_hospital(tmp_path):
-    steps, model = run(tmp_path, list(resources(seed=1)))["steps"], demo_study(STUDY).model
+    steps, model = run(tmp_path, list(resources(seed=1)))["samples"], demo_study(STUDY).model
     inputs = steps[list(model.inputs)].fillna(model.fill)
     fit = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8).fit(
         inputs, steps["outcome"].astype(bool)
@@ -159,6 +159,6 @@ def test_a_study_that_cannot_work_is_refused(settings, message):
 def test_a_server_gives_the_same_tables_as_files(tmp_path, hapi):
     hospital = list(resources(40))
     from_files, from_server = run(tmp_path / "a", hospital), run(tmp_path / "b", hapi.hold(hospital))
-    assert from_files["cohort"]["has_event"].any()
-    for name in ("decisions", "cohort", "steps", "lab_results", "data_quality"):
+    assert from_files["samples"]["outcome"].any()
+    for name in ("decisions", "samples", "events", "data_quality"):
         pd.testing.assert_frame_equal(from_files[name], from_server[name])

@@ -6,10 +6,10 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from pipeline.fhir.files import scan
+from pipeline.run import cohort as cohort_assets
 from pipeline.run import shards
 from pipeline.run.context import RunContext
 from pipeline.run.execute import execute
-from pipeline.run.plan import cohort_plan
 from pipeline.store.parquet import read_table
 from pipeline.tasks.settings import Settings
 from tests.bulk.conftest import eager
@@ -30,7 +30,7 @@ def location(request, tmp_path):
 
 def test_the_reads_use_what_the_parts_scanned(location, tmp_path, monkeypatch):
     study, expected = study_with(), tables_of(RESOURCES)["cohort"]
-    steps = [shards.ASSET, *shards.after_shards(cohort_plan(study))]
+    steps = [shards.ASSET, *shards.after_shards(cohort_assets.assets(study))]
     monkeypatch.setattr("pipeline.fhir.files.shards.SHARD_BYTES", 500)
 
     def apart(work):

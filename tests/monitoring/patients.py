@@ -11,6 +11,7 @@ from pipeline.analyses.base import Results
 from pipeline.analyses.samples import Origin, Samples
 from pipeline.report.blocks import Page
 from pipeline.report.page import write_report
+from pipeline.tables.collection import Tables
 from pipeline.tables.monitoring import TABLES
 from tests.compute import with_settings
 from tests.fhir import study_with
@@ -19,7 +20,7 @@ from tests.fhir import study_with
 def weekly(size=300, **columns):
     """One admission a week from 2015 on."""
     return pd.DataFrame(
-        {"admitted_at": pd.date_range("2015-01-05", periods=size, freq="7D", tz="UTC"), **columns}
+        {"at": pd.date_range("2015-01-05", periods=size, freq="7D", tz="UTC"), **columns}
     )
 
 
@@ -33,7 +34,7 @@ def diagnosed(size=300, seed=0):
 
 
 def results_of(study, tables):
-    return Results.exact(study, tables, list(monitoring.analyses(study)))
+    return Results.exact(study, Tables(tables), list(monitoring.analyses(study)))
 
 
 def page_of(study, tables, name="report"):

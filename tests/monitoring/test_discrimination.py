@@ -95,7 +95,7 @@ def test_a_score_in_points_is_followed_even_when_many_are_censored(tmp_path, fol
     weekly(event=event.astype(int), points=points, days=days).to_csv(tmp_path / "in.csv", index=False)
     evaluate(
         Request(
-            tmp_path / "in.csv", tmp_path / "out", "event", date="admitted_at", points="points", **follow_up
+            tmp_path / "in.csv", tmp_path / "out", "event", date="at", points="points", **follow_up
         )
     )
     latest = tmp_path / "out" / "latest"

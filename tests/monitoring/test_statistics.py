@@ -37,7 +37,7 @@ def test_a_periods_figures_equal_the_references():
     figures = (
         Monitored(patients).tables["metrics_by_period"].set_index(["period", "class", "metric"]).loc["2017"]
     )
-    year = patients[patients["admitted_at"].dt.year == 2017]
+    year = patients[patients["at"].dt.year == 2017]
     year = year.assign(
         y=(year["diagnosis"] == "AML").astype(int), x=np.log(year["p_AML"] / (1 - year["p_AML"]))
     )

@@ -68,7 +68,7 @@ def test_the_operator_can_close_an_alarm_and_the_next_change_still_raises_one(sc
 def test_a_table_sorted_by_score_within_coarse_dates_is_no_drift():
     years = pd.to_datetime([f"{year}-01-01" for year in range(2018, 2023)], utc=True).repeat(200)
     scores = np.sort(np.random.default_rng(0).random((5, 200))).ravel()
-    assert Monitored(pd.DataFrame({"admitted_at": years, "dice": scores}), **DICE).alarms == {}
+    assert Monitored(pd.DataFrame({"at": years, "dice": scores}), **DICE).alarms == {}
 
 
 def test_the_order_of_the_rows_changes_nothing(scans):
@@ -77,7 +77,7 @@ def test_the_order_of_the_rows_changes_nothing(scans):
 
 
 def test_periods_follow_the_hospitals_calendar():
-    eve = pd.DataFrame({"admitted_at": pd.to_datetime(["2019-12-31T23:30Z"] * 5), "dice": 0.9})
+    eve = pd.DataFrame({"at": pd.to_datetime(["2019-12-31T23:30Z"] * 5), "dice": 0.9})
     done = Monitored(eve, '[mapping]\ntime_zone = "Europe/Berlin"', **DICE)
     assert list(done.tables["metrics_by_period"]["period"]) == ["2020-01"]
 
@@ -103,7 +103,7 @@ def test_one_class_or_one_date_gives_nulls_with_reasons():
     assert "would have helped cannot be told yet" in done.page()
     assert (
         "all patients have the same date"
-        in Monitored(diagnosed().assign(admitted_at=pd.Timestamp(0, tz="UTC"))).page()
+        in Monitored(diagnosed().assign(at=pd.Timestamp(0, tz="UTC"))).page()
     )
 
 
@@ -125,7 +125,7 @@ def test_a_periods_few_cases_are_hidden():
 def test_updates_learn_from_earlier_patients_only():
     patients = diagnosed(520)
     patients = patients.assign(**dict.fromkeys(study_with().model.inputs, patients["p_ALL"]))
-    changed = patients.assign(diagnosis=patients["diagnosis"].where(patients["admitted_at"] < "2021", "APL"))
+    changed = patients.assign(diagnosis=patients["diagnosis"].where(patients["at"] < "2021", "APL"))
     before, after = (Monitored(each).tables["updating"] for each in (patients, changed))
     pd.testing.assert_frame_equal(before.query("middle < 2021"), after.query("middle < 2021"))
     # Had an update seen 2021 and 2022, it would have learnt that everyone has APL.
@@ -133,7 +133,7 @@ def test_updates_learn_from_earlier_patients_only():
 
 
 def test_recalibration_repairs_a_miscalibrated_model_and_leaves_a_sound_one_as_good():
-    sound = diagnosed(1000).assign(admitted_at=pd.date_range("2015", "2020-12-31", 1000, tz="UTC"))
+    sound = diagnosed(1000).assign(at=pd.date_range("2015", "2020-12-31", 1000, tz="UTC"))
     odds = sound[["p_ALL", "p_AML", "p_APL"]] * [8, 1, 1]
     skewed = sound.assign(**odds.div(odds.sum(axis=1), axis=0))
     good, bad = Monitored(sound), Monitored(skewed)

@@ -20,7 +20,7 @@ def test_a_worse_model_is_sized_in_wrong_confident_diagnoses():
     done = Monitored(frame, "[model.cutoffs]\nALL.confident = 0.6\nAML.confident = 0.6\nAPL.confident = 0.6")
     chances = frame.filter(like="p_")
     is_wrong = chances.idxmax(axis=1).str[2:] != frame["diagnosis"]
-    is_since = frame["admitted_at"].dt.date >= done.tables["drift"]["changed_on"].max()
+    is_since = frame["at"].dt.date >= done.tables["drift"]["changed_on"].max()
     before, since = (is_wrong[(chances.max(axis=1) >= 0.6) & side] for side in (~is_since, is_since))
     size = f"Wrong confident diagnoses went from {before.sum()} of {len(before)} to {since.sum()} of {len(since)}."
     assert size in done.page("report-internal") and size not in done.page()
@@ -38,13 +38,13 @@ def test_a_worse_score_of_an_outcome_is_sized_in_missed_outcomes(tmp_path):
             tmp_path / "in.csv",
             tmp_path / "out",
             "event",
-            date="admitted_at",
+            date="at",
             points="points",
             thresholds=(2,),
         )
     )
     [began] = pd.read_parquet(tmp_path / "out/latest/drift.parquet")["changed_on"]
-    is_since = (frame["admitted_at"].dt.date >= began).to_numpy()
+    is_since = (frame["at"].dt.date >= began).to_numpy()
     before, since = (points[event & side] < 2 for side in (~is_since, is_since))
     size = f"missed outcomes went from {before.sum()} of {len(before)} to {since.sum()} of {len(since)}"
     assert size in (tmp_path / "out/latest/report-internal.html").read_text(encoding="utf-8")

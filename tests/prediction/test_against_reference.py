@@ -1,23 +1,28 @@
 """The engine against the rules put as plainly as they can be, on random studies and histories with many ties."""
 
+import os
 import statistics
 from collections import Counter
+from typing import NamedTuple
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.prediction.tables import event, run, study
+from tests.prediction.tables import EVENTS, drug, lab, run, study, time
 
+EXAMPLES = int(os.environ.get("FHIR_COHORT_EXAMPLES", 15))
 pick, HOURS = st.sampled_from, st.integers(0, 16).map(lambda each: 6 * each)
 WHERE = {None: lambda value: True, "value >= 2": lambda value: value >= 2}
 BOUNDS = {
     "-24h": (None, -24),
     "-6h": (None, -6),
+    "12h": (None, 12),
     "admission": ("admission", 0),
     "admission-12h": ("admission", -12),
 }
-REDUCE = {"min": min, "max": max, "mean": statistics.mean, "median": statistics.median}
+REDUCE = {"min": min, "max": max, "mean": statistics.mean, "median": statistics.median, "sum": sum}
+STATUSES = ("corrected", "final")
 
 RESULTS = st.tuples(HOURS, pick([1, 2, 3]), pick([0, 0, 6, 30]), pick([0, 1, 1]))
 PATIENTS = st.fixed_dictionaries(
@@ -26,7 +31,6 @@ PATIENTS = st.fixed_dictionaries(
         "drugs": st.lists(st.tuples(HOURS, pick([0, 6, 24, None])), max_size=3),
         "stays": pick([[(0, 96)], [(6, 30), (48, 72)], [(24, 24)], [(12, 60)], []]),
         "died_at": pick([None, None, 18, 30, 54, 78]),
-        "followed_until": pick([48, 72, 1000]),
     }
 )
 INPUTS = st.fixed_dictionaries(
@@ -43,7 +47,7 @@ INPUTS = st.fixed_dictionaries(
 )
 INDEXES = st.fixed_dictionaries(
     {
-        "event": pick(["admission", "discharge", "lab", "drug"]),
+        "event": pick(["admission", "discharge", "lab", "drug", "rise"]),
         "take": pick(["every", "every", "first", "last", "first_eligible"]),
     },
     optional={
@@ -55,7 +59,7 @@ INDEXES = st.fixed_dictionaries(
 )
 OUTCOMES = st.fixed_dictionaries(
     {
-        "events": pick([["death"], ["admission", "death"], [{"event": "lab", "where": "value >= 2"}]]),
+        "events": pick([["death"], ["admission", "death"], [{"event": "lab", "where": "value >= 2"}], ["rise"]]),
         "within": pick(["12h", "48h"]),
         "follow_up": pick(["stay", "data_end"]),
     },
@@ -63,30 +67,60 @@ OUTCOMES = st.fixed_dictionaries(
 )
 
 
-def events_of(patient, name):
-    """Each is (happened, known, value, rank, id, end)."""
+RISES = st.fixed_dictionaries(
+    {"event": st.just("lab"), "take": pick(["min", "last", "mean", "sum"]), "from": st.just("-24h")}
+).flatmap(lambda base: pick([base | {"before": "-6h"}, base | {"to": "12h"}]))
+"""The input `base` of the derived event `rise`: a result that is at least `base`, with the gap as its value."""
+
+
+class Happening(NamedTuple):
+    at: int
+    known: int
+    value: float | None = None
+    rank: int = 2
+    end: int | None = None
+    is_superseded: bool = False
+    is_open: bool = False
+
+
+def history_of(patient, base, data_end):
+    """By name, the events of a patient."""
+    labs = []
+    for at, value in {each[:2] for each in patient["labs"]}:
+        copies = [each for each in patient["labs"] if each[:2] == (at, value)]
+        rank, best = min(each[3] for each in copies), min(each[3] for each in patient["labs"] if each[0] == at)
+        labs.append(Happening(at, at + min(each[2] for each in copies), value, rank, is_superseded=rank > best))
+    rises = []
+    for result in labs:
+        closes = result.at + 12 * ("to" in base)
+        known = max(result.known, closes)
+        level = input_at(labs, base, result.at, None, known)
+        if closes > max(result.at, data_end):
+            rises.append(result._replace(known=known, value=None, is_open=True))
+        elif level is not None and result.value >= level:
+            rises.append(result._replace(known=known, value=result.value - level))
+    died = patient["died_at"]
+    if begun := [end for start, end in patient["stays"] if died is not None and start <= died]:
+        died = min(died, begun[-1]) if begun[-1] // 24 == died // 24 else died  # on the day of discharge
     return {
-        "lab": [
-            (at, at + late, value, rank, n, at) for n, (at, value, late, rank) in enumerate(patient["labs"])
-        ],
-        "drug": [
-            (at, at, None, 2, n, None if hours is None else at + hours)
-            for n, (at, hours) in enumerate(patient["drugs"])
-        ],
-        "admission": [(start, start, None, 2, 0, end) for start, end in patient["stays"]],
-        "discharge": [(end, end, None, 2, 0, end) for _, end in patient["stays"]],
-        "death": [(at, at, None, 2, 0, at) for at in [patient["died_at"]] if at is not None],
-    }[name]
+        "lab": labs,
+        "rise": rises,
+        "drug": [Happening(at, at, end=None if hours is None else at + hours) for at, hours in patient["drugs"]],
+        "admission": [Happening(start, start, end=end) for start, end in patient["stays"]],
+        "discharge": [Happening(end, end) for _, end in patient["stays"]],
+        "death": [] if died is None else [Happening(died, died)],
+    }
 
 
-def moments(patient, index):
+def moments(history, index):
     """Each is (moment, index time, first moment, stay)."""
-    found, ends = {}, {}
-    for happened, known, *_, end in sorted(events_of(patient, index["event"]), key=lambda each: each[0]):
-        stay = next((each for each in patient["stays"] if each[0] <= happened <= each[1]), None)
-        at = known if "at" in index else happened
-        found[at] = found.get(at) or stay
-        ends.setdefault(at, end)
+    found, ends, stays = {}, {}, [(each.at, each.end) for each in history["admission"]]
+    for event in sorted(history[index["event"]], key=lambda each: (each.at, -(each.end or 0))):
+        if not event.is_open:
+            stay = next((each for each in stays if each[0] <= event.at <= each[1]), None)
+            at = event.known if "at" in index else event.at
+            found[at] = found.get(at) or stay
+            ends.setdefault(at, event.end)
     kept = []
     for at in sorted(found):
         if not kept or at - kept[-1] > 12 * ("min_gap" in index):
@@ -100,7 +134,7 @@ def moments(patient, index):
     return sorted(result.values(), key=lambda each: each[0])
 
 
-def input_at(patient, taken, moment, stay):
+def input_at(events, taken, moment, stay, known_by=None):
     def edge(key, default):
         anchor, shift = BOUNDS[taken[key]] if key in taken else (None, default)
         return (stay and stay[0] + shift) if anchor else moment + shift
@@ -110,107 +144,112 @@ def input_at(patient, taken, moment, stay):
         return None
     own = [
         each
-        for each in events_of(patient, "lab")
-        if start <= each[0] <= end - ("before" in taken) and (each[1] <= moment or taken.get("hindsight"))
-        if WHERE[taken.get("where")](each[2])
+        for each in events
+        if start <= each.at <= end - ("before" in taken) and WHERE[taken.get("where")](each.value)
+        if (not each.is_superseded if taken.get("hindsight") else each.known <= (known_by or moment))
     ]
-    values, take = [each[2] for each in own], taken["take"]
+    values, take = [each.value for each in own], taken["take"]
     if take in ("count", "days", "any"):
-        return {"count": len(own), "days": len({each[0] // 24 for each in own}), "any": bool(own)}[take]
+        return {"count": len(own), "days": len({each.at // 24 for each in own}), "any": bool(own)}[take]
     if take == "sd":
         return statistics.stdev(values) if len(values) > 1 else None
     if not own or take in REDUCE:
         return REDUCE[take](values) if own else None
-    return min(own, key=lambda each: (each[0] * (1 if take == "first" else -1), each[3], each[4]))[2]
+    order = 1 if take == "first" else -1
+    return min(own, key=lambda each: (each.at * order, each.rank, -each.known, -each.value)).value
 
 
-def reference(patient, index, taken, outcome):
-    def times(selected):
-        own = [each if isinstance(each, dict) else {"event": each} for each in selected]
+def reference(history, index, inputs, outcome, data_end):
+    def times(selected, is_open=False):
+        chosen = [each if isinstance(each, dict) else {"event": each} for each in selected]
         return [
-            e[0] for each in own for e in events_of(patient, each["event"]) if WHERE[each.get("where")](e[2])
+            event.at
+            for each in chosen
+            for event in history[each["event"]]
+            if event.is_open == is_open and not event.is_superseded and WHERE[each.get("where")](event.value)
         ]
 
     eligible = []
-    for moment, index_at, first, stay in moments(patient, index):
-        until = (stay[1] if stay else -1) if outcome["follow_up"] == "stay" else patient["followed_until"]
-        doses = [
-            each
-            for each in events_of(patient, "drug")
-            if each[0] <= moment and (each[5] is None or each[5] > moment)
-        ]
+    for moment, index_at, _, stay in moments(history, index):
+        until = (stay[1] if stay else -1) if outcome["follow_up"] == "stay" else data_end
+        doses = [each for each in history["drug"] if each.at <= moment and (each.end is None or each.end > moment)]
         if until > moment and not any(each <= moment for each in times(["death"])) and len(doses) < 2:
-            eligible.append((moment, index_at, first, stay, until, len(doses)))
-    for moment, index_at, _, stay, until, doses in eligible:
+            eligible.append((moment, index_at, stay, until, len(doses)))
+    censoring = [*times(outcome.get("censor", ())), *times(outcome["events"], is_open=True)]
+    for moment, index_at, stay, until, doses in eligible:
         is_later = index["take"] == "first_eligible" and index_at > min(each[1] for each in eligible)
-        ending = times([*outcome["events"], *outcome.get("censor", ())]) if "repeat" in index else ()
+        ending = [*times(outcome["events"]), *censoring] if "repeat" in index else ()
         if is_later or any(index_at < each <= moment for each in ending):
             continue
-        ends = [(each, 0, "event") for each in times(outcome["events"])] + [
-            (each, 1, "competing") for each in times(["death"])
+        ends = [
+            *((each, 0, "event") for each in times(outcome["events"])),
+            *((each, 1, "censored") for each in times(outcome["events"], is_open=True)),
+            *((each, 2, "competing") for each in times(["death"])),
+            (moment + int(outcome["within"][:-1]), 3, "horizon"),
+            *((each, 5, "censored") for each in censoring),
+            (until, 4, "discharge") if outcome["follow_up"] == "stay" else (until, 5, "censored"),
         ]
-        ends += [
-            (moment + int(outcome["within"][:-1]), 2, "horizon"),
-            *((each, 4, "censored") for each in times(outcome.get("censor", ()))),
-        ]
-        ends.append((until, 3, "discharge") if outcome["follow_up"] == "stay" else (until, 4, "censored"))
         end, _, how = min(each for each in ends if each[0] > moment)
-        yield moment, doses, input_at(patient, taken, moment, stay), how, end - moment
+        values = (input_at(history[taken["event"]], taken, moment, stay) for taken in inputs.values())
+        yield moment, doses, *values, how, end - moment
 
 
-def engine(patients, index, taken, outcome):
+def engine(patients, index, inputs, outcome, base, data_end):
+    rise = {"at": "lab", "inputs": {"base": base}, "where": "value >= base", "value": "value - base"}
     own = study(
         index,
-        {"x": taken, "doses": {"event": "drug", "take": "count", "active": True}},
+        inputs | {"doses": {"event": "drug", "take": "count", "active": True}},
         {"few": {"title": "Few doses", "keep": "doses < 2"}},
         outcome,
+        EVENTS | {"rise": rise},
+        data_end,
     )
-    rows = [
-        event(name, at, value, known, end, f"p{n}", str(id), rank=rank)
-        for n, patient in enumerate(patients)
-        for name in ("lab", "drug")
-        for at, known, value, rank, id, end in events_of(patient, name)
-    ]
-    stays = [(f"p{n}", *stay) for n, patient in enumerate(patients) for stay in patient["stays"]]
-    facts = {
-        f"p{n}": {key: each[key] for key in ("died_at", "followed_until")} for n, each in enumerate(patients)
-    }
-    return run(own, rows, stays, facts)[1]
+    resources, stays, people = [], [], {}
+    for number, patient in enumerate(patients):
+        of = f"p{number:02}"
+        resources += [lab(at, value, at + late, of, STATUSES[rank]) for at, value, late, rank in patient["labs"]]
+        resources += [drug(at, None if hours is None else at + hours, of) for at, hours in patient["drugs"]]
+        stays += [(of, *stay) for stay in patient["stays"]]
+        people[of] = {"deceasedDateTime": time(patient["died_at"])}
+    return run(own, resources, stays, people)[1]
 
 
-def test_the_engine_agrees_with_the_naive_reference():
-    endings = Counter()
+@pytest.mark.parametrize(("threads", "rows_at_once"), [(1, 1_000_000), (4, 100)])
+def test_the_engine_agrees_with_the_naive_reference(threads, rows_at_once, monkeypatch):
+    monkeypatch.setattr("pipeline.tables.database.usable_cores", lambda: threads)
+    monkeypatch.setattr("pipeline.cohort.windows.ROWS_AT_ONCE", rows_at_once)
+    endings, rises = Counter(), Counter()
+    patients, taken = st.lists(PATIENTS, min_size=25, max_size=25), st.lists(INPUTS, min_size=5, max_size=5)
 
-    @settings(max_examples=40)
-    @given(st.lists(PATIENTS, min_size=10, max_size=10), INDEXES, INPUTS, OUTCOMES)
-    def compare(patients, index, taken, outcome):
-        found = engine(patients, index, taken, outcome)
+    @seed(threads)
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
+    @given(patients, INDEXES, taken, OUTCOMES, RISES, pick([48, 72, 1008]))
+    def compare(patients, index, taken, outcome, base, data_end):
+        data_end = 1008 if outcome["follow_up"] == "stay" else data_end
+        inputs = {f"x{number}": each for number, each in enumerate(taken)}
+        inputs |= {name: {"event": "rise", "take": take} for name, take in (("rises", "count"), ("gap", "last"))}
+        found = engine(patients, index, inputs, outcome, base, data_end)
         expected = [
-            (f"p{n}", *row)
-            for n, each in enumerate(patients)
-            for row in reference(each, index, taken, outcome)
+            (f"p{number:02}", *row)
+            for number, patient in enumerate(patients)
+            for row in reference(history_of(patient, base, data_end), index, inputs, outcome, data_end)
         ]
-        assert len(found) == len(expected)
+        assert [(row["patient_id"], row["at"]) for row in found] == [row[:2] for row in expected]
         for row, wanted in zip(found, expected, strict=True):
-            assert (
-                row["patient_id"],
-                row["at"],
-                row["doses"],
-                row["x"],
-                row["ended_by"],
-                row["days"] * 24,
-            ) == pytest.approx(wanted)
+            values = (row[name] for name in ("patient_id", "at", "doses", *inputs, "ended_by"))
+            assert (*values, row["days"] * 24) == pytest.approx(wanted)
             assert row["outcome"] == {"event": True, "censored": None}.get(row["ended_by"], False)
         endings.update(row["ended_by"] for row in found)
+        rises.update(row["rises"] for row in found)
 
     compare()
-    assert len(endings) == 5, "the examples end in every way"
+    assert len(endings) == 5 and len(rises) > 2, "the examples end in every way, and have derived events"
 
 
-@settings(max_examples=12)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(
     st.lists(
-        st.tuples(PATIENTS, st.lists(st.tuples(HOURS, HOURS), min_size=1, max_size=4)), min_size=6, max_size=6
+        st.tuples(PATIENTS, st.lists(st.tuples(HOURS, HOURS), min_size=1, max_size=4)), min_size=20, max_size=20
     ),
     INPUTS,
 )
@@ -221,24 +260,22 @@ def test_nothing_known_after_the_moment_changes_an_input(patients, taken):
         "late": {"event": "lab", "take": "count", "from": "discharge-24h", "to": "discharge"},
         "long": {"event": ["drug", "admission"], "take": "max", "of": "hours"},
         "doses": {"event": "drug", "take": "count", "active": True},
+        "rises": {"event": "rise", "take": "count"},
     }
+    rise = {"at": "lab", "inputs": {"next": {"event": "lab", "take": "max", "from": "0h", "to": "12h"}}}
+    own = study({"after": "24h"}, inputs, events=EVENTS | {"rise": rise | {"where": "next > value"}})
 
     def inputs_with(future):
         rows, stays = [], []
         for n, (patient, later) in enumerate(patients):
-            own = events_of(patient, "lab")
-            rows += [
-                event("lab", at, value, known, of=f"p{n}", id=str(id))
-                for at, known, value, _, id, _ in own
-                if known <= 48
-            ]
-            rows += [event("lab", at, 9, 49 + late, of=f"p{n}") for at, late in later if future]
-            for at, _, _, _, _, end in (
-                each for each in events_of(patient, "drug") if future or each[0] <= 48
-            ):
-                rows.append(event("drug", at, end=end if future or (end or 0) <= 48 else None, of=f"p{n}"))
+            of, labs = f"p{n}", [(at, value, at + late) for at, value, late, _ in patient["labs"]]
+            rows += [lab(at, value, known, of) for at, value, known in labs if known <= 48]
+            rows += [lab(at, 9, 49 + late, of, "corrected") for at, late in later if future]
+            for at, hours in (each for each in patient["drugs"] if future or each[0] <= 48):
+                is_over = hours is not None and (future or at + hours <= 48)
+                rows.append(drug(at, at + hours if is_over else None, of))
             stays.append((f"p{n}", 24, 54 + later[0][0] if future else None))
-        samples = run(study({"after": "24h"}, inputs), rows, stays, {f"p{n}": {} for n in range(6)})[1]
+        samples = run(own, rows, stays, {f"p{n}": {} for n in range(20)})[1]
         return [[row[name] for name in (*inputs, "stay_days")] for row in samples]
 
     assert inputs_with(future=True) == inputs_with(future=False) != []

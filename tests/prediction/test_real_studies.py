@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -33,6 +36,15 @@ def test_a_study_gives_its_expected_rows(reference_data, tmp_path, name):
     source, studies = reference_data / "real-fhir" / "mimic-with-labs", reference_data / "studies"
     run = factory.run(Settings(tmp_path, str(source), str(studies / f"{name}.toml")))
     assert_expected_rows(run, studies / f"{name}.expected.csv")
+
+
+@pytest.mark.subprocess
+def test_derived_events_on_intensive_care_stays_give_their_expected_rows(reference_data, tmp_path):
+    icu = reference_data / "icu"
+    subprocess.run([sys.executable, icu / "to_fhir.py", tmp_path / "source"], check=True)
+    run = factory.run(Settings(tmp_path / "out", str(tmp_path / "source"), str(icu / "paired.toml")))
+    assert_expected_rows(run, icu / "paired.csv.gz")
+    shutil.rmtree(tmp_path / "source")  # it has over a gigabyte
 
 
 def test_from_a_real_server(reference_data, hapi, tmp_path):

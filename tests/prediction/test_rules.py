@@ -2,41 +2,35 @@
 
 import pytest
 
-from tests.prediction.tables import event, run, study, time
+from tests.prediction.tables import diagnosis, lab, run, study, time
 
 STAYS = (("p", 0, 24), ("p", 30, 40))
 STROKE = {"events": ["stroke"]}
 
 
-def stroke(at, stay, has_onset=False, **more):
-    return event(
-        "stroke", at, undated_until=None if has_onset else time({0: 24}.get(stay, stay + 10)), **more
-    )
-
-
 @pytest.mark.parametrize(
-    ("events", "untelling", "outcome", "expected"),
+    ("events", "uncoded", "outcome", "expected"),
     [
-        ([stroke(30, 30)], [], {}, ("event", 24)),
-        ([stroke(12, 0, has_onset=True)], [], {}, ("event", 6)),
-        ([stroke(30, 30, is_past=True)], [], {}, ("horizon", 48)),
+        ([diagnosis(30)], [], {}, ("event", 24)),
+        ([diagnosis(0, onset=12)], [], {}, ("event", 6)),
+        ([diagnosis(30, icd="I63.9Z")], [], {}, ("horizon", 48)),
         ([], ["p-30"], {}, ("censored", 24)),
-        ([stroke(12, 0, has_onset=True)], ["p-30"], {}, ("event", 6)),
+        ([diagnosis(0, onset=12)], ["p-30"], {}, ("event", 6)),
         ([], ["p-0"], {}, "the stay is not coded yet, or not in a system for which the outcome has codes"),
-        ([stroke(0, 0)], [], {}, "the stay holds the diagnosis, with no onset"),
-        ([stroke(0, 0)], [], {"undated": "counts"}, ("event", 18)),
-        ([stroke(0, 0)], [], {"undated": "ignored"}, ("horizon", 48)),
+        ([diagnosis(0)], [], {}, "the stay holds the diagnosis, with no onset"),
+        ([diagnosis(0)], [], {"undated": "counts"}, ("event", 18)),
+        ([diagnosis(0)], [], {"undated": "ignored"}, ("horizon", 48)),
     ],
 )
-def test_an_outcome_that_is_a_condition(events, untelling, outcome, expected):
+def test_an_outcome_that_is_a_condition(events, uncoded, outcome, expected):
     own = study({"take": "first", "after": "6h"}, outcome=STROKE | outcome)
-    (decision,), samples = run(own, events, STAYS, untelling=untelling)
+    (decision,), samples = run(own, events, STAYS, uncoded=uncoded)
     assert (decision["reason"] or (samples[0]["ended_by"], samples[0]["days"] * 24)) == expected
 
 
-@pytest.mark.parametrize(("earliest", "excluded_at"), [(24, "outcome_known"), (49, None)])
-def test_a_death_with_no_date_makes_no_survivor(earliest, excluded_at):
-    (decision,), _ = run(study(), [], people={"p": {"maybe_dead_at": earliest}})
+@pytest.mark.parametrize(("last_seen", "excluded_at"), [(24, "outcome_known"), (49, None)])
+def test_a_death_with_no_date_makes_no_survivor(last_seen, excluded_at):
+    (decision,), _ = run(study(), [], [("p", 0, last_seen)], {"p": {"deceasedBoolean": True}})
     assert decision["excluded_at"] == excluded_at
 
 
@@ -66,10 +60,10 @@ def test_null_excludes_and_names_the_missing_input(keep, reason):
 def test_a_condition_can_read_earlier_inputs():
     inputs = {"base": {"event": "lab", "take": "first"}, "limit_": {"formula": "1.5 * base"}}
     own = study(inputs=inputs, outcome={"events": ["lab"], "where": "value >= limit_"})
-    _, (sample,) = run(own, [event("lab", 0, 2), event("lab", 6, 2.9), event("lab", 12, 3)])
+    _, (sample,) = run(own, [lab(0, 2), lab(6, 2.9), lab(12, 3)])
     assert (sample["limit_"], sample["days"]) == (3, 0.5)
 
 
 def test_nobody_is_17_on_their_18th_birthday():
-    _, (sample,) = run(study(), [], people={"p": {"born_at": -6574 * 24}})
+    _, (sample,) = run(study(), [], people={"p": {"born": time(-6574 * 24)[:10]}})
     assert sample["age"] == 18

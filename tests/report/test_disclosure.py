@@ -141,7 +141,7 @@ def test_cohorts_with_equal_rounded_values_give_identical_shared_outputs(seed, s
             for step, left, out in steps
         )
         with TemporaryDirectory() as folder:
-            analysed(own, frame, analyses_of(own), {"attrition": flow}).write(Path(folder))
+            analysed(own, frame, analyses_of(own), {"attrition": flow}, Path(folder))
             found.append(
                 [
                     files(Path(folder), "report.html", "report", "summaries"),

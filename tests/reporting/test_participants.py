@@ -8,6 +8,7 @@ import pytest
 
 from pipeline.analyses import participants
 from pipeline.analyses.samples import Samples
+from pipeline.tables.collection import Tables
 from tests.compute import cohort_of
 from tests.fhir import history, patient, study_with
 from tests.prediction.tables import study as outcome_study
@@ -18,7 +19,7 @@ DOCTOR = '[columns.doctor]\nresource = "Encounter"\npath = "serviceType.text"'
 
 def tables_of(own, frame, given=None):
     (analysis,) = participants.analyses(own)
-    return analysis.compute(Samples(own, frame, tables=given or {})).tables
+    return analysis.compute(Samples(own, frame, tables=given or Tables())).tables
 
 
 def cells(table, column, metric):
@@ -29,7 +30,7 @@ def cells(table, column, metric):
 @pytest.mark.parametrize(("size", "is_shared"), [(7, False), (8, True)])
 def test_the_months_of_a_handful_of_patients_are_not_shared(tmp_path, size, is_shared):
     frame = patients({"ALL": 20, "AML": 20})
-    frame["admitted_at"] = pd.Series(pd.date_range("2019-03-17", periods=size, freq="30D", tz="UTC"))
+    frame["at"] = pd.Series(pd.date_range("2019-03-17", periods=size, freq="30D", tz="UTC"))
     written = Written(tmp_path, frame)
     assert written.tables["date_range"]["first"].item() == date(2019, 3, 17)
     assert "dated from March 2019 to " in written.text("report-internal")

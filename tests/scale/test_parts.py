@@ -1,20 +1,15 @@
 """A hospital that is worked through in parts gives the tables of one that is held whole."""
 
-from contextlib import closing
-
 import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
 from benchmarks.hospital import LACE, hospital
 from pipeline.errors import CohortError
-from pipeline.run.context import RunContext
-from pipeline.run.execute import execute
-from pipeline.run.plan import cohort_plan
-from pipeline.store.parquet import read_table
 from pipeline.study.load import load_study
 from pipeline.tasks.settings import Settings
 from tests import fhir
+from tests.compute import computed
 
 
 @pytest.fixture
@@ -23,41 +18,19 @@ def source(tmp_path, monkeypatch):
     return hospital(150, 15_000)
 
 
-@pytest.fixture
-def in_parts(monkeypatch):
-    def divide(cores=1):
-        monkeypatch.setattr("pipeline.store.parts.ROWS_AT_ONCE", 1000)
-        monkeypatch.setattr("pipeline.fhir.files.source.PARALLEL_ROWS", 0)
-        monkeypatch.setattr("pipeline.fhir.files.source.FEW", 0)
-        monkeypatch.setattr("pipeline.fhir.files.source.usable_cores", lambda: cores)
-        monkeypatch.setattr("pipeline.fhir.files.fetch.DIGESTED_AT_ONCE", 500)
-        monkeypatch.setattr("pipeline.fhir.files.shards.SHARD_BYTES", 100_000 if cores > 1 else 2**26)
+@pytest.mark.parametrize("name", [str(LACE), "acute-kidney-injury"], ids=["lace", "kidney"])
+def test_batches_and_threads_give_the_same_tables(source, tmp_path, monkeypatch, name):
+    def tables(threads, rows):
+        monkeypatch.setattr("pipeline.tables.database.usable_cores", lambda: threads)
+        monkeypatch.setattr("pipeline.cohort.windows.ROWS_AT_ONCE", rows)
+        return computed(load_study(name), Settings(tmp_path / str(threads), str(source)))
 
-    return divide
-
-
-def files_of(study, source, out):
-    assets = cohort_plan(study)
-    with closing(RunContext(Settings(out, str(source)), study)) as context:
-        for asset in assets:
-            assert execute(asset, assets, context).stop is None
-    return {path.stem: path for path in out.glob("work/steps/*/*.parquet")}
-
-
-@pytest.mark.parametrize("cores", [1, pytest.param(2, marks=pytest.mark.subprocess)])
-@pytest.mark.parametrize(
-    "name, large", [(str(LACE), "events"), ("acute-kidney-injury", "steps")], ids=["lace", "kidney"]
-)
-def test_parts_give_the_same_tables(source, in_parts, tmp_path, name, large, cores):
-    whole = files_of(load_study(name), source, tmp_path / "whole")
-    in_parts(cores)
-    parts = files_of(load_study(name), source, tmp_path / "parts")
-    assert pq.read_metadata(whole[large]).num_row_groups == 1 < pq.read_metadata(parts[large]).num_row_groups
-    assert parts.keys() == whole.keys()
-    for table, path in whole.items():
-        assert pq.read_schema(parts[table]) == pq.read_schema(path)
-        assert_frame_equal(read_table(parts[table].parent, table), read_table(path.parent, table), obj=table)
-    assert not list((tmp_path / "parts" / "work" / "steps" / ".scratch").iterdir())
+    whole, parts = tables(1, 10**6), tables(4, 1000)
+    groups = [pq.read_metadata(each.places["inputs"]).num_row_groups for each in (whole, parts)]
+    assert groups[0] == 1 < groups[1]
+    for table in whole:
+        assert_frame_equal(parts[table], whole[table], check_exact=True, obj=table)
+    assert not list((tmp_path / "4" / "work" / "steps" / ".scratch").iterdir())
 
 
 def _stranger(of):
@@ -65,9 +38,8 @@ def _stranger(of):
     return fhir.result(f"x{of}", "LDH_UI_L", 555, status="corrected", subject=subject)
 
 
-def test_what_needs_the_whole_answer_is_still_judged_on_it(in_parts, tmp_path):
-    """Other servers' patients, later copies and malformed resources, where rows are made as the files are read."""
-    in_parts()
+def test_what_needs_the_whole_answer_is_still_judged_on_it(tmp_path):
+    """Other servers' patients, later copies and malformed resources."""
     ours = [each for id in "abcd" for each in fhir.history(id, LDH_UI_L=300)]
 
     def values(name, *more):

@@ -1,4 +1,4 @@
-from datetime import date, datetime
+from contextlib import closing
 from zoneinfo import ZoneInfo
 
 import pandas as pd
@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.study.dates import parse_moment
-from pipeline.tables.times import NEVER, day_number, parse_times, tick_of
+from pipeline.tables.database import Database
+from pipeline.tables.times import DAY, first_day, last_day, with_times
 
 ZONE = ZoneInfo("Europe/Berlin")
 _WRITTEN = st.datetimes().map(lambda each: each.isoformat(timespec="microseconds"))
@@ -20,20 +21,14 @@ _ODD = st.sampled_from(
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.lists(_DATES | _TIMES | _ODD, max_size=30))
-def test_a_column_of_times_says_what_each_moment_does(texts):
-    found = parse_times(pd.Series(texts, dtype="str"), ZONE)
-    columns = found.instant, found.end, found.known, found.day, found.last_day, found.is_full
-    for text, *row in zip(texts, *columns, strict=True):
-        if text is None:
-            assert row == [NEVER] * 5 + [False]
-            continue
-        one = parse_moment(text, ZONE)
-        instants, days = (one.instant, one.end(ZONE), one.known(ZONE)), (one.day, one.last_day)
-        assert row == [*map(tick_of, instants), *map(day_number, days), one.is_full]
-
-
-def test_ticks_are_microseconds_since_1970():
-    assert tick_of(datetime.fromisoformat("1970-01-02T01:00:00+01:00")) == 86_400_000_000
-    assert day_number(date(1969, 12, 31)) == -1
+@settings(max_examples=30)
+@given(st.lists(_DATES | _TIMES | _ODD, max_size=60))
+def test_a_column_of_times_says_what_each_moment_does(tmp_path, texts):
+    with closing(Database.open(tmp_path)) as db:
+        db.add("written", pd.DataFrame({"t": texts}, dtype="str"))
+        timed = with_times(db, "FROM written", ZONE, "t")
+        rows = db.rows(f"SELECT t, t_at, t_known, {first_day('t')}, {last_day('t')}, t_precision >= {DAY} FROM ({timed})")
+    assert len(rows) == len(texts)
+    for text, *row in map(dict.values, rows):
+        one = text and parse_moment(text, ZONE)
+        assert row == ([one.instant, one.known(ZONE), one.day, one.last_day, one.is_full] if one else [None] * 5)

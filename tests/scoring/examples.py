@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from pipeline.cohort.values import with_ratios
+from pipeline.scoring.table import with_ratios
 from pipeline.study.load import load_study, parse_study
 
 AIPAL = load_study()

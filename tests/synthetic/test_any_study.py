@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from pipeline.errors import CohortError
 from pipeline.run.context import RunContext, study_of
-from pipeline.run.memory import InMemory
+from pipeline.run.execute import run_all
 from pipeline.run.plan import plan
 from pipeline.run.rehearsal import Rehearsal
 from pipeline.study.load import bundled_names, load_study
@@ -56,11 +56,10 @@ def assert_is_a_good_demo(study, tables):
 def test_a_study_that_is_not_bundled_gets_a_hospital_that_passes_every_check(file, tmp_path):
     settings = Settings(tmp_path, study=str(file), demo=True)
     context = RunContext(settings, study := study_of(settings))
-    context.begin()
-    run = InMemory().compute(plan(study)[:-1], context)
-    assert_is_a_good_demo(study, run.tables)
-    assert not [name for _, each in run.results for name, check in each.checks.items() if not check.passed]
-    assert "competing" in set(run.tables["samples"]["ended_by"]) or file == READMISSION
+    run = run_all(plan(study)[:-1], context)
+    assert_is_a_good_demo(study, run)
+    assert not [name for step, facts in run.facts.items() for name, check in facts["steps"][step]["checks"].items() if not check["passed"]]
+    assert "competing" in set(run["samples"]["ended_by"]) or file == READMISSION
 
 
 @pytest.mark.subprocess

@@ -44,19 +44,17 @@ def figures(table, **keys):
     return table.set_index(["class", "metric"]).sort_index()
 
 
-def validate(own, frame, by=None, more_tables=None):
+def validate(own, frame, by=None, more_tables=None, to=None):
     own = with_settings(own, "analysis", subgroups=(*filter(None, [by]), *own.analysis.subgroups))
     analyses = (each for each in analyses_of(with_settings(own, "monitoring", enabled=False)) if each.tables)
-    return analysed(own, frame, analyses, more_tables or {}, by=by)
+    return analysed(own, frame, analyses, more_tables or {}, to, by=by)
 
 
 class Written:
     def __init__(self, folder, frame, own=None, **options):
         self.study = own or study()
-        product = validate(self.study, frame, **options)
         folder.mkdir(exist_ok=True)
-        product.write(folder)
-        self.folder, self.tables = folder, product.tables
+        self.folder, self.tables = folder, validate(self.study, frame, to=folder, **options)
 
     def text(self, copy="report"):
         page = (self.folder / f"{copy}.html").read_text().split("<body>")[1]

@@ -46,7 +46,7 @@ def test_calls_by_true_diagnosis(called, name, metric, count, n):
 
 @pytest.fixture(scope="module")
 def called():
-    return validate(study(), CALLED).tables
+    return validate(study(), CALLED)
 
 
 def test_differentials_count_against_the_ppv_only_where_it_says_so(called):
@@ -56,7 +56,7 @@ def test_differentials_count_against_the_ppv_only_where_it_says_so(called):
 
 def test_each_population_and_subgroup_has_its_own_patients():
     frame = patients()
-    tables, is_target = validate(study(), frame).tables, frame["diagnosis"].isin(["ALL", "AML", "APL"])
+    tables, is_target = validate(study(), frame), frame["diagnosis"].isin(["ALL", "AML", "APL"])
     for table, keys, chosen in [
         ("metrics", {}, is_target),
         ("sensitivity_analyses", {"population": "with_differentials"}, frame["age"] > 0),
@@ -75,7 +75,7 @@ def test_each_population_and_subgroup_has_its_own_patients():
 
 def test_cutoffs_fitted_to_noise_are_right_by_chance_alone_out_of_bag():
     tables = [
-        validate(study(), patients({"ALL": 100, "AML": 100}, seed, skill=0)).tables for seed in range(4)
+        validate(study(), patients({"ALL": 100, "AML": 100}, seed, skill=0)) for seed in range(4)
     ]
     table = pd.concat(each["recalibration"] for each in tables)
     ppv = figures(table, judged="out_of_bag", metric="confident_ppv")["estimate"]
@@ -140,7 +140,7 @@ def test_analyses_that_are_not_asked_for_are_nowhere(tmp_path):
 
 def test_groups_keep_the_patients_whose_group_is_unknown():
     frame = patients({"ALL": 30, "AML": 30}).assign(site=[1, 2, None] * 20)
-    metrics = validate(study(), frame, "site").tables["metrics"].query("metric == 'scored'")
+    metrics = validate(study(), frame, "site")["metrics"].query("metric == 'scored'")
     assert dict(zip(metrics["group"], metrics["n"], strict=True)) == {
         "all": 60,
         "1": 20,

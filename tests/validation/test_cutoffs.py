@@ -74,7 +74,7 @@ def test_the_file_follows_the_advice(with_differentials):
     assert cutoffs.confident > 0.9 and cutoffs.excluded == 0.1
     assert cutoffs.overall == study().model.cutoffs["ALL"].overall
     promised = figures(written.tables["recalibration"], judged="apparent").loc[("ALL", "confident_ppv")]
-    found = figures(validate(adopted, frame).tables["metrics"]).loc[("ALL", "confident_ppv")]
+    found = figures(validate(adopted, frame)["metrics"]).loc[("ALL", "confident_ppv")]
     assert found[["count", "n"]].tolist() == promised[["count", "n"]].tolist()
 
 

@@ -16,7 +16,7 @@ def french(reference_data):
 
 @pytest.fixture(scope="module")
 def metrics(french):
-    tables = [validate(study(), french, by).tables["metrics"] for by in ("site", "split")]
+    tables = [validate(study(), french, by)["metrics"] for by in ("site", "split")]
     return pd.concat(tables).query("group != 'all'").set_index(["group", "class", "metric"])
 
 
@@ -61,5 +61,5 @@ def test_the_bundled_study_quotes_the_published_patients(french, metrics):
     converted = french.assign(
         MCHC_g_L=french["MCHC_g_L"].where(french["MCHC_g_L"] > 100, 10 * french["MCHC_g_L"])
     )
-    shifts = validate(study(), converted).tables["characteristics"].query("metric == 'shift'")
+    shifts = validate(study(), converted)["characteristics"].query("metric == 'shift'")
     assert len(shifts) == 33 and shifts["estimate"].abs().max() < 1e-3

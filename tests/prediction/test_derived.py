@@ -1,0 +1,87 @@
+"""Derived events, sums, copies and ties."""
+
+from itertools import permutations
+
+import pytest
+
+from pipeline.errors import CohortError
+from tests.prediction.tables import EVENTS, drug, lab, run, study, tables
+
+LOWEST = {"event": "lab", "take": "min", "from": "-48h", "before": "0h"}
+RISE = {"at": "lab", "inputs": {"lowest": LOWEST}, "where": "value - lowest >= 2", "value": "value - lowest"}
+LASTING = {"at": "lab", "inputs": {"next": {"event": "lab", "take": "min", "from": "1h", "to": "24h"}}, "where": "next >= value"}
+
+
+def sample(resources, inputs=None, derived=None, after="24h", **more):
+    return run(study({"after": after}, inputs, events=EVENTS | (derived or {}), **more), resources)[1][0]
+
+
+def test_a_derived_event_is_an_input_and_names_the_resources_behind_it():
+    own = study({"after": "24h"}, {"x": {"event": "rise", "take": "max"}}, events=EVENTS | {"rise": RISE})
+    found = tables(own, [lab(-30, 1), lab(2, 2), lab(5, 4), lab(30, 9)])
+    assert found["samples"].set_index("patient_id")["x"]["p"] == 3
+    (behind,) = found["events"].query("name == 'rise'")["behind"]
+    assert list(behind) == ["lab: Observation/r0", "lab: Observation/r2"]
+
+
+@pytest.mark.parametrize(("after", "count"), [("24h", 0), ("25h", 0), ("26h", 1)])
+def test_it_is_known_only_once_its_last_window_has_closed(after, count):
+    inputs = {"x": {"event": "lasting", "take": "count"}}
+    assert sample([lab(2, 1), lab(5, 2)], inputs, {"lasting": LASTING}, after)["x"] == count
+
+
+def test_as_an_outcome_it_counts_from_when_it_happened():
+    found = sample([lab(30, 1), lab(50, 2)], derived={"lasting": LASTING}, outcome={"events": ["lasting"]})
+    assert (found["ended_by"], found["days"]) == ("event", 0.25)
+
+
+def test_a_window_that_is_open_at_the_end_of_the_data_makes_no_control():
+    outcome = {"events": ["lasting"], "within": "12h"}
+    found = sample([lab(30, 1)], derived={"lasting": LASTING}, outcome=outcome, data_end=48)
+    assert (found["ended_by"], found["outcome"]) == ("censored", None)
+
+
+def test_with_a_list_one_instant_is_one_candidate_and_a_derived_event_can_rest_on_another():
+    derived = {
+        "either": {"at": ["lab", "drug"]},
+        "again": {"at": "either", "inputs": {"n": {"event": "either", "take": "count"}}, "where": "n > 1", "value": "n"},
+    }
+    inputs = {"x": {"event": "either", "take": "count"}, "y": {"event": "again", "take": "sum"}}
+    found = sample([lab(1, 1), lab(1, 2), drug(1, 1), drug(2, 2), lab(3, 1)], inputs, derived)
+    assert (found["x"], found["y"]) == (3, 2 + 3)
+
+
+@pytest.mark.parametrize(
+    ("derived", "inputs", "message"),
+    [
+        ({"a": {"at": "b"}, "b": {"at": "a"}}, {}, "derived in a circle"),
+        ({"a": {"at": "nothing"}}, {}, "nothing"),
+        ({"a": {"at": ["lab", "drug"], "where": "value > 1"}}, {}, "value"),
+        ({"a": {"at": "lab", "codes": ["1"]}}, {}, "codes does not apply to a derived event"),
+        (
+            {"a": {"at": "lab", "inputs": {"lowest": LOWEST | {"hindsight": True}}}},
+            {"x": {"event": "a", "take": "any"}},
+            "only an input with hindsight",
+        ),
+    ],
+)
+def test_a_derived_event_that_cannot_work_is_refused_on_loading(derived, inputs, message):
+    with pytest.raises(CohortError, match=message):
+        study(inputs=inputs, events=EVENTS | derived)
+
+
+def test_copies_of_a_result_are_one_from_the_earliest_issue_but_equal_doses_are_two():
+    inputs = {take: {"event": "lab", "take": take} for take in ("sum", "count")}
+    inputs |= {"doses": {"event": "drug", "take": "count"}, "none": {"event": "lab", "take": "sum", "to": "-23h"}}
+    found = sample([lab(2, 0.1, 30), lab(2, 0.1, 3), lab(2, 0.2), drug(1, 1), drug(1, 1)], inputs)
+    assert [found[name] for name in inputs] == [0.3, 2, 2, None]
+
+
+def test_the_choice_at_one_instant_depends_on_neither_ids_nor_order():
+    results = [(1, 3, "final"), (2, 3, "final"), (3, 2, "final"), (9, 4, "preliminary")]
+    orders = list(permutations(results))
+    labs = [lab(1, value, known, f"p{n}", status) for n, order in enumerate(orders) for value, known, status in order]
+    people = {f"p{n}": {} for n in range(len(orders))}
+    own = study({"after": "24h"}, {take: {"event": "lab", "take": take} for take in ("first", "last")})
+    _, samples = run(own, labs, [(of, 0, 100) for of in people], people)
+    assert [(row["first"], row["last"]) for row in samples] == [(2, 2)] * len(orders)
