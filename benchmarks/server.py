@@ -12,18 +12,26 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+import pandas as pd
 import requests
 
 from benchmarks import data, lace_peer, server_peers
-from benchmarks.files import to_cohort
 from benchmarks.harness import Comparison, Deferred, Side, Work, equal
-from benchmarks.hospital import hospital
+from benchmarks.hospital import LACE, hospital
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.load import load
 from pipeline.fhir.search import changes
 from pipeline.fhir.search.bundle import HEADERS
+from pipeline.run.cohort import assets
+from pipeline.run.context import RunContext
+from pipeline.run.execute import run_all
+from pipeline.study.base import Study
 from pipeline.study.connection import Connection
+from pipeline.study.load import load_study
 from pipeline.synthetic import resources
+from pipeline.synthetic.demo import demo_study
+from pipeline.tables.collection import Tables
+from pipeline.tasks.settings import Settings
 from tests.hapi.faults import is_later_page, latency
 from tests.hapi.launch import on_java
 from tests.hapi.postgres import postgres
@@ -67,26 +75,26 @@ def _pyrate(words: str, style: str, target: float, url: str) -> Side:
     return Side(f"FHIR-PYrate, {words}", partial(server_peers.to_cohort, url, style), target)
 
 
+def to_cohort(url: str, out: Path) -> Work:
+    study = load_study().model_copy(update={"model": demo_study().model})  # a stand-in needs no download
+    analytes = [name for name, each in study.analytes.items() if each.required]
+
+    def values(tables: Tables) -> pd.DataFrame:
+        long = tables["cohort"].melt(["patient_id", "encounter_id", "diagnosis"], analytes, "analyte")
+        return long.sort_values(["patient_id", "analyte"], ignore_index=True)
+
+    return _run(study, url, out, values)
+
+
 def to_samples(url: str, out: Path) -> Work:
-    from pipeline.fhir.pyrate import import_pyrate
-    from pipeline.run.context import RunContext
-    from pipeline.run.execute import execute
-    from pipeline.run.plan import cohort_plan
-    from pipeline.store.parquet import read_table
-    from pipeline.study.load import load_study
-    from pipeline.tasks.settings import Settings
+    def samples(tables: Tables) -> pd.DataFrame:
+        return tables["samples"][lace_peer.COLUMNS].sort_values("encounter_id", ignore_index=True)
 
-    import_pyrate()
-    study = load_study(str(Path(__file__).with_name("lace.toml")))
+    return _run(load_study(str(LACE)), url, out, samples)
 
-    def work() -> Any:
-        assets, context = cohort_plan(study), RunContext(Settings(out, url), study)
-        for asset in assets:
-            execute(asset, assets, context)
-        samples = read_table(context.work.require("samples", context.stamp), "samples")
-        return lambda: samples[lace_peer.COLUMNS].sort_values("encounter_id", ignore_index=True)
 
-    return work
+def _run(study: Study, url: str, out: Path, result: Callable[[Tables], pd.DataFrame]) -> Work:
+    return lambda: partial(result, run_all(assets(study), RunContext(Settings(out, url), study)))
 
 
 @contextmanager

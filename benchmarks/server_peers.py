@@ -42,6 +42,27 @@ def to_cohort(url: str, style: Style, out: Path) -> Work:
     return partial(_cohort, pirate_of(url, is_tuned=style != "plain"), style, demo_study())
 
 
+def told_the_cohort(url: str, stays: pd.DataFrame, out: Path) -> Work:
+    """`stays` has the `patient_id`, `encounter_id`, `diagnosis` and `admitted_at` of each patient to fetch."""
+    stays = pd.DataFrame(
+        {
+            "person": "Patient/" + stays["patient_id"],
+            "stay": "Encounter/" + stays["encounter_id"],
+            "diagnosis": stays["diagnosis"],
+            "admitted": stays["admitted_at"],
+        }
+    )
+    pirate, study = pirate_of(url), demo_study()
+
+    def work() -> pd.DataFrame:
+        of = partial(_of, pirate, PATIENTS_A_SEARCH)
+        for type, parameter in (("Patient", "_id"), ("Condition", "patient"), ("Encounter", "patient")):
+            of(type, parameter, stays["person"].str.removeprefix("Patient/"))
+        return _earliest(of("Observation", "subject", stays["person"], code=_loinc(study)), stays, study)
+
+    return work
+
+
 def pirate_of(url: str, is_tuned: bool = True) -> Any:
     os.environ["TQDM_DISABLE"] = "1"
     pirate = import_pyrate().Pirate(
@@ -78,16 +99,23 @@ def fetched(
     return found.reindex(columns=list(paths[type])).astype(object)
 
 
+def _of(pirate: Any, size: int, type: str, parameter: str, people: pd.Series, **params: str) -> pd.DataFrame:
+    ids = people.drop_duplicates().tolist()
+    lists = [",".join(ids[at : at + size]) for at in range(0, len(ids), size)]
+    # FHIR-PYrate reads a list of `_id`s as one id, unless the name is disguised.
+    name = "%5Fid" if parameter == "_id" else parameter
+    return fetched(pirate, PATHS, type, pd.DataFrame({"list": lists}), {name: "list"}, **params)
+
+
+def _loinc(study: Any) -> str:
+    return ",".join(sorted({code for each in study.analytes.values() for code in spellings(each.codes)}))
+
+
 def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
-    fetch = partial(fetched, pirate, PATHS)
-
-    def of(type: str, parameter: str, people: pd.Series, **params: str) -> pd.DataFrame:
-        size, people = 1 if style == "plain" else PATIENTS_A_SEARCH, people.drop_duplicates().tolist()
-        lists = [",".join(people[at : at + size]) for at in range(0, len(people), size)]
-        # FHIR-PYrate reads a list of `_id`s as one id, unless the name is disguised.
-        name = "%5Fid" if parameter == "_id" else parameter
-        return fetch(type, pd.DataFrame({"list": lists}), {name: "list"}, **params)
-
+    fetch, of = (
+        partial(fetched, pirate, PATHS),
+        partial(_of, pirate, 1 if style == "plain" else PATIENTS_A_SEARCH),
+    )
     labels = {each.codes[0]: name for name, each in study.definition.labels.items()}
     codes = [",".join(prefix + digit for digit in ("", *"0123456789")) for prefix in labels]
     records = fetch("Condition", pd.DataFrame({"codes": codes}), {"code": "codes"}).query(
@@ -99,7 +127,7 @@ def _cohort(pirate: Any, style: Style, study: Any) -> pd.DataFrame:
     patients = pd.concat([patients, of("Patient", "_id", survivors)]).drop_duplicates("id")
     stays = _admissions(records, patients, of("Encounter", "subject", records["subject"]))
 
-    loinc = ",".join(sorted(spellings(study.lab_codes)))
+    loinc = _loinc(study)
     if style == "dated":
         first, last = ((stays["admitted"] + span).dt.strftime("%FT%TZ") for span in (0 * WINDOW, WINDOW))
         constraints = {"subject": "person", "date": [("ge", "first"), ("le", "last")]}

@@ -1,5 +1,6 @@
 """A FHIR server's search, behind the interface of every source."""
 
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from pipeline.fhir.search.proof import Prover
 from pipeline.fhir.search.query import OF_PEOPLE, READ, Query
 from pipeline.fhir.search.reading import Searches
 from pipeline.fhir.search.server import Server
-from pipeline.fhir.search.spool import Collected, collecting
+from pipeline.fhir.search.spool import Collected
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
 from pipeline.study.ucum import load_units_meanwhile
@@ -124,7 +125,7 @@ class SearchSource:
         )
 
     def _answer(self, request: Request) -> Answer:
-        with collecting(self._state) as found:
+        with closing(Collected(self._state)) as found:
             return self._collect(request, found)
 
     def _collect(self, request: Request, found: Collected) -> Answer:

@@ -4,7 +4,6 @@ import sqlite3
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from heapq import nsmallest
 from io import SEEK_END
@@ -64,9 +63,10 @@ class Spool:
 class Collected:
     """The latest copy of each resource that the searches of one request have brought. Threads may add to it."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db, self._lock, self._origins = db, threading.Lock(), list[str]()
-        db.executescript(
+    def __init__(self, folder: Path) -> None:
+        self._file, self._lock, self._origins = NamedTemporaryFile(dir=folder), threading.Lock(), list[str]()  # noqa: SIM115
+        self._db = sqlite3.connect(self._file.name, check_same_thread=False)
+        self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
             CREATE TABLE found (id TEXT PRIMARY KEY, stamp REAL, origin INTEGER, json BLOB)"""
         )
@@ -109,12 +109,7 @@ class Collected:
         for id, json, origin in self._db.execute("SELECT id, json, origin FROM found ORDER BY id"):
             yield Resource(id, json, self._origins[origin])
 
-
-@contextmanager
-def collecting(folder: Path) -> Iterator[Collected]:
-    """Its private file goes when the block ends."""
-    with (
-        NamedTemporaryFile(dir=folder) as file,
-        closing(sqlite3.connect(file.name, check_same_thread=False)) as db,
-    ):
-        yield Collected(db)
+    def close(self) -> None:
+        """Deletes its file."""
+        with self._lock, self._file:
+            self._db.close()
