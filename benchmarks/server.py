@@ -1,27 +1,37 @@
-"""From HAPI on PostgreSQL to the cohort, beside FHIR-PYrate and beside a bare replay of our own requests."""
+"""From HAPI on PostgreSQL to the cohort, beside FHIR-PYrate and beside a bare replay of our own requests.
+
+`python -m benchmarks.server` instead reports the time from the first request to the last reply, as the server sees it.
+"""
 
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import pandas as pd
+import psutil
 import requests
 
 from benchmarks import data, lace_peer, server_peers
-from benchmarks.harness import Comparison, Deferred, Side, Work, equal
+from benchmarks.harness import Comparison, Deferred, Side, Work, equal, measure
 from benchmarks.hospital import LACE, hospital
+from pipeline.fhir.elements import elements_wanted
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.load import load
+from pipeline.fhir.pyrate import import_pyrate
 from pipeline.fhir.search import changes
 from pipeline.fhir.search.bundle import HEADERS
+from pipeline.fhir.search.source import SearchSource
+from pipeline.fhir.source import Extraction, Request
 from pipeline.run.cohort import assets
 from pipeline.run.context import RunContext
 from pipeline.run.execute import run_all
@@ -31,16 +41,20 @@ from pipeline.study.load import load_study
 from pipeline.synthetic import resources
 from pipeline.synthetic.demo import demo_study
 from pipeline.tables.collection import Tables
+from pipeline.tables.database import Database
 from pipeline.tasks.settings import Settings
 from tests.hapi.faults import is_later_page, latency
 from tests.hapi.launch import on_java
 from tests.hapi.postgres import postgres
-from tests.hapi.proxy import Passage, Proxy
+from tests.hapi.proxy import Answer, Call, Passage, Proxy
+from tests.servers.mock import Store, serving
 
 FEW_CANDIDATES, CANDIDATES, STAYS = 200, 2000, 5000
 WARM_UP_REQUESTS, WARM_UP_RUNS = 1500, 3
 """The JVM takes this long to compile what the searches use."""
 CONCURRENCY = Connection().concurrency
+SPAN_RUNS = 7
+DOSES, DOSES_A_PATIENT = (200_000, 800_000), 200
 _NEXT = re.compile(rb'"relation":"next","url":"([^"]+)"')
 _STYLES = {"batched": "20 patients a search", "dated": "a search a patient, with dates"}
 
@@ -61,6 +75,48 @@ def comparisons(size: float) -> Iterator[Deferred]:
         tuned = lambda: Side("FHIR-PYrate, tuned", partial(lace_peer.to_samples, own.url), 3)  # noqa: E731
         yield own.work("tuned peer", lambda: (own.ours(), [tuned(), own.replay()]))
         yield from own.quiet_nights()
+    with serving([], faults=[_with_doses]) as mock:
+        for count in (round(each * size / DOSES_A_PATIENT) for each in DOSES):
+            title = f"memory, {count * DOSES_A_PATIENT:,} doses from the mock"
+            side = Side("fhir-cohort, a first night and a second", partial(_read_doses, mock.url, count))
+            yield Deferred(title, partial(Comparison, title, side, max_megabytes=1000, runs=1))
+            mock.log.clear()
+
+
+def _with_doses(call: Call, forward: Callable[[Call], Answer]) -> Answer:
+    """A mock that holds just the patients whom a search names, since it goes through all that it holds."""
+    drug = {"coding": [{"system": "http://www.whocc.no/atc", "code": "B01AB01", "display": "Heparin sodium"}]}
+    doses = [
+        {
+            "resourceType": "MedicationAdministration",
+            "id": f"{patient}-dose-{n}",
+            "status": "completed",
+            "subject": {"reference": f"Patient/{patient}"},
+            "effectiveDateTime": (datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=n)).isoformat(),
+            "medicationCodeableConcept": drug,
+        }
+        for patient in (call.param("patient") or "p0").split(",")
+        for n in range(DOSES_A_PATIENT)
+    ]
+    answer: Answer = Store(doses, ())(call, forward)
+    return answer
+
+
+def _read_doses(url: str, patients: int, out: Path) -> Work:
+    study, type = load_study(str(LACE)), "MedicationAdministration"
+    keys = frozenset(f"p{n}" for n in range(patients))
+    request = Request("doses", type, patients=keys, elements=elements_wanted(study, type))
+
+    def work() -> None:
+        for night in ("first", "second"):
+            with (
+                closing(SearchSource(url, study, Extraction(night, out))) as source,
+                closing(Database.open(out)) as db,
+            ):
+                rows = source.read(request).elements.sql
+                equal(db.value(f"SELECT count(*) FROM ({rows})"), patients * DOSES_A_PATIENT)
+
+    return work
 
 
 def _candidates(count: int) -> Path:
@@ -72,11 +128,15 @@ def _tuned(url: str, target: float) -> list[Side]:
 
 
 def _pyrate(words: str, style: str, target: float, url: str) -> Side:
-    return Side(f"FHIR-PYrate, {words}", partial(server_peers.to_cohort, url, style), target)
+    return Side(f"FHIR-PYrate, {words}", partial(server_peers.to_cohort, url, style=style), target)
+
+
+def _leukaemia() -> Study:
+    return load_study().model_copy(update={"model": demo_study().model})  # a stand-in needs no download
 
 
 def to_cohort(url: str, out: Path) -> Work:
-    study = load_study().model_copy(update={"model": demo_study().model})  # a stand-in needs no download
+    study = _leukaemia()
     analytes = [name for name, each in study.analytes.items() if each.required]
 
     def values(tables: Tables) -> pd.DataFrame:
@@ -94,6 +154,7 @@ def to_samples(url: str, out: Path) -> Work:
 
 
 def _run(study: Study, url: str, out: Path, result: Callable[[Tables], pd.DataFrame]) -> Work:
+    import_pyrate()  # the peers are timed without their imports too
     return lambda: partial(result, run_all(assets(study), RunContext(Settings(out, url), study)))
 
 
@@ -215,3 +276,67 @@ def _replay(searches: list[tuple[str, bool]], out: Path) -> Work:
             list(pool.map(fetch, *zip(*searches, strict=True)))
 
     return work
+
+
+def report_spans(url: str) -> None:
+    """Each side has a fresh process, and a proxy that notes when its requests come and its replies go."""
+    with TemporaryDirectory() as out:
+        study = _leukaemia()
+        stays = run_all(assets(study), RunContext(Settings(Path(out), url), study))["cohort"]
+    told = partial(server_peers.told_the_cohort, stays=stays)
+    runs: dict[str, Callable[..., Work]] = {
+        "fhir-cohort": to_cohort,
+        "FHIR-PYrate, told the cohort": partial(told, only_results=False),
+        "FHIR-PYrate, told the cohort and its admissions: results alone": partial(told, only_results=True),
+    }
+    runs |= {
+        f"FHIR-PYrate, {words}": partial(server_peers.to_cohort, style=style)
+        for style, words in _STYLES.items()
+    }
+    clocks, loads = {name: _Clock() for name in runs}, []
+    with ExitStack() as proxies:
+        ours, *peers = (
+            Side(name, partial(run, proxies.enter_context(Proxy(url, clocks[name])).url))
+            for name, run in runs.items()
+        )
+        for _ in range(SPAN_RUNS):
+            measure(Comparison("", ours, peers), 1)
+            loads.append(psutil.getloadavg()[0])
+            for clock in clocks.values():
+                clock.stop()
+    print(f"{SPAN_RUNS} runs of each in turn, at a load of {min(loads):.1f} to {max(loads):.1f}\n")
+    print(
+        "| Side | Requests | Median s | Range s | Of which the server waits, s | Ours over it |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for name, clock in clocks.items():
+        spans, ratio = clock.spans, median(clocks[ours.name].spans) / median(clock.spans)
+        figures = f"{median(spans):.2f} | {min(spans):.2f}–{max(spans):.2f} | {median(clock.waits):.2f} | {ratio:.2f}×"
+        print(f"| {name} | {clock.requests} | {figures} |")
+
+
+class _Clock:
+    """For each run: from its first request to its last reply, and how much of that no request was under way."""
+
+    def __init__(self) -> None:
+        self.spans, self.waits, self.requests = list[float](), list[float](), 0
+        self._times: list[tuple[float, float]] = []
+
+    def __call__(self, call: Call, forward: Callable[[Call], Answer]) -> Answer:
+        start, answer = time.perf_counter(), forward(call)
+        self._times.append((start, time.perf_counter()))
+        return answer
+
+    def stop(self) -> None:
+        starts, ends = map(sorted, zip(*self._times, strict=True))
+        self.spans.append(ends[-1] - starts[0])
+        self.waits.append(sum(max(0, start - end) for start, end in zip(starts[1:], ends, strict=False)))
+        self.requests, self._times = len(starts), []
+
+
+if __name__ == "__main__":
+    from benchmarks import server  # under its own name, by which other processes find its functions
+
+    with _Hospital("", partial(_candidates, FEW_CANDIDATES), to_cohort) as own:
+        server.report_spans(own.url)

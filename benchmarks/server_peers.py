@@ -38,11 +38,11 @@ PATHS = {
 }
 
 
-def to_cohort(url: str, style: Style, out: Path) -> Work:
+def to_cohort(url: str, out: Path, style: Style) -> Work:
     return partial(_cohort, pirate_of(url, is_tuned=style != "plain"), style, demo_study())
 
 
-def told_the_cohort(url: str, stays: pd.DataFrame, out: Path) -> Work:
+def told_the_cohort(url: str, out: Path, stays: pd.DataFrame, only_results: bool) -> Work:
     """`stays` has the `patient_id`, `encounter_id`, `diagnosis` and `admitted_at` of each patient to fetch."""
     stays = pd.DataFrame(
         {
@@ -56,8 +56,8 @@ def told_the_cohort(url: str, stays: pd.DataFrame, out: Path) -> Work:
 
     def work() -> pd.DataFrame:
         of = partial(_of, pirate, PATIENTS_A_SEARCH)
-        for type, parameter in (("Patient", "_id"), ("Condition", "patient"), ("Encounter", "patient")):
-            of(type, parameter, stays["person"].str.removeprefix("Patient/"))
+        for type in () if only_results else ("Patient", "Condition", "Encounter"):
+            of(type, "_id" if type == "Patient" else "patient", stays["person"].str.removeprefix("Patient/"))
         return _earliest(of("Observation", "subject", stays["person"], code=_loinc(study)), stays, study)
 
     return work

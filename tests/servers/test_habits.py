@@ -127,8 +127,10 @@ def test_a_failed_form_is_named_and_the_manifest_says_what_the_audit_could_miss(
     settings = Settings(tmp_path / "out", server.url, str(site_file(tmp_path, FAST)))
     facts = manifest(factory.run(settings))
     assert facts["counts"]["included"] == 130
-    assert "by `patient` misses those whose reference is versioned" in " ".join(facts["notes"]["labs"])
-    (audit,) = facts["audit"]["labs"]
+    assert "by `patient` misses those whose reference is versioned" in " ".join(
+        facts["notes"]["input_events"]
+    )
+    (audit,) = facts["audit"]["input_events"]
     assert (
         audit["method"].startswith("120 of 130 patients")
         and "5% of them, with a chance of 0.2%" in audit["could_miss"]
@@ -305,4 +307,7 @@ def test_early_warning_is_audited_too(mock, form, tmp_path):
     resources = flat(rewritten(people, form, ["p1", "p4"]))
     server = mock(resources, "plain references only", "identifiers match nothing")
     found, expected = histories.run(tmp_path / "a", server.url), histories.run(tmp_path / "b", resources)
-    assert histories.verdicts(found) == histories.verdicts(expected) and len(found["cohort"]) == 10
+    assert (
+        histories.verdicts(found) == histories.verdicts(expected)
+        and found["samples"]["encounter_id"].nunique() == 10
+    )

@@ -87,7 +87,7 @@ def test_early_warning_starts_from_a_group_too(source, tmp_path):
         group("g", member("a"), member("c")),
     ]
     tables = histories.run(tmp_path, str(source(resources)), mapping={"patients": {"group": "g"}})
-    assert list(tables["cohort"]["patient_id"]) == ["a", "c"]
+    assert list(tables["samples"]["patient_id"].unique()) == ["a", "c"]
 
 
 def test_doctor_finds_no_problem_once_there_is_a_list(mock, tmp_path):

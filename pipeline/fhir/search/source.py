@@ -7,8 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.fhir.elements import discard_answers, elements_from
+from pipeline.disk import discard
+from pipeline.fhir.elements import elements_from
 from pipeline.fhir.http.client import Client
+from pipeline.fhir.pyrate import import_pyrate
 from pipeline.fhir.references import same_base
 from pipeline.fhir.search import merges
 from pipeline.fhir.search.audit import Auditor
@@ -25,7 +27,6 @@ from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.spool import Collected
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
-from pipeline.study.ucum import load_units_meanwhile
 
 
 class _Audited(msgspec.Struct):
@@ -45,7 +46,9 @@ class SearchSource:
         self._server, self._types = Server(self._client), study.resource_types
         self._changes = Changes(self._server, self._cache)
         self._progress = extraction.progress
-        self._tallied, self._state = (0, 0), extraction.state
+        self._tallied, self._state = (0, 0), extraction.state / "tonight"
+        if study.columns:  # FHIRPath is slow to import, and the reads of one night should lie close together
+            import_pyrate()
 
     @property
     def description(self) -> str:
@@ -87,7 +90,7 @@ class SearchSource:
     def close(self) -> None:
         self._client.close()
         self._server.crew.close()
-        discard_answers(self._state)
+        discard(self._state)
 
     @cached_property
     def _habits(self) -> Habits:
@@ -103,8 +106,6 @@ class SearchSource:
     def _begin_what_later_reads_need(self) -> None:
         for type in self._types if self._settings.incremental else ():
             self._server.crew.ahead(partial(self._changes.version, Query(type)))
-        if "Observation" in self._types:
-            load_units_meanwhile()
 
     def _linked(self, request: Request) -> Answer:
         if not self._settings.find_merged_patients:
@@ -125,7 +126,7 @@ class SearchSource:
         )
 
     def _answer(self, request: Request) -> Answer:
-        with closing(Collected(self._state)) as found:
+        with closing(Collected(self._cache.folder)) as found:
             return self._collect(request, found)
 
     def _collect(self, request: Request, found: Collected) -> Answer:
