@@ -1,11 +1,10 @@
 """Factors between units that are valid UCUM, by the library ucumvert."""
 
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from math import isfinite
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any, NamedTuple
 
 _LOADING = Lock()
@@ -55,21 +54,6 @@ def ucum_factor(unit: str, known: Mapping[str, float]) -> float | None:
             if (other := _size(spelling)) and other.kind == size.kind:
                 return float(f"{factor * size.magnitude / other.magnitude:.12g}")
     return None
-
-
-@cache
-def load_units_meanwhile() -> None:
-    """Loading the library takes a third of a second, which is best spent while waiting for a server."""
-
-    def load() -> None:
-        usual = sys.getswitchinterval()
-        sys.setswitchinterval(usual / 25)  # else each step of each request would wait its turn for 5 ms
-        try:
-            _registry()
-        finally:
-            sys.setswitchinterval(usual)
-
-    Thread(target=load, name="units").start()
 
 
 def _registry() -> Any:
