@@ -1,4 +1,4 @@
-"""The docs' links lead somewhere, their commands exist, their study files load, and the tutorial works."""
+"""The docs' links lead somewhere, their commands, study files and queries are valid, and the tutorial works."""
 
 import re
 import shlex
@@ -6,12 +6,15 @@ import tomllib
 from pathlib import Path
 from textwrap import dedent
 
+import duckdb
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from assets.cli.main import app
+from pipeline.run import cohort
 from pipeline.study.load import load_study
+from pipeline.tables.database import as_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -84,6 +87,37 @@ def test_study_files(text, tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.toml")), ids=lambda path: path.stem)
 def test_example_files(path):
     assert load_study(path).model_inputs
+
+
+def test_kdigo_written_out_is_the_bundled_rule(tmp_path):
+    [text] = (text for _, text in blocks(ROOT / "docs" / "early-warning.md") if "events.kdigo" in text)
+    (tmp_path / "study.toml").write_text(text.replace('"creatinine"', '"c"').replace(".creatinine]", ".c]"))
+    written, bundled = (
+        load_study(study).cohort.events["kdigo"].derivation
+        for study in (tmp_path / "study.toml", "acute-kidney-injury")
+    )
+    assert repr(written) == repr(bundled).replace("Creatinine_mg_dL", "c")
+
+
+def test_the_queries_for_the_tables_that_are_gone():
+    """The first block is for both kinds of study, and each of the others for one."""
+    common, *own = (text for language, text in blocks(ROOT / "CHANGELOG.md") if language == "sql")
+    for name, queries in zip(("acute-leukaemia", "acute-kidney-injury"), own, strict=True):
+        tables = [table for asset in cohort.assets(load_study(name)) for table in asset.tables]
+        with duckdb.connect() as db:
+            for table in tables:
+                if table.is_published:
+                    db.execute(f"CREATE TABLE {table.name} AS {as_table(table)}")
+            db.execute(common + queries)
+
+
+@pytest.mark.parametrize("name", ["acute-leukaemia", "acute-kidney-injury", "news2"])
+def test_the_list_of_assets(name):
+    study, text = load_study(name), (ROOT / "docs" / "operations.md").read_text()
+    listed = set(re.findall(r"`(\w+)`", text.partition("### The assets")[2].partition("\n## ")[0]))
+    for asset in cohort.assets(study):
+        assert asset.name in {*listed, *study.cohort.criteria}
+        assert set(asset.checks) <= listed
 
 
 @pytest.mark.dagster
