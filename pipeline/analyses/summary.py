@@ -101,6 +101,8 @@ def _digest(samples: Samples) -> Iterator[Row]:
     study, by, units = samples.study, samples.origin.by, _units(samples.study)
     wanted = ("auroc", *_VARIANCES, *CALIBRATION)
     rows = [row for row in figure_rows(METRICS, samples.tables) if row["class"] in units]
+    places = {group: place for place, group in enumerate(dict.fromkeys(row["group"] for row in rows))}
+    rows.sort(key=lambda row: places[row["group"]])
     covering = _covering_group(study, rows)
     for group, own in groupby((row for row in rows if row["group"] != covering), itemgetter("group")):
         found = {f"{row['class']}: {row['metric']}": row["figure"] for row in own if row["metric"] in wanted}

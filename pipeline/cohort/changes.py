@@ -27,13 +27,19 @@ def changes(db: Database, study: Study) -> pd.DataFrame:
             FROM (SELECT patient_id, encounter_id, "at" FROM {rows}) ANTI JOIN {others} USING ({keys})
             LEFT JOIN ({reasons}) USING ({keys})"""
 
-    values = ", ".join(
-        f"{{'column': {literal(name)}, 'before': b.{quoted(name)}::VARCHAR, 'after': a.{quoted(name)}::VARCHAR}}"
-        for name in columns
-    )
+    def entry(name: str) -> str:
+        """A number that differs only in its type, or in its last digits, is the same."""
+        before, after = (f"{row}.{quoted(name)}::VARCHAR" for row in "ba")
+        is_same = f"{before} IS NOT DISTINCT FROM {after}"
+        if name in study.numbers or name == "days":
+            was, now = (f"TRY_CAST({row}.{quoted(name)} AS DOUBLE)" for row in "ba")
+            is_same += f" OR abs({was} - {now}) <= 1e-9 * greatest(abs({was}), 1e-3)"
+        return f"CASE WHEN {is_same} THEN NULL ELSE {{'column': {literal(name)}, 'before': {before}, 'after': {after}}} END"
+
+    values = ", ".join(map(entry, columns))
     changed = f"""
         SELECT a.patient_id, a.encounter_id, a."at", 'changed' AS change,
-            unnest(list_filter([{values}], lambda v: v.before IS DISTINCT FROM v.after), recursive := true)
+            unnest(list_filter([{values}], lambda v: v IS NOT NULL), recursive := true)
         FROM after a JOIN before b USING ({keys})"""
     entered = moved("entered", "after", "before", "old_decisions", "was no candidate")
     left = moved("left", "before", "after", "decisions", NO_CANDIDATE)

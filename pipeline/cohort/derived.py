@@ -71,7 +71,7 @@ def _candidates(derivation: Derivation, wanted: str, types: Typed, study: Study)
         FROM history e WHERE name IN {literal(derivation.at)} AND {wanted}"""
     if len(derivation.at) > 1:
         chosen += """ QUALIFY row_number() OVER (
-            PARTITION BY patient_id, happened_at ORDER BY _is_open, is_superseded, known_at, name, resource_id, part
+            PARTITION BY patient_id, happened_at ORDER BY _is_open, superseded_at IS NOT NULL, known_at, name, resource_id, part
         ) = 1"""
     return f"""
         SELECT _row, patient_id, "at", index_at, admitted_at, discharged_at, age, sex, stay_days, code,
@@ -94,7 +94,7 @@ def _as_events(name: str, derivation: Derivation, types: Typed) -> str:
     return f"""
         SELECT h.patient_id, {literal(name)} AS name, '{DERIVED}' AS resource, h.resource_id, h.part, h.happened_at,
             _known_at AS known_at, _known_at AS end_known_at, h.day,
-            {tidied("m._value")} AS value, m._text AS text, h.code, h.rank, h.is_superseded, h.is_past, behind,
+            {tidied("m._value")} AS value, m._text AS text, h.code, h.rank, h.superseded_at, h.is_past, behind,
             CASE WHEN m._is_open THEN {literal(Fault.OPEN)} END AS fault,
             CASE WHEN m._is_open THEN 'a window of it is still open at the end of the data' END AS doubt
         FROM (

@@ -86,18 +86,20 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
         SELECT name, resource_id, part,
             has_time AND row_number() OVER (alike ORDER BY known_at, rank, resource_id, part) > 1 AS is_copy,
             CASE WHEN has_time THEN min(rank) OVER alike ELSE rank END AS best_rank,
-            best_rank > min(rank) OVER (PARTITION BY patient_id, name, happened_at, has_time) AND has_time
-                AS is_superseded
+            CASE WHEN has_time THEN CASE best_rank
+                WHEN 1 THEN min(known_at) FILTER (rank = 0) OVER instant
+                WHEN 2 THEN min(known_at) FILTER (rank < 2) OVER instant END END AS superseded_at
         FROM results SEMI JOIN (
             SELECT patient_id, name, happened_at FROM results GROUP BY ALL HAVING count(*) > 1
         ) USING (patient_id, name, happened_at)
-        WINDOW alike AS (PARTITION BY patient_id, name, happened_at, has_time, value, text, comparator)""",
+        WINDOW instant AS (PARTITION BY patient_id, name, happened_at, has_time),
+            alike AS (PARTITION BY patient_id, name, happened_at, has_time, value, text, comparator)""",
     )
     return f"""
         SELECT p.* REPLACE (
             CASE WHEN is_copy THEN {literal(Fault.COPY)} ELSE fault END AS fault,
             CASE WHEN is_copy THEN 'same result under another id' ELSE doubt END AS doubt,
-            coalesce(best_rank, rank) AS rank, t.is_superseded AS is_superseded)
+            coalesce(best_rank, rank) AS rank, t.superseded_at AS superseded_at)
         FROM placed p LEFT JOIN tied t USING (name, resource_id, part)"""
 
 

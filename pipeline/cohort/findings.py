@@ -17,7 +17,7 @@ from pipeline.tables.events import Fault
 TABLES = ("decisions", "events", "patients", "stays")
 """Those that are looked at."""
 _IS_RESULT = "resource = 'Observation'"
-_IS_UNUSABLE = f"fault NOT IN {literal([Fault.COPY, Fault.OPEN])}"
+_IS_UNUSABLE = f"fault != {literal(Fault.COPY)}"
 
 
 def data_quality(

@@ -81,7 +81,9 @@ def _find_index_events(db: Database, events: str, index: Index, values: Types) -
     chosen = f"""
         SELECT patient_id, encounter_id, happened_at, ended_at, {index.at}_at AS index_at
         FROM (SELECT * EXCLUDE (value), {event_row(index.event, values)} FROM {events})
-        WHERE name IN {literal(index.event)} AND fault IS NULL AND {parse(index.where).sql if index.where else "true"}"""
+        WHERE name IN {literal(index.event)} AND fault IS NULL
+            AND coalesce(superseded_at > {"known_at" if index.at == "known" else "'infinity'"}, true)
+            AND {parse(index.where).sql if index.where else "true"}"""
     db.table(
         "index_events",
         f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear,

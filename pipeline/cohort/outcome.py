@@ -7,6 +7,7 @@ from pipeline.cohort.windows import Window
 from pipeline.study.base import Study
 from pipeline.study.checking import Types
 from pipeline.study.definition import Selected
+from pipeline.study.events import DEATH
 from pipeline.tables.database import Database, literal
 
 NOT_CODED = "the stay is not coded yet, or not in a system for which the outcome has codes"
@@ -102,6 +103,10 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     if not outcome.undated:
         unknown["undated_until IS NOT NULL"] = UNDATED_DIAGNOSIS
     unknown["ended_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
+    if study.has_episodes and any(
+        one.event == DEATH for one in outcome.events
+    ):  # or the stay would be a control
+        unknown["discharged_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
     is_open = "had_open" if study.outcome.may_be_censored else "had_open OR how = 'open'"
     unknown[is_open] = "a window of a derived event is still open at the end of the data"
     return [

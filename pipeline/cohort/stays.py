@@ -226,10 +226,12 @@ def find_people(db: Database, data_end: datetime | None, study: Study) -> None:
             -- A death on the day of a discharge, or just after it, is one in that stay. The two are entered by
             -- different people, so which of them comes first means nothing.
             CASE WHEN deceased_precision >= {DAY} THEN CASE
-                WHEN deceased_precision = {TIME} AND NOT s.discharged_at < deceased_at THEN deceased_at
+                -- Midnight is what many systems write when they have only the day.
+                WHEN deceased_precision = {TIME} AND NOT s.discharged_at < deceased_at
+                    AND NOT contains(deceased, 'T00:00:00') THEN deceased_at
                 WHEN {local_day("s.ended_at", zone)} = {local_day("deceased_at", zone)}
                     OR deceased_precision = {TIME} AND s.ended_at = s.discharged_at
-                        AND deceased_at <= s.ended_at + {margin}
+                        AND deceased_at BETWEEN s.ended_at AND s.ended_at + {margin}
                     THEN greatest(s.ended_at, s.admitted_at)
                 ELSE deceased_known END END AS died_at,
             CASE WHEN is_deceased AND coalesce(deceased_precision, 0) < {DAY}

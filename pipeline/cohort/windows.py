@@ -77,7 +77,7 @@ def batches(
             "history",
             f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day, ended_at,
                 end_known_at, value, text, code, coalesce(rank, 2) AS rank, undated_until,
-                coalesce(is_past, false) AS is_past, coalesce(is_superseded, false) AS is_superseded,
+                coalesce(is_past, false) AS is_past, superseded_at,
                 fault IS NOT NULL AS _is_open
             FROM {events} WHERE {batch} AND {counts}""",
         )
@@ -118,7 +118,7 @@ class Window(NamedTuple):
     """Where that is the same for every moment."""
     where: str | None = None
     known_by: str | None = None
-    """None looks with hindsight: it sees what became known later, and so no result that a correction superseded."""
+    """None looks with hindsight: it sees what became known later, and so no result that is ever superseded."""
     under_way_at: str | None = None
 
     @property
@@ -143,7 +143,7 @@ class Window(NamedTuple):
         if self.first:
             joined.append("happened_at >= _from")
         if self.known_by:
-            joined.append("known_at <= _by")
+            joined.append("known_at <= _by AND coalesce(superseded_at > _by, true)")
         if self.under_way_at:
             joined.append("coalesce(end_known_at > _during, true)")
         if self.width is not None:  # or a patient with a long history would cost the square of its length
@@ -153,7 +153,7 @@ class Window(NamedTuple):
             )
             of_event.append(f"epoch_us(happened_at) // {size} AS _bucket")
             joined.append("m._bucket = e._bucket")
-        seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND NOT is_superseded")
+        seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND superseded_at IS NULL")
         pairs = f"""
             SELECT _row, e.* EXCLUDE (value), {event_row(self.events, values, self.known_by and "_by")}
                 {"".join(f", m.{name} AS {quoted('_' + name)}" for name in read)}

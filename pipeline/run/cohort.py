@@ -157,7 +157,7 @@ def _inputs_asset(study: Study, verdicts: str) -> Asset:
     if "labs" in study.cohort.criteria:
         tables.insert(0, declared.verdicts_so_far(study, "after_labs"))
         description = "Takes each analyte's earliest usable result of the admission, and keeps patients with every required one"
-    arrive = "analytes_arrive" if study.analytes else "events_arrive"
+    arrive = study.cohort.name_of("events_arrive")
     checks = _UNITS | {
         arrive: CheckSpec("Each required analyte or event is among the inputs of the latest samples", True)
     }
@@ -166,7 +166,7 @@ def _inputs_asset(study: Study, verdicts: str) -> Asset:
             results_have_issue_times="At least nine in ten usable results say when they were issued"
         )
     needs = (verdicts, "patients", "encounters", "people", "timeline", "input_events")
-    name = study.cohort.asset_names.get("inputs", "inputs")
+    name = study.cohort.name_of("inputs")
     return Asset(name, description, tuple(tables), needs, partial(_inputs, verdicts, arrive), checks)
 
 
@@ -222,7 +222,7 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
         checks |= blocking(events_dated="At most half of the stays with the outcome have no time for it")
     if study.columns:
         checks |= warning(columns_filled="No extra column is null for every patient")
-    name = study.cohort.asset_names.get("samples", "samples")
+    name = study.cohort.name_of("samples")
     return Asset(name, description, tuple(tables), tuple(needs), partial(_samples, verdicts), checks)
 
 

@@ -26,10 +26,8 @@ _KEY_CHARTS = ("auroc", "flow", "auroc_published", "roc", "calibration", "roc-pe
 
 
 def prediction_asset(study: Study) -> Asset:
-    word, table = "samples" if study.target else "patients", predictions_table(study)
-    checks = warning(
-        **{f"most_{word}_scored": f"The model scored at least half of the {word}"} if study.has_model else {}
-    )
+    table, check = predictions_table(study), study.cohort.name_of("most_samples_scored")
+    checks = warning(**{check: "The model scored at least half of the samples"} if study.has_model else {})
 
     def compute(context: RunContext, upstream: Tables) -> AssetResult:
         samples, model = sample_frame(study, upstream, read_by(study, study.model)), context.model

@@ -24,6 +24,8 @@ _CONDITIONS = f"""
     FROM stored_records"""
 _OF_PATIENTS = {
     "samples": 'SELECT *, admitted_at AS "at" FROM stored_cohort',
+    "inputs": """SELECT * EXCLUDE (encounter_id, diagnosis, "group", admitted_at, missing_analytes), admitted_at AS "at"
+        FROM stored_analytes""",
     "decisions": 'SELECT *, admitted_at AS "at", admitted_at AS index_at FROM stored_decisions',
     "predictions": 'SELECT p.*, admitted_at AS "at" FROM stored_predictions p JOIN stored_cohort USING (patient_id)',
     "events": as_table(EVENTS, _RESULTS, _CONDITIONS),
@@ -51,7 +53,7 @@ _OF_MOMENTS = {
 def migrated(db: Database, run: Path, needed: Collection[str]) -> dict[str, str]:
     """A query for each of the tables of format 2 that are needed, and that the run has."""
     stored = {path.stem for path in run.glob("*.parquet")}
-    for name in stored & {*needed, "cohort", "steps", "lab_results", "records"}:
+    for name in stored & {*needed, "cohort", "analytes", "steps", "lab_results", "records"}:
         db.add(f"stored_{name}", run / f"{name}.parquet")
     queries = {name: f"FROM stored_{name}" for name in stored}
     if "patients" in stored:  # else it is of a table that was evaluated, or of a pool

@@ -55,8 +55,11 @@ class CohortDefinition:
     """By index event, the flow of the flow chart that counts its patients. The first that a patient has stands."""
     traced: tuple[str, ...] = ()
     """The inputs whose one result is marked in the table of events."""
-    asset_names: dict[str, str] = field(default_factory=dict)
-    """Those by which this study's users know the assets `inputs` and `samples`."""
+    names: dict[str, str] = field(default_factory=dict)
+    """What this study's users call an asset or a check, by its usual name."""
+
+    def name_of(self, usual: str) -> str:
+        return self.names.get(usual, usual)
 
     @property
     def is_once(self) -> bool:

@@ -102,7 +102,12 @@ class DiagnosisStudy(Study):
             outcome=None,
             groups={name: label.group for name, label in by_group},
             traced=tuple(self.analytes),
-            asset_names={"inputs": "earliest_labs", "samples": "cohort"},
+            names={
+                "inputs": "earliest_labs",
+                "samples": "cohort",
+                "events_arrive": "analytes_arrive",
+                "most_samples_scored": "most_patients_scored",
+            },
         )
 
     def _criteria(self) -> dict[str, Filter]:

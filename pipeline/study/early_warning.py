@@ -137,7 +137,12 @@ class EarlyWarningStudy(Study):
         leaves_out, has_period = bool(self.mapping.patients.leave_out), bool(rules.start or rules.end)
         events = BUILT_IN | {event.name: event for event in (*results, ending)}
         return CohortDefinition(
-            events, index, inputs, follow_up_criteria(stated, index, leaves_out, has_period), outcome
+            events,
+            index,
+            inputs,
+            follow_up_criteria(stated, index, leaves_out, has_period),
+            outcome,
+            names={"events_arrive": "analytes_arrive", "most_samples_scored": "most_steps_scored"},
         )
 
     def _outcome_event(self) -> Event:
@@ -218,6 +223,12 @@ class EarlyWarningStudy(Study):
     def given_inputs(self) -> Types:
         """A site's own column `sex` stands in the place of the usual one."""
         return {name: kind for name, kind in ALWAYS.items() if name not in self.columns}
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        """No model gets the inputs of the criteria, which look at the whole stay. `hours` stands for `stay_days`."""
+        hidden = {"stay_days", *(name for name, taken in self.cohort.inputs.items() if taken.hindsight)}
+        return [name for name in super().numbers if name not in hidden]
 
     @property
     def watched_inputs(self) -> list[str]:

@@ -51,9 +51,7 @@ EVENTS = Table(
         Column(
             "rank", COUNT, "Among events of one time the lowest stands: a correction, then a final result"
         ),
-        Column(
-            "is_superseded", FLAG, "A result of the same time has a lower rank, so hindsight passes it over"
-        ),
+        Column("superseded_at", INSTANT, "From when a result of the same time with a lower rank was known"),
         Column("has_time", FLAG, "Of a result, procedure or dose: its date has a time of day"),
         Column("is_issued", FLAG, "Of a result: it says when it was released"),
         Column("original_value", NUMBER, "The number, as reported"),

@@ -175,7 +175,7 @@ def _events(rows: list[Row]) -> Listing:
     def cells(row: Row) -> Sequence[object]:
         number = "" if row["original_value"] is None else f"{row['original_value']:g}"
         reported = f"{row['comparator'] or ''}{number} {row['unit'] or ''}".strip()
-        use = {True: "taken", False: "passed over", None: "superseded" if row["is_superseded"] else ""}[
+        use = {True: "taken", False: "passed over", None: "superseded" if row["superseded_at"] else ""}[
             row["is_taken"]
         ]
         if row["fault"]:

@@ -96,11 +96,11 @@ def as_fhir(id, age, visits, diagnoses, results):
 def test_the_rules_agree_with_the_naive_reference():
     seen = Counter()
 
-    @settings(max_examples=12)
-    @given(st.lists(PATIENTS, min_size=45, max_size=45))
+    @settings(max_examples=20)
+    @given(st.lists(PATIENTS, min_size=30, max_size=30))
     def compare(patients):
         resources = [each for n, patient in enumerate(patients) for each in as_fhir(f"p{n}", *patient)]
-        resources += [each for n in range(45) for each in fhir.history(f"with-onset-{n}")[:3]]
+        resources += [each for n in range(30) for each in fhir.history(f"with-onset-{n}")[:3]]
         tables = fhir.tables_of(resources[::-1], SITE)
         ldh = dict(tables["cohort"][["patient_id", "LDH_UI_L"]].values)
         found = {

@@ -177,12 +177,8 @@ def test_a_transfer_is_part_of_the_stay_before_it(first, hours, index):
 
 def test_early_warning_joins_a_stay_that_follows_within_the_hour(tmp_path):
     later = [histories.stay("soon", 100.5, 120, of="p"), histories.stay("apart", 122, 150, of="p")]
-    decisions = histories.run(tmp_path, histories.history("p") + later)["decisions"]
-    assert dict(zip(decisions["encounter_id"], decisions["joined_to"], strict=True)) == {
-        "p": "p",
-        "soon": "p",
-        "apart": "apart",
-    }
+    stays = histories.run(tmp_path, histories.history("p") + later)["stays"]
+    assert stays.set_index("encounter_id")["joined_ids"].map(list).to_dict() == {"p": ["soon"], "apart": []}
 
 
 def test_an_outcome_that_cannot_be_understood_makes_no_control(tmp_path):

@@ -163,7 +163,11 @@ def test_a_path_that_is_not_fhirpath_names_its_key():
 
 @pytest.mark.parametrize(
     ("measured", "cause"),
-    [(40, "its code or unit may have changed"), (3, "it is seldom measured here"), (0, "the source lacks it")],
+    [
+        (40, "its code or unit may have changed"),
+        (3, "it is seldom measured here"),
+        (0, "the source lacks it"),
+    ],
 )
 def test_the_stop_tells_a_change_from_a_test_that_was_never_common(measured, cause):
     people = [history(f"p{n}", admitted=f"{2020 + n // 12}-{n % 12 + 1:02}-01T09:00:00Z") for n in range(60)]

@@ -20,7 +20,9 @@ from pipeline.tables.published import LOSSES
 def run(labels, results=None, merged=None):
     """`labels` has each member's diagnosis, or whether their sample has the outcome."""
     ids, values, at = list(labels), list(labels.values()), pd.Timestamp("2020-01-01", tz="UTC")
-    people, measured = (pd.DataFrame({"patient_id": each, "at": at}) for each in (ids, ids if results is None else results))
+    people, measured = (
+        pd.DataFrame({"patient_id": each, "at": at}) for each in (ids, ids if results is None else results)
+    )
     nothing = pd.Series([None] * len(ids), dtype="str")
     results = measured.assign(resource="Observation", name="LDH", happened_at=at, original_value=1.0)
     return {
@@ -28,7 +30,9 @@ def run(labels, results=None, merged=None):
         "decisions": people.assign(excluded_at=nothing, reason=nothing),
         "patients": people.assign(is_found=True, keys=[[id, *(merged or {}).get(id, ())] for id in ids]),
         "encounters": pd.concat([people, people[people["patient_id"].isin(list(merged or ()))]]),
-        "events": EVENTS.filled(pd.concat([results, people.assign(resource="Condition", name="any")], ignore_index=True)),
+        "events": EVENTS.filled(
+            pd.concat([results, people.assign(resource="Condition", name="any")], ignore_index=True)
+        ),
     }
 
 
@@ -94,7 +98,8 @@ def test_whoever_came_back_has_not_left_and_old_losses_lapse():
 
 
 @pytest.mark.parametrize(
-    ("cases", "left", "objection"), [(50, 0, "50 of 50 samples"), (123, 103, "20 of 123 samples"), (123, 115, "")]
+    ("cases", "left", "objection"),
+    [(50, 0, "50 of 50 samples"), (123, 103, "20 of 123 samples"), (123, 115, "")],
 )
 def test_cases_that_become_controls(cases, left, objection):
     before, after = (run(patients(0, 999, False) | patients(0, each, True)) for each in (cases, left))
@@ -109,9 +114,7 @@ def test_results_that_vanish_from_patients_who_stay():
 
 def test_one_analyte_among_many_is_judged_on_its_own():
     before = run(patients(0, 50))
-    results = pd.concat(
-        [before["events"][:50].assign(name=f"lab {n}") for n in range(20)], ignore_index=True
-    )
+    results = pd.concat([before["events"][:50].assign(name=f"lab {n}") for n in range(20)], ignore_index=True)
     valueless = results.assign(original_value=results["original_value"].mask(results.index < 20))
     before, without, emptied = (before | {"events": each} for each in (results, results[20:], valueless))
     assert objections(before, without).startswith("20 of 50 Observations of lab 0")
@@ -120,8 +123,11 @@ def test_one_analyte_among_many_is_judged_on_its_own():
 
 
 def test_an_edit_excuses_only_what_it_touches():
-    old = {"labels": {"AML": {"codes": [1]}, "ALL": {"codes": [2]}}, "analytes": {"LDH": {}, "MCV": {}}}
-    new = {"labels": {"AML": {"codes": [1]}, "ALL": {"codes": [3]}}, "analytes": {"LDH": {}}}
+    old = {
+        "labels": {"AML": {"codes": [1]}, "ALL": {"codes": [2]}},
+        "analytes": {"LDH": {"unit": "U/L"}, "MCV": {"unit": "fL"}},
+    }
+    new = {"labels": {"AML": {"codes": [1]}, "ALL": {"codes": [3]}}, "analytes": {"LDH": {"unit": "U/L"}}}
     assert set(comparable(old, new)) == {("Encounter", None), ("Condition", "AML"), ("Observation", "LDH")}
 
 

@@ -55,7 +55,11 @@ def run(folder, resources, whole=False, **settings):
 
 def verdicts(tables):
     """For each stay, the outcome of each of its samples, as in "0011"; or with none, the criterion that it failed."""
-    marks = tables["samples"].groupby("encounter_id")["outcome"].agg(lambda flags: "".join(map(str, flags.astype(int))))
+    marks = (
+        tables["samples"]
+        .groupby("encounter_id")["outcome"]
+        .agg(lambda flags: "".join(map(str, flags.astype(int))))
+    )
     decisions = tables["decisions"]
     stays = decisions["encounter_id"].fillna(decisions["patient_id"])
     return decisions.groupby(stays)["excluded_at"].first().to_dict() | marks.to_dict()

@@ -27,7 +27,7 @@ def test_each_stay_gets_its_verdict_and_its_outcomes(tmp_path):
         *history("never-closed", end="9999-12-31"),
         *history("backwards", end=-1),
         *history("month", start="2024-03"),
-        *history("child", born="2006-03-02"),
+        *history("child", born="2006-04-01"),
         *history("early", start=-1),
         *history("dead", deceasedDateTime=time(14)),
         *history("opt-out"),
@@ -93,7 +93,10 @@ def test_the_stage_is_a_setting(tmp_path):
         history("a", {1: 1.0, 5: 1.4, 20: 2.0, 50: 3.0}),
         definition=SHORT | {"outcome": {"stage": 2}},
     )
-    assert (verdicts(tables), tables["events"].query("name == 'kdigo'")["value"].tolist()) == ({"a": "011"}, [2, 3])
+    assert (verdicts(tables), tables["events"].query("name == 'kdigo'")["value"].tolist()) == (
+        {"a": "011"},
+        [2, 3],
+    )
 
 
 def test_a_result_counts_once_and_from_when_it_could_be_known(tmp_path):
@@ -171,7 +174,9 @@ def test_data_that_would_mislead_stops_the_run(tmp_path, resources, definition, 
 )
 def test_steps_and_outcomes_equal_a_naive_reference(stays, step, horizon, most):
     """A stay is its discharge, and the hour of its kidney injury."""
-    stays = {f"p{n:02}": (end, event if event and event <= end else None) for n, (end, event) in enumerate(stays)}
+    stays = {
+        f"p{n:02}": (end, event if event and event <= end else None) for n, (end, event) in enumerate(stays)
+    }
     expected = [
         (patient, hour, event is not None and event <= hour + horizon)
         for patient, (end, event) in stays.items()

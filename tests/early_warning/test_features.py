@@ -15,7 +15,10 @@ STAYS = st.dictionaries(PATIENTS, st.tuples(st.integers(0, 6), st.integers(1, 5)
 )
 RESULT = st.tuples(PATIENTS, st.integers(-4, 14), st.integers(-1, 5), st.integers(1, 9))
 RESULTS = st.lists(
-    RESULT.map(lambda r: (r[0], r[1], r[1] + r[2], r[3] / 10)), min_size=30, max_size=40, unique_by=lambda r: r[:2]
+    RESULT.map(lambda r: (r[0], r[1], r[1] + r[2], r[3] / 10)),
+    min_size=30,
+    max_size=40,
+    unique_by=lambda r: r[:2],
 )
 HOURS = st.fixed_dictionaries({"step_hours": st.integers(1, 3), "lookback_hours": st.integers(1, 5)})
 
@@ -23,11 +26,15 @@ HOURS = st.fixed_dictionaries({"step_hours": st.integers(1, 3), "lookback_hours"
 def features(stays, rows, **hours):
     """Stays are (patient, hour of admission, steps), and rows (patient, hour taken, hour issued, value)."""
     step = hours.get("step_hours", 6)
-    resources = [creatinine(of, taken, value, known, id=f"r{n}") for n, (of, taken, known, value) in enumerate(rows)]
+    resources = [
+        creatinine(of, taken, value, known, id=f"r{n}") for n, (of, taken, known, value) in enumerate(rows)
+    ]
     for patient, start, steps in stays:
         resources += [fhir.patient(patient), stay(patient, start, start + step * (steps + 0.5))]
     definition = hours | {"outcome": {"type": "death"}}
-    samples = run(None, resources, definition=definition, mapping={"labs": {"latest_admissions": 0}})["samples"]
+    samples = run(None, resources, definition=definition, mapping={"labs": {"latest_admissions": 0}})[
+        "samples"
+    ]
     return samples[[f"{CREATININE}_{name}" for name in STATISTICS]].to_numpy(float)
 
 

@@ -12,23 +12,23 @@ from tests.early_warning.histories import creatinine, history, run
 
 WRITTEN_OUT = Path(__file__).with_name("kidney-written-out.toml")
 PAIRS = [
-        ("mg/dL", 0.9, 48, 1.2, 1),  # 1.2 - 0.9 < 0.3 in floating point
-        ("mg/dL", 0.9, 48, 1.19, 0),
-        ("mg/dL", 0.9, 48.01, 1.2, 0),
-        ("mg/dL", 0.8, 168, 1.2, 1),  # 1.2 / 0.8 < 1.5 in floating point
-        ("mg/dL", 0.8, 168.01, 1.2, 0),
-        ("mg/dL", 0.8, 100, 1.19, 0),
-        ("mg/dL", 0.7, 100, 1.4, 2),
-        ("mg/dL", 1.1, 100, 3.3, 3),  # 3.3 / 1.1 < 3 in floating point
-        ("mg/dL", 3.7, 24, 4.0, 3),
-        ("mg/dL", 4.5, 24, 4.6, 0),  # high, but not acute
-        ("mg/dL", 2.0, 24, 1.0, 0),
-        ("mg/dL", 1.0, 0, 2.0, 0),
-        ("µmol/l", 80, 24, 106.5, 1),
-        ("µmol/l", 80, 24, 106.4, 0),
-        ("µmol/l", 70, 100, 105, 1),
-        ("µmol/l", 320, 24, 353.6, 3),
-        ("µmol/l", 320, 24, 353, 1),
+    ("mg/dL", 0.9, 48, 1.2, 1),  # 1.2 - 0.9 < 0.3 in floating point
+    ("mg/dL", 0.9, 48, 1.19, 0),
+    ("mg/dL", 0.9, 48.01, 1.2, 0),
+    ("mg/dL", 0.8, 168, 1.2, 1),  # 1.2 / 0.8 < 1.5 in floating point
+    ("mg/dL", 0.8, 168.01, 1.2, 0),
+    ("mg/dL", 0.8, 100, 1.19, 0),
+    ("mg/dL", 0.7, 100, 1.4, 2),
+    ("mg/dL", 1.1, 100, 3.3, 3),  # 3.3 / 1.1 < 3 in floating point
+    ("mg/dL", 3.7, 24, 4.0, 3),
+    ("mg/dL", 4.5, 24, 4.6, 0),  # high, but not acute
+    ("mg/dL", 2.0, 24, 1.0, 0),
+    ("mg/dL", 1.0, 0, 2.0, 0),
+    ("µmol/l", 80, 24, 106.5, 1),
+    ("µmol/l", 80, 24, 106.4, 0),
+    ("µmol/l", 70, 100, 105, 1),
+    ("µmol/l", 320, 24, 353.6, 3),
+    ("µmol/l", 320, 24, 353, 1),
 ]
 """A unit, a first result, the hours until a second, that second one, and its stage."""
 
@@ -36,7 +36,9 @@ PAIRS = [
 def stages(rows):
     """Of each (patient, hour, value, unit), taken during one long stay."""
     stays = [each for patient in {row[0] for row in rows} for each in history(patient, {}, start=-1, end=400)]
-    results = [creatinine(of, hour, value, unit=unit, id=f"r{n}") for n, (of, hour, value, unit) in enumerate(rows)]
+    results = [
+        creatinine(of, hour, value, unit=unit, id=f"r{n}") for n, (of, hour, value, unit) in enumerate(rows)
+    ]
     events = run(None, [*stays, *results])["events"].query("name == 'kdigo'")
     staged = dict(zip(events["resource_id"], events["value"], strict=True))
     return [staged.get(f"r{n}", 0) for n in range(len(rows))]
@@ -72,10 +74,12 @@ def test_stages_equal_exact_arithmetic(rows):
 
 
 def test_the_kidney_study_written_out_as_a_prediction_study_gives_the_same_samples():
-    hospital = list(resources(300))
+    hospital = [*resources(300), *history("injured", {-200: 0.8, -40: 1.4, 1: 1.4})]
     short, written_out = (
         cohort_of(load_study(name), hospital) for name in ("acute-kidney-injury", str(WRITTEN_OUT))
     )
-    assert short["samples"]["outcome"].sum() > 50 and set(short["decisions"]["excluded_at"].dropna()) > {"uninjured"}
+    assert short["samples"]["outcome"].sum() > 50 and set(short["decisions"]["excluded_at"].dropna()) > {
+        "uninjured"
+    }
     for name in ("samples", "attrition"):
         pd.testing.assert_frame_equal(short[name][written_out[name].columns], written_out[name])

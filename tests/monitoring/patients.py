@@ -19,9 +19,7 @@ from tests.fhir import study_with
 
 def weekly(size=300, **columns):
     """One admission a week from 2015 on."""
-    return pd.DataFrame(
-        {"at": pd.date_range("2015-01-05", periods=size, freq="7D", tz="UTC"), **columns}
-    )
+    return pd.DataFrame({"at": pd.date_range("2015-01-05", periods=size, freq="7D", tz="UTC"), **columns})
 
 
 def diagnosed(size=300, seed=0):

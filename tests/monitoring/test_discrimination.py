@@ -93,11 +93,7 @@ def test_a_score_in_points_is_followed_even_when_many_are_censored(tmp_path, fol
     points = random.normal(2 * np.where(IS_LATE, random.permutation(event), event)).round()
     days = np.where(event | (random.random(300) < 0.2), 10, 40)
     weekly(event=event.astype(int), points=points, days=days).to_csv(tmp_path / "in.csv", index=False)
-    evaluate(
-        Request(
-            tmp_path / "in.csv", tmp_path / "out", "event", date="at", points="points", **follow_up
-        )
-    )
+    evaluate(Request(tmp_path / "in.csv", tmp_path / "out", "event", date="at", points="points", **follow_up))
     latest = tmp_path / "out" / "latest"
     assert pd.read_parquet(latest / "drift.parquet")["kind"].tolist() == ["discrimination"]
     assert "with and without the outcome apart less well" in (latest / "report.html").read_text(

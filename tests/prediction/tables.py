@@ -32,7 +32,8 @@ def study(index=None, inputs=None, criteria=None, outcome=None, events=None, dat
     }
     mapping = {"deaths": "all", "complete_until": time(data_end)[:10], "labs": {"latest_admissions": 0}}
     return parse_study(
-        {"name": "test", "title": "Test", "kind": "prediction", "definition": definition, "mapping": mapping} | more
+        {"name": "test", "title": "Test", "kind": "prediction", "definition": definition, "mapping": mapping}
+        | more
     )
 
 
@@ -68,10 +69,15 @@ def tables(study, resources, stays=(("p", 0, 100),), people=None, uncoded=()):
     """A stay is (patient, admission, discharge). `people` has each Patient's elements. Somebody else has every event."""
     people, stays = (people or {"p": {}}) | {"other": {}}, [*stays, ("other", 0, 12)]
     resources = [*resources, lab(1, 1, of="other"), drug(1, 2, "other"), diagnosis(0, 0, of="other")]
-    resources += [diagnosis(start, icd="R69", of=of) for of, start, _ in stays if f"{of}-{start}" not in uncoded]
+    resources += [
+        diagnosis(start, icd="R69", of=of) for of, start, _ in stays if f"{of}-{start}" not in uncoded
+    ]
     resources = [resource | {"id": f"r{number}"} for number, resource in enumerate(resources)]
     for of, elements in people.items():
-        resources += [fhir.patient(of, **elements), fhir.encounter(f"{of}-visit", of, time(-900), time(-899), "AMB")]
+        resources += [
+            fhir.patient(of, **elements),
+            fhir.encounter(f"{of}-visit", of, time(-900), time(-899), "AMB"),
+        ]
     for of, start, end in stays:
         status = "in-progress" if end is None else "finished"
         resources.append(fhir.encounter(f"{of}-{start}", of, time(start), time(end), status=status))

@@ -3,10 +3,11 @@
 import os
 import statistics
 from collections import Counter
+from math import inf
 from typing import NamedTuple
 
 import pytest
-from hypothesis import Phase, given, seed, settings
+from hypothesis import Phase, example, given, seed, settings
 from hypothesis import strategies as st
 
 from tests.prediction.tables import EVENTS, drug, lab, run, study, time
@@ -59,7 +60,9 @@ INDEXES = st.fixed_dictionaries(
 )
 OUTCOMES = st.fixed_dictionaries(
     {
-        "events": pick([["death"], ["admission", "death"], [{"event": "lab", "where": "value >= 2"}], ["rise"]]),
+        "events": pick(
+            [["death"], ["admission", "death"], [{"event": "lab", "where": "value >= 2"}], ["rise"]]
+        ),
         "within": pick(["12h", "48h"]),
         "follow_up": pick(["stay", "data_end"]),
     },
@@ -79,7 +82,7 @@ class Happening(NamedTuple):
     value: float | None = None
     rank: int = 2
     end: int | None = None
-    is_superseded: bool = False
+    superseded_at: float = inf
     is_open: bool = False
 
 
@@ -88,8 +91,13 @@ def history_of(patient, base, data_end):
     labs = []
     for at, value in {each[:2] for each in patient["labs"]}:
         copies = [each for each in patient["labs"] if each[:2] == (at, value)]
-        rank, best = min(each[3] for each in copies), min(each[3] for each in patient["labs"] if each[0] == at)
-        labs.append(Happening(at, at + min(each[2] for each in copies), value, rank, is_superseded=rank > best))
+        rank = min(each[3] for each in copies)
+        better = (at + each[2] for each in patient["labs"] if each[0] == at and each[3] < rank)
+        labs.append(
+            Happening(
+                at, at + min(each[2] for each in copies), value, rank, superseded_at=min(better, default=inf)
+            )
+        )
     rises = []
     for result in labs:
         closes = result.at + 12 * ("to" in base)
@@ -105,7 +113,9 @@ def history_of(patient, base, data_end):
     return {
         "lab": labs,
         "rise": rises,
-        "drug": [Happening(at, at, end=None if hours is None else at + hours) for at, hours in patient["drugs"]],
+        "drug": [
+            Happening(at, at, end=None if hours is None else at + hours) for at, hours in patient["drugs"]
+        ],
         "admission": [Happening(start, start, end=end) for start, end in patient["stays"]],
         "discharge": [Happening(end, end) for _, end in patient["stays"]],
         "death": [] if died is None else [Happening(died, died)],
@@ -116,7 +126,9 @@ def moments(history, index):
     """Each is (moment, index time, first moment, stay)."""
     found, ends, stays = {}, {}, [(each.at, each.end) for each in history["admission"]]
     for event in sorted(history[index["event"]], key=lambda each: (each.at, -(each.end or 0))):
-        if not event.is_open:
+        if not event.is_open and (
+            event.known < event.superseded_at if "at" in index else event.superseded_at == inf
+        ):
             stay = next((each for each in stays if each[0] <= event.at <= each[1]), None)
             at = event.known if "at" in index else event.at
             found[at] = found.get(at) or stay
@@ -146,7 +158,11 @@ def input_at(events, taken, moment, stay, known_by=None):
         each
         for each in events
         if start <= each.at <= end - ("before" in taken) and WHERE[taken.get("where")](each.value)
-        if (not each.is_superseded if taken.get("hindsight") else each.known <= (known_by or moment))
+        if (
+            each.superseded_at == inf
+            if taken.get("hindsight")
+            else each.known <= (known_by or moment) < each.superseded_at
+        )
     ]
     values, take = [each.value for each in own], taken["take"]
     if take in ("count", "days", "any"):
@@ -166,13 +182,17 @@ def reference(history, index, inputs, outcome, data_end):
             event.at
             for each in chosen
             for event in history[each["event"]]
-            if event.is_open == is_open and not event.is_superseded and WHERE[each.get("where")](event.value)
+            if event.is_open == is_open
+            and event.superseded_at == inf
+            and WHERE[each.get("where")](event.value)
         ]
 
     eligible = []
     for moment, index_at, _, stay in moments(history, index):
         until = (stay[1] if stay else -1) if outcome["follow_up"] == "stay" else data_end
-        doses = [each for each in history["drug"] if each.at <= moment and (each.end is None or each.end > moment)]
+        doses = [
+            each for each in history["drug"] if each.at <= moment and (each.end is None or each.end > moment)
+        ]
         if until > moment and not any(each <= moment for each in times(["death"])) and len(doses) < 2:
             eligible.append((moment, index_at, stay, until, len(doses)))
     censoring = [*times(outcome.get("censor", ())), *times(outcome["events"], is_open=True)]
@@ -207,7 +227,9 @@ def engine(patients, index, inputs, outcome, base, data_end):
     resources, stays, people = [], [], {}
     for number, patient in enumerate(patients):
         of = f"p{number:02}"
-        resources += [lab(at, value, at + late, of, STATUSES[rank]) for at, value, late, rank in patient["labs"]]
+        resources += [
+            lab(at, value, at + late, of, STATUSES[rank]) for at, value, late, rank in patient["labs"]
+        ]
         resources += [drug(at, None if hours is None else at + hours, of) for at, hours in patient["drugs"]]
         stays += [(of, *stay) for stay in patient["stays"]]
         people[of] = {"deceasedDateTime": time(patient["died_at"])}
@@ -222,12 +244,22 @@ def test_the_engine_agrees_with_the_naive_reference(threads, rows_at_once, monke
     patients, taken = st.lists(PATIENTS, min_size=25, max_size=25), st.lists(INPUTS, min_size=5, max_size=5)
 
     @seed(threads)
-    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
+    @example(
+        [{"labs": [(6, 1, 0, 1)], "drugs": [], "stays": [(0, 96)], "died_at": 18}],
+        {"event": "admission", "take": "every"},
+        [],
+        {"events": ["rise"], "within": "48h", "follow_up": "stay"},
+        {"event": "lab", "take": "min", "from": "-24h", "before": "-6h"},
+        48,
+    )
+    @settings(max_examples=EXAMPLES, phases=[Phase.explicit, Phase.generate])
     @given(patients, INDEXES, taken, OUTCOMES, RISES, pick([48, 72, 1008]))
     def compare(patients, index, taken, outcome, base, data_end):
         data_end = 1008 if outcome["follow_up"] == "stay" else data_end
         inputs = {f"x{number}": each for number, each in enumerate(taken)}
-        inputs |= {name: {"event": "rise", "take": take} for name, take in (("rises", "count"), ("gap", "last"))}
+        inputs |= {
+            name: {"event": "rise", "take": take} for name, take in (("rises", "count"), ("gap", "last"))
+        }
         found = engine(patients, index, inputs, outcome, base, data_end)
         expected = [
             (f"p{number:02}", *row)
@@ -249,7 +281,9 @@ def test_the_engine_agrees_with_the_naive_reference(threads, rows_at_once, monke
 @settings(max_examples=4, phases=[Phase.generate])
 @given(
     st.lists(
-        st.tuples(PATIENTS, st.lists(st.tuples(HOURS, HOURS), min_size=1, max_size=4)), min_size=20, max_size=20
+        st.tuples(PATIENTS, st.lists(st.tuples(HOURS, HOURS), min_size=1, max_size=4)),
+        min_size=20,
+        max_size=20,
     ),
     INPUTS,
 )

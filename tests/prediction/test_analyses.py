@@ -79,7 +79,7 @@ def test_an_early_warning_study_is_a_short_way_to_write_a_prediction_study():
         "ended_by",
         "days",
     ]
-    steps = cohort_of(short, stays_with_deaths(12))["steps"]
+    steps = cohort_of(short, stays_with_deaths(12))["samples"]
     pd.testing.assert_frame_equal(
         steps[columns],
         cohort_of(parse_study(tomllib.loads(REPEATED)), stays_with_deaths(12))["samples"][columns],
@@ -120,8 +120,8 @@ def test_early_warning_has_a_verdict_subgroups_and_monitoring(tmp_path, expected
     tables, page = everything(tmp_path, settings, list(kidney_hospital(300)))
     assert words in page and "Has anything changed over time?" in page
     by_sex = tables["subgroups"].query("column == 'sex' and metric == 'auroc'")
-    assert by_sex["n"].sum() == len(tables["steps"]) and by_sex["estimate"].between(0.6, 1).all()
-    assert 0 < tables["drift_streams"]["patients"].max() <= len(tables["cohort"])
+    assert by_sex["n"].sum() == len(tables["samples"]) and by_sex["estimate"].between(0.6, 1).all()
+    assert 0 < tables["drift_streams"]["patients"].max() <= tables["samples"]["encounter_id"].nunique()
 
 
 def test_a_prediction_study_compares_models_groups_by_a_column_and_pools(tmp_path):

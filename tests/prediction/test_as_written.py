@@ -11,7 +11,7 @@ from tests.compute import cohort_of
 from tests.early_warning.histories import stay, time
 from tests.fhir import concept, condition, patient, ref
 from tests.prediction.hospital import ATC, LOINC, SNOMED, medication, resource
-from tests.prediction.tables import event, run, study
+from tests.prediction.tables import drug, lab, run, study
 
 LAB = {"resource": "Observation", "codes": ["1-1"]}
 DRUG = {"resource": "MedicationRequest", "atc": ["B01AA"]}
@@ -134,12 +134,12 @@ def test_a_transfer_within_one_encounter_happens_when_the_patient_moves():
 )
 def test_a_repeat_ends_with_whatever_ends_follow_up(key, hour, moments):
     own = study({"after": "6h", "repeat": "6h"}, outcome={key: ["drug"], "follow_up": "stay"})
-    assert [row["at"] for row in run(own, [event("drug", hour)], [("p", 0, 30)])[1]] == moments
+    assert [row["at"] for row in run(own, [drug(hour, hour)], [("p", 0, 30)])[1]] == moments
 
 
 def test_a_repeat_can_be_limited_and_an_input_delayed():
     own = study({"repeat": "6h", "max_moments": 3}, {"x": {"event": "lab", "take": "last", "delay": "6h"}})
-    assert [row["x"] for row in run(own, [event("lab", 0, 1.0), event("lab", 7, 2.0)])[1]] == [None, 1, 1]
+    assert [row["x"] for row in run(own, [lab(0, 1.0), lab(7, 2.0)])[1]] == [None, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_a_sum_is_compared_as_it_is_written(rule):
     own = study(
         inputs=inputs, outcome={"events": [{"event": "lab", "where": rule.replace("limit", "limit_")}]}
     )
-    assert run(own, [event("lab", 0, 1.1), event("lab", 5, 1.4)])[1][0]["outcome"]
+    assert run(own, [lab(0, 1.1), lab(5, 1.4)])[1][0]["outcome"]
 
 
 def test_a_product_of_many_coefficients_has_a_value():
@@ -283,3 +283,25 @@ def test_a_site_file_extends_any_study_file_and_can_replace_its_codes(tmp_path):
 def test_an_input_that_could_not_be_what_it_says_is_refused(taken):
     with pytest.raises(CohortError, match=r"name is taken|ends after the moment"):
         study(inputs=taken)
+
+
+@pytest.mark.parametrize(
+    "died", [time(100.1), time(96), time(100)[:10]], ids=["minutes after", "midnight", "date"]
+)
+def test_a_death_at_about_the_discharge_is_in_the_stay(died):
+    own = study({"after": "60h"}, outcome={"follow_up": "stay"})
+    samples = cohort_of(own, [patient("p", deceasedDateTime=died), stay("s", of="p")])["samples"]
+    assert samples[["ended_by", "days"]].values.tolist() == [["event", 40 / 24]]
+
+
+def test_an_immunization_names_its_patient_in_an_element_of_its_own():
+    def shot(id, hour, status="completed"):
+        elements = {
+            "patient": ref("Patient", "p"),
+            "vaccineCode": concept("flu"),
+            "occurrenceDateTime": time(hour),
+        }
+        return {"resourceType": "Immunization", "id": id, "status": status, **elements}
+
+    shots = [shot("a", -900), shot("b", -30), shot("refused", -20, "not-done"), shot("later", 90)]
+    assert x(shots, {"resource": "Immunization", "codes": ["flu"]}, {"take": "count"}) == 2

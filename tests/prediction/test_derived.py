@@ -9,7 +9,11 @@ from tests.prediction.tables import EVENTS, drug, lab, run, study, tables
 
 LOWEST = {"event": "lab", "take": "min", "from": "-48h", "before": "0h"}
 RISE = {"at": "lab", "inputs": {"lowest": LOWEST}, "where": "value - lowest >= 2", "value": "value - lowest"}
-LASTING = {"at": "lab", "inputs": {"next": {"event": "lab", "take": "min", "from": "1h", "to": "24h"}}, "where": "next >= value"}
+LASTING = {
+    "at": "lab",
+    "inputs": {"next": {"event": "lab", "take": "min", "from": "1h", "to": "24h"}},
+    "where": "next >= value",
+}
 
 
 def sample(resources, inputs=None, derived=None, after="24h", **more):
@@ -44,7 +48,12 @@ def test_a_window_that_is_open_at_the_end_of_the_data_makes_no_control():
 def test_with_a_list_one_instant_is_one_candidate_and_a_derived_event_can_rest_on_another():
     derived = {
         "either": {"at": ["lab", "drug"]},
-        "again": {"at": "either", "inputs": {"n": {"event": "either", "take": "count"}}, "where": "n > 1", "value": "n"},
+        "again": {
+            "at": "either",
+            "inputs": {"n": {"event": "either", "take": "count"}},
+            "where": "n > 1",
+            "value": "n",
+        },
     }
     inputs = {"x": {"event": "either", "take": "count"}, "y": {"event": "again", "take": "sum"}}
     found = sample([lab(1, 1), lab(1, 2), drug(1, 1), drug(2, 2), lab(3, 1)], inputs, derived)
@@ -72,15 +81,28 @@ def test_a_derived_event_that_cannot_work_is_refused_on_loading(derived, inputs,
 
 def test_copies_of_a_result_are_one_from_the_earliest_issue_but_equal_doses_are_two():
     inputs = {take: {"event": "lab", "take": take} for take in ("sum", "count")}
-    inputs |= {"doses": {"event": "drug", "take": "count"}, "none": {"event": "lab", "take": "sum", "to": "-23h"}}
+    inputs |= {
+        "doses": {"event": "drug", "take": "count"},
+        "none": {"event": "lab", "take": "sum", "to": "-23h"},
+    }
     found = sample([lab(2, 0.1, 30), lab(2, 0.1, 3), lab(2, 0.2), drug(1, 1), drug(1, 1)], inputs)
     assert [found[name] for name in inputs] == [0.3, 2, 2, None]
+
+
+@pytest.mark.parametrize(("after", "total"), [("6h", 100), ("12h", 150)])
+def test_a_correction_replaces_a_result_from_when_it_is_issued(after, total):
+    results = [lab(2, 100, 3), lab(2, 150, 10, status="corrected")]
+    assert sample(results, {"x": {"event": "lab", "take": "sum"}}, after=after)["x"] == total
 
 
 def test_the_choice_at_one_instant_depends_on_neither_ids_nor_order():
     results = [(1, 3, "final"), (2, 3, "final"), (3, 2, "final"), (9, 4, "preliminary")]
     orders = list(permutations(results))
-    labs = [lab(1, value, known, f"p{n}", status) for n, order in enumerate(orders) for value, known, status in order]
+    labs = [
+        lab(1, value, known, f"p{n}", status)
+        for n, order in enumerate(orders)
+        for value, known, status in order
+    ]
     people = {f"p{n}": {} for n in range(len(orders))}
     own = study({"after": "24h"}, {take: {"event": "lab", "take": take} for take in ("first", "last")})
     _, samples = run(own, labs, [(of, 0, 100) for of in people], people)

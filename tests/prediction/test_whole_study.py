@@ -122,13 +122,13 @@ def test_a_stay_in_another_code_system_censors_and_makes_no_control(tmp_path):
         (
             hospital(7),
             [("possible = [40, 300]", "possible = [100, 300]")],
-            "events systolic cannot be used: its value is impossible",
+            "results for systolic cannot be used: impossible value",
         ),
         (without(hospital(10), "Medication"), [], "Medication that it refers to is not in the source"),
         (
             hospital(20),
             [('codes = ["8480-6"]', 'codes = ["8462-4"]')],
-            "of the 20 latest samples has systolic",
+            "of the 20 latest admissions has a usable result for systolic",
         ),
         (hospital(), [('event = "admission"', 'event = "systolic"\nwhere = "value > 200"')], "no candidate"),
     ],

@@ -27,8 +27,12 @@ def test_a_column_of_times_says_what_each_moment_does(tmp_path, texts):
     with closing(Database.open(tmp_path)) as db:
         db.add("written", pd.DataFrame({"t": texts}, dtype="str"))
         timed = with_times(db, "FROM written", ZONE, "t")
-        rows = db.rows(f"SELECT t, t_at, t_known, {first_day('t')}, {last_day('t')}, t_precision >= {DAY} FROM ({timed})")
+        rows = db.rows(
+            f"SELECT t, t_at, t_known, {first_day('t')}, {last_day('t')}, t_precision >= {DAY} FROM ({timed})"
+        )
     assert len(rows) == len(texts)
     for text, *row in map(dict.values, rows):
         one = text and parse_moment(text, ZONE)
-        assert row == ([one.instant, one.known(ZONE), one.day, one.last_day, one.is_full] if one else [None] * 5)
+        assert row == (
+            [one.instant, one.known(ZONE), one.day, one.last_day, one.is_full] if one else [None] * 5
+        )

@@ -58,7 +58,12 @@ def test_a_study_that_is_not_bundled_gets_a_hospital_that_passes_every_check(fil
     context = RunContext(settings, study := study_of(settings))
     run = run_all(plan(study)[:-1], context)
     assert_is_a_good_demo(study, run)
-    assert not [name for step, facts in run.facts.items() for name, check in facts["steps"][step]["checks"].items() if not check["passed"]]
+    assert not [
+        name
+        for step, facts in run.facts.items()
+        for name, check in facts["steps"][step]["checks"].items()
+        if not check["passed"]
+    ]
     assert "competing" in set(run["samples"]["ended_by"]) or file == READMISSION
 
 

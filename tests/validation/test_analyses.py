@@ -74,9 +74,7 @@ def test_each_population_and_subgroup_has_its_own_patients():
 
 
 def test_cutoffs_fitted_to_noise_are_right_by_chance_alone_out_of_bag():
-    tables = [
-        validate(study(), patients({"ALL": 100, "AML": 100}, seed, skill=0)) for seed in range(4)
-    ]
+    tables = [validate(study(), patients({"ALL": 100, "AML": 100}, seed, skill=0)) for seed in range(4)]
     table = pd.concat(each["recalibration"] for each in tables)
     ppv = figures(table, judged="out_of_bag", metric="confident_ppv")["estimate"]
     assert len(ppv) == 8 and ppv.mean() == pytest.approx(0.5, abs=0.12)
