@@ -63,7 +63,7 @@ class Cluster:
         return [self._shards(study, assets), *(build_asset(study, each, assets) for each in assets[1:])]
 
     def _shards(self, study: Study, assets: Sequence[Asset]) -> dg.AssetsDefinition:
-        """Its steps pass only the numbers of shards. Indexes go to the output folder, which all workers see."""
+        """Its steps pass only the numbers of shards. Their tables go to the output folder, which all workers see."""
         group = group_of(study)
 
         @dg.op(name=f"divide_{group}", required_resource_keys={group}, out=dg.DynamicOut(list[int]))

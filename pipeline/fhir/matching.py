@@ -5,7 +5,8 @@ builders, which refuse it by name, while an oddity in a resource that nobody ask
 """
 
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import MAXYEAR, MINYEAR, timedelta
 from functools import lru_cache
@@ -17,9 +18,11 @@ from msgspec import Raw
 from pipeline.fhir.references import Identifier, Reference, base_of, identifier_key, key_of, literal_key
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Request
+from pipeline.study.codes import CodeSet
 
-Tokens = tuple[tuple[str | None, str | None], ...]
 _NOTHING = Raw(b"null")
+_MOST_BRACKETS = 300
+"""Below this, going through an element cannot exhaust the stack."""
 _MARGIN = timedelta(days=2)
 # Only days that every year has, so that an impossible date reaches the row builders.
 _DAY = re.compile(
@@ -58,7 +61,6 @@ class Elements(msgspec.Struct, gc=False):
     link: Raw = _NOTHING
     class_: Raw = msgspec.field(default=_NOTHING, name="class")
     effectiveDateTime: Raw = _NOTHING
-    is_deleted: Raw = msgspec.field(default=_NOTHING, name="_deleted")
 
 
 def _decoder(patient: str) -> Callable[[bytes], Any]:
@@ -67,6 +69,7 @@ def _decoder(patient: str) -> Callable[[bytes], Any]:
 
 
 _DECODERS = {name: _decoder(kind.patient or "subject") for name, kind in KINDS.items()}
+_AFTER_SUBJECT = [field.encode_name for field in msgspec.structs.fields(Elements)][2:]
 _reference = msgspec.json.Decoder(Reference).decode
 _concept = msgspec.json.Decoder(_Concept).decode
 _components = msgspec.json.Decoder(list[_Component] | None).decode
@@ -74,11 +77,11 @@ _class = msgspec.json.Decoder(_Class).decode
 _identifiers = msgspec.json.Decoder(list[Identifier]).decode
 _links = msgspec.json.Decoder(list[_Link]).decode
 _anything = msgspec.json.Decoder(float_hook=str).decode
-_ODD = (msgspec.ValidationError, UnicodeDecodeError)
+_ODD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Criteria(NamedTuple):
-    """A request in the form in which it is quickest to send to a worker and to test."""
+    """A request in the form in which it is quickest to test."""
 
     request: Request
     days: dict[str, tuple[bytes, bytes]]
@@ -91,7 +94,7 @@ class Criteria(NamedTuple):
             for key, (start, end) in (request.windows or {}).items()
             if start.year > MINYEAR and end.year < MAXYEAR
         }
-        return cls(replace(request, windows=None, speculative=frozenset(), expects=None, digest=None), days)
+        return cls(replace(request, windows=None, speculative=frozenset(), expects=None), days)
 
 
 def elements_of(json: bytes, type: str) -> Elements:
@@ -99,17 +102,18 @@ def elements_of(json: bytes, type: str) -> Elements:
     return elements
 
 
+def elements_in(row: Mapping[str, Any], patient: str | None) -> Elements:
+    """Of a row with a column of JSON text for each element. `patient` names the one that refers to the patient."""
+    texts = map(row.get, (patient or "", *_AFTER_SUBJECT))
+    return Elements(row["id"], *[Raw(text) if text else _NOTHING for text in texts])
+
+
 def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
     request, days = criteria
     codes, patients, keys, linked_to = request.codes, request.patients, request.keys, request.linked_to
-    classes = None if request.classes is None else {each.upper() for each in request.classes}
+    classes = request.classes
 
-    @lru_cache(maxsize=2**14)
-    def has_code(code: bytes) -> bool:
-        assert codes is not None
-        if (tokens := tokens_of(code)) is None:
-            return any(codes.mentioned_in(text) for text in _texts(_leniently(code), but="text"))
-        return any(codes.matches(*each) for each in tokens)
+    has_code = code_test(codes or CodeSet())
 
     @lru_cache(maxsize=2**17)
     def wanted_patients(subject: bytes) -> list[str]:
@@ -123,34 +127,42 @@ def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
 
     def matches(resource: Elements) -> bool:
         return (
-            (codes is None or has_code(bytes(resource.code)) or any(map(has_code, component_codes(resource))))
-            and (classes is None or not classes.isdisjoint(map(str.upper, _classes(resource.class_))))
+            (
+                codes is None
+                or has_code(bytes(resource.code))
+                or any(map(has_code, component_codes(resource.component)))
+            )
+            and (classes is None or has_class(resource.class_, classes))
             and (patients is None or has_patient_and_time(resource))
             and (
                 keys is None or str(resource.id) in keys or not keys.isdisjoint(own_keys(resource.identifier))
             )
-            and (linked_to is None or not linked_to.isdisjoint(_linked(resource.link)))
-            and resource.is_deleted is _NOTHING
+            and (linked_to is None or not linked_to.isdisjoint(linked_keys(resource.link)))
         )
 
     return matches
 
 
-def tokens_of(code: bytes) -> Tokens | None:
-    """The system and code of each coding; None where the element has an odd shape."""
-    try:
-        return tuple((each.system, each.code) for each in _concept(code).coding)
-    except _ODD:
-        return None
+def code_test(codes: CodeSet) -> Callable[[bytes], bool]:
+    """Whether a `code` element holds one of the codes."""
+
+    @lru_cache(maxsize=2**14)
+    def has_code(code: bytes) -> bool:
+        try:
+            return any(codes.matches(coding.system, coding.code) for coding in _concept(code).coding)
+        except _ODD:
+            return any(codes.mentioned_in(text) for text in _texts(_leniently(code), but="text"))
+
+    return has_code
 
 
-def component_codes(resource: Elements) -> list[bytes]:
-    if resource.component is _NOTHING:
+def component_codes(component: Raw | bytes) -> list[bytes]:
+    if component is _NOTHING:
         return []
     try:
-        return [bytes(each.code) for each in _components(resource.component) or ()]
+        return [bytes(each.code) for each in _components(component) or ()]
     except _ODD:
-        return [bytes(resource.component)]
+        return [bytes(component)]
 
 
 def patient_keys(subject: Raw | bytes) -> list[str]:
@@ -171,21 +183,22 @@ def patient_of(subject: bytes, asked: Container[str] | None) -> tuple[str | None
     return key_of(reference, "Patient"), base_of(reference), False
 
 
-def _classes(element: Raw) -> list[str]:
+def has_class(element: Raw | bytes, classes: Iterable[str]) -> bool:
     try:
-        return [_class(element).code]
+        written = [_class(element).code]
     except _ODD:
-        return list(_texts(_leniently(element)))
+        written = list(_texts(_leniently(element)))
+    return not set(map(str.upper, classes)).isdisjoint(map(str.upper, written))
 
 
-def own_keys(element: Raw) -> list[str | None]:
+def own_keys(element: Raw | bytes) -> list[str | None]:
     try:
         return [] if element is _NOTHING else [identifier_key(each) for each in _identifiers(element)]
     except _ODD:
         return list(_possible_keys(_leniently(element)))
 
 
-def _linked(element: Raw) -> list[str | None]:
+def linked_keys(element: Raw | bytes) -> list[str | None]:
     try:
         return [] if element is _NOTHING else [key_of(each.other, "Patient") for each in _links(element)]
     except _ODD:
@@ -193,10 +206,11 @@ def _linked(element: Raw) -> list[str | None]:
 
 
 def _leniently(element: Raw | bytes) -> Any:
-    try:
-        return _anything(bytes(element).decode(errors="replace"))
-    except msgspec.ValidationError:  # a whole number of thousands of digits
-        return None
+    text = bytes(element).decode(errors="replace")
+    if text.count("[") + text.count("{") < _MOST_BRACKETS:
+        with suppress(msgspec.DecodeError):  # NaN, or a whole number of thousands of digits
+            return _anything(text)
+    return text.split('"')[1::2]
 
 
 def _texts(value: Any, but: str | None = None) -> Iterator[str]:

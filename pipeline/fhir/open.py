@@ -17,9 +17,10 @@ def is_export(url: str) -> bool:
 
 def open_source(location: str, study: Study, extraction: Extraction) -> Source:
     if not is_url(location):
+        from pipeline.fhir.files.needs import needs_of
         from pipeline.fhir.files.source import FileSource
 
-        return FileSource(Path(location), extraction)
+        return FileSource(Path(location), extraction, needs_of(study))
     if is_export(location):
         from pipeline.fhir.bulk.source import BulkSource
 

@@ -1,11 +1,11 @@
 """The one interface behind which servers, exports and files stand."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pipeline.progress import Progress, silent
 from pipeline.study.codes import CodeSet
@@ -18,7 +18,6 @@ ResourceType = str
 CONTAINERS: dict[str, str] = {"Condition": "Encounter", "Observation": "DiagnosticReport"}
 """Where servers put a type's resources when they do not give them ids of their own."""
 Window = tuple[datetime, datetime]
-DIGESTED_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Request:
     codes: CodeSet | None = None
     """A coding of `code`, or of a component's `code`, matches."""
     patients: frozenset[str] | None = None
-    """`subject` has one of these keys."""
+    """Its reference to the patient has one of these keys."""
     speculative: frozenset[str] = frozenset()
     """Identifier keys in `patients` of a system that no reference has been seen to use. A source that pays for
     each key, as a server does, leaves them out until it sees such a reference."""
@@ -52,7 +51,6 @@ class Request:
     may_hold_left_out: bool = False
     """The site's list to leave out has not been applied yet, so a source keeps nothing of the answer on disk."""
     expects: "Expectation | None" = None
-    digest: "Digest | None" = field(default=None, compare=False)
 
     @property
     def is_across_patients(self) -> bool:
@@ -77,16 +75,7 @@ class Resource(NamedTuple):
     id: str
     json: bytes
     origin: str
-    """Where it was read (a file and line, or a request), for the operator's private file."""
-
-
-class Digest(NamedTuple):
-    """Lets a source be rid of a large answer as it reads. What it has passed through here is not in the answer."""
-
-    of: Callable[[list[Resource]], Any]
-    """Turns any of the resources into something smaller. It may run in another process, so it must pickle."""
-    take: Callable[[Any], None]
-    """Is given each of those results, in the caller's process."""
+    """Where it was read (a file, or a request), for the operator's private file. `Elements.origins` has the line."""
 
 
 class Receipt(NamedTuple):
@@ -157,8 +146,11 @@ class Source(Protocol):
     def sample(self, type: ResourceType, size: int) -> list[Resource]:
         """Up to `size` resources of a type, from all over the source. It may give fewer than it has."""
 
-    def finish(self) -> None:
-        """The extraction has made its last read: drop from `state` whatever it did not use."""
+    def finish(self, patients: Collection[str]) -> None:
+        """The extraction has made its last read, and the patients with these keys take part in the study.
+
+        Drops from `state` whatever it did not use, and all but hashes of everyone else.
+        """
 
     def close(self) -> None:
-        """Let go of connections and worker processes."""
+        """Let go of connections."""

@@ -17,9 +17,10 @@ from pipeline.run.asset import Asset, Upstream, tables_for, upstream_of, writers
 from pipeline.run.context import RunContext
 from pipeline.run.failures import CheckFailed
 from pipeline.run.shown import Line, Shown, of_result, row_count
-from pipeline.store.parquet import Stored, store
+from pipeline.store.parquet import Stored, read_table, store
 from pipeline.store.work import Stamp
 from pipeline.tables.computed import AssetResult, Check, rows_in
+from pipeline.tables.extracted import owners_of
 
 MAX_PAUSE_HOURS = 6
 """Reads of a server that lie further apart than this are not one extraction."""
@@ -78,7 +79,8 @@ def execute(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Mater
         asset, result, context, {"rows": rows, "seconds": round(time.perf_counter() - started, 3)}, [*folders]
     )
     if asset.reads_source and all(work.has(each.name) for each in assets if each.reads_source):
-        context.source.finish()
+        patients = read_table(work.require(behind["patients"].name, stamp), "patients")
+        context.source.finish(owners_of(patients[~patients["is_left_out"]]))
         context.close()
     written = Stored.of_folder(work.require(asset.name, stamp), (each.name for each in asset.tables))
     shown = of_result(asset, assets, written, upstream, context)

@@ -50,7 +50,7 @@ class InMemory:
                 }
                 self.results.append((asset, result))
                 if asset is last_read:
-                    context.source.finish()
+                    context.source.finish(())
         return self
 
     @property

@@ -1,7 +1,7 @@
 """Runs a study in memory on patients who are being made up, so that their outcomes can follow their scores."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -58,7 +58,7 @@ class Held:
     def version(self) -> None:
         """It keeps nothing between runs, so it needs no version."""
 
-    def finish(self) -> None:
+    def finish(self, patients: Collection[str]) -> None:
         """It has no state to tidy."""
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Checks and indexes an export's shards ahead of the first read, in parts that other machines can take."""
+"""Reads an export's shards ahead of the first read, in parts that other machines can take."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ def _download(context: RunContext, tables: Upstream) -> AssetResult:
 
 ASSET = Asset(
     "shards",
-    "Starts an extraction, and checks and indexes the source's files in parts, each a step of its own",
+    "Starts an extraction, and reads the source's files in parts, each a step of its own",
     (),
     (),
     _download,
@@ -43,7 +43,7 @@ def parts(context: RunContext, part_bytes: int) -> list[tuple[int, int]]:
 
 
 def scan_part(context: RunContext, start: int, stop: int) -> None:
-    """It needs no lock, and may run twice. Damage that it finds is kept for the first read to report."""
+    """It needs no lock, and may run twice. Damage that it finds is left for the first read to report."""
     if files := _files(context):
         files.prepare(start, stop)
 

@@ -10,20 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from pipeline.errors import CohortError
-from pipeline.fhir.elements import Elements
+from pipeline.fhir.elements import no_elements
 from pipeline.fhir.extras import elements_read
 from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.elements import elements_of
 from pipeline.fhir.resources.encounter import Described
-from pipeline.fhir.rows.batches import Batch, Batches, Builder
+from pipeline.fhir.rows.batches import Builder
 from pipeline.fhir.rows.doubts import named
 from pipeline.fhir.rows.foreign import foreign_resources
 from pipeline.fhir.rows.malformed import Refusals, Remains
 from pipeline.fhir.source import (
-    DIGESTED_AT_ONCE,
     Answer,
-    Digest,
     Request,
     Resource,
     ResourceType,
@@ -33,6 +31,8 @@ from pipeline.run.context import RunContext
 from pipeline.store.parquet import Stored
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.schema import Table, to_frame
+
+_AT_ONCE = 20_000
 
 
 class Read(NamedTuple):
@@ -56,7 +56,10 @@ class SourceReader:
 
     def read(self, kind: ResourceType, **criteria: Any) -> list[Resource]:
         """Criteria are fields of `Request`. What names another server's patient is set aside."""
-        return self._ours(kind, self._ask(kind, **criteria).resources, lambda keys: [])
+        answer = self._ask(kind, **criteria)
+        origins = answer.elements.origins([each.id for each in answer.resources])
+        resources = [each._replace(origin=origins[each.id]) for each in answer.resources]
+        return self._ours(kind, resources, lambda keys: [])
 
     def table(self, read: Read) -> pd.DataFrame:
         """The rows, in no order."""
@@ -68,27 +71,9 @@ class SourceReader:
         """Hands the rows over as they are made, at least once, so that a large answer is never held as resources."""
         kind, table, builder, criteria = read
         receive(table.schema.empty_table())
-        batches, refusals = Batches(kind, table, builder, set(self._bases)), Refusals(kind)
-        abroad, has_taken = list[Resource](), False
-
-        def take(batch: Batch) -> None:
-            nonlocal has_taken
-            receive(batch.rows)
-            refusals.extend(batch.refusals)
-            abroad.extend(batch.abroad)
-            has_taken = True
-
-        def others_of(keys: frozenset[str]) -> list[Resource]:
-            return (
-                self._source.read(self._request(kind, criteria | {"patients": keys})).resources
-                if has_taken
-                else []
-            )
-
-        answer = self._ask(kind, digest=Digest(batches.at_home, take), **criteria)
-        rest = self._ours(kind, [*answer.resources, *abroad], others_of)
-        for start in range(0, len(rest), DIGESTED_AT_ONCE):
-            take(batches.of(rest[start : start + DIGESTED_AT_ONCE]))
+        resources, rows, refusals = self.read(kind, **criteria), builder(), Refusals(kind)
+        for start in range(0, len(resources), _AT_ONCE):
+            receive(table.of_rows(rows.rows(resources[start : start + _AT_ONCE], refusals)))
         refusals.raise_any()
 
     def _ours(
@@ -127,7 +112,7 @@ class SourceReader:
     def _ask(self, kind: ResourceType, **criteria: Any) -> Answer:
         request = self._request(kind, criteria)
         if any(each is not None and not each for each in (request.patients, request.keys, request.linked_to)):
-            return Answer(Elements("", lambda ids: {}, list))
+            return Answer(no_elements(request))
         answer = self._source.read(request)
         if answer.withheld and not self.study.connection.accept_withheld:
             raise CohortError(

@@ -98,6 +98,11 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
+    def make_room(self, extra_bytes: int) -> None:
+        """Raises the limit of memory, for one value that is too large to spill."""
+        threads = self.value("SELECT current_setting('threads')")
+        self.execute(f"SET memory_limit = '{MEGABYTES_A_THREAD * max(threads, 2) + extra_bytes // 10**6}MB'")
+
     def execute(self, sql: str) -> None:
         self._connection.execute(sql)
 
@@ -135,6 +140,11 @@ class Database:
         """The rows in order. The connection can do nothing else until they have all been taken."""
         for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE):
             yield _in_utc(pa.Table.from_batches([batch]))
+
+    def small_batches(self, sql: str) -> Iterator[pa.Table]:
+        """As `batches`, for wide rows of text: a batch that stays in the processor's cache costs a third less."""
+        for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE // 8):
+            yield pa.Table.from_batches([batch])
 
     def frame(self, sql: str) -> pd.DataFrame:
         return to_frame(self.arrow(sql))

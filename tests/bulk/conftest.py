@@ -77,7 +77,7 @@ class Nights:
             answers = [source.read(Request(kind, kind)) for kind in TYPES]
             resources = {each.id: each.json for answer in answers for each in answer.resources}
             if finish:
-                source.finish()
+                source.finish(())
         self.notes, self.receipts = " ".join(answers[0].notes), answers[0].receipts
         return resources
 

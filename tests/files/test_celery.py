@@ -127,7 +127,7 @@ def assert_as_in_one_process(job, folder, source, study, members):
     assert len(pd.read_parquet(spread / f"{members}.parquet")) > 100
     for name in names:
         pd.testing.assert_frame_equal(pd.read_parquet(spread / name), pd.read_parquet(alone / name), obj=name)
-    assert not list((folder / "spread").rglob("index-*"))
+    assert not list((folder / "spread").rglob("answers*"))
 
 
 @pytest.mark.celery

@@ -7,7 +7,9 @@ from codecs import BOM_UTF8
 import pytest
 
 from tests.fhir import condition, patient, result
-from tests.files.reading import bundle, contents, ids, ndjson, pretty, read, zipped
+from tests.files.reading import bundle, contents, ids, ndjson, origins, pretty, read, zipped
+
+pytestmark = pytest.mark.usefixtures("either_way")
 
 A, B, C = RESULTS = [result(name, "MCV_fL", of=f"p-{name}", note=[{"text": "}\n{ µ"}]) for name in "abc"]
 LINES = ndjson(*RESULTS)
@@ -74,8 +76,14 @@ def test_neighbours_are_passed_over_with_a_note(pack):
 def test_origins_give_the_line():
     text = pretty(bundle(A, B))
     lines = [n - 1 for n, line in enumerate(text.split(b"\n"), 1) if b'"Observation"' in line]
-    origins = [each.origin.rpartition("/")[2] for each in read({"x": text, "y": b"\n" + ndjson(C)}).resources]
-    assert origins == [f"x, line {lines[0]}", f"x, line {lines[1]}", "y, line 2"]
+    spaced = b"\n" + ndjson(C) + ndjson(C | {"id": "d"}) + b"\n \r\n" + ndjson(C | {"id": "e"}) + b"\n"
+    assert origins({"x": text, "y": spaced}) == {
+        "a": f"x, line {lines[0]}",
+        "b": f"x, line {lines[1]}",
+        "c": "y, line 2",
+        "d": "y, line 3",
+        "e": "y, line 6",
+    }
 
 
 def test_urns_are_resolved_within_their_own_bundle():

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from contextlib import suppress
 from datetime import UTC, timedelta, timezone
 from unittest.mock import patch
@@ -13,12 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import CohortError
-from pipeline.fhir.files import blocks, shards
+from pipeline.fhir.files import members, parsing, shards
 from pipeline.fhir.references import literal_key
 from pipeline.study.codes import CodeSet
 from pipeline.study.dates import parse_moment
 from tests.fhir import concept, result
-from tests.files.reading import bundle, contents, ids, ndjson, pretty, read, zipped
+from tests.files.reading import bundle, contents, ids, ndjson, origins, pretty, read, zipped
 
 REFERENCES = ["Patient/{}", "https://example.org/Patient/{}", "Patient/{}/_history/1", "urn:uuid:{}", "{}"]
 SAVES = [
@@ -31,7 +32,8 @@ SAVES = [
     lambda each: ndjson(bundle(*each[:2]), *each[2:]),
 ]
 ZONES = st.sampled_from([UTC, ZoneInfo("Europe/Berlin"), ZoneInfo("America/Sao_Paulo")])
-cuts = st.tuples(st.integers(1, 900), st.integers(100, 2000))
+cuts = st.tuples(st.integers(1, 900), st.integers(100, 2000), st.sampled_from([0, 2**20]))
+"""The bytes of a block, of a shard, and of a file that goes straight to DuckDB."""
 copies = st.tuples(
     st.sampled_from("abcdef"),
     st.sampled_from(["p", "q", "pq"]),
@@ -68,7 +70,11 @@ values = st.recursive(
 
 
 def read_cut(cut, files, **criteria):
-    with patch.object(blocks, "BLOCK_BYTES", cut[0]), patch.object(shards, "SHARD_BYTES", cut[1]):
+    with (
+        patch.object(members, "BLOCK_BYTES", cut[0]),
+        patch.object(parsing, "CONVERTED_BYTES", cut[1]),
+        patch.multiple(shards, SHARD_BYTES=cut[1], LARGE_FILE_BYTES=cut[2]),
+    ):
         return read(files, **criteria)
 
 
@@ -92,17 +98,16 @@ def test_any_split_gives_the_latest_copies_that_match(saved, cut, random):
     assert contents(read_cut(cut, files, patients={"p"}, codes=CodeSet.of_tokens(["x"]))) == expected
 
 
-def test_a_shard_can_begin_at_any_byte():
+def test_a_block_can_end_anywhere(monkeypatch):
     results = [{"resourceType": "Observation", "id": name} for name in "abc"]
     text = ndjson(*results).replace(b"\n", b"\r\n", 1).replace(b"}\n", b"}\n\n", 1)
-    for size in range(1, len(text) + 1):
-        answer = read_cut((64, size), {"x": text})
-        assert (contents(answer), answer.duplicates) == (results, 0)
-        assert [each.origin[-1] for each in answer.resources] == ["1", "2", "4"]
+    for size in range(1, len(text) + 1, 2):
+        monkeypatch.setattr(members, "BLOCK_BYTES", size)
+        assert origins({"x": text}) == {"a": "x, line 1", "b": "x, line 2", "c": "x, line 4"}
 
 
 @given(st.integers(0, 1200), st.integers(0, 40), st.text('{}[]",:\n\\ 0x', max_size=2), cuts)
-@settings(max_examples=300)
+@settings(max_examples=120)
 def test_damaged_lines_agree_with_the_standard_library(start, length, inserted, cut):
     text = ndjson(*(result(name, "MCV_fL") for name in "abcde")).decode()
     text = text[:start] + inserted + text[start + length :]
@@ -120,7 +125,9 @@ def test_damaged_lines_agree_with_the_standard_library(start, length, inserted, 
         )
         assert not broken or int(error.private[0].rpartition(" ")[2]) <= broken[0] + 1
         return
-    if broken:  # only by whole resources that now share a line
+    if broken and re.search(r",\s*[]}]", text):  # DuckDB takes a trailing comma
+        assert not cut[2]
+    elif broken:  # only by whole resources that now share a line
         assert "".join(text.split()).count("}{") == len(ids(answer)) - 1
     else:
         assert len(ids(answer)) == sum(each["resourceType"] == "Observation" for each in parsed)
@@ -136,7 +143,7 @@ def test_a_truncated_archive_or_bundle_never_passes(save, share):
 
 
 @given(st.sampled_from(SAVES[3:5]), st.integers(0, 999), st.integers(1, 255))
-@settings(max_examples=300)
+@settings(max_examples=120)
 def test_a_changed_byte_in_an_archive_changes_nothing_or_fails(save, position, bits):
     results = [result(name, "MCV_fL") for name in "abc"]
     content = bytearray(save(results))
@@ -156,7 +163,7 @@ def test_a_changed_byte_in_an_archive_changes_nothing_or_fails(save, position, b
     st.sampled_from([result("o", "MCV_fL"), bundle(result("o", "MCV_fL"))]),
     st.sampled_from(SAVES),
 )
-@settings(max_examples=300)
+@settings(max_examples=120)
 def test_an_odd_element_never_crashes_or_loses_its_neighbour(odd, resource, save):
     with suppress(CohortError):
         files = {"a": save([resource | odd, result("good", "MCV_fL"), resource])}

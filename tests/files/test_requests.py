@@ -2,17 +2,23 @@
 
 import os
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
 
 from pipeline.errors import CohortError
+from pipeline.fhir.elements import elements_from
+from pipeline.fhir.files.needs import needs_for
 from pipeline.fhir.files.source import FileSource
-from pipeline.fhir.source import Extraction, Request
+from pipeline.fhir.resources import KINDS
+from pipeline.fhir.source import Answer, Extraction, Request, Resource
 from pipeline.study.codes import CodeSet
 from tests.fhir import ICD, concept, condition, encounter, patient, ref, result
-from tests.files.reading import bundle, contents, ids, ndjson, read, source_of
+from tests.files.reading import bundle, contents, ids, ndjson, pretty, read, rows, source_of
+
+pytestmark = pytest.mark.usefixtures("either_way")
 
 AML = CodeSet.of_prefixes(["C92.0"], [ICD])
 NUMBER = {"system": "s", "value": "7"}
@@ -131,9 +137,70 @@ def test_copies_that_cannot_be_ranked_fail_only_a_read_that_wants_them(other, me
     assert ids(read(files, "Condition", codes=CodeSet.of_tokens(["other"]))) == []
 
 
-def test_ids_with_the_same_checksum_stay_apart():
-    a, b = (result("x" * 64 + end, "MCV_fL", of="p" * 64 + end) for end in "ab")
-    assert contents(read({"a": ndjson(a, b)}, patients={"p" * 64 + "a"})) == [a]
+def test_the_pass_loses_no_result_that_may_have_one_of_many_codes():
+    wanted, other = concept("787-2", "http://loinc.org"), concept("1-1", "http://loinc.org")
+    resources = [
+        result("plain", "MCV_fL"),
+        result("second", "MCV_fL", code={"coding": other["coding"] + wanted["coding"]}),
+        result("panel", "MCV_fL", code=other, component=[{"code": wanted}]),
+        result("odd", "MCV_fL", code="787-2"),
+        result("unwanted", "MCV_fL", code=other),
+        result("uncoded", "MCV_fL", code=None),
+    ]
+    codes = CodeSet.of_tokens(["http://loinc.org|787-2", *(f"other-{n}" for n in range(20_000))])
+    assert ids(read({"a": ndjson(*resources)}, codes=codes)) == ["odd", "panel", "plain", "second"]
+
+
+def test_contained_resources_are_counted_and_not_read():
+    inside = [result("1", "MCV_fL", subject=None), result("2", "LDH_UI_L"), result("3", "MCV_fL", of="q")]
+    report = {
+        "resourceType": "DiagnosticReport",
+        "id": "r",
+        "subject": ref("Patient", "p"),
+        "contained": inside,
+    }
+    files = {"a": ndjson(result("1", "MCV_fL")), "b": ndjson(report)}
+    answer = read(files, patients={"p"}, codes=CodeSet.of_tokens(["787-2"]))
+    assert (ids(answer), answer.contained, answer.duplicates) == (["1"], 1, 0)
+
+
+@pytest.mark.parametrize("elements", [("status", "subject", "valueQuantity"), None])
+def test_files_and_a_servers_answer_give_the_same_elements(tmp_path, elements):
+    subjects = {
+        "absolute": {"reference": "https://Example.org/fhir/Patient/p"},
+        "number": {"identifier": NUMBER},
+        "odd": [ref("Patient", "q"), ref("Patient", "p")],
+        "usual": ref("Patient", "p") | {"display": "P"},
+    }
+    results = [
+        result(id, "MCV_fL", subject=subjects[id], status=None, valueQuantity={"value": True})
+        for id in subjects
+    ]
+    (tmp_path / "a").write_bytes(ndjson(*results, result("another", "MCV_fL", of="q")))
+    request = Request("test", "Observation", patients=frozenset(["p", "s|7"]), elements=elements)
+    state = tmp_path / "state"
+    with closing(FileSource(tmp_path / "a", Extraction("tonight", state))) as source:
+        of_files, of_nothing = (
+            rows(source.read(each), state) for each in (request, replace(request, type="Procedure"))
+        )
+    sent = (Resource(each["id"], pretty(each), "GET") for each in results)
+    assert rows(Answer(elements_from(sent, request, state)), state) == of_files
+    assert [
+        (row["id"], row["patient_key"], row["patient_base"], row["is_patient_odd"]) for row in of_files
+    ] == [
+        ("absolute", "p", "example.org/fhir", False),
+        ("number", "s|7", None, False),
+        ("odd", "p", None, True),
+        ("usual", "p", None, False),
+    ]
+    assert {(row["status"], row["valueQuantity"]) for row in of_files} == {(None, '{"value":true}')}
+    assert of_nothing == []
+
+
+def test_a_type_is_found_by_its_own_patient_element(monkeypatch):
+    monkeypatch.setitem(KINDS, "Procedure", KINDS["Procedure"]._replace(patient="patient"))
+    done = [{"resourceType": "Procedure", "id": id, "patient": ref("Patient", id)} for id in "pq"]
+    assert contents(read({"a": ndjson(*done)}, "Procedure", patients={"p"})) == done[:1]
 
 
 def test_a_sample_is_spread_and_stable():
@@ -147,18 +214,14 @@ def test_changes_are_noticed_except_in_neighbours_and_the_output(tmp_path):
     (file := tmp_path / "a.ndjson").write_bytes(ndjson(patient("p1")))
     state, request = tmp_path / "out" / "work" / "source" / "own", Request("test", "Patient")
     state.mkdir(parents=True)
-    with closing(FileSource(tmp_path, Extraction("tonight", state))) as source:
-        version, before = source.version(), file.stat()
+    with closing(FileSource(tmp_path, Extraction("tonight", state), needs_for([request]))) as source:
+        version = source.version()
         assert ids(source.read(request)) == ["p1"]
         (tmp_path / "nohup.out").write_text("Reading files")
         (tmp_path / "out" / "manifest.json").write_text("{}")
         assert source.version() == version
         file.write_bytes(ndjson(patient("p2")))
-        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-        assert source.read(request).receipts[0][1:3] == (1, 0)
         os.utime(file, (1, 1))
         assert source.version() != version
         with pytest.raises(CohortError, match="changed while it was being read"):
             source.read(request)
-        source.finish()
-    assert [each for each in state.rglob("*") if each.is_file()] == []

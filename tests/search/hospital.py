@@ -23,7 +23,7 @@ def read(url, request, state, full=False, retries=2, **search):
     with closing(SearchSource(url, study, Extraction(new_id(), state, full))) as source:
         answer = source.read(request)
         _ = answer.resources  # while the source still holds them
-        source.finish()
+        source.finish(())
     return answer
 
 

@@ -1,5 +1,6 @@
 """An export as a source: downloaded once, read as files, and then deleted."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from pipeline.disk import discard
@@ -7,6 +8,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.bulk.fetcher import Fetcher
 from pipeline.fhir.bulk.job import release
 from pipeline.fhir.bulk.kick_off import kick_off_of
+from pipeline.fhir.files.needs import needs_of
 from pipeline.fhir.files.source import FileSource
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.references import same_base
@@ -24,7 +26,7 @@ class BulkSource:
         )
         self._finished = extraction.state / "finished"
         self._files: FileSource | None = None
-        self._has_reported = False
+        self._needs, self._has_reported = needs_of(study), False
 
     @property
     def description(self) -> str:
@@ -63,14 +65,14 @@ class BulkSource:
         self._fetcher.fetch()
 
     def downloaded(self) -> FileSource:
-        """The export's files, for the steps that index them ahead of the first read."""
-        self._files = self._files or FileSource(self._fetcher.current.files, self._extraction)
+        """The export's files, for the steps that read them ahead of the first read."""
+        self._files = self._files or FileSource(self._fetcher.current.files, self._extraction, self._needs)
         return self._files
 
-    def finish(self) -> None:
+    def finish(self, patients: Collection[str]) -> None:
         """The export holds the whole hospital, so it stays only where the next one will build on it."""
         export = self._fetcher.current
-        (self._files or FileSource(export.files, self._extraction)).forget()
+        self.downloaded().forget()
         self._files, record = None, export.record()
         if not (record and record.is_ready):
             return

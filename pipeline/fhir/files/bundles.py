@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from pipeline.fhir.files.limits import COPY_AGAIN, MAX_NESTED_BUNDLES, NO_TYPE, TOO_DEEP, Damage
+from pipeline.fhir.elements import NOT_UTF8, TOO_DEEP, top_level, whole_characters
+from pipeline.fhir.files.limits import COPY_AGAIN, MAX_NESTED_BUNDLES, NO_TYPE, Damage
 from pipeline.fhir.files.pages import Page
 
 _TYPE_NAME = re.compile(r"[A-Z][a-z][A-Za-z]*")
 _URN_REFERENCE = re.compile(rb'("reference"\s*:\s*)"(urn:[^"]*)"')
 _NOT_IN_AN_ID = re.compile(r"[^\w.-]")
 _LIKE_FHIR = re.compile(rb'"subject"\s*:\s*\{\s*"(reference|identifier)"|"birthDate"\s*:')
-_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 _NOTHING = Raw(b"null")
 _FOR_GOOD = "9999"
 
@@ -44,10 +44,10 @@ class Found(NamedTuple):
     type: str | None
     """None for JSON that is no FHIR resource."""
     line: int
-    id: str = ""
     json: bytes = b""
     page: Page | None = None
     """Of a Bundle."""
+    is_deletion: bool = False
 
 
 Urns = ChainMap[bytes, bytes]
@@ -62,9 +62,7 @@ def is_type_name(value: object) -> bool:
 
 def resources_in(text: bytes, line: int) -> list[Found]:
     """`line` is the number of the line on which the text begins."""
-    text = text.removeprefix(BOM_UTF8)
-    if b"\\ud" in text or b"\\uD" in text:  # half an emoji, where a note was cut short, is still JSON
-        text = _SURROGATE.sub(lambda at: rb"\ufffd" if at[1] else at[0], text)
+    text = whole_characters(text.removeprefix(BOM_UTF8))
     walk = _Walk(text, line)
     try:
         return [found for value in _values(text) for found in walk.resources(value)]
@@ -73,7 +71,7 @@ def resources_in(text: bytes, line: int) -> list[Found]:
     except msgspec.ValidationError:
         raise Damage(f"a Bundle is malformed. {COPY_AGAIN}", walk.line) from None
     except UnicodeDecodeError:
-        raise Damage("it is not UTF-8, as FHIR must be. Save it as UTF-8.", walk.line) from None
+        raise Damage(NOT_UTF8, walk.line) from None
     except msgspec.DecodeError as error:
         at = re.search(r"\(byte (\d+)\)", str(error))
         line += text.count(b"\n", 0, int(at[1]) if at else len(text.rstrip()))
@@ -125,10 +123,9 @@ class _Walk:
             return Found(None, self.line, json=json)
         if b'"urn:' in json:
             json = _URN_REFERENCE.sub(lambda at: at[1] + urns[at[2]] if at[2] in urns else at[0], json)
-        id = _id(json, node, url)
         if node.id in (None, ""):
-            json = b'%s,"id":%s}' % (json[:-1], msgspec.json.encode(id))
-        return Found(node.resourceType, self.line, id, json)
+            json = msgspec.json.encode({**top_level(json), "id": _id(json, node, url)})
+        return Found(node.resourceType, self.line, json)
 
 
 def _unwrapped(value: Raw) -> tuple[Raw, _Node, str]:
@@ -159,4 +156,6 @@ def _deletion(entry: Raw, line: int) -> Iterator[Found]:
     type, _, id = "/".join(url.split("/")[-2:]).partition("/")
     if exchange.request.get("method") == "DELETE" and id:
         meta = {"lastUpdated": exchange.response.get("lastModified") or _FOR_GOOD}
-        yield Found(type, line, id, msgspec.json.encode({"id": id, "meta": meta, "_deleted": True}))
+        yield Found(
+            type, line, msgspec.json.encode({"resourceType": type, "id": id, "meta": meta}), is_deletion=True
+        )

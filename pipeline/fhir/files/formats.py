@@ -39,7 +39,7 @@ def is_neighbour(file: Member) -> bool:
             head = stream.read(HEAD_BYTES).removeprefix(BOM_UTF8)
         return not head.startswith((GZIP, ZIP)) and format_of(file, head) in ("other", "empty")
     except (OSError, Damage):
-        return False  # the scan says why
+        return False  # reading it says why
 
 
 def head_of(stream: BufferedIOBase) -> bytes:

@@ -3,7 +3,6 @@
 MIB = 2**20
 MAX_VALUE_BYTES = 512 * MIB
 """Of one line, or of one JSON document that spans lines."""
-MAX_NESTING = 100
 MAX_NESTED_BUNDLES = 16
 MAX_UNPACKED_RATIO = 500
 """FHIR packs 10 to 60 times."""
@@ -16,7 +15,6 @@ TOO_LONG = (
 )
 NO_TYPE = f"this JSON is no FHIR resource: it has no valid resourceType at its top. {COPY_AGAIN}"
 CHANGED = "it changed while it was being read. Run again once the export has finished."
-TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_NESTING} levels. {COPY_AGAIN}"
 TOO_PACKED = (
     f"it unpacks to over {MAX_UNPACKED_RATIO} times its size, which is the limit. "
     "If it really is FHIR, unpack it first."

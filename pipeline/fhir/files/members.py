@@ -13,9 +13,12 @@ from typing import NamedTuple, cast
 from isal import igzip, isal_zlib
 
 from pipeline.errors import CohortError
+from pipeline.fhir.files import limits
 from pipeline.fhir.files.limits import CHANGED, COPY_AGAIN, MIB, Damage
 
+BLOCK_BYTES = MIB // 2
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_USUAL_PACKING = 16
 UNREADABLE = (
     OSError,
     EOFError,
@@ -45,8 +48,9 @@ class Member(NamedTuple):
         return PurePosixPath(self.entry_name).name or self.path.name
 
     @property
-    def seems_packed(self) -> bool:
-        return self.entry is not None or self.name.endswith(".gz")
+    def weight(self) -> int:
+        """About how many bytes it holds, unpacked."""
+        return self.size * (_USUAL_PACKING if self.entry is not None or self.name.endswith(".gz") else 1)
 
     @property
     def location(self) -> str:
@@ -125,6 +129,24 @@ def unreadable(error: Exception, line: int | None) -> Damage:
     return Damage(f"the compressed data is truncated or corrupt. {COPY_AGAIN}", line)
 
 
+def blocks_of(stream: BufferedIOBase, member: Member) -> Iterator[tuple[int, list[bytes]]]:
+    """The lines without their line feeds, a block at a time, each block with the number of its first line."""
+    offset, number = 0, 1
+    try:
+        while block := stream.read(BLOCK_BYTES):
+            lines, rest = block.split(b"\n"), stream.readline(limits.MAX_VALUE_BYTES + 1)
+            if last := lines.pop() + rest:
+                lines.append(last.removesuffix(b"\n"))
+            if len(lines[-1]) > limits.MAX_VALUE_BYTES:
+                raise Damage(limits.TOO_LONG, number + len(lines) - 1)
+            if offset + len(block) + len(rest) > limits.max_unpacked_bytes(member.size):
+                raise Damage(limits.TOO_PACKED, number)
+            yield number, lines
+            offset, number = offset + len(block) + len(rest), number + len(lines)
+    except UNREADABLE as error:
+        raise unreadable(error, last_line(stream, offset, number)) from None
+
+
 def last_line(stream: BufferedIOBase, offset: int, line: int) -> int:
     """The line at which a damaged stream gives out, from one at `offset` that could still be read."""
     with suppress(*UNREADABLE):
@@ -143,8 +165,8 @@ class Opener(ExitStack):
         self._archives: dict[Path, zipfile.ZipFile] = {}
 
     @contextmanager
-    def open(self, member: Member) -> Iterator[tuple[BufferedIOBase, bool]]:
-        """The unpacked bytes, and whether they were packed, which rules out jumping about in them."""
+    def open(self, member: Member) -> Iterator[BufferedIOBase]:
+        """The unpacked bytes. They are unpacked here, because DuckDB does not check a gzip file's checksum."""
         with ExitStack() as stack:
             with damage_if_unreadable():
                 stream = stack.enter_context(self._stored(member))
@@ -152,7 +174,7 @@ class Opener(ExitStack):
                 stream.seek(0)
             if is_gzip:
                 stream = stack.enter_context(igzip.IGzipFile(fileobj=stream, mode="rb"))  # type: ignore[no-untyped-call]
-            yield stream, is_gzip or member.entry is not None
+            yield stream
             require_unchanged(member)
 
     def _stored(self, member: Member) -> BufferedIOBase:

@@ -40,7 +40,7 @@ def _shareable(member: Member) -> str:
 def _holds_several_patients(member: Member) -> bool:
     """More than the two that a merge can leave in one person's file."""
     try:
-        with Opener() as opener, opener.open(member) as (stream, _):
+        with Opener() as opener, opener.open(member) as stream:
             return len(set(_PATIENT.findall(head_of(stream)))) > 2
     except Damage:
         return False

@@ -1,48 +1,37 @@
 """Files as a source."""
 
-import hashlib
-import pickle
 import shutil
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
-from functools import cached_property
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
 
-import numpy as np
-
-from pipeline.cores import usable_cores
-from pipeline.fhir.elements import discard_answers, elements_from
-from pipeline.fhir.files.checksums import Sieve
-from pipeline.fhir.files.copies import standing
-from pipeline.fhir.files.fetch import Fetched, Fetcher, Task, in_reading_order
+from pipeline.errors import CohortError
+from pipeline.fhir.elements import in_own_words, no_elements
+from pipeline.fhir.files.cache import Cache
 from pipeline.fhir.files.formats import is_neighbour
-from pipeline.fhir.files.index import Index
-from pipeline.fhir.files.limits import MIB
-from pipeline.fhir.files.members import Member, files_under
-from pipeline.fhir.files.rows import Rows
-from pipeline.fhir.files.scan import Summary, scan, scanned
-from pipeline.fhir.files.shards import Shard, Shelves, plan
-from pipeline.fhir.files.workers import Workers
-from pipeline.fhir.matching import Criteria, elements_of, matcher
+from pipeline.fhir.files.limits import NO_TYPE, Damage
+from pipeline.fhir.files.manifests import shortfall
+from pipeline.fhir.files.members import Member, files_under, require_unchanged
+from pipeline.fhir.files.names import damaged
+from pipeline.fhir.files.needs import Need, Needs
+from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
+from pipeline.fhir.files.parsing import Tally
+from pipeline.fhir.files.selection import Selection
+from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, digest, plan
+from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
-from pipeline.progress import counted
-
-T = TypeVar("T")
-# Below these, starting workers or passing them the work takes longer than the work.
-PARALLEL_BYTES = 128 * MIB
-PARALLEL_ROWS = 100_000
-FEW = 30_000
-"""Resources that each process passes on as they are, before it begins to make rows of them."""
-_LASTING, _KINDS = "places", ("rows", "summary")
 
 
 class FileSource:
-    """The first read checks and indexes every file. Each read then fetches only what the index points to."""
+    """The first read takes what the study needs out of every file that has not given it already.
 
-    def __init__(self, path: Path, extraction: Extraction) -> None:
-        self._root, self._extraction = path, extraction
-        self._workers = Workers()
+    A request that goes beyond `needs` is answered too, by a pass of its own over the files that hold its type.
+    """
+
+    def __init__(self, path: Path, extraction: Extraction, needs: Needs | None = None) -> None:
+        self._root, self._extraction, self._needs = path, extraction, needs or {}
         self._neighbours = 0
 
     @property
@@ -50,57 +39,48 @@ class FileSource:
         return f"files at {self._root.absolute()}"
 
     def version(self) -> str:
-        return self._version(self._list())
+        return digest([(str(file.path.relative_to(self._root)), file.stamp) for file in self._list()])
 
     def read(self, request: Request) -> Answer:
-        return self._answer(request, self._index.candidates(request))
+        return self._answer(request, Need.of(request))
 
     def sample(self, type: ResourceType, size: int) -> list[Resource]:
         """Up to `size` resources of a type, spread over all the files, and the same ones every time."""
-        resources = self._answer(Request("sample", type), self._index.sample(type, size)).resources
-        return sorted(resources, key=lambda each: hashlib.sha256(each.id.encode()).digest())[:size]
+        request, share = Request("sample", type), min(1, (2 * size + 20) / max(self.count(type), 1))
+        resources = self._answer(request, replace(Need.of(request), share=share)).resources
+        return sorted(resources, key=lambda resource: digest(resource.id))[:size]
 
     def count(self, type: ResourceType) -> int:
         """How many resources of a type the files hold, each copy counted."""
-        return self._index.count(type)
+        return sum(tally.types.get(type, 0) for _, tally in _tallies(self._summaries))
 
-    @cached_property
+    @property
     def shards(self) -> list[Shard]:
-        """The first read scans those that have no index yet."""
-        files, state = self._list(), self._extraction.state
-        name = hashlib.sha256(f"{self._extraction.id} {self._version(files)}".encode()).hexdigest()[:16]
-        shelves = Shelves(state / _LASTING, state / f"index-{name}")
-        if self._extraction.full and not shelves.passing.exists():
-            self.forget()
-        self._discard_indexes(but=shelves.passing)
-        for folder in shelves:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return plan(self._root, files, shelves)
+        return self._cache.shards
 
     def prepare(self, start: int, stop: int) -> None:
-        """Scans a range of the shards, so that the first read need not."""
-        list(self._scan(self.shards[start:stop]))
+        """Reads a range of the shards, so that the first read need not. That one reports any damage."""
+        with suppress(CohortError):
+            self._cache.up_to_date(self.shards[start:stop])
 
-    def finish(self) -> None:
-        """Only the indexes stay that hold no part of a resource, and are of the files as they are now."""
-        self.close()
-        kept = {
-            each.lasting(kind) for each in self.shards if each.lasting("summary").exists() for kind in _KINDS
-        }
-        for path in set((self._extraction.state / _LASTING).glob("*")) - kept:
-            path.unlink()
-        self._discard_indexes()
-        for name in ("shards", "_index"):
-            vars(self).pop(name, None)
+    def finish(self, patients: Collection[str]) -> None:
+        self._cache.keep_only(patients)
+        self._discard("answers*")
 
     def forget(self) -> None:
-        """Deletes every index, so that the next read checks each byte again."""
-        self.close()
-        self._discard_indexes()
-        shutil.rmtree(self._extraction.state / _LASTING, ignore_errors=True)
+        """Deletes all that was taken from the files."""
+        self._discard("answers*", "shards")
 
     def close(self) -> None:
-        self._workers.close()
+        if "_cache" in vars(self):
+            self._cache.close()
+
+    def _discard(self, *patterns: str) -> None:
+        self.close()
+        for folder in [folder for pattern in patterns for folder in self._extraction.state.glob(pattern)]:
+            shutil.rmtree(folder)
+        for name in ("_cache", "_summaries"):
+            vars(self).pop(name, None)
 
     def _list(self) -> list[Member]:
         """The state lies in DIR/work, and DIR may lie inside the source."""
@@ -112,99 +92,98 @@ class FileSource:
         self._neighbours = len(files) - len(listed)
         return listed
 
-    def _version(self, files: list[Member]) -> str:
-        listing = [(str(file.path.relative_to(self._root)), file.stamp) for file in files]
-        return hashlib.sha256(ascii(listing).encode()).hexdigest()
+    @cached_property
+    def _cache(self) -> Cache:
+        return Cache(self._root, plan(self._root, self._list()), self._needs, self._extraction)
 
     @cached_property
-    def _index(self) -> Index:
-        with closing(self._scan(self.shards)) as summaries:
-            return Index(self._root, self.shards, summaries)
+    def _summaries(self) -> Summaries:
+        summaries = self._cache.up_to_date(self.shards)
+        _require_whole(self._root, _tallies(summaries))
+        return summaries
 
-    def _scan(self, shards: list[Shard]) -> Generator[Summary, None, None]:
-        known = [scanned(shard) for shard in shards]
-        unread = [shard for shard, summary in zip(shards, known, strict=True) if summary is None]
-        is_large = sum(shard.weight for shard in unread) > PARALLEL_BYTES
-        with closing(self._each("Reading files", scan, unread, len(unread), is_large)) as fresh:
-            yield from (summary or next(fresh) for summary in known)
-            next(fresh, None)  # workers are kept only by a map that has come to its end
-
-    def _answer(self, request: Request, candidates: dict[int, Rows]) -> Answer:
-        expected, size = (
-            sum(map(len, candidates.values())),
-            sum(int(each["length"].sum()) for each in candidates.values()),
+    @in_own_words()
+    def _answer(self, request: Request, need: Need) -> Answer:
+        type, tallies = request.type, [tally for _, tally in _tallies(self._summaries)]
+        summaries = {shard: summary for shard, summary in self._summaries.items() if summary.holds(type)}
+        members = [member for shard in summaries for member in shard.members]
+        for member in members:
+            try:
+                require_unchanged(member)
+            except Damage as damage:
+                raise damaged(self._root, member, damage) from None
+        if type in self._needs and self._needs[type].covers(need):
+            meeting = self._cache.with_patients(need, summaries)
+            self._summaries.update(meeting)
+        else:
+            meeting = self._cache.read_apart(list(summaries), need)
+        received = sum(summary.parts[type].count for summary in meeting.values())
+        size = sum(member.size for member in members)
+        receipts, notes = (
+            [Receipt("every file parsed to its end", self.count(type), received, bytes=size)],
+            [],
         )
-        copies, confirmed = [], 0
-        with closing(self._fetch(request, candidates, expected)) as results:
-            for fetched, shard in zip(results, candidates, strict=True):
-                if fetched.damage:
-                    self.forget()
-                    raise self._index.error(shard, *fetched.damage)
-                copies += fetched.copies
-                confirmed += fetched.confirmed
-                for each in fetched.digested:
-                    assert request.digest
-                    request.digest.take(each)
-        if confirmed != expected:
-            for shard in candidates:
-                self.shards[shard].lasting("summary").unlink(missing_ok=True)
-        found = standing(copies)
-        method = "every file parsed to its end, and each resource found where it was indexed"
-        receipt = Receipt(method, expected, confirmed, bytes=size)
-        inside = [elements_of(json, type) for type, json in self._index.contained if type == request.type]
-        return Answer(
-            elements_from(found.resources, request, self._extraction.state),
-            [receipt],
-            found.duplicates,
-            tuple(self._notes(request, found.has_draws)),
-            withheld=self._index.withheld,
-            contained=sum(map(matcher(Criteria.of(request)), inside)) if inside else 0,
-        )
-
-    def _fetch(
-        self, request: Request, candidates: dict[int, Rows], count: int
-    ) -> Generator[Fetched, None, None]:
-        ids = np.sort(np.concatenate([np.empty(0, np.uint32), *(rows["id"] for rows in candidates.values())]))
-        contested = Sieve(ids[1:][ids[1:] == ids[:-1]])
-        ordered = ((shard, in_reading_order(rows)) for shard, rows in candidates.items())
-        tasks = (
-            Task(self.shards[shard], self._index.origins(shard), rows, contested.holds(rows["id"]))
-            for shard, rows in ordered
-        )
-        packed = (
-            piece.weight
-            for shard, rows in candidates.items()
-            if not rows["is_copied"].all()
-            for piece in self.shards[shard].pieces
-            if piece.member.seems_packed
-        )
-        fetcher = Fetcher(
-            Criteria.of(request),
-            pickle.dumps(request.digest.of) if request.digest and count > FEW else None,
-            FEW,
-        )
-        is_large = count > PARALLEL_ROWS or sum(packed) > 8 * PARALLEL_BYTES
-        return self._each(f"Reading {request.type}s", fetcher, tasks, len(candidates), is_large)
-
-    def _each(
-        self, what: str, function: Callable[[Any], T], tasks: Iterable[Any], total: int, is_large: bool
-    ) -> Generator[T, None, None]:
-        count = min(usable_cores(), total) if is_large else 1
-        with closing(self._workers.map(function, zip(tasks), count)) as results:
-            yield from counted(self._extraction.progress, what, results, "parts", total) if total else ()
-
-    def _notes(self, request: Request, has_draws: bool) -> Iterator[str]:
-        if passed_over := self._neighbours + self._index.passed_over:
-            yield f"Files that hold no FHIR resource were passed over: {passed_over}."
-        if has_draws:
-            yield (
-                f"Some {request.type}s have copies that differ, with no meta.lastUpdated to tell the latest. "
+        if passed_over := self._neighbours + sum(not tally.types for tally in tallies):
+            notes.append(f"Files that hold no FHIR resource were passed over: {passed_over}.")
+        withheld = tuple(tally.withheld for tally in tallies if tally.withheld)
+        if not meeting:
+            return Answer(no_elements(request), receipts, notes=tuple(notes), withheld=withheld)
+        selection = self._selection(request, need, meeting)
+        if selection.has_draws:
+            notes.append(
+                f"Some {type}s have copies that differ, with no meta.lastUpdated to tell the latest. "
                 "One copy of each was taken, the same one every time."
             )
+        contained = (
+            selection.count_contained() if any(type in tally.contained_types for tally in tallies) else 0
+        )
+        return Answer(
+            selection.elements(),
+            receipts,
+            selection.duplicates,
+            tuple(notes),
+            withheld=withheld,
+            contained=contained,
+        )
 
-    def _discard_indexes(self, but: Path | None = None) -> None:
-        if but is None:
-            discard_answers(self._extraction.state)
-        for folder in self._extraction.state.glob("index-*"):
-            if folder != but:
-                shutil.rmtree(folder, ignore_errors=True)
+    def _selection(self, request: Request, need: Need, summaries: Summaries) -> Selection:
+        """A shard is read again, for any code and patient, if it dropped what may be the later copy of a resource."""
+        cache = self._cache
+        select = partial(Selection, cache.database, self._root, request, need, cache.answers)
+        selection = select(summaries)
+        if repeated := cache.repeated_ids(request.type, summaries):
+            if lacking := selection.lacking_copies(repeated):
+                selection = select(
+                    summaries | cache.read_apart(lacking, replace(need, codes=None, patients=None))
+                )
+            selection.choose_copies(repeated)
+        selection.require_readable()
+        return selection
+
+
+def _tallies(summaries: Summaries) -> list[tuple[Member, Tally]]:
+    return [
+        pair
+        for shard, summary in summaries.items()
+        for pair in zip(shard.members, summary.tallies, strict=True)
+    ]
+
+
+def _require_whole(root: Path, files: list[tuple[Member, Tally]]) -> None:
+    """What no file can show by itself. JSON with no resource at all is a log or a manifest."""
+    for member, tally in files:
+        if tally.first_foreign_line and (tally.types or NAMED_FOR_A_TYPE.match(member.name)):
+            raise damaged(root, member, Damage(NO_TYPE, tally.first_foreign_line))
+    if not any(tally.types for _, tally in files):
+        raise CohortError(
+            f"{root} holds no FHIR resources. Give NDJSON or Bundles in JSON, or a folder or zip of them."
+        )
+    listed = (entry for _, tally in files for entry in tally.listed)
+    if lacking := shortfall(listed, [(member.name, tally.types) for member, tally in files], KINDS):
+        raise CohortError(
+            f"The export in {root} is not whole: its manifest lists {lacking}. Download the export "
+            "again. If its files were joined or filtered on purpose, move the manifest out of the source."
+        )
+    pages = [(member, page) for member, tally in files for page in tally.pages]
+    if (first := first_with_missing_successor([page for _, page in pages])) is not None:
+        raise damaged(root, pages[first][0], Damage(MISSING_PAGE, pages[first][1].line))

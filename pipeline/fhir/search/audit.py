@@ -197,7 +197,7 @@ class Auditor:
         has = defaultdict[str, set[int]](set)
         for each in answer.values() if self._people else ():
             elements = elements_of(each.json, self._request.type)
-            if (codes := (bytes(elements.code), *component_codes(elements))) not in met_by:
+            if (codes := (bytes(elements.code), *component_codes(elements.component))) not in met_by:
                 met_by[codes] = [n for n, test in enumerate(tests) if test(elements)]
             for owner in owners_of(bytes(elements.subject)):
                 has[owner].update(met_by[codes])

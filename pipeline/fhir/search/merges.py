@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.elements import elements_from
+from pipeline.fhir.elements import no_elements
 from pipeline.fhir.references import Reference, key_of
 from pipeline.fhir.search.proof import Prover, Unsearchable
 from pipeline.fhir.search.server import REFUSED
@@ -21,7 +20,7 @@ _FOLLOWED = (
 
 
 def linked_patients(
-    answer: Callable[[Request], Answer], request: Request, prover: Prover, has_list: bool, state: Path
+    answer: Callable[[Request], Answer], request: Request, prover: Prover, has_list: bool
 ) -> Answer:
     """Reading only the links of all Patients serves every night, whoever is asked about."""
     prover.drop_ignored_ways()
@@ -31,7 +30,7 @@ def linked_patients(
         everyone = answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
     except CohortError as error:
         if has_list and (isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED):
-            return Answer(elements_from([], request, state), notes=(_FOLLOWED,))
+            return Answer(no_elements(request), notes=(_FOLLOWED,))
         raise _unfindable(error) from None
     keys = _linking(everyone.resources, request.linked_to or frozenset())
     found = answer(replace(request, linked_to=None, keys=keys))

@@ -1,12 +1,13 @@
 """A FHIR server's search, behind the interface of every source."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 
-from pipeline.fhir.elements import elements_from
+from pipeline.fhir.elements import elements_from, no_elements
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.references import same_base
 from pipeline.fhir.search import merges
@@ -78,7 +79,7 @@ class SearchSource:
         )
         return [Resource(each.id, each.json, "") for found in both for each in found or ()]
 
-    def finish(self) -> None:
+    def finish(self, patients: Collection[str]) -> None:
         self._server.crew.settle()
         self._cache.drop_unused()
 
@@ -105,9 +106,9 @@ class SearchSource:
 
     def _linked(self, request: Request) -> Answer:
         if not self._settings.find_merged_patients:
-            return Answer(elements_from([], request, self._state), notes=(merges.SKIPPED,))
+            return Answer(no_elements(request), notes=(merges.SKIPPED,))
         return merges.linked_patients(
-            self._answer, request, self._prover(request), self._mapping.patients.is_restricted, self._state
+            self._answer, request, self._prover(request), self._mapping.patients.is_restricted
         )
 
     def _prover(self, request: Request) -> Prover:

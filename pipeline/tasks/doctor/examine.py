@@ -86,7 +86,9 @@ def _examine(location: str, study: Study, progress: Progress) -> Findings:
 def _of_files(
     location: str, study: Study, progress: Progress, findings: Findings, held: ExitStack
 ) -> Sampler:
-    source = held.enter_context(closing(FileSource(Path(location), _extraction(progress, held))))
+    source = held.enter_context(
+        closing(FileSource(Path(location), _extraction(progress, held), FileSampler.NEEDS))
+    )
     counts = [(kind, f"{source.count(kind):,}") for kind in SAMPLED]
     findings.show("The files read to their ends", ("type", "resources"), counts)
     return FileSampler(source)

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import chain, islice
 
 from pipeline.errors import CohortError
+from pipeline.fhir.files.needs import needs_for
 from pipeline.fhir.files.source import FileSource
 from pipeline.fhir.rows.roster import roster_of
 from pipeline.fhir.search.paging import glance
@@ -22,6 +23,9 @@ _SEARCHES = 30
 
 
 class FileSampler:
+    NEEDS = needs_for(Request("doctor", type) for type in ("Condition", "Encounter", "Patient"))
+    """These are taken whole. Observations are too many for that, so each question takes a pass over them."""
+
     def __init__(self, source: FileSource) -> None:
         self._source = source
 

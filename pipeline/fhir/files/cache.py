@@ -1,0 +1,195 @@
+"""The shards' Parquet files between runs: when a shard is read again, and what stays of it after a run."""
+
+import shutil
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from pipeline.cores import ahead, usable_cores
+from pipeline.disk import private_folder
+from pipeline.fhir.elements import in_own_words, new_file, patients_in, rows_writer
+from pipeline.fhir.files.needs import Need, Needs
+from pipeline.fhir.files.shards import File, Part, Shard, Summaries, Summary, digest, direct_path, read_shard
+from pipeline.fhir.resources import KINDS
+from pipeline.fhir.source import Extraction
+from pipeline.progress import counted
+from pipeline.tables.database import Database, parquet, quoted
+
+_ANYONE = "*"
+"""The key for a reference so odd that it may mean several patients."""
+
+
+class Cache:
+    def __init__(self, root: Path, shards: list[Shard], needs: Needs, extraction: Extraction) -> None:
+        """Deletes what is left of files that have changed, and of the answers of a run that failed."""
+        self.shards, self._root, self._needs, self._extraction = shards, root, needs, extraction
+        state, names = private_folder(extraction.state), {shard.name for shard in shards}
+        self._kept = private_folder(state / "shards")
+        self.answers = private_folder(state / f"answers-{digest(extraction.id)}")
+        self._verified = set[Part]()
+        for folder in set(state.glob("answers-*")) - {self.answers}:
+            shutil.rmtree(folder, ignore_errors=True)
+        for path in self._kept.iterdir():
+            if path.name.partition(".")[0] not in names:
+                path.unlink(missing_ok=True)
+
+    @cached_property
+    def database(self) -> Database:
+        folders = {path.parent for shard in self.shards if (path := direct_path(shard))}
+        return Database.open(self.answers, self._extraction.state, *folders)
+
+    def close(self) -> None:
+        if database := vars(self).pop("database", None):
+            database.close()
+
+    def up_to_date(self, shards: list[Shard]) -> Summaries:
+        """Reads those that have changed, or lack some of the study's types, elements or codes."""
+        known = self._usable(shards)
+        known |= self._read([shard for shard in shards if shard not in known], self._needs, self._kept)
+        return {shard: known[shard] for shard in shards}
+
+    def with_patients(self, need: Need, summaries: Summaries) -> Summaries:
+        """Reads those again whose part of the need's type has lost rows of one of its patients."""
+        lacking = [shard for shard, summary in summaries.items() if summary.parts[need.type].others]
+        if lacking and need.patients is not None:
+            self.database.add("asked", pa.table({"key": [_ANYONE, *need.patients]}))
+            others = (summaries[shard].parts[need.type].others for shard in lacking)
+            numbers = self.database.values(f"""
+                SELECT DISTINCT file_index FROM {parquet(*(self._path(file) for file in others if file))}
+                WHERE _hash IN (SELECT hash(key) FROM asked)""")
+            lacking = [lacking[number] for number in sorted(numbers)]
+        return summaries | self._read(lacking, self._needs, self._kept)
+
+    def read_apart(self, shards: list[Shard], need: Need) -> Summaries:
+        """For one request. Nothing of it is kept."""
+        return self._read(shards, {need.type: need}, self.answers)
+
+    def repeated_ids(self, type: str, summaries: Summaries) -> str | None:
+        """For a FROM clause: the hashes of the ids that the files hold more than once. None if there are none."""
+        path = self._repeated_path(type)
+        with suppress(OSError, pa.ArrowInvalid):
+            return parquet(path) if pq.read_metadata(path).num_rows else None
+        hashes = parquet(*(self._path(summary.parts[type].hashes) for summary in summaries.values()))
+        repeated = self.database.arrow(f"SELECT _hash FROM {hashes} GROUP BY _hash HAVING count(*) > 1")
+        self._written(repeated, f"{self.shards[0].name}.").replace(path)
+        return parquet(path) if len(repeated) else None
+
+    @in_own_words()
+    def keep_only(self, patients: Collection[str]) -> None:
+        """Leaves the study's elements and codes of these patients, and hashes."""
+        summaries = {  # a warning can quote a patient, and the addresses in a manifest can be signed
+            shard: summary
+            for shard, summary in self._usable(self.shards).items()
+            if not any(tally.withheld or tally.listed for tally in summary.tallies)
+        }
+        narrowed = {type: self._narrowed(need, summaries, patients) for type, need in self._needs.items()}
+        kept = set(map(self._repeated_path, self._needs)) if self.shards else set()
+        for shard, summary in summaries.items():
+            parts = {type: parts[shard] for type, parts in narrowed.items() if shard in parts}
+            if parts != summary.parts:
+                replace(summary, parts=parts).save(self._summary_path(shard))
+            kept.add(self._summary_path(shard))
+            kept.update(self._path(file) for part in parts.values() for file in part.files)
+        for path in set(self._kept.iterdir()) - kept:
+            path.unlink()
+
+    def _usable(self, shards: list[Shard]) -> Summaries:
+        def is_usable(summary: Summary) -> bool:
+            is_trusted = summary.extraction == self._extraction.id or not self._extraction.full
+            needs = (need for need in self._needs.values() if summary.holds(need.type))
+            return is_trusted and all(self._meets(summary.parts.get(need.type), need) for need in needs)
+
+        stored = {shard: Summary.load(self._summary_path(shard)) for shard in shards}
+        return {shard: summary for shard, summary in stored.items() if summary and is_usable(summary)}
+
+    def _meets(self, part: Part | None, need: Need) -> bool:
+        if part is None or not part.need.covers(need):
+            return False
+        with suppress(FileNotFoundError):
+            if part in self._verified or all(File.of(self._path(file)) == file for file in part.files):
+                self._verified.add(part)
+        return part in self._verified
+
+    @in_own_words()
+    def _read(self, shards: list[Shard], needs: Needs, folder: Path) -> Summaries:
+        if not shards:
+            return {}
+        database, progress = self.database, self._extraction.progress
+
+        def read(shard: Shard) -> Summary:
+            with database.session() as session:
+                summary = read_shard(session, self._root, shard, needs, folder, self._extraction.id)
+            if folder == self._kept:
+                summary.save(self._summary_path(shard))
+            return summary
+
+        with (
+            ThreadPoolExecutor(usable_cores()) as threads,
+            closing(ahead(threads, read, zip(shards), len(shards))) as results,
+        ):
+            summaries = list(counted(progress, "Reading files", results, "parts", len(shards)))
+        return dict(zip(shards, summaries, strict=True))
+
+    def _narrowed(self, need: Need, summaries: Summaries, patients: Collection[str]) -> dict[Shard, Part]:
+        """The parts of one type, with nothing beyond the need or these patients."""
+        type, column = need.type, KINDS[need.type].patient or "id"
+        parts = {shard: summary.parts[type] for shard, summary in summaries.items() if summary.holds(type)}
+        if not parts:
+            return {}
+        rows = parquet(*(self._path(part.rows) for part in parts.values()))
+        if column == "id":
+            query = f"SELECT id AS _subject, id AS patient_key, false AS is_patient_odd FROM {rows}"
+            owners = self.database.arrow(query)
+        else:
+            owners = patients_in(self.database, rows, type, patients)
+        others = owners.filter(
+            pc.invert(pc.is_in(owners["patient_key"], pa.array(list(patients), pa.string())))
+        )
+        self.database.add("others", others)
+        for shard, part in parts.items():
+            rows, dropped = parquet(self._path(part.rows)), None
+            if len(others):
+                dropped = self.database.arrow(f"""
+                    SELECT DISTINCT hash(if(is_patient_odd, '{_ANYONE}', patient_key)) AS _hash
+                    FROM others SEMI JOIN {rows} ON {quoted(column)} IS NOT DISTINCT FROM _subject""")
+            if dropped or not need.covers(part.need):
+                path = new_file(self._kept, prefix=f"{shard.name}.")
+                _copy(self._path(part.rows), path, part.need, need, column, others["_subject"])
+                parts[shard] = replace(part, need=need, rows=File.of(path))
+            if dropped:
+                earlier = [pq.ParquetFile(self._path(part.others)).read()] if part.others else []
+                hashes = pa.concat_tables([dropped, *earlier]).sort_by("_hash")
+                parts[shard] = replace(parts[shard], others=File.of(self._written(hashes, f"{shard.name}.")))
+        return parts
+
+    def _written(self, table: pa.Table, prefix: str) -> Path:
+        with rows_writer(path := new_file(self._kept, prefix=prefix), table.schema) as writer:
+            writer.write(table)
+        return path
+
+    def _path(self, file: File) -> Path:
+        return self._extraction.state / file.name
+
+    def _summary_path(self, shard: Shard) -> Path:
+        return self._kept / f"{shard.name}.summary"
+
+    def _repeated_path(self, type: str) -> Path:
+        names, extraction = [shard.name for shard in self.shards], self._extraction
+        return self._kept / f"{names[0]}.{digest([type, names, extraction.full and extraction.id])}.parquet"
+
+
+def _copy(source: Path, target: Path, held: Need, need: Need, column: str, others: pa.ChunkedArray) -> None:
+    """Without the rows that have one of `others` in that column."""
+    with pq.ParquetFile(source) as file:
+        schema = file.schema_arrow.empty_table().drop_columns(sorted(held.columns - need.columns)).schema
+        with rows_writer(target, schema) as writer:
+            for batch in file.iter_batches(2**18, columns=schema.names):
+                rows = pa.table(batch.filter(pc.invert(pc.is_in(batch[column], others))))
+                writer.write(rows if need.codes == held.codes else need.kept(rows))

@@ -1,0 +1,181 @@
+"""Picks the rows that meet a request out of the shards' Parquet files, with one copy of each resource."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Raw
+
+from pipeline.fhir import matching
+from pipeline.fhir.elements import WHOLE, Elements, in_own_words, patients_in, selected, stored, with_patients
+from pipeline.fhir.files.copies import Copy, latest
+from pipeline.fhir.files.limits import Damage
+from pipeline.fhir.files.members import Member
+from pipeline.fhir.files.names import damaged
+from pipeline.fhir.files.needs import Need
+from pipeline.fhir.files.parsing import CONTAINED, ORDINARY, blank_lines
+from pipeline.fhir.files.shards import Shard, Summaries
+from pipeline.fhir.references import is_identifier
+from pipeline.fhir.resources import KINDS
+from pipeline.fhir.source import Request, Resource
+from pipeline.tables.database import Database, Row, parquet, quoted
+
+_ROWS_A_PART = 2**40
+
+
+class Selection:
+    """Its queries read only Parquet files, so they can be run on any connection."""
+
+    def __init__(
+        self, database: Database, root: Path, request: Request, need: Need, folder: Path, summaries: Summaries
+    ) -> None:
+        """`folder` takes the files of its own. It lies in the source's `state`."""
+        self._database, self._root, self._request, self._folder = database, root, request, folder
+        self._shards, self._summaries = list(summaries), summaries
+        self._parts = [summary.parts[request.type] for summary in summaries.values()]
+        self._columns, self._patient = sorted(need.columns), KINDS[request.type].patient
+        self._matches, self._blank_lines = matching.matcher(matching.Criteria.of(request)), cache(blank_lines)
+        self._all = f"""(
+            SELECT id, {", ".join(map(quoted, self._columns))}, _member, _line, _role, _flaw,
+                file_index::BIGINT AS _part, _part * {_ROWS_A_PART} + file_row_number AS _row
+            FROM {parquet(*(folder.parent / part.rows.name for part in self._parts))})"""
+        self._candidates = self._meeting_criteria(need)
+        self._standing = f"(FROM {self._candidates} WHERE _role = {ORDINARY})"
+        self.duplicates, self.has_draws = 0, False
+
+    def lacking_copies(self, repeated: str) -> list[Shard]:
+        """Those that dropped another copy of a resource that is wanted. `repeated` has the hashes of such ids."""
+        hashes = parquet(*(self._folder.parent / part.hashes.name for part in self._parts))
+        numbers = self._database.values(f"""
+            SELECT _part FROM (
+                SELECT file_index::BIGINT AS _part, _hash, 1 AS dropped FROM {hashes}
+                UNION ALL SELECT _part, hash(id), -1 FROM {self._all} WHERE _role <> {CONTAINED})
+            WHERE _hash IN ({self._contested(repeated)}) GROUP BY _part HAVING sum(dropped) > 0""")
+        return [self._shards[number] for number in sorted(numbers)]
+
+    def choose_copies(self, repeated: str) -> None:
+        """Of each resource only the latest copy stays, and only if that copy meets the request."""
+        rows = f"{self._all} WHERE hash(id) IN ({self._contested(repeated)}) AND _role <> {CONTAINED} ORDER BY id, _row"
+        losers = array("q")
+        for _, group in groupby(map(self._copy, self._rows(rows)), attrgetter("id")):
+            copies, winner = list(group), None
+            if any(copy.is_match for copy in copies):
+                winner, *drawn = latest(copies, self._origins_of_copies)
+                self.duplicates += len(copies) - 1 if winner.is_match else 0
+                self.has_draws |= bool(drawn)
+            losers.extend(copy.row for copy in copies if copy is not winner)
+        gone = stored(pa.table({"_row": pa.array(losers, pa.int64())}), self._folder)
+        self._standing = f"(FROM {self._standing} ANTI JOIN {gone} USING (_row))"
+
+    def require_readable(self) -> None:
+        if any(part.has_flaws for part in self._parts):
+            for row in self._rows(f"{self._standing} WHERE _flaw IS NOT NULL ORDER BY _row"):
+                if self._is_match(row):
+                    member, line = self._place(row)
+                    raise damaged(self._root, member, Damage(row["_flaw"], line))
+
+    def count_contained(self) -> int:
+        return sum(map(self._is_match, self._rows(f"{self._candidates} WHERE _role = {CONTAINED}")))
+
+    def elements(self) -> Elements:
+        return Elements(selected(self._standing, self._request), self._origins, self._resources)
+
+    def _meeting_criteria(self, need: Need) -> str:
+        """All but codes and windows, which the caller judges for every row anyway."""
+        request, conditions = self._request, [f"hash(id) <= {need.last_hash}" if need.share < 1 else "true"]
+        patients = patients_in(self._database, self._all, request.type, request.patients)
+        if request.patients is not None:
+            patients = patients.filter(pc.is_in(patients["patient_key"], _texts(request.patients)))
+        if (classes := request.classes) is not None:
+            conditions.append(self._passing("class", lambda text: matching.has_class(text, classes)))
+        if (linked := request.linked_to) is not None:
+            conditions.append(
+                self._passing("link", lambda text: not linked.isdisjoint(matching.linked_keys(text)))
+            )
+        if (keys := request.keys) is not None:
+            has_key = self._among("id", keys)
+            if any(map(is_identifier, keys)):
+                has_key += " OR " + self._passing(
+                    "identifier", lambda text: not keys.isdisjoint(matching.own_keys(text))
+                )
+            conditions.append(f"({has_key})")
+        rows = with_patients(self._all, request.type, stored(patients, self._folder))
+        return f"(FROM {rows} WHERE {' AND '.join(conditions)})"
+
+    def _passing(self, column: str, test: Callable[[bytes], bool]) -> str:
+        """A condition for a Python rule, which is asked once about each distinct value."""
+        batches = self._database.batches(f"SELECT DISTINCT {quoted(column)} FROM {self._all}")
+        texts = (text for batch in batches for text in batch.column(0).drop_null().to_pylist())
+        return self._among(column, [text for text in texts if test(text.encode())])
+
+    def _among(self, column: str, texts: Collection[str]) -> str:
+        return f"{quoted(column)} IN (FROM {stored(pa.table({'text': _texts(texts)}), self._folder)})"
+
+    def _contested(self, repeated: str) -> str:
+        return f"SELECT hash(id) FROM {self._standing} WHERE hash(id) IN (FROM {repeated})"
+
+    def _rows(self, source: str) -> Iterator[Row]:
+        with in_own_words(), self._database.session() as session:
+            for batch in session.batches(f"FROM {source}"):
+                for start in range(0, len(batch), 5000):
+                    yield from batch.slice(start, 5000).to_pylist()
+
+    def _is_match(self, row: Row) -> bool:
+        return self._matches(matching.elements_in(row, self._patient))
+
+    def _json(self, row: Row) -> bytes:
+        if WHOLE in row:
+            return str(row[WHOLE]).encode()
+        elements = {name: Raw(row[name]) for name in self._columns if row[name] is not None}
+        return msgspec.json.encode({"resourceType": self._request.type, "id": row["id"], **elements})
+
+    def _copy(self, row: Row) -> Copy:
+        meta, subject = ((row.get(name or "") or "{}").encode() for name in ("meta", self._patient))
+        is_match = row["_role"] == ORDINARY and self._is_match(row)
+        return Copy(row["id"], self._json(row), meta, subject, is_match, row["_row"])
+
+    def _resources(self) -> list[Resource]:
+        return [
+            Resource(row["id"], self._json(row), self._member(row).location)
+            for row in self._rows(f"{self._standing} ORDER BY id")
+            if self._is_match(row)
+        ]
+
+    def _origins(self, ids: Collection[str]) -> dict[str, str]:
+        return {
+            row["id"]: self._origin(row)
+            for row in self._rows(f"{self._standing} WHERE {self._among('id', ids)}")
+        }
+
+    def _origins_of_copies(self, copies: list[Copy]) -> list[str]:
+        rows = self._rows(f"{self._all} WHERE _row IN {[copy.row for copy in copies]}")
+        return [f"{row['id']} at {self._origin(row)}" for row in rows]
+
+    def _origin(self, row: Row) -> str:
+        member, line = self._place(row)
+        return f"{member.location}, line {line}"
+
+    def _member(self, row: Row) -> Member:
+        member: Member = self._shards[row["_part"]].members[row["_member"]]
+        return member
+
+    def _place(self, row: Row) -> tuple[Member, int]:
+        member, line = self._member(row), row["_line"]
+        if self._summaries[self._shards[row["_part"]]].was_converted:
+            return member, line
+        try:
+            blank = self._blank_lines(member)
+        except Damage as damage:
+            raise damaged(self._root, member, damage) from None
+        return member, line + bisect_right(range(len(blank)), line, key=lambda before: blank[before] - before)
+
+
+def _texts(texts: Collection[str]) -> pa.Array:
+    return pa.array(list(texts), pa.string())
