@@ -37,8 +37,8 @@ TOO_DEEP = (
     f"the JSON is nested deeper than the limit of {MAX_NESTING} levels. Correct it, and export it again."
 )
 NOT_UTF8 = "it is not UTF-8, as FHIR must be. Save it as UTF-8."
-USUAL_LINE_BYTES = 2**20
-"""DuckDB reads in pieces of about this size, and is quicker with small ones."""
+USUAL_LINE_BYTES = 2**24
+"""The longest that DuckDB is sure to take, unless it is told of a longer one."""
 _NO_CHARACTER = "\uffff"
 """Stands for bytes that are not UTF-8, for which DuckDB would refuse a whole file."""
 _PATIENTS = pa.schema(

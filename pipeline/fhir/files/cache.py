@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -42,8 +42,7 @@ class Cache:
 
     @cached_property
     def database(self) -> Database:
-        folders = {path.parent for shard in self.shards if (path := direct_path(shard))}
-        return Database.open(self.answers, self._extraction.state, *folders)
+        return Database.open(self.answers, self._extraction.state)
 
     def close(self) -> None:
         if database := vars(self).pop("database", None):
@@ -121,17 +120,25 @@ class Cache:
     def _read(self, shards: list[Shard], needs: Needs, folder: Path) -> Summaries:
         if not shards:
             return {}
-        database, progress = self.database, self._extraction.progress
+        shared, progress = self.database, self._extraction.progress
+        cores, weight = usable_cores(), sum(shard.weight for shard in shards) or 1
+
+        def database_for(shard: Shard) -> AbstractContextManager[Database]:
+            """A large file gets its share of the cores, since each thread at work on it takes buffers of its own."""
+            if (path := direct_path(shard)) is None:
+                return shared.session()
+            threads = max(1, round(cores * shard.weight / weight))
+            return closing(Database.open(self.answers, self._kept, path.parent, threads=threads))
 
         def read(shard: Shard) -> Summary:
-            with database.session() as session:
-                summary = read_shard(session, self._root, shard, needs, folder, self._extraction.id)
+            with database_for(shard) as database:
+                summary = read_shard(database, self._root, shard, needs, folder, self._extraction.id)
             if folder == self._kept:
                 summary.save(self._summary_path(shard))
             return summary
 
         with (
-            ThreadPoolExecutor(usable_cores()) as threads,
+            ThreadPoolExecutor(cores) as threads,
             closing(ahead(threads, read, zip(shards), len(shards))) as results,
         ):
             summaries = list(counted(progress, "Reading files", results, "parts", len(shards)))
@@ -190,6 +197,6 @@ def _copy(source: Path, target: Path, held: Need, need: Need, column: str, other
     with pq.ParquetFile(source) as file:
         schema = file.schema_arrow.empty_table().drop_columns(sorted(held.columns - need.columns)).schema
         with rows_writer(target, schema) as writer:
-            for batch in file.iter_batches(2**18, columns=schema.names):
+            for batch in file.iter_batches(columns=schema.names, use_threads=False):
                 rows = pa.table(batch.filter(pc.invert(pc.is_in(batch[column], others))))
                 writer.write(rows if need.codes == held.codes else need.kept(rows))
