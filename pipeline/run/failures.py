@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+import duckdb
+
 from pipeline.errors import CohortError
 from pipeline.store.output import Output
 
 T = TypeVar("T")
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class CheckFailed(CohortError):
@@ -42,13 +45,14 @@ def guarded(work: Callable[[], T], output: Callable[[], Output]) -> T:
 
 
 def describe_unexpected(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    is_full = isinstance(error, duckdb.IOException) and any(os.strerror(code) in str(error) for code in _DISK_FULL)
+    if is_full or (isinstance(error, OSError) and error.errno in _DISK_FULL):
         return "The disk is full. Free some space, or lower operation.keep_runs, and run again. The last run stands."
     if isinstance(error, OSError) and error.errno:
         return (
             f"A file or folder cannot be used ({os.strerror(error.errno)}). Check the paths and their rights."
         )
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
         return "The machine ran out of memory. Give it more, or narrow the study, and run again."
     own = [
         each for each in traceback.extract_tb(error.__traceback__) if "pipeline" in Path(each.filename).parts

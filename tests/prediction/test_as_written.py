@@ -250,7 +250,7 @@ def test_a_required_event_of_the_outcome_stops_the_run_when_it_vanishes():
     results = [result(200 * n + 30, f"o{n}", valueQuantity={"value": 1}) for n in range(45)]
     settings = {"events": {"e": LAB | {"required": True}}, "outcome": {"events": ["e"]}, "stays": stays}
     assert tables(results, **settings)["samples"]["outcome"].all()
-    with pytest.raises(CohortError, match="latest samples has e"):
+    with pytest.raises(CohortError, match="latest admissions has a usable result for e"):
         tables(results[:24], **settings)
 
 
@@ -270,7 +270,7 @@ def test_a_site_file_extends_any_study_file_and_can_replace_its_codes(tmp_path):
         'extends = "shared/base.toml"\nmapping.events.e.codes = { replace = ["L"] }'
     )
     site = load_study(tmp_path / "site.toml")
-    assert [site.events["e"].codes.matches(LOINC, code) for code in ("1-1", "L")] == [False, True]
+    assert [site.cohort.events["e"].codes.matches(LOINC, code) for code in ("1-1", "L")] == [False, True]
     assert site.definition_hash == parse_study(tomllib.loads(text)).definition_hash
     (tmp_path / "site.toml").write_text('extends = "site.toml"')
     with pytest.raises(CohortError, match="extend each other"):
