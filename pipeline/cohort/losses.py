@@ -23,8 +23,8 @@ NO_CANDIDATE = "no longer a candidate: withdrawn, recoded, merged or deleted"
 
 _NOTABLE = 5
 _EVENT = "the outcome"
-_AFTER_RESULTS = ("labs", "before_outcome", "outcome_known", "at_risk")
-"""Whoever is excluded at one of these steps still had their results read."""
+_AFTER_RESULTS = ("labs", "first_eligible", "before_outcome", "outcome_known")
+"""Whoever is excluded at one of these steps, or by an expression, still had their results read."""
 _SAME = """judged.kind = has.kind AND judged.patient_id = has.patient_id AND judged.nth = has.nth
     AND judged.moment IS NOT DISTINCT FROM has.moment AND judged.named = has.named"""
 # These are stored, so they are MD5: DuckDB's own hash can change with its version.
@@ -70,7 +70,8 @@ def losses(
             for kind, label in comparable
         )
         is_judged = " OR ".join(sorted(kinds))
-    reached = f'SELECT patient_id, "at" FROM {{}} WHERE excluded_at IS NULL OR excluded_at IN {literal(_AFTER_RESULTS)}'
+    late = [*_AFTER_RESULTS, *(name for name, criterion in study.cohort.criteria.items() if criterion.keep)]
+    reached = f'SELECT patient_id, "at" FROM {{}} WHERE excluded_at IS NULL OR excluded_at IN {literal(late)}'
     db.table(
         "judged",
         f"""SELECT DISTINCT * FROM had WHERE ({is_judged}) AND CASE

@@ -21,6 +21,9 @@ class Asset:
     checks: Mapping[str, CheckSpec] = field(default_factory=dict)
     reads_source: bool = False
     """The one such asset that needs nothing starts a new extraction."""
+    settings: str | None = None
+    """A hash of all that it reads of the study. With one, it is not computed again while that, its upstream tables and
+    the source's files stay the same."""
     stage: str = "1_source"
     """The group in which the UI shows it, numbered because the UI sorts by name. The plan sets it."""
 

@@ -4,27 +4,34 @@ import gc
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+import pipeline
 from pipeline.cores import one_thread
 from pipeline.errors import CohortError
+from pipeline.fhir.open import discard_elements
 from pipeline.progress import STEPS
-from pipeline.report.disclosure import Disclosure
 from pipeline.run.account import COMPLETE
 from pipeline.run.asset import Asset, tables_for, upstream_of, writers
 from pipeline.run.context import RunContext
 from pipeline.run.failures import CheckFailed
-from pipeline.run.shown import Line, Shown, of_result, row_count
+from pipeline.run.shown import Line, Shown, of_result
 from pipeline.store.parquet import read_table, store
 from pipeline.store.work import Stamp
+from pipeline.study.hashing import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check
 from pipeline.tables.extracted import owners_of
 
 MAX_PAUSE_HOURS = 6
 """Reads of a server that lie further apart than this are not one extraction."""
+# Reading again would join tonight's resources to those of an earlier night.
+_ALREADY_READ = "Kept from the current extraction. To read the source again, materialise from the first asset."
+_UNCHANGED = "Kept from the last extraction, since the source's files, the patients and the events are the same."
 
 
 class Materialised(NamedTuple):
@@ -76,6 +83,28 @@ def written_by(assets: Sequence[Asset], context: RunContext) -> Tables:
 def execute(
     asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()
 ) -> Materialised:
+    done = None
+    try:
+        done = _materialise(asset, assets, context, despite)
+        return done
+    finally:
+        if context.study.mapping.patients.leave_out and (done is None or done.stop):
+            _forget_left_out(assets, context)
+
+
+def _forget_left_out(assets: Sequence[Asset], context: RunContext) -> None:
+    """Until the last read is over, the work folder has everyone's elements."""
+    if not _has_read_all(assets, context):
+        context.close()
+        context.work.drop_earlier()
+        discard_elements(context.work.folder("source"))
+
+
+def _has_read_all(assets: Sequence[Asset], context: RunContext) -> bool:
+    return all(context.work.has(asset.name) for asset in assets if asset.reads_source)
+
+
+def _materialise(asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str]) -> Materialised:
     started, work = time.perf_counter(), context.work
     is_first = asset.reads_source and not asset.needs
     done = 0 if is_first else sum(work.has(each.name) for each in assets if each is not asset)
@@ -86,7 +115,7 @@ def execute(
             context.begin()
     stamp = context.stamp
     if asset.reads_source and work.has(asset.name):
-        return _already_read(asset, context)
+        return _kept(asset, context, _ALREADY_READ)
     folders, behind = (
         {name: work.require(name, stamp) for name in upstream_of(asset, assets)},
         writers(assets),
@@ -94,6 +123,10 @@ def execute(
     work.require_current(folders)
     if asset.reads_source and asset.needs:
         _require_same_night(stamp, assets, context)
+    recipe = _recipe(asset, folders, context)
+    if recipe and work.take_over(asset.name, recipe, stamp):
+        _finish_reading(assets, context)
+        return _kept(asset, context, _UNCHANGED)
     files = {name: folders[behind[name].name] / f"{name}.parquet" for name in tables_for(asset, assets)}
     upstream = Tables(files, {name: work.facts(name) for name in folders})
     with _reading(asset):
@@ -101,19 +134,38 @@ def execute(
     rows = Tables(result.tables).row_count(asset.tables[0].name) if asset.tables else None
     if stop := asset.stop(result, despite):
         return Materialised(dict(result.checks), dict, stop)
-    _write(
-        asset, result, context, {"rows": rows, "seconds": round(time.perf_counter() - started, 3)}, [*folders]
-    )
-    if asset.reads_source and all(work.has(each.name) for each in assets if each.reads_source):
-        patients = read_table(work.require(behind["patients"].name, stamp), "patients")
-        context.source.finish(owners_of(patients[~patients["is_left_out"]]))
-        context.close()
+    figures = {"rows": rows, "seconds": round(time.perf_counter() - started, 3)}
+    _write(asset, result, context, figures, [*folders], recipe)
+    if asset.reads_source:
+        _finish_reading(assets, context)
     written = Tables.of_folder(work.require(asset.name, stamp), (each.name for each in asset.tables))
 
     def shown() -> Shown:
         return {**result.notes, **of_result(asset, assets, written, upstream, context)}
 
     return Materialised(dict(result.checks), shown, version=work.digest(asset.name))
+
+
+def _recipe(asset: Asset, upstream: Collection[str], context: RunContext) -> str | None:
+    """None where the source cannot say that it is unchanged."""
+    if not (asset.settings and context.stamp.source_version) or context.settings.full:
+        return None
+    tables = {name: context.work.digest(name) for name in upstream}
+    return digest([asset.settings, tables, context.source.description, context.stamp.source_version, _code()])
+
+
+@cache
+def _code() -> list[object]:
+    """Any change to the program counts, since a version number stands still between releases."""
+    return [(path.name, path.stat().st_mtime_ns) for path in sorted(Path(pipeline.__file__).parent.rglob("*.py"))]
+
+
+def _finish_reading(assets: Sequence[Asset], context: RunContext) -> None:
+    if _has_read_all(assets, context):
+        patients = read_table(context.work.require("patients", context.stamp), "patients")
+        context.source.finish(owners_of(patients[~patients["is_left_out"]]))
+        context.work.drop_earlier()
+        context.close()
 
 
 @contextmanager
@@ -128,30 +180,29 @@ def _reading(asset: Asset) -> Iterator[None]:
 
 
 def _write(
-    asset: Asset, result: AssetResult, context: RunContext, figures: dict[str, Any], made_from: list[str]
+    asset: Asset, result: AssetResult, context: RunContext, figures: dict[str, Any], made_from: list[str], recipe: str | None
 ) -> None:
     checks = {
         name: {"passed": bool(each.passed), "finding": each.finding, "stops": asset.checks[name].is_blocking}
         for name, each in result.checks.items()
     }
     facts = {**result.facts, "steps": {asset.name: figures | {"checks": checks}}}
-    with context.work.writing(asset.name, context.stamp, facts, made_from) as folder:
+    with context.work.writing(asset.name, context.stamp, facts, made_from, recipe) as folder:
         for table in asset.writes(result):
             store(folder, table, result.tables[table.name], context.notice)
         if result.write_files:
             result.write_files(folder)
 
 
-def _already_read(asset: Asset, context: RunContext) -> Materialised:
-    """Reading again would join tonight's resources to those of an earlier night."""
-    context.work.require(asset.name, context.stamp)
+def _kept(asset: Asset, context: RunContext, note: str) -> Materialised:
     kept = context.work.facts(asset.name)["steps"][asset.name]
     checks = {name: Check(each["passed"], each["finding"]) for name, each in kept["checks"].items()}
-    note = "Kept from the current extraction. To read the source again, materialise from the first asset."
-    rows = row_count(kept["rows"] or 0, Disclosure(context.study.analysis.min_count))
-    return Materialised(
-        checks, lambda: {"source": Line(note), **rows}, version=context.work.digest(asset.name)
-    )
+    written = Tables.of_folder(context.work.require(asset.name, context.stamp), (table.name for table in asset.tables))
+
+    def shown() -> Shown:
+        return {"source": Line(note), **of_result(asset, [asset], written, Tables(), context)}
+
+    return Materialised(checks, shown, version=context.work.digest(asset.name))
 
 
 def _require_same_night(stamp: Stamp, assets: Sequence[Asset], context: RunContext) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -19,6 +20,7 @@ from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
 from pipeline.study.dates import parse_moment
 from pipeline.study.events import Event
+from pipeline.study.hashing import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.database import as_table, literal
@@ -109,7 +111,15 @@ def events_asset(study: Study, stage: str, verdicts: str) -> Asset:
     needs = [verdicts, "patients", "encounters", "stays", "encounter_keys", "people", "timeline"]
     if stage == "outcome":
         tables, needs = [*tables, UNCODED_STAYS], [*needs, "input_events"]
-    return reading(tables, needs, partial(_events, stage, verdicts, tables[0]))
+    return replace(reading(tables, needs, partial(_events, stage, verdicts, tables[0])), settings=_settings(study))
+
+
+def _settings(study: Study) -> str:
+    """Criteria and models bear on events only by the words and the types that their expressions imply."""
+    stated = study.model_dump(mode="json", include={"definition", "mapping", "columns"})
+    stated["definition"].pop("criteria", None)
+    words = sorted({word for event in study.cohort.events.values() for word in event.words})
+    return digest([stated, words, study.typed().values, study.analysis.min_count, study.connection.accept_withheld])
 
 
 def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: Tables) -> AssetResult:

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ class Stamp:
 class Work:
     def __init__(self, output: Output) -> None:
         self.root = output.folder("work")
-        self._steps = self.root / "steps"
+        self._steps, self._earlier = self.root / "steps", self.root / "earlier"
 
     def folder(self, name: str) -> Path:
         """A folder that outlives the extraction."""
@@ -45,9 +45,27 @@ class Work:
         return private_folder(own)
 
     def begin(self, stamp: Stamp) -> None:
-        """Starts an extraction, and drops every table of the last."""
+        """Starts an extraction. Of the last one's steps, only those with a recipe are kept, for `take_over`."""
+        self.drop_earlier()
+        for step in self.steps():
+            with suppress(OSError, ValueError):
+                if self._record(step).get("recipe"):
+                    (self._steps / step).rename(private_folder(self._earlier) / step)
         discard(self._steps)
         write_json(private_folder(self._steps) / STAMP_FILE, asdict(stamp))
+
+    def take_over(self, step: str, recipe: str, stamp: Stamp) -> bool:
+        """Makes the last extraction's step this one's, if it has the same recipe and its files are whole."""
+        folder = self._earlier / step
+        record = read_json(folder / STAMP_FILE) if folder.exists() else {}
+        if record.get("recipe") != recipe or record["digest"] != _digest(folder):
+            return False
+        write_json(folder / STAMP_FILE, record | {"stamp": asdict(stamp)})
+        folder.rename(self._steps / step)
+        return True
+
+    def drop_earlier(self) -> None:
+        discard(self._earlier)
 
     @property
     def stamp(self) -> Stamp | None:
@@ -101,20 +119,19 @@ class Work:
 
     @contextmanager
     def writing(
-        self, step: str, stamp: Stamp, facts: Mapping[str, object], inputs: Iterable[str] = ()
+        self, step: str, stamp: Stamp, facts: Mapping[str, object], inputs: Iterable[str] = (), recipe: str | None = None
     ) -> Iterator[Path]:
-        """Gives a folder to fill, which becomes the step's once the block ends well."""
+        """Gives a folder to fill, which becomes the step's once the block ends well.
+
+        A `recipe` is a hash of everything that its files follow from.
+        """
         staging = self._steps / f".{step}"
         shutil.rmtree(staging, ignore_errors=True)
         try:
             yield private_folder(staging)
-            digest = hashlib.sha256()
-            for path in sorted(staging.rglob("*")):
+            for path in staging.rglob("*"):
                 flush(path)
-                if path.is_file():
-                    with path.open("rb") as file:
-                        digest.update(hashlib.file_digest(file, "sha256").digest())
-            record = {"stamp": asdict(stamp), "facts": facts, "digest": digest.hexdigest()}
+            record = {"stamp": asdict(stamp), "facts": facts, "digest": _digest(staging), "recipe": recipe}
             write_json(
                 staging / STAMP_FILE, record | {"inputs": {name: self.digest(name) for name in inputs}}
             )
@@ -125,3 +142,12 @@ class Work:
 
     def _record(self, step: str) -> Any:
         return read_json(self._steps / step / STAMP_FILE)
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name != STAMP_FILE:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

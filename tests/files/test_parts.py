@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from pandas.testing import assert_frame_equal
 
-from pipeline.fhir.files import scan
+from pipeline.fhir.files import cache
 from pipeline.run import cohort as cohort_assets
 from pipeline.run import shards
 from pipeline.run.context import RunContext
@@ -23,7 +23,9 @@ RESOURCES = history("a") + history("b", "C91.00")
 )
 def location(request, tmp_path):
     if request.param == "files":
-        return str(write(tmp_path / "source", RESOURCES))
+        for number, resource in enumerate(RESOURCES):
+            write(tmp_path / "source" / str(number), [resource])
+        return str(tmp_path / "source")
     request.getfixturevalue("hapi").hold(RESOURCES)
     return f"{request.getfixturevalue('proxy')(eager).url}/$export"
 
@@ -42,7 +44,7 @@ def test_the_reads_use_what_the_parts_scanned(location, tmp_path, monkeypatch):
     assert len(parts) > 2
     for part in [*reversed(parts), parts[0]]:
         apart(lambda night, part=part: shards.scan_part(night, *part))
-    monkeypatch.delattr(scan, "_Scanner")
+    monkeypatch.delattr(cache, "read_shard")
     for step in steps[1:]:
         assert apart(lambda night, step=step: execute(step, steps, night)).stop is None
     cohort = apart(lambda night: read_table(night.work.require("cohort", night.stamp), "cohort"))
