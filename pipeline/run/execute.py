@@ -30,8 +30,12 @@ from pipeline.tables.extracted import owners_of
 MAX_PAUSE_HOURS = 6
 """Reads of a server that lie further apart than this are not one extraction."""
 # Reading again would join tonight's resources to those of an earlier night.
-_ALREADY_READ = "Kept from the current extraction. To read the source again, materialise from the first asset."
-_UNCHANGED = "Kept from the last extraction, since the source's files, the patients and the events are the same."
+_ALREADY_READ = (
+    "Kept from the current extraction. To read the source again, materialise from the first asset."
+)
+_UNCHANGED = (
+    "Kept from the last extraction, since the source's files, the patients and the events are the same."
+)
 
 
 class Materialised(NamedTuple):
@@ -104,7 +108,9 @@ def _has_read_all(assets: Sequence[Asset], context: RunContext) -> bool:
     return all(context.work.has(asset.name) for asset in assets if asset.reads_source)
 
 
-def _materialise(asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str]) -> Materialised:
+def _materialise(
+    asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str]
+) -> Materialised:
     started, work = time.perf_counter(), context.work
     is_first = asset.reads_source and not asset.needs
     done = 0 if is_first else sum(work.has(each.name) for each in assets if each is not asset)
@@ -157,7 +163,9 @@ def _recipe(asset: Asset, upstream: Collection[str], context: RunContext) -> str
 @cache
 def _code() -> list[object]:
     """Any change to the program counts, since a version number stands still between releases."""
-    return [(path.name, path.stat().st_mtime_ns) for path in sorted(Path(pipeline.__file__).parent.rglob("*.py"))]
+    return [
+        (path.name, path.stat().st_mtime_ns) for path in sorted(Path(pipeline.__file__).parent.rglob("*.py"))
+    ]
 
 
 def _finish_reading(assets: Sequence[Asset], context: RunContext) -> None:
@@ -180,7 +188,12 @@ def _reading(asset: Asset) -> Iterator[None]:
 
 
 def _write(
-    asset: Asset, result: AssetResult, context: RunContext, figures: dict[str, Any], made_from: list[str], recipe: str | None
+    asset: Asset,
+    result: AssetResult,
+    context: RunContext,
+    figures: dict[str, Any],
+    made_from: list[str],
+    recipe: str | None,
 ) -> None:
     checks = {
         name: {"passed": bool(each.passed), "finding": each.finding, "stops": asset.checks[name].is_blocking}
@@ -197,7 +210,9 @@ def _write(
 def _kept(asset: Asset, context: RunContext, note: str) -> Materialised:
     kept = context.work.facts(asset.name)["steps"][asset.name]
     checks = {name: Check(each["passed"], each["finding"]) for name, each in kept["checks"].items()}
-    written = Tables.of_folder(context.work.require(asset.name, context.stamp), (table.name for table in asset.tables))
+    written = Tables.of_folder(
+        context.work.require(asset.name, context.stamp), (table.name for table in asset.tables)
+    )
 
     def shown() -> Shown:
         return {"source": Line(note), **of_result(asset, [asset], written, Tables(), context)}

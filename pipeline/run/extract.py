@@ -111,7 +111,9 @@ def events_asset(study: Study, stage: str, verdicts: str) -> Asset:
     needs = [verdicts, "patients", "encounters", "stays", "encounter_keys", "people", "timeline"]
     if stage == "outcome":
         tables, needs = [*tables, UNCODED_STAYS], [*needs, "input_events"]
-    return replace(reading(tables, needs, partial(_events, stage, verdicts, tables[0])), settings=_settings(study))
+    return replace(
+        reading(tables, needs, partial(_events, stage, verdicts, tables[0])), settings=_settings(study)
+    )
 
 
 def _settings(study: Study) -> str:
@@ -119,7 +121,9 @@ def _settings(study: Study) -> str:
     stated = study.model_dump(mode="json", include={"definition", "mapping", "columns"})
     stated["definition"].pop("criteria", None)
     words = sorted({word for event in study.cohort.events.values() for word in event.words})
-    return digest([stated, words, study.typed().values, study.analysis.min_count, study.connection.accept_withheld])
+    return digest(
+        [stated, words, study.typed().values, study.analysis.min_count, study.connection.accept_withheld]
+    )
 
 
 def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: Tables) -> AssetResult:

@@ -45,7 +45,9 @@ def guarded(work: Callable[[], T], output: Callable[[], Output]) -> T:
 
 
 def describe_unexpected(error: Exception) -> str:
-    is_full = isinstance(error, duckdb.IOException) and any(os.strerror(code) in str(error) for code in _DISK_FULL)
+    is_full = isinstance(error, duckdb.IOException) and any(
+        os.strerror(code) in str(error) for code in _DISK_FULL
+    )
     if is_full or (isinstance(error, OSError) and error.errno in _DISK_FULL):
         return "The disk is full. Free some space, or lower operation.keep_runs, and run again. The last run stands."
     if isinstance(error, OSError) and error.errno:

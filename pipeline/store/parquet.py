@@ -42,8 +42,13 @@ class Writer(NamedTuple):
 @contextmanager
 def writing(folder: Path, table: Table, notice: str | None) -> Iterator[Writer]:
     path = folder / f"{table.name}.parquet"
-    schema, repeated = table.schema.with_metadata(_metadata(notice)), [name for name in table.names if name != "resource_id"]
-    with pq.ParquetWriter(path, schema, use_dictionary=repeated, write_statistics=["patient_id", "name"]) as file:
+    schema, repeated = (
+        table.schema.with_metadata(_metadata(notice)),
+        [name for name in table.names if name != "resource_id"],
+    )
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=repeated, write_statistics=["patient_id", "name"]
+    ) as file:
         yield Writer(path, file)
 
 

@@ -119,7 +119,12 @@ class Work:
 
     @contextmanager
     def writing(
-        self, step: str, stamp: Stamp, facts: Mapping[str, object], inputs: Iterable[str] = (), recipe: str | None = None
+        self,
+        step: str,
+        stamp: Stamp,
+        facts: Mapping[str, object],
+        inputs: Iterable[str] = (),
+        recipe: str | None = None,
     ) -> Iterator[Path]:
         """Gives a folder to fill, which becomes the step's once the block ends well.
 

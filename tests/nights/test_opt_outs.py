@@ -166,3 +166,11 @@ def test_a_run_that_is_held_back_keeps_nothing_either(night, tmp_path):
     with pytest.raises(fhir_cohort.CohortError, match="held back"):
         night("diagnosis", "files", LEAVE_OUT, hospital(4))
     assert {name.partition("/")[0] for name in traces(tmp_path / "out")} == {"latest"}
+
+
+@pytest.mark.dagster
+def test_nothing_stays_after_a_run_that_stops_before_its_last_read(night, tmp_path):
+    no_onsets = [each | {"onsetDateTime": None} if "onsetDateTime" in each else each for each in hospital()]
+    with pytest.raises(fhir_cohort.CohortError, match="allow_missing_onset"):
+        night("diagnosis", "files", LEAVE_OUT, no_onsets)
+    assert traces(tmp_path / "out") == {}
