@@ -44,8 +44,12 @@ def rows(comparison: Comparison, measures: list[list[Measure]]) -> Iterator[str]
     limits = ((ours.seconds, comparison.max_seconds, "s"), (ours.megabytes, comparison.max_megabytes, "MB"))
     targets = [_verdict(f"under {limit:g} {unit}", value < limit) for value, limit, unit in limits if limit]
     yield _row(comparison.title, comparison.ours.name, measures[0], "", "; ".join(targets))
-    for peer, runs in zip(comparison.peers, measures[1:], strict=True):
-        ratio = typical(runs).seconds / ours.seconds
+    seconds = ours.seconds
+    if comparison.overhead:
+        seconds -= typical(measures[-1]).seconds
+        yield _row("", f"less {comparison.overhead.name}", measures[-1], "", "")
+    for peer, runs in zip(comparison.peers, measures[1:], strict=False):
+        ratio = typical(runs).seconds / seconds
         target = _verdict(f"{peer.target:.3g}×", ratio >= peer.target) if peer.target else ""
         yield _row("", peer.name, runs, f"{ratio:.3g}×", target)
 

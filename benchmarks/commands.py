@@ -119,13 +119,12 @@ def _commands(study: str, copies: int, folder: Path) -> dict[str, Arguments]:
     halved = [*run, _copies(study, copies, folder / "half", every=2), "--out", held]
     subprocess.run(list(map(str, halved)), capture_output=True)  # it fails, and its run is held back
 
-    tables = {path.stem: path for path in (out / "latest").glob("*.parquet")}
-    rows = pd.read_parquet(next(tables[name] for name in ("samples", "steps", "cohort") if name in tables))
+    rows = pd.read_parquet(out / "latest" / "samples.parquet")
     rows.to_csv(inputs := folder / "inputs.csv", index=False)
     if demo_study(study).cohort.index.repeat:  # `evaluate` takes no such study, so it gets a table of ages
         rows = rows[["patient_id", "outcome"]].assign(p_outcome=rows["age"].rank(pct=True)).dropna()
         how = ["--label", "outcome"]
-    elif "samples" in tables:
+    elif "outcome" in rows:
         how = ["--label", "outcome", "--study", site, "--predict"]
     else:
         rows, how = rows[rows["diagnosis"].isin(["ALL", "AML", "APL"])], ["--label", "diagnosis", "--predict"]

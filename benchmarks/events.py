@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks import data
@@ -65,7 +64,7 @@ def comparisons(size: float) -> Iterator[Comparison]:
     yield Comparison(
         f"{events:,} events, {discharges:,} discharges",
         Side("fhir-cohort's engine", partial(_ours, file)),
-        [Side("ACES 0.7.3", partial(_aces, file), 10), Side("DuckDB", partial(_duckdb, file))],
+        [Side("ACES 0.7.3", partial(_aces, file)), Side("DuckDB", partial(_duckdb, file))],
     )
 
 
@@ -103,60 +102,44 @@ def _ours(file: Path, folder: Path) -> Work:
     """A source gives the engine only the events that the study names, and so does the reading here."""
     import tomllib
 
-    import pandas as pd
-
-    from pipeline.cohort import index
-    from pipeline.cohort.criteria import criterion
-    from pipeline.cohort.decisions import remaining
-    from pipeline.cohort.inputs import inputs
-    from pipeline.cohort.outcome import outcomes
-    from pipeline.cores import in_parallel
+    from pipeline.cohort import criteria, index
+    from pipeline.cohort.samples import find_inputs, settle
+    from pipeline.cohort.windows import batches
+    from pipeline.progress import silent
     from pipeline.study.load import parse_study
-    from pipeline.tables.prediction import EVENTS, PEOPLE, SPANS, UNTELLING
-    from pipeline.tables.schema import INSTANT, TEXT, to_frame
+    from pipeline.tables import events as declared
+    from pipeline.tables.database import Database, as_table, literal, parquet
 
-    study = parse_study(tomllib.loads(_STUDY))
-    values = study.value_types()
-
-    def named(group: int) -> pa.Table:
-        rows = pq.ParquetFile(file, read_dictionary=["code"]).read_row_group(
-            group, ["subject_id", "time", "code"], False
-        )
-        codes = rows["code"].combine_chunks()
-        return rows.filter(pc.is_in(codes.dictionary, pa.array(_READ)).take(codes.indices))
+    study, db = parse_study(tomllib.loads(_STUDY)), Database.open(folder, file.parent)
+    types = study.typed()
+    read = f"""SELECT subject_id::VARCHAR AS patient_id, code AS name, time AS happened_at, time AS known_at
+        FROM {parquet(file)} WHERE code IN {literal(_READ)}"""
+    people = "SELECT DISTINCT patient_id, TIMESTAMP '2100-01-01' AS followed_until FROM events"
 
     def work() -> Work:
-        read = pa.concat_tables(in_parallel(named, range(pq.read_metadata(file).num_row_groups)))
-        ids, times = read["subject_id"].cast(TEXT), read["time"].cast(INSTANT)
-        own = {"patient_id": ids, "name": read["code"].cast(TEXT), "happened_at": times, "known_at": times}
-        events = EVENTS.filled(to_frame(pa.table(own)))
-        people = (
-            events[["patient_id"]].drop_duplicates().assign(followed_until=pd.Timestamp("2100", tz="UTC"))
-        )
-        people, stays = PEOPLE.filled(people), SPANS.frame()
-        decisions = index.candidates(events, stays, people, study, values)
-        moments = index.with_person(remaining(decisions), people, study.mapping.time_zone)
-        known = inputs(moments, events, study.cohort.inputs, values, study.types)[
-            ["patient_id", "at", *study.types]
-        ]
-        for name in study.definition.criteria:
-            decisions = criterion(name, study.cohort.criteria[name]).apply(
-                decisions, {"inputs": known}, study
+        db.table("read", read)
+        db.view("events", as_table(declared.EVENTS, "FROM read"))
+        db.table("people", as_table(declared.PEOPLE, people))
+        db.view("subjects", """SELECT patient_id, 'samples' AS "group", false AS is_left_out FROM people""")
+        db.view("patients", "FROM subjects")
+        for table in (declared.STAYS, declared.UNCODED_STAYS):
+            db.table(table.name, as_table(table))
+        db.table("remaining", index.candidates(db, "events", types.values, study))
+        outcomes = []
+        for batch in batches(db, "remaining", "events", _READ, silent, ""):
+            find_inputs(db, batch, types, study)
+            db.table("inputs", "FROM moments")
+            db.table("verdicts", f"FROM remaining WHERE {batch}")
+            for name in study.definition.criteria:
+                db.table(
+                    "verdicts",
+                    criteria.criterion(name, study.cohort.criteria[name]).apply(db, "verdicts", study),
+                )
+            samples = settle(db, batch, types.values, study)[1]
+            outcomes.append(
+                db.arrow(f'SELECT patient_id::BIGINT, epoch_us("at"), outcome::INT FROM ({samples})')
             )
-        found = outcomes(
-            decisions,
-            known,
-            events,
-            stays,
-            people,
-            UNTELLING.frame(),
-            study.definition.outcome,
-            values,
-            False,
-        )[1]
-        return lambda: _in_order(
-            found["patient_id"].astype(int), found["at"].dt.tz_localize(None), found["outcome"].astype(int)
-        )
+        return lambda: _in_order(*(column.to_numpy() for column in pa.concat_tables(outcomes).columns))
 
     return work
 

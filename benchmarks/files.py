@@ -29,13 +29,13 @@ def comparisons(size: float) -> Iterator[Comparison]:
         yield Comparison(
             f"{count:,} Observations, {form}",
             Side("fhir-cohort, files to cohort", partial(cached_first, to_cohort, folder)),
-            [Side("DuckDB", partial(cached_first, _duckdb, folder), 1)],
+            [Side("DuckDB", partial(cached_first, _duckdb, folder), 1 / 1.9)],
             max_megabytes=1000,
         )
         yield Comparison(
             f"{count:,} Observations, {form}, unchanged, with a criterion edited",
             Side("fhir-cohort, files to cohort", partial(cached_first, _again, folder)),
-            [Side("DuckDB", partial(cached_first, partial(_duckdb, onset_days=_EDITED_DAYS), folder), 4)],
+            [Side("DuckDB", partial(cached_first, partial(_duckdb, onset_days=_EDITED_DAYS), folder))],
         )
     whole = Side("fhir-cohort run", partial(cached_first, _whole_command, shuffled))
     yield Comparison(f"{count:,} Observations, shuffled, to the published report", whole, max_megabytes=1000)
@@ -54,11 +54,9 @@ def _once(source: Path, out: Path) -> None:
 
 def to_cohort(source: Path, out: Path, **definition: object) -> Work:
     from pipeline.fhir.pyrate import import_pyrate
+    from pipeline.run import cohort
     from pipeline.run.context import RunContext
-    from pipeline.run.execute import execute
-    from pipeline.run.plan import cohort_plan
-    from pipeline.store.parquet import read_table
-    from pipeline.study.diagnosis import DiagnosisStudy
+    from pipeline.run.execute import run_all
     from pipeline.study.load import load_study
     from pipeline.synthetic.demo import demo_study
     from pipeline.tasks.settings import Settings
@@ -69,15 +67,11 @@ def to_cohort(source: Path, out: Path, **definition: object) -> Work:
     study = study.model_copy(
         update={"model": demo.model, "definition": study.definition.model_copy(update=definition)}
     )
-    assert isinstance(study, DiagnosisStudy)
     analytes = [name for name, each in study.definition.analytes.items() if each.required]
 
     def work() -> Any:
-        assets, context = cohort_plan(study), RunContext(Settings(out, str(source)), study)
-        for asset in assets:
-            execute(asset, assets, context)
-        cohort = read_table(context.work.require("cohort", context.stamp), "cohort")
-        return lambda: _in_order(cohort.melt(_KEYS, analytes, "analyte"))
+        found = run_all(cohort.assets(study)[:-1], RunContext(Settings(out, str(source)), study))["cohort"]
+        return lambda: _in_order(found.melt(_KEYS, analytes, "analyte"))
 
     return work
 

@@ -58,6 +58,8 @@ class Comparison:
     max_megabytes: float | None = None
     runs: int | None = None
     """Fewer than usual, where a side takes minutes."""
+    overhead: Side | None = None
+    """Ours on next to no data. Its time is taken off ours before that is compared with the peers'."""
 
 
 class Deferred(NamedTuple):
@@ -91,12 +93,12 @@ def _prepare_command(arguments: list[str], result: Callable[[Path], Any] | None,
 
 
 def measure(comparison: Comparison, runs: int) -> list[list[Measure]]:
-    """For ours and each peer, every run. The sides take turns, so that a busy spell slows all of them."""
-    sides = [comparison.ours, *comparison.peers]
+    """For ours, each peer and any overhead, every run. They take turns, so that a busy spell slows all of them."""
+    sides = [comparison.ours, *comparison.peers, *filter(None, [comparison.overhead])]
     measures: list[list[Measure]] = [[] for _ in sides]
     for _ in range(min(runs, comparison.runs or runs)):
         (ours, *theirs), round = zip(*map(_run, sides), strict=True)
-        for result in theirs:
+        for result in theirs[: len(comparison.peers)]:
             if result is not None:
                 comparison.agree(ours, result)
         for kept, each in zip(measures, round, strict=True):

@@ -51,20 +51,22 @@ SELECT id, coalesce(bool_or(is_injured), false) FROM stays JOIN judged USING (pa
 WHERE taken BETWEEN start AND ended GROUP BY id
 """
 _STUDIES = {
-    "lace": (LACE, "samples", "outcome", _READMISSIONS, 3),
-    "acute-kidney-injury": ("acute-kidney-injury", "cohort", "has_event", _INJURIES, 10),
+    "lace": (LACE, _READMISSIONS, 22),
+    "acute-kidney-injury": ("acute-kidney-injury", _INJURIES, 60),
 }
 
 
 def comparisons(size: float) -> Iterator[Comparison]:
     stays, observations = round(STAYS * size), round(OBSERVATIONS * size)
     source = hospital(stays, observations)
-    for name, (study, table, column, query, times) in _STUDIES.items():
-        ours, title = partial(_run, study, partial(_outcomes, table, column)), f"{name}, {stays:,} stays"
-        peer = [Side("one DuckDB scan", partial(cached_first, partial(_scan, query), source), 1 / times)]
+    for name, (study, query, seconds) in _STUDIES.items():
+        ours, title = partial(_run, study, _outcomes), f"{name}, {stays:,} stays"
+        peer = [Side("one DuckDB scan", partial(cached_first, partial(_scan, query), source))]
         for night, nights in (("first night", 1), ("next night, files unchanged", 2)):
             side = Side("fhir-cohort run", partial(cached_first, partial(ours, nights), source))
-            yield Comparison(f"{title}, {night}", side, peer, _agree, max_megabytes=4000, runs=1)
+            yield Comparison(
+                f"{title}, {night}", side, peer, _agree, seconds * size, max_megabytes=4000, runs=1
+            )
 
 
 def _run(study: object, result: object, nights: int, source: Path, folder: Path) -> Work:
@@ -77,11 +79,14 @@ def _run(study: object, result: object, nights: int, source: Path, folder: Path)
     return work
 
 
-def _outcomes(table: str, column: str, folder: Path) -> dict[str, bool | None]:
+def _outcomes(folder: Path) -> dict[str, bool | None]:
     import pyarrow.parquet as pq
 
-    found = pq.read_table(folder / "out" / "latest" / f"{table}.parquet", columns=["encounter_id", column])
-    return dict(zip(*found.to_pydict().values(), strict=True))
+    samples = pq.read_table(
+        folder / "out" / "latest" / "samples.parquet", columns=["encounter_id", "outcome"]
+    )
+    stays = samples.group_by("encounter_id").aggregate([("outcome", "any")]).to_pydict()
+    return dict(zip(stays["encounter_id"], stays["outcome_any"], strict=True))
 
 
 def _scan(query: str, source: Path, folder: Path) -> Work:

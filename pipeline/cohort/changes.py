@@ -23,7 +23,8 @@ def changes(db: Database, study: Study) -> pd.DataFrame:
     def moved(change: str, rows: str, others: str, verdicts: str, otherwise: str) -> str:
         reasons = f"SELECT {keys}, min(excluded_at || ': ' || reason) AS reason FROM {verdicts} GROUP BY ALL"
         return f"""
-            SELECT patient_id, encounter_id, "at", '{change}' AS change, coalesce(reason, {literal(otherwise)}) AS reason
+            SELECT patient_id, encounter_id, "at", '{change}' AS change,
+                coalesce(reason, {literal(otherwise)}) AS reason
             FROM (SELECT patient_id, encounter_id, "at" FROM {rows}) ANTI JOIN {others} USING ({keys})
             LEFT JOIN ({reasons}) USING ({keys})"""
 
@@ -34,7 +35,8 @@ def changes(db: Database, study: Study) -> pd.DataFrame:
         if name in study.numbers or name == "days":
             was, now = (f"TRY_CAST({row}.{quoted(name)} AS DOUBLE)" for row in "ba")
             is_same += f" OR abs({was} - {now}) <= 1e-9 * greatest(abs({was}), 1e-3)"
-        return f"CASE WHEN {is_same} THEN NULL ELSE {{'column': {literal(name)}, 'before': {before}, 'after': {after}}} END"
+        change = f"{{'column': {literal(name)}, 'before': {before}, 'after': {after}}}"
+        return f"CASE WHEN {is_same} THEN NULL ELSE {change} END"
 
     values = ", ".join(map(entry, columns))
     changed = f"""

@@ -77,7 +77,8 @@ def _labs(db: Database, verdicts: str, study: Study) -> str:
     )
     lacking = ", ".join(f"CASE WHEN {quoted(name)} IS NULL THEN '{name}' END" for name in required) or "NULL"
     reasons = f"""
-        SELECT patient_id, "at", 'no usable result for ' || nullif(concat_ws(', ', {lacking}), '') AS reason FROM inputs"""
+        SELECT patient_id, "at", 'no usable result for ' || nullif(concat_ws(', ', {lacking}), '') AS reason
+        FROM inputs"""
     return excluding(verdicts, "'labs'", reasons)
 
 

@@ -40,7 +40,8 @@ def with_derived(
             inside = margins[event.name].holds("happened_at", "happened_at")
             wanted = f"EXISTS (FROM spans s WHERE s.patient_id = e.patient_id AND {inside})"
         parts.append(f"FROM {_derive(db, event, wanted, study, progress)}")
-    return f"{as_table(table, *parts)} ORDER BY patient_id, name, happened_at, resource_id, part, encounter_id, value, known_at"
+    order = "patient_id, name, happened_at, resource_id, part, encounter_id, value, known_at"
+    return f"{as_table(table, *parts)} ORDER BY {order}"
 
 
 def _derive(db: Database, event: Event, wanted: str, study: Study, progress: Progress) -> str:
@@ -71,7 +72,8 @@ def _candidates(derivation: Derivation, wanted: str, types: Typed, study: Study)
         FROM history e WHERE name IN {literal(derivation.at)} AND {wanted}"""
     if len(derivation.at) > 1:
         chosen += """ QUALIFY row_number() OVER (
-            PARTITION BY patient_id, happened_at ORDER BY _is_open, superseded_at IS NOT NULL, known_at, name, resource_id, part
+            PARTITION BY patient_id, happened_at
+            ORDER BY _is_open, superseded_at IS NOT NULL, known_at, name, resource_id, part
         ) = 1"""
     return f"""
         SELECT _row, patient_id, "at", index_at, admitted_at, discharged_at, age, sex, stay_days, code,

@@ -199,7 +199,7 @@ def _link(db: Database, study: Study) -> None:
 
 
 def uncoded_stays(linked: str, names: Collection[str]) -> str:
-    """The inpatient stays with no Condition in the systems of one of these events, or with one that is not understood."""
+    """The inpatient stays with no Condition in the systems of one of these events, or with one not understood."""
     lacks = " OR ".join(
         f"""encounter_id NOT IN (SELECT encounter_id FROM linked WHERE name = {literal(CODED + name)})
         OR encounter_id IN (

@@ -104,7 +104,8 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
 def _ratios_across_draws(study: Study) -> dict[str, str]:
     """For each ratio, a query of the patients whose two results were taken at different times."""
     return {
-        name: f"""SELECT patient_id FROM events WHERE is_taken AND name IN {literal([ratio.numerator, ratio.denominator])}
+        name: f"""SELECT patient_id FROM events
+            WHERE is_taken AND name IN {literal([ratio.numerator, ratio.denominator])}
             GROUP BY patient_id HAVING count(DISTINCT happened_at) > 1"""
         for name, ratio in study.definition.ratios.items()
     }

@@ -97,7 +97,7 @@ def losses(
             {literal(NO_CANDIDATE)}) END AS reason
         FROM judged ANTI JOIN has ON {_SAME}"""
     still_gone = f"FROM carried WHERE key NOT IN ({_keys_again('has')})"
-    counts = "SELECT kind, label, count(*) AS count FROM (SELECT kind, label FROM judged UNION ALL SELECT kind, label FROM carried)"
+    counts = "SELECT kind, label, count(*) AS count FROM (FROM judged UNION ALL BY NAME FROM carried)"
     return Losses(
         LOSSES.typed(db.frame(f"{as_table(LOSSES, gone, still_gone)} ORDER BY runs_ago, kind, key")),
         db.frame(f"{counts} GROUP BY ALL"),
@@ -176,7 +176,8 @@ def _holdings(prefix: str, member: str, is_upgraded: bool, study: Study) -> str:
     label = f"CASE WHEN outcome THEN '{_EVENT}' END" if study.target else "diagnosis"
     results = f"FROM {prefix}events WHERE resource NOT IN ('Condition', 'Encounter', 'Patient', 'derived')"
     if is_upgraded and prefix and study.target:
-        results += ' AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)'
+        results += """
+            AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)"""
     return f"""
         SELECT 'member' AS kind, patient_id, {member} AS moment, '' AS named, 0 AS nth, {label} AS label
         FROM {prefix}samples

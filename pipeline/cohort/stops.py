@@ -85,7 +85,8 @@ def unconvertible(db: Database, events: str, study: Study) -> str | None:
                 WHEN fault = {literal(Fault.NO_TIME)} THEN fault
                 ELSE fault || ' (' || coalesce(unit[:30], 'no unit') || ')' END AS cause
         FROM (
-            SELECT name, patient_id, unit, doubt, CASE WHEN fault IN {literal(FAULTS_OF_READING)} THEN fault END AS fault
+            SELECT name, patient_id, unit, doubt,
+                CASE WHEN fault IN {literal(FAULTS_OF_READING)} THEN fault END AS fault
             FROM {events} WHERE fault IS NULL OR fault IN {literal([*FAULTS_OF_READING, Fault.COPY])}
         ) GROUP BY ALL ORDER BY name, count DESC, cause, unit"""
     )
@@ -113,7 +114,10 @@ def _too_many_unusable(event: Event, kinds: list[Row], study: Study) -> str | No
         causes[kind["cause"] if is_shareable else UNNAMED] += kind["count"]
     remedy, of_units = "Change the site file", (Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE)
     if event.measured and event.measured.unit and any(kind["fault"] in of_units for kind in unusable):
-        remedy = f"If that unit measures the same quantity, give its factor to {event.measured.unit} in {event.site_key}.units"
+        remedy = (
+            f"If that unit measures the same quantity, give its factor to {event.measured.unit} in "
+            f"{event.site_key}.units"
+        )
         if any(kind["unit"] is None for kind in unusable):
             remedy += ' (for results with no unit, as in units = { "" = 1 })'
     return (

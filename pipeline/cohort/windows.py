@@ -75,8 +75,8 @@ def batches(
     ):
         db.table(
             "history",
-            f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day, ended_at,
-                end_known_at, value, text, code, coalesce(rank, 2) AS rank, undated_until,
+            f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day,
+                ended_at, end_known_at, value, text, code, coalesce(rank, 2) AS rank, undated_until,
                 coalesce(is_past, false) AS is_past, superseded_at,
                 fault IS NOT NULL AS _is_open
             FROM {events} WHERE {batch} AND {counts}""",
@@ -90,7 +90,8 @@ def types_in(db: Database, events: str, study: Study) -> Typed:
         name for name, event in study.cohort.events.items() if event.has_value and not event.type
     )
     coded = db.values(
-        f"SELECT name FROM {events} WHERE name IN {untyped} GROUP BY name HAVING count(text) > count(value) ORDER BY name"
+        f"""SELECT name FROM {events} WHERE name IN {untyped}
+        GROUP BY name HAVING count(text) > count(value) ORDER BY name"""
     )
     try:
         return study.typed(coded)
@@ -246,7 +247,8 @@ def _reduced(rows: str, group: Mapping[str, Input], window: Window, values: Type
 def events_taken(inputs: Mapping[str, Input], values: Types, looks_ahead: bool = False) -> list[str]:
     """Queries of each moment's `_row` beside the `_event`s, which are rows of `history`, that its inputs rest on."""
     return [
-        f"""SELECT _row, _event FROM (SELECT *, {taken.of} AS _taken FROM ({window_of(taken, looks_ahead).pairs(values)}))
+        f"""SELECT _row, _event
+        FROM (SELECT *, {taken.of} AS _taken FROM ({window_of(taken, looks_ahead).pairs(values)}))
         {"WHERE _taken IS NOT NULL" if taken.needs_value else ""}
         QUALIFY row_number() OVER (
             PARTITION BY _row ORDER BY {_IN_ORDER.get(str(taken.take), _IN_ORDER["last"])}, resource_id, part

@@ -156,7 +156,9 @@ def _inputs_asset(study: Study, verdicts: str) -> Asset:
     )
     if "labs" in study.cohort.criteria:
         tables.insert(0, declared.verdicts_so_far(study, "after_labs"))
-        description = "Takes each analyte's earliest usable result of the admission, and keeps patients with every required one"
+        description = (
+            "Takes each analyte's earliest usable result of the admission, and needs every required one"
+        )
     arrive = study.cohort.name_of("events_arrive")
     checks = _UNITS | {
         arrive: CheckSpec("Each required analyte or event is among the inputs of the latest samples", True)

@@ -70,7 +70,8 @@ def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
     for depth in count():
         db.view(
             "wanted",
-            """SELECT key, min(patient_id) AS referrer FROM (FROM named UNION ALL SELECT patient_id, part_of FROM encounters)
+            """SELECT key, min(patient_id) AS referrer
+            FROM (FROM named UNION ALL SELECT patient_id, part_of FROM encounters)
             ANTI JOIN (SELECT unnest(keys) AS key FROM encounters) USING (key) WHERE key != '' GROUP BY key""",
         )
         if not (missing := frozenset(db.values("SELECT key FROM wanted")) - asked):
@@ -88,7 +89,8 @@ def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
         db, "Encounter", "SELECT encounter_id AS resource_id, patient_id, doubt FROM encounters"
     )
     [counts] = db.rows(
-        """SELECT count(*) FILTER (patient_id NOT IN (SELECT patient_id FROM encounters)) AS lacking, count(*) AS patients
+        """SELECT count(*) FILTER (patient_id NOT IN (SELECT patient_id FROM encounters)) AS lacking,
+            count(*) AS patients
         FROM patients WHERE NOT is_left_out"""
     )
     if study.needs_encounters:
@@ -184,7 +186,8 @@ def _read(
             view, f"resource_id IN (SELECT resource_id FROM {view}_needed WHERE problem IS NOT NULL)"
         )
         reader.count_unused(type, f"{view}_needed")
-        admissions = "SELECT patient_id, admitted_at FROM stays WHERE is_inpatient UNION ALL SELECT patient_id, admitted_at FROM remaining"
+        admissions = """SELECT patient_id, admitted_at FROM stays WHERE is_inpatient
+            UNION ALL SELECT patient_id, admitted_at FROM remaining"""
         placed = results_and_the_like(db, as_table(table, f"FROM {view}_needed"), admissions, study)
         in_span = f"happened_at IS NULL OR {widest.holds('happened_at', 'happened_at')}" if is_cut else "true"
         yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE {in_span}"

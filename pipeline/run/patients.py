@@ -82,8 +82,9 @@ def _patients(reader: Reader, upstream: Tables) -> AssetResult:
     subjects = """
         SELECT patient_id, arg_min("group", place) AS "group",
             list_sort(list_distinct(list(encounter) FILTER (NOT is_out))) AS encounters
-        FROM found JOIN (SELECT *, false AS is_out FROM taking_part UNION ALL BY NAME SELECT *, true AS is_out FROM left_out)
-        USING (patient_key) GROUP BY patient_id ORDER BY patient_id"""
+        FROM found JOIN (
+            SELECT *, false AS is_out FROM taking_part UNION ALL BY NAME SELECT *, true AS is_out FROM left_out
+        ) USING (patient_key) GROUP BY patient_id ORDER BY patient_id"""
     table, write = occurrences_table(study, "index_occurrences"), reader.context.write
     result = reader.result(
         patients=patients,
@@ -190,7 +191,8 @@ def _subjects(views: Iterable[str], with_stays: str | None, study: Study) -> Ite
     for view in views:
         yield f"""SELECT patient_key, COLUMNS('^(encounter|name)$'), {place} AS place,
             ({literal(flows or [ONE_FLOW])})[place + 1] AS "group"
-            FROM {view} WHERE patient_key IS NOT NULL AND (name IN {literal(names)} AND fault IS NULL OR name IS NULL)"""
+            FROM {view}
+            WHERE patient_key IS NOT NULL AND (name IN {literal(names)} AND fault IS NULL OR name IS NULL)"""
     if with_stays:
         is_index = f"list_has_any(list_transform(matching_events, lambda e: split_part(e, ' ', 1)), {literal(names)})"
         if not {ADMISSION, DISCHARGE}.isdisjoint(names):

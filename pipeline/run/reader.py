@@ -209,8 +209,8 @@ class Reader:
         if columns := self.study.columns_of(type):
             extra = with_extra_columns(self.db, element_rows, type, columns)
             own = (
-                f"CASE WHEN {f'name = {literal(column.analyte)}' if column.analyte else 'true'} THEN x.{quoted(name)} END"
-                f" AS {quoted(name)}"
+                f"CASE WHEN {f'name = {literal(column.analyte)}' if column.analyte else 'true'} "
+                f"THEN x.{quoted(name)} END AS {quoted(name)}"
                 for name, column in columns.items()
             )
             rows = (
@@ -256,7 +256,7 @@ class Reader:
 
 
 def _decoded(kind: Kind, resources: list[Resource]) -> Iterator[tuple[str, Any]]:
-    """Of a type that refers to another. A malformed resource is left for the rules to refuse, or to count as missing."""
+    """Of a type that refers to another. A malformed one is left for the rules to refuse, or to count as missing."""
     for resource in resources if kind.refers_to else ():
         with suppress(Malformed):
             yield resource.id, decode(resource, kind.struct)

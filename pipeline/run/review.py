@@ -38,7 +38,7 @@ def _digest(*parts: object) -> str:
 
 
 def _reviewable(db: Database) -> pd.DataFrame:
-    """A row a patient. An outcome stands for the diagnosis: of each patient the first sample with it, else the first."""
+    """A row a patient. An outcome stands for the diagnosis: their first sample with it, else their first."""
     cases = "SELECT patient_id, diagnosis, admitted FROM decisions WHERE excluded_at IS NULL"
     if "outcome" in db.columns("FROM samples"):
         cases = """

@@ -15,7 +15,8 @@ _RESULTS = """
     SELECT patient_id, analyte AS name, 'Observation' AS resource, observation_id AS resource_id, code, status,
         taken_at AS happened_at, greatest(issued_at, taken_at) AS known_at, length(taken) > 10 AS has_time, value,
         original_value, comparator, original_unit AS unit, verdict = 'taken' AS is_taken,
-        CASE WHEN NOT is_usable THEN verdict END AS fault, CASE WHEN NOT is_usable THEN coalesce(doubt, verdict) END AS doubt
+        CASE WHEN NOT is_usable THEN verdict END AS fault,
+        CASE WHEN NOT is_usable THEN coalesce(doubt, verdict) END AS doubt
     FROM (FROM stored_lab_results UNION ALL BY NAME SELECT NULL::VARCHAR AS doubt WHERE false)"""
 _CONDITIONS = f"""
     SELECT patient_id, label AS name, 'Condition' AS resource, condition_id AS resource_id, code, encounter_id, onset,
@@ -32,7 +33,8 @@ _OF_PATIENTS = {
 }
 _OF_STAYS = {
     "samples": "FROM stored_steps",
-    "inputs": "SELECT COLUMNS(lambda name: name NOT IN ('encounter_id', 'outcome', 'is_cut', 'ended_by', 'days')) FROM stored_steps",
+    "inputs": """SELECT COLUMNS(lambda name: name NOT IN ('encounter_id', 'outcome', 'is_cut', 'ended_by', 'days'))
+        FROM stored_steps""",
     # A stay that was excluded has no steps.
     "decisions": f"""
         SELECT patient_id, d.encounter_id, "at", admitted_at AS index_at, admitted_at, excluded_at, reason,

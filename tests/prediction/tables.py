@@ -66,7 +66,7 @@ def diagnosis(stay, onset=None, icd="I63.9", of="p"):
 
 
 def tables(study, resources, stays=(("p", 0, 100),), people=None, uncoded=()):
-    """A stay is (patient, admission, discharge). `people` has each Patient's elements. Somebody else has every event."""
+    """A stay is (patient, admission, discharge). `people` has Patients' elements. One more patient has every event."""
     people, stays = (people or {"p": {}}) | {"other": {}}, [*stays, ("other", 0, 12)]
     resources = [*resources, lab(1, 1, of="other"), drug(1, 2, "other"), diagnosis(0, 0, of="other")]
     resources += [
