@@ -23,8 +23,8 @@ NO_CANDIDATE = "no longer a candidate: withdrawn, recoded, merged or deleted"
 
 _NOTABLE = 5
 _EVENT = "the outcome"
-_AFTER_RESULTS = ("labs", "before_outcome", "outcome_known", "at_risk")
-"""Whoever is excluded at one of these steps still had their results read."""
+_AFTER_RESULTS = ("labs", "first_eligible", "before_outcome", "outcome_known")
+"""Whoever is excluded at one of these steps, or by an expression, still had their results read."""
 _SAME = """judged.kind = has.kind AND judged.patient_id = has.patient_id AND judged.nth = has.nth
     AND judged.moment IS NOT DISTINCT FROM has.moment AND judged.named = has.named"""
 # These are stored, so they are MD5: DuckDB's own hash can change with its version.
@@ -70,7 +70,8 @@ def losses(
             for kind, label in comparable
         )
         is_judged = " OR ".join(sorted(kinds))
-    reached = f'SELECT patient_id, "at" FROM {{}} WHERE excluded_at IS NULL OR excluded_at IN {literal(_AFTER_RESULTS)}'
+    late = [*_AFTER_RESULTS, *(name for name, criterion in study.cohort.criteria.items() if criterion.keep)]
+    reached = f'SELECT patient_id, "at" FROM {{}} WHERE excluded_at IS NULL OR excluded_at IN {literal(late)}'
     db.table(
         "judged",
         f"""SELECT DISTINCT * FROM had WHERE ({is_judged}) AND CASE
@@ -96,7 +97,7 @@ def losses(
             {literal(NO_CANDIDATE)}) END AS reason
         FROM judged ANTI JOIN has ON {_SAME}"""
     still_gone = f"FROM carried WHERE key NOT IN ({_keys_again('has')})"
-    counts = "SELECT kind, label, count(*) AS count FROM (SELECT kind, label FROM judged UNION ALL SELECT kind, label FROM carried)"
+    counts = "SELECT kind, label, count(*) AS count FROM (FROM judged UNION ALL BY NAME FROM carried)"
     return Losses(
         LOSSES.typed(db.frame(f"{as_table(LOSSES, gone, still_gone)} ORDER BY runs_ago, kind, key")),
         db.frame(f"{counts} GROUP BY ALL"),
@@ -175,7 +176,8 @@ def _holdings(prefix: str, member: str, is_upgraded: bool, study: Study) -> str:
     label = f"CASE WHEN outcome THEN '{_EVENT}' END" if study.target else "diagnosis"
     results = f"FROM {prefix}events WHERE resource NOT IN ('Condition', 'Encounter', 'Patient', 'derived')"
     if is_upgraded and prefix and study.target:
-        results += ' AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)'
+        results += """
+            AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)"""
     return f"""
         SELECT 'member' AS kind, patient_id, {member} AS moment, '' AS named, 0 AS nth, {label} AS label
         FROM {prefix}samples

@@ -75,9 +75,9 @@ def batches(
     ):
         db.table(
             "history",
-            f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day, ended_at,
-                end_known_at, value, text, code, coalesce(rank, 2) AS rank, undated_until,
-                coalesce(is_past, false) AS is_past, coalesce(is_superseded, false) AS is_superseded,
+            f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day,
+                ended_at, end_known_at, value, text, code, coalesce(rank, 2) AS rank, undated_until,
+                coalesce(is_past, false) AS is_past, superseded_at,
                 fault IS NOT NULL AS _is_open
             FROM {events} WHERE {batch} AND {counts}""",
         )
@@ -90,7 +90,8 @@ def types_in(db: Database, events: str, study: Study) -> Typed:
         name for name, event in study.cohort.events.items() if event.has_value and not event.type
     )
     coded = db.values(
-        f"SELECT name FROM {events} WHERE name IN {untyped} GROUP BY name HAVING count(text) > count(value) ORDER BY name"
+        f"""SELECT name FROM {events} WHERE name IN {untyped}
+        GROUP BY name HAVING count(text) > count(value) ORDER BY name"""
     )
     try:
         return study.typed(coded)
@@ -118,7 +119,7 @@ class Window(NamedTuple):
     """Where that is the same for every moment."""
     where: str | None = None
     known_by: str | None = None
-    """None looks with hindsight: it sees what became known later, and so no result that a correction superseded."""
+    """None looks with hindsight: it sees what became known later, and so no result that is ever superseded."""
     under_way_at: str | None = None
 
     @property
@@ -143,7 +144,7 @@ class Window(NamedTuple):
         if self.first:
             joined.append("happened_at >= _from")
         if self.known_by:
-            joined.append("known_at <= _by")
+            joined.append("known_at <= _by AND coalesce(superseded_at > _by, true)")
         if self.under_way_at:
             joined.append("coalesce(end_known_at > _during, true)")
         if self.width is not None:  # or a patient with a long history would cost the square of its length
@@ -153,7 +154,7 @@ class Window(NamedTuple):
             )
             of_event.append(f"epoch_us(happened_at) // {size} AS _bucket")
             joined.append("m._bucket = e._bucket")
-        seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND NOT is_superseded")
+        seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND superseded_at IS NULL")
         pairs = f"""
             SELECT _row, e.* EXCLUDE (value), {event_row(self.events, values, self.known_by and "_by")}
                 {"".join(f", m.{name} AS {quoted('_' + name)}" for name in read)}
@@ -246,7 +247,8 @@ def _reduced(rows: str, group: Mapping[str, Input], window: Window, values: Type
 def events_taken(inputs: Mapping[str, Input], values: Types, looks_ahead: bool = False) -> list[str]:
     """Queries of each moment's `_row` beside the `_event`s, which are rows of `history`, that its inputs rest on."""
     return [
-        f"""SELECT _row, _event FROM (SELECT *, {taken.of} AS _taken FROM ({window_of(taken, looks_ahead).pairs(values)}))
+        f"""SELECT _row, _event
+        FROM (SELECT *, {taken.of} AS _taken FROM ({window_of(taken, looks_ahead).pairs(values)}))
         {"WHERE _taken IS NOT NULL" if taken.needs_value else ""}
         QUALIFY row_number() OVER (
             PARTITION BY _row ORDER BY {_IN_ORDER.get(str(taken.take), _IN_ORDER["last"])}, resource_id, part

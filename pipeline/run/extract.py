@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -19,6 +20,7 @@ from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
 from pipeline.study.dates import parse_moment
 from pipeline.study.events import Event
+from pipeline.study.hashing import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.database import as_table, literal
@@ -68,7 +70,8 @@ def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
     for depth in count():
         db.view(
             "wanted",
-            """SELECT key, min(patient_id) AS referrer FROM (FROM named UNION ALL SELECT patient_id, part_of FROM encounters)
+            """SELECT key, min(patient_id) AS referrer
+            FROM (FROM named UNION ALL SELECT patient_id, part_of FROM encounters)
             ANTI JOIN (SELECT unnest(keys) AS key FROM encounters) USING (key) WHERE key != '' GROUP BY key""",
         )
         if not (missing := frozenset(db.values("SELECT key FROM wanted")) - asked):
@@ -86,7 +89,8 @@ def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
         db, "Encounter", "SELECT encounter_id AS resource_id, patient_id, doubt FROM encounters"
     )
     [counts] = db.rows(
-        """SELECT count(*) FILTER (patient_id NOT IN (SELECT patient_id FROM encounters)) AS lacking, count(*) AS patients
+        """SELECT count(*) FILTER (patient_id NOT IN (SELECT patient_id FROM encounters)) AS lacking,
+            count(*) AS patients
         FROM patients WHERE NOT is_left_out"""
     )
     if study.needs_encounters:
@@ -109,7 +113,19 @@ def events_asset(study: Study, stage: str, verdicts: str) -> Asset:
     needs = [verdicts, "patients", "encounters", "stays", "encounter_keys", "people", "timeline"]
     if stage == "outcome":
         tables, needs = [*tables, UNCODED_STAYS], [*needs, "input_events"]
-    return reading(tables, needs, partial(_events, stage, verdicts, tables[0]))
+    return replace(
+        reading(tables, needs, partial(_events, stage, verdicts, tables[0])), settings=_settings(study)
+    )
+
+
+def _settings(study: Study) -> str:
+    """Criteria and models bear on events only by the words and the types that their expressions imply."""
+    stated = study.model_dump(mode="json", include={"definition", "mapping", "columns"})
+    stated["definition"].pop("criteria", None)
+    words = sorted({word for event in study.cohort.events.values() for word in event.words})
+    return digest(
+        [stated, words, study.typed().values, study.analysis.min_count, study.connection.accept_withheld]
+    )
 
 
 def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: Tables) -> AssetResult:
@@ -170,7 +186,8 @@ def _read(
             view, f"resource_id IN (SELECT resource_id FROM {view}_needed WHERE problem IS NOT NULL)"
         )
         reader.count_unused(type, f"{view}_needed")
-        admissions = "SELECT patient_id, admitted_at FROM stays WHERE is_inpatient UNION ALL SELECT patient_id, admitted_at FROM remaining"
+        admissions = """SELECT patient_id, admitted_at FROM stays WHERE is_inpatient
+            UNION ALL SELECT patient_id, admitted_at FROM remaining"""
         placed = results_and_the_like(db, as_table(table, f"FROM {view}_needed"), admissions, study)
         in_span = f"happened_at IS NULL OR {widest.holds('happened_at', 'happened_at')}" if is_cut else "true"
         yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE {in_span}"

@@ -66,8 +66,7 @@ class Reader:
 
     def resources(self, type: str, **criteria: Any) -> list[Resource]:
         """For small reads. Criteria are fields of `Request`."""
-        answer = self._ask(type, criteria)
-        return answer.resources if answer else []
+        return self._ask(type, criteria).resources
 
     def occurrences(self, wanted: Sequence[Event], windows: Mapping[str, Window] | None = None) -> str:
         """The name of a new view of these events of one type of resource. `windows` is by patient."""
@@ -172,14 +171,13 @@ class Reader:
     def result(self, **tables: pd.DataFrame | Path) -> AssetResult:
         return self.account.result(self.context.source.description, tables)
 
-    def _ask(self, type: str, criteria: Mapping[str, Any]) -> Answer | None:
-        """None where nothing is asked for."""
+    def _ask(self, type: str, criteria: Mapping[str, Any]) -> Answer:
         stage, elements = f"{self._asset}-{next(self._numbers)}", elements_wanted(self.study, type)
         request = Request(
             stage, type, elements=elements, may_hold_left_out=self._may_hold_left_out, **criteria
         )
         if any(keys is not None and not keys for keys in (request.patients, request.keys, request.linked_to)):
-            return None
+            return Answer(no_elements(request))
         answer = self.context.source.read(request)
         if answer.withheld and not self.study.connection.accept_withheld:
             raise CohortError(
@@ -194,8 +192,7 @@ class Reader:
 
     def _elements(self, type: str, criteria: Mapping[str, Any]) -> tuple[Elements, str]:
         """The answer, and the name of a view of it with `patient_id`."""
-        answer, view = self._ask(type, criteria), self.db.new_name()
-        elements = answer.elements if answer else no_elements(type, elements_wanted(self.study, type))
+        view, elements = self.db.new_name(), self._ask(type, criteria).elements
         if self._owners is None:
             self.db.view(view, f"SELECT *, patient_key AS patient_id FROM ({elements.sql})")
         else:
@@ -212,8 +209,8 @@ class Reader:
         if columns := self.study.columns_of(type):
             extra = with_extra_columns(self.db, element_rows, type, columns)
             own = (
-                f"CASE WHEN {f'name = {literal(column.analyte)}' if column.analyte else 'true'} THEN x.{quoted(name)} END"
-                f" AS {quoted(name)}"
+                f"CASE WHEN {f'name = {literal(column.analyte)}' if column.analyte else 'true'} "
+                f"THEN x.{quoted(name)} END AS {quoted(name)}"
                 for name, column in columns.items()
             )
             rows = (
@@ -241,7 +238,7 @@ class Reader:
 
         def at_stays(keys: frozenset[str]) -> Bases:
             answer = self._ask("Encounter", {"patients": keys})
-            return bases_in(f"SELECT *, id AS resource_id FROM ({answer.elements.sql})") if answer else {}
+            return bases_in(f"SELECT *, id AS resource_id FROM ({answer.elements.sql})")
 
         if not self.db.value(
             f"SELECT count(*) FROM ({rows}) WHERE patient_base IS NOT NULL AND patient_base NOT IN {home}"
@@ -259,7 +256,7 @@ class Reader:
 
 
 def _decoded(kind: Kind, resources: list[Resource]) -> Iterator[tuple[str, Any]]:
-    """Of a type that refers to another. A malformed resource is left for the rules to refuse, or to count as missing."""
+    """Of a type that refers to another. A malformed one is left for the rules to refuse, or to count as missing."""
     for resource in resources if kind.refers_to else ():
         with suppress(Malformed):
             yield resource.id, decode(resource, kind.struct)

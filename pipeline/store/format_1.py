@@ -15,7 +15,8 @@ _RESULTS = """
     SELECT patient_id, analyte AS name, 'Observation' AS resource, observation_id AS resource_id, code, status,
         taken_at AS happened_at, greatest(issued_at, taken_at) AS known_at, length(taken) > 10 AS has_time, value,
         original_value, comparator, original_unit AS unit, verdict = 'taken' AS is_taken,
-        CASE WHEN NOT is_usable THEN verdict END AS fault, CASE WHEN NOT is_usable THEN coalesce(doubt, verdict) END AS doubt
+        CASE WHEN NOT is_usable THEN verdict END AS fault,
+        CASE WHEN NOT is_usable THEN coalesce(doubt, verdict) END AS doubt
     FROM (FROM stored_lab_results UNION ALL BY NAME SELECT NULL::VARCHAR AS doubt WHERE false)"""
 _CONDITIONS = f"""
     SELECT patient_id, label AS name, 'Condition' AS resource, condition_id AS resource_id, code, encounter_id, onset,
@@ -24,13 +25,16 @@ _CONDITIONS = f"""
     FROM stored_records"""
 _OF_PATIENTS = {
     "samples": 'SELECT *, admitted_at AS "at" FROM stored_cohort',
+    "inputs": """SELECT * EXCLUDE (encounter_id, diagnosis, "group", admitted_at, missing_analytes), admitted_at AS "at"
+        FROM stored_analytes""",
     "decisions": 'SELECT *, admitted_at AS "at", admitted_at AS index_at FROM stored_decisions',
     "predictions": 'SELECT p.*, admitted_at AS "at" FROM stored_predictions p JOIN stored_cohort USING (patient_id)',
     "events": as_table(EVENTS, _RESULTS, _CONDITIONS),
 }
 _OF_STAYS = {
     "samples": "FROM stored_steps",
-    "inputs": "SELECT COLUMNS(lambda name: name NOT IN ('encounter_id', 'outcome', 'is_cut', 'ended_by', 'days')) FROM stored_steps",
+    "inputs": """SELECT COLUMNS(lambda name: name NOT IN ('encounter_id', 'outcome', 'is_cut', 'ended_by', 'days'))
+        FROM stored_steps""",
     # A stay that was excluded has no steps.
     "decisions": f"""
         SELECT patient_id, d.encounter_id, "at", admitted_at AS index_at, admitted_at, excluded_at, reason,
@@ -51,7 +55,7 @@ _OF_MOMENTS = {
 def migrated(db: Database, run: Path, needed: Collection[str]) -> dict[str, str]:
     """A query for each of the tables of format 2 that are needed, and that the run has."""
     stored = {path.stem for path in run.glob("*.parquet")}
-    for name in stored & {*needed, "cohort", "steps", "lab_results", "records"}:
+    for name in stored & {*needed, "cohort", "analytes", "steps", "lab_results", "records"}:
         db.add(f"stored_{name}", run / f"{name}.parquet")
     queries = {name: f"FROM stored_{name}" for name in stored}
     if "patients" in stored:  # else it is of a table that was evaluated, or of a pool

@@ -1,14 +1,12 @@
 """Finds the Patients that link to others, on a server that cannot search by `link`."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.elements import elements_from
+from pipeline.fhir.elements import no_elements
 from pipeline.fhir.references import Reference, key_of
 from pipeline.fhir.search.proof import Prover, Unsearchable
 from pipeline.fhir.search.server import REFUSED
@@ -23,7 +21,7 @@ _FOLLOWED = (
 
 
 def linked_patients(
-    answer: Callable[[Request], Answer], request: Request, prover: Prover, has_list: bool, state: Path
+    answer: Callable[[Request], Answer], request: Request, prover: Prover, has_list: bool, db: Database
 ) -> Answer:
     """Reading only the links of all Patients serves every night, whoever is asked about."""
     prover.drop_ignored_ways()
@@ -33,9 +31,9 @@ def linked_patients(
         everyone = answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
     except CohortError as error:
         if has_list and (isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED):
-            return Answer(elements_from([], request, state), notes=(_FOLLOWED,))
+            return Answer(no_elements(request), notes=(_FOLLOWED,))
         raise _unfindable(error) from None
-    keys = _linking(everyone, request.linked_to or frozenset(), state)
+    keys = _linking(everyone, request.linked_to or frozenset(), db)
     found = answer(replace(request, linked_to=None, keys=keys))
     return replace(
         found, receipts=everyone.receipts + found.receipts, withheld=everyone.withheld + found.withheld
@@ -46,13 +44,12 @@ class _Link(msgspec.Struct, gc=False):
     other: Reference | None = None
 
 
-def _linking(patients: Answer, keys: frozenset[str], state: Path) -> frozenset[str]:
+def _linking(patients: Answer, keys: frozenset[str], db: Database) -> frozenset[str]:
     """The ids of those with a link to one of the keys."""
-    with closing(Database.open(state)) as db:
-        batches = db.batches(f"SELECT id, link FROM ({patients.elements.sql}) WHERE link IS NOT NULL")
-        return frozenset(
-            row["id"] for batch in batches for row in batch.to_pylist() if _links_to(row["link"], keys)
-        )
+    batches = db.batches(f"SELECT id, link FROM ({patients.elements.sql}) WHERE link IS NOT NULL")
+    return frozenset(
+        row["id"] for batch in batches for row in batch.to_pylist() if _links_to(row["link"], keys)
+    )
 
 
 def _links_to(element: str, keys: frozenset[str]) -> bool:

@@ -1,5 +1,6 @@
 """A FHIR server's search, behind the interface of every source."""
 
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.disk import discard
-from pipeline.fhir.elements import elements_from
+from pipeline.fhir.elements import elements_from, no_elements
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.pyrate import import_pyrate
 from pipeline.fhir.references import same_base
@@ -27,6 +28,7 @@ from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.spool import Collected
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
+from pipeline.tables.database import Database
 
 
 class _Audited(msgspec.Struct):
@@ -47,6 +49,7 @@ class SearchSource:
         self._changes = Changes(self._server, self._cache)
         self._progress = extraction.progress
         self._tallied, self._state = (0, 0), extraction.state / "tonight"
+        self._db = Database.open(self._state)
         if study.columns:  # FHIRPath is slow to import, and the reads of one night should lie close together
             import_pyrate()
 
@@ -83,13 +86,14 @@ class SearchSource:
         )
         return [Resource(each.id, each.json, "") for found in both for each in found or ()]
 
-    def finish(self) -> None:
+    def finish(self, patients: Collection[str]) -> None:
         self._server.crew.settle()
         self._cache.drop_unused()
 
     def close(self) -> None:
         self._client.close()
         self._server.crew.close()
+        self._db.close()
         discard(self._state)
 
     @cached_property
@@ -109,9 +113,9 @@ class SearchSource:
 
     def _linked(self, request: Request) -> Answer:
         if not self._settings.find_merged_patients:
-            return Answer(elements_from([], request, self._state), notes=(merges.SKIPPED,))
+            return Answer(no_elements(request), notes=(merges.SKIPPED,))
         return merges.linked_patients(
-            self._answer, request, self._prover(request), self._mapping.patients.is_restricted, self._state
+            self._answer, request, self._prover(request), self._mapping.patients.is_restricted, self._db
         )
 
     def _prover(self, request: Request) -> Prover:
