@@ -109,8 +109,13 @@ def no_elements(request: Request) -> Elements:
     )
 
 
-def elements_from(resources: Iterable[Resource], request: Request, state: Path) -> Elements:
-    """Of resources that meet the request, each once. They are taken one at a time, and none stays in memory."""
+def elements_from(
+    resources: Iterable[Resource], request: Request, state: Path, db: Database | None = None
+) -> Elements:
+    """Of resources that meet the request, each once. They are taken one at a time, and none stays in memory.
+
+    Opening a database takes longer than a small answer does, so a caller may lend one that can reach `state`.
+    """
     folder = private_folder(state / "answers")
     lines, origins, rows = (new_file(folder, suffix) for suffix in ("ndjson", "origins", "parquet"))
     longest = 0
@@ -132,7 +137,7 @@ def elements_from(resources: Iterable[Resource], request: Request, state: Path) 
     columns = sorted(
         {*columns_of(request.type, request.elements), *filter(None, [KINDS[request.type].patient])}
     )
-    with in_own_words(), closing(Database.open(folder)) as database:
+    with in_own_words(), db.session() if db else closing(Database.open(folder)) as database:
         with rows_writer(rows, pa.schema(dict.fromkeys(["id", *columns], pa.string()))) as writer:
             for batch in database.batches(parsed(database, lines, columns, longest)):
                 if (flaws := flaws_in(batch, columns)).null_count < len(batch):

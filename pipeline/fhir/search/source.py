@@ -151,7 +151,7 @@ class SearchSource:
         if version:
             self._cache.put(key, last)
         return Answer(
-            elements_from(found, request, self._state),
+            elements_from(found, request, self._state, self._db),
             read.receipts,
             notes=(*sorted(prover.ways.reasons), *sorted(read.notes)),
             audits=(last.audit,),
