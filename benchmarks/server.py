@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
@@ -54,7 +54,8 @@ WARM_UP_REQUESTS, WARM_UP_RUNS = 1500, 3
 """The JVM takes this long to compile what the searches use."""
 CONCURRENCY = Connection().concurrency
 SPAN_RUNS = 7
-DOSES, DOSES_A_PATIENT = (200_000, 800_000), 200
+DOSES, DOSES_A_PATIENT = (200_000, 600_000), 100
+_DOSE = "MedicationAdministration"
 _NEXT = re.compile(rb'"relation":"next","url":"([^"]+)"')
 _STYLES = {"batched": "20 patients a search", "dated": "a search a patient, with dates"}
 
@@ -85,27 +86,26 @@ def comparisons(size: float) -> Iterator[Deferred]:
 
 def _with_doses(call: Call, forward: Callable[[Call], Answer]) -> Answer:
     """A mock that holds just the patients whom a search names, since it goes through all that it holds."""
-    drug = {"coding": [{"system": "http://www.whocc.no/atc", "code": "B01AB01", "display": "Heparin sodium"}]}
-    doses = [
-        {
-            "resourceType": "MedicationAdministration",
-            "id": f"{patient}-dose-{n}",
-            "status": "completed",
-            "subject": {"reference": f"Patient/{patient}"},
-            "effectiveDateTime": (datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=n)).isoformat(),
-            "medicationCodeableConcept": drug,
-        }
-        for patient in (call.param("patient") or "p0").split(",")
-        for n in range(DOSES_A_PATIENT)
-    ]
-    answer: Answer = Store(doses, ())(call, forward)
-    return answer
+    dose = {
+        "resourceType": _DOSE,
+        "meta": {"lastUpdated": "2020-01-02T00:00:00Z"},
+        "status": "completed",
+        "effectiveDateTime": "2020-01-01T08:00:00Z",
+        "medicationCodeableConcept": {"coding": [{"system": "http://www.whocc.no/atc", "code": "B01AB01"}]},
+    }
+    store, patients = Store([], ()), (call.param("patient") or "p0").split(",")
+    store.resources[_DOSE] = {
+        id: {"id": id, "subject": subject, **dose}
+        for patient in patients
+        for subject in [{"reference": f"Patient/{patient}"}]
+        for id in (f"{patient}-dose-{n}" for n in range(DOSES_A_PATIENT))
+    }
+    return store(call, forward)
 
 
 def _read_doses(url: str, patients: int, out: Path) -> Work:
-    study, type = load_study(str(LACE)), "MedicationAdministration"
-    keys = frozenset(f"p{n}" for n in range(patients))
-    request = Request("doses", type, patients=keys, elements=elements_wanted(study, type))
+    study, keys = load_study(str(LACE)), frozenset(f"p{n}" for n in range(patients))
+    request = Request("doses", _DOSE, patients=keys, elements=elements_wanted(study, _DOSE))
 
     def work() -> None:
         for night in ("first", "second"):
