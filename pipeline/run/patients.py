@@ -21,7 +21,7 @@ from pipeline.run.presence import Presence
 from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
 from pipeline.study.dates import parse_moment
-from pipeline.study.events import ADMISSION, DISCHARGE, Event
+from pipeline.study.events import ADMISSION, DISCHARGE
 from pipeline.tables.cohort import ONE_FLOW
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
@@ -152,18 +152,14 @@ def _index_occurrences(reader: Reader) -> dict[str, str]:
     return views
 
 
-def _first_events(study: Study) -> list[Event]:
-    """The index events, with one that is derived replaced by those that it happens at."""
-    events = [study.cohort.events[name] for name in study.cohort.index.event]
-    for event in events:
-        events += (study.cohort.events[name] for name in (event.derivation.at if event.derivation else ()))
-    return [event for event in events if not event.derivation]
-
-
 def _index_encounters(reader: Reader) -> str | None:
     """A view of the Encounters that are index events, and of the admissions where they tell when the data ends."""
     study, stays = reader.study, reader.study.mapping.stays
-    events = [event for event in _first_events(study) if event.resource in ("Encounter", "Patient")]
+    events = [
+        event
+        for event in study.cohort.happen_at(study.cohort.index.event)
+        if event.resource in ("Encounter", "Patient")
+    ]
     outcome = study.cohort.outcome
     if outcome and outcome.follow_up == "data_end" and not study.mapping.complete_until:
         events.append(study.cohort.events[ADMISSION])
@@ -182,7 +178,7 @@ def _index_encounters(reader: Reader) -> str | None:
 
 def _subjects(views: Iterable[str], with_stays: str | None, study: Study) -> Iterator[str]:
     """Queries of the `patient_key` and the `encounter` of each index event. A malformed resource may be one."""
-    names = [event.name for event in _first_events(study)]
+    names = [event.name for event in study.cohort.happen_at(study.cohort.index.event)]
     flows = list(dict.fromkeys(study.cohort.groups.values()))
     places = " ".join(
         f"WHEN {literal(name)} THEN {flows.index(flow)}" for name, flow in study.cohort.groups.items()

@@ -84,6 +84,13 @@ class CohortDefinition:
             circle = " needs ".join(reversed(error.args[1]))
             raise ValueError(f"definition.events are derived in a circle: {circle}. Break it") from None
 
+    def happen_at(self, names: Iterable[str]) -> list[Event]:
+        """These events, with each one that is derived replaced by those that it happens at."""
+        events = [self.events[name] for name in names]
+        for event in events:
+            events += (self.events[name] for name in (event.derivation.at if event.derivation else ()))
+        return [event for event in events if not event.derivation]
+
     @cached_property
     def stages(self) -> dict[str, list[Event]]:
         """The events that each stage of the cohort needs."""

@@ -87,7 +87,7 @@ def _stand_in(study: PredictionStudy) -> dict[str, Any]:
     for name, taken in study.definition.inputs.items():
         if study.types[name] in ("flag", "count"):
             points.append(f'"{name}"::INT > 0')
-        elif taken.event and taken.of == "value":
+        elif taken.event and taken.of == "value" and not study.cohort.events[taken.event[0]].derivation:
             scale = Repertoire(study.cohort.events[taken.event[0]], study, landmarks).scale
             points += [f'"{name}" > {scale.middle:.3g}'] if scale else []
     return {

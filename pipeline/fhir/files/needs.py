@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -94,9 +93,11 @@ def needs_of(study: Study) -> Needs:
     def codes(type: str) -> CodeSet | None:
         if not KINDS[type].has_code:
             return None
-        labels = study.codes_of(study.label_codes) if type == "Condition" else CodeSet()
-        events = (event.codes for event in study.cohort.events.values() if event.resource == type)
-        wanted = reduce(or_, events, labels)
+        if type == "Condition" and any(
+            one.event in study.diagnoses for one in study.cohort.endings.get("event", ())
+        ):
+            return None  # any Condition shows that a stay has been coded
+        wanted = study.codes_of([event for event in study.cohort.events.values() if event.resource == type])
         return None if wanted.whole_systems else wanted
 
     return needs_for(

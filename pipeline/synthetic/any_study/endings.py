@@ -15,6 +15,7 @@ from pipeline.synthetic.any_study.risks import Risks
 from pipeline.tables.sql import query
 
 _OTHER_ENDINGS = {"competing": 0.04, "censored": 0.06}
+_CANDIDATES = 4
 
 
 class Endings:
@@ -22,7 +23,7 @@ class Endings:
         self._histories, self._risks, self._events = histories, risks, histories.events
         self._definition = histories.study.definition
         self._selected = {
-            kind: [one for one in own if one.event in self._events]
+            kind: [one for one in own if not histories.study.cohort.events[one.event].is_absent]
             for kind, own in self._definition.outcome.selected.items()
         }
         self._decided = dict[str, int]()
@@ -61,6 +62,8 @@ class Endings:
         return changed
 
     def _happen(self, chart: Chart, one: Selected, at: int, sample: pd.DataFrame) -> bool:
+        if one.event not in self._events:
+            return self._derive(chart, one.event, at)
         own, stay = self._events[one.event], chart.stay_at(at)
         if one.event == DEATH:
             chart.died = at
@@ -83,10 +86,23 @@ class Endings:
             return False
         return True
 
+    def _derive(self, chart: Chart, name: str, at: int) -> bool:
+        """Adds a few candidates with unusual values, and leaves it to the engine whether the event happens."""
+        sources = (self._events.get(event.name) for event in self._histories.study.cohort.happen_at([name]))
+        facts = [
+            source.fact(chart.traits, at + number, f"candidate {number} ")
+            for source in sources
+            if source and source.event.is_declared
+            for number in range(_CANDIDATES)
+        ]
+        chart.facts += facts
+        self._histories.surround(chart, chart.stay_at(at) or Contact(at, at, False), facts)
+        return bool(facts)
+
     def _reassure(self, chart: Chart, at: int, samples: pd.DataFrame, row: int) -> None:
         """Where the outcome is a result beyond some limit, a control is measured too."""
         for one in self._selected["event"]:
-            event = self._events[one.event].event
+            event = self._histories.study.cohort.events[one.event]
             is_measured = one.where and event.has_value and one.event not in self._definition.index.event
             if is_measured and not self._definition.index.repeat:
                 chart.facts += filter(None, [self._meeting(chart, one, at, samples.iloc[[row]], False)])

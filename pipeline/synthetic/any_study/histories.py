@@ -1,9 +1,13 @@
 """Draws a patient's stays, visits and index events. Outcomes are added later, once the scores are known."""
 
+from collections.abc import Sequence
+from itertools import product
+
+from pipeline.study.definition import Input
 from pipeline.study.events import ADMISSION, DISCHARGE
 from pipeline.study.prediction import PredictionStudy
 from pipeline.study.times import offset
-from pipeline.synthetic.any_study.chart import DAY, HOUR, YEAR, Chart, Contact, minutes
+from pipeline.synthetic.any_study.chart import DAY, HOUR, YEAR, Chart, Contact, Fact, minutes
 from pipeline.synthetic.any_study.landmarks import Landmarks
 from pipeline.synthetic.any_study.period import Period
 from pipeline.synthetic.any_study.repertoire import Repertoire
@@ -21,9 +25,21 @@ class Histories:
         self.events = {
             name: Repertoire(each, study, landmarks)
             for name, each in study.cohort.events.items()
-            if not each.is_absent
+            if not (each.is_absent or each.derivation)
         }
-        self._index, self._windows = own.index, Windows(study, self.events, landmarks)
+        unused = (Input(event=(name,), take="any") for name in own.events if name not in study.cohort.used)
+        self._index, self._windows = (
+            own.index,
+            Windows(study, self.events, landmarks, [*own.inputs.values(), *unused]),
+        )
+        self._derived = [
+            (
+                {source.name for source in study.cohort.happen_at([name])},
+                Windows(study, self.events, landmarks, [*event.derivation.inputs.values()]),
+            )
+            for name, event in study.cohort.used.items()
+            if event.derivation
+        ]
         self._after, self._step = minutes(own.index.after), minutes(own.index.repeat)
         self._horizon = minutes(own.outcome.within)
         self.is_by_stay = not {ADMISSION, DISCHARGE}.isdisjoint(own.index.event)
@@ -78,15 +94,23 @@ class Histories:
     def add(self, chart: Chart, contact: Contact, is_index: bool) -> None:
         """Adds a stay or a visit, with what the study's inputs look for around it."""
         chart.contacts.append(contact)
+        earlier = len(chart.facts)
         index_at, until = self._index_event(chart, contact) if is_index else (contact.end, contact.end)
         first = index_at + self._after * is_index
         times = range(first, max(until, first + 1), self._step) if self._step else [first]
         for at in times[: min(self._index.max_moments or _MOST_MOMENTS, _MOST_MOMENTS)]:
             self._windows.fill(chart, Moment(at, index_at, contact, is_index, at == first))
+        self.surround(chart, contact, chart.facts[earlier:])
+
+    def surround(self, chart: Chart, contact: Contact, facts: Sequence[Fact]) -> None:
+        """Adds what the derived events that may happen at these facts look for around them."""
+        for fact, (names, windows) in product(facts, self._derived):
+            if fact.event in names:
+                windows.fill(chart, Moment(fact.start, fact.start, contact, True, True))
 
     def _index_event(self, chart: Chart, contact: Contact) -> tuple[int, int]:
         """Its time, and until when moments repeat."""
-        names = self._index.event
+        names = [event.name for event in self.study.cohort.happen_at(self._index.event)]
         name = names[chart.traits.pick("index", [1] * len(names))]
         if name in (ADMISSION, DISCHARGE) or name not in self.events:
             return contact.end if name == DISCHARGE else contact.start, contact.end

@@ -72,6 +72,7 @@ def unread_by_criteria(study: PredictionStudy) -> set[str]:
         if name.lower() in names:
             names.update(parse(text).names if (text := each.formula or each.where) else ())
             events.update(each.event)
+    events = {event.name for event in study.cohort.with_sources(events)}
     return ({*study.cohort.events} - events) | ({"age", "sex"} - names)
 
 

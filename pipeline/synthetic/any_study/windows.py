@@ -1,6 +1,6 @@
 """Puts events into the windows in which a study's inputs look for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -39,16 +39,22 @@ class _Wish(NamedTuple):
 
 class Windows:
     def __init__(
-        self, study: PredictionStudy, events: Mapping[str, Repertoire], landmarks: Landmarks
+        self,
+        study: PredictionStudy,
+        events: Mapping[str, Repertoire],
+        landmarks: Landmarks,
+        inputs: Sequence[Input],
     ) -> None:
-        inputs, self._index = list(study.cohort.inputs.values()), study.definition.index
+        self._index = study.definition.index
         self._step, self._wishes = minutes(self._index.repeat), list[_Wish]()
-        used = {each.name for own in study.cohort.stages.values() for each in own}
-        inputs += [Input(event=(name,), take="any") for name in study.definition.events if name not in used]
         diagnoses = max(len(study.diagnoses), 1)
-        for taken, own in ((each, events[name]) for each in inputs for name in each.event if name in events):
-            event = own.event
-            is_measured = any(each.needs_value and event.name in each.event for each in inputs)
+        looked_for = ((taken, event) for taken in inputs for event in study.cohort.happen_at(taken.event))
+        for taken, event in looked_for:
+            if (own := events.get(event.name)) is None:
+                continue
+            is_measured = event.name not in taken.event or any(
+                each.needs_value and event.name in each.event for each in inputs
+            )
             chance = {"Condition": min(0.25, 1.5 / diagnoses), "Encounter": 0.35}.get(event.resource, 0.15)
             if event.is_required or (event.has_value and (is_measured or taken.where)):
                 chance = 0.99

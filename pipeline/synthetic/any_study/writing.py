@@ -60,9 +60,8 @@ class Writer:
                 own = self._encounter(id, patient, Contact(fact.start, fact.end, is_part, [fact.event]))
                 yield own | ({"partOf": fhir.reference(around)} if around and is_part else {})
             else:
-                yield {"resourceType": type, "id": id, "subject": fhir.reference(patient)} | self._elements(
-                    fact
-                )
+                whose = {"patient" if type == "Immunization" else "subject": fhir.reference(patient)}
+                yield {"resourceType": type, "id": id, **whose, **self._elements(fact)}
         yield from (each for _, each in contacts)
 
     def _encounter(self, id: str, patient: Resource, contact: Contact) -> Resource:
@@ -112,6 +111,8 @@ class Writer:
         if event.resource == "RiskAssessment":
             prediction = {"outcome": code, "probabilityDecimal": fact.value}
             return {"status": "final", "occurrenceDateTime": start, "prediction": [prediction]}
+        if event.resource == "Immunization":
+            return {"status": "completed", "vaccineCode": code, "occurrenceDateTime": start}
         period = {"start": start, "end": _time(fact.end).isoformat()}
         if event.resource == "Procedure":
             return {"status": "completed", "code": code, "performedPeriod": period}
