@@ -32,7 +32,7 @@ class Results(Mapping[str, pd.DataFrame]):
 
     @property
     def report(self) -> Path:
-        """The report to share, in which counts are rounded."""
+        """The report to share, in which counts are rounded unless `min_count` is 1."""
         return self._file("report.html")
 
     @property

@@ -10,6 +10,9 @@ from pipeline.study.section import Name, Section, Text, require_known
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
+CLEARED_BY_NAME = ("site", "sex")
+"""The columns whose values are taken to name nobody."""
+
 
 class PublishedCohort(Section):
     title: Text = Field(examples=["Test patients"])

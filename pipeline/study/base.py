@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from pipeline.errors import CohortError
-from pipeline.study.analysis import Analysis
+from pipeline.study.analysis import CLEARED_BY_NAME, Analysis
 from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_units
 from pipeline.study.checking import ALWAYS, Typed, Types, read_as_text, require_formulas_fit, typed
 from pipeline.study.codes import CodeSet
@@ -300,7 +300,7 @@ class Study(Section):
         own = self.columns.get(column)
         if own and own.names_people is not None:
             return own.names_people
-        cleared = ("site", "sex", *self.analysis.shareable, *self.monitoring.impersonal_factors)
+        cleared = (*CLEARED_BY_NAME, *self.analysis.shareable, *self.monitoring.impersonal_factors)
         is_built_in = own is None and column in ("diagnosis", *self.types)
         return not is_built_in and column.casefold() not in map(str.casefold, cleared)
 

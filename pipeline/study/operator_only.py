@@ -9,10 +9,8 @@ from os.path import abspath
 from pathlib import Path
 from typing import Any
 
-from pipeline.study.analysis import Analysis
+from pipeline.study.analysis import CLEARED_BY_NAME, Analysis
 
-_CLEARED_BY_NAME = ("site", "sex")
-"""The columns that `Study.names_people` takes to name nobody."""
 _TABLES = ("connection", "operation", "mapping.patients")
 _LISTS = (
     "analysis.shareable",
@@ -54,7 +52,7 @@ def _clearing(name: str, column: dict[str, Any]) -> Iterator[str]:
     if "names_people" in column:
         if column["names_people"] is not True:
             yield f"columns.{name}.names_people"
-    elif name.casefold() in _CLEARED_BY_NAME and column.get("path", "gender") != "gender":
+    elif name.casefold() in CLEARED_BY_NAME and column.get("path", "gender") != "gender":
         yield f"columns.{name}, whose values are shared because of its name, unless it has names_people = true"
 
 
