@@ -11,7 +11,9 @@ import pytest
 
 from pipeline.errors import CohortError
 from pipeline.fhir.search import changes, pieces, reading
+from pipeline.fhir.search.bundle import Found
 from pipeline.fhir.search.crew import Crew
+from pipeline.fhir.search.spool import Collected
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
 from tests.fhir import encounter, patient, result
@@ -144,3 +146,29 @@ def test_work_that_waits_for_other_work_needs_no_free_thread():
     with closing(Crew(1)) as crew:
         sums = crew.map(lambda n: sum(crew.map(abs, range(n))), range(6))
     assert sums == [0, 0, 1, 3, 6, 10]
+
+
+def test_of_copies_from_several_searches_the_latest_is_kept(tmp_path):
+    older, newer = (Found("a", datetime(year, 1, 1, tzinfo=UTC), b"%d" % year) for year in (2020, 2021))
+    with closing(Collected(tmp_path)) as found:
+        for search, copy in enumerate([older, newer, older]):
+            found.add([[copy, Found("filtered", None, b"")]], str(search))
+        assert list(found) == [("a", b"2021", "1")]
+
+
+def test_a_read_that_fails_leaves_no_resource_on_disk(mock, tmp_path):
+    broken = faults.when(lambda call: call.param("patient") == "p5", faults.status(500))
+    server = mock([*map(patient, PEOPLE), *STAYS], faults=[broken])
+    with pytest.raises(CohortError, match="500"):
+        read(
+            server.url, REQUESTS["by patient"], tmp_path, retries=0, incremental=False, patients_per_search=1
+        )
+    assert not any(b"Patient/" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_a_kept_search_that_was_cut_short_is_read_again(mock, tmp_path):
+    server, request = mock([*map(patient, PEOPLE), *STAYS], page_size=7), REQUESTS["by patient"]
+    read(server.url, request, tmp_path)
+    [kept] = [path for path in tmp_path.iterdir() if b"p3-e1" in path.read_bytes()]
+    kept.write_bytes(kept.read_bytes()[: kept.stat().st_size // 2])
+    assert ids(read(server.url, request, tmp_path)) == EVERY_STAY
