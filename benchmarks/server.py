@@ -67,13 +67,13 @@ def comparisons(size: float) -> Iterator[Deferred]:
     with _Hospital(f"{few:,} candidates in nine years", partial(_candidates, few), to_cohort) as own:
         yield own.work("tuned peers", lambda: (own.ours(), [*_tuned(own.url, 1), own.replay()]))
     with _Hospital(f"{many:,} candidates", partial(_candidates, many), to_cohort) as own:
-        yield own.work("tuned peers", lambda: (own.ours(), [*_tuned(own.url, 3), own.replay()]))
+        yield own.work("tuned peers", lambda: (own.ours(), [*_tuned(own.url, 1), own.replay()]))
         yield own.work("50 ms away", lambda: (own.ours(own.distant), _tuned(own.distant, 2)), runs=1)
         yield from own.quiet_nights()
         plain = partial(_pyrate, "plain", "plain", 20)
         yield own.work("plain peer", lambda: (own.ours(), [plain(own.url)]), runs=1)
     with _Hospital(f"lace on {stays:,} stays", partial(hospital, stays, 0), to_samples) as own:
-        tuned = lambda: Side("FHIR-PYrate, tuned", partial(lace_peer.to_samples, own.url), 3)  # noqa: E731
+        tuned = lambda: Side("FHIR-PYrate, tuned", partial(lace_peer.to_samples, own.url), 1)  # noqa: E731
         yield own.work("tuned peer", lambda: (own.ours(), [tuned(), own.replay()]))
         yield from own.quiet_nights()
     with serving([], faults=[_with_doses]) as mock:
