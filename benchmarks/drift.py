@@ -21,6 +21,7 @@ from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.synthetic.demo import demo_study
 from pipeline.synthetic.leukaemia.laboratory import ANALYTES
 from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, draw
+from pipeline.tables.collection import Tables
 
 START = pd.Timestamp("2015-01-01", tz="UTC")
 YEAR = pd.Timedelta(days=365.25)
@@ -44,7 +45,7 @@ def _half_missing(patients: pd.DataFrame, results: pd.DataFrame, random: np.rand
 
 
 def new_unit(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
-    results.loc[results["analyte"] == "MCHC_g_L", "original_unit"] = "new"
+    results.loc[results["name"] == "MCHC_g_L", "unit"] = "new"
 
 
 def uninformed(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
@@ -92,13 +93,13 @@ class Simulation:
         )
         patients = patients.reset_index(drop=True).rename_axis("patient_id").reset_index()
         patients["at"] = START + YEAR * years * np.sort(self.random.random(len(patients)))
-        results = patients.melt("patient_id", [*ANALYTES, "blasts_detected"], "analyte").dropna()
+        results = patients.melt("patient_id", [*ANALYTES, "blasts_detected"], "name").dropna()
         return patients, results.assign(
             code=self.random.choice(["a", "b"], len(results), p=[0.9, 0.1]),
-            original_unit=self.random.choice(["a", "b", "c"], len(results), p=[0.6, 0.39, 0.01]),
-            verdict="taken",
-            taken_at=0,
-            observation_id=0,
+            unit=self.random.choice(["a", "b", "c"], len(results), p=[0.6, 0.39, 0.01]),
+            is_taken=True,
+            happened_at=0,
+            resource_id=0,
         )
 
     def shifted(
@@ -114,7 +115,8 @@ class Simulation:
     def alarms(self, patients: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
         settings = self.study.monitoring.model_copy(update={"factors": ()})
         found = drift_tables(
-            Watched(self.study.model_copy(update={"monitoring": settings}), patients), results
+            Watched(self.study.model_copy(update={"monitoring": settings}), patients),
+            Tables({"events": results}),
         )["drift"]
         return found.assign(years=(pd.to_datetime(found["raised_on"], utc=True) - START) / YEAR)
 

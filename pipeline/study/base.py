@@ -105,7 +105,7 @@ class Study(Section):
     def title_of(self, name: str) -> str:
         """The label of an input, a column, an event or the outcome: the study file's `title`, or the name as words."""
         places = (self.cohort.inputs, self.columns, self.cohort.events)
-        stated = (each[name].title for each in places if name in each)
+        stated = (each[name].title for each in places if name in each and name not in self.cohort.groups)
         usual = self.target.title if self.target and name == self.target.name else _TITLES.get(name, name)
         return next(filter(None, stated), None) or capitalised(usual.replace("_", " "))
 

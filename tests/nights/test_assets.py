@@ -37,10 +37,9 @@ def test_every_asset_is_described_and_every_table_has_rows_and_columns(hospital)
         for event in result.get_asset_materialization_events()
     }
     for name in [
-        "conditions",
-        "encounters",
         "patients",
-        "labs",
+        "encounters",
+        "input_events",
         *FILTERS,
         "earliest_labs",
         "cohort",
@@ -73,7 +72,7 @@ def test_small_counts_are_hidden_and_an_empty_column_fails_its_check(hospital):
 @pytest.mark.dagster
 def test_each_filter_can_be_materialised_alone_and_in_order_only(hospital):
     settings = hospital.export()
-    assert materialise(settings, "conditions", "patients", "encounters", "candidates").success
+    assert materialise(settings, "patients", "encounters", "candidates").success
     assert "`study_period` has not been materialised" in failure_message(
         materialise(settings, "adult").all_events
     )
@@ -97,12 +96,12 @@ def test_single_assets_never_mix_two_nights(hospital):
     first = hospital.run()
     hospital.people["p0"][3]["valueQuantity"]["value"] = 25
     settings = hospital.export()
-    assert materialise(settings, "labs", "earliest_labs", "cohort", "published_run").success
+    assert materialise(settings, "input_events", "earliest_labs", "cohort", "published_run").success
     assert hospital.latest != first and hospital.table("changes").empty
     second = hospital.latest
-    assert materialise(settings, "conditions").success
+    assert materialise(settings, "patients").success
     assert not materialise(settings, "published_run").success
-    assert "has changed" in failure_message(materialise(hospital.export(), "patients").all_events)
+    assert "has changed" in failure_message(materialise(hospital.export(), "encounters").all_events)
     assert hospital.latest == second
 
 
@@ -110,9 +109,9 @@ def test_single_assets_never_mix_two_nights(hospital):
 def test_a_server_is_not_read_on_after_a_long_pause(hospital, monkeypatch):
     monkeypatch.setattr("pipeline.fhir.files.source.FileSource.version", lambda self: None)
     settings, then = hospital.export(), time.time() - (execute.MAX_PAUSE_HOURS + 1) * 3600
-    assert materialise(settings, "conditions").success
-    os.utime(hospital.out / "work/steps/conditions/stamp.json", (then, then))
-    assert "hours ago" in failure_message(materialise(settings, "patients").all_events)
+    assert materialise(settings, "patients").success
+    os.utime(hospital.out / "work/steps/patients/stamp.json", (then, then))
+    assert "hours ago" in failure_message(materialise(settings, "encounters").all_events)
 
 
 @pytest.mark.dagster
@@ -227,7 +226,7 @@ def test_a_full_read_can_be_asked_for_in_the_run_config(hospital, monkeypatch):
     )
     job = build_definitions([hospital.export()]).resolve_job_def(GROUP)
     for config in ({}, {"resources": {GROUP: {"config": {"full": True}}}}):
-        result = job.execute_in_process(config, asset_selection=[dg.AssetKey([GROUP, "conditions"])])
+        result = job.execute_in_process(config, asset_selection=[dg.AssetKey([GROUP, "patients"])])
         assert str(hospital.out.parent) not in str(result.dagster_run.run_config)
     assert asked == [False, True]
 
@@ -235,13 +234,13 @@ def test_a_full_read_can_be_asked_for_in_the_run_config(hospital, monkeypatch):
 @pytest.mark.dagster
 def test_dagster_is_told_the_version_of_the_data_and_of_the_study(hospital):
     def versions():
-        result = materialise(hospital.export(), "conditions", "patients")
+        result = materialise(hospital.export(), "patients", "encounters")
         tags = (each.materialization.tags for each in result.get_asset_materialization_events())
         return [each[f"dagster/{name}_version"] for each in tags for name in ("data", "code")]
 
     first = versions()
     assert versions() == first
     hospital.people["p0"][0]["birthDate"] = "1950-01-01"
-    assert [a == b for a, b in zip(versions(), first, strict=True)] == [True, True, False, True]
+    assert [a == b for a, b in zip(versions(), first, strict=True)] == [False, True, True, True]
     hospital.site = "[definition]\nadult_age = 60"
     assert versions()[1] != first[1]

@@ -67,7 +67,7 @@ def test_wrong_use():
 
 @pytest.mark.dagster
 def test_an_unexpected_error_keeps_its_text_private(hospital, monkeypatch):
-    monkeypatch.setattr("pipeline.run.patients.link_records", lambda *arguments: {}["PLANTED"])
+    monkeypatch.setattr("pipeline.run.cohort.find_stays", lambda *arguments: {}["PLANTED"])
     with pytest.raises(CohortError, match="unexpected KeyError") as failure:
         hospital.run()
     private = hospital.out / "work" / "failure.txt"

@@ -10,6 +10,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pipeline.errors import CohortError
@@ -157,7 +158,10 @@ def test_no_group_and_no_rest_gives_away_a_few_patients_of_a_third_sex(tmp_path,
 def test_the_unscored_moments_and_the_unit_of_one_patient_are_not_shared(tmp_path):
     odd = person("odd", [90] * 30, unit=NAME)
     night = Night(tmp_path / "one", [*ward(0), *odd])
-    assert NAME in night.internal and NAME not in night.everything
+    assert (
+        NAME in set(pd.read_parquet(night.run / "data_quality.parquet")["unit"])
+        and NAME not in night.everything
+    )
     scored = re.search(rb"the ([\d,]+) predictions that got a score", night.files["report.html"])[1]
     assert set(re.findall(rb"([\d,]+) moments, of", night.files["report/flow.svg"])) == {scored}
     assert not re.search(r"\b30\b", json.dumps([night.rows("missingness"), night.checks]))

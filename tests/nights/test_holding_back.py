@@ -111,7 +111,7 @@ def test_early_warning_outcomes_that_vanish(tmp_path, lost):
     factory.run(settings)
     gone = [f"p{n}-30" for n in range(12)] if lost == "results" else []
     fhir.write(tmp_path / "in", [each for each in people if each["id"] not in gone])
-    with pytest.raises(CohortError, match=r"held back.* of 10 stays that had the outcome"):
+    with pytest.raises(CohortError, match=r"held back.* of 50 samples that had the outcome"):
         factory.run(settings)
 
 

@@ -36,7 +36,7 @@ def test_the_difference_says_who_entered_who_left_and_what_changed(hospital):
     del hospital.people["p2"]
     hospital.people |= patients(1, "new")
     hospital.run()
-    assert hospital.table("changes").drop(columns="encounter_id").fillna("").values.tolist() == [
+    assert hospital.table("changes").drop(columns=["encounter_id", "at"]).fillna("").values.tolist() == [
         ["new0", "entered", "was no candidate", "", "", ""],
         ["p0", "left", "onset: the onset lies too long before admission", "", "", ""],
         ["p1", "changed", "", "WBC_G_L", "12.5", "25.0"],
@@ -101,8 +101,8 @@ def test_a_folder_refuses_another_kind_of_run_and_a_newer_format(hospital):
     hospital.run()
     assert "holds the real runs" in fhir_cohort("demo", "--out", hospital.out).stderr
     marker = hospital.out / "fhir-cohort.json"
-    marker.write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(CohortError, match=r"format 2.*Upgrade"):
+    marker.write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(CohortError, match=r"format 3.*Upgrade"):
         hospital.run()
 
 

@@ -17,6 +17,7 @@ from pipeline.run.plan import plan
 from pipeline.store.output import Output
 from pipeline.store.runs import manifest
 from pipeline.study.load import load_study
+from pipeline.tables.collection import Tables
 from tests import fhir
 from tests.nights.hospital import patients
 from tests.report.test_disclosure import files
@@ -126,7 +127,9 @@ def test_a_further_day_of_follow_up_is_no_change():
 
     def fingerprints(days):
         samples = pd.DataFrame({"patient_id": ["a", "b"], "ended_by": ["censored", "event"], "days": days})
-        found = sharing.basis(context, {"samples": samples, "decisions": samples.assign(excluded_at=None)})
+        found = sharing.basis(
+            context, Tables({"samples": samples, "decisions": samples.assign(excluded_at=None)})
+        )
         return found.query("is_member")["fingerprint"].to_numpy()
 
     assert (fingerprints(3.0) == fingerprints(4.0)).tolist() == [True, False]

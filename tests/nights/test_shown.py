@@ -76,8 +76,9 @@ def ui(hospital):
         (
             "acute-kidney-injury",
             {
-                "candidates": ["dates", "overlap", "study_period", "adult"],
-                "cohort": ["outcome_known", "at_risk"],
+                "adult": ["adult"],
+                "finished": ["finished"],
+                "samples": ["before_outcome", "outcome_known"],
             },
         ),
         ("lace", {"adult": ["adult"], "priority_known": ["priority_known"], "coded": ["coded"]}),
@@ -212,7 +213,7 @@ def test_a_run_that_crashes_late_leaves_marked_figures_and_the_checks_that_ran(u
     assert ui.shown("metrics")[history.STATUS] == history.UNPUBLISHED and ui.report is None
     states = ui.checks()
     assert {state for (asset, _), state in states.items() if asset == "published_run"} == {"SKIPPED"}
-    assert {state for (asset, _), state in states.items() if asset == "labs"} == {"SUCCEEDED"}
+    assert {state for (asset, _), state in states.items() if asset == "input_events"} == {"SUCCEEDED"}
 
 
 def test_the_checks_of_a_killed_run_are_skipped_too(ui):

@@ -10,6 +10,7 @@ from pipeline.report.names import as_words, refusal_in_words
 from pipeline.store.runs import remarks
 from pipeline.study.in_words import reason_in_words, with_titles
 from pipeline.study.load import bundled_names, load_study
+from pipeline.tables.collection import Tables
 
 
 def test_a_name_becomes_its_stated_title_or_else_words():
@@ -43,7 +44,7 @@ def test_many_unscored_predictions_of_two_patients_are_withheld():
     patients = [*"ab" * 10, *"cdefghijkl", "m"]
     refusals = ["missing: x"] * 10 + ["missing: x; missing: y"] * 10 + ["missing: y"] * 10 + [None]
     rows = page.digests(load_study("lace"))["refusals"](
-        {"predictions": pd.DataFrame({"patient_id": patients, "refusal": refusals})}
+        Tables({"predictions": pd.DataFrame({"patient_id": patients, "refusal": refusals})})
     )
     found = [(row["reason"], row["count"]) for row in Disclosure(5).release(rows)]
     assert found == [("missing: x", 0), ("missing: y", 20)]

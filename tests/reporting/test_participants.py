@@ -19,7 +19,7 @@ DOCTOR = '[columns.doctor]\nresource = "Encounter"\npath = "serviceType.text"'
 
 def tables_of(own, frame, given=None):
     (analysis,) = participants.analyses(own)
-    return analysis.compute(Samples(own, frame, tables=given or Tables())).tables
+    return analysis.compute(Samples(own, frame, tables=Tables(given))).tables
 
 
 def cells(table, column, metric):
@@ -103,7 +103,7 @@ def test_the_excluded_are_described_and_those_who_opted_out_are_not(tmp_path):
     assert ages["n"].to_dict() == {"included": 1, "excluded": 2}
     assert ages.loc["excluded", "estimate"] == pytest.approx(45, abs=0.1)
     missing = found["missingness"].set_index(["input", "among"]).loc["LDH_UI_L", ["count", "n"]]
-    assert missing.T.to_dict("list") == {"analytes": [1, 2], "included": [0, 1]}
+    assert missing.T.to_dict("list") == {"inputs": [1, 2], "included": [0, 1]}
 
 
 def test_rows_with_no_label_or_no_prediction_are_the_excluded_of_a_table(tmp_path):

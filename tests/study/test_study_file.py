@@ -104,6 +104,6 @@ def test_init_overwrites_nothing(tmp_path):
 
 def test_a_server_is_asked_for_every_usual_spelling_and_each_matches():
     study = load_study()
-    codes = study.codes_of(study.label_codes)
+    codes = study.codes_of(study.diagnoses.values())
     assert {"C92.0", "C9200", "c92.01", "C92.00†", "C83.1A", "205.00", "20500"} <= spellings(codes)
     assert all(codes.matches(None, each) for each in spellings(codes))

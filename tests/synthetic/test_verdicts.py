@@ -16,7 +16,12 @@ def test_every_patient_gets_the_intended_verdict_and_values(tmp_path, study, siz
     verdicts = tables["decisions"].set_index("patient_id")["excluded_at"].fillna("included")
     assert verdicts.to_dict() == {case.patient_id: case.excluded_at or "included" for case in everyone}
     measured = [case for case in everyone if case.excluded_at in (None, "labs")]
-    found = tables["analytes"].set_index("patient_id").loc[[case.patient_id for case in measured]]
+    found = (
+        tables["inputs"]
+        .merge(tables["decisions"][["patient_id", "diagnosis"]])
+        .set_index("patient_id")
+        .loc[[case.patient_id for case in measured]]
+    )
     assert list(found["diagnosis"]) == [case.diagnosis for case in measured]
     expected = pd.DataFrame([case.values for case in measured], found.index).astype(float)
     pd.testing.assert_frame_equal(found[expected.columns].astype(float), expected)
