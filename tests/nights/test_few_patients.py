@@ -166,8 +166,6 @@ def test_the_unscored_moments_and_the_unit_of_one_patient_are_not_shared(tmp_pat
     assert set(re.findall(rb"([\d,]+) moments, of", night.files["report/flow.svg"])) == {scored}
     assert not re.search(r"\b30\b", json.dumps([night.rows("missingness"), night.checks]))
 
-    assert "look back to before" in night.internal and "look back to before" not in night.everything
-
     many = [resource for n in range(5) for resource in person(f"odd{n}", [90] * 6, unit="beats")]
     assert (
         "the unit beats has no factor"

@@ -39,8 +39,8 @@ def test_the_difference_says_who_entered_who_left_and_what_changed(hospital):
     assert hospital.table("changes").drop(columns=["encounter_id", "at"]).fillna("").values.tolist() == [
         ["new0", "entered", "was no candidate", "", "", ""],
         ["p0", "left", "onset: the onset lies too long before admission", "", "", ""],
-        ["p1", "changed", "", "WBC_G_L", "12.5", "25.0"],
         ["p1", "changed", "", "Monocytes_percent", "4.0", "2.0"],
+        ["p1", "changed", "", "WBC_G_L", "12.5", "25.0"],
         ["p2", "left", "no longer a candidate: withdrawn, recoded, merged or deleted", "", "", ""],
     ]
 
