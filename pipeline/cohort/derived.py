@@ -33,14 +33,18 @@ def with_derived(
     """
     table, day = events_table(study), local_day("happened_at", study.mapping.time_zone)
     parts = [f"SELECT * REPLACE ({day} AS day) FROM {made}"]
-    for event in (event for event in events if event.derivation):
+    derived = [event for event in events if event.derivation]
+    if derived:  # they read the others many times
+        db.table("underived", parts.pop())
+        parts.append("FROM underived")
+    for event in derived:
         db.view("so_far", as_table(table, *parts, *(f"FROM {name}" for name in earlier)))
         wanted = "true"
         if margins:
             inside = margins[event.name].holds("happened_at", "happened_at")
             wanted = f"EXISTS (FROM spans s WHERE s.patient_id = e.patient_id AND {inside})"
         parts.append(f"FROM {_derive(db, event, wanted, study, progress)}")
-    order = "patient_id, name, happened_at, resource_id, part, encounter_id, value, known_at"
+    order = "patient_id, name, happened_at, resource_id, part, encounter_id"
     return f"{as_table(table, *parts)} ORDER BY {order}"
 
 

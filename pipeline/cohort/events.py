@@ -68,9 +68,9 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     A result with only the date of an admission counts as taken at that admission. Timed results of one patient with
     the same event, time and value are one result, known from the earliest `issued`.
     """
-    zone = study.mapping.time_zone
+    zone, placed, tied = study.mapping.time_zone, db.new_name(), db.new_name()
     db.view(
-        "placed",
+        placed,
         f"""SELECT o.* REPLACE (
             coalesce(a.admitted_at, happened_at) AS happened_at, greatest(known_at, a.admitted_at) AS known_at)
         FROM ({occurrences}) o LEFT JOIN (
@@ -81,8 +81,8 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     )
     # Few results share their instant, so only those are sorted.
     db.table(
-        "tied",
-        """WITH results AS (FROM placed WHERE resource = 'Observation' AND fault IS NULL)
+        tied,
+        f"""WITH results AS (FROM {placed} WHERE resource = 'Observation' AND fault IS NULL)
         SELECT name, resource_id, part,
             has_time AND row_number() OVER (alike ORDER BY known_at, rank, resource_id, part) > 1 AS is_copy,
             CASE WHEN has_time THEN min(rank) OVER alike ELSE rank END AS best_rank,
@@ -100,7 +100,7 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
             CASE WHEN is_copy THEN {literal(Fault.COPY)} ELSE fault END AS fault,
             CASE WHEN is_copy THEN 'same result under another id' ELSE doubt END AS doubt,
             coalesce(best_rank, rank) AS rank, t.superseded_at AS superseded_at)
-        FROM placed p LEFT JOIN tied t USING (name, resource_id, part)"""
+        FROM {placed} p LEFT JOIN {tied} t USING (name, resource_id, part)"""
 
 
 def conditions(db: Database, occurrences: str, study: Study) -> str:

@@ -42,14 +42,12 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> None:
 
 
 def settle(db: Database, batch: str, values: Types, study: Study) -> tuple[str, str]:
-    """Queries of the final `verdicts`, and of the samples."""
+    """Queries of the final `verdicts`, and of the samples in the order of the `inputs`."""
     inputs = f"(FROM inputs WHERE {batch})"
     if study.cohort.outcome is None:
         labelled = 'SELECT patient_id, encounter_id, "at", diagnosis, "group", admitted_at FROM verdicts'
-        return (
-            "FROM verdicts",
-            f'FROM ({labelled} WHERE excluded_at IS NULL) JOIN {inputs} USING (patient_id, "at")',
-        )
+        samples = f'FROM ({labelled} WHERE excluded_at IS NULL) JOIN {inputs} USING (patient_id, "at")'
+        return "FROM verdicts", f"{samples} ORDER BY patient_id"
     conditions = (one.where for ending in study.cohort.endings.values() for one in ending if one.where)
     names = {name for condition in conditions for name in parse(condition).names}
     step = "step" if study.cohort.index.repeat else "1 AS step"
@@ -59,8 +57,16 @@ def settle(db: Database, batch: str, values: Types, study: Study) -> tuple[str, 
     db.table("moments", f"SELECT row_number() OVER () AS _row, * FROM ({rows})")
     db.view("uncoded", f"FROM stays SEMI JOIN uncoded_stays USING (encounter_id) WHERE {batch}")
     follow_up(db, values, study)
+    # The inputs are wide, and stored in this order. Setting the few other columns beside them saves sorting them.
+    db.table(
+        "beside",
+        f"""SELECT encounter_id, step, ended_by, days, outcome, is_undated, e._row IS NOT NULL AS _is_included,
+            patient_id AS _patient_id, "at" AS _at
+        FROM (SELECT patient_id, "at" FROM {inputs})
+        LEFT JOIN (FROM endings WHERE excluded_at IS NULL) e USING (patient_id, "at")
+        LEFT JOIN (SELECT _row, encounter_id, step FROM moments) USING (_row) ORDER BY patient_id, "at" """,
+    )
     samples = f"""
-        SELECT i.*, m.encounter_id, m.step, ended_by, days, outcome, is_undated
-        FROM endings e JOIN moments m USING (_row) JOIN {inputs} i ON i.patient_id = e.patient_id AND i."at" = e."at"
-        WHERE excluded_at IS NULL"""
+        FROM {inputs} POSITIONAL JOIN beside
+        WHERE CASE WHEN patient_id = _patient_id AND "at" = _at THEN _is_included ELSE error('out of order') END"""
     return excluding("verdicts", "f.excluded_at", "FROM endings"), samples

@@ -81,7 +81,7 @@ def _candidates_asset(study: Study) -> Asset:
             if types - {"Condition"}:
                 others = "FROM index_occurrences WHERE resource != 'Condition'"
                 parts.append(results_and_the_like(db, others, "FROM stays WHERE is_inpatient", study))
-            db.table("made", as_table(timeline, *parts))
+            db.view("made", as_table(timeline, *parts))
             written = {
                 timeline.name: context.write(
                     db, timeline, with_derived(db, "made", [], events, None, study, context.progress)
@@ -243,7 +243,7 @@ def _samples(verdicts: str, context: RunContext, upstream: Tables) -> AssetResul
                 db.table("verdicts", f"FROM {verdicts} WHERE {batch}")
                 final_verdicts, included = settle(db, batch, types.values, study)
                 final.add(db, f"FROM ({final_verdicts}) {_IN_ORDER}")
-                samples.add(db, f"FROM ({included}) {_IN_ORDER}")
+                samples.add(db, included)
         written = {"samples": samples.path, "decisions": final.path}
         for name, path in written.items():
             db.add(name, path)

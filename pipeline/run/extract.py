@@ -143,9 +143,7 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     }
     coding = [Event(CODED + name, "Condition", event.codes.systems) for name, event in diagnoses.items()]
     to_read = by_type([*({event.name: event for event in events} | diagnoses).values(), *coding])
-    db.table("read", as_table(table))
-    for rows in _read(reader, to_read, events, reach):
-        db.execute(f"INSERT INTO read {as_table(table, rows)}")
+    db.view("read", as_table(table, *_read(reader, to_read, events, reach)))
     db.view("made", f"FROM read WHERE name IN {literal(event.name for event in events)}")
     if db.value("SELECT count(*) FROM spans"):
         found = db.values(
@@ -156,14 +154,16 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     rows = with_derived(db, "made", earlier, events, reach, study, reader.context.progress)
     tables = {table.name: write(db, table, rows)}
     if stage == "outcome":
-        tables[UNCODED_STAYS.name] = write(db, UNCODED_STAYS, uncoded_stays("read", diagnoses))
+        tables[UNCODED_STAYS.name] = write(
+            db, UNCODED_STAYS, uncoded_stays("conditions" if diagnoses else "read", diagnoses)
+        )
     return reader.result(**tables)
 
 
 def _read(
     reader: Reader, to_read: dict[str, list[Event]], events: list[Event], reach: dict[str, Margins]
 ) -> Iterator[str]:
-    """For each type of resource, a query of its events. It holds until the next is taken."""
+    """For each type of resource, a query of its events."""
     db, study, table = reader.db, reader.study, occurrences_table(reader.study)
     is_own = f"name IN {literal(event.name for event in events)}"
     for type, wanted in to_read.items():
@@ -171,7 +171,8 @@ def _read(
             view = reader.occurrences(wanted)
             reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}')")
             reader.count_unused(type, f"(FROM {view} WHERE {is_own})")
-            yield conditions(db, as_table(table, f"FROM {view}"), study)
+            db.table("conditions", conditions(db, as_table(table, f"FROM {view}"), study))
+            yield "FROM conditions"
             continue
         widest = Margins(*map(max, zip(*(reach[event.name] for event in wanted), strict=True)))
         is_cut = type == "Observation"

@@ -1,10 +1,11 @@
 """Declared tables as Parquet files."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -13,6 +14,7 @@ from pipeline.tables.collection import Place, Tables
 from pipeline.tables.database import Database, quoted
 from pipeline.tables.schema import COUNT, Table, pandas_type
 
+_BATCHES_AHEAD = 2
 _ATTRIBUTES = "PANDAS_ATTRS"
 """pandas shows what a file's metadata has under this key as `attrs`."""
 
@@ -28,28 +30,37 @@ def write_table(folder: Path, table: Table, frame: pd.DataFrame, notice: str | N
     )
 
 
-class Writer(NamedTuple):
-    path: Path
-    file: pq.ParquetWriter
+class Writer:
+    """It writes in a thread of its own, while the database works out the next rows."""
+
+    def __init__(self, path: Path, file: pq.ParquetWriter, thread: ThreadPoolExecutor) -> None:
+        self.path, self._file, self._thread = path, file, thread
+        self._under_way = deque[Future[None]]()
 
     def add(self, db: Database, sql: str) -> None:
         """The rows of a query that has the table's columns, in their order."""
-        schema = self.file.schema
+        schema = self._file.schema
         for rows in db.batches(f"SELECT {', '.join(map(quoted, schema.names))} FROM ({sql})"):
-            self.file.write_table(rows.cast(schema))
+            self._under_way.append(self._thread.submit(self._file.write_table, rows.cast(schema)))
+            self.wait(_BATCHES_AHEAD)
+
+    def wait(self, until_left: int = 0) -> None:
+        while len(self._under_way) > until_left:
+            self._under_way.popleft().result()
 
 
 @contextmanager
 def writing(folder: Path, table: Table, notice: str | None) -> Iterator[Writer]:
-    path = folder / f"{table.name}.parquet"
-    schema, repeated = (
-        table.schema.with_metadata(_metadata(notice)),
-        [name for name in table.names if name != "resource_id"],
-    )
-    with pq.ParquetWriter(
-        path, schema, use_dictionary=repeated, write_statistics=["patient_id", "name"]
-    ) as file:
-        yield Writer(path, file)
+    path, schema = folder / f"{table.name}.parquet", table.schema.with_metadata(_metadata(notice))
+    repeated = [name for name in table.names if name != "resource_id"]
+    with (
+        pq.ParquetWriter(
+            path, schema, use_dictionary=repeated, write_statistics=["patient_id", "name"]
+        ) as file,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        yield (writer := Writer(path, file, thread))
+        writer.wait()
 
 
 def read_table(folder: Path, name: str) -> pd.DataFrame:
