@@ -82,16 +82,16 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     # Few results share their instant, so only those are sorted.
     db.table(
         tied,
-        f"""WITH results AS (FROM {placed} WHERE resource = 'Observation' AND fault IS NULL)
+        f"""WITH results AS NOT MATERIALIZED (
+            SELECT *, hash(patient_id, name, happened_at) AS moment FROM {placed}
+            WHERE resource = 'Observation' AND fault IS NULL)
         SELECT name, resource_id, part,
             has_time AND row_number() OVER (alike ORDER BY known_at, rank, resource_id, part) > 1 AS is_copy,
             CASE WHEN has_time THEN min(rank) OVER alike ELSE rank END AS best_rank,
             CASE WHEN has_time THEN CASE best_rank
                 WHEN 1 THEN min(known_at) FILTER (rank = 0) OVER instant
                 WHEN 2 THEN min(known_at) FILTER (rank < 2) OVER instant END END AS superseded_at
-        FROM results SEMI JOIN (
-            SELECT patient_id, name, happened_at FROM results GROUP BY ALL HAVING count(*) > 1
-        ) USING (patient_id, name, happened_at)
+        FROM results SEMI JOIN (SELECT moment FROM results GROUP BY ALL HAVING count(*) > 1) USING (moment)
         WINDOW instant AS (PARTITION BY patient_id, name, happened_at, has_time),
             alike AS (PARTITION BY patient_id, name, happened_at, has_time, value, text, comparator)""",
     )

@@ -51,7 +51,7 @@ class Account:
                 GROUP BY resource_id
             ) GROUP BY doubt ORDER BY doubt"""
         )
-        counts[None] += db.value(f"SELECT count(DISTINCT resource_id) FROM ({rows})")
+        counts[None] += db.value(f"SELECT count(DISTINCT hash(resource_id)) FROM ({rows})")
         for row in doubted:
             counts.update({row["doubt"]: row["count"], None: -row["count"]})
             self.patients[type, row["doubt"]].update(filter(None, row["patients"]))

@@ -23,9 +23,9 @@ from pipeline.cores import usable_cores
 from pipeline.tables.schema import COUNT, DAY, FLAG, INSTANT, NUMBER, TEXT, TEXTS, Table, to_arrow, to_frame
 
 Row = dict[str, Any]
-MEGABYTES_A_THREAD = 256
+MEGABYTES_A_THREAD = 200
 """Beyond that, and twice that with one thread, DuckDB spills to its temporary folder."""
-ROWS_AT_ONCE = 2**17
+ROWS_AT_ONCE = 2**16
 _JUDGED_AT_ONCE = 20_000
 _SQL_TYPES = {TEXT: "VARCHAR", TEXTS: "VARCHAR[]", NUMBER: "DOUBLE", COUNT: "BIGINT", FLAG: "BOOLEAN"}
 _SQL_TYPES |= {DAY: "DATE", INSTANT: "TIMESTAMP"}
@@ -152,7 +152,7 @@ class Database:
 
     def small_batches(self, sql: str) -> Iterator[pa.Table]:
         """As `batches`, for wide rows of text: a batch that stays in the processor's cache costs a third less."""
-        for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE // 8):
+        for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE // 4):
             yield pa.Table.from_batches([batch])
 
     def frame(self, sql: str) -> pd.DataFrame:
