@@ -127,8 +127,7 @@ def _ours(file: Path, folder: Path) -> Work:
         db.table("remaining", index.candidates(db, "events", types.values, study))
         outcomes = []
         for batch in batches(db, "remaining", "events", _READ, silent, ""):
-            find_inputs(db, batch, types, study)
-            db.table("inputs", 'FROM moments ORDER BY patient_id, "at"')
+            db.table("inputs", f'FROM ({find_inputs(db, batch, types, study)}) ORDER BY patient_id, "at"')
             db.table("verdicts", f"FROM remaining WHERE {batch}")
             for name in study.definition.criteria:
                 db.table(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.cohort.index import in_stays, with_person
 from pipeline.cohort.spans import Margins
-from pipeline.cohort.windows import add_inputs, batches, bound, event_row, events_taken, types_in
+from pipeline.cohort.windows import with_inputs, batches, bound, event_row, events_taken, types_in
 from pipeline.progress import Progress
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
@@ -33,12 +33,10 @@ def with_derived(
     """
     table, day = events_table(study), local_day("happened_at", study.mapping.time_zone)
     parts = [f"SELECT * REPLACE ({day} AS day) FROM {made}"]
-    derived = [event for event in events if event.derivation]
-    if derived:  # they read the others many times
-        db.table("underived", parts.pop())
-        parts.append("FROM underived")
-    for event in derived:
-        db.view("so_far", as_table(table, *parts, *(f"FROM {name}" for name in earlier)))
+    for event in (event for event in events if event.derivation):
+        sources = literal(source.name for source in study.cohort.with_sources(event.derived_from))
+        so_far = as_table(table, *parts, *(f"FROM {name}" for name in earlier))
+        db.table("so_far", f"FROM ({so_far}) WHERE name IN {sources}")
         wanted = "true"
         if margins:
             inside = margins[event.name].holds("happened_at", "happened_at")
@@ -49,7 +47,7 @@ def with_derived(
 
 
 def _derive(db: Database, event: Event, wanted: str, study: Study, progress: Progress) -> str:
-    """The name of a new table of this event, derived from the view `so_far`. `wanted` is a condition on a candidate."""
+    """The name of a new table of this event, derived from `so_far`. `wanted` is a condition on a candidate."""
     derivation = event.derivation
     assert derivation
     table, types = db.new_name(), types_in(db, "so_far", study)
@@ -57,9 +55,9 @@ def _derive(db: Database, event: Event, wanted: str, study: Study, progress: Pro
     db.table(table, as_table(events_table(study)))
     for _ in batches(db, "chosen", "so_far", list(event.derived_from), progress, f"Deriving {event.name}"):
         db.table("moments", _candidates(derivation, wanted, types, study))
-        add_inputs(db, derivation.inputs, types.values, types.derived[event.name], looks_ahead=True)
-        if derivation.where:
-            db.table("moments", f"FROM moments WHERE _is_open OR {parse(derivation.where).sql}")
+        rows = with_inputs(db, derivation.inputs, types.values, types.derived[event.name], looks_ahead=True)
+        happens = parse(derivation.where).sql if derivation.where else "true"
+        db.table("moments", f"FROM ({rows}) WHERE _is_open OR {happens}")
         db.execute(f"INSERT INTO {table} BY NAME {_as_events(event.name, derivation, types)}")
     return table
 

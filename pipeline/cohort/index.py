@@ -56,14 +56,18 @@ def candidates(db: Database, events: str, values: Types, study: Study) -> str:
         step = length(index.repeat) // _MICROSECOND
         count = f"greatest(1, (epoch_us(lasts_until) - epoch_us({first}) + {step - 1}) // {step})"
         count = f"least({count}, {index.max_moments})" if index.max_moments else count
-    if (
-        index.repeat and outcome and outcome.follow_up == "stay"
-    ):  # no moment of a stay with no end can be followed
+    if index.repeat and outcome and outcome.follow_up == "stay":
+        # No moment of a stay with no end can be followed.
         count = f"CASE WHEN discharged_at IS NULL THEN 1 ELSE {count} END"
     moments = f"""
         SELECT *, {first} AS first_at, {first} + to_microseconds((step - 1) * {step}) AS "at"
         FROM (SELECT *, unnest(generate_series(1, {count})) AS step FROM index_events)"""
-    if index.repeat:  # where the repeats of two index events meet, the earlier one's stands
+    last = f"index_at + to_microseconds(({count} - 1) * {step})"
+    overlapping = (
+        f"FROM index_events QUALIFY lead(index_at) OVER (PARTITION BY patient_id ORDER BY index_at) <= {last}"
+    )
+    if index.repeat and db.value(f"SELECT count(*) FROM ({overlapping})"):
+        # Where the repeats of two index events meet, the earlier one's stands.
         moments += ' QUALIFY row_number() OVER (PARTITION BY patient_id, "at" ORDER BY index_at) = 1'
     undated = f"""
         SELECT patient_id FROM {events}

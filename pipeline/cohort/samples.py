@@ -3,7 +3,7 @@
 from pipeline.cohort.criteria import excluding
 from pipeline.cohort.index import with_person
 from pipeline.cohort.outcome import follow_up
-from pipeline.cohort.windows import add_inputs, events_taken
+from pipeline.cohort.windows import with_inputs, events_taken
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
 from pipeline.study.expressions import parse
@@ -12,8 +12,8 @@ from pipeline.tables.database import Database, literal, quoted
 _ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
 
 
-def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> None:
-    """Makes `moments`, with the inputs and extra columns of the `remaining`; and `taken`, with the traced results."""
+def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
+    """A query of the inputs and extra columns of the `remaining`. It makes `taken`, with the traced results."""
     cohort, rows = study.cohort, f"FROM remaining WHERE {batch}"
     if not set(db.columns(rows)).issuperset(study.given_inputs):  # else the named rules have settled them
         rows = with_person(rows, study)
@@ -38,7 +38,7 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> None:
         of_result = f"""SELECT _row, {quoted(name)} FROM taken JOIN input_events USING (name, resource_id, part)
             WHERE name = {literal(column.analyte)}"""
         db.table("moments", f"FROM moments LEFT JOIN ({of_result}) USING (_row)")
-    add_inputs(db, cohort.inputs, types.values, types.inputs)
+    return with_inputs(db, cohort.inputs, types.values, types.inputs)
 
 
 def settle(db: Database, batch: str, values: Types, study: Study) -> tuple[str, str]:

@@ -23,9 +23,12 @@ from pipeline.tables.sql import tidied
 
 ROWS_AT_ONCE = 1_000_000
 """Of the moments and the events of one batch together, unless a single patient has more."""
+_BYTES_A_BATCH = 10**9
+"""The most that a batch's joins need. DuckDB cannot spill many joins of one query at once."""
 MOST_BEHIND = 20
 """Of the events behind a count, a sum or the like, so many of the latest are named."""
-_JOINS_AT_ONCE = 16
+_STEPS_AT_ONCE = 25
+"""Of joins and formulas in one query, each of which keeps its rows in memory."""
 _ANCHORS = {None: '"at"', "admission": "admitted_at", "discharge": "discharged_at", "index": "index_at"}
 _AT_ONE_TIME = "rank, known_at DESC, value DESC, text, ended_at DESC"
 """Of the events at one instant, a correction stands, then a final result; then the one known last, then the highest."""
@@ -60,6 +63,7 @@ def batches(
 
     It gives the batch as a condition on `patient_id`. There is always at least one.
     """
+    db.make_room(_BYTES_A_BATCH)
     counts = f"name IN {literal(names)} AND (fault IS NULL OR fault = {literal(Fault.OPEN)})"
     ranges = db.rows(
         f"""SELECT min(patient_id) AS first, max(patient_id) AS last FROM (
@@ -195,22 +199,22 @@ def window_of(taken: Input, looks_ahead: bool) -> Window:
     )
 
 
-def add_inputs(
+def with_inputs(
     db: Database, inputs: Mapping[str, Input], values: Types, types: Types, looks_ahead: bool = False
-) -> None:
-    """Adds a column for each input to `moments`, which needs `_row`, `_known_at`, `_is_open` and the anchors.
+) -> str:
+    """A query of `moments` with a column for each input. They need `_row`, `_known_at`, `_is_open` and the anchors.
 
     With no event a count is 0, and anything else null. With no window, or an event in it that is still open, even a
     count is null. The latter also makes the moment `_is_open`.
     """
-    rows, joins = "FROM moments", 0
+    rows, steps = "FROM moments", 0
     for _, together in groupby(inputs.items(), key=lambda item: _selection(*item)):
         group = dict(together)
         name, first = next(iter(group.items()))
         reads_inputs = first.where and not {"value", "hours", "code"}.issuperset(parse(first.where).names)
-        if joins and (reads_inputs or joins == _JOINS_AT_ONCE):
+        if steps and (reads_inputs or steps == _STEPS_AT_ONCE):
             db.table("moments", rows)
-            rows, joins = "FROM moments", 0
+            rows, steps = "FROM moments", 0
         if first.formula:
             value = f"TRY_CAST({parse(first.formula).sql} AS {SQL_TYPES[types[name]]})"
             rows = f"SELECT *, {value} AS {quoted(name)} FROM ({rows})"
@@ -218,8 +222,8 @@ def add_inputs(
                 rows = f"SELECT * REPLACE ({tidied(quoted(name))} AS {quoted(name)}) FROM ({rows})"
         else:
             rows = _reduced(rows, group, window_of(first, looks_ahead), values, types)
-        joins += 1
-    db.table("moments", rows)
+        steps += 1
+    return rows
 
 
 def _selection(name: str, taken: Input) -> object:

@@ -181,9 +181,8 @@ def _inputs(verdicts: str, arrive: str, context: RunContext, upstream: Tables) -
         table = declared.inputs_table(study, types.inputs)
         with context.writing(table) as inputs, context.writing(_TAKEN) as taken:
             for batch in batches(db, "remaining", "events", names, context.progress, "Finding inputs"):
-                find_inputs(db, batch, types, study)
+                inputs.add(db, f"FROM ({find_inputs(db, batch, types, study)}) {_IN_ORDER}")
                 taken.add(db, "SELECT name, resource_id, part FROM taken ORDER BY ALL")
-                inputs.add(db, f"FROM moments {_IN_ORDER}")
         written = {"inputs": inputs.path, _TAKEN.name: taken.path}
         db.add("inputs", inputs.path)
         if "labs" in cohort.criteria:

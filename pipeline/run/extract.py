@@ -145,7 +145,7 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     to_read = by_type([*({event.name: event for event in events} | diagnoses).values(), *coding])
     db.view("read", as_table(table, *_read(reader, to_read, events, reach)))
     db.view("made", f"FROM read WHERE name IN {literal(event.name for event in events)}")
-    if db.value("SELECT count(*) FROM spans"):
+    if any(event.is_declared for event in events) and db.value("SELECT count(*) FROM spans"):
         found = db.values(
             f"SELECT DISTINCT name FROM made WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
         )

@@ -108,7 +108,7 @@ class Database:
         self._connection.close()
 
     def make_room(self, extra_bytes: int) -> None:
-        """Raises the limit of memory, for one value that is too large to spill."""
+        """Raises the limit of memory, for work that cannot be spilled."""
         threads = self.value("SELECT current_setting('threads')")
         self.execute(f"SET memory_limit = '{MEGABYTES_A_THREAD * max(threads, 2) + extra_bytes // 10**6}MB'")
 
