@@ -11,34 +11,33 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import data
-from benchmarks.harness import FHIR_COHORT, Comparison, Side, Work, command
+from benchmarks.harness import FHIR_COHORT, Comparison, Deferred, Side, Work, command
 
 OBSERVATIONS = 10_000_000
 _EDITED_DAYS = 3
 _KEYS = ["patient_id", "encounter_id", "diagnosis"]
 
 
-def comparisons(size: float) -> Iterator[Comparison]:
+def comparisons(size: float) -> Iterator[Comparison | Deferred]:
     count = round(OBSERVATIONS * size)
     shuffled = data.export(count, shuffled=True)
-    for form, folder in [
-        ("in patient order", data.export(count)),
-        ("shuffled", shuffled),
-        ("shuffled and gzipped", data.gzipped(shuffled)),
-    ]:
-        yield Comparison(
-            f"{count:,} Observations, {form}",
-            Side("fhir-cohort, files to cohort", partial(cached_first, to_cohort, folder)),
-            [Side("DuckDB", partial(cached_first, _duckdb, folder), 1 / 1.9)],
-            max_megabytes=1000,
-        )
-        yield Comparison(
-            f"{count:,} Observations, {form}, unchanged, with a criterion edited",
-            Side("fhir-cohort, files to cohort", partial(cached_first, _again, folder)),
-            [Side("DuckDB", partial(cached_first, partial(_duckdb, onset_days=_EDITED_DAYS), folder))],
-        )
+
+    def first(title: str, folder: Callable[[], Path]) -> Comparison:
+        ours = Side("fhir-cohort, files to cohort", partial(cached_first, to_cohort, folder()))
+        peer = Side("DuckDB", partial(cached_first, _duckdb, folder()), 1 / 1.9)
+        return Comparison(title, ours, [peer], max_megabytes=1000)
+
+    def again(title: str, folder: Callable[[], Path]) -> Comparison:
+        ours = Side("fhir-cohort, files to cohort", partial(cached_first, _again, folder()))
+        peer = Side("DuckDB", partial(cached_first, partial(_duckdb, onset_days=_EDITED_DAYS), folder()))
+        return Comparison(title, ours, [peer])
+
+    for form, folder in (("NDJSON", lambda: shuffled), ("gzip", partial(data.gzipped, shuffled))):
+        for night, compare in (("first run", first), ("unchanged, with a criterion edited", again)):
+            title = f"{count:,} Observations in {form}, {night}"
+            yield Deferred(title, partial(compare, title, folder))
     whole = Side("fhir-cohort run", partial(cached_first, _whole_command, shuffled))
-    yield Comparison(f"{count:,} Observations, shuffled, to the published report", whole, max_megabytes=1000)
+    yield Comparison(f"{count:,} Observations in NDJSON, to the published report", whole, max_megabytes=1000)
 
 
 def _again(source: Path, out: Path) -> Work:
