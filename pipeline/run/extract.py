@@ -145,14 +145,13 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     to_read = by_type([*({event.name: event for event in events} | diagnoses).values(), *coding])
     db.view("read", as_table(table, *_read(reader, to_read, events, reach)))
     db.view("made", f"FROM read WHERE name IN {literal(event.name for event in events)}")
-    if any(event.is_declared for event in events) and db.value("SELECT count(*) FROM spans"):
-        found = db.values(
-            f"SELECT DISTINCT name FROM made WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
-        )
-        Presence(reader).require(events, found)
     earlier = [name for name in ("timeline", "input_events") if name in upstream]
     rows = with_derived(db, "made", earlier, events, reach, study, reader.context.progress)
     tables = {table.name: write(db, table, rows)}
+    if db.value("SELECT count(*) FROM spans"):
+        db.add("written", tables[table.name])
+        found = f"SELECT DISTINCT name FROM written WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
+        Presence(reader).require(events, db.values(found))
     if stage == "outcome":
         tables[UNCODED_STAYS.name] = write(
             db, UNCODED_STAYS, uncoded_stays("conditions" if diagnoses else "read", diagnoses)
