@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.cohort.index import in_stays, with_person
 from pipeline.cohort.spans import Margins
-from pipeline.cohort.windows import with_inputs, batches, bound, event_row, events_taken, types_in
+from pipeline.cohort.windows import batches, bound, event_row, events_taken, types_in, with_inputs
 from pipeline.progress import Progress
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed

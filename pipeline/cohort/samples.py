@@ -3,7 +3,7 @@
 from pipeline.cohort.criteria import excluding
 from pipeline.cohort.index import with_person
 from pipeline.cohort.outcome import follow_up
-from pipeline.cohort.windows import with_inputs, events_taken
+from pipeline.cohort.windows import events_taken, with_inputs
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
 from pipeline.study.expressions import parse
