@@ -19,7 +19,7 @@ from pipeline.metrics.monitoring.discrimination import Judged, losses
 from pipeline.scoring.load import load_model
 from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.synthetic.demo import demo_study
-from pipeline.synthetic.leukaemia.laboratory import ANALYTES
+from pipeline.synthetic.leukaemia.hospital import ANALYTES
 from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, draw
 from pipeline.tables.collection import Tables
 

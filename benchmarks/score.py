@@ -17,8 +17,7 @@ import pandas as pd
 from benchmarks.harness import FHIR_COHORT, Comparison, Side, Work, command
 from pipeline.progress import silent
 from pipeline.scoring.boosted import booster_in_rds
-from pipeline.scoring.download import downloaded
-from pipeline.scoring.load import MAX_BYTES
+from pipeline.scoring.load import MAX_BYTES, downloaded
 from pipeline.study.load import load_study
 
 ROWS = 1_000_000

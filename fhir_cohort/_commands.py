@@ -85,8 +85,7 @@ def evaluate(
     """
     from pipeline.study.mapping import TableMapping
     from pipeline.tasks.evaluate import run as task
-    from pipeline.tasks.evaluate.mistakes import mistake_in
-    from pipeline.tasks.evaluate.request import Request
+    from pipeline.tasks.evaluate.request import Request, mistake_in
 
     with signals_passed_on(), _as_file(table) as path, _shown(progress) as report:
         request = Request(

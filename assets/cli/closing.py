@@ -9,7 +9,7 @@ from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
 from pipeline.report.blocks import Finding, Grid
 from pipeline.report.disclosure import INTERNAL
-from pipeline.report.names import as_words, refusal_in_words
+from pipeline.report.wording import as_words, refusal_in_words
 from pipeline.run import news, sharing
 from pipeline.run.context import study_of
 from pipeline.store.parquet import read_table

@@ -13,8 +13,7 @@ def doctor(source: options.Source, study: options.StudyFile = None) -> None:
     """Examine a source, try a run on it, and print the lines that its site file needs."""
     from pipeline.study.load import load_study
     from pipeline.tasks.doctor.examine import examine
-    from pipeline.tasks.doctor.findings import printable
-    from pipeline.tasks.doctor.paste import site_lines
+    from pipeline.tasks.doctor.findings import printable, site_lines
 
     with progress() as show:
         findings = examine(source, load_study(study), show)

@@ -97,8 +97,7 @@ def evaluate(
     """
     source = context.get_parameter_source("model")
     predict = predict or (source is not None and source.name == "COMMANDLINE")
-    from pipeline.tasks.evaluate.mistakes import mistake_in
-    from pipeline.tasks.evaluate.request import Request
+    from pipeline.tasks.evaluate.request import Request, mistake_in
 
     request = Request(
         table=table,

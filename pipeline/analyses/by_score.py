@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.participants.whom import counted
+from pipeline.analyses.participants.table_one import counted
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Grid, Point, Section

@@ -9,11 +9,10 @@ from math import nan
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Results, figure_rows
-from pipeline.analyses.participants.whom import counted
+from pipeline.analyses.participants.table_one import counted
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.analyses.verdict import risks_finding, stands_out
-from pipeline.metrics.calibration import expit, logit
-from pipeline.metrics.smooth import Smooth
+from pipeline.metrics.calibration import Smooth, expit, logit
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Grid, Lines, Section, Series
 from pipeline.report.wording import NONE, decimal, interval, sentences
 from pipeline.study.base import Study

@@ -13,7 +13,7 @@ from pipeline.metrics.fits import BOUNDED_METHOD, FITS, Columns, cross_validated
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import decimal, interval, percent, quoted
 from pipeline.scoring.load import load_compared
-from pipeline.scoring.samples import predict_samples, read_by
+from pipeline.scoring.predict import predict_samples, read_by
 from pipeline.study.base import Study
 from pipeline.tables.cohort import sample_columns
 from pipeline.tables.computed import AssetResult

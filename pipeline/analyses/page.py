@@ -16,15 +16,13 @@ from pipeline.analyses.samples import Row
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
 from pipeline.report.disclosure import Disclosure, Tally
-from pipeline.report.names import as_words, refusal_in_words
 from pipeline.report.provenance import provenance
-from pipeline.report.wording import sentences
+from pipeline.report.wording import as_words, refusal_in_words, sentences
 from pipeline.study.base import Study
-from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, RULE_EFFECTS
+from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, REASON_SEPARATOR, RULE_EFFECTS
 from pipeline.tables.collection import Tables
-from pipeline.tables.predictions import REASON_SEPARATOR
+from pipeline.tables.published import CHART_REVIEW
 from pipeline.tables.results import METRICS
-from pipeline.tables.review import CHART_REVIEW
 
 NEEDS = ("attrition", "chart_review", "data_quality", "events", "predictions", "rule_effects")
 """The tables that digests read beside those of the analyses, as far as a run has them."""

@@ -8,7 +8,7 @@ import numpy as np
 import tomlkit
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.participants.whom import counted
+from pipeline.analyses.participants.table_one import counted
 from pipeline.analyses.samples import Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit

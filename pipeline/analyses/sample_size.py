@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.analyses.alerts.results import counted
 from pipeline.analyses.base import Analysis, Results, figure_rows
-from pipeline.analyses.participants import table_one, whom
+from pipeline.analyses.participants import table_one
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics import sample_size
 from pipeline.metrics.episodes import PER_EPISODE
@@ -140,7 +140,7 @@ def _section(results: Results) -> Iterator[Section]:
         * any(cell.endswith("unsure") for row in rows for cell in row)
     )
     header = ["Figure", *(study.title_of(case.name) for case in cases)]
-    everyone = "the stays that got a score" if study.has_episodes else whom.counted(results)
+    everyone = "the stays that got a score" if study.has_episodes else table_one.counted(results)
     grid = Grid(TABLE.name, "The sample size needed", header, rows, note, whom=everyone)
     conclusions = (_conclusion(results, case, own, word) for case, own in zip(cases, needed, strict=True))
     yield Section("Is the cohort large enough?", [*conclusions, grid])

@@ -18,9 +18,8 @@ from pipeline.metrics.shares import Repeats
 from pipeline.progress import Progress, silent
 from pipeline.scoring.model import Model
 from pipeline.study.base import Study
-from pipeline.tables.cohort import KEY
+from pipeline.tables.cohort import KEY, probability_name
 from pipeline.tables.collection import Tables
-from pipeline.tables.predictions import probability_name
 from pipeline.tables.results import ALL, Figure
 
 Row = dict[str, Any]

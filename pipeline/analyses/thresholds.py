@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.participants.whom import counted, with_the_outcome
+from pipeline.analyses.participants.table_one import counted, with_the_outcome
 from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Finding, Grid, Section

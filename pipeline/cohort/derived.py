@@ -11,9 +11,8 @@ from pipeline.study.checking import Typed
 from pipeline.study.events import DERIVED, Derivation, Event
 from pipeline.study.expressions import SQL_TYPES, parse
 from pipeline.study.times import offset
-from pipeline.tables.database import Database, as_table, literal
+from pipeline.tables.database import Database, as_table, literal, tidied
 from pipeline.tables.events import Fault, events_table
-from pipeline.tables.sql import tidied
 from pipeline.tables.times import local_day
 
 

@@ -17,9 +17,8 @@ from pipeline.study.checking import Typed, Types
 from pipeline.study.definition import Input
 from pipeline.study.expressions import SQL_TYPES, parse
 from pipeline.study.times import length, offset
-from pipeline.tables.database import Database, literal, quoted
+from pipeline.tables.database import Database, literal, quoted, tidied
 from pipeline.tables.events import Fault
-from pipeline.tables.sql import tidied
 
 ROWS_AT_ONCE = 1_000_000
 """Of the moments and the events of one batch together, unless a single patient has more."""

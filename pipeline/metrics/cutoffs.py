@@ -8,7 +8,7 @@ from pipeline.metrics.arrays import Flags, Indices, Numbers, numbered
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.estimators import Weights
 from pipeline.metrics.ranking import Ranking, running
-from pipeline.study.cutoffs import make_calls
+from pipeline.study.model import make_calls
 
 
 class Purest:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.report.blocks import Grid
+from pipeline.report.charts import width_of
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.svg import width_of
 from pipeline.report.wording import HIDDEN, NONE
 
 _PHONE, _PAPER = 358, 760

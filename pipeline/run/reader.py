@@ -15,10 +15,9 @@ from pipeline.fhir.references import is_identifier, same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.kind import Kind, Referenced
 from pipeline.fhir.rows import conditions, encounters, events
-from pipeline.fhir.rows.doubts import named
 from pipeline.fhir.rows.foreign import Bases, foreign_references
 from pipeline.fhir.rows.judging import judged, with_extra_columns
-from pipeline.fhir.rows.malformed import Malformed, Refusals, decode
+from pipeline.fhir.rows.malformed import Malformed, Refusals, decode, named
 from pipeline.fhir.source import Answer, Expectation, Request, Resource, Window
 from pipeline.run.account import Account
 from pipeline.run.context import RunContext

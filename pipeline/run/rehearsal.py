@@ -16,17 +16,16 @@ from pipeline.run.execute import run_all
 from pipeline.run.plan import plan
 from pipeline.run.results import prediction_asset
 from pipeline.scoring.load import load_model
-from pipeline.scoring.samples import predict_samples
+from pipeline.scoring.predict import predict_samples
 from pipeline.study.base import Study
 from pipeline.study.events import ADMISSION
 from pipeline.study.prediction import PredictionStudy
 from pipeline.synthetic import resources as synthetic
 from pipeline.synthetic.any_study.chart import day_of
-from pipeline.synthetic.any_study.engine import Judged
+from pipeline.synthetic.any_study.hospital import Judged
 from pipeline.synthetic.any_study.period import Period
 from pipeline.synthetic.settings import settings_of
-from pipeline.tables.cohort import decisions_table
-from pipeline.tables.predictions import probability_name
+from pipeline.tables.cohort import decisions_table, probability_name
 from pipeline.tasks.settings import Settings
 
 _EPOCH, _MINUTE = pd.Timestamp(0, tz="UTC"), pd.Timedelta(minutes=1)

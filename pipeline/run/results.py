@@ -15,12 +15,11 @@ from pipeline.report.provenance import notices
 from pipeline.run import sharing
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.scoring.predict import model_facts, prediction_facts, refusal_counts
-from pipeline.scoring.samples import predict_samples, read_by
+from pipeline.scoring.predict import model_facts, predict_samples, prediction_facts, read_by, refusal_counts
 from pipeline.study.base import Study
+from pipeline.tables.cohort import predictions_table
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, fails_with, warning
-from pipeline.tables.predictions import predictions_table
 
 _KEY_CHARTS = ("auroc", "flow", "auroc_published", "roc", "calibration", "roc-per-step", "risk_by_score")
 

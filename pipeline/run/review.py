@@ -17,7 +17,7 @@ from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.database import Database
-from pipeline.tables.review import CHART_REVIEW
+from pipeline.tables.published import CHART_REVIEW
 from pipeline.tables.spreadsheet import read_sheet, write_sheet
 
 SHEET = "chart-review.xlsx"

@@ -27,8 +27,8 @@ from pipeline.store import runs
 from pipeline.store.parquet import read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import digest
+from pipeline.tables.cohort import probability_name
 from pipeline.tables.collection import Tables
-from pipeline.tables.predictions import probability_name
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
 BASIS = Table(

@@ -2,23 +2,91 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
+import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.scoring.boosted import open_booster, open_rds
-from pipeline.scoring.download import downloaded
-from pipeline.scoring.formula import formula_outputs
 from pipeline.scoring.given import Given, resolved
 from pipeline.scoring.joined import open_scores
-from pipeline.scoring.logistic import logistic_outputs
-from pipeline.scoring.model import Model
+from pipeline.scoring.model import Matrix, Model, input_frame
 from pipeline.scoring.onnx import open_onnx
+from pipeline.scoring.predict import formula_outputs
 from pipeline.scoring.python import open_python
 from pipeline.study.base import Study
-from pipeline.study.model import ModelSpec
+from pipeline.study.model import INTERCEPT, ModelSpec
+
+CACHE_VARIABLE = "FHIR_COHORT_CACHE"
+_TIMEOUT_SECONDS = 30
+
+
+def downloaded(spec: ModelSpec, max_bytes: int, progress: Progress) -> Path:
+    """The cached file. One that is absent or damaged is fetched, and kept only if its hash is right."""
+    if not (spec.url and spec.sha256):
+        raise CohortError(
+            f"The study does not say where {spec.name} is. Set its `file` in the study file, or give --model."
+        )
+    import pooch
+    import requests
+
+    def fetch(url: str, target: str, _: object) -> None:
+        with (
+            requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as reply,
+            Path(target).open("wb") as file,
+        ):
+            reply.raise_for_status()
+            for chunk in reply.iter_content(2**16):
+                file.write(chunk)
+                progress(f"Downloading {spec.name}", file.tell() // 1000, None, "kB")
+                if file.tell() > max_bytes:
+                    raise ValueError("too large")
+
+    name = spec.sha256.lower()
+    pooch.get_logger().setLevel("WARNING")
+    folder = pooch.os_cache("fhir-cohort")
+    cache = pooch.create(folder, "", env=CACHE_VARIABLE, registry={name: name}, urls={name: spec.url})
+    try:
+        return Path(cache.fetch(name, downloader=fetch))
+    except requests.RequestException as error:
+        answer = type(error).__name__ if error.response is None else f"status {error.response.status_code}"
+        cause = f"{urlsplit(spec.url).hostname} did not deliver it ({answer})"
+    except ValueError:
+        cause = "what arrived is not the file with the study's SHA-256"
+    except OSError:
+        cause = f"{cache.abspath} cannot be written to ({CACHE_VARIABLE} names another folder)"
+    raise CohortError(
+        f"{spec.name} could not be downloaded: {cause}. Fetch {spec.url} on any machine, and give its path "
+        "to --model."
+    )
+
+
+def logistic_outputs(spec: ModelSpec) -> Callable[[pd.DataFrame], Matrix]:
+    """The reference class has a logit of zero. For a model of one class, that is everyone else."""
+    classes = spec.classes if len(spec.classes) > 1 else ("", *spec.classes)
+
+    def outputs(frame: pd.DataFrame) -> Matrix:
+        terms = input_frame(spec, frame, spec.known_levels).assign(**{INTERCEPT: 1.0})
+        logits = np.zeros((len(frame), len(classes)))
+        for column, name in enumerate(classes):
+            for term, weight in spec.coefficients.get(name, {}).items():
+                logits[:, column] += _effect(terms[term], weight)
+        odds: Matrix = np.exp(logits - logits.max(axis=1, keepdims=True))
+        odds /= odds.sum(axis=1, keepdims=True)
+        return odds
+
+    return outputs
+
+
+def _effect(values: "pd.Series[Any]", weight: float | dict[str, float]) -> Matrix:
+    """NaN for a missing value, and for a level with no coefficient."""
+    return (values.map(weight) if isinstance(weight, dict) else values * weight).to_numpy(float)
+
 
 MAX_BYTES = 2**31
 _READERS = {"xgboost": open_booster, "xgboost-rds": open_rds}

@@ -9,8 +9,7 @@ import pandas as pd
 
 from pipeline.cores import in_parallel, pieces
 from pipeline.errors import CohortError
-from pipeline.scoring.classes import in_order
-from pipeline.scoring.model import Matrix, input_frame
+from pipeline.scoring.model import Matrix, in_order, input_frame
 from pipeline.study.model import ModelSpec
 
 _STRING = "tensor(string)"

@@ -1,7 +1,7 @@
-"""From a table of inputs to probabilities, refusals, flags and calls."""
+"""From samples to scores, probabilities and calls, or to the reasons why there are none."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,122 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.cores import pieces
-from pipeline.scoring.guards import Findings, outside_training, refusals, unknown_levels
-from pipeline.scoring.model import Matrix, Model
+from pipeline.errors import CohortError
+from pipeline.scoring.model import Matrix, Model, numbers
 from pipeline.study.base import Study
+from pipeline.study.expressions import parse
 from pipeline.study.model import ModelSpec
-from pipeline.tables.predictions import REASON_SEPARATOR, prediction_columns
+from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, probability_name
+from pipeline.tables.database import query, tidied
 from pipeline.tables.schema import TEXT, to_frame
+
+# Why a patient gets no prediction, and which inputs lie outside what the model has seen. No reason holds a patient's
+# value, so reasons can be counted and shared.
+
+Findings = dict[str, NDArray[np.bool_]]
+"""For each finding, the rows that it is true of."""
+
+POSSIBLE_AGE = (0, 125)
+
+
+def refusals(study: Study, spec: ModelSpec, frame: pd.DataFrame) -> Findings:
+    found: Findings = {}
+    for name in guarded_columns(study, spec):
+        if name in frame:
+            found.update(impossible(study, name, numbers(frame, name)))
+    if spec.min_age is not None:
+        age = numbers(frame, "age")
+        found["age is unknown"] = np.isnan(age)
+        found[f"age is under {spec.min_age:g}"] = (age >= 0) & (age < spec.min_age)
+    if spec.max_missing is not None:
+        counted = [name for name in spec.inputs if name != "age"]
+        reason = f"more than {spec.max_missing} of the {len(counted)} inputs other than age are missing"
+        found[reason] = frame[counted].isna().to_numpy(dtype=bool).sum(axis=1) > spec.max_missing
+    return found
+
+
+def unknown_levels(spec: ModelSpec, frame: pd.DataFrame) -> Findings:
+    """No reason names a level, since levels can be names of people."""
+    return {
+        f"{name} has a level that the model does not know": (
+            frame[name].notna() & ~frame[name].isin(levels)
+        ).to_numpy()
+        for name, levels in spec.known_levels.items()
+    }
+
+
+def outside_training(spec: ModelSpec, frame: pd.DataFrame) -> Findings:
+    return {name: _outside(numbers(frame, name), bounds) for name, bounds in spec.training_range.items()}
+
+
+def guarded_columns(study: Study, spec: ModelSpec) -> list[str]:
+    """The inputs that are no text, what their ratios are made of, and the age if the model has a least one."""
+    ratios = [each for name, each in study.definition.ratios.items() if name in spec.inputs]
+    parts = [name for ratio in ratios for name in (ratio.numerator, ratio.denominator)]
+    inputs = [name for name in spec.inputs if name not in study.texts]
+    return list(dict.fromkeys([*inputs, *parts, *(["age"] if spec.min_age is not None else [])]))
+
+
+def _outside(values: Matrix, bounds: tuple[float, float]) -> NDArray[np.bool_]:
+    return (values < bounds[0]) | (values > bounds[1])
+
+
+def impossible(study: Study, name: str, values: Matrix) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    defined = study.definition.analytes.get(name) or study.definition.ratios.get(name)
+    possible = POSSIBLE_AGE if name == "age" else defined.possible if defined else None
+    if possible is None:
+        yield f"{name} is infinite", np.isinf(values)
+        return
+    wrong = _outside(values, possible)
+    if not wrong.any():
+        return
+    negative = wrong & (values < 0) & (possible[0] >= 0)
+    yield f"{name} is negative", negative
+    wrong &= ~negative
+    unit = f" {defined.unit}" if defined and defined.unit else ""
+    reason = f"{name} is outside the possible {possible[0]:g} to {possible[1]:g}{unit}"
+    for other, fits in _likely_units(study, name, values, possible):
+        yield f"{reason} and looks like {other}", wrong & fits
+        wrong &= ~fits
+    yield reason, wrong
+
+
+def _likely_units(
+    study: Study, name: str, values: Matrix, possible: tuple[float, float]
+) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    """Each unit, and the values that it would make possible and bring nearest to the middle of the range."""
+    if name not in study.analytes:
+        return
+    mapped = study.mapping.analytes[name]
+    spellings: dict[float, str] = {}
+    for units in (mapped.units, *(study.mapping.unit_sets[each] for each in mapped.unit_sets)):
+        for spelling, factor in units.items():
+            spellings.setdefault(factor, spelling)
+    distances = [np.abs(values * factor - sum(possible) / 2) for factor in spellings]
+    for (factor, spelling), distance in zip(spellings.items(), distances, strict=True):
+        yield spelling, ~_outside(values * factor, possible) & (distance == np.minimum.reduce(distances))
+
+
+def filled(spec: ModelSpec, frame: pd.DataFrame) -> pd.DataFrame:
+    """The inputs that the formulas read, with `fill` in place of what is missing."""
+    read = {name for text in (spec.score, spec.risk) if text for name in parse(text).names}
+    inputs = frame[[name for name in frame.columns if name.lower() in read]]
+    return inputs.fillna(
+        {name: bool(each) if inputs[name].dtype == "boolean" else each for name, each in spec.fill.items()}
+    )
+
+
+def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matrix]:
+    """The score and the risk of each row; NaN where there is none. With no `score`, the risk is the score."""
+    score, risk = parse(spec.score or str(spec.risk)).sql, parse(spec.risk).sql if spec.risk else "NULL"
+    scored = f"SELECT *, {tidied('_score')} AS score FROM (SELECT *, ({score})::DOUBLE AS _score FROM inputs)"
+    found = query(
+        f"""SELECT score, {tidied("risk")} AS risk FROM (SELECT _row, score, ({risk})::DOUBLE AS risk FROM ({scored}))
+        ORDER BY _row""",
+        inputs=filled(spec, frame).assign(_row=np.arange(len(frame))),
+    )
+    return np.asarray(found["score"], float), np.asarray(found["risk"], float)
+
 
 _ROWS_AT_ONCE = 2**19
 """A model copies its inputs, some several times."""
@@ -102,3 +212,34 @@ def _joined(findings: Findings, rows: int, separator: str) -> pa.Array:
         codes[found] = len(texts) + after
         texts += [texts[code] + separator + finding if code else finding for code in before]
     return _named([text or None for text in texts], codes)
+
+
+def read_by(study: Study, spec: ModelSpec) -> list[str]:
+    """The columns of a sample that a model and its guards read."""
+    guarded = [*guarded_columns(study, spec), *spec.training_range]
+    return [*spec.inputs, *filter(spec.reads, study.types), *spec.needs, *guarded]
+
+
+def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
+    """The prediction columns, on the samples' index. For an outcome there is a `score` too."""
+    if model.spec.format == "formula":
+        return _by_formula(model.spec, samples).set_axis(samples.index)
+    found = predict(study, model, samples, guards)
+    return found.assign(score=found[probability_name(model.spec.classes[-1])]) if study.target else found
+
+
+def _by_formula(spec: ModelSpec, samples: pd.DataFrame) -> pd.DataFrame:
+    (score, risk), missing = formula_outputs(spec, samples), filled(spec, samples).isna()
+    has_too_few = missing.sum(axis="columns").to_numpy() > (spec.max_missing or 0)
+    is_finite = np.isfinite(score) & (np.isfinite(risk) | (spec.risk is None))
+    reasons: Findings = {f"missing: {name}": has_too_few & each.to_numpy() for name, each in missing.items()}
+    reasons["the formula gives no finite number"] = ~is_finite & ~has_too_few
+    is_scored = is_finite & ~has_too_few
+    if ((risk[is_scored] < 0) | (risk[is_scored] > 1)).any():
+        raise CohortError(
+            "model.risk gives numbers outside 0 to 1. Write it as a probability, not as a percentage."
+        )
+    if spec.recalibration:
+        risk = spec.recalibrated(np.where(is_scored, risk, np.nan)[:, None])[:, 0]
+        score = score if spec.score else risk
+    return verdicts(spec, risk[:, None], reasons, {}).assign(score=np.where(is_scored, score, np.nan))

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.scoring.classes import in_order
 from pipeline.scoring.fingerprint import fingerprint
 from pipeline.scoring.given import Code, raised
-from pipeline.scoring.model import Matrix, Model, input_frame
+from pipeline.scoring.model import Matrix, Model, in_order, input_frame
 from pipeline.study.model import ModelSpec
-from pipeline.tables.predictions import probability_name
+from pipeline.tables.cohort import probability_name
 
 
 def open_python(spec: ModelSpec, code: Code, texts: Collection[str]) -> Model:

@@ -1,12 +1,66 @@
-"""Which analyses a study asks for, and the published figures that local ones are set against."""
+"""What a study asks for beyond its cohort: its analyses, its monitoring, and how it runs night after night."""
 
 from collections.abc import Collection
-from typing import Annotated, Self
+from datetime import date
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, model_validator
 
 from pipeline.study.model import ModelSpec
 from pipeline.study.section import Name, Section, Text, require_known
+
+Period = Literal["year", "quarter", "month"]
+
+
+class Monitoring(Section):
+    enabled: bool = True
+    score: Name | None = Field(None, examples=["dice"])
+    """A numeric column to follow, in place of the Brier score."""
+    higher_is_better: bool | None = Field(None, examples=[True])
+    """Of `score`. Unless set, a change in it is called neither better nor worse."""
+    smoothing: float = Field(0.03, gt=0, le=0.2)
+    """The newest patient's weight in the moving average."""
+    period: Period | None = Field(None, examples=["quarter"])
+    """Unless set, the longest of which the data spans three."""
+    factors: tuple[Text, ...] = Field((), examples=[["analyser", "ward"]])
+    impersonal_factors: tuple[Text, ...] = Field((), examples=[["scanner"]])
+    """Columns of a table given to `evaluate` that name no person, so that shared outputs may show them."""
+    false_alarms_per_year: float = Field(0.02, gt=0, le=0.2)
+    """For all streams together."""
+    baseline_from: date | None = Field(None, examples=[date(2024, 1, 1)])
+    """The search for drift ignores earlier admissions."""
+    acknowledged: tuple[Text, ...] = Field((), examples=[["input-MCV_fL-2021"]])
+    """The keys of alarms that have been dealt with."""
+    update_years: int = Field(2, ge=0, le=100)
+    """How often the backtest updates the model; 0 leaves the backtest out."""
+
+    def require_columns(self, numbers: Collection[str], texts: Collection[str]) -> None:
+        """For a study's validator: only columns that the cohort has are named."""
+        require_known("monitoring.score", [self.score] if self.score else [], numbers)
+        require_known("monitoring.factors", self.factors, list(dict.fromkeys([*texts, *numbers])))
+
+
+class Alerting(Section):
+    ppv: float = Field(0.33, gt=0, lt=1)
+    """The share of alerting steps that should be right."""
+    threshold: float | None = Field(None, ge=0, le=1, examples=[0.2])
+    """The score from which the model alerts, where that is given instead of chosen to reach `ppv`."""
+
+
+# How a study runs night after night. Nothing here changes a result.
+
+
+class Operation(Section):
+    hour: int = Field(2, ge=0, le=23)
+    minute: int = Field(0, ge=0, le=59)
+    time_zone: ZoneInfo | None = Field(None, examples=["Europe/Berlin"])
+    """The schedule's time zone, when it is not the data's."""
+    keep_runs: int = Field(30, ge=1)
+    max_shrink: float = Field(0.1, ge=0, le=1)
+    """A cohort that loses more than this share overnight waits for the operator."""
+    fresh_hours: int = Field(26, ge=1)
+
 
 Share = Annotated[float, Field(gt=0, le=1)]
 

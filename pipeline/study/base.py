@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from pipeline.errors import CohortError
-from pipeline.study.analysis import CLEARED_BY_NAME, Analysis
+from pipeline.study.analysis import CLEARED_BY_NAME, Alerting, Analysis, Monitoring, Operation
 from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_units
 from pipeline.study.checking import ALWAYS, Typed, Types, read_as_text, require_formulas_fit, typed
 from pipeline.study.codes import CodeSet
@@ -22,8 +22,6 @@ from pipeline.study.hashing import digest, meaning
 from pipeline.study.in_words import capitalised, described, period
 from pipeline.study.mapping import Mapping
 from pipeline.study.model import ModelSettings
-from pipeline.study.monitoring import Alerting, Monitoring
-from pipeline.study.operation import Operation
 from pipeline.study.section import Name, Section, Text, require_known
 from pipeline.study.times import in_words, length
 

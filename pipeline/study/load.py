@@ -1,20 +1,149 @@
 """Reads a study file, on top of the study that it extends."""
 
 import tomllib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
+from os.path import abspath
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, get_args
 
-from pydantic import ValidationError
+import tomlkit
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from pipeline.errors import CohortError
-from pipeline.study import mistakes
+from pipeline.study.analysis import CLEARED_BY_NAME, Analysis
 from pipeline.study.base import Study
 from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.study.model import without_replaced_model
-from pipeline.study.operator_only import operators_settings
 from pipeline.study.prediction import PredictionStudy
+
+_MOST_SHOWN = 5
+
+
+def mistakes_in_words(error: ValidationError, root: type[BaseModel]) -> str:
+    return "\n".join(_describe(each, root) for each in error.errors(include_input=False)[:_MOST_SHOWN])
+
+
+def _describe(mistake: ErrorDetails, root: type[BaseModel]) -> str:
+    problem = mistake["msg"].removeprefix("Value error, ")
+    location = [part for part in mistake["loc"] if isinstance(part, str) and part != "[key]"]
+    if not location:
+        return f"- {problem}"
+    table, section, name = _locate(root, location)
+    fields = _fields(section)
+    if name not in fields:
+        nearest = get_close_matches(name, fields, n=1)
+        problem = "no such key. " + (
+            f"Did you mean {nearest[0]}?" if nearest else f"Keys: {', '.join(fields)}."
+        )
+        name = nearest[0] if nearest else next(iter(fields))
+    example = tomlkit.dumps(_nested([*table, name], _example(fields[name]))).strip()
+    return f"- {'.'.join(location)}: {problem}\n  A valid example:\n    " + example.replace("\n", "\n    ")
+
+
+def _locate(section: type[BaseModel], location: Sequence[str]) -> tuple[list[str], type[BaseModel], str]:
+    """The path of the innermost table on the way to a key, that table's class, and the key within it."""
+    name = location[0]
+    field = _fields(section).get(name)
+    inner = _section_in(field.annotation) if field else None
+    depth = 2 if field and _is_keyed(field) else 1
+    if inner is None or len(location) <= depth:
+        return [], section, name
+    table, section, name = _locate(inner, location[depth:])
+    return [*location[:depth], *table], section, name
+
+
+def _fields(section: type[BaseModel]) -> dict[str, FieldInfo]:
+    """By their names in a file."""
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
+def _is_keyed(field: FieldInfo) -> bool:
+    return getattr(field.annotation, "__origin__", None) is dict
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def _example(field: FieldInfo) -> object:
+    if field.examples:
+        return field.examples[0]
+    if inner := _section_in(field.annotation):
+        fields = inner.model_fields
+        shown = [name for name in fields if fields[name].is_required()] or list(fields)[:1]
+        table = {name: _example(fields[name]) for name in shown}
+        return {"my_name": table} if _is_keyed(field) else table
+    if field.is_required() or field.default is None:
+        return next((each for each in get_args(field.annotation) if isinstance(each, str)), "...")
+    return field.default
+
+
+def _nested(path: Sequence[str], value: object) -> Any:
+    return {path[0]: _nested(path[1:], value)} if path else value
+
+
+# The settings that count only in the file that the operator names. Study files travel between hospitals. One that is
+# extended may say what the study is, but not where this hospital's secrets go, which of its files are read, who has
+# opted out, or what it shares.
+
+_TABLES = ("connection", "operation", "mapping.patients")
+_LISTS = (
+    "analysis.shareable",
+    "monitoring.impersonal_factors",
+    "monitoring.acknowledged",
+    "mapping.own_bases",
+)
+
+
+def operators_settings(settings: dict[str, Any], folder: Path) -> Iterator[str]:
+    """Names those that an extended file in this folder has. It gives no value, since one may be a secret.
+
+    The file is not validated yet, and validation would read "1" as 1 and "no" as false. So a value passes only if
+    it is plainly harmless.
+    """
+    for table in _TABLES:
+        yield from (f"{table}.{key}" for key in _table(settings, table))
+    for name in _LISTS:
+        table, _, key = name.partition(".")
+        if _table(settings, table).get(key):
+            yield name
+    default = Analysis().min_count
+    min_count = _table(settings, "analysis").get("min_count", default)
+    if not (isinstance(min_count, int) and min_count >= default):
+        yield f"analysis.min_count, which there must be a whole number of at least {default}"
+    for name, column in _table(settings, "columns").items():
+        if isinstance(column, dict):
+            yield from _clearing(name, column)
+    compared = {f"model.compare.{key}": model for key, model in _table(settings, "model.compare").items()}
+    for key, model in {"model": settings.get("model"), **compared}.items():
+        file = model.get("file") if isinstance(model, dict) else None
+        # `abspath` removes each "..", and leaves alone the links that the operator has made.
+        if isinstance(file, str) and not Path(abspath(file)).is_relative_to(abspath(folder)):  # noqa: PTH100
+            yield f"{key}.file, which lies outside that file's folder"
+
+
+def _clearing(name: str, column: dict[str, Any]) -> Iterator[str]:
+    """The settings by which shared outputs would show this column's values."""
+    if "names_people" in column:
+        if column["names_people"] is not True:
+            yield f"columns.{name}.names_people"
+    elif name.casefold() in CLEARED_BY_NAME and column.get("path", "gender") != "gender":
+        yield f"columns.{name}, whose values are shared because of its name, unless it has names_people = true"
+
+
+def _table(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    """Empty if it is absent, or is no table: validation reports that."""
+    for key in name.split("."):
+        settings = settings[key] if isinstance(settings.get(key), dict) else {}
+    return settings
+
 
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT = "acute-leukaemia"
@@ -69,7 +198,7 @@ def parse_study(own: dict[str, Any], path: Path = Path("study.toml")) -> Study:
     try:
         return KINDS[kind].model_validate(settings, context={"folder": path.parent})
     except ValidationError as error:
-        raise CohortError(f"{path} is not a valid study:\n{mistakes.describe(error, KINDS[kind])}") from None
+        raise CohortError(f"{path} is not a valid study:\n{mistakes_in_words(error, KINDS[kind])}") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

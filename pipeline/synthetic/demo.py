@@ -12,7 +12,7 @@ from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT, load_study, parse_study
 from pipeline.study.prediction import PredictionStudy
 from pipeline.synthetic.any_study import hospital as own_hospital
-from pipeline.synthetic.any_study.engine import EngineOf
+from pipeline.synthetic.any_study.hospital import EngineOf
 from pipeline.synthetic.early_warning import hospital as kidney_hospital
 from pipeline.synthetic.leukaemia import stand_in
 from pipeline.synthetic.leukaemia.hospital import cases

@@ -6,14 +6,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.errors import CohortError
-from pipeline.study import mistakes
+from pipeline.study import load
 from pipeline.study.base import Study
 from pipeline.study.model import ModelSpec
 from pipeline.study.prediction import PredictionStudy
 from pipeline.synthetic.any_study.chart import day_of
-from pipeline.synthetic.any_study.landmarks import Landmarks
 from pipeline.synthetic.any_study.period import Period
-from pipeline.synthetic.any_study.repertoire import Repertoire
+from pipeline.synthetic.any_study.repertoire import Landmarks, Repertoire
 
 _OF_A_REAL_SITE = ("connection", "operation")
 _LISTS_OF_PATIENTS = ("leave_out", "only", "group")
@@ -107,5 +106,5 @@ def _validated(study: Study, settings: dict[str, Any]) -> Study:
         raise CohortError(
             f"There is no demo of {study.name}: its model cannot score synthetic patients, and the stand-in does not "
             f"fit the study. Give the model's `file` under [model], or change this:\n"
-            f"{mistakes.describe(error, type(study))}"
+            f"{load.mistakes_in_words(error, type(study))}"
         ) from None

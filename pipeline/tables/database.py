@@ -20,7 +20,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.cores import usable_cores
+from pipeline.study.expressions import connect
 from pipeline.tables.schema import COUNT, DAY, FLAG, INSTANT, NUMBER, TEXT, TEXTS, Table, to_arrow, to_frame
+
+
+def query(sql: str, parameters: Sequence[object] = (), **tables: pd.DataFrame) -> pd.DataFrame:
+    with connect() as database:
+        for name, frame in tables.items():
+            database.register(name, to_arrow(frame))
+        return to_frame(database.sql(sql, params=list(parameters)).to_arrow_table())
+
+
+def tidied(number: str) -> str:
+    """As SQL: to 12 significant digits, so that 1.4 - 1.1 reaches 0.3. What is not finite is null."""
+    digits = f"11 - floor(log10(abs({number})))::INT"
+    return f"CASE WHEN {number} = 0 THEN 0 WHEN isfinite({number}) THEN round({number}, {digits}) END"
+
 
 Row = dict[str, Any]
 MEGABYTES_A_THREAD = 200

@@ -1,7 +1,21 @@
-"""The tables that publishing a run adds."""
+"""The tables that a chart review and the publishing of a run add."""
 
 from pipeline.tables.extracted import PATIENT_ID
-from pipeline.tables.schema import COUNT, INSTANT, TEXT, Column, Table
+from pipeline.tables.schema import COUNT, INSTANT, NUMBER, TEXT, Column, Table
+
+CHART_REVIEW = Table(
+    "chart_review",
+    "The share of the sampled diagnoses that a review of the charts confirmed",
+    (
+        Column("sampled", COUNT, "Patients on the sheet"),
+        Column("reviewed", COUNT, "Those with a verdict"),
+        Column("confirmed", COUNT, "Those whose diagnosis was confirmed"),
+        Column("estimate", NUMBER, "Confirmed over reviewed; null before any review"),
+        Column("lower", NUMBER, "Of Wilson's 95% interval"),
+        Column("upper", NUMBER, "Of Wilson's 95% interval"),
+    ),
+)
+
 
 CHANGES = Table(
     "changes",

@@ -9,17 +9,14 @@ from pipeline.disk import replacing
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.scoring.given import Given
-from pipeline.scoring.guards import guarded_columns
 from pipeline.scoring.load import load_model
-from pipeline.scoring.predict import predict, prediction_facts
-from pipeline.scoring.samples import predict_samples
+from pipeline.scoring.predict import guarded_columns, predict, predict_samples, prediction_facts
 from pipeline.scoring.table import PatientTable, with_ratios
 from pipeline.study.base import Study
 from pipeline.study.mapping import TableMapping
 from pipeline.study.model import ModelSpec
 from pipeline.tables.spreadsheet import write_sheet
-from pipeline.tables.spreadsheet.header import name_key
-from pipeline.tables.spreadsheet.retype import retyped
+from pipeline.tables.spreadsheet.sheet import name_key, retyped
 
 
 def score(

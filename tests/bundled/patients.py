@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from pipeline.scoring.formula import formula_outputs
+from pipeline.scoring.predict import formula_outputs
 from pipeline.study.load import parse_study
 from tests.compute import cohort_of
 from tests.early_warning.histories import time

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.scoring.formula import formula_outputs
+from pipeline.scoring.predict import formula_outputs
 from tests.bundled.patients import (
     DAY,
     Results,

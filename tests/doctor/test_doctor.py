@@ -5,8 +5,8 @@ import pytest
 from pipeline.errors import CohortError
 from pipeline.study.load import load_study
 from pipeline.tasks.doctor.examine import examine
-from pipeline.tasks.doctor.paste import site_lines
-from pipeline.tasks.doctor.units import derived_factor
+from pipeline.tasks.doctor.findings import site_lines
+from pipeline.tasks.doctor.labs import derived_factor
 from tests.cli import fhir_cohort
 from tests.doctor.hospital import HOSPITAL, LAB, PATIENTS, local_result
 from tests.fhir import (

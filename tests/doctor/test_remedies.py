@@ -7,7 +7,7 @@ import pytest
 from pipeline.errors import CohortError
 from pipeline.study.load import load_study, parse_study
 from pipeline.tasks.doctor.examine import examine
-from pipeline.tasks.doctor.paste import site_lines
+from pipeline.tasks.doctor.findings import site_lines
 from tests import fhir
 from tests.bundled import patients, test_lace, test_meld_na, test_news2
 from tests.doctor.hospital import LAB

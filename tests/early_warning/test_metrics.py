@@ -8,8 +8,7 @@ from scipy.stats import norm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pipeline.metrics.episodes import Course, Judged
-from pipeline.study.analysis import Analysis
-from pipeline.study.monitoring import Alerting
+from pipeline.study.analysis import Alerting, Analysis
 
 HORIZON = 2
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from pipeline.errors import CohortError
+from pipeline.fhir.http.client import Gate
 from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.http.gate import Gate
 from pipeline.fhir.http.reply import retry_after
 from tests.http.server import hang_up, reply
 

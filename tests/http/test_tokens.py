@@ -7,9 +7,8 @@ import jwt
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.client import Client
-from pipeline.fhir.http.gate import Gate
-from pipeline.fhir.http.scopes import require_scope
+from pipeline.fhir.http.client import Client, Gate
+from pipeline.fhir.http.login import require_scope
 from pipeline.study.connection import Connection
 from tests.http.server import reply
 

@@ -7,11 +7,9 @@ from statsmodels.stats.proportion import proportion_confint
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.calibration import calibration, expit, logit
 from pipeline.metrics.curves import Histogram
-from pipeline.metrics.delong import cases_needed, delong, paired_delong
 from pipeline.metrics.fits import FITS, cross_validated, folds
-from pipeline.metrics.quantiles import quartiles
-from pipeline.metrics.ranking import Ranking, auprc, auroc
-from pipeline.metrics.shares import share, two_by_two
+from pipeline.metrics.ranking import Ranking, auprc, auroc, cases_needed, delong, paired_delong
+from pipeline.metrics.shares import quartiles, share, two_by_two
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from pipeline.metrics import fits
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.calibration import expit, logistic_fit, observed_expected
 from pipeline.metrics.censoring import Censoring
-from pipeline.metrics.count import Count
 from pipeline.metrics.cutoffs import recalibrate
+from pipeline.metrics.episodes import Count
 from pipeline.metrics.estimators import Total, Units, mean_of
 from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, auroc, operating_point
-from pipeline.study.cutoffs import make_calls
+from pipeline.study.model import make_calls
 
 
 def scored(cases, controls, shift=1.0):

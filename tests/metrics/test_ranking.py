@@ -10,7 +10,7 @@ from pipeline.metrics import bootstrap as resampling
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.cutoffs import Purest, recalibrate
 from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, auroc, operating_point
-from pipeline.study.cutoffs import make_calls
+from pipeline.study.model import make_calls
 
 patients = (
     st.lists(st.tuples(st.booleans(), st.integers(0, 12)), min_size=2, max_size=30)

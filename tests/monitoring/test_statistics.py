@@ -7,7 +7,7 @@ from statsmodels.formula.api import logit, ols
 from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multitest import multipletests
 
-from pipeline.metrics.monitoring import periods, timeline
+from pipeline.metrics.monitoring import periods
 from pipeline.metrics.monitoring.regression import MAX_LEVELS, regression
 from tests.monitoring.patients import Monitored, diagnosed
 
@@ -75,7 +75,7 @@ def test_a_mean_has_students_interval():
 )
 def test_periods_fit_the_data_and_thin_ones_are_joined(admissions, period, expected):
     times = pd.DatetimeIndex(list(admissions)).repeat(list(admissions.values()))
-    assert [name for name, _, _ in timeline.periods(times, period, 5)] == expected
+    assert [name for name, _, _ in periods.periods(times, period, 5)] == expected
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.metrics.pooling.change import change
-from pipeline.metrics.pooling.random_effects import pool
+from pipeline.metrics.pooling import change, pool
 
 # The 13 trials of the BCG vaccine (Colditz et al., 1994): ill and well among the vaccinated, and the controls.
 BCG = np.array(

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.errors import CohortError
 from pipeline.run.plan import plan
-from pipeline.scoring.formula import formula_outputs
+from pipeline.scoring.predict import formula_outputs
 from pipeline.study.load import parse_study
 from tests.prediction.tables import EVENTS, study
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from pipeline.metrics.curves import joined_bins
 from pipeline.report.blocks import Finding, Flow, Forest, Grid, Lines, Page, Point, Section, Series
+from pipeline.report.charts import Axis
 from pipeline.report.page import markdown, write_report
-from pipeline.report.svg import Axis
 from pipeline.report.wording import decimal, measured, percent
 
 NASTY = '=1+1<script>alert("x")</script> & | ![a](http://example.org) \x00'

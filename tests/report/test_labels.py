@@ -6,7 +6,7 @@ import pandas as pd
 
 from pipeline.analyses import page
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.names import as_words, refusal_in_words
+from pipeline.report.wording import as_words, refusal_in_words
 from pipeline.store.runs import remarks
 from pipeline.study.in_words import reason_in_words, with_titles
 from pipeline.study.load import bundled_names, load_study

@@ -6,8 +6,7 @@ import pytest
 
 from pipeline.errors import CohortError
 from pipeline.progress import silent
-from pipeline.scoring.download import downloaded
-from pipeline.scoring.load import load_model
+from pipeline.scoring.load import downloaded, load_model
 from pipeline.study.load import parse_study
 from tests.scoring.examples import study_with
 

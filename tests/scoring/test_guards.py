@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pipeline.scoring.model import Model
 from pipeline.scoring.predict import predict, refusal_counts
-from pipeline.study.cutoffs import NO_CALL, make_calls
+from pipeline.study.model import NO_CALL, make_calls
 from tests.scoring.examples import AIPAL, CLASSES, patients
 
 MCHC = "MCHC_g_L is outside the possible 200 to 500 g/L"

@@ -1,7 +1,7 @@
 import pytest
 import requests
 
-from pipeline.fhir.search import pieces
+from pipeline.fhir.search import complete
 from pipeline.fhir.search.paging import rebase
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
@@ -30,9 +30,9 @@ def test_next_is_rebased(link, expected):
     assert rebase(link, BASE, f"{BASE}/Condition?code=x", "Condition") == BASE + expected
 
 
-@pytest.mark.parametrize(("piece", "method"), [(pieces.PIECE, "count"), (3000, "count, after splitting")])
+@pytest.mark.parametrize(("piece", "method"), [(complete.PIECE, "count"), (3000, "count, after splitting")])
 def test_hapis_own_cap_is_avoided_or_mended(capped_hapi, tmp_path, monkeypatch, piece, method):
-    monkeypatch.setattr(pieces, "PIECE", piece)
+    monkeypatch.setattr(complete, "PIECE", piece)
     url = capped_hapi.hold([condition(f"c{n}", None, stay=None, onset=None) for n in range(2300)])
     link, paged = f"{url}/Condition?code=C92.00&_count=1000", 0
     while link:

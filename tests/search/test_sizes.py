@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.search import changes, pieces, reading
+from pipeline.fhir.search import changes, complete, reading
 from pipeline.fhir.search.bundle import Found
-from pipeline.fhir.search.crew import Crew
+from pipeline.fhir.search.server import Crew
 from pipeline.fhir.search.spool import Collected
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
@@ -40,7 +40,7 @@ LABS = Request(
 
 @pytest.fixture(params=REQUESTS)
 def stays(request, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE", 20)
+    monkeypatch.setattr(complete, "PIECE", 20)
     return REQUESTS[request.param]
 
 
@@ -136,7 +136,7 @@ def test_no_more_requests_are_under_way_than_the_site_allows(mock, monkeypatch, 
         under_way.remove(threading.get_ident())
         return forward(call)
 
-    monkeypatch.setattr(pieces, "PIECE", 10)
+    monkeypatch.setattr(complete, "PIECE", 10)
     server = mock(flat(hospital(6)), faults=[watch])
     assert cohort_from(server.url, f"concurrency = {concurrency}") == everyone(6)
     assert max(widths) == concurrency

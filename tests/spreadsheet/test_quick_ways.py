@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from pipeline.errors import CohortError
 from pipeline.tables.spreadsheet import Sheet, delimited, read_sheet
-from pipeline.tables.spreadsheet.dates import parse_instant
-from pipeline.tables.spreadsheet.sheet import cell_text
+from pipeline.tables.spreadsheet.sheet import cell_text, parse_instant
 
 CELLS = [
     "",

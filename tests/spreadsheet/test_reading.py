@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pipeline.errors import CohortError
 from pipeline.tables.spreadsheet import limits, read_list, read_sheet, workbook
-from pipeline.tables.spreadsheet.numbers import parse_number
+from pipeline.tables.spreadsheet.sheet import parse_number
 
 
 @pytest.fixture

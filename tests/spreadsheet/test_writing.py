@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pipeline.tables.spreadsheet import read_sheet, write_sheet
-from pipeline.tables.spreadsheet.retype import retyped
+from pipeline.tables.spreadsheet.sheet import retyped
 
 TEXTS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "007", 'Créteil, "east"', "#N/A"]
 

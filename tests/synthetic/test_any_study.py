@@ -17,7 +17,7 @@ from pipeline.run.plan import plan
 from pipeline.run.rehearsal import Rehearsal
 from pipeline.study.load import bundled_names, load_study
 from pipeline.synthetic.any_study import hospital
-from pipeline.synthetic.any_study.landmarks import Landmarks
+from pipeline.synthetic.any_study.repertoire import Landmarks
 from pipeline.synthetic.demo import demo_study
 from pipeline.tasks.settings import Settings
 from tests.cli import fhir_cohort

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from pipeline.metrics.delong import paired_delong
+from pipeline.metrics.ranking import paired_delong
 from tests.validation.patients import study, validate
 
 PARTS = {"auroc_delong_lower": ("auroc_delong", "lower"), "auroc_delong_upper": ("auroc_delong", "upper")}

@@ -22,8 +22,8 @@ from pipeline.analyses.base import Analysis
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Course, Judged
+from pipeline.study.analysis import Alerting
 from pipeline.study.base import Study
-from pipeline.study.monitoring import Alerting
 from pipeline.tables.computed import AssetResult, fails_with, warning
 from pipeline.tables.results import ALL, METRICS, Figure
 from pipeline.tables.schema import records

@@ -5,8 +5,7 @@ import numpy as np
 from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.shares import share_of, two_by_two
-from pipeline.study.cutoffs import NO_CALL
-from pipeline.study.model import ModelSpec
+from pipeline.study.model import NO_CALL, ModelSpec
 from pipeline.tables.results import ALL, Figure
 
 ANY_DIFFERENTIAL = "any differential"

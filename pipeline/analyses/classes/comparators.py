@@ -8,14 +8,13 @@ from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Numbers, null
 from pipeline.metrics.calibration import brier
-from pipeline.metrics.delong import paired_delong
 from pipeline.metrics.fits import FITS, FOLDS, cross_validated
-from pipeline.metrics.ranking import auroc
+from pipeline.metrics.ranking import auroc, paired_delong
 from pipeline.metrics.shares import share_of
 from pipeline.scoring.load import load_compared
 from pipeline.scoring.model import as_numbers
 from pipeline.scoring.predict import predict
-from pipeline.tables.predictions import probability_name
+from pipeline.tables.cohort import probability_name
 from pipeline.tables.results import ALL, Figure
 
 

@@ -9,8 +9,7 @@ from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.metrics.arrays import Flags, lacking, null
 from pipeline.metrics.calibration import brier, calibration, observed_expected
 from pipeline.metrics.curves import Histogram, joined_bins
-from pipeline.metrics.delong import cases_needed, delong
-from pipeline.metrics.ranking import Ranking, areas, auprc
+from pipeline.metrics.ranking import Ranking, areas, auprc, cases_needed, delong
 from pipeline.metrics.shares import share, share_of
 from pipeline.scoring.predict import refusal_counts
 from pipeline.study.base import Study

@@ -15,8 +15,8 @@ from pipeline.analyses.classes.tables import (
     WITH_MISSING,
 )
 from pipeline.analyses.samples import Rows, Samples, rows
-from pipeline.metrics.quantiles import quartiles
 from pipeline.metrics.ranking import auroc
+from pipeline.metrics.shares import quartiles
 from pipeline.scoring.predict import predict
 from pipeline.tables.results import Figure
 

@@ -13,8 +13,7 @@ from pipeline.metrics.bootstrap import percentile
 from pipeline.metrics.cutoffs import Recalibration, recalibrate
 from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
 from pipeline.metrics.shares import share, share_of, two_by_two
-from pipeline.study.cutoffs import Cutoffs
-from pipeline.study.model import ModelSpec
+from pipeline.study.model import Cutoffs, ModelSpec
 from pipeline.tables.results import Figure
 
 

@@ -13,7 +13,7 @@ from pipeline.metrics.arrays import Flags
 from pipeline.metrics.monitoring.periods import mean
 from pipeline.metrics.shares import share_of
 from pipeline.report.wording import decimal, estimate, measured, percent
-from pipeline.study.cutoffs import NO_CALL
+from pipeline.study.model import NO_CALL
 from pipeline.tables.monitoring import BRIER, DRIFT_SIZES, OF_THE_MODEL, SIDES
 from pipeline.tables.results import ALL, Figure
 

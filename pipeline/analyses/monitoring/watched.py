@@ -10,15 +10,14 @@ import pandas as pd
 
 from pipeline.analyses.samples import Samples
 from pipeline.metrics.arrays import Flags, Numbers
-from pipeline.metrics.monitoring.periods import Periods, brier_scores
-from pipeline.metrics.monitoring.timeline import in_order, periods
+from pipeline.metrics.monitoring.periods import Periods, brier_scores, in_order, periods
 from pipeline.metrics.monitoring.updating import History
 from pipeline.scoring.model import as_numbers
+from pipeline.study.analysis import Monitoring
 from pipeline.study.base import Study
-from pipeline.study.monitoring import Monitoring
 from pipeline.study.times import offset
+from pipeline.tables.cohort import probability_name
 from pipeline.tables.monitoring import BRIER, OWN_SCORE
-from pipeline.tables.predictions import probability_name
 
 _PERSON = "(person)"
 _REPORTING = pd.Timedelta(hours=24)

@@ -10,8 +10,7 @@ import pandas as pd
 from pipeline.analyses.base import Results
 from pipeline.analyses.samples import MISSING, Row, texts
 from pipeline.metrics.arrays import Flags
-from pipeline.metrics.quantiles import quartiles
-from pipeline.metrics.shares import share, share_of
+from pipeline.metrics.shares import quartiles, share, share_of
 from pipeline.report.disclosure import Level
 from pipeline.report.wording import NONE, estimate, measured, percent
 from pipeline.tables.collection import Tables

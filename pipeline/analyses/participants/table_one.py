@@ -112,3 +112,19 @@ def blocks(results: Results) -> Iterator[Grid]:
         note,
         whom=f"{everyone}, each once",
     )
+
+
+def counted(results: Results) -> str:
+    """For a table of the main analysis, as in "the 835 patients who got a score"."""
+    study, patients = results.study, whom(results)
+    if results.unit == "patients":
+        return patients
+    if results.unit == "moments":
+        return f"all moments of {patients}"
+    return f"all scored {results.unit} {'for' if study.target else 'of'} {patients}"
+
+
+def with_the_outcome(results: Results) -> str:
+    if results.unit == "patients":
+        return "patients who went on to have the outcome"
+    return f"{results.unit} that the outcome followed"

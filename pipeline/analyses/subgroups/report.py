@@ -7,7 +7,7 @@ from math import inf
 from operator import attrgetter, itemgetter
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.participants.whom import counted, with_the_outcome
+from pipeline.analyses.participants.table_one import counted, with_the_outcome
 from pipeline.analyses.samples import Row
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.intervals import difference

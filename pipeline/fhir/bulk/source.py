@@ -6,8 +6,7 @@ from dataclasses import replace
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.fhir.bulk.fetcher import Fetcher
-from pipeline.fhir.bulk.job import release
-from pipeline.fhir.bulk.kick_off import kick_off_of
+from pipeline.fhir.bulk.job import kick_off_of, release
 from pipeline.fhir.files.needs import needs_of
 from pipeline.fhir.files.source import FileSource
 from pipeline.fhir.http.client import Client

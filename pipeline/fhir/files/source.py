@@ -10,11 +10,10 @@ from pathlib import Path
 from pipeline.errors import CohortError
 from pipeline.fhir.elements import in_own_words, no_elements
 from pipeline.fhir.files.cache import Cache
-from pipeline.fhir.files.formats import is_neighbour
+from pipeline.fhir.files.formats import damaged, is_neighbour
 from pipeline.fhir.files.limits import NO_TYPE, Damage
 from pipeline.fhir.files.manifests import shortfall
 from pipeline.fhir.files.members import Member, files_under, require_unchanged
-from pipeline.fhir.files.names import damaged
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
 from pipeline.fhir.files.parsing import Tally

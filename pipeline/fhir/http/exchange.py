@@ -9,11 +9,18 @@ import requests
 from requests.cookies import RequestsCookieJar
 
 from pipeline.fhir.http.address import Origin, origin_of
-from pipeline.fhir.http.command import token_from_command
 from pipeline.fhir.http.failures import NETWORK_ERRORS, HttpError, network_failure
-from pipeline.fhir.http.login import Grant, Login, basic, bearer, method_of
+from pipeline.fhir.http.login import (
+    Grant,
+    Login,
+    basic,
+    bearer,
+    default_scope,
+    method_of,
+    require_scope,
+    token_from_command,
+)
 from pipeline.fhir.http.reply import Reply, refusal_of
-from pipeline.fhir.http.scopes import default_scope, require_scope
 from pipeline.fhir.http.secrets import Secrets
 from pipeline.fhir.http.transport import Transport
 from pipeline.study.connection import Connection

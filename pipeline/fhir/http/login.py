@@ -1,10 +1,12 @@
-"""Chooses how to log in, and gives each request its Authorization header."""
+"""Chooses how to log in, gives each request its Authorization, and checks that a token may read what a study needs."""
 
 import re
+import shlex
+import subprocess
 import threading
 import time
 from base64 import b64encode, urlsafe_b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
 
@@ -109,3 +111,102 @@ def bearer(token: str, named: str, seconds: float | None = None, scope: str | No
         seconds or (claims.exp - claims.iat if claims.exp and claims.iat is not None else inf),
         scope or (" ".join(claimed) if isinstance(claimed, list) else claimed),
     )
+
+
+# Whether a token may read all that a study needs. A server filters its answers by scope, and need not say so.
+
+_SMART = re.compile(r"(patient|user|system)/(\w+|\*)\.(read|write|\*|c?r?u?d?s?)(?:\?(.*))?")
+_NOT_ABOUT_DATA = re.compile(r"openid|profile|email|fhirUser|o(ff|n)line_access|launch(/.*)?|.*\.default")
+
+
+class _Scope(NamedTuple):
+    context: str
+    type: str
+    rights: str
+    filter: str | None
+
+    def is_about(self, type: str) -> bool:
+        return self.type in (type, "*")
+
+    @property
+    def can_search(self) -> bool:
+        return self.rights in ("read", "*") or "s" in self.rights
+
+
+def default_scope(types: Iterable[str]) -> str:
+    return " ".join(f"system/{type}.read" for type in types)
+
+
+def require_scope(asked: str | None, granted: str | None, types: Iterable[str]) -> None:
+    """A service that names no scope has granted what was asked."""
+    if granted is None or not granted.strip():
+        return
+    given, wanted = _smart(granted), _smart(asked or "")
+    if given:
+        lacking = [type for type in types if not _covers(given, wanted, type)]
+    else:
+        words = {each for each in (asked or "").split() if not _NOT_ABOUT_DATA.fullmatch(each)}
+        is_comparable = bool(wanted) and all(map(_NOT_ABOUT_DATA.fullmatch, granted.split()))
+        lacking = sorted(words - {*granted.split()}) if is_comparable or words & {*granted.split()} else []
+    if lacking:
+        raise CohortError(
+            f"The token's scope is narrower than the study needs: it does not cover all of {', '.join(lacking)}. "
+            "The server would leave resources out without saying so. Have the client granted that scope. If a "
+            "filter such as ?category=laboratory is meant, ask for exactly that in connection.scope."
+        )
+
+
+def _smart(scope: str) -> list[_Scope]:
+    """Microsoft Entra writes `system.Observation.read` and `all`, after the address of the service."""
+    words = (
+        re.sub(r"^(?:\S+/)?(patient|user|system)\.(?=.+\.)", r"\1/", each)
+        for each in scope.replace(",", " ").split()
+    )
+    return [
+        _Scope(*form.groups()) for each in words if (form := _SMART.fullmatch(each.replace("/all.", "/*.")))
+    ]
+
+
+def _covers(given: list[_Scope], wanted: list[_Scope], type: str) -> bool:
+    filters = {
+        each.filter
+        for each in given
+        if each.is_about(type) and (each.can_search or each in wanted) and each.context != "patient"
+    }
+    chosen = {each.filter for each in wanted if each.is_about(type)} or {None}
+    return None in filters or chosen <= filters
+
+
+# A token from a command, such as `gcloud auth print-access-token`. The command comes from the environment and never
+# from a study file, since those travel between hospitals.
+
+
+class _Printed(msgspec.Struct):
+    access_token: str = ""
+    accessToken: str = ""  # as `az account get-access-token` has it
+
+
+def token_from_command(secrets: Secrets, name: str, timeout_seconds: float) -> Grant:
+    """Neither the command nor what it prints is ever shown: both may hold a secret."""
+    variable = secrets.variable(name)
+
+    def failed(how: str) -> CohortError:
+        return CohortError(f"The command in {variable} {how}. Run it by hand, as this user, to see why.")
+
+    try:
+        words = shlex.split(secrets.require(name)) or [""]
+        done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_seconds)
+    except subprocess.TimeoutExpired:
+        raise failed(f"gave no token within {timeout_seconds:g} seconds") from None
+    except OSError as error:
+        raise failed(f"cannot be started ({error.strerror})") from None
+    except ValueError:
+        raise failed("has a quotation mark that is not closed") from None
+    if done.returncode:
+        raise failed(f"ended with exit code {done.returncode}")
+    try:
+        printed = msgspec.json.decode(done.stdout, type=_Printed)
+        token = printed.access_token or printed.accessToken
+    except ValueError:
+        token = done.stdout.decode(errors="replace").strip().strip('"')
+    return bearer(token, f"What the command in {variable} prints")

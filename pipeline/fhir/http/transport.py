@@ -1,20 +1,66 @@
 """The connections to one origin: certificates, proxy and timeouts."""
 
+import http.client
+import io
 import logging
 import os
+import socket
 import ssl
+import time
 from typing import Any
 from urllib.parse import quote
 
 import requests
 from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, select_proxy
+from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.address import Origin, origin_of
-from pipeline.fhir.http.pace import PacedHTTP, PacedHTTPS
 from pipeline.fhir.http.secrets import Secrets
 from pipeline.study.connection import Connection
+
+MIN_BYTES_PER_SECOND = 10_000
+
+
+class _PacedReader(io.RawIOBase):
+    """Waiting spends the allowance, and each byte earns a little of it back."""
+
+    def __init__(self, raw: io.RawIOBase, seconds: float) -> None:
+        self._raw = raw
+        self._most = self._allowance = seconds
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._allowance < 0:
+            raise TimeoutError
+        start = time.monotonic()
+        size = self._raw.readinto(buffer) or 0
+        earned = size / MIN_BYTES_PER_SECOND - (time.monotonic() - start)
+        self._allowance = min(self._most, self._allowance + earned)
+        return size
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _PacedResponse(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
+        super().__init__(sock, *args, **kwargs)
+        raw: Any = self.fp.detach()
+        self.fp = io.BufferedReader(_PacedReader(raw, sock.gettimeout() or 0), 2**16)
+
+
+class PacedHTTP(HTTPConnection):
+    response_class = _PacedResponse
+
+
+class PacedHTTPS(HTTPSConnection):
+    response_class = _PacedResponse
+
 
 _CONNECT_SECONDS = 7
 

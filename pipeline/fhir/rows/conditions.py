@@ -8,8 +8,7 @@ import pyarrow as pa
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.condition import Condition, Statement, Status
 from pipeline.fhir.resources.elements import Coding, Concept, Extension
-from pipeline.fhir.rows.doubts import modifier_doubt, named
-from pipeline.fhir.rows.malformed import Malformed, Remains, decode
+from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet, certainty_marks

@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.encounter import Described, Encounter
-from pipeline.fhir.rows.doubts import modifier_doubt, status_doubt
-from pipeline.fhir.rows.malformed import Malformed, decode, moment
+from pipeline.fhir.rows.malformed import Malformed, decode, modifier_doubt, moment, status_doubt
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.mapping import StayMapping

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from pipeline.errors import CohortError
-from pipeline.fhir.rows.doubts import named
+from pipeline.fhir.rows.malformed import named
 from pipeline.study.base import Study
 
 Bases = dict[tuple[str, str | None], int]

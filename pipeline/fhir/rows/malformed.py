@@ -1,7 +1,7 @@
-"""Resources that do not have the shape of FHIR: what can still be told of them, and how they are refused."""
+"""Resources that cannot be used: those without the shape of FHIR, and valid ones that cannot be understood."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import tzinfo
 from functools import cache
 from typing import Any, TypeVar
@@ -12,8 +12,34 @@ from pipeline.errors import CohortError
 from pipeline.fhir.references import Reference, key_of, literal_key
 from pipeline.fhir.source import Resource
 from pipeline.fhir.versions import other_version
+from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
 from pipeline.study.dates import Moment, as_written, parse_moment
+
+# Why a resource that is valid FHIR cannot be understood. Such a resource is counted, and never used. A doubt is shown
+# in messages that are shared, so it names a code or a URL and never free text.
+
+_NOT_IN_A_CODE = re.compile(r"[^\w:/.#<>=!~%°\[\]{}-]")
+_AN_ID = re.compile(r"\b(Patient|Encounter|Condition|Observation)/[^/]*\d[^/]*")
+
+
+def named(code: str) -> str:
+    return _NOT_IN_A_CODE.sub("?", _AN_ID.sub(r"\1/...", code[:150]))
+
+
+def modifier_doubt(
+    modifiers: Iterable[str], study: Study, understood: Collection[str | None] = ()
+) -> str | None:
+    cleared = (*study.mapping.cleared_modifiers, *understood)
+    url = next((each for each in modifiers if each not in cleared), None)
+    return None if url is None else f"the modifier {named(url)} is not in mapping.cleared_modifiers"
+
+
+def status_doubt(status: str | None, known: Collection[str], setting: str) -> str | None:
+    if not status or status.lower() in map(str.lower, known):
+        return None
+    return f"the status {named(status[:30])} is not in mapping.{setting}"
+
 
 S = TypeVar("S", bound=msgspec.Struct)
 _NO_DATE = "is not a FHIR date"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.errors import CohortError
 from pipeline.tables.spreadsheet import read_list, read_sheet
-from pipeline.tables.spreadsheet.header import name_key
+from pipeline.tables.spreadsheet.sheet import name_key
 
 _HEADERS = ("patient_id", "patient_number")
 _PREFIX = "Patient/"

@@ -12,8 +12,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.extras import extra_values
 from pipeline.fhir.references import Identifier, base_of, is_identifier, key_of
 from pipeline.fhir.resources.patient import Link, Patient
-from pipeline.fhir.rows.doubts import modifier_doubt
-from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, checked_date, decode
+from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, checked_date, decode, modifier_doubt
 from pipeline.fhir.rows.patient_list import Names, PatientList
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study

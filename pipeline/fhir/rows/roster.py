@@ -9,8 +9,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.matching import elements_of, own_keys
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.group import Group, Member
-from pipeline.fhir.rows.doubts import modifier_doubt
-from pipeline.fhir.rows.malformed import Malformed, decode, moment
+from pipeline.fhir.rows.malformed import Malformed, decode, modifier_doubt, moment
 from pipeline.fhir.rows.patient_list import PatientList
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study

@@ -1,18 +1,163 @@
 """Reads a search until its distinct ids are as many as the server counts, in parts if need be."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from datetime import datetime, timedelta
+from math import ceil
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.failures import HttpError
+from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.bundle import Found
-from pipeline.fhir.search.division import divisions
-from pipeline.fhir.search.estimates import is_whole_despite
 from pipeline.fhir.search.paging import Walk, walk
-from pipeline.fhir.search.pieces import Piece, pieces_of
-from pipeline.fhir.search.query import READ, Query
-from pipeline.fhir.search.server import REFUSED, Server
+from pipeline.fhir.search.query import OF_PEOPLE, READ, Query, escaped, instant
+from pipeline.fhir.search.server import NOTHING, REFUSED, Server
 from pipeline.fhir.search.spool import Spooled, keep_latest
+
+
+def divisions(
+    query: Query, sample: Collection[Found], by_stamp: bool
+) -> Iterator[tuple[list[Query], Query | None]]:
+    """Two halves, and the search for whatever falls in neither. The caller checks that a server heeds them."""
+    for name in query.divisible:
+        yield query.halves(name), None
+    for name, pivot in _pivots(query.type, sample, by_stamp):
+        for prefixes in (("lt", "ge"), ("le", "gt")):
+            rest = None if name == "_lastUpdated" else query.where(f"{name}:missing", ["true"])
+            yield [query.bounded(name, prefix, pivot) for prefix in prefixes], rest
+
+
+def _pivots(type: str, sample: Collection[Found], by_stamp: bool) -> Iterator[tuple[str, str]]:
+    """Median dates. They need not be exact, since the parts together are held against the whole."""
+    stamps = sorted(instant(each.stamp) for each in sample if each.stamp and by_stamp)
+    if stamps:
+        yield "_lastUpdated", stamps[len(stamps) // 2]
+    if split_by := KINDS[type].split_by:
+        parameter, element = split_by
+        form = re.compile(rb'"%b"\s*:\s*"([-+:.0-9TZ]+)"' % element.encode())
+        if dates := sorted(date[1].decode() for each in sample if (date := form.search(each.json))):
+            yield parameter, dates[len(dates) // 2]
+
+
+# Divides a large search into pieces that can be read side by side. Pages come one after another, and a later page
+# costs HAPI about twice as much as a first one.
+
+PIECE = 850
+"""Resources. Patients differ, so this leaves room in a page of 1,000."""
+_FOR_EACH_THREAD = 4
+"""Pieces by stamp. Some servers go through the whole search to count each of them, so they are few."""
+_TICK = timedelta(milliseconds=1)
+
+
+class Piece(NamedTuple):
+    query: Query
+    counted: int | None = None
+
+
+def pieces_of(server: Server, query: Query, expected: int) -> list[Piece]:
+    """No piece, or at least two. Whether they bring all that was counted is for the caller to check."""
+    if expected <= PIECE or server.habits.estimates:
+        return []
+    pieces = _by_patient(query, expected) or _by_stamp(server, query, expected)
+    return pieces if len(pieces) > 1 else []
+
+
+def _by_patient(query: Query, expected: int) -> list[Piece]:
+    name = next((each for each in query.divisible if each in OF_PEOPLE), None)
+    if name is None:
+        return []
+    number = min(ceil(expected / PIECE), len(query.lists[name]))
+    return [Piece(query.where(name, query.lists[name][n::number])) for n in range(number)]
+
+
+def _by_stamp(server: Server, query: Query, expected: int) -> list[Piece]:
+    if expected <= 2 * PIECE or server.habits.is_slow or "_lastUpdated" in dict(query.params):
+        return []
+    largest = max(PIECE, expected // (_FOR_EACH_THREAD * server.client.connection.concurrency))
+
+    def stamp(order: str) -> datetime | None:
+        found = server.one(query, {"_sort": order, "_elements": "meta"})
+        return found.stamp if found else None
+
+    def halved(whole: Query, count: int, start: datetime, end: datetime) -> list[Piece]:
+        """A stretch of time is divided only where the counts of its halves add up to its own."""
+        middle = start + (end - start) // _TICK // 2 * _TICK
+        if count <= largest or middle <= start:
+            return [Piece(whole, count)] * bool(count)
+        earlier, later = whole.updated("lt", middle), whole.updated("ge", middle)
+        before, after = server.crew.map(server.count_by_stamp, (earlier, later))
+        if before is None or after is None or before + after != count:
+            return [Piece(whole, count)]
+        halves = (earlier, before, start, middle), (later, after, middle, end)
+        return [each for pieces in server.crew.map(lambda half: halved(*half), halves) for each in pieces]
+
+    oldest, newest = server.crew.map(stamp, ("_lastUpdated", "-_lastUpdated"))
+    return halved(query, expected, oldest, newest + _TICK) if oldest and newest else []
+
+
+# Tells a count that is an estimate, as Google's is, from a search that was cut short. Both end on a page whose total
+# is what was sent. They differ in what smaller searches bring: past a cap, more.
+
+_KNOWN_IDS = 25
+
+
+def is_whole_despite(server: Server, query: Query, pages: Walk, counted: int) -> bool:
+    """Whether the pages hold every match, although the server counted another number."""
+    if not pages.has_ended or pages.totals[1] != len(pages.found):
+        return False
+    is_inexact = server.habits.estimates or counted < len(pages.found) or _miscounts(server, query, pages)
+    if not (is_inexact or _total_changes(server, query, pages)):
+        return False
+    same = _parts_bring_the_same(server, query, pages, None if is_inexact else counted)
+    is_whole = is_inexact if same is None else same
+    server.habits.estimates |= is_whole
+    return is_whole
+
+
+def _miscounts(server: Server, query: Query, pages: Walk) -> bool:
+    """Whether it counts too many of a search whose size is known."""
+    ids = sorted(pages.found)[:_KNOWN_IDS]
+    known = Query(query.type).where("_id", map(escaped, ids or [NOTHING]))
+    counted = server.count(known, optional=True)
+    if counted is None or counted == len(ids):
+        return False
+    page = server.attempt(known, {"_count": str(_KNOWN_IDS)}, optional=True)
+    return page is not None and len(page.found.get(query.type, ())) == len(ids)
+
+
+def _total_changes(server: Server, query: Query, pages: Walk) -> bool:
+    """Whether a page that is not the last has another total than the last."""
+    if pages.totals[0] not in (None, pages.totals[1]):
+        return True
+    page = server.attempt(query, {"_count": "1"}, optional=True)
+    return bool(page and page.next and page.total not in (None, len(pages.found)))
+
+
+def _parts_bring_the_same(server: Server, query: Query, pages: Walk, counted: int | None) -> bool | None:
+    """None when the search cannot be divided into smaller ones.
+
+    Counts of the parts that add up to what was `counted` are no estimates: results are being held back.
+    """
+    if len(pages.found) <= 1:
+        return None
+    for halves, rest in divisions(query, pages.sample, not server.habits.is_slow):
+        try:
+            parts = [walk(server, each) for each in halves]
+            if rest and not set(pages.found) <= {id for each in parts for id in each.found}:
+                halves, parts = [*halves, rest], [*parts, walk(server, rest)]
+        except HttpError as error:
+            if error.status not in REFUSED:
+                raise
+            continue
+        together = {id for each in parts for id in each.found}
+        if together - pages.found.keys():
+            return False
+        if len(together) == len(pages.found) and all(len(each.found) < len(together) for each in parts):
+            twice = sum(len(each.found) for each in parts) - len(together)
+            return counted is None or sum(server.count(each) or 0 for each in halves) - twice != counted
+    return None
+
 
 UNCOUNTED = "last page, trusted"
 

@@ -1,6 +1,6 @@
 """A FHIR server's search, behind the interface of every source."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,26 +9,80 @@ from pathlib import Path
 import msgspec
 
 from pipeline.disk import discard
+from pipeline.errors import CohortError
 from pipeline.fhir.elements import elements_from, no_elements
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.pyrate import import_pyrate
-from pipeline.fhir.references import same_base
-from pipeline.fhir.search import merges
+from pipeline.fhir.references import Reference, key_of, same_base
 from pipeline.fhir.search.audit import Auditor
 from pipeline.fhir.search.cache import SearchCache
 from pipeline.fhir.search.changes import Changes
-from pipeline.fhir.search.habits import Habits
 from pipeline.fhir.search.inquiry import Inquiry
 from pipeline.fhir.search.paging import glance
 from pipeline.fhir.search.plan import bare, digest_of
-from pipeline.fhir.search.proof import Prover
+from pipeline.fhir.search.proof import Prover, Unsearchable
 from pipeline.fhir.search.query import OF_PEOPLE, READ, Query
 from pipeline.fhir.search.reading import Searches
-from pipeline.fhir.search.server import Server
+from pipeline.fhir.search.server import REFUSED, Server
 from pipeline.fhir.search.spool import Collected
+from pipeline.fhir.search.ways import LEFT_OUT, Habits
 from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
 from pipeline.tables.database import Database
+
+SKIPPED = "Merged Patients were not searched for: find_merged_patients is off."
+_FOLLOWED = (
+    "The server cannot search by `link`, so a merge is seen only where a listed Patient links to the other."
+)
+
+
+def linked_patients(
+    answer: Callable[[Request], Answer], request: Request, prover: Prover, has_list: bool, db: Database
+) -> Answer:
+    """Reading only the links of all Patients serves every night, whoever is asked about."""
+    prover.drop_ignored_ways()
+    if LEFT_OUT not in (prover.ways["link"], prover.ways["link by identifier"]):
+        return answer(request)
+    try:
+        everyone = answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
+    except CohortError as error:
+        if has_list and (isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED):
+            return Answer(no_elements(request), notes=(_FOLLOWED,))
+        raise _unfindable(error) from None
+    keys = _linking(everyone, request.linked_to or frozenset(), db)
+    found = answer(replace(request, linked_to=None, keys=keys))
+    return replace(
+        found, receipts=everyone.receipts + found.receipts, withheld=everyone.withheld + found.withheld
+    )
+
+
+class _Link(msgspec.Struct, gc=False):
+    other: Reference | None = None
+
+
+def _linking(patients: Answer, keys: frozenset[str], db: Database) -> frozenset[str]:
+    """The ids of those with a link to one of the keys."""
+    batches = db.batches(f"SELECT id, link FROM ({patients.elements.sql}) WHERE link IS NOT NULL")
+    return frozenset(
+        row["id"] for batch in batches for row in batch.to_pylist() if _links_to(row["link"], keys)
+    )
+
+
+def _links_to(element: str, keys: frozenset[str]) -> bool:
+    try:
+        links = msgspec.json.decode(element, type=list[_Link])
+    except msgspec.ValidationError:  # the caller reports it, if it may be about a study patient
+        return any(key in element for key in keys)
+    return any(key_of(link.other, "Patient") in keys for link in links)
+
+
+def _unfindable(error: CohortError) -> CohortError:
+    return CohortError(
+        "The server cannot search Patients by `link`, and reading all Patients to find merges failed. "
+        f"{error} If it moves a merged patient's resources to the survivor, set find_merged_patients = "
+        "false under [connection.search].",
+        error.private,
+    )
 
 
 class _Audited(msgspec.Struct):
@@ -113,8 +167,8 @@ class SearchSource:
 
     def _linked(self, request: Request) -> Answer:
         if not self._settings.find_merged_patients:
-            return Answer(no_elements(request), notes=(merges.SKIPPED,))
-        return merges.linked_patients(
+            return Answer(no_elements(request), notes=(SKIPPED,))
+        return linked_patients(
             self._answer, request, self._prover(request), self._mapping.patients.is_restricted, self._db
         )
 

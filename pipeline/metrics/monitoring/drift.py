@@ -12,8 +12,7 @@ import pandas as pd
 from pipeline.cores import in_parallel
 from pipeline.metrics.monitoring.changes import Change, Values, changes
 from pipeline.metrics.monitoring.discrimination import Judged, has_fallen, losses
-from pipeline.metrics.monitoring.periods import Row
-from pipeline.metrics.monitoring.timeline import elapsed_years
+from pipeline.metrics.monitoring.periods import Row, elapsed_years
 from pipeline.tables.monitoring import AUROC, MISSING, PRESENT, SHIFTED
 
 FEW_PATIENTS = 20

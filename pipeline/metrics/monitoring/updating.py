@@ -8,10 +8,9 @@ import pandas as pd
 
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.calibration import expit, logistic_fit, logit
-from pipeline.metrics.delong import delong
 from pipeline.metrics.fits import logistic
-from pipeline.metrics.monitoring.periods import Row, brier_scores, mean
-from pipeline.metrics.monitoring.timeline import months, span
+from pipeline.metrics.monitoring.periods import Row, brier_scores, mean, months, span
+from pipeline.metrics.ranking import delong
 from pipeline.tables.monitoring import UNCHANGED
 from pipeline.tables.results import ALL, Figure
 

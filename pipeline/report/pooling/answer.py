@@ -15,8 +15,8 @@ from pipeline.report.wording import (
     sentences,
     worse_than_a_coin,
 )
-from pipeline.tables.pooling import MARGIN
 from pipeline.tables.results import Figure
+from pipeline.tables.summary import MARGIN
 
 NEXT = "The next hospital"
 

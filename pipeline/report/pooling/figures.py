@@ -7,9 +7,8 @@ from pipeline.report.blocks import Block, Finding, Forest, Grid, Point
 from pipeline.report.pooling.answer import NEXT, bar, span
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
 from pipeline.report.wording import NONE, decimal, interval, listed, percent, signed
-from pipeline.tables.pooling import MARGIN
 from pipeline.tables.results import Figure
-from pipeline.tables.summary import CALIBRATION
+from pipeline.tables.summary import CALIBRATION, MARGIN
 
 CLASS = "Diagnosis or outcome"
 _LEVEL = 0.05

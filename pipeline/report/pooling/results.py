@@ -8,10 +8,9 @@ import pandas as pd
 
 from pipeline.report.wording import decimal, interval
 from pipeline.study.in_words import capitalised
-from pipeline.tables.pooling import POOLED
 from pipeline.tables.results import Figure
 from pipeline.tables.schema import records
-from pipeline.tables.summary import Summary
+from pipeline.tables.summary import POOLED, Summary
 
 
 def label(name: str) -> str:

@@ -8,9 +8,8 @@ from pipeline.report.disclosure import Disclosure
 from pipeline.report.pooling.figures import CLASS
 from pipeline.report.pooling.results import Pool, label, sites_count
 from pipeline.report.wording import HIDDEN, NONE, interval, listed
-from pipeline.tables.pooling import UNNAMED
 from pipeline.tables.schema import records
-from pipeline.tables.summary import CALIBRATION
+from pipeline.tables.summary import CALIBRATION, UNNAMED
 
 _UNITS = {"samples": "predictions", "steps": "predictions", "episodes": "stays"}
 _SOURCES = {"summary": "Its own summary", "published": "A table of results"}

@@ -12,7 +12,7 @@ from pipeline.study.expressions import parse
 from pipeline.synthetic.any_study.chart import DAY, HOUR, Chart, Contact, Fact
 from pipeline.synthetic.any_study.histories import Histories
 from pipeline.synthetic.any_study.risks import Risks
-from pipeline.tables.sql import query
+from pipeline.tables.database import query
 
 _OTHER_ENDINGS = {"competing": 0.04, "censored": 0.06}
 _CANDIDATES = 4

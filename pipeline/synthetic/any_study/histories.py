@@ -7,12 +7,9 @@ from pipeline.study.definition import Input
 from pipeline.study.events import ADMISSION, DISCHARGE
 from pipeline.study.prediction import PredictionStudy
 from pipeline.study.times import offset
-from pipeline.synthetic.any_study.chart import DAY, HOUR, YEAR, Chart, Contact, Fact, minutes
-from pipeline.synthetic.any_study.landmarks import Landmarks
+from pipeline.synthetic.any_study.chart import DAY, HOUR, YEAR, Chart, Contact, Fact, Traits, minutes
 from pipeline.synthetic.any_study.period import Period
-from pipeline.synthetic.any_study.repertoire import Repertoire
-from pipeline.synthetic.any_study.scales import Scale
-from pipeline.synthetic.any_study.traits import Traits
+from pipeline.synthetic.any_study.repertoire import Landmarks, Repertoire, Scale
 from pipeline.synthetic.any_study.windows import Moment, Windows
 
 _MOST_MOMENTS, _LOST_SHARE = 200, 0.12

@@ -4,8 +4,7 @@ from datetime import date
 
 from pipeline.study.events import ADMISSION, DISCHARGE
 from pipeline.study.prediction import PredictionStudy
-from pipeline.synthetic.any_study.chart import DAY, YEAR, minutes, start_of
-from pipeline.synthetic.any_study.traits import Traits
+from pipeline.synthetic.any_study.chart import DAY, YEAR, Traits, minutes, start_of
 
 _USUAL_END, _LENGTH = date(2025, 1, 1), 4 * YEAR
 

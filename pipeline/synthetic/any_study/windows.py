@@ -8,8 +8,7 @@ from pipeline.study.definition import Input
 from pipeline.study.prediction import PredictionStudy
 from pipeline.study.times import Offset, offset
 from pipeline.synthetic.any_study.chart import DAY, YEAR, Chart, Contact, minutes
-from pipeline.synthetic.any_study.landmarks import Landmarks
-from pipeline.synthetic.any_study.repertoire import Repertoire
+from pipeline.synthetic.any_study.repertoire import Landmarks, Repertoire
 
 _MOST_COUNTED = 30
 

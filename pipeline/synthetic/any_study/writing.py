@@ -2,13 +2,39 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from random import Random
 
 from pipeline.study.prediction import PredictionStudy
 from pipeline.synthetic import resources as fhir
-from pipeline.synthetic.any_study import particulars
 from pipeline.synthetic.any_study.chart import Chart, Contact, Fact, Token
 from pipeline.synthetic.any_study.repertoire import Repertoire, tokens
 from pipeline.synthetic.resources import Resource
+
+# Elements that no event reads, but that a study's extra columns often do. They have no bearing on the outcome.
+
+
+def of_patient(id: str) -> Resource:
+    choose = Random(id).choice
+    town = choose("123")
+    return {
+        "address": [{"city": f"Synthetic Town {town}", "postalCode": f"0000{town}"}],
+        "communication": [{"language": _named(choose(("en", "de", "tr")), "urn:ietf:bcp:47")}],
+        "maritalStatus": _named(choose("MSW"), "http://terminology.hl7.org/CodeSystem/v3-MaritalStatus"),
+    }
+
+
+def of_encounter(id: str) -> Resource:
+    choose = Random(id).choice
+    return {
+        "location": [{"location": {"display": f"Synthetic ward {choose('ABC')}"}}],
+        "participant": [{"individual": {"display": f"SYN-DOC-{choose('ABCD')}"}}],
+        "serviceProvider": {"display": f"Synthetic department {choose('AB')}"},
+    }
+
+
+def _named(code: str, system: str) -> Resource:
+    return {"coding": [{"system": system, "code": code}], "text": code}
+
 
 _EPOCH, _LOCAL, _VISIT = datetime(1970, 1, 1, tzinfo=UTC), f"{fhir.HOSPITAL}/codes", 30
 _OTHER = ("R69", "Z76.9", "R68.8")
@@ -37,7 +63,7 @@ class Writer:
     def resources(self, chart: Chart) -> Iterator[Resource]:
         patient = fhir.patient(chart.id, _time(chart.born).date(), chart.sex)
         patient["identifier"][0]["system"] = self._mapping.patients.number_system or fhir.PATIENT_NUMBERS
-        patient |= particulars.of_patient(chart.id) if self._has_columns else {}
+        patient |= of_patient(chart.id) if self._has_columns else {}
         yield patient | ({} if chart.died is None else {"deceasedDateTime": _time(chart.died).isoformat()})
         last = [Contact(chart.last_seen - _VISIT, chart.last_seen, False)] if chart.last_seen else []
         contacts = [
@@ -69,7 +95,7 @@ class Writer:
         stays = self._mapping.stays
         kind = next(iter(stays.inpatient_classes), "IMP") if contact.is_stay else self._visit_class
         found = fhir.encounter(id, patient, _time(contact.start), _time(contact.end), kind)
-        found |= particulars.of_encounter(id) if self._has_columns else {}
+        found |= of_encounter(id) if self._has_columns else {}
         systems = [*stays.inpatient_identifier_systems[:1] * contact.is_stay]
         for key, codes in (
             each for name in reversed(contact.marks) for each in self._events[name].event.selectors.items()

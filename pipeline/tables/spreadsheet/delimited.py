@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from pipeline.errors import CohortError
 from pipeline.tables.schema import TEXT, TEXTS
-from pipeline.tables.spreadsheet.header import SEARCHED_ROWS, column_names, find_header
 from pipeline.tables.spreadsheet.limits import require_size
-from pipeline.tables.spreadsheet.sheet import Sheet
+from pipeline.tables.spreadsheet.sheet import SEARCHED_ROWS, Sheet, column_names, find_header
 
 _SEPARATORS = ",;\t|"
 _BATCH_CELLS = 20_000

@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import CohortError
 from pipeline.tables.spreadsheet import delimited, workbook
-from pipeline.tables.spreadsheet.header import column_names
 from pipeline.tables.spreadsheet.limits import MAX_BYTES, require_size
-from pipeline.tables.spreadsheet.sheet import Sheet, cell_text
+from pipeline.tables.spreadsheet.sheet import Sheet, cell_text, column_names
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,126 @@ import pyarrow.compute as pc
 from pandas.api.types import is_bool_dtype, is_numeric_dtype, is_string_dtype
 
 from pipeline.errors import CohortError
+from pipeline.study.dates import parse_moment
 from pipeline.tables.schema import NUMBER
-from pipeline.tables.spreadsheet.dates import ORDERS, parse_instant, plain_instants
-from pipeline.tables.spreadsheet.header import name_key, unnamed
-from pipeline.tables.spreadsheet.numbers import MARKS, MISSING, only_with, parse_number
+
+_NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y")
+_NAMED = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+ORDERS = {"day first": ("%d/%m/%Y", "%d-%m-%Y"), "month first": ("%m/%d/%Y", "%m-%d-%Y")}
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_PARTS = re.compile(r"(.{8,20}?)(?:,? (\d?\d:\d\d.*))?")
+_DAY, _TIME = r"(19[7-9]|20[0-3])\d-\d\d-\d\d", r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
+
+
+def plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timestamp]":
+    """The quick way, for dates as programs write them. The others are null, as are times at a change of the clocks."""
+
+    def read(form: str, **options: Any) -> "pd.Series[pd.Timestamp]":
+        own = text.where(text.str.fullmatch(form))
+        return pd.to_datetime(own, format="ISO8601", errors="coerce", **options).dt.as_unit("us")
+
+    local = read(f"{_DAY}({_TIME})?").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    return local.dt.tz_convert(UTC).fillna(read(rf"{_DAY}{_TIME}(Z|[+-](0\d|1[0-4]):[0-5]\d)", utc=True))
+
+
+def parse_instant(text: str, order: str, zone: tzinfo) -> datetime | None:
+    """None for what is no date. A lone number is none: it could be a year or a spreadsheet's day count."""
+    if not text.isdigit():
+        with suppress(ValueError):
+            return parse_moment(text, zone).instant
+    elif len(text) == len("YYYYMMDD"):
+        return parse_instant(f"{text[:4]}-{text[4:6]}-{text[6:]}", order, zone)
+    parts = _PARTS.fullmatch(text)
+    day = _first_fit(parts[1], (*ORDERS[order], *_NUMERIC, *_NAMED)) if parts else None
+    clock = _first_fit(parts[2] or "0:00", _CLOCKS) if parts else None
+    if day is None or clock is None:
+        return None
+    return parse_moment(datetime.combine(day, clock.time()).isoformat(), zone).instant
+
+
+def _first_fit(text: str, formats: tuple[str, ...]) -> datetime | None:
+    for each in formats:
+        with suppress(ValueError):
+            return datetime.strptime(text, each)
+    return None
+
+
+MARKS = (".", ",")
+MISSING = frozenset({"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"})
+COMPARATOR = "[<>]=?|[≤≥]"
+_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "inf": float("inf"), "-inf": float("-inf")}
+_FORMS = {
+    mark: re.compile(
+        rf"(?:{COMPARATOR})? *([-+]?)(\d*|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)"
+        rf"(?:[{mark}](\d*))?(e[-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, other in (MARKS, MARKS[::-1])
+}
+
+
+def only_with(mark: str) -> str:
+    """A pattern for the numbers in which `mark` cannot be grouping thousands."""
+    return rf"^\s*-?(\d+[{mark}](\d{{1,2}}|\d{{4,}})|0[{mark}]\d+)\s*$"
+
+
+def parse_number(text: str, mark: str) -> float | None:
+    """NaN for a spelling of "missing", and None for what is no number. `<0.4` gives its bound."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").strip()
+    if text in MISSING:
+        return float("nan")
+    form = _FORMS[mark].fullmatch(text)
+    if form is None or not (form[2] or form[3]):
+        return _WORDS.get(text)
+    sign, whole, fraction, exponent = form.groups("")
+    return float(f"{sign}{''.join(filter(str.isdigit, whole))}.{fraction}{exponent}")
+
+
+SEARCHED_ROWS = 100
+
+
+class Header(NamedTuple):
+    """The greatest of several is the likeliest."""
+
+    expected: int
+    """How many of the expected names it holds."""
+    width: int
+    earliness: int
+
+    @property
+    def position(self) -> int:
+        return -self.earliness
+
+
+def name_key(name: object) -> str:
+    """A name without its case, blanks and punctuation: `MCHC (g/L)` is `MCHC_g_L`."""
+    plain = unicodedata.normalize("NFKC", str(name)).casefold().replace("%", "percent")
+    return "".join(filter(str.isalnum, plain))
+
+
+def find_header(rows: Iterable[Sequence[object]], expect: Collection[str]) -> Header:
+    """The first of the rows with the most expected names, else with the most cells. Titles have fewer."""
+    wanted = {name_key(name) for name in expect}
+    keys = ([key for key in map(name_key, row) if key] for row in rows)
+    headers = (
+        Header(len(wanted.intersection(row)), len(row), -position) for position, row in enumerate(keys)
+    )
+    return max(headers, default=Header(0, 0, 0))
+
+
+def column_names(row: Sequence[object]) -> list[str]:
+    """Distinct names. The second `age` becomes `age_`, which a search for `age` still finds, and refuses."""
+    seen, names = Counter[str](), []
+    for position, cell in enumerate(row, 1):
+        name = str(cell).strip() or unnamed(position)
+        names.append(name + "_" * seen[name])
+        seen[name] += 1
+    return names
+
+
+def unnamed(position: int) -> str:
+    return f"column_{position}"
+
 
 _SHIELD = re.compile(r"^'(?=[-=+@])")
 _PLAIN_TEXT = r"[!-&(-~]([ -~]*[!-~])?"
@@ -167,3 +284,32 @@ def _plain_numbers(cells: "pd.Series[Any]") -> "pd.Series[float] | None":
             values = pc.cast(pa.array(cells.mask(cells == "")), NUMBER)
             return pd.Series(values.to_numpy(zero_copy_only=False), cells.index)
     return None
+
+
+# Spellings that a number keeps. An id such as 007, a code such as 205.10 and 16 digits are none of them.
+_WHOLE = r"(0|-?[1-9]\d{0,14})?"
+_DECIMAL = rf"{_WHOLE}|-?(0|[1-9]\d{{0,14}})\.(0|\d*[1-9])(e-\d+)?"
+
+
+def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFrame:
+    """The `measured` columns as numbers, unless one holds a `<`; with `others`, any that lose nothing.
+
+    Any other column that is empty throughout is text, unless the file gives it a type.
+    """
+    frame, numeric = sheet.frame.copy(deep=False), {sheet.header(name) for name in measured}
+    for name in frame.columns:
+        cells = frame[name]
+        is_text = isinstance(cells.dtype, pd.StringDtype)
+        is_typed = isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype != pd.ArrowDtype(pa.null())
+        if not is_typed and (cells.fillna("") == "" if is_text else cells.isna()).all():
+            frame[name] = pd.Series(None, frame.index, float if name in numeric else "str")
+        elif is_text and name in numeric:
+            frame[name] = cells if cells.str.contains(COMPARATOR).any() else sheet.numbers(name)
+        elif is_text and others and _all_match(cells, _DECIMAL):
+            kind = "int64[pyarrow]" if _all_match(cells, _WHOLE) else "float64[pyarrow]"
+            frame[name] = cells.mask(cells == "").astype(pd.api.types.pandas_dtype(kind))
+    return frame
+
+
+def _all_match(cells: "pd.Series[str]", pattern: str) -> bool:
+    return bool(cells.dropna().str.fullmatch(f"(?:{pattern})").all())

@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.tables.spreadsheet.header import SEARCHED_ROWS, column_names, find_header
-from pipeline.tables.spreadsheet.sheet import Sheet
+from pipeline.tables.spreadsheet.sheet import SEARCHED_ROWS, Sheet, column_names, find_header
 
 MAX_UNPACKED_BYTES = 2**30
 MAX_SPANNED_CELLS = 50_000_000

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.errors import CohortError
-from pipeline.fhir.bulk.kick_off import kick_off_of
+from pipeline.fhir.bulk.job import kick_off_of
 from pipeline.fhir.files.source import FileSource
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.open import is_export, is_url
@@ -15,19 +15,16 @@ from pipeline.fhir.search.source import SearchSource
 from pipeline.fhir.source import Extraction, Request
 from pipeline.progress import Progress, silent
 from pipeline.study.base import Study
-from pipeline.tasks.doctor.coverage import coverage_of
 from pipeline.tasks.doctor.diagnoses import examine_diagnoses
 from pipeline.tasks.doctor.findings import Findings
 from pipeline.tasks.doctor.labs import examine_labs
-from pipeline.tasks.doctor.lacking import examine_lacking
+from pipeline.tasks.doctor.lacking import examine_lacking, examine_scarce
 from pipeline.tasks.doctor.links import examine_links
 from pipeline.tasks.doctor.sample import SAMPLED, Sampler, take_sample
 from pipeline.tasks.doctor.samplers import FileSampler, ListSampler, ServerSampler
-from pipeline.tasks.doctor.scarce import examine_scarce
-from pipeline.tasks.doctor.server import examine_server
+from pipeline.tasks.doctor.server import examine_server, examine_validity
 from pipeline.tasks.doctor.stays import examine_stays
-from pipeline.tasks.doctor.trial import Trial, trial_run
-from pipeline.tasks.doctor.validity import examine_validity
+from pipeline.tasks.doctor.trial import Trial, coverage_of, trial_run
 
 _COMMAND = "`fhir-cohort doctor`"
 _POINTING_HERE = re.compile(rf"(?<=\.) {_COMMAND}[^.]*\.")

@@ -1,19 +1,186 @@
 """For each analyte: its codes and units, what share converts, and what else might be it."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
+from math import inf
 from statistics import median
+from typing import NamedTuple
 
 from pipeline.study.analytes import Analyte, unit_key
 from pipeline.study.base import Study
-from pipeline.tasks.doctor.findings import Findings, Suggestion, commonest, grouped, share
-from pipeline.tasks.doctor.lookalikes import LocalCode, Lookalike, lookalikes
-from pipeline.tasks.doctor.paste import literal
-from pipeline.tasks.doctor.results import Result, are_plausible, results_of, values_of
+from pipeline.study.ucum import in_degrees
+from pipeline.tasks.doctor.findings import Findings, Suggestion, commonest, grouped, literal, share
 from pipeline.tasks.doctor.sample import Coding, Observation, Sample
 from pipeline.tasks.doctor.wanted import measurements
-from pipeline.tasks.doctor.words import vocabulary
+from pipeline.tasks.doctor.words import vocabulary, words_of
+
+_PREFIXES = {"": 1, "d": 1e-1, "c": 1e-2, "m": 1e-3, "u": 1e-6, "mc": 1e-6, "n": 1e-9, "p": 1e-12}
+_AMOUNTS = {"g": ("mass", 1.0), "mol": ("moles", 1.0), "kat": ("activity", 6e7)}
+_AMOUNTS |= dict.fromkeys(("u", "iu", "[iu]", "ui"), ("activity", 1.0))
+_COUNTS = {"": 1, "1": 1, "#": 1, "cells": 1, "{cells}": 1, "k": 1e3, "tsd": 1e3, "thou": 1e3, "1000": 1e3}
+_VOLUMES = {"mm3": 1e-6, "mm³": 1e-6, "cmm": 1e-6, "cumm": 1e-6, "100ml": 0.1}
+_VOLUMES |= {f"{prefix}l": scale for prefix, scale in _PREFIXES.items()}
+_POWER = re.compile(r"[x×*]?10(?:\*\*|[*^e])(\d\d?)")
+
+
+class _Size(NamedTuple):
+    kind: str
+    per_litre: float
+
+
+def derived_factor(unit: str, analyte: Analyte) -> float | None:
+    """From a known unit of the same kind. None where it would take chemistry, or the spelling is unclear."""
+    size, own = _size(unit_key(unit)), _size(unit_key(analyte.unit or ""))
+    if size is None or (own and (own.kind == "count") != (size.kind == "count")):  # G/L of cells is no mass
+        return None
+    for spelling, factor in analyte.units.items():
+        if (known := _size(unit_key(spelling))) and known.kind == size.kind:
+            return float(f"{factor * size.per_litre / known.per_litre:.12g}")
+    return None
+
+
+def _size(key: str) -> _Size | None:
+    amount, _, volume = key.partition("/")
+    if volume not in _VOLUMES:
+        return None
+    power = _POWER.fullmatch(amount)
+    if power or amount in _COUNTS:
+        return _Size("count", (10 ** int(power[1]) if power else _COUNTS[amount]) / _VOLUMES[volume])
+    for prefix, scale in _PREFIXES.items():
+        if amount.startswith(prefix) and (base := _AMOUNTS.get(amount[len(prefix) :])):
+            return _Size(base[0], scale * base[1] / _VOLUMES[volume])
+    return None
+
+
+MOSTLY = 0.8
+
+
+class Result(NamedTuple):
+    number: float
+    unit: str | None
+    factor: float | None
+    """The study's, or else one that follows by arithmetic."""
+    is_known: bool
+    """The study has the unit."""
+    value: float | None
+    """Converted; None with no factor, or outside the possible range."""
+
+
+def results_of(observations: Iterable[Observation], analyte: Analyte) -> list[Result]:
+    """Of those that have a number."""
+    results = []
+    for each in observations:
+        quantity = each.valueQuantity
+        if (number := each.valueInteger if quantity.value is None else quantity.value) is not None:
+            results.append(
+                _result(number, [unit for unit in (quantity.code, quantity.unit) if unit], analyte)
+            )
+    return results
+
+
+def _result(number: float, units: list[str], analyte: Analyte) -> Result:
+    if (degrees := in_degrees(number, units, analyte.unit)) is not None:
+        return _result(degrees, [], replace(analyte, unit=None))._replace(unit=units[0])
+    known = [(unit, analyte.factor(unit)) for unit in units or [""]]
+    derived = ((unit, derived_factor(unit, analyte)) for unit in units)
+    unit, factor = next((each for each in (*known, *derived) if each[1]), known[0])
+    lowest, highest = analyte.possible or (-inf, inf)
+    value = number * factor if factor and lowest <= number * factor <= highest else None
+    return Result(number, unit or None, factor, bool(analyte.factor(unit)), value)
+
+
+def values_of(results: Iterable[Result]) -> list[float]:
+    return [each.value for each in results if each.value is not None]
+
+
+def are_plausible(results: list[Result]) -> bool:
+    return bool(results) and len(values_of(results)) >= MOSTLY * len(results)
+
+
+_WITHIN_A_WORD = 7  # a name this long also counts inside a compound word
+_MEDIANS_APART = 3
+
+
+class LocalCode(NamedTuple):
+    token: str
+    """As the study file writes it."""
+    observations: list[Observation]
+    is_loinc: bool
+    """It is in LOINC or comes with a LOINC code, which the study would have listed had it meant it."""
+
+    @property
+    def names(self) -> set[str]:
+        own = (coding.display for each in self.observations for coding in each.code.coding)
+        return set(filter(None, own)) or {each.code.text for each in self.observations if each.code.text}
+
+
+class Lookalike(NamedTuple):
+    code: LocalCode
+    results: list[Result]
+    doubt: str | None
+
+
+def lookalikes(analyte: Analyte, codes: list[LocalCode], mapped: list[Result]) -> list[Lookalike]:
+    """At most one is without doubt: two codes of one name may be two specimens."""
+    own = {code for _, code in analyte.codes.exact}
+    lists = [names for loinc, names in vocabulary()["names"].items() if loinc in own]
+    names = [words_of(name) for each in lists or [[analyte.title, analyte.name]] for name in each]
+    found = list(_resembling(analyte, codes, names, values_of(mapped)))
+    if sum(each.doubt is None for each in found) > 1:
+        found = [each._replace(doubt=each.doubt or "another code is as like it") for each in found]
+    return sorted(found, key=lambda each: not are_plausible(each.results))
+
+
+def _resembling(
+    analyte: Analyte, codes: list[LocalCode], names: list[frozenset[str]], usual: list[float]
+) -> Iterator[Lookalike]:
+    for code in codes:
+        in_code = words_of(code.token.partition("|")[2] or code.token)
+        in_name = words_of(*code.names) or in_code
+        if any(
+            _is_within(name, words)
+            for name in (*names, words_of(analyte.title))
+            for words in (in_name, in_code)
+        ):
+            results = results_of(code.observations, analyte)
+            units = words_of(*(each.unit for each in results))
+            rest = in_name.difference(*names, units, words_of(vocabulary()["neutral"]))
+            is_plain = any(name <= in_name for name in names) and not rest
+            is_plain = is_plain and in_code.isdisjoint(words_of(vocabulary()["elsewhere"]))
+            unchecked = None if analyte.unit or analyte.detected else "the study gives no unit to check it by"
+            yield Lookalike(code, results, _doubt(code, is_plain, results, usual) or unchecked)
+
+
+def _is_within(name: frozenset[str], words: frozenset[str]) -> bool:
+    return all(
+        part in words or (len(part) >= _WITHIN_A_WORD and any(part in word for word in words))
+        for part in name
+    )
+
+
+def _doubt(code: LocalCode, is_plain: bool, results: list[Result], usual: list[float]) -> str | None:
+    if not results:
+        return "it has no numbers"
+    if not any(each.factor for each in results):
+        return "its unit does not convert"
+    if not are_plausible(results):
+        return "many of its values are impossible"
+    if code.is_loinc:
+        return "LOINC says that it is another test or method"
+    if not is_plain:
+        return "its name says more than that"
+    return None if are_alike(results, usual) else "its values are unlike those of the mapped codes"
+
+
+def are_alike(results: list[Result], usual: list[float]) -> bool:
+    """Whether they are plausible, and their median is near that of the `usual` values, if there are any."""
+    if not (usual and are_plausible(results)):
+        return are_plausible(results)
+    return median(usual) / _MEDIANS_APART <= median(values_of(results)) <= median(usual) * _MEDIANS_APART
+
 
 _MOST_LOOKALIKES = 5
 

@@ -7,14 +7,13 @@ from typing import Any
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.scoring.labels import groups, label_key
-from pipeline.scoring.table import NO, YES, PatientTable
+from pipeline.scoring.table import NO, YES, PatientTable, groups, label_key
 from pipeline.study.base import Definition, Study
 from pipeline.study.checking import Types
 from pipeline.study.cohort import CohortDefinition, Target
 from pipeline.study.definition import Index
 from pipeline.study.model import ModelSettings
-from pipeline.tables.predictions import probability_name
+from pipeline.tables.cohort import probability_name
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 

@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.scoring.guards import guarded_columns, impossible
 from pipeline.scoring.joined import read_probabilities
-from pipeline.scoring.labels import diagnoses, groups
 from pipeline.scoring.model import Model, numbers
-from pipeline.scoring.predict import predict
-from pipeline.scoring.samples import predict_samples
-from pipeline.scoring.table import PatientTable, with_ratios
+from pipeline.scoring.predict import guarded_columns, impossible, predict, predict_samples
+from pipeline.scoring.table import PatientTable, diagnoses, groups, with_ratios
 from pipeline.study.base import Study
-from pipeline.tables.predictions import probability_name
+from pipeline.tables.cohort import probability_name
 from pipeline.tasks.evaluate.outcomes import endings
 from pipeline.tasks.evaluate.request import Request
 

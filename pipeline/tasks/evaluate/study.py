@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from pipeline.errors import CohortError
-from pipeline.scoring.labels import OTHER, groups, label_key
-from pipeline.scoring.table import PatientTable
+from pipeline.scoring.table import OTHER, PatientTable, groups, label_key
+from pipeline.study.analysis import Monitoring
 from pipeline.study.base import Study
 from pipeline.study.load import load_study, parse_study
 from pipeline.study.model import ModelSettings
-from pipeline.study.monitoring import Monitoring
-from pipeline.tables.predictions import probability_name
+from pipeline.tables.cohort import probability_name
 from pipeline.tasks.evaluate.outcomes import outcome_study
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 

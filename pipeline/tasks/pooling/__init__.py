@@ -7,17 +7,17 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.metrics.pooling.figures import pooled_metrics
+from pipeline.metrics.pooling import pooled_metrics
 from pipeline.report.page import write_report
 from pipeline.report.pooling import page
 from pipeline.report.pooling.results import Pool
 from pipeline.store.output import Output
 from pipeline.store.parquet import write_table
 from pipeline.store.runs import publish
-from pipeline.study.operation import Operation
-from pipeline.tables.pooling import SITES
+from pipeline.study.analysis import Operation
 from pipeline.tables.results import METRICS
 from pipeline.tables.schema import to_frame
+from pipeline.tables.summary import SITES
 from pipeline.tasks.pooling.published import read_published
 from pipeline.tasks.pooling.summaries import (
     Received,

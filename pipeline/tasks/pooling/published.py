@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.tables.pooling import POOLED
 from pipeline.tables.spreadsheet import Sheet, read_sheet
+from pipeline.tables.summary import POOLED
 
 _SITE = ("site", "hospital", "centre", "center", "study", "cohort", "group", "name")
 _AUROC = ("auroc", "auc")

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from pipeline.errors import CohortError
-from pipeline.tables.pooling import POOLED, UNNAMED
 from pipeline.tables.results import ALL
-from pipeline.tables.summary import CALIBRATION, FORMAT, VERSION, Summary
+from pipeline.tables.summary import CALIBRATION, FORMAT, POOLED, UNNAMED, VERSION, Summary
 
 MAX_BYTES = 1_000_000
 _MOST_NAMED = 8

@@ -1,22 +1,65 @@
-"""Who was studied."""
+"""Who was studied, and how they compare with the published patients."""
 
 from collections.abc import Iterator
 
-from pipeline.analyses.classes.report import characteristics
-from pipeline.analyses.classes.report.results import ClassResults
-from pipeline.analyses.classes.tables import GUARDS
+from pipeline.analyses.classes.report.results import ClassResults, View
+from pipeline.analyses.classes.tables import CHARACTERISTICS, GUARDS
 from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
-from pipeline.report.names import refusal_in_words
-from pipeline.report.wording import interval, listed, percent
+from pipeline.report.wording import HIDDEN, NONE, interval, listed, measured, percent, refusal_in_words
 from pipeline.study.diagnosis import Group
 from pipeline.tables.cohort import ATTRITION, RULE_EFFECTS
-from pipeline.tables.results import ALL
-from pipeline.tables.review import CHART_REVIEW
+from pipeline.tables.published import CHART_REVIEW
+from pipeline.tables.results import ALL, WITHHELD, Figure
+
+_SHIFT = 0.5
+_NOTE = "▲ ▼ Clearly higher or lower than in the published patients: by over half a standard deviation."
+
+
+def published_grids(results: ClassResults) -> Iterator[Grid]:
+    published, names = results.settings.published_beside(results.study.model), results.targets
+    sizes, known = (published.patients, published.quartiles) if published else ({}, {})
+    views = results.views(CHARACTERISTICS)
+    rows = [["Patients", "here", *(results.count(results.coverage[name].n) for name in names)]]
+    if sizes:
+        rows.append(["", "published", *(f"{sizes[name]:,}" if name in sizes else NONE for name in names)])
+    for (column,), view in views.items():
+        rows.append([results.study.measurements[column], "here", *(_local(view, name) for name in names)])
+        if column in known:
+            rows.append(["", "published", *(_quartiles(*known[column].get(name, ())) for name in names)])
+    if views and results.total:
+        title = "Patient characteristics: median (interquartile range)"
+        whom = f"the included patients with {results.target_words}" + ", and the published ones" * bool(known)
+        yield Grid(
+            "characteristics",
+            title,
+            ["Input", "Source", *names],
+            rows,
+            _NOTE if known else "",
+            labels=2,
+            whom=whom,
+        )
+
+
+def _local(view: View, name: str) -> str:
+    if view[name, "median"].reason == WITHHELD:
+        return HIDDEN
+    values = (view[name, metric].estimate for metric in ("lower_quartile", "median", "upper_quartile"))
+    return _mark(view[name, "shift"].exact) + _quartiles(*values)
+
+
+def _mark(shift: Figure) -> str:
+    if shift.estimate is None or shift.lower is None or shift.upper is None or abs(shift.estimate) <= _SHIFT:
+        return ""
+    return "▲ " if shift.lower > 0 else "▼ " if shift.upper < 0 else ""
+
+
+def _quartiles(lower: float | None = None, median: float | None = None, upper: float | None = None) -> str:
+    return NONE if median is None else f"{measured(median)} ({measured(lower)} to {measured(upper)})"
 
 
 def section(results: ClassResults) -> Section:
     blocks = [_finding(results), *_flow(results), _diagnoses(results), *_guards(results), *_review(results)]
-    return Section("The cohort", [*blocks, *characteristics.grids(results), *_rule_effects(results)])
+    return Section("The cohort", [*blocks, *published_grids(results), *_rule_effects(results)])
 
 
 def _finding(results: ClassResults) -> Finding:

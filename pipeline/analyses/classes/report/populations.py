@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pipeline.analyses.classes import tables
-from pipeline.analyses.classes.report.call_table import call_table, predictive_values
+from pipeline.analyses.classes.report.calls import call_table, predictive_values
 from pipeline.analyses.classes.report.results import ClassResults, View
 from pipeline.report.blocks import Block, Finding, Grid, Section
 from pipeline.report.wording import estimate, interval, listed

@@ -1,7 +1,7 @@
 """Whether the model's probabilities can be believed."""
 
 from pipeline.analyses import calibration
-from pipeline.analyses.classes.report import curves
+from pipeline.analyses.classes.report import discrimination
 from pipeline.analyses.classes.report.results import ClassResults
 from pipeline.analyses.decisions import net_benefit
 from pipeline.analyses.verdict import stands_out
@@ -16,7 +16,7 @@ _SURER, _LESS_SURE = "It is surer than it should be about {}.", "It could be sur
 
 def section(results: ClassResults) -> Section:
     charts = list(calibration.charts(results.base))
-    for each in curves.curves(results) if results.settings.net_benefit else ():
+    for each in discrimination.curves(results) if results.settings.net_benefit else ():
         if prevalence := results.main[each.name, "prevalence"].estimate:
             points = zip(each.points, *each.along("sensitivity", "specificity"), strict=True)
             charts.append(net_benefit(each.name, list(points), prevalence))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from pipeline.analyses.classes.advice import advice
-from pipeline.analyses.classes.report.call_table import HEADINGS
+from pipeline.analyses.classes.report.calls import HEADINGS
 from pipeline.analyses.classes.report.results import ClassResults, View
 from pipeline.analyses.classes.tables import (
     APPARENT,

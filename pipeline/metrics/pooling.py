@@ -1,7 +1,7 @@
-"""From what the sites gave to the `metrics` table: a group a site, and `pooled`, whose n counts sites."""
+"""Pools the figures of several sites by random effects, and sets them against a model's own test set."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +9,135 @@ import pandas as pd
 
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, logit
-from pipeline.metrics.delong import hanley_mcneil_variance
-from pipeline.metrics.pooling.change import change
-from pipeline.metrics.pooling.random_effects import pool
+from pipeline.metrics.ranking import hanley_mcneil_variance
 from pipeline.metrics.shares import share_of
-from pipeline.tables.pooling import MARGIN, POOLED
 from pipeline.tables.results import METRICS, Figure, Z
 from pipeline.tables.schema import records
-from pipeline.tables.summary import CALIBRATION
+from pipeline.tables.summary import CALIBRATION, MARGIN, POOLED
+
+# The change in AUROC from a model's own test set to other hospitals, by a Bayesian model.
+#
+#     observed change ~ Cauchy(site's effect, standard error)     mean ~ Normal(0, 0.5²)
+#     site's effect   ~ Normal(mean, spread²)                     spread ~ half-Cauchy(0.1)
+#
+# With the sites' effects integrated out, an observed change follows a Voigt profile. Two parameters are left,
+# and their posterior is summed on a grid.
+
+_MEAN_SD, _SPREAD_SCALE = 0.5, 0.1
+_MEANS, _SPREADS = 400, 120
+_QUANTILES = (0.5, 0.025, 0.975)
+
+
+@dataclass(frozen=True)
+class Change:
+    mean: Numbers
+    """Its posterior median, and the ends of its 95% credible interval."""
+    spread: Numbers
+    chance_of_loss: float
+    """That the true AUROC at a new site is more than `MARGIN` below the internal one."""
+
+
+def change(observed: Numbers, variances: Numbers) -> Change:
+    from scipy.special import ndtr, voigt_profile
+
+    errors = np.sqrt(variances)
+    finest = float(errors.min()) / len(errors) ** 0.5
+    centre = float(np.median(observed))
+    mean_edges, spread_edges = centre + _edges(-3, 3, finest, _MEANS), _edges(0, 20, finest, _SPREADS)
+    mean, spread = _middles(mean_edges)[:, None], _middles(spread_edges)[None, :]
+    log_density = -0.5 * (mean / _MEAN_SD) ** 2 - np.log1p((spread / _SPREAD_SCALE) ** 2)
+    for value, error in zip(observed, errors, strict=True):
+        log_density += np.log(voigt_profile(value - mean, spread, error))
+    mass = np.exp(log_density - log_density.max()) * np.outer(np.diff(mean_edges), np.diff(spread_edges))
+    mass /= mass.sum()
+    return Change(
+        mean=_quantiles(mean_edges, mass.sum(axis=1)),
+        spread=_quantiles(spread_edges, mass.sum(axis=0)),
+        chance_of_loss=float((mass * ndtr((-MARGIN - mean) / spread)).sum()),
+    )
+
+
+def _edges(low: float, high: float, finest: float, cells: int) -> Numbers:
+    """Cells that are narrow near zero, where the posterior may be, and widen towards the prior's tails."""
+    return finest * np.sinh(np.linspace(np.arcsinh(low / finest), np.arcsinh(high / finest), cells + 1))
+
+
+def _middles(edges: Numbers) -> Numbers:
+    return (edges[:-1] + edges[1:]) / 2
+
+
+def _quantiles(edges: Numbers, mass: Numbers) -> Numbers:
+    return np.interp(_QUANTILES, np.append(0, np.cumsum(mass)), edges)
+
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Pooled:
+    estimate: float
+    interval: Interval
+    prediction: Interval | None
+    """Where the true value of a new site lies. Two sites cannot tell."""
+    tau2: float
+    i2: float
+    q_p_value: float
+    freedom: int
+
+    def chance_under(self, value: float) -> float | None:
+        """That the true value of a new site is under this one, by the distribution behind `prediction`."""
+        from scipy.special import stdtr, stdtrit
+
+        if self.prediction is None:
+            return None
+        scale = (self.prediction[1] - self.estimate) / stdtrit(self.freedom, 0.975)
+        return float(stdtr(self.freedom, (value - self.estimate) / scale))
+
+
+def pool(estimates: Numbers, variances: Numbers) -> Pooled:
+    """Of two sites or more, each with a variance above zero."""
+    from scipy.special import chdtrc, stdtrit
+
+    freedom, tau2 = len(estimates) - 1, _reml(estimates, variances)
+    weights = 1 / (variances + tau2)
+    mean, scatter = _mean_and_scatter(estimates, weights)
+    # Sites that agree by chance would shrink Knapp and Hartung's interval to nothing, so it is never let
+    # below the interval that takes tau² as known.
+    quantile = float(stdtrit(freedom, 0.975))
+    variance = max(scatter / freedom, (Z / quantile) ** 2) / weights.sum()
+    margin, reach = quantile * variance**0.5, quantile * (variance + tau2) ** 0.5
+    fixed = 1 / variances
+    typical_variance = freedom * fixed.sum() / (fixed.sum() ** 2 - (fixed**2).sum())
+    return Pooled(
+        estimate=mean,
+        interval=(mean - margin, mean + margin),
+        prediction=(mean - reach, mean + reach) if freedom > 1 else None,
+        tau2=tau2,
+        i2=tau2 / (tau2 + typical_variance),
+        q_p_value=float(chdtrc(freedom, _mean_and_scatter(estimates, fixed)[1])),
+        freedom=freedom,
+    )
+
+
+def _mean_and_scatter(estimates: Numbers, weights: Numbers) -> tuple[float, float]:
+    mean = float(np.average(estimates, weights=weights))
+    return mean, float(weights @ (estimates - mean) ** 2)
+
+
+def _reml(estimates: Numbers, variances: Numbers) -> float:
+    """The restricted likelihood can have two peaks, so a grid finds the higher before it is refined."""
+    from scipy.optimize import minimize_scalar
+
+    def deviance(tau2: float) -> float:
+        weights = 1 / (variances + tau2)
+        return float(_mean_and_scatter(estimates, weights)[1] - np.log(weights).sum() + np.log(weights.sum()))
+
+    grid = np.linspace(0, 2 * np.ptp(estimates), 400) ** 2
+    best = int(np.argmin([deviance(each) for each in grid]))
+    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    refined = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-12}).x
+    return min(0.0, float(refined), key=deviance)
+
 
 Site = dict[str, Any]
 _TOO_FEW, _TAKES_THREE = "fewer than two sites give it", "it takes three sites"

@@ -1,1 +1,0 @@
-"""Statistics that combine the results of several sites."""
