@@ -86,7 +86,7 @@ services:
 
   webserver:
     <<: *dagster
-    command: [python, -m, assets.webserver, --workspace, workspace.yaml, --host, 0.0.0.0, --port, "3000"]
+    command: [dagster-webserver, --workspace, workspace.yaml, --host, 0.0.0.0, --port, "3000"]
     ports: ["127.0.0.1:${FHIR_COHORT_PORT:-3000}:3000"]
     healthcheck:
       <<: *checked

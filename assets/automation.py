@@ -5,12 +5,12 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets import history, reports
-from assets.graph import as_metadata, group_of, key_of, keys_of, record_publication, report_link, run_of
-from assets.instance import UNDER_WAY
+from assets import publication
+from assets.graph import as_metadata, group_of, key_of, report_link, report_path, run_of
+from assets.instance import runs_under_way
 from pipeline.run import alerts, news, publish
 from pipeline.store.output import Output
-from pipeline.store.runs import latest
+from pipeline.store.runs import latest, manifest
 from pipeline.study.base import Study
 from pipeline.tasks.settings import Settings
 
@@ -34,7 +34,8 @@ def accept_job(study: Study) -> dg.JobDefinition:
     @dg.op(name=f"accept_{group_of(study)}_run", required_resource_keys={group_of(study)})
     def accept(context: dg.OpExecutionContext) -> None:
         run = run_of(context, study).do(lambda each: publish.accept(each.output))
-        context.log_event(_published(context.instance, study, run, context.run))
+        publication.tag_run(context.instance, context.run, study, news.headline(manifest(run)))
+        context.log_event(_published(study, run))
 
     @dg.job(
         name=f"accept_{group_of(study)}",
@@ -46,28 +47,41 @@ def accept_job(study: Study) -> dg.JobDefinition:
     return job
 
 
-def _published(
-    instance: dg.DagsterInstance, study: Study, folder: Path, run: dg.DagsterRun | None
-) -> dg.AssetMaterialization:
-    metadata = record_publication(instance, study, folder, run) | as_metadata(news.notes(folder, study))
+def _published(study: Study, folder: Path) -> dg.AssetMaterialization:
+    metadata = as_metadata(news.notes(folder, study)) | report_path(study, folder.parents[1])
     return dg.AssetMaterialization(key_of(study, publish.NAME), metadata=metadata)
+
+
+def _is_shown(instance: dg.DagsterInstance, study: Study, folder: Path) -> bool:
+    event = instance.get_latest_materialization_event(key_of(study, publish.NAME))
+    shown = event.asset_materialization.metadata.get("run") if event and event.asset_materialization else None
+    return shown is not None and Path(str(shown.value)).name == folder.name
 
 
 def publication_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{group_of(study)}_published",
-        description="Shows runs that were published from the command line, and marks figures that were not published",
+        description="Shows runs that were published from the command line, and updates the check `published`",
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         instance = context.instance
-        if instance.get_runs(UNDER_WAY, limit=1):
+        if runs_under_way(instance):
             return dg.SensorResult(skip_reason="A run is under way, which may yet publish.")
-        history.mark_unpublished(instance, keys_of(study), history.UNPUBLISHED)
-        run = latest(Output(settings.out, study.name, settings.kind))
-        if run is None or run.name == reports.stored(instance, group_of(study), "run"):
-            return dg.SensorResult(skip_reason="Nothing new has been published.")
-        return dg.SensorResult(asset_events=[_published(instance, study, run, None)])
+        run = publication.published_run(settings, study)
+        last = [each.dagster_run.run_id for each in instance.get_run_records(limit=1)]
+        cursor = f"{run} {last}"
+        if cursor == context.cursor:
+            return dg.SensorResult(skip_reason="Nothing has run or been published since the last look.")
+        keys = [key_of(study, name) for name in publication.FIGURES]
+        events: list[dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation] = [
+            publication.evaluation(instance, key, study, run)
+            for key in keys
+            if instance.get_latest_materialization_event(key)
+        ]
+        if run and not _is_shown(instance, study, run):
+            events.append(_published(study, run))
+        return dg.SensorResult(asset_events=events, cursor=cursor)
 
     return watch
 
@@ -105,7 +119,6 @@ def failure_sensor(studies: Iterable[Study]) -> dg.SensorDefinition:
     )
     def failure_alert(context: dg.RunFailureSensorContext) -> None:
         run = context.dagster_run
-        history.skip_unreached_checks(context.instance, run.run_id)  # a killed step could not do it itself
         groups = {key.path[0] for key in run.asset_selection or ()} or {run.job_name.removeprefix("accept_")}
         study = ", ".join(names[group] for group in names if group in groups) or ", ".join(names.values())
         for problem in alerts.send(study, "failure", failure_message(context.get_step_failure_events())):

@@ -6,4 +6,7 @@ from assets.deployment import from_environment
 from assets.factory import build_definitions
 from assets.shards import Cluster
 
+# `fhir-cohort ui` starts Dagster in another folder than the one that the user's relative paths start from.
+os.chdir(os.environ.get("FHIR_COHORT_WORKING_DIRECTORY", "."))
+
 defs = build_definitions(from_environment(os.environ), Cluster.from_environment(os.environ))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets import automation, reports
+from assets import automation, publication
 from assets.graph import build_assets, group_of
 from assets.resources import study_resource
 from assets.shards import Cluster
@@ -28,11 +28,11 @@ def build_definitions(deployment: Sequence[Settings], cluster: Cluster | None = 
     watches = (automation.publication_sensor, automation.freshness_sensor)
     return dg.Definitions(
         assets=[asset for study in studies for asset in build(study, plan(study))],
+        asset_checks=[publication.check(settings, study, group_of(study)) for settings, study in pairs],
         jobs=[automation.accept_job(study) for study in studies],
         schedules=[automation.nightly(study) for study in studies],
         sensors=[*(watch(*pair) for pair in pairs for watch in watches), automation.failure_sensor(studies)],
         resources={group_of(study): study_resource(settings, study) for settings, study in pairs},
-        metadata={reports.FIRST: group_of(studies[0])},
         executor=cluster.executor() if cluster else dg.in_process_executor,
     )
 

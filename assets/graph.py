@@ -7,12 +7,11 @@ from typing import Any
 
 import dagster as dg
 
-from assets import history, reports
+from assets import publication
 from assets.resources import Stopped, StudyRun
 from pipeline.run import news, publish
 from pipeline.run.asset import Asset, upstream_of
 from pipeline.run.execute import execute
-from pipeline.run.plan import plan
 from pipeline.run.shown import Line
 from pipeline.store.runs import manifest, require_latest
 from pipeline.study.base import Study
@@ -31,10 +30,6 @@ def key_of(study: Study, asset: str) -> dg.AssetKey:
     return dg.AssetKey([group_of(study), asset])
 
 
-def keys_of(study: Study) -> list[dg.AssetKey]:
-    return [key_of(study, each.name) for each in plan(study)]
-
-
 def run_of(context: dg.AssetExecutionContext | dg.OpExecutionContext, study: Study) -> StudyRun:
     run: StudyRun = getattr(context.resources, group_of(study))
     return run
@@ -48,7 +43,7 @@ def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.Asset
     """Dagster marks it as out of date when the product, the study or the files of an asset before it change."""
     key = key_of(study, asset.name)
     synthetic = "Synthetic demo data, and a stand-in model. " if study.model.stand_in else ""
-    link = report_link(study) if asset.name in ("metrics", "report", publish.NAME) else ""
+    link = report_link(study) if asset.name in ("metrics", publish.NAME) else ""
 
     @dg.asset(
         key=key,
@@ -65,11 +60,7 @@ def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.Asset
         required_resource_keys={group_of(study)},
     )
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        try:
-            yield from _materialise(context, study, asset, assets)
-        except Stopped as failure:
-            _record_failure(context, study, failure)
-            raise
+        yield from _materialise(context, study, asset, assets)
 
     return compute
 
@@ -89,56 +80,35 @@ def _materialise(
     results = [_check_result(name, asset.checks[name], check) for name, check in outcome.checks.items()]
     if outcome.stop:
         yield from results
-        raise Stopped(outcome.stop, publish.NO_LOSS if asset.name == publish.NAME else None)
+        if asset.name == publish.NAME:
+            publication.tag_run(instance, context.run, study, "held back")
+        raise Stopped(outcome.stop)
     metadata = (
         as_metadata(run.do(lambda _: outcome.shown()))
         | ({"notice": notice} if notice else {})
         | _declared(asset.tables[:1])
     )
+    if asset.name in publication.FIGURES:
+        metadata[publication.EXTRACTION] = run.do(lambda each: each.stamp.extraction)
+    if asset.name in ("report", publish.NAME):
+        metadata |= report_path(study, run.do(lambda each: each.output.root))
     if asset.name == publish.NAME:
-        published = run.do(lambda each: require_latest(each.output))
-        metadata = record_publication(instance, study, published, context.run) | metadata
-    elif key_of(study, publish.NAME) not in context.job_def.asset_layer.selected_asset_keys:
-        metadata = history.marked(metadata, history.UNPUBLISHED)
+        facts = run.do(lambda each: manifest(require_latest(each.output)))
+        publication.tag_run(instance, context.run, study, news.headline(facts))
     yield dg.MaterializeResult(
         metadata=metadata, check_results=results, data_version=dg.DataVersion(str(outcome.version))
     )
 
 
-def _record_failure(context: dg.AssetExecutionContext, study: Study, failure: Stopped) -> None:
-    """Steps that do not depend on this one go on, so their checks are left alone."""
-    after = dg.AssetSelection.assets(context.asset_key).downstream()
-    unreached = after.resolve(context.job_def.asset_layer.asset_graph)
-    history.skip_unreached_checks(context.instance, context.run.run_id, unreached)
-    history.skip_unreached_assets(context.instance, context.run.run_id, unreached - {context.asset_key})
-    if failure.check == publish.NO_LOSS:
-        history.tag_run(context.instance, context.run, study, "held back")
-        history.mark_unpublished(context.instance, keys_of(study), history.HELD_BACK)
-
-
-def record_publication(
-    instance: dg.DagsterInstance, study: Study, folder: Path, run: dg.DagsterRun | None
-) -> dict[str, Any]:
-    """Tells Dagster of a newly published folder, and returns the metadata that leads to its report.
-
-    `run` is None for one from the command line. Unless that was accepted, its figures are not those in Dagster.
-    """
-    reports.store(instance, group_of(study), folder)
-    facts = manifest(folder)
-    if run:
-        history.tag_run(instance, run, study, news.headline(facts))
-    if run or "accepted_by_operator" in facts:
-        history.unmark(instance, keys_of(study))
-    return {_report_title(study): dg.MetadataValue.url(reports.link(group_of(study)))}
-
-
-def _report_title(study: Study) -> str:
-    return "shared report" if study.analysis.min_count > 1 else "unrounded report"
+def report_path(study: Study, out: Path) -> dict[str, Any]:
+    """As metadata. A browser follows no link from a web page to a file, so the UI offers the path to copy."""
+    title = "published shared report" if study.analysis.min_count > 1 else "published unrounded report"
+    return {title: dg.MetadataValue.path(out.absolute() / "latest" / "report.html")}
 
 
 def report_link(study: Study) -> str:
     """In Markdown, for descriptions."""
-    return f"[Open the {_report_title(study)} of the published run]({reports.link(group_of(study))})."
+    return f"[See the answer and the main charts](/assets/{group_of(study)}/report)."
 
 
 def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResult:

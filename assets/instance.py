@@ -1,9 +1,13 @@
-"""The Dagster instance that keeps the history of runs."""
+"""The Dagster instance that keeps the history of runs, and the local UI that serves it."""
 
 import os
 import shutil
+import signal
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,28 +19,23 @@ from pipeline.progress import Progress
 from pipeline.store.output import Output
 
 HOST = "127.0.0.1"
-UNDER_WAY = dg.RunsFilter(
-    statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-)
+_STOP_SECONDS = 30
+
+
+def runs_under_way(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
+    statuses = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+    return [record.dagster_run for record in instance.get_run_records(dg.RunsFilter(statuses=statuses))]
 
 
 def fail_interrupted_runs(instance: dg.DagsterInstance) -> None:
     """They died with the last code server, and would hold the queue's one place for ever."""
-    for run in instance.get_runs(UNDER_WAY):
+    for run in runs_under_way(instance):
         instance.report_run_failed(run, "The service stopped during this run.")
 
 
-def stop_runs(instance: dg.DagsterInstance) -> None:
-    """Cancels them, since each is a process of its own that would go on without the UI."""
-    for run in instance.get_runs(UNDER_WAY):
-        with suppress(dg.DagsterError):  # Ctrl-C has reached the code server and the run already
-            instance.run_launcher.terminate(run.run_id)
-    instance.run_launcher.join()
-
-
 @contextmanager
-def only_ui(folders: Iterable[Output], port: int) -> Iterator[tuple[list[Output], socket.socket]]:
-    """Takes these folders and the port, or changes nothing. The system frees the locks of a process that dies."""
+def only_ui(folders: Iterable[Output], port: int) -> Iterator[tuple[list[Output], int]]:
+    """Takes these folders and gives a free port. The system frees the locks of a process that dies."""
     with ExitStack() as held:
         outputs = []
         for output in folders:
@@ -47,22 +46,22 @@ def only_ui(folders: Iterable[Output], port: int) -> Iterator[tuple[list[Output]
                 raise CohortError(
                     f"A UI is already running for {output.root}{_whereabouts(output)}. Use that one, or stop it first."
                 ) from None
-        listener = held.enter_context(socket.socket())
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind((HOST, port))
-        except (OSError, OverflowError):
-            raise CohortError(f"Port {port} is in use or not allowed. Choose another with --port.") from None
+        port = _free_port(port)
         for output in outputs:
             _address_file(output).write_text(
-                f"{address_of(listener)} (process {os.getpid()})", encoding="utf-8"
+                f"http://{HOST}:{port} (process {os.getpid()})", encoding="utf-8"
             )
             held.callback(_address_file(output).unlink, missing_ok=True)
-        yield outputs, listener
+        yield outputs, port
 
 
-def address_of(listener: socket.socket) -> str:
-    return f"http://{HOST}:{listener.getsockname()[1]}"
+def _free_port(port: int) -> int:
+    """For 0, the system chooses one."""
+    try:
+        with socket.create_server((HOST, port)) as listener:
+            return int(listener.getsockname()[1])
+    except (OSError, OverflowError):
+        raise CohortError(f"Port {port} is in use or not allowed. Choose another with --port.") from None
 
 
 def _address_file(output: Output) -> Path:
@@ -82,8 +81,66 @@ def prepare_home(outputs: Sequence[Output], progress: Progress) -> Path:
     if not (home / "dagster.yaml").exists():
         shutil.copyfile(Path(__file__).with_name("dagster.yaml"), home / "dagster.yaml")
     with dg.DagsterInstance.from_config(str(home)) as instance, ExitStack() as held:
-        if instance.get_runs(UNDER_WAY):
+        if runs_under_way(instance):
             for output in outputs:  # a run can outlive a UI that was killed, and then holds its folder's lock
                 held.enter_context(output.locked(progress))
             fail_interrupted_runs(instance)
     return home
+
+
+def serve(home: Path, port: int, on_ready: Callable[[], None]) -> None:
+    """Runs `dagster dev`, which is the webserver, the daemon and a code server, until a signal stops it."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _dagster_dev(home, port) as dagster:
+        while dagster.poll() is None and not _is_listening(port):
+            time.sleep(0.2)
+        if dagster.poll() is None:
+            on_ready()
+        dagster.wait()
+        raise CohortError("Dagster has stopped, and the schedule with it. Its messages above say why.")
+
+
+@contextmanager
+def _dagster_dev(home: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """It starts in its home, since it would let a file `.env` in the user's folder override the options."""
+    command = [sys.executable, "-m", "dagster", "dev", "--host", HOST, "--port", str(port)]
+    command += ["--workspace", str(Path(__file__).with_name("workspace.yaml")), "--log-level", "warning"]
+    environment = os.environ | {
+        "DAGSTER_HOME": str(home.absolute()),
+        "FHIR_COHORT_WORKING_DIRECTORY": str(Path.cwd()),
+        "PYTHONSAFEPATH": "1",
+        "PYTHONWARNINGS": "ignore:Function `dev_command` is superseded",
+    }
+    # In a session of its own, it does not get Ctrl-C before its runs have been cancelled.
+    dagster = subprocess.Popen(command, cwd=home, env=environment, stdout=sys.stderr, start_new_session=True)
+    # The pipe closes when this process ends, even if it is killed, so the schedule never outlives the command.
+    stop = ["/bin/sh", "-c", f"read line; kill {dagster.pid} 2>/dev/null"]
+    stopper = subprocess.Popen(stop, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield dagster
+    finally:
+        try:
+            _cancel_runs(home)
+            stopper.communicate()
+            with suppress(subprocess.TimeoutExpired):
+                dagster.wait(_STOP_SECONDS)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(dagster.pid, signal.SIGKILL)
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex((HOST, port)) == 0
+
+
+def _cancel_runs(home: Path) -> None:
+    """Each is a process of its own, which needs a moment to tidy up."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    with dg.DagsterInstance.from_config(str(home)) as instance, suppress(dg.DagsterError):
+        while (runs := runs_under_way(instance)) and time.monotonic() < deadline:
+            for run in runs:
+                if run.status == dg.DagsterRunStatus.STARTED:
+                    instance.run_launcher.terminate(run.run_id)
+            time.sleep(0.2)

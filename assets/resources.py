@@ -9,7 +9,7 @@ from typing import TypeVar
 import dagster as dg
 from pydantic import Field
 
-from assets import history
+from assets import publication
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, logged, silent
 from pipeline.run.context import RunContext
@@ -70,7 +70,7 @@ class StudyResource(dg.ConfigurableResource[StudyRun]):
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[StudyRun]:
         own = self.deployed
         if context.instance and context.run:
-            history.tag_run(context.instance, context.run, own.study, "not published")
+            publication.tag_run(context.instance, context.run, own.study, "not published")
         with ExitStack() as held:
             progress = own.progress or (
                 held.enter_context(logged(context.log.info)) if context.log else silent

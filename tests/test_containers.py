@@ -68,6 +68,14 @@ def test_the_loaders_command_is_understood():
 
 
 @pytest.mark.subprocess
+@pytest.mark.parametrize("name", ["webserver", "daemon"])
+def test_dagsters_own_commands_understand_their_options(name):
+    program, *options = SERVICES[name]["command"]
+    command = [Path(sys.executable).with_name(program), *options, "--help"]
+    assert subprocess.run(command, capture_output=True, timeout=120).returncode == 0
+
+
+@pytest.mark.subprocess
 def test_the_code_server_does_not_start_without_a_source():
     environment = {name: each for name, each in os.environ.items() if not name.startswith("FHIR_COHORT_")}
     command = [sys.executable, "-m", "assets.container"]

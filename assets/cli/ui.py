@@ -41,12 +41,9 @@ def ui(
     folders = (
         Output.claim(each.out, study_of(each).name, each.kind) for each in from_environment(os.environ)
     )
-    with instance.only_ui(folders, port) as (outputs, listener):
+    with instance.only_ui(folders, port) as (outputs, port):
         with progress() as report:
             report("Starting the UI")
-            from assets.service import serve
-
             home = instance.prepare_home(outputs, report)
-        os.environ.update(DAGSTER_HOME=str(home), PYTHONSAFEPATH="1")
-        ready = f"The UI is at {instance.address_of(listener)}. Stop it with Ctrl-C."
-        serve(home, listener, lambda: say(ready))
+        ready = f"The UI is at http://{instance.HOST}:{port}/asset-groups (stop it with Ctrl-C)."
+        instance.serve(home, port, lambda: say(ready))

@@ -1,13 +1,12 @@
-"""What Dagster shows of a run: the filters, the figures, what became of it, and its report."""
+"""What Dagster shows of a run: the filters, the figures, what became of it, and where its report is."""
 
-import asyncio
 import re
+from pathlib import Path
 
 import dagster as dg
 import pytest
-from dagster._core.loader import LoadingContextForTest
 
-from assets import history, reports
+from assets import publication
 from assets.factory import build_definitions
 from pipeline.errors import CohortError
 from pipeline.report.disclosure import Disclosure
@@ -26,6 +25,7 @@ class Ui:
 
     def __init__(self, settings):
         self.settings, self.instance = settings, dg.DagsterInstance.ephemeral()
+        self.cursor = None
         self.group = study_of(settings()).name.replace("-", "_")
 
     @property
@@ -42,26 +42,30 @@ class Ui:
 
     def tick(self):
         sensor = self.definitions.resolve_sensor_def(f"{self.group}_published")
-        for event in sensor(dg.build_sensor_context(instance=self.instance)).asset_events:
+        result = sensor(dg.build_sensor_context(instance=self.instance, cursor=self.cursor))
+        self.cursor = result.cursor or self.cursor
+        for event in result.asset_events:
             self.instance.report_runless_asset_event(event)
+        return result.asset_events
 
     def shown(self, name):
         event = self.instance.get_latest_materialization_event(dg.AssetKey([self.group, name]))
         return {key: each.value for key, each in event.asset_materialization.metadata.items()}
 
     def checks(self):
-        keys = [spec.key for asset in self.definitions.assets for spec in asset.check_specs]
-        last = self.instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
-        return {
-            (key.asset_key.path[-1], key.name): asyncio.run(
-                last[key].resolve_status(LoadingContextForTest(self.instance))
-            ).name
-            for key in keys
-        }
+        """Whether each check passed that the last run reached."""
+        evaluations = self.result.get_asset_check_evaluations()
+        return {(each.asset_key.path[-1], each.check_name): each.passed for each in evaluations}
 
-    @property
-    def report(self):
-        return reports.stored(self.instance, self.group)
+    def status(self, name):
+        """What the asset's check `published` last said."""
+        key = dg.AssetCheckKey(dg.AssetKey([self.group, name]), publication.CHECK)
+        last = self.instance.event_log_storage.get_latest_asset_check_execution_by_key([key])[key].evaluation
+        assert last.passed == (last.description == publication.PUBLISHED)
+        return last.description
+
+    def report(self, name):
+        return Path(self.shown(name)["published shared report"]).read_text()
 
 
 @pytest.fixture
@@ -129,39 +133,48 @@ def test_every_run_says_whether_the_result_changed(ui, hospital):
     assert "In the cohort, 10 entered, ≤7 left and ≤7 changed." in ui.shown("published_run")["result"]
     hospital.site = "[analysis]\nmargin = 0.1"
     assert ui.run() == "changed" and "the study" in ui.shown("published_run")["result"]
-    assert ui.report == (hospital.latest / "report.html").read_text()
+    assert ui.report("report") == ui.report("published_run") == (hospital.latest / "report.html").read_text()
+    assert ui.status("metrics") == ui.status("report") == publication.PUBLISHED
 
-    assert ui.run("metrics") == "not published" and history.STATUS in ui.shown("metrics")
+    assert ui.run("metrics") == "not published" and ui.status("metrics") == publication.UNPUBLISHED
     ui.run("site_summary", "report", "published_run")
-    assert history.STATUS not in ui.shown("metrics")
+    assert [type(each) for each in ui.tick()] == [dg.AssetCheckEvaluation] * 2 and not ui.tick()
+    assert ui.status("metrics") == ui.status("report") == publication.PUBLISHED
+
+
+def test_a_run_from_the_command_line_is_shown_once_and_supersedes_the_figures(ui, hospital):
+    assert not ui.tick()
+    ui.run()
+    folder = hospital.run().resolve()
+    assert ui.tick() and not ui.tick()
+    assert ui.shown("published_run")["run"] == str(folder)
+    assert ui.report("published_run") == (folder / "report.html").read_text()
+    assert ui.status("metrics") == publication.UNPUBLISHED
 
 
 @pytest.mark.parametrize("accepted_in", ["the UI", "the terminal"])
 def test_a_held_back_runs_figures_are_marked_until_it_is_accepted(ui, hospital, accepted_in):
     hospital.people = patients(30)
     ui.run()
-    first = ui.report
+    first = ui.report("report")
     hospital.people = patients(15)
-    assert ui.run() == "held back" and ui.report == first
+    assert ui.run() == "held back" and ui.report("report") == first
     computed = (
         ui.result.asset_materializations_for_node("acute_leukaemia__metrics")[0].metadata["figures"].value
     )
     ui.tick()
-    for asset, note in (("metrics", "figures"), ("report", "The answer")):
-        assert ui.shown(asset)[history.STATUS] == history.HELD_BACK
-        assert ui.shown(asset)[note].startswith("**Held back")
-    assert [key for key, state in ui.checks().items() if "FAILED" in state] == [
-        ("published_run", "no_sudden_loss")
-    ]
+    assert ui.status("metrics") == ui.status("report") == publication.HELD_BACK
+    assert [key for key, passed in ui.checks().items() if not passed] == [("published_run", "no_sudden_loss")]
 
     if accepted_in == "the UI":
         assert ui.run(job="accept_acute_leukaemia") == "changed"
     else:
         publish.accept(Output.existing(hospital.out))
-        ui.tick()
-    assert history.STATUS not in ui.shown("metrics") and ui.shown("metrics")["figures"] == computed
+    ui.tick()
+    assert ui.status("metrics") == ui.status("report") == publication.PUBLISHED
+    assert ui.shown("metrics")["figures"] == computed
     assert "operator accepted" in ui.shown("published_run")["result"]
-    assert first != ui.report == (hospital.latest / "report.html").read_text()
+    assert first != ui.report("published_run") == (hospital.latest / "report.html").read_text()
 
 
 def test_a_held_back_run_is_an_error_of_its_own(hospital):
@@ -175,24 +188,18 @@ def test_a_held_back_run_is_an_error_of_its_own(hospital):
     assert not isinstance(raised.value, publish.HeldBack)
 
 
-def test_a_broken_file_fails_one_check_with_its_cause_and_the_rest_are_skipped(hospital):
+def test_a_broken_file_fails_one_check_with_its_cause(hospital):
     settings = hospital.export()
     ui = Ui(lambda: settings)
     ui.run()
     with next((hospital.folder / "export").glob("*.ndjson")).open("a") as file:
         file.write('{"resourceType": "Condi')
     assert ui.run() == "not published"
-    checks = ui.checks()
-    [(asset, check)] = [key for key, state in checks.items() if "FAILED" in state]
-    assert check == "complete" and checks["published_run", "no_sudden_loss"] == "SKIPPED"
-    assert checks[asset, "understood"] == "SKIPPED"
-    in_failed_run = [
-        each.asset_entry.asset_key.path[-1]
-        for each in ui.instance.get_asset_records()
-        if each.asset_entry.last_run_id == ui.result.run_id
-        and each.asset_entry.last_materialization.run_id != ui.result.run_id
-    ]
-    assert in_failed_run == [asset]
+    [(asset, check)] = [key for key, passed in ui.checks().items() if not passed]
+    assert check == "complete" and ("published_run", "no_sudden_loss") not in ui.checks()
+    assert [each.step_key for each in ui.result.get_step_failure_events()] == [f"{ui.group}__{asset}"]
+    ui.tick()
+    assert ui.status("metrics") == publication.PUBLISHED
     [failed] = [each for each in ui.result.get_asset_check_evaluations() if not each.passed]
     assert "line" in failed.description and "failure.txt" in failed.description
 
@@ -203,24 +210,13 @@ def test_a_fault_that_is_not_the_sources_fails_no_check(hospital):
         lambda: Settings(settings.out, settings.source, settings.study, hospital.folder / "no-model.json")
     )
     ui.run()
-    assert set(ui.checks().values()) == {"SKIPPED"}
+    assert not ui.result.success and not ui.checks()
 
 
 def test_a_run_that_crashes_late_leaves_marked_figures_and_the_checks_that_ran(ui, monkeypatch):
     monkeypatch.setattr("pipeline.run.results.write_report", lambda *given: 1 / 0)
     ui.run()
     ui.tick()
-    assert ui.shown("metrics")[history.STATUS] == history.UNPUBLISHED and ui.report is None
-    states = ui.checks()
-    assert {state for (asset, _), state in states.items() if asset == "published_run"} == {"SKIPPED"}
-    assert {state for (asset, _), state in states.items() if asset == "input_events"} == {"SUCCEEDED"}
-
-
-def test_the_checks_of_a_killed_run_are_skipped_too(ui):
-    job = ui.definitions.resolve_job_def(ui.group)
-    run = ui.instance.create_run_for_job(job)
-    failure = ui.instance.report_run_failed(run)
-    assert set(ui.checks().values()) == {"EXECUTION_FAILED"}
-    context = dg.build_run_status_sensor_context("failure_alert", failure, ui.instance, run)
-    ui.definitions.resolve_sensor_def("failure_alert")(context.for_run_failure())
-    assert set(ui.checks().values()) == {"SKIPPED"}
+    assert ui.status("metrics") == publication.UNPUBLISHED
+    assert not [asset for asset, _ in ui.checks() if asset == "published_run"]
+    assert {passed for (asset, _), passed in ui.checks().items() if asset == "input_events"} == {True}

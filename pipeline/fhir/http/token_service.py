@@ -1,5 +1,6 @@
 """The session through which login libraries reach a token service, under the limits of any other request."""
 
+from io import BytesIO
 from typing import Any
 
 import requests
@@ -54,8 +55,10 @@ def _answer(transport: Transport, request: requests.PreparedRequest) -> requests
     try:
         with transport.send(request) as response:
             if response.status_code == 200:
-                response._content = b"".join(pieces(response, origin, _MAX_MB))
-                return response
+                whole = requests.Response()
+                whole.status_code, whole.url, whole.encoding = 200, response.url, response.encoding
+                whole.raw = BytesIO(b"".join(pieces(response, origin, _MAX_MB)))
+                return whole
             said = response.raw.read(4000, decode_content=True)
     except NETWORK_ERRORS as error:
         raise network_failure(origin, error) from None
