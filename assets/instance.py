@@ -84,6 +84,7 @@ def prepare_home(outputs: Sequence[Output], progress: Progress) -> Path:
         if runs_under_way(instance):
             for output in outputs:  # a run can outlive a UI that was killed, and then holds its folder's lock
                 held.enter_context(output.locked(progress))
+            time.sleep(3)  # a run lets go of the lock just before it reports its end
             fail_interrupted_runs(instance)
     return home
 
