@@ -1,6 +1,6 @@
 FROM python:3.11-slim-bookworm AS build
 COPY . /src
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir "/src[onnx,postgres]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c /src/constraints.txt "/src[onnx,postgres]"
 RUN mkdir /opt/dagster \
     && cat /src/assets/dagster.yaml /src/assets/container/instance.yaml > /opt/dagster/dagster.yaml \
     && cp /src/assets/container/workspace.yaml /opt/dagster/
