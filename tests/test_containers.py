@@ -101,4 +101,4 @@ def test_the_image_is_given_every_package_and_can_run_onnx_models():
     assert {f"!{each}" for each in packages} <= set((ROOT / ".dockerignore").read_text().split())
     extras = re.search(r'pip install .*"/src\[(.*)\]"', DOCKERFILE)[1].split(",")
     installed = [each for extra in extras for each in project["project"]["optional-dependencies"][extra]]
-    assert {"onnx", "onnxruntime", "dagster-postgres"} <= {each.partition("==")[0] for each in installed}
+    assert {"onnx", "onnxruntime", "dagster-postgres"} <= {re.split("[~>=]", each)[0] for each in installed}

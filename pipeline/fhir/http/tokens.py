@@ -18,7 +18,6 @@ from pipeline.fhir.http.failures import HttpError
 from pipeline.fhir.http.login import Grant, basic, bearer
 from pipeline.fhir.http.secrets import Secrets
 from pipeline.fhir.http.token_service import Refused, TokenService
-from pipeline.fhir.pyrate import import_pyrate
 from pipeline.study.connection import Connection, LoginMethod
 
 _ASSERTION_SECONDS = 240  # SMART allows 300 by the server's clock, which may be behind ours
@@ -73,17 +72,14 @@ def token_source(
 
 
 def _ahoy(connection: Connection) -> Callable[[], Grant]:
-    if not connection.token_url:
+    """The exchange that FHIR-PYrate's `Ahoy` makes. That class has no timeout, and takes no certificates."""
+    if not (url := connection.token_url):
         raise CohortError(f"The login needs the token service's address. {_NO_TOKEN_URL}")
-    # Given a token, Ahoy does not log in at once. It would do so on a session of its own, with no timeout
-    # and without the hospital's certificates, so it is given ours first.
-    auth = import_pyrate().Ahoy(auth_url=connection.token_url, token="none yet").session.auth
-    auth._token_session = TokenService(connection)
-    auth._token_session.headers["Authorization"] = basic(Secrets(connection)).header
+    service = TokenService(connection)
+    service.headers["Authorization"] = basic(Secrets(connection)).header
 
     def obtain() -> Grant:
-        auth.refresh_token()
-        return bearer(auth.token, "The token service's reply")
+        return bearer(service.get(url).text, "The token service's reply")
 
     return obtain
 
