@@ -38,10 +38,8 @@ def from_environment(environment: Mapping[str, str]) -> list[Settings]:
                 f'Two studies are named {name}. Give {file} a name of its own, as in name = "ward-b".'
             )
         own = name.upper().replace("-", "_")
-        source, model = (
-            get(f"{own}_SOURCE") or get("SOURCE"),
-            get(f"{own}_MODEL") or (None if deployment else get("MODEL")),
-        )
+        source = get(f"{own}_SOURCE") or get("SOURCE")
+        model = get(f"{own}_MODEL") or (None if deployment else get("MODEL"))
         if not demo and not (source and get("OUT")):
             raise CohortError(
                 "Set FHIR_COHORT_SOURCE to a FHIR server's URL or a path, and FHIR_COHORT_OUT to the folder for "

@@ -105,10 +105,8 @@ def _roc(results: Results) -> Iterator[Block]:
 
 def _benefit(results: Results) -> Iterator[Block]:
     """The chart is drawn from the sensitivity and specificity as this copy may show them."""
-    study, risk = (
-        results.study,
-        next((row["figure"] for row in results.rows(TABLE) if row["metric"] == "observed"), Figure()),
-    )
+    study = results.study
+    risk = next((row["figure"] for row in results.rows(TABLE) if row["metric"] == "observed"), Figure())
     points, exact_points = (
         [point for point in _points(results, "risk", is_exact) if point[0] < 1] for is_exact in (False, True)
     )
@@ -160,10 +158,8 @@ def net_benefit(
         Series("Act on everyone", everyone, [(prevalence - each) / (1 - each) for each in everyone], "guide"),
     ]
     note = "The model helps where it lies above both the dashed line and zero."
-    labels, heights = (
-        (f"Risk from which one would act{IN_PERCENT}", "Net benefit"),
-        (-prevalence / 4, prevalence * 1.05),
-    )
+    labels = (f"Risk from which one would act{IN_PERCENT}", "Net benefit")
+    heights = (-prevalence / 4, prevalence * 1.05)
     return Lines(
         f"net_benefit_{name}", f"Net benefit: {title or name}", *labels, series, note, (0, top), heights
     )

@@ -67,10 +67,8 @@ def _cases(study: Study, metrics: Sequence[Row]) -> Iterator[_Case]:
     """The steps of a stay are far from independent, so with episodes it is stays that are counted."""
     found = {(row["class"], row["metric"]): row["figure"] for row in metrics if row["group"] == ALL}
     for name in [study.outcome.name] if study.target else study.model.classes:
-        key, expected = (
-            counted(study, PER_EPISODE) if study.has_episodes else name,
-            study.expected_auroc(name),
-        )
+        key = counted(study, PER_EPISODE) if study.has_episodes else name
+        expected = study.expected_auroc(name)
         prevalence = found.get((key, "prevalence")) or found.get((key, "observed"), Figure())
         seen = found.get((key, "auroc"), Figure())
         shown, exact = (

@@ -66,10 +66,8 @@ class Weighted:
         if missing := self.unfollowed():
             missing = Figure(n=int(among.sum()), count=int((found & among).sum()), reason=missing.reason)
             return self.bootstrap.of_patients(missing, found & among, ~found & among)
-        share, known = (
-            self.weighted(Total(found & among) / Total(among)),
-            among & (self.truth | self.is_control),
-        )
+        share = self.weighted(Total(found & among) / Total(among))
+        known = among & (self.truth | self.is_control)
         figure = self.bootstrap.proportion(share, known & found, known & ~found)
         patients = None if figure.patients is None else self.bootstrap.patients_in(among)
         return replace(

@@ -211,10 +211,8 @@ def arrivals(db: Database, moments: str, events: str, names: Collection[str], st
 
 def vanished(db: Database, moments: str, events: str, among: Collection[Event], study: Study) -> str | None:
     """Those of these events that are required, and that the latest index events lack."""
-    count, required = (
-        study.mapping.labs.latest_admissions,
-        {event.name: event for event in among if event.is_required},
-    )
+    count = study.mapping.labs.latest_admissions
+    required = {event.name: event for event in among if event.is_required}
     if not (count and required):
         return None
     rows = arrivals(db, moments, events, required, study)

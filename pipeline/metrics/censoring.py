@@ -67,10 +67,8 @@ class _Weighted(Estimator):
         """A large sample does not estimate G anew in each resample: it adds what that would change, to first order."""
         if not units.is_large:
             rows = len(units.of_row)
-            own, weigh = (
-                self.estimator.statistic(Units(np.arange(rows), rows)),
-                self.censoring.weighing(units),
-            )
+            own = self.estimator.statistic(Units(np.arange(rows), rows))
+            weigh = self.censoring.weighing(units)
             return lambda drawn: own(weigh(drawn))  # type: ignore[arg-type]
         held = self.estimator.statistic(replace(units, weights=self.censoring.weights))
         through_curve = units.sums(self._parts[2])

@@ -42,10 +42,8 @@ class Histogram:
     def coarser(self) -> "Histogram":
         """A bin for each tenth of the patients, split where that would span quarters of the probability."""
         sizes = self.cases + self.controls
-        tenth, quarter = (
-            (sizes.cumsum() - sizes / 2) * 10 // sizes.sum(),
-            np.minimum(4 * self.sums // sizes, 3),
-        )
+        tenth = (sizes.cumsum() - sizes / 2) * 10 // sizes.sum()
+        quarter = np.minimum(4 * self.sums // sizes, 3)
         return self.joined(np.unique(tenth + quarter, return_index=True)[1].tolist())
 
     def at_thresholds(self) -> Iterator[tuple[float, dict[str, Figure]]]:

@@ -41,10 +41,8 @@ def _widest_purest(hits: Weights, misses: Weights, depth: int = 16) -> Indices:
     """The last level down to which the share of hits is highest. It is sought only as deep as it can lie."""
     right, wrong, everyone = running(hits[:depth]), running(misses[:depth]), np.einsum("lr->r", hits)
     purity = np.divide(right, np.maximum(right + wrong, 1), dtype=float)
-    best, best_deeper = (
-        purity.max(axis=0),
-        np.divide(everyone, np.maximum(everyone + wrong[-1], 1), dtype=float),
-    )
+    best = purity.max(axis=0)
+    best_deeper = np.divide(everyone, np.maximum(everyone + wrong[-1], 1), dtype=float)
     if depth < len(hits) and (best <= best_deeper).any():
         return _widest_purest(hits, misses, 4 * depth)
     return np.asarray(len(purity) - 1 - (purity == best)[::-1].argmax(axis=0))

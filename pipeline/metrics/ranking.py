@@ -264,10 +264,8 @@ def _placements(truth: Flags, score: Numbers) -> tuple[Numbers, Numbers]:
     """The share of controls below each case, and of cases above each control. A tie counts half."""
     ranking = Ranking.of(truth, score)
     cases, controls = ranking.counts()
-    below, above = (
-        (onward(controls) - controls / 2) / controls.sum(),
-        (cases.cumsum() - cases / 2) / cases.sum(),
-    )
+    below = (onward(controls) - controls / 2) / controls.sum()
+    above = (cases.cumsum() - cases / 2) / cases.sum()
     return below[ranking.level_of[truth]], above[ranking.level_of[~truth]]
 
 

@@ -24,6 +24,8 @@ from pipeline.tables.events import ENCOUNTER_KEYS, PEOPLE, STAYS, events_table, 
 from pipeline.tables.schema import COUNT, TEXT, Column, Table
 
 _IN_ORDER = 'ORDER BY patient_id, "at"'
+_ORDER_OF = {STAYS: "admitted_at, encounter_id", ENCOUNTER_KEYS: "key", PEOPLE: "born_on"}
+"""Within each patient, so that the same rows always give the same file."""
 _UNITS = blocking(
     units_convert="Few of an event's results have an unknown unit, an impossible value or no date"
 )
@@ -64,64 +66,51 @@ def assets(study: Study) -> list[Asset]:
 
 
 def _candidates_asset(study: Study) -> Asset:
-    timeline = stage_events(study, "timeline", "Index events, stays, other Encounters and deaths")
-    tables = (declared.verdicts_so_far(study, "candidates"), STAYS, ENCOUNTER_KEYS, PEOPLE, timeline)
-
-    def compute(context: RunContext, upstream: Tables) -> AssetResult:
-        data_end, events = upstream.facts[patients.NAME].get("data_end"), new_events(study.cohort, "index")
-        with context.database(upstream) as db:
-            find_stays(db, study)
-            find_people(db, data_end and datetime.fromisoformat(data_end), study)
-            parts, types = (
-                stay_events(db, study),
-                {event.resource for event in events if not event.derivation},
-            )
-            if "Condition" in types:
-                parts.append(conditions(db, "FROM index_occurrences WHERE resource = 'Condition'", study))
-            if types - {"Condition"}:
-                others = "FROM index_occurrences WHERE resource != 'Condition'"
-                parts.append(results_and_the_like(db, others, "FROM stays WHERE is_inpatient", study))
-            db.view("made", as_table(timeline, *parts))
-            written = {
-                timeline.name: context.write(
-                    db, timeline, with_derived(db, "made", [], events, None, study, context.progress)
-                )
-            }
-            db.add(timeline.name, written[timeline.name])
-            moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study).values, study)
-            moments = moments if study.target else first_diagnosis.unsettled(moments, study)
-            written["candidates"] = context.write(
-                db, tables[0], f"{as_table(tables[0], moments)} {_IN_ORDER}"
-            )
-            for table in (STAYS, ENCOUNTER_KEYS, PEOPLE):
-                written[table.name] = context.write(
-                    db, table, f"{as_table(table, f'FROM {table.name}')} ORDER BY {_STORED[table.name]}"
-                )
-        if not Tables(written).row_count("candidates"):
-            raise CohortError(
-                f"The source has no candidate: {_lacking(study)}. Check --source, then run `fhir-cohort doctor`, which "
-                "lists the code systems, spellings and Encounter classes that the source has, and the lines to add to "
-                "a site file."
-            )
-        return AssetResult(written)
-
     description = "Each index event, with its stay and its moments of prediction"
     if "at_risk" in study.cohort.criteria:
         description += ". Those at which the patient is dead, or no longer followed, are excluded"
-    return Asset(
-        "candidates",
-        description,
-        tables,
-        ("patients", "subjects", "index_occurrences", "encounters"),
-        compute,
-    )
+    timeline = stage_events(study, "timeline", "Index events, stays, other Encounters and deaths")
+    tables = (declared.verdicts_so_far(study, "candidates"), timeline, *_ORDER_OF)
+    needs = ("patients", "subjects", "index_occurrences", "encounters")
+    return Asset("candidates", description, tables, needs, partial(_candidates, *tables[:2]))
 
 
-_STORED = {
-    "stays": "patient_id, admitted_at, encounter_id",
-    "encounter_keys": "patient_id, key",
-    "people": "patient_id",
-}
+def _candidates(candidates: Table, timeline: Table, context: RunContext, upstream: Tables) -> AssetResult:
+    study, data_end = context.study, upstream.facts[patients.NAME].get("data_end")
+    with context.database(upstream) as db:
+        find_stays(db, study)
+        find_people(db, data_end and datetime.fromisoformat(data_end), study)
+        written = {timeline.name: context.write(db, timeline, _timeline(db, timeline, context))}
+        db.add(timeline.name, written[timeline.name])
+        moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study).values, study)
+        if not study.target:
+            moments = first_diagnosis.unsettled(moments, study)
+        written[candidates.name] = context.write(
+            db, candidates, f"{as_table(candidates, moments)} {_IN_ORDER}"
+        )
+        for table, order in _ORDER_OF.items():
+            written[table.name] = context.write(db, table, f"FROM {table.name} ORDER BY patient_id, {order}")
+    if not Tables(written).row_count(candidates.name):
+        raise CohortError(
+            f"The source has no candidate: {_lacking(study)}. Check --source, then run `fhir-cohort doctor`, which "
+            "lists the code systems, spellings and Encounter classes that the source has, and the lines to add to "
+            "a site file."
+        )
+    return AssetResult(written)
+
+
+def _timeline(db: Database, table: Table, context: RunContext) -> str:
+    """A query of the events that are needed before anyone is a candidate."""
+    study = context.study
+    events, parts = new_events(study.cohort, "index"), stay_events(db, study)
+    types = extract.by_type(events).keys()
+    if "Condition" in types:
+        parts.append(conditions(db, "FROM index_occurrences WHERE resource = 'Condition'", study))
+    if types - {"Condition"}:
+        others = "FROM index_occurrences WHERE resource != 'Condition'"
+        parts.append(results_and_the_like(db, others, "FROM stays WHERE is_inpatient", study))
+    db.view("made", as_table(table, *parts))
+    return with_derived(db, "made", [], events, None, study, context.progress)
 
 
 def _lacking(study: Study) -> str:
@@ -150,10 +139,8 @@ def _criterion_asset(study: Study, name: str, verdicts: str) -> Asset:
 
 def _inputs_asset(study: Study, verdicts: str) -> Asset:
     """It also applies the criterion `labs`, where the study has that."""
-    tables, description = (
-        [declared.inputs_table(study, study.types), _TAKEN],
-        "Each input of each moment, from what was known by then",
-    )
+    tables = [declared.inputs_table(study, study.types), _TAKEN]
+    description = "Each input of each moment, from what was known by then"
     if "labs" in study.cohort.criteria:
         tables.insert(0, declared.verdicts_so_far(study, "after_labs"))
         description = (
@@ -233,10 +220,8 @@ def _samples(verdicts: str, context: RunContext, upstream: Tables) -> AssetResul
     with context.database(upstream) as db:
         db.view("events", " UNION ALL ".join(f"FROM {name}" for name in stages))
         types = types_in(db, "events", study)
-        table, names = (
-            declared.samples_table(study, types.inputs),
-            [event.name for event in study.cohort.stages["outcome"]],
-        )
+        table = declared.samples_table(study, types.inputs)
+        names = [event.name for event in study.cohort.stages["outcome"]]
         with context.writing(table) as samples, context.writing(decisions) as final:
             for batch in batches(db, verdicts, "events", names, context.progress, "Following up"):
                 db.table("verdicts", f"FROM {verdicts} WHERE {batch}")

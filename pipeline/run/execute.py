@@ -4,7 +4,6 @@ import gc
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pipeline
 from pipeline.cores import one_thread
 from pipeline.errors import CohortError
+from pipeline.fhir.files.shards import edition
 from pipeline.fhir.open import discard_elements
 from pipeline.progress import STEPS
 from pipeline.run.account import COMPLETE
@@ -122,10 +122,8 @@ def _materialise(
     stamp = context.stamp
     if asset.reads_source and work.has(asset.name):
         return _kept(asset, context, _ALREADY_READ)
-    folders, behind = (
-        {name: work.require(name, stamp) for name in upstream_of(asset, assets)},
-        writers(assets),
-    )
+    folders = {name: work.require(name, stamp) for name in upstream_of(asset, assets)}
+    behind = writers(assets)
     work.require_current(folders)
     if asset.reads_source and asset.needs:
         _require_same_night(stamp, assets, context)
@@ -157,15 +155,8 @@ def _recipe(asset: Asset, upstream: Collection[str], context: RunContext) -> str
     if not (asset.settings and context.stamp.source_version) or context.settings.full:
         return None
     tables = {name: context.work.digest(name) for name in upstream}
-    return digest([asset.settings, tables, context.source.description, context.stamp.source_version, _code()])
-
-
-@cache
-def _code() -> list[object]:
-    """Any change to the program counts, since a version number stands still between releases."""
-    return [
-        (path.name, path.stat().st_mtime_ns) for path in sorted(Path(pipeline.__file__).parent.rglob("*.py"))
-    ]
+    source, program = context.source.description, edition(Path(pipeline.__file__).parent)
+    return digest([asset.settings, tables, source, context.stamp.source_version, program])
 
 
 def _finish_reading(assets: Sequence[Asset], context: RunContext) -> None:

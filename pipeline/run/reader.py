@@ -129,10 +129,8 @@ class Reader:
         problems = self.db.rows(
             f"SELECT DISTINCT resource_id, problem FROM {view} WHERE problem IS NOT NULL AND ({is_needed})"
         )
-        refusals, origins = (
-            Refusals(type),
-            elements.origins([row["resource_id"] for row in problems]) if problems else {},
-        )
+        refusals = Refusals(type)
+        origins = elements.origins([row["resource_id"] for row in problems]) if problems else {}
         for row in problems:
             refusals.add(row["resource_id"], origins.get(row["resource_id"], "the source"), row["problem"])
         refusals.raise_any()

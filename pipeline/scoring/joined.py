@@ -53,10 +53,8 @@ def open_scores(spec: ModelSpec, path: Path, sha256: str, zone: tzinfo) -> Model
 def _latest(given: pd.DataFrame, wanted: pd.DataFrame, time: str, spec: ModelSpec) -> NDArray[np.intp]:
     """Scores come at their own times, so each row takes the last one up to its time, and never a later one."""
     left, right = (each.assign(_row=np.arange(len(each))).sort_values(time) for each in (wanted, given))
-    others, lasts = (
-        [name for name in spec.join_on if name != time],
-        pd.Timedelta(hours=spec.score_lasts_hours),
-    )
+    others = [name for name in spec.join_on if name != time]
+    lasts = pd.Timedelta(hours=spec.score_lasts_hours)
     joined = pd.merge_asof(left, right.astype(left.dtypes), on=time, by=others, tolerance=lasts)
     return joined.sort_values("_row_x")["_row_y"].fillna(-1).to_numpy(np.intp)
 

@@ -113,10 +113,8 @@ def to_arrow(frame: pd.DataFrame) -> pa.Table:
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """A frame's rows as plain Python values, with None for every kind of null."""
-    names, columns = (
-        list(frame.columns),
-        [_values(pa.array(cells, from_pandas=True)) for _, cells in frame.items()],
-    )
+    names = list(frame.columns)
+    columns = [_values(pa.array(cells, from_pandas=True)) for _, cells in frame.items()]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 

@@ -65,10 +65,8 @@ def _keys(results: Results, alarms: list[Row]) -> Grid:
         ]
         for row in alarms
     ]
-    header, note = (
-        ["Key", "What changed", "Noticed", "State"],
-        "To close an alarm, add its key to monitoring.acknowledged.",
-    )
+    header = ["Key", "What changed", "Noticed", "State"]
+    note = "To close an alarm, add its key to monitoring.acknowledged."
     return Grid(
         "drift-keys",
         "The keys by which to close the alarms",

@@ -138,7 +138,7 @@ def plan(root: Path, files: Iterable[Member]) -> list[Shard]:
 
 def _name(root: Path, members: list[Member]) -> str:
     listing = [(str(member.path.relative_to(root)), *member[1:]) for member in members]
-    return digest((_edition(_CODE), duckdb.__version__, listing))
+    return digest((edition(_CODE), duckdb.__version__, listing))
 
 
 def digest(value: object) -> str:
@@ -146,8 +146,8 @@ def digest(value: object) -> str:
 
 
 @cache
-def _edition(code: Path) -> str:
-    """Of the code that reads files. It can change, as by `git pull`, while the version number does not."""
+def edition(code: Path) -> str:
+    """Of the code in a folder. It can change, as by `git pull`, while the version number does not."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(code.rglob("*.py")))).hexdigest()
 
 

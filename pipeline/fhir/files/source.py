@@ -118,10 +118,8 @@ class FileSource:
             meeting = self._cache.read_apart(list(summaries), need)
         received = sum(summary.parts[type].count for summary in meeting.values())
         size = sum(member.size for member in members)
-        receipts, notes = (
-            [Receipt("every file parsed to its end", self.count(type), received, bytes=size)],
-            [],
-        )
+        receipts = [Receipt("every file parsed to its end", self.count(type), received, bytes=size)]
+        notes = []
         if passed_over := self._neighbours + sum(not tally.types for tally in tallies):
             notes.append(f"Files that hold no FHIR resource were passed over: {passed_over}.")
         withheld = tuple(tally.withheld for tally in tallies if tally.withheld)

@@ -88,10 +88,8 @@ def judged(
     if kind.patient:  # a result's `focus` can be judged only beside its patient
         is_needed = "is_patient_odd" + (" OR focus IS NOT NULL" if "focus" in shown else "")
         shown[kind.patient] = f"CASE WHEN {is_needed} THEN {quoted(kind.patient)} END"
-    source, kept = (
-        db.new_name(),
-        (f"{quoted(name)} AS {quoted('$' + name)}" for name in columns if name in shown),
-    )
+    source = db.new_name()
+    kept = (f"{quoted(name)} AS {quoted('$' + name)}" for name in columns if name in shown)
     db.view(
         source,
         f"""SELECT * EXCLUDE ({", ".join(map(quoted, shown))}), {", ".join(kept)},

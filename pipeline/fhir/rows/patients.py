@@ -109,10 +109,8 @@ class People:
             return _Entry(resource, patient, None)
         except Malformed as problem:
             remains = Remains(resource)
-            identifiers, links = (
-                remains.get("identifier", tuple[Identifier, ...]),
-                remains.get("link", tuple[Link, ...]),
-            )
+            identifiers = remains.get("identifier", tuple[Identifier, ...])
+            links = remains.get("link", tuple[Link, ...])
             return _Entry(resource, Patient(identifier=identifiers or (), link=links or ()), problem)
 
     def _owners(self) -> dict[str, list[str]]:

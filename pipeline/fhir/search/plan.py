@@ -69,10 +69,8 @@ def system_of(type: str, key: str) -> str:
 
 def bare(server: Server, request: Request) -> Query:
     """The search for the request's type, before any criterion."""
-    query, category = (
-        Query(request.type, elements=_elements(request.elements)),
-        server.settings.observation_category,
-    )
+    query = Query(request.type, elements=_elements(request.elements))
+    category = server.settings.observation_category
     return query.where("category", [token(category)]) if category and request.type == "Observation" else query
 
 

@@ -40,10 +40,8 @@ class Prover:
 
     def __init__(self, server: Server, request: Request) -> None:
         self._server, self._request, self._once = server, request, server.once
-        self.ways, self._bare = (
-            Ways(server.habits, request.type),
-            replace(bare(server, request), elements=("id",)),
-        )
+        self.ways = Ways(server.habits, request.type)
+        self._bare = replace(bare(server, request), elements=("id",))
 
     def drop_ignored_ways(self) -> None:
         criteria = {name for each in asked(self._request, self.ways) for name in each}
@@ -193,10 +191,8 @@ class Prover:
     def _question(
         self, values: Mapping[str, str], window: Window | None, choice: Mapping[str, str] | None = None
     ) -> Query:
-        ways, query = (
-            {name: self.ways[name] for name in self._criteria(values)} | dict(choice or {}),
-            self._bare,
-        )
+        ways = {name: self.ways[name] for name in self._criteria(values)} | dict(choice or {})
+        query = self._bare
         for criterion, value in values.items():
             query = asking(query, ways[criterion], [value])
         return during(query, window) if ways.get("date") else query

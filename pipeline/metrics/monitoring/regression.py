@@ -99,10 +99,8 @@ def _terms(terms: list[_Term], fit: _Fit, gram: Numbers, variance: float, freedo
         if not is_estimable[at]:
             yield {"reason": "it cannot be told from another factor" if gram[at, at] else "it does not vary"}
             continue
-        estimate, error = (
-            fit.coefficients[at] / term.scale,
-            np.sqrt(variance * fit.inverse[at, at]) / term.scale,
-        )
+        estimate = fit.coefficients[at] / term.scale
+        error = np.sqrt(variance * fit.inverse[at, at]) / term.scale
         half, p = stdtrit(freedom, 0.975) * error, 2 * stdtr(freedom, -abs(estimate / error))
         yield {"estimate": estimate, "lower": estimate - half, "upper": estimate + half, "p": p}
 

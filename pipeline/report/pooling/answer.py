@@ -41,10 +41,8 @@ def blocks(pool: Pool) -> Iterator[Block]:
             Point(NEXT, bounds(ahead, percent), None, ahead.lower, ahead.upper, True, bar(pool, name)),
         ]
     if points:
-        title, axis = (
-            "How well the model tells patients apart",
-            f"Pairs that it gets right (AUROC){IN_PERCENT}",
-        )
+        title = "How well the model tells patients apart"
+        axis = f"Pairs that it gets right (AUROC){IN_PERCENT}"
         note = "Each line is the range that chance allows (a 95% interval)."
         yield Forest(
             "auroc",

@@ -283,10 +283,8 @@ def _suggestions(
         unknown = grouped((unit_key(each.unit or ""), each) for each in results if not each.is_known)
         for key in sorted(unknown.keys() - seen):
             own = unknown[key]
-            why, is_sure = (
-                _about_unit(analyte, own, values_of(mapped)),
-                results is sure and are_plausible(own),
-            )
+            why = _about_unit(analyte, own, values_of(mapped))
+            is_sure = results is sure and are_plausible(own)
             yield Suggestion(f"{table}.units", literal(own[0].unit or ""), own[0].factor, why, is_sure)
         seen.update(unknown)
 

@@ -88,10 +88,8 @@ def examine_scarce(
         findings.problems.append(unused(never, "Observations"))
     if absent or scarce:
         _show_unread(local, [(wanted[name], own[name]) for name in (*absent, *scarce)], findings)
-    needed, table = (
-        {name for name in wanted if wanted[name].required or not study.analytes},
-        _TITLE if local else None,
-    )
+    needed = {name for name in wanted if wanted[name].required or not study.analytes}
+    table = _TITLE if local else None
     if gone := [name for name in absent if name in needed]:
         advice = remedy(study, gone, "Observation", table, findings)
         findings.problems.append(f"The sample has no result for {', '.join(gone)}. {advice}")

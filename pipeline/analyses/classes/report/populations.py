@@ -87,10 +87,8 @@ def _calls(results: ClassResults, population: str, view: View) -> Iterator[Grid]
         )
     elif population.startswith(tables.FLAGGED_DIFFERENTIALS):
         flag = _flag(results, population)
-        aside, whom = (
-            f", in patients with {flag}",
-            f"the scored patients with a differential diagnosis and {flag}",
-        )
+        aside = f", in patients with {flag}"
+        whom = f"the scored patients with a differential diagnosis and {flag}"
         yield from (
             replace(
                 call_table(results, view, kind, results.differentials, whom, f"_{population}", aside),

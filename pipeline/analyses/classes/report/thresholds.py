@@ -122,10 +122,8 @@ def _cutoffs(results: ClassResults, calls: list[tuple[str, str]]) -> Grid:
         ]
         for name, kind in calls
     ]
-    header, note = (
-        ["Call", "Advice", "Before", "After"],
-        "After is the new cutoff, whether it is advised or not.",
-    )
+    header = ["Call", "Advice", "Before", "After"]
+    note = "After is the new cutoff, whether it is advised or not."
     whom = f"{results.whom}, to whom the new ones were fitted"
     return Grid("cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, whom=whom)
 
