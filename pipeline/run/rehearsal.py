@@ -1,7 +1,6 @@
 """Runs a study on patients who are being made up, so that their outcomes can follow their scores."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,14 +9,10 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.run import cohort
-from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.run.execute import run_all
-from pipeline.run.plan import plan
-from pipeline.run.results import prediction_asset
 from pipeline.scoring.load import load_model
 from pipeline.scoring.predict import predict_samples
-from pipeline.study.base import Study
 from pipeline.study.events import ADMISSION
 from pipeline.study.prediction import PredictionStudy
 from pipeline.synthetic import resources as synthetic
@@ -29,7 +24,6 @@ from pipeline.tables.cohort import decisions_table, probability_name
 from pipeline.tasks.settings import Settings
 
 _EPOCH, _MINUTE = pd.Timestamp(0, tz="UTC"), pd.Timedelta(minutes=1)
-_DRIFT = "no_open_drift_alarm"
 
 
 class Rehearsal:
@@ -39,15 +33,16 @@ class Rehearsal:
         self._study, self._lenient, self._model = study, _lenient(study), load_model(study)
 
     def judge(self, resources: Iterable[synthetic.Resource]) -> Judged:
-        with _on(resources, self._lenient) as context:
+        with TemporaryDirectory() as folder:
+            synthetic.write_ndjson(resources, source := Path(folder, "source"))
+            context = RunContext(Settings(Path(folder, "out"), str(source)), self._lenient)
             try:
-                tables = run_all(_to_samples(self._lenient), context)
+                tables = run_all(cohort.assets(self._lenient)[:-1], context)
             except CohortError:
                 if context.work.has("candidates") or not context.work.has("encounters"):
                     raise
-                return Judged(
-                    decisions_table(self._study).frame(), pd.DataFrame()
-                )  # nobody has an index event
+                # Nobody has an index event.
+                return Judged(decisions_table(self._study).frame(), pd.DataFrame())
             decisions, samples, key = tables["decisions"], tables["samples"], ["patient_id", "at"]
         found = pd.DataFrame(index=samples.index)
         if self._study.has_model and len(samples):
@@ -57,30 +52,6 @@ class Rehearsal:
         samples = samples.merge(decisions[[*key, "index_at", "discharged_at"]], on=key)
         minute, discharge = ((samples[name] - _EPOCH) // _MINUTE for name in ("at", "discharged_at"))
         return Judged(decisions, samples.assign(_minute=minute, _discharge=discharge))
-
-    def raises_alarm(self, resources: Iterable[synthetic.Resource]) -> bool:
-        assets = plan(self._study)
-        watching = [each for each in assets if _DRIFT in each.checks]
-        if not watching:
-            return False
-        with _on(resources, self._study) as context:
-            facts = run_all(
-                [*_to_samples(self._study), prediction_asset(self._study), *watching], context
-            ).facts
-        return bool(facts[watching[-1].name]["drift"])
-
-
-@contextmanager
-def _on(resources: Iterable[synthetic.Resource], study: Study) -> Iterator[RunContext]:
-    with TemporaryDirectory() as folder:
-        source = Path(folder, "source")
-        source.mkdir()
-        synthetic.write_ndjson(resources, source)
-        yield RunContext(Settings(Path(folder, "out"), str(source)), study)
-
-
-def _to_samples(study: Study) -> Sequence[Asset]:
-    return cohort.assets(study)[:-1]
 
 
 def _lenient(study: PredictionStudy) -> PredictionStudy:

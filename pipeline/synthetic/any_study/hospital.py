@@ -31,9 +31,6 @@ class Engine(Protocol):
     def judge(self, resources: Iterable[Resource]) -> Judged:
         """Of some of a hospital's patients, who may have no outcomes yet."""
 
-    def raises_alarm(self, resources: Iterable[Resource]) -> bool:
-        """Whether monitoring finds drift in a whole hospital."""
-
 
 EngineOf = Callable[[PredictionStudy], Engine]
 
@@ -47,10 +44,10 @@ _FEWEST, _MOST, _MOST_FACTS, _FAILING_SHARE = 500, 1500, 20_000, 0.025
 
 
 class Population:
-    def __init__(self, histories: Histories, engine: Engine, attempt: int) -> None:
+    def __init__(self, histories: Histories, engine: Engine) -> None:
         self._histories, self._study, self._engine = histories, histories.study, engine
         self._writer, self._steps = Writer(self._study, histories.events), list(self._study.cohort.criteria)
-        self._seed, self._drawn, self._leanings = f"{self._study.analysis.seed} {attempt}", 0, Leanings()
+        self._seed, self._drawn, self._leanings = f"{self._study.analysis.seed} 0", 0, Leanings()
         # Ids differ between studies, so that a changed study is not taken for a hospital that has lost data.
         self._prefix = f"syn-{self._study.hash[:6]}"
 
@@ -132,20 +129,13 @@ class Population:
         )
 
 
-_ATTEMPTS, _PLANTINGS = 6, 4
+_PLANTINGS = 4
 
 
 def resources(study: PredictionStudy, engine: Engine) -> list[Resource]:
-    """Nothing in it changes with time, so a drift alarm would be a false one. Such a hospital is drawn again."""
+    """Nothing in it changes with time, so a drift alarm on it is a false one, as happens by chance."""
     histories = Histories(study)
-    for attempt in range(_ATTEMPTS):
-        found = list(_drawn(study, histories, Population(histories, engine, attempt)))
-        if not engine.raises_alarm(found):
-            break
-    return found
-
-
-def _drawn(study: PredictionStudy, histories: Histories, population: Population) -> Iterator[Resource]:
+    population = Population(histories, engine)
     charts, samples = population.chosen()
     endings = Endings(histories, Risks(study, samples))
     changed = endings.plant(charts, samples)
@@ -163,4 +153,4 @@ def _drawn(study: PredictionStudy, histories: Histories, population: Population)
         everyone.append(
             Chart(last.id, last.traits, end - 60 * YEAR, last.sex, [Contact(end, end + DAY, True)])
         )
-    return population.written(everyone)
+    return list(population.written(everyone))
