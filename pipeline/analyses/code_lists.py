@@ -61,13 +61,19 @@ def _lists(study: Study) -> Iterator[tuple[str, str, CodeSet | str]]:
     )
     yield "Inpatient stay", f"Encounter, by {key}", ", ".join(values)
     for name, event in cohort.used.items():
-        yield from _of_event(_LABELS[name] if event.is_history else study.title_of(name), event)
+        title = _LABELS[name] if event.is_history else study.title_of(name)
+        if event.derivation:
+            yield (
+                title,
+                "Derived",
+                f"from {', '.join(map(study.title_of, dict.fromkeys(event.derived_from)))}",
+            )
+        else:
+            yield from _of_event(title, event)
 
 
 def _of_event(title: str, event: Event) -> Iterator[tuple[str, str, CodeSet | str]]:
-    if event.derivation:
-        yield title, "Derived", f"from {', '.join(dict.fromkeys(event.derived_from))}"
-    elif event.is_absent:
+    if event.is_absent:
         yield title, event.resource, "none: the site states that its source has no such records"
     elif event.is_declared and not (event.codes or event.selectors):
         yield title, event.resource, "any"

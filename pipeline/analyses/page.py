@@ -13,6 +13,7 @@ from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import date_range, table_one
 from pipeline.analyses.participants.people import patient_numbers
 from pipeline.analyses.samples import Row
+from pipeline.fhir.rows.malformed import named
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Chart, Finding, Flow, Grid, Page, Section
 from pipeline.report.disclosure import Disclosure, Tally
@@ -21,6 +22,7 @@ from pipeline.report.wording import as_words, refusal_in_words, sentences
 from pipeline.study.base import Study
 from pipeline.tables.cohort import ATTRITION, DATA_QUALITY, REASON_SEPARATOR, RULE_EFFECTS
 from pipeline.tables.collection import Tables
+from pipeline.tables.events import Fault
 from pipeline.tables.published import CHART_REVIEW
 from pipeline.tables.results import METRICS
 
@@ -39,7 +41,10 @@ def _findings(tables: Tables) -> Iterator[Row]:
     """A finding can quote the source, and is left out with its count where few patients have it."""
     by_finding: dict[tuple[str, str], list[Row]] = {}
     for row in stored_rows(DATA_QUALITY, tables):
-        by_finding.setdefault((row["resource"], row["finding"]), []).append(row)
+        finding = row["finding"]
+        if finding == Fault.UNKNOWN_UNIT:
+            finding += f": {named(row['unit'][:30])}"
+        by_finding.setdefault((row["resource"], finding), []).append(row)
     for (resource, finding), rows in by_finding.items():
         patients = max(
             (int(row["patients"]) for row in rows if row.get("patients") is not None), default=None

@@ -179,9 +179,11 @@ def test_what_other_code_made_is_not_used(night, tmp_path, monkeypatch):
 def test_a_study_needs_its_own_codes_and_types():
     leukaemia = load_study()
     needs = needs_of(leukaemia)
-    assert needs["Observation"].covers(Need.of(replace(MCV, codes=leukaemia.lab_codes)))
+    assert needs["Observation"].covers(
+        Need.of(replace(MCV, codes=leukaemia.codes_of([leukaemia.cohort.events["MCV_fL"]])))
+    )
     assert not needs["Observation"].covers(Need.of(replace(MCV, codes=CodeSet.of_tokens(["other"]))))
-    assert needs["Condition"].codes == leukaemia.codes_of(leukaemia.label_codes)
+    assert needs["Condition"].codes == leukaemia.codes_of(leukaemia.diagnoses.values())
     assert "Observation" not in needs_of(load_study("lace"))
 
 

@@ -10,7 +10,6 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from pipeline.errors import CohortError
@@ -116,9 +115,17 @@ class Night:
 
     @property
     def without_paths(self):
-        """A summary has a hash of its source's path."""
+        """A summary has a hash of its source's path, and Dagster shows the report's path and the extraction's id."""
         shared = {name: re.sub(rb'"origin": "\w+"', b"", content) for name, content in self.files.items()}
-        return shared, {name: shown for name, shown in self.shown.items() if name != "published_run"}
+        return shared, {
+            name: {
+                key: value
+                for key, value in shown.items()
+                if key not in ("extraction", "published shared report")
+            }
+            for name, shown in self.shown.items()
+            if name != "published_run"
+        }
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -158,19 +165,13 @@ def test_no_group_and_no_rest_gives_away_a_few_patients_of_a_third_sex(tmp_path,
 def test_the_unscored_moments_and_the_unit_of_one_patient_are_not_shared(tmp_path):
     odd = person("odd", [90] * 30, unit=NAME)
     night = Night(tmp_path / "one", [*ward(0), *odd])
-    assert (
-        NAME in set(pd.read_parquet(night.run / "data_quality.parquet")["unit"])
-        and NAME not in night.everything
-    )
+    assert NAME in night.internal and NAME not in night.everything
     scored = re.search(rb"the ([\d,]+) predictions that got a score", night.files["report.html"])[1]
     assert set(re.findall(rb"([\d,]+) moments, of", night.files["report/flow.svg"])) == {scored}
     assert not re.search(r"\b30\b", json.dumps([night.rows("missingness"), night.checks]))
 
     many = [resource for n in range(5) for resource in person(f"odd{n}", [90] * 6, unit="beats")]
-    assert (
-        "the unit beats has no factor"
-        in Night(tmp_path / "five", [*ward(0), *many]).files["report.html"].decode()
-    )
+    assert "unknown unit: beats" in Night(tmp_path / "five", [*ward(0), *many]).files["report.html"].decode()
 
 
 def test_a_run_that_stops_names_a_unit_only_if_five_patients_have_it(hospital):
