@@ -70,9 +70,10 @@ def _candidates_asset(study: Study) -> Asset:
     if "at_risk" in study.cohort.criteria:
         description += ". Those at which the patient is dead, or no longer followed, are excluded"
     timeline = stage_events(study, "timeline", "Index events, stays, other Encounters and deaths")
-    tables = (declared.verdicts_so_far(study, "candidates"), timeline, *_ORDER_OF)
+    candidates = declared.verdicts_so_far(study, "candidates")
+    tables = (candidates, timeline, *_ORDER_OF)
     needs = ("patients", "subjects", "index_occurrences", "encounters")
-    return Asset("candidates", description, tables, needs, partial(_candidates, *tables[:2]))
+    return Asset("candidates", description, tables, needs, partial(_candidates, candidates, timeline))
 
 
 def _candidates(candidates: Table, timeline: Table, context: RunContext, upstream: Tables) -> AssetResult:
