@@ -17,7 +17,8 @@ TABLE = pd.DataFrame({"diagnosis": ["ALL", "AML", "APL"] * 4, "age": range(30, 4
 LOOP = """
 import os, signal, sys, fhir_cohort
 source, out, study, number = sys.argv[1:]
-signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # either may be inherited as ignored
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
 for night in range(2):
     try:
         fhir_cohort.run(source, out, study=study, model=lambda rows: os.kill(os.getpid(), int(number)))
