@@ -99,14 +99,14 @@ class Results:
     @property
     def unit(self) -> str:
         """What the report calls the samples."""
-        study, index = self.study, self.study.cohort.index
+        study = self.study
         if not self.rows(ATTRITION):  # a table can repeat a patient, whatever the study is
             sizes = (row for row in self.rows(METRICS) if row["metric"] in ("observed", "prevalence"))
             rows, patients = (
                 next((row["figure"].n for row in own), None) for own in (sizes, self.rows("table_one"))
             )
             return "patients" if rows and rows == patients else "predictions" if study.target else "rows"
-        if index.take != "every" and not index.repeat:
+        if study.cohort.is_once:
             return "patients"
         return "predictions" if study.is_scored else "moments"
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pipeline
 from pipeline.cores import one_thread
 from pipeline.errors import CohortError
-from pipeline.fhir.files.shards import edition
 from pipeline.fhir.open import discard_elements
 from pipeline.progress import STEPS
 from pipeline.run.account import COMPLETE
@@ -22,7 +21,7 @@ from pipeline.run.failures import CheckFailed
 from pipeline.run.shown import Line, Shown, of_result
 from pipeline.store.parquet import read_table, store
 from pipeline.store.work import Stamp
-from pipeline.study.hashing import digest
+from pipeline.study.hashing import digest, edition
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check
 from pipeline.tables.extracted import owners_of

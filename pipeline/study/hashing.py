@@ -1,7 +1,9 @@
-"""Hashes of settings."""
+"""Hashes of settings and of code, by which a run knows what has changed."""
 
 import hashlib
 import json
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 _SETS = ("codes", "icd10", "icd9", "remission", "relapse", "gives_way_to")
@@ -9,6 +11,12 @@ _SETS = ("codes", "icd10", "icd9", "remission", "relapse", "gives_way_to")
 
 def digest(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+@cache
+def edition(code: Path) -> str:
+    """Of the code in a folder. It can change, as by `git pull`, while the version number does not."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(code.rglob("*.py")))).hexdigest()
 
 
 def meaning(settings: Any, key: str = "") -> Any:

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from pipeline.fhir.files.members import GZIP, Member, Opener, damage_if_unreadab
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.parsing import CONTAINED, PLACE, Converter, Tally, parse_directly
 from pipeline.fhir.resources import KINDS
+from pipeline.study.hashing import edition
 from pipeline.tables.database import Database
 
 SHARD_BYTES = 64 * MIB
@@ -143,12 +143,6 @@ def _name(root: Path, members: list[Member]) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
-
-
-@cache
-def edition(code: Path) -> str:
-    """Of the code in a folder. It can change, as by `git pull`, while the version number does not."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(code.rglob("*.py")))).hexdigest()
 
 
 def direct_path(shard: Shard) -> Path | None:
