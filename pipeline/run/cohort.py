@@ -6,10 +6,11 @@ from functools import partial
 
 from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
 from pipeline.cohort.derived import with_derived
-from pipeline.cohort.events import conditions, results_and_the_like, stay_events
+from pipeline.cohort.events import conditions, results_and_the_like
 from pipeline.cohort.samples import find_inputs, settle
 from pipeline.cohort.spans import new_events
 from pipeline.cohort.stays import find_people, find_stays
+from pipeline.cohort.visits import stay_events
 from pipeline.cohort.windows import batches, types_in
 from pipeline.errors import CohortError
 from pipeline.run import extract, patients
@@ -20,8 +21,9 @@ from pipeline.tables import cohort as declared
 from pipeline.tables.collection import Place, Tables
 from pipeline.tables.computed import AssetResult, Check, CheckSpec, blocking, fails_with, warning
 from pipeline.tables.database import Database, as_table, literal, quoted
-from pipeline.tables.events import ENCOUNTER_KEYS, PEOPLE, STAYS, events_table, stage_events
+from pipeline.tables.events import events_table, stage_events
 from pipeline.tables.schema import COUNT, TEXT, Column, Table
+from pipeline.tables.stays import ENCOUNTER_KEYS, PEOPLE, STAYS
 
 _IN_ORDER = 'ORDER BY patient_id, "at"'
 _ORDER_OF = {STAYS: "admitted_at, encounter_id", ENCOUNTER_KEYS: "key", PEOPLE: "born_on"}

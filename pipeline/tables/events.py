@@ -1,4 +1,4 @@
-"""The table of events, which every study has, and those of the stays and people that events are dated by."""
+"""The table of events, which every study has."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -81,66 +81,6 @@ EVENTS = Table(
         Column("fault", TEXT, "The kind of reason why it is not used; null when it is used"),
         Column("doubt", TEXT, "That reason in full"),
     ),
-)
-
-STAYS = Table(
-    "stays",
-    "The top of each `partOf` chain, with transfers joined, but for those that are cancelled, planned or in error",
-    (
-        Column("encounter_id", TEXT, "The top Encounter"),
-        PATIENT_ID,
-        Column("is_inpatient", FLAG, "As the top Encounter is"),
-        Column("is_open", FLAG, "In progress, with no end"),
-        Column("start", TEXT, "Admission, as written"),
-        Column("end", TEXT, "Discharge, as written"),
-        Column("admitted_at", INSTANT, "In UTC; null with no full date"),
-        Column("admission_known_at", INSTANT, "The same, but a bare date is the end of that day"),
-        Column("ended_at", INSTANT, "Null with no usable end; a bare date is the start of that day"),
-        Column("discharged_at", INSTANT, "The same, but a bare date is the end of that day"),
-        Column("lasts_until", INSTANT, "The discharge; for a stay in progress, a year after admission"),
-        Column("class", TEXT, "Of the top Encounter"),
-        Column("encounter_ids", TEXTS, "Every Encounter of the stay"),
-        Column("is_cycle", FLAG, "The chain ran in a circle"),
-        Column("has_missing_parent", FLAG, "The chain ended at a dangling reference"),
-        Column("is_unclear", FLAG, "An Encounter at its top cannot be understood"),
-        Column(
-            "joined_ids", TEXTS, "The later inpatient stays that are part of this one, such as a transfer"
-        ),
-    ),
-    key=("encounter_id",),
-)
-
-ENCOUNTER_KEYS = Table(
-    "encounter_keys",
-    "Where each way to refer to an Encounter leads",
-    (
-        PATIENT_ID,
-        Column("key", TEXT, "An Encounter's id or identifier"),
-        Column("encounter_id", TEXT, "The stay; null where that, or the Encounter, is void"),
-        Column("is_part", FLAG, "It names a part of the stay, such as a ward's contact"),
-        Column("is_unclear", FLAG, "The Encounter, or one at the top of the stay, is not understood"),
-    ),
-    is_published=False,
-)
-
-PEOPLE = Table(
-    "people",
-    "What the engine needs to know of each patient",
-    (
-        PATIENT_ID,
-        Column("born_on", DAY, "A partial date stands for its middle"),
-        Column("born_at", INSTANT, "The start of that day"),
-        Column("sex", TEXT, "`Patient.gender`"),
-        Column("died_at", INSTANT, "Where the death has a full date"),
-        Column("maybe_dead_at", INSTANT, "Where it has none: the earliest that it can have been"),
-        Column(
-            "followed_until", INSTANT, "The last contact, or the end of the data, as the study follows up"
-        ),
-        Column("data_end", INSTANT, "A window that closes later than this is still open"),
-        Column("problem", TEXT, "Why nothing can be known of the patient"),
-    ),
-    key=("patient_id",),
-    is_published=False,
 )
 
 UNCODED_STAYS = Table(
