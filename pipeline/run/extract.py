@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
@@ -18,15 +17,15 @@ from pipeline.run.context import RunContext
 from pipeline.run.presence import Presence
 from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
-from pipeline.study.dates import parse_moment
 from pipeline.study.events import Event
 from pipeline.study.hashing import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.database import as_table, literal
-from pipeline.tables.events import UNCODED_STAYS, Fault, occurrences_table, stage_events
+from pipeline.tables.events import UNCODED_STAYS, occurrences_table, stage_events
 from pipeline.tables.extracted import encounters_table
 from pipeline.tables.schema import Table
+from pipeline.tables.times import with_times
 
 
 def reading(
@@ -150,8 +149,7 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     tables = {table.name: write(db, table, rows)}
     if db.value("SELECT count(*) FROM spans"):
         db.add("written", tables[table.name])
-        found = f"SELECT DISTINCT name FROM written WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
-        Presence(reader).require(events, db.values(found))
+        Presence(reader).require(events, reader.names_found("written"))
     if stage == "outcome":
         tables[UNCODED_STAYS.name] = write(
             db, UNCODED_STAYS, uncoded_stays("conditions" if diagnoses else "read", diagnoses)
@@ -195,13 +193,16 @@ def _read(
 
 def _windows(reader: Reader, reach: Margins) -> dict[str, Window] | None:
     """What a server is asked for, by patient. None where a patient's whole history is needed."""
-    zone = reader.study.mapping.time_zone
-    spans = reader.db.arrow(
-        f"""SELECT patient_id, greatest(span_start - {literal(reach.before)}, '0001-01-02') AS start,
-            least(span_end + {literal(reach.after)}, '9999-01-01') AS "end", admitted_on::VARCHAR FROM spans"""
+    db, zone = reader.db, reader.study.mapping.time_zone
+    spans = with_times(
+        db, "SELECT * REPLACE (admitted_on::VARCHAR AS admitted_on) FROM spans", zone, "admitted_on"
     )
-    windows = {
-        patient_id: (min(start, parse_moment(day, zone).instant) if day else start, end)
-        for patient_id, start, end, day in zip(*(column.to_pylist() for column in spans.columns), strict=True)
-    }
-    return None if any(start < datetime(1500, 1, 1, tzinfo=UTC) for start, _ in windows.values()) else windows
+    db.view(
+        "windows",
+        f"""SELECT patient_id, least(span_start - {literal(reach.before)}, admitted_on_at) AS first,
+            least(span_end + {literal(reach.after)}, '9999-01-01') AS last FROM ({spans})""",
+    )
+    if db.value("SELECT min(first) < '1500-01-01' FROM windows"):
+        return None
+    patient_ids, starts, ends = db.arrow("FROM windows").to_pydict().values()
+    return dict(zip(patient_ids, zip(starts, ends, strict=True), strict=True))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.fhir.elements import Elements, elements_wanted, no_elements
-from pipeline.fhir.references import is_identifier, same_base
+from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.kind import Kind, Referenced
 from pipeline.fhir.rows import conditions, encounters, events
@@ -53,11 +53,12 @@ class Reader:
         self.db.table("owners", f"SELECT patient_id, unnest(keys) AS key, used_keys FROM ({patients})")
         rows = self.db.arrow("SELECT key, patient_id FROM owners ORDER BY patient_id, key")
         self._owners = dict(zip(rows["key"].to_pylist(), rows["patient_id"].to_pylist(), strict=True))
-        used = self.db.values("SELECT DISTINCT unnest(used_keys) FROM owners WHERE contains(key, '|')")
-        systems = {key.partition("|")[0] for key in used if is_identifier(key)}
-        self._speculative = frozenset(
-            key for key in self._owners if is_identifier(key) and key.partition("|")[0] not in systems
-        )
+        # An identifier's key is its system and its value, with a bar between them.
+        speculative = """
+            SELECT key FROM owners WHERE contains(key, '|') AND split_part(key, '|', 1) NOT IN (
+                SELECT split_part(used, '|', 1) FROM (SELECT unnest(used_keys) AS used FROM owners)
+                WHERE contains(used, '|'))"""
+        self._speculative = frozenset(self.db.values(speculative))
 
     @property
     def is_about_everyone(self) -> bool:
@@ -122,6 +123,12 @@ class Reader:
         """Of the rows of a view that the study needs."""
         doubt = f"CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN doubt END AS doubt"
         self.account.count_doubts(self.db, type, f"SELECT resource_id, patient_id, {doubt} FROM {rows}")
+
+    def names_found(self, rows: str) -> list[str]:
+        """Of the events that a table or view has, other than as resources that were withdrawn."""
+        return self.db.values(
+            f"SELECT DISTINCT name FROM {rows} WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
+        )
 
     def refuse_malformed(self, view: str, is_needed: str = "true") -> None:
         """Fails on those of a view's rows that are malformed, and meet this condition."""

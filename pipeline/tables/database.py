@@ -160,15 +160,10 @@ class Database:
     def arrow(self, sql: str) -> pa.Table:
         return _in_utc(self._connection.sql(sql).to_arrow_table())
 
-    def batches(self, sql: str) -> Iterator[pa.Table]:
+    def batches(self, sql: str, rows: int = ROWS_AT_ONCE) -> Iterator[pa.Table]:
         """The rows in order. The connection can do nothing else until they have all been taken."""
-        for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE):
+        for batch in self._connection.sql(sql).to_arrow_reader(rows):
             yield _in_utc(pa.Table.from_batches([batch]))
-
-    def small_batches(self, sql: str) -> Iterator[pa.Table]:
-        """As `batches`, for wide rows of text: a batch that stays in the processor's cache costs a third less."""
-        for batch in self._connection.sql(sql).to_arrow_reader(ROWS_AT_ONCE // 4):
-            yield pa.Table.from_batches([batch])
 
     def frame(self, sql: str) -> pd.DataFrame:
         return to_frame(self.arrow(sql))

@@ -89,6 +89,7 @@ def test_a_cut_gzip_names_the_line_at_which_it_ends():
         ("Erika_Müller_bundle.json", BUNDLE[:300], "*_*_bundle.json"),
         ("Observation.003.ndjson", FIRST[:99], "Observation.003.ndjson"),
         ("chemistry-2024.ndjson", LINES[:-9], "chemistry-2024.ndjson"),
+        ("vaccines.ndjson", LINES.replace(b'"subject"', b'"patient"')[:-9], "vaccines.ndjson"),
     ],
 )
 def test_a_name_that_may_be_a_patients_is_private(name, content, shown):

@@ -176,6 +176,15 @@ def test_what_other_code_made_is_not_used(night, tmp_path, monkeypatch):
         assert [night()[1], night()[1]] == [["a", "b"], []]
 
 
+def test_a_sample_reads_no_file_whose_resources_were_all_kept(tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(RESULTS + ndjson(patient("p"), patient("q")))
+    extraction = Extraction("tonight", tmp_path / "state")
+    with closing(source.FileSource(tmp_path / "a", extraction, needs_for([MCV, PATIENTS]))) as files:
+        assert {resource.id for resource in files.sample("Observation", 9)} == {"o1", "o2", "o-planted"}
+        monkeypatch.delattr(cache, "read_shard")
+        assert {resource.id for resource in files.sample("Patient", 9)} == {"p", "q"}
+
+
 def test_a_study_needs_its_own_codes_and_types():
     leukaemia = load_study()
     needs = needs_of(leukaemia)

@@ -11,13 +11,14 @@ import msgspec
 from msgspec import Raw
 
 from pipeline.fhir.elements import NOT_UTF8, TOO_DEEP, top_level, whole_characters
+from pipeline.fhir.files.formats import PATIENT_ELEMENT
 from pipeline.fhir.files.limits import COPY_AGAIN, MAX_NESTED_BUNDLES, NO_TYPE, Damage
 from pipeline.fhir.files.pages import Page
 
 _TYPE_NAME = re.compile(r"[A-Z][a-z][A-Za-z]*")
 _URN_REFERENCE = re.compile(rb'("reference"\s*:\s*)"(urn:[^"]*)"')
 _NOT_IN_AN_ID = re.compile(r"[^\w.-]")
-_LIKE_FHIR = re.compile(rb'"subject"\s*:\s*\{\s*"(reference|identifier)"|"birthDate"\s*:')
+_LIKE_FHIR = re.compile(PATIENT_ELEMENT + rb'"(reference|identifier)"|"birthDate"\s*:')
 _NOTHING = Raw(b"null")
 _FOR_GOOD = "9999"
 

@@ -16,10 +16,11 @@ from pipeline.cores import ahead, usable_cores
 from pipeline.disk import private_folder
 from pipeline.fhir.elements import in_own_words, new_file, patients_in, rows_writer
 from pipeline.fhir.files.needs import Need, Needs
-from pipeline.fhir.files.shards import File, Part, Shard, Summaries, Summary, digest, direct_path, read_shard
+from pipeline.fhir.files.shards import File, Part, Shard, Summaries, Summary, direct_path, read_shard
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Extraction
 from pipeline.progress import counted
+from pipeline.study.hashing import digest
 from pipeline.tables.database import Database, parquet, quoted
 
 _ANYONE = "*"
@@ -70,16 +71,6 @@ class Cache:
         """For one request. Nothing of it is kept."""
         return self._read(shards, {need.type: need}, self.answers)
 
-    def repeated_ids(self, type: str, summaries: Summaries) -> str | None:
-        """For a FROM clause: the hashes of the ids that the files hold more than once. None if there are none."""
-        path = self._repeated_path(type)
-        with suppress(OSError, pa.ArrowInvalid):
-            return parquet(path) if pq.read_metadata(path).num_rows else None
-        hashes = parquet(*(self._path(summary.parts[type].hashes) for summary in summaries.values()))
-        repeated = self.database.arrow(f"SELECT _hash FROM {hashes} GROUP BY _hash HAVING count(*) > 1")
-        self._written(repeated, f"{self.shards[0].name}.").replace(path)
-        return parquet(path) if len(repeated) else None
-
     @in_own_words()
     def keep_only(self, patients: Collection[str]) -> None:
         """Leaves the study's elements and codes of these patients, and hashes."""
@@ -89,7 +80,7 @@ class Cache:
             if not any(tally.withheld or tally.listed for tally in summary.tallies)
         }
         narrowed = {type: self._narrowed(need, summaries, patients) for type, need in self._needs.items()}
-        kept = set(map(self._repeated_path, self._needs)) if self.shards else set()
+        kept = set[Path]()
         for shard, summary in summaries.items():
             parts = {type: parts[shard] for type, parts in narrowed.items() if shard in parts}
             if parts != summary.parts:
@@ -186,10 +177,6 @@ class Cache:
 
     def _summary_path(self, shard: Shard) -> Path:
         return self._kept / f"{shard.name}.summary"
-
-    def _repeated_path(self, type: str) -> Path:
-        names, extraction = [shard.name for shard in self.shards], self._extraction
-        return self._kept / f"{names[0]}.{digest([type, names, extraction.full and extraction.id])}.parquet"
 
 
 def _copy(source: Path, target: Path, held: Need, need: Need, column: str, others: pa.ChunkedArray) -> None:

@@ -11,10 +11,14 @@ import msgspec
 from pipeline.errors import CohortError
 from pipeline.fhir.files.limits import COPY_AGAIN, Damage
 from pipeline.fhir.files.members import GZIP, UNREADABLE, ZIP, Member, Opener, last_line, unreadable
+from pipeline.fhir.resources import KINDS
 
 Format = Literal["lines", "document", "empty", "other"]
 
 HEAD_BYTES = 2**16
+_PATIENT_ELEMENTS = "|".join(sorted({kind.patient for kind in KINDS.values() if kind.patient}))
+PATIENT_ELEMENT = rf'"(?:{_PATIENT_ELEMENTS})"\s*:\s*\{{\s*'.encode()
+"""A pattern for the beginning of any resource's reference to its patient."""
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
 _EMPTY = re.compile(rb"\s*(\[\s*\]\s*)?")
 _ARCHIVE = re.compile(
@@ -102,7 +106,7 @@ _HARMLESS = re.compile(
 )
 _PART_NUMBER = re.compile(r"(?<![^\W_])(?<!patient[-_ ])\d{1,3}(?![^\W_])", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
-_PATIENT = re.compile(rb'"subject"\s*:\s*\{\s*"reference"\s*:\s*"[^"]*Patient/([^"/]+)')
+_PATIENT = re.compile(PATIENT_ELEMENT + rb'"reference"\s*:\s*"[^"]*Patient/([^"/]+)')
 
 
 def damaged(root: Path, member: Member, damage: Damage) -> CohortError:

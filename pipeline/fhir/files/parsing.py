@@ -39,6 +39,8 @@ ORDINARY, DELETION, CONTAINED = range(3)
 PLACE = pa.schema({"_member": pa.int64(), "_line": pa.int64(), "_role": pa.int64()})
 CONVERTED_BYTES = 16 * MIB
 """How much is converted before DuckDB reads it."""
+_ROWS_AT_ONCE = 2**14
+"""Of wide rows of text. A batch that stays in the processor's cache costs a third less."""
 _TYPE = re.compile(rb'"resourceType"\s*:\s*"(\w+)"')
 Receiver = Callable[[pa.Table], None]
 """It is given `resourceType`, `id`, the id's `_hash`, the elements that are needed and the columns of `PLACE`."""
@@ -88,7 +90,7 @@ def parse_directly(database: Database, member: Member, needs: Needs, receive: Re
         FROM ({rows})"""
     tally, line = Tally(), 1
     with suppress(duckdb.Error, OSError), database.session() as session:
-        for batch in session.small_batches(query):
+        for batch in session.batches(query, _ROWS_AT_ONCE):
             types = {
                 row["values"]: row["counts"] for row in pc.value_counts(batch["resourceType"]).to_pylist()
             }

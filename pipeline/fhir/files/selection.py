@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Raw
 
 from pipeline.errors import CohortError
 from pipeline.fhir import matching
@@ -30,9 +29,11 @@ from pipeline.fhir.references import is_identifier
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Request, Resource
 from pipeline.study.dates import parse_moment
-from pipeline.tables.database import Database, Row, parquet, quoted
+from pipeline.tables.database import Database, Row, literal, parquet, quoted
 
 _URN_REFERENCE = re.compile(rb'"reference":"urn:')
+_ROWS_A_PART = 2**40
+_ROWS_IN_PYTHON = 5000
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
@@ -103,9 +104,6 @@ def _content(copy: Copy) -> bytes:
         return copy.json
 
 
-_ROWS_A_PART = 2**40
-
-
 class Selection:
     """Its queries read only Parquet files, so they can be run on any connection."""
 
@@ -117,28 +115,36 @@ class Selection:
         self._shards, self._summaries = list(summaries), summaries
         self._parts = [summary.parts[request.type] for summary in summaries.values()]
         self._columns, self._patient = sorted(need.columns), KINDS[request.type].patient
-        self._matches, self._blank_lines = matching.matcher(matching.Criteria.of(request)), cache(blank_lines)
+        self._blank_lines = cache(blank_lines)
+        self._hashes = parquet(*(folder.parent / part.hashes.name for part in self._parts))
         self._all = f"""(
             SELECT id, {", ".join(map(quoted, self._columns))}, _member, _line, _role, _flaw,
+                {_as_json(request.type, self._columns)} AS _json,
                 file_index::BIGINT AS _part, _part * {_ROWS_A_PART} + file_row_number AS _row
             FROM {parquet(*(folder.parent / part.rows.name for part in self._parts))})"""
         self._candidates = self._meeting_criteria(need)
         self._standing = f"(FROM {self._candidates} WHERE _role = {ORDINARY})"
         self.duplicates, self.has_draws = 0, False
 
-    def lacking_copies(self, repeated: str) -> list[Shard]:
-        """Those that dropped another copy of a resource that is wanted. `repeated` has the hashes of such ids."""
-        hashes = parquet(*(self._folder.parent / part.hashes.name for part in self._parts))
+    def repeated_ids(self) -> str | None:
+        """For a FROM clause: the hashes of the wanted ids that the files hold more than once, if there are any."""
+        repeated = self._database.arrow(f"""
+            SELECT _hash FROM {self._hashes} WHERE _hash IN (SELECT hash(id) FROM {self._standing})
+            GROUP BY _hash HAVING count(*) > 1""")
+        return stored(repeated, self._folder) if len(repeated) else None
+
+    def shards_lacking_copies(self, repeated: str) -> list[Shard]:
+        """Those that did not keep their copy of one of these resources."""
         numbers = self._database.values(f"""
             SELECT _part FROM (
-                SELECT file_index::BIGINT AS _part, _hash, 1 AS dropped FROM {hashes}
+                SELECT file_index::BIGINT AS _part, _hash, 1 AS dropped FROM {self._hashes}
                 UNION ALL SELECT _part, hash(id), -1 FROM {self._all} WHERE _role <> {CONTAINED})
-            WHERE _hash IN ({self._contested(repeated)}) GROUP BY _part HAVING sum(dropped) > 0""")
+            WHERE _hash IN (FROM {repeated}) GROUP BY _part HAVING sum(dropped) > 0""")
         return [self._shards[number] for number in sorted(numbers)]
 
     def choose_copies(self, repeated: str) -> None:
         """Of each resource only the latest copy stays, and only if that copy meets the request."""
-        rows = f"{self._all} WHERE hash(id) IN ({self._contested(repeated)}) AND _role <> {CONTAINED} ORDER BY id, _row"
+        rows = f"{self._all} WHERE hash(id) IN (FROM {repeated}) AND _role <> {CONTAINED} ORDER BY id, _row"
         losers = array("q")
         for _, group in groupby(map(self._copy, self._rows(rows)), attrgetter("id")):
             copies, winner = list(group), None
@@ -194,34 +200,33 @@ class Selection:
     def _among(self, column: str, texts: Collection[str]) -> str:
         return f"{quoted(column)} IN (FROM {stored(pa.table({'text': _texts(texts)}), self._folder)})"
 
-    def _contested(self, repeated: str) -> str:
-        return f"SELECT hash(id) FROM {self._standing} WHERE hash(id) IN (FROM {repeated})"
-
     def _rows(self, source: str) -> Iterator[Row]:
         with in_own_words(), self._database.session() as session:
-            for batch in session.batches(f"FROM {source}"):
-                for start in range(0, len(batch), 5000):
-                    yield from batch.slice(start, 5000).to_pylist()
+            for batch in session.batches(f"FROM {source}", _ROWS_IN_PYTHON):
+                yield from batch.to_pylist()
+
+    @cached_property
+    def _matches(self) -> Callable[[matching.Elements], bool]:
+        return matching.matcher(matching.Criteria.of(self._request))
 
     def _is_match(self, row: Row) -> bool:
         return self._matches(matching.elements_in(row, self._patient))
 
-    def _json(self, row: Row) -> bytes:
-        if WHOLE in row:
-            return str(row[WHOLE]).encode()
-        elements = {name: Raw(row[name]) for name in self._columns if row[name] is not None}
-        return msgspec.json.encode({"resourceType": self._request.type, "id": row["id"], **elements})
-
     def _copy(self, row: Row) -> Copy:
         meta, subject = ((row.get(name or "") or "{}").encode() for name in ("meta", self._patient))
         is_match = row["_role"] == ORDINARY and self._is_match(row)
-        return Copy(row["id"], self._json(row), meta, subject, is_match, row["_row"])
+        return Copy(row["id"], row["_json"].encode(), meta, subject, is_match, row["_row"])
 
     def _resources(self) -> list[Resource]:
+        locations = [[member.location for member in shard.members] for shard in self._shards]
+        is_exact = self._request.codes is None and self._request.windows is None
+        rows = (
+            f"(SELECT {'id, _json, _part, _member' if is_exact else '*'} FROM {self._standing}) ORDER BY id"
+        )
         return [
-            Resource(row["id"], self._json(row), self._member(row).location)
-            for row in self._rows(f"{self._standing} ORDER BY id")
-            if self._is_match(row)
+            Resource(row["id"], row["_json"].encode(), locations[row["_part"]][row["_member"]])
+            for row in self._rows(rows)
+            if is_exact or self._is_match(row)
         ]
 
     def _origins(self, ids: Collection[str]) -> dict[str, str]:
@@ -238,19 +243,25 @@ class Selection:
         member, line = self._place(row)
         return f"{member.location}, line {line}"
 
-    def _member(self, row: Row) -> Member:
-        member: Member = self._shards[row["_part"]].members[row["_member"]]
-        return member
-
     def _place(self, row: Row) -> tuple[Member, int]:
-        member, line = self._member(row), row["_line"]
-        if self._summaries[self._shards[row["_part"]]].was_converted:
+        shard = self._shards[row["_part"]]
+        member, line = shard.members[row["_member"]], row["_line"]
+        if self._summaries[shard].was_converted:
             return member, line
         try:
             blank = self._blank_lines(member)
         except Damage as damage:
             raise damaged(self._root, member, damage) from None
         return member, line + bisect_right(range(len(blank)), line, key=lambda before: blank[before] - before)
+
+
+def _as_json(type: str, columns: Collection[str]) -> str:
+    """As SQL: the resource, with the elements of these columns."""
+    if WHOLE in columns:
+        return quoted(WHOLE)
+    start = literal(f'{{"resourceType":"{type}","id":')
+    elements = (literal(f',"{name}":') + f" || {quoted(name)}" for name in columns)
+    return f"concat({start}, to_json(id), {', '.join(elements)}, '}}')"
 
 
 def _texts(texts: Collection[str]) -> pa.Array:

@@ -1,6 +1,5 @@
 """Shards: groups of files that can be read in any order, by any process, on any machine, each into Parquet files."""
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -22,7 +21,7 @@ from pipeline.fhir.files.members import GZIP, Member, Opener, damage_if_unreadab
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.parsing import CONTAINED, PLACE, Converter, Tally, parse_directly
 from pipeline.fhir.resources import KINDS
-from pipeline.study.hashing import edition
+from pipeline.study.hashing import digest, edition
 from pipeline.tables.database import Database
 
 SHARD_BYTES = 64 * MIB
@@ -139,10 +138,6 @@ def plan(root: Path, files: Iterable[Member]) -> list[Shard]:
 def _name(root: Path, members: list[Member]) -> str:
     listing = [(str(member.path.relative_to(root)), *member[1:]) for member in members]
     return digest((edition(_CODE), duckdb.__version__, listing))
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
 def direct_path(shard: Shard) -> Path | None:

@@ -18,9 +18,10 @@ from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
 from pipeline.fhir.files.parsing import Tally
 from pipeline.fhir.files.selection import Selection
-from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, digest, plan
+from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, plan
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
+from pipeline.study.hashing import digest
 
 
 class FileSource:
@@ -44,9 +45,13 @@ class FileSource:
         return self._answer(request, Need.of(request))
 
     def sample(self, type: ResourceType, size: int) -> list[Resource]:
-        """Up to `size` resources of a type, spread over all the files, and the same ones every time."""
+        """Up to `size` resources of a type, spread over all the files, and the same ones every time.
+
+        They have the elements that are needed of that type, so that what is kept of the files can often give them.
+        """
         request, share = Request("sample", type), min(1, (2 * size + 20) / max(self.count(type), 1))
-        resources = self._answer(request, replace(Need.of(request), share=share)).resources
+        need = replace(self._needs.get(type) or Need.of(request), codes=None, patients=None, share=share)
+        resources = self._answer(request, need).resources
         return sorted(resources, key=lambda resource: digest(resource.id))[:size]
 
     def count(self, type: ResourceType) -> int:
@@ -148,11 +153,10 @@ class FileSource:
         cache = self._cache
         select = partial(Selection, cache.database, self._root, request, need, cache.answers)
         selection = select(summaries)
-        if repeated := cache.repeated_ids(request.type, summaries):
-            if lacking := selection.lacking_copies(repeated):
-                selection = select(
-                    summaries | cache.read_apart(lacking, replace(need, codes=None, patients=None))
-                )
+        if repeated := selection.repeated_ids():
+            if incomplete := selection.shards_lacking_copies(repeated):
+                every_row = replace(need, codes=None, patients=None)
+                selection = select(summaries | cache.read_apart(incomplete, every_row))
             selection.choose_copies(repeated)
         selection.require_readable()
         return selection
