@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from pipeline.cohort import first_diagnosis, rules, stops
+from pipeline.cohort import first_diagnosis, ranges, rules, stops
 from pipeline.study.base import Study
 from pipeline.study.cohort import Filter
 from pipeline.study.expressions import parse
-from pipeline.tables.cohort import ATTRITION, ONE_FLOW
+from pipeline.tables.cohort import ATTRITION, ONE_FLOW, ranged_among
 from pipeline.tables.database import Database, Row, literal, quoted
 
 
@@ -41,15 +41,23 @@ def excluding(verdicts: str, step: str, reasons: str) -> str:
 
 
 def _by_expression(name: str, defined: Filter, db: Database, verdicts: str, study: Study) -> str:
-    """Null excludes too, with the missing inputs as the reason."""
-    keep = parse(str(defined.keep))
-    read = (each for each in study.types if each.lower() in keep.names)
-    missing = ", ".join(f"CASE WHEN {quoted(each)} IS NULL THEN '{each}' END" for each in read) or "NULL"
+    """Null excludes too, with the inputs that are missing, or are too uncertain to tell, as the reason."""
+    keep = str(defined.keep)
+    ranged = ranges.read_by(keep, ranged_among(db.arrow("FROM inputs LIMIT 0").schema))
+    read = (name for name in study.types if name.lower() in parse(keep).names)
+
+    def listed(words: str, conditions: Mapping[str, str]) -> str:
+        names = ", ".join(f"CASE WHEN {applies} THEN '{name}' END" for name, applies in conditions.items())
+        return f"'{words}: ' || nullif(concat_ws(', ', {names or 'NULL'}), '')"
+
+    uncertain = {name: f"{ranges.low(name)} IS NOT NULL" for name in ranged}
+    missing = {name: f"{quoted(name)} IS NULL AND NOT {uncertain.get(name, 'false')}" for name in read}
     reasons = f"""
-        SELECT patient_id, "at", CASE
-            WHEN NOT {keep.sql} THEN {literal(f"not met: {defined.title}")}
-            WHEN {keep.sql} IS NULL
-                THEN coalesce('missing: ' || nullif(concat_ws(', ', {missing}), ''), 'cannot be computed')
+        SELECT patient_id, "at", CASE {ranges.holds(keep, ranged)}
+            WHEN true THEN NULL
+            WHEN false THEN {literal(f"not met: {defined.title}")}
+            ELSE coalesce(
+                {listed("missing", missing)}, {listed("a range, or not understood", uncertain)}, 'cannot be computed')
         END AS reason FROM inputs"""
     return excluding(verdicts, literal(name), reasons)
 

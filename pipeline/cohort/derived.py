@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+from pipeline.cohort import ranges
 from pipeline.cohort.index import in_stays, with_person
+from pipeline.cohort.inputs import events_taken, ranged_inputs, with_inputs
+from pipeline.cohort.ranges import high, low
 from pipeline.cohort.spans import Margins
-from pipeline.cohort.windows import batches, bound, event_row, events_taken, types_in, with_inputs
+from pipeline.cohort.windows import batches, bound, event_row, ranged_value, types_in
 from pipeline.progress import Progress
 from pipeline.study.base import Study
-from pipeline.study.checking import Typed
+from pipeline.study.checking import Typed, Types
 from pipeline.study.events import DERIVED, Derivation, Event
-from pipeline.study.expressions import SQL_TYPES, parse
+from pipeline.study.expressions import SQL_TYPES
 from pipeline.study.times import offset
-from pipeline.tables.database import Database, as_table, literal, tidied
+from pipeline.tables.database import Database, as_table, literal
 from pipeline.tables.events import Fault, events_table
 from pipeline.tables.times import local_day
 
@@ -50,14 +53,20 @@ def _derive(db: Database, event: Event, wanted: str, study: Study, progress: Pro
     derivation = event.derivation
     assert derivation
     table, types = db.new_name(), types_in(db, "so_far", study)
+    row = types.derived[event.name]
+    of_candidate = ranged_value(derivation.at, types) if len(derivation.at) == 1 else {}
+    ranged, where = ranged_inputs(derivation.inputs, row, types, of_candidate), derivation.where or "true"
     db.view("chosen", f"FROM so_far WHERE name IN {literal(derivation.at)}")
     db.table(table, as_table(events_table(study)))
     for _ in batches(db, "chosen", "so_far", list(event.derived_from), progress, f"Deriving {event.name}"):
         db.table("moments", _candidates(derivation, wanted, types, study))
-        rows = with_inputs(db, derivation.inputs, types.values, types.derived[event.name], looks_ahead=True)
-        happens = parse(derivation.where).sql if derivation.where else "true"
-        db.table("moments", f"FROM ({rows}) WHERE _is_open OR {happens}")
-        db.execute(f"INSERT INTO {table} BY NAME {_as_events(event.name, derivation, types)}")
+        rows = with_inputs(db, derivation.inputs, row, ranged, types, looks_ahead=True)
+        db.table(
+            "moments",
+            f"""SELECT *, _is_unclear OR {ranges.holds(where, ranged)} IS NOT true AS _is_undecided FROM ({rows})
+            WHERE _is_open OR {ranges.may_hold(where, ranged)}""",
+        )
+        db.execute(f"INSERT INTO {table} BY NAME {_as_events(event.name, derivation, ranged, types)}")
     return table
 
 
@@ -70,38 +79,48 @@ def _candidates(derivation: Derivation, wanted: str, types: Typed, study: Study)
         is_open += " OR (admitted_at IS NOT NULL AND discharged_at IS NULL)"
     chosen = f"""
         SELECT rowid AS _row, *, happened_at AS "at", happened_at AS index_at
-        FROM history e WHERE name IN {literal(derivation.at)} AND {wanted}"""
+        FROM history e WHERE name IN {literal(derivation.at)} AND NOT _is_impossible AND {wanted}"""
     if len(derivation.at) > 1:
         chosen += """ QUALIFY row_number() OVER (
             PARTITION BY patient_id, happened_at
-            ORDER BY _is_open, superseded_at IS NOT NULL, known_at, name, resource_id, part
+            ORDER BY _is_open, _is_unclear, superseded_at IS NOT NULL, known_at, name, resource_id, part
         ) = 1"""
     return f"""
         SELECT _row, patient_id, "at", index_at, admitted_at, discharged_at, age, sex, stay_days, code,
-            greatest(known_at, {closes}) AS _known_at, {is_open} AS _is_open,
-            {event_row(derivation.at, types.values, "_known_at")}
+            greatest(known_at, {closes}) AS _known_at, {is_open} AS _is_open, _is_unclear,
+            {event_row(derivation.at, types, "_known_at")}
         FROM ({with_person(in_stays(chosen, "happened_at"), study)})"""
 
 
-def _as_events(name: str, derivation: Derivation, types: Typed) -> str:
-    columns = {"value": "NULL::DOUBLE", "text": "NULL::VARCHAR"}
-    if kind := types.values.get(name):
-        value = f"TRY_CAST({parse(derivation.value or 'value').sql} AS {SQL_TYPES[kind]})"
-        columns["text" if kind == "text" else "value"] = f"CASE WHEN NOT _is_open THEN {value} END"
+def _as_events(name: str, derivation: Derivation, ranged: Types, types: Typed) -> str:
+    """One that may have happened, or whose value is not understood, is kept as such, so that it is no absence."""
+    rows, kind, formula = "FROM moments", types.values.get(name), derivation.value or "value"
+    columns = dict.fromkeys(("value", "value_low", "value_high"), "NULL::DOUBLE") | {"text": "NULL::VARCHAR"}
+    is_undecided = "_is_undecided"
+    if kind:
+        rows = ranges.with_formula(rows, "_value", formula, SQL_TYPES[kind], ranged)
+        columns["text" if kind == "text" else "value"] = "CASE WHEN NOT _is_open THEN _value END"
+    if kind and ranges.read_by(formula, ranged):
+        columns |= {"value_low": low("_value"), "value_high": high("_value")}
+        is_undecided += f" OR _value IS NULL AND {low('_value')} IS NOT NULL"
     behind = " UNION ".join(
         [
             "SELECT _row, _row AS _event FROM moments",
-            *events_taken(derivation.inputs, types.values, looks_ahead=True),
+            *events_taken(derivation.inputs, ranged, types, looks_ahead=True),
         ]
     )
     return f"""
         SELECT h.patient_id, {literal(name)} AS name, '{DERIVED}' AS resource, h.resource_id, h.part, h.happened_at,
-            _known_at AS known_at, _known_at AS end_known_at, h.day,
-            {tidied("m._value")} AS value, m._text AS text, h.code, h.rank, h.superseded_at, h.is_past, behind,
-            CASE WHEN m._is_open THEN {literal(Fault.OPEN)} END AS fault,
-            CASE WHEN m._is_open THEN 'a window of it is still open at the end of the data' END AS doubt
+            h.earliest_at, h.latest_at, _known_at AS known_at, _known_at AS end_known_at, h.day,
+            {", ".join(f"m.{column}" for column in columns)}, h.code, h.rank, h.superseded_at, h.is_past, behind,
+            CASE WHEN m._is_open THEN {literal(Fault.OPEN)} WHEN _is_undecided THEN {literal(Fault.UNDECIDED)} END
+                AS fault,
+            CASE WHEN m._is_open THEN 'a window of it is still open at the end of the data'
+                WHEN _is_undecided THEN 'it rests on a value that is a range, or is not understood' END AS doubt
         FROM (
-            SELECT _row, _known_at, _is_open, {columns["value"]} AS _value, {columns["text"]} AS _text FROM moments
+            SELECT _row, _known_at, _is_open, {is_undecided} AS _is_undecided,
+                {", ".join(f"{sql} AS {column}" for column, sql in columns.items())}
+            FROM ({rows})
         ) m JOIN history h ON h.rowid = m._row JOIN (
             SELECT _row, list_sort(list(name || ': ' || resource || '/' || resource_id)) AS behind
             FROM ({behind}) JOIN history ON history.rowid = _event GROUP BY _row

@@ -4,12 +4,15 @@ from collections.abc import Collection
 
 from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.study.base import Study
+from pipeline.study.dates import EARLIEST, LATEST
 from pipeline.tables.database import Database, literal
 from pipeline.tables.events import Fault
-from pipeline.tables.times import DAY, TIME, first_day, last_day, local_day, with_times
+from pipeline.tables.times import DAY, TIME, first_day, last_day, last_instant, local_day, with_times
 
 CODED = "coded for "
 """Before an event's name, the name of any Condition in a system for which that event has codes."""
+_HAS_NO_END = "(happened_at IS NOT NULL AND end_known_at IS NULL)"
+_KNOWN_IN_STAY = "greatest(coalesce(least(known_at, discharged_at), stay_until), admitted_at)"
 _NO_USE = "no Encounter lists it with a use that the site asks for"
 
 
@@ -23,8 +26,10 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     db.view(
         placed,
         f"""SELECT o.* REPLACE (
-            coalesce(a.admitted_at, happened_at) AS happened_at, greatest(known_at, a.admitted_at) AS known_at)
-        FROM ({occurrences}) o LEFT JOIN (
+            coalesce(a.admitted_at, happened_at) AS happened_at, greatest(known_at, a.admitted_at) AS known_at,
+            coalesce(earliest_at, CASE WHEN a.admitted_at != happened_at THEN happened_at END) AS earliest_at,
+            greatest(latest_at, a.admitted_at) AS latest_at)
+        FROM ({_within_stays(db, occurrences)}) o LEFT JOIN (
             SELECT patient_id, {local_day("admitted_at", zone)} AS day, min(admitted_at) AS admitted_at
             FROM ({admissions}) GROUP BY ALL
         ) a ON a.patient_id = o.patient_id AND a.day = CASE
@@ -54,24 +59,120 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
         FROM {placed} p LEFT JOIN {tied} t USING (name, resource_id, part)"""
 
 
+def _within_stays(db: Database, occurrences: str) -> str:
+    """A time that is a range is narrowed to the stay or visit that the resource refers to. So is a missing end.
+
+    A procedure or a dose with no end and no reference lasts to the end of the inpatient stay in which it began, or else
+    for a year. A prescription goes on, unless it was made for the inpatient stay that it refers to.
+    """
+    if not db.value(f"SELECT count(*) FROM ({occurrences}) WHERE encounter IS NOT NULL OR {_HAS_NO_END}"):
+        return occurrences
+    referred = f"""
+        SELECT o.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_inpatient,
+            s.lasts_until AS stay_until,
+            coalesce(resource != 'Observation' AND o.fault = {literal(Fault.NO_TIME)}, false) AS is_undated,
+            coalesce(s.admitted_at IS NOT NULL AND (
+                is_undated OR latest_at >= s.admitted_at AND coalesce(happened_at < s.discharged_at, true)
+            ), false) AS is_narrowed
+        FROM ({occurrences}) o
+        LEFT JOIN encounter_keys k ON k.patient_id = o.patient_id AND k.key = o.encounter
+        LEFT JOIN stays s ON s.encounter_id = k.encounter_id"""
+    narrowed = {
+        "happened_at": "greatest(happened_at, admitted_at)",
+        # What happened in a stay came after its admission.
+        "earliest_at": """CASE WHEN admitted_at = admission_known_at AND coalesce(happened_at <= admitted_at, true)
+            THEN admitted_at + INTERVAL 1 MICROSECOND END""",
+        "latest_at": "greatest(coalesce(least(latest_at, left_at), stay_until), happened_at, admitted_at)",
+        "known_at": f"CASE WHEN is_issued THEN greatest(known_at, admitted_at) ELSE {_KNOWN_IN_STAY} END",
+        "ended_at": "CASE WHEN ended_at IS NOT NULL THEN greatest(ended_at, admitted_at) END",
+        "end_known_at": f"""CASE WHEN ended_at IS NULL AND NOT {_HAS_NO_END} THEN {_KNOWN_IN_STAY}
+            ELSE end_known_at END""",
+        "fault": "CASE WHEN NOT is_undated THEN fault END",
+        "doubt": "CASE WHEN NOT is_undated THEN doubt END",
+    }
+    columns = ", ".join(
+        f"CASE WHEN is_narrowed THEN {sql} ELSE {name} END AS {name}" for name, sql in narrowed.items()
+    )
+    ended = f"""
+        SELECT o.*,
+            CASE WHEN {_HAS_NO_END} THEN CASE
+                WHEN resource IN ('Procedure', 'MedicationAdministration') THEN CASE
+                    WHEN stay_until >= happened_at THEN stay_until
+                    WHEN during.lasts_until >= happened_at THEN during.lasts_until
+                    ELSE happened_at + {LONGEST_STAY} END
+                WHEN o.is_inpatient AND happened_at BETWEEN o.admitted_at - INTERVAL 1 DAY AND stay_until
+                    THEN stay_until
+                ELSE {literal(LATEST)} END END AS at_most
+        FROM (SELECT * REPLACE ({columns}) FROM ({referred})) o
+        ASOF LEFT JOIN (SELECT patient_id, admitted_at, lasts_until FROM stays WHERE is_inpatient) during
+            ON during.patient_id = o.patient_id
+            AND during.admitted_at <= CASE WHEN {_HAS_NO_END} THEN happened_at END"""
+    return f"""
+        SELECT * EXCLUDE (admitted_at) REPLACE (
+            coalesce(end_known_at, nullif(at_most, {literal(LATEST)})) AS end_known_at,
+            coalesce(lasts_until, at_most) AS lasts_until)
+        FROM ({ended})"""
+
+
 def conditions(db: Database, occurrences: str, study: Study) -> str:
     """A query of Conditions as events. One that belongs to several stays has a row for each, and counts in the first.
 
-    It happened at its onset, or else at admission, or else when it was recorded.
+    It happened at its onset, or else at admission, or else when it was recorded. One that only shows that a stay has
+    been coded goes by that stay.
     """
     zone = study.mapping.time_zone
-    db.table("diagnosed", with_times(db, occurrences, zone, "onset", "recorded"))
+    db.table("diagnosed", with_times(db, occurrences, zone, "onset", "onset_by", "abated", "recorded"))
     _link(db, study)
     history = literal(name for name, event in study.diagnoses.items() if event.is_history)
+    of_coding = literal(name for name, event in study.diagnoses.items() if event.codes.whole_systems)
     lacks_use = f"c.fault IS NULL AND NOT is_chosen AND c.name NOT IN {history}"
     if not study.mapping.conditions.diagnosis_uses:
         lacks_use = "false"
+    stated = f"""
+        SELECT c.* EXCLUDE (encounter_id, link, is_dangling, is_stay_unclear, happened_at, earliest_at, latest_at),
+            l.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_open,
+            {lacks_use} AS lacks_use,
+            place > 1 AS is_again, c.name NOT IN {of_coding} OR s.admitted_at IS NULL AS goes_by_onset,
+            coalesce(onset_at, born_at + to_days(youngest::INT)) AS onset_first,
+            least({last_instant("onset_by")}, {last_instant("abated")}, born_at + to_days(oldest::INT)) AS onset_last,
+            coalesce(s.admitted_at, recorded_at) AS seen_at,
+            coalesce(s.discharged_at, {last_instant("recorded")}) AS seen_by
+        FROM (SELECT rowid AS row, * FROM diagnosed) c JOIN links l USING (row)
+        LEFT JOIN stays s ON s.encounter_id = l.encounter_id
+        LEFT JOIN people p ON p.patient_id = c.patient_id"""
+    # What the Condition says of its onset decides, if that lies before it was seen. An onset that may lie in its stay
+    # is taken to lie there.
+    placed = f"""
+        SELECT *, CASE
+            WHEN NOT goes_by_onset THEN 'stay'
+            WHEN onset_first IS NOT NULL THEN CASE
+                WHEN coalesce(onset_last >= admitted_at AND onset_by IS NOT DISTINCT FROM onset, false) THEN CASE
+                    WHEN coalesce(onset_precision, 0) < {DAY} THEN 'stay'
+                    WHEN onset_first < admitted_at THEN 'day of admission'
+                    ELSE 'onset' END
+                ELSE 'onset' END
+            WHEN coalesce(onset_last < seen_at, onset_last IS NOT NULL) THEN 'over'
+            WHEN has_onset THEN 'vague'
+            ELSE 'stay' END AS dated_by
+        FROM ({stated})"""
     return f"""
         SELECT patient_id, name, 'Condition' AS resource, resource_id, 0 AS part, encounter_id, code, onset, recorded,
             is_past, is_relapse, link, is_dangling, is_stay_unclear,
-            coalesce(onset_at, admitted_at, recorded_at) AS happened_at,
-            coalesce(recorded_known, discharged_at, onset_known, admission_known_at) AS known_at,
-            CASE WHEN onset_at IS NULL AND admitted_at IS NOT NULL THEN coalesce(
+            CASE dated_by WHEN 'onset' THEN least(onset_first, onset_last) WHEN 'over' THEN onset_last ELSE seen_at END
+                AS happened_at,
+            CASE WHEN dated_by IN ('over', 'vague') THEN {literal(EARLIEST)} END AS earliest_at,
+            CASE dated_by
+                WHEN 'stay' THEN CASE WHEN admitted_at IS NULL THEN nullif({last_instant("recorded")}, seen_at)
+                    WHEN admission_known_at > admitted_at THEN admission_known_at - INTERVAL 1 MICROSECOND END
+                WHEN 'vague' THEN greatest(least(onset_last, seen_by), seen_at)
+                WHEN 'over' THEN onset_last
+                ELSE nullif(greatest(happened_at, least(
+                    coalesce(onset_last, seen_by), CASE WHEN happened_at < discharged_at THEN left_at END
+                )), happened_at)
+            END AS latest_at,
+            coalesce(recorded_known, discharged_at, CASE WHEN dated_by != 'stay' THEN onset_known END,
+                admission_known_at, onset_last) AS known_at,
+            CASE WHEN dated_by IN ('stay', 'vague') AND admitted_at IS NOT NULL THEN coalesce(
                 discharged_at, CASE WHEN is_open THEN admitted_at + {LONGEST_STAY} END) END AS undated_until,
             coalesce(fault, CASE WHEN lacks_use THEN {literal(Fault.IGNORED)}
                 WHEN happened_at IS NULL THEN {literal(Fault.NO_TIME)}
@@ -79,17 +180,7 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
             coalesce(doubt, CASE WHEN lacks_use THEN '{_NO_USE}'
                 WHEN happened_at IS NULL THEN 'it has no date and no stay'
                 WHEN is_again THEN 'it counts in an earlier stay' END) AS doubt
-        FROM (
-            SELECT c.* EXCLUDE (onset_at, onset_known, encounter_id, link, is_dangling, is_stay_unclear, happened_at),
-                l.*, s.admitted_at, s.admission_known_at, s.discharged_at, s.is_open, {lacks_use} AS lacks_use,
-                -- A month or a year can show only that it began before the stay.
-                onset_precision >= {DAY} OR s.admitted_at IS NULL OR c.onset_known <= s.admitted_at AS has_onset,
-                CASE WHEN has_onset THEN c.onset_at END AS onset_at,
-                CASE WHEN has_onset THEN c.onset_known END AS onset_known,
-                place > 1 AS is_again
-            FROM (SELECT rowid AS row, * FROM diagnosed) c JOIN links l USING (row)
-            LEFT JOIN stays s ON s.encounter_id = l.encounter_id
-        )"""
+        FROM ({placed})"""
 
 
 def _link(db: Database, study: Study) -> None:

@@ -7,14 +7,15 @@ from typing import Any
 import pandas as pd
 
 from pipeline.cohort.first_diagnosis import RECORDS, candidates
+from pipeline.cohort.ranges import low
 from pipeline.cohort.rules import Candidate, Reason, earliest_onset
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
-from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS
-from pipeline.tables.database import Database, Row, literal
+from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS, ranged_among
+from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import Fault
 
-TABLES = ("decisions", "events", "patients", "stays")
+TABLES = ("decisions", "events", "patients", "samples", "stays")
 """Those that are looked at."""
 _IS_RESULT = "resource = 'Observation'"
 _IS_UNUSABLE = f"fault != {literal(Fault.COPY)}"
@@ -87,6 +88,20 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
                 f"fault IS NULL AND NOT is_issued AND name IN {literal(study.live_analytes)}"
             )
         yield from counted("Observation", f"FROM events WHERE {_IS_RESULT}", "*", of_results)
+    for name in ranged_among(db.arrow("FROM samples LIMIT 0").schema):
+        of_samples = {
+            "samples in which an input is a range, such as <60, and a score takes its bound": "IS NOT NULL",
+            "samples in which an input is not understood, and so is not filled in": "IS NULL",
+        }
+        of_samples = {
+            finding: f"{low(name)} IS NOT NULL AND {quoted(name)} {test}"
+            for finding, test in of_samples.items()
+        }
+        yield from (
+            row | {"analyte": name}
+            for row in counted("Observation", "FROM samples", "*", of_samples)
+            if row["count"]
+        )
     for name, across in _ratios_across_draws(study).items():
         yield from counted("Observation", across, "*", {f"patients whose {name} joins two draws": "true"})
     if study.target:

@@ -37,7 +37,7 @@ def candidates(db: Database, verdicts: str, events: str, study: Study) -> list[C
         "patient_id, name, encounter_id, onset, recorded, is_past, is_relapse, is_stay_unclear, is_inpatient"
     )
     records = defaultdict[str, list[Row]](list)
-    for row in db.rows(f"SELECT {columns}, admitted FROM ({RECORDS.format(events)})"):
+    for row in db.rows(f"SELECT {columns}, admitted, latest_at FROM ({RECORDS.format(events)})"):
         records[row["patient_id"]].append(row)
     patients = {
         row["patient_id"]: row

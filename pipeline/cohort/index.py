@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pyarrow as pa
 
+from pipeline.cohort.ranges import holds
 from pipeline.cohort.stays import LONGEST_STAY
-from pipeline.cohort.windows import event_row
+from pipeline.cohort.windows import event_row, ranged_value
 from pipeline.study.base import Study
-from pipeline.study.checking import Types
+from pipeline.study.checking import Typed
 from pipeline.study.definition import Index
-from pipeline.study.expressions import parse
 from pipeline.study.times import length
 from pipeline.tables.database import Database, literal
 from pipeline.tables.events import Fault
@@ -44,13 +44,13 @@ def with_person(moments: str, study: Study) -> str:
         FROM ({moments}) m JOIN people USING (patient_id)"""
 
 
-def candidates(db: Database, events: str, values: Types, study: Study) -> str:
+def candidates(db: Database, events: str, types: Typed, study: Study) -> str:
     """A query of each moment, with the verdicts of `study_period` and `at_risk` where those are no rules of their own.
 
     A patient who is left out has one row with no moment, and so has one whose index events all lack a date.
     """
     index, outcome = study.cohort.index, study.cohort.outcome
-    _find_index_events(db, events, index, values)
+    _find_index_events(db, events, index, types)
     first, count, step = f"index_at + {literal(length(index.after))}", "1", 0
     if index.repeat:
         step = length(index.repeat) // _MICROSECOND
@@ -80,14 +80,14 @@ def candidates(db: Database, events: str, values: Types, study: Study) -> str:
         JOIN subjects USING (patient_id) LEFT JOIN people USING (patient_id)"""
 
 
-def _find_index_events(db: Database, events: str, index: Index, values: Types) -> None:
+def _find_index_events(db: Database, events: str, index: Index, types: Typed) -> None:
     """Makes `index_events`, with one for each instant. Outside a stay, a repeat goes on while the event lasts."""
     chosen = f"""
         SELECT patient_id, encounter_id, happened_at, ended_at, {index.at}_at AS index_at
-        FROM (SELECT * EXCLUDE (value), {event_row(index.event, values)} FROM {events})
+        FROM (SELECT * EXCLUDE (value), {event_row(index.event, types)} FROM {events})
         WHERE name IN {literal(index.event)} AND fault IS NULL
             AND coalesce(superseded_at > {"known_at" if index.at == "known" else "'infinity'"}, true)
-            AND {parse(index.where).sql if index.where else "true"}"""
+            AND {holds(index.where or "true", ranged_value(index.event, types))}"""
     db.table(
         "index_events",
         f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from enum import StrEnum
 from functools import cached_property
 
@@ -136,7 +136,13 @@ def earliest_onset(candidate: Candidate) -> Moment | None:
 
 def onset(candidate: Candidate) -> Reason | None:
     definition, earliest = candidate.definition, earliest_onset(candidate)
-    if earliest is None:
+    if earliest is None:  # an age at onset, or an abatement, can still show that it began long ago
+        limit = candidate.admission.instant - timedelta(days=definition.onset_days + 1)
+        if any(
+            row["latest_at"] and row["latest_at"] < limit
+            for row in candidate.in_index_stay(candidate.records)
+        ):
+            return Reason.ONSET_TOO_EARLY
         return None if definition.allow_missing_onset else Reason.NO_ONSET
     if earliest.precision == "year":
         return Reason.ONSET_YEAR_ONLY

@@ -2,11 +2,12 @@
 
 from pipeline.cohort.criteria import excluding
 from pipeline.cohort.index import with_person
+from pipeline.cohort.inputs import events_taken, ranged_inputs, with_inputs
 from pipeline.cohort.outcome import follow_up
-from pipeline.cohort.windows import events_taken, with_inputs
 from pipeline.study.base import Study
-from pipeline.study.checking import Typed, Types
+from pipeline.study.checking import Typed
 from pipeline.study.expressions import parse
+from pipeline.tables.cohort import range_names
 from pipeline.tables.database import Database, literal, quoted
 
 _ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
@@ -28,7 +29,8 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
         "moments",
         f'SELECT row_number() OVER () AS _row, *, "at" AS _known_at, false AS _is_open FROM ({rows})',
     )
-    traced = events_taken({name: cohort.inputs[name] for name in cohort.traced}, types.values)
+    ranged = ranged_inputs(cohort.inputs, types.inputs, types)
+    traced = events_taken({name: cohort.inputs[name] for name in cohort.traced}, ranged, types)
     db.table(
         "taken",
         f"""SELECT _row, name, resource_id, part FROM history
@@ -38,10 +40,10 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
         of_result = f"""SELECT _row, {quoted(name)} FROM taken JOIN input_events USING (name, resource_id, part)
             WHERE name = {literal(column.analyte)}"""
         db.table("moments", f"FROM moments LEFT JOIN ({of_result}) USING (_row)")
-    return with_inputs(db, cohort.inputs, types.values, types.inputs)
+    return with_inputs(db, cohort.inputs, types.inputs, ranged, types)
 
 
-def settle(db: Database, batch: str, values: Types, study: Study) -> tuple[str, str]:
+def settle(db: Database, batch: str, types: Typed, study: Study) -> tuple[str, str]:
     """Queries of the final `verdicts`, and of the samples in the order of the `inputs`."""
     inputs = f"(FROM inputs WHERE {batch})"
     if study.cohort.outcome is None:
@@ -52,11 +54,14 @@ def settle(db: Database, batch: str, values: Types, study: Study) -> tuple[str, 
     names = {name for condition in conditions for name in parse(condition).names}
     step = "step" if study.cohort.index.repeat else "1 AS step"
     rows = f"SELECT {_ANCHORS}, {step} FROM verdicts WHERE excluded_at IS NULL"
-    if read := [quoted(name) for name in study.types if name.lower() in names]:
+    ranged = ranged_inputs(study.cohort.inputs, types.inputs, types)
+    read = [quoted(name) for name in study.types if name.lower() in names]
+    read += (quoted(end) for name in ranged if name.lower() in names for end in range_names(name))
+    if read:
         rows = f'FROM ({rows}) JOIN (SELECT patient_id, "at", {", ".join(read)} FROM {inputs}) USING (patient_id, "at")'
     db.table("moments", f"SELECT row_number() OVER () AS _row, * FROM ({rows})")
     db.view("uncoded", f"FROM stays SEMI JOIN uncoded_stays USING (encounter_id) WHERE {batch}")
-    follow_up(db, values, study)
+    follow_up(db, ranged, types, study)
     # The inputs are wide, and stored in this order. Setting the few other columns beside them saves sorting them.
     db.table(
         "beside",

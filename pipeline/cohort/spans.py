@@ -78,6 +78,8 @@ def find_spans(db: Database, moments: str, stage: str, study: Study) -> None:
     if not cut.isdisjoint(event.name for event in cohort.stages["outcome"]):
         starts.append("index_at")
         ends.append(f'"at" + {literal(study.outcome.horizon)}')
+    if cut and cohort.outcome and cohort.outcome.follow_up == "last_contact":
+        ends.append(f'"at" + {literal(_ALWAYS)}')  # any later result is a contact
     first = f"least({', '.join(starts)})"
     db.table(
         "spans",

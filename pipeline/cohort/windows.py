@@ -5,54 +5,41 @@ No rule looks from one patient to another, so the work is done for a batch of pa
 Columns that a study's expressions must not read begin with an underscore.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
-from itertools import groupby
 from typing import NamedTuple
 
+from pipeline.cohort import ranges
+from pipeline.cohort.ranges import FAR, high, low
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, counted
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
-from pipeline.study.definition import Input
-from pipeline.study.expressions import SQL_TYPES, parse
-from pipeline.study.times import length, offset
-from pipeline.tables.database import Database, literal, quoted, tidied
-from pipeline.tables.events import Fault
+from pipeline.study.events import DERIVED
+from pipeline.study.expressions import parse
+from pipeline.study.times import offset
+from pipeline.tables.cohort import range_names
+from pipeline.tables.database import Database, literal, quoted
+from pipeline.tables.events import FAULTS_OF_VALUE, Fault
 
 ROWS_AT_ONCE = 1_000_000
 """Of the moments and the events of one batch together, unless a single patient has more."""
 _BYTES_A_BATCH = 10**9
 """The most that a batch's joins need. DuckDB cannot spill many joins of one query at once."""
-MOST_BEHIND = 20
-"""Of the events behind a count, a sum or the like, so many of the latest are named."""
-_STEPS_AT_ONCE = 25
-"""Of joins and formulas in one query, each of which keeps its rows in memory."""
 _ANCHORS = {None: '"at"', "admission": "admitted_at", "discharge": "discharged_at", "index": "index_at"}
 _AT_ONE_TIME = "rank, known_at DESC, value DESC, text, ended_at DESC"
 """Of the events at one instant, a correction stands, then a final result; then the one known last, then the highest."""
-_IN_ORDER = {
+IN_ORDER = {
     "first": f"happened_at, {_AT_ONE_TIME}",
     "last": f"happened_at DESC, {_AT_ONE_TIME}",
     "min": f"_taken, happened_at, {_AT_ONE_TIME}",
     "max": f"_taken DESC, happened_at, {_AT_ONE_TIME}",
 }
-# The values are sorted first, since a sum of floating-point numbers depends on their order.
-_SORTED = "list_sort(list(_taken) FILTER (_taken IS NOT NULL))"
-_REDUCTIONS = {
-    "count": "count(*)",
-    "any": "true",
-    "days": "count(DISTINCT day)",
-    "first": "arg_min(_taken, _first)",
-    "last": "arg_min(_taken, _last)",
-    "min": "min(_taken)",
-    "max": "max(_taken)",
-    "mean": f"list_avg({_SORTED})",
-    "median": f"list_median({_SORTED})",
-    "sd": f"list_stddev_samp({_SORTED})",
-    "sum": tidied(f"list_sum({_SORTED})"),
-}
-_OF_NOTHING = {"count": "0", "days": "0", "any": "false"}
+_IS_UNCLEAR = f"""(
+    resource IN ('Observation', '{DERIVED}') AND fault IN {literal(FAULTS_OF_VALUE)} AND happened_at IS NOT NULL)"""
+COURSE_UNTIL = """CASE WHEN resource = 'Procedure' OR starts_with(resource, 'Medication')
+    THEN greatest(happened_at, latest_at, lasts_until) ELSE happened_at END"""
+"""A procedure or a medication is in every window that it overlaps. Anything else goes by its start."""
 
 
 def batches(
@@ -63,8 +50,8 @@ def batches(
     It gives the batch as a condition on `patient_id`. There is always at least one.
     """
     db.make_room(_BYTES_A_BATCH)
-    counts = f"name IN {literal(names)} AND (fault IS NULL OR fault = {literal(Fault.OPEN)})"
-    ranges = db.rows(
+    counts = f"name IN {literal(names)} AND (fault IS NULL OR fault = {literal(Fault.OPEN)} OR {_IS_UNCLEAR})"
+    parts = db.rows(
         f"""SELECT min(patient_id) AS first, max(patient_id) AS last FROM (
             -- A patient with many of both has many pairs too.
             SELECT patient_id, sum(m.n + coalesce(e.n + m.n * e.n // 100, 0)) OVER (ORDER BY patient_id) AS weight
@@ -72,32 +59,51 @@ def batches(
             LEFT JOIN (SELECT patient_id, count(*) AS n FROM {events} WHERE {counts} GROUP BY ALL) e USING (patient_id)
         ) GROUP BY weight // {ROWS_AT_ONCE} ORDER BY first"""
     )
-    conditions = [f"patient_id BETWEEN {literal(row['first'])} AND {literal(row['last'])}" for row in ranges]
+    conditions = [f"patient_id BETWEEN {literal(row['first'])} AND {literal(row['last'])}" for row in parts]
     for batch in (
         counted(progress, what, conditions, "parts") if len(conditions) > 1 else conditions or ["false"]
     ):
         db.table(
             "history",
             f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day,
-                ended_at, end_known_at, value, text, code, coalesce(rank, 2) AS rank, undated_until,
-                coalesce(is_past, false) AS is_past, superseded_at,
-                fault IS NOT NULL AS _is_open
+                earliest_at, latest_at, ended_at, end_known_at, lasts_until, code, coalesce(rank, 2) AS rank,
+                undated_until, coalesce(is_past, false) AS is_past, superseded_at,
+                CASE WHEN fault IS NULL THEN value END AS value, CASE WHEN fault IS NULL THEN text END AS text,
+                coalesce(fault = {literal(Fault.OPEN)}, false) AS _is_open,
+                coalesce(fault = {literal(Fault.IMPOSSIBLE)}, false) AS _is_impossible,
+                fault IS NOT NULL AND NOT _is_open AS _is_unclear,
+                CASE WHEN _is_unclear OR value_low IS NOT NULL THEN greatest(value_low, -{FAR}) END AS value_low,
+                CASE WHEN _is_unclear OR value_low IS NOT NULL THEN least(value_high, {FAR}) END AS value_high
             FROM {events} WHERE {batch} AND {counts}""",
         )
+        # A result is often given twice, as in two units, and one that is understood stands for both.
+        if db.value("SELECT bool_or(_is_unclear) FROM history"):
+            db.execute(
+                """DELETE FROM history WHERE _is_unclear AND resource = 'Observation'
+                AND (patient_id, name, happened_at) IN (
+                    SELECT (patient_id, name, happened_at) FROM history WHERE NOT _is_unclear)"""
+            )
         yield batch
 
 
 def types_in(db: Database, events: str, study: Study) -> Typed:
-    """An event that the study gives no type is text if the source writes it as codes more often than as numbers."""
-    untyped = literal(
-        name for name, event in study.cohort.events.items() if event.has_value and not event.type
+    """What the study's events turn out to be like.
+
+    One that the study gives no type is text if the source writes it as codes more often than as numbers.
+    """
+    kinds = db.rows(
+        f"""SELECT name, count(text) > count(value) AS is_coded,
+            bool_or(fault IS NULL AND value_low IS NOT NULL OR {_IS_UNCLEAR}) AS is_ranged,
+            bool_or({COURSE_UNTIL} > happened_at) AS is_course
+        FROM {events} GROUP BY name ORDER BY name"""
     )
-    coded = db.values(
-        f"""SELECT name FROM {events} WHERE name IN {untyped}
-        GROUP BY name HAVING count(text) > count(value) ORDER BY name"""
-    )
+    untyped = {name for name, event in study.cohort.events.items() if event.has_value and not event.type}
+    coded = [kind["name"] for kind in kinds if kind["is_coded"] and kind["name"] in untyped]
     try:
-        return study.typed(coded)
+        return study.typed(coded)._replace(
+            ranged=frozenset(kind["name"] for kind in kinds if kind["is_ranged"]),
+            courses=frozenset(kind["name"] for kind in kinds if kind["is_course"]),
+        )
     except ValueError as error:
         raise CohortError(
             f"The source gives codes, not numbers, for {', '.join(coded)}, and the study reads numbers ({error}). "
@@ -105,11 +111,19 @@ def types_in(db: Database, events: str, study: Study) -> Typed:
         ) from None
 
 
-def event_row(names: Sequence[str], values: Types, known_by: str | None = None) -> str:
+def event_row(names: Sequence[str], types: Typed, known_by: str | None = None) -> str:
     """Beside `code`, the columns that an expression can read of an event. A length is null until the end is known."""
     is_over = f"end_known_at <= {known_by}" if known_by else "true"
-    return f"""{"text" if values.get(names[0]) == "text" else "value"} AS value,
+    return f"""{"text" if types.values.get(names[0]) == "text" else "value"} AS value,
+        CASE WHEN value_low IS NOT NULL THEN greatest(value_low, -{FAR}) END AS {low("value")},
+        least(value_high, {FAR}) AS {high("value")},
         CASE WHEN {is_over} THEN (epoch_us(ended_at) - epoch_us(happened_at)) / 3.6e9 END AS hours"""
+
+
+def ranged_value(names: Sequence[str], types: Typed) -> Types:
+    """`value` with its type, if that of one of these events may be a range."""
+    kind = types.values.get(names[0])
+    return {"value": kind} if kind and not types.ranged.isdisjoint(names) else {}
 
 
 class Window(NamedTuple):
@@ -124,52 +138,82 @@ class Window(NamedTuple):
     known_by: str | None = None
     """None looks with hindsight: it sees what became known later, and so no result that is ever superseded."""
     under_way_at: str | None = None
+    reach: str | None = None
+    """An event's last instant, where it is in every window that it overlaps. Otherwise it goes by its start."""
 
     @property
     def exists(self) -> str:
         return " AND ".join(f"({end}) IS NOT NULL" for end in (self.first, self.last) if end)
 
-    def pairs(self, values: Types, ordered: Collection[str] = ()) -> str:
-        """A query of each moment's `_row` beside each event in its window. An event that is still open is there
-        whatever `where` says. `ordered` adds the event's places `_first` and `_last`.
+    def pairs(self, types: Typed, ranged: Types, ordered: Collection[str] = ()) -> str:
+        """A query of each moment's `_row` beside each event in its window. `ranged` are the moment's inputs that may
+        be ranges, and `ordered` adds the event's places `_first` and `_last`.
+
+        An event `_is_unsure` if its value is not understood, or if `where` holds for only a part of a range. One that
+        is still open is there whatever `where` says.
         """
-        condition = parse(self.where) if self.where else None
-        read = [
-            quoted(name)
-            for name in (condition.names if condition else ())
-            if name not in ("value", "hours", "code")
-        ]
+        of_event = ("value", "hours", "code")
+        ranged = {name: kind for name, kind in ranged.items() if name.lower() not in of_event}
+        read = [name for name in (parse(self.where).names if self.where else ()) if name not in of_event]
+        read += (end for name in ranges.read_by(self.where or "0", ranged) for end in range_names(name))
         ends = {"_from": self.first, "_to": self.last, "_by": self.known_by, "_during": self.under_way_at}
-        of_moment = ["_row", "patient_id", *(f"{sql} AS {name}" for name, sql in ends.items() if sql), *read]
-        of_event = ["*", "rowid AS _event"]
-        of_event += (f"row_number() OVER (ORDER BY {_IN_ORDER[take]}) AS _{take}" for take in ordered)
+        moments = [
+            "_row",
+            "patient_id",
+            *(f"{sql} AS {name}" for name, sql in ends.items() if sql),
+            *map(quoted, read),
+        ]
+        events = ["*", "rowid AS _event", f"{self.reach or 'happened_at'} AS _until"]
+        events += (f"row_number() OVER (ORDER BY {IN_ORDER[take]}) AS _{take}" for take in ordered)
         joined = ["m.patient_id = e.patient_id", "happened_at <= _to"]
         if self.first:
-            joined.append("happened_at >= _from")
+            joined.append("_until >= _from")
         if self.known_by:
             joined.append("known_at <= _by AND coalesce(superseded_at > _by, true)")
         if self.under_way_at:
             joined.append("coalesce(end_known_at > _during, true)")
         if self.width is not None:  # or a patient with a long history would cost the square of its length
-            size = max(4 * self.width, timedelta(days=1)) // timedelta(microseconds=1)
-            of_moment.append(
-                f"unnest(generate_series(epoch_us(_from) // {size}, epoch_us(_to) // {size})) AS _bucket"
-            )
-            of_event.append(f"epoch_us(happened_at) // {size} AS _bucket")
+            of_moment, of_start = self._buckets(self.width)
+            moments.append(f"unnest({of_moment}) AS _bucket")
+            events.append(f"{of_start} AS _bucket")
             joined.append("m._bucket = e._bucket")
         seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND superseded_at IS NULL")
         pairs = f"""
-            SELECT _row, e.* EXCLUDE (value), {event_row(self.events, values, self.known_by and "_by")}
-                {"".join(f", m.{name} AS {quoted('_' + name)}" for name in read)}
-            FROM (SELECT {", ".join(of_moment)} FROM moments) m
-            JOIN (SELECT {", ".join(of_event)} FROM history WHERE {seen}) e ON {" AND ".join(joined)}"""
-        if condition is None:
-            return pairs
+            SELECT _row, {"_from" if self.first else "happened_at AS _from"}, _to, e.* EXCLUDE (value),
+                {event_row(self.events, types, self.known_by and "_by")}
+                {"".join(f", m.{quoted(name)} AS {quoted('_' + name)}" for name in read)}
+            FROM (SELECT {", ".join(moments)} FROM moments) m
+            JOIN (SELECT {", ".join(events)} FROM history WHERE {seen}) e ON {" AND ".join(joined)}"""
+        if self.where is None:
+            return f"SELECT *, _is_unclear AS _is_unsure FROM ({pairs})"
         # An input may have the name of a column of the events, so the condition gets a row of its own.
-        row = ", ".join(["value", "hours", "code", *(f"{quoted('_' + name)} AS {name}" for name in read)])
+        row = [
+            *of_event,
+            low("value"),
+            high("value"),
+            *(f"{quoted('_' + name)} AS {quoted(name)}" for name in read),
+        ]
+        ranged |= ranged_value(self.events, types)
         return f"""
-            SELECT unnest(_pair) FROM (SELECT _pair, _is_open, {row} FROM ({pairs}) _pair)
-            WHERE _is_open OR {condition.sql}"""
+            SELECT unnest(_pair), _is_unclear OR NOT _is_open AND {ranges.holds(self.where, ranged)} IS NOT true
+                AS _is_unsure
+            FROM (SELECT _pair, _is_open, _is_unclear, {", ".join(row)} FROM ({pairs}) _pair)
+            WHERE _is_open OR {ranges.may_hold(self.where, ranged)}"""
+
+    def _buckets(self, width: timedelta) -> tuple[str, str]:
+        """The stretches of time in which a moment looks, and the one in which an event began.
+
+        What lasts longer than one stretch is put into a bucket of its own, in which every moment looks.
+        """
+        size = max(4 * width, timedelta(days=1)) // timedelta(microseconds=1)
+        first, last, start = (f"epoch_us({time}) // {size}" for time in ("_from", "_to", "happened_at"))
+        if not self.reach:
+            return f"generate_series({first}, {last})", start
+        is_long, of_long = f"epoch_us(_until) - epoch_us(happened_at) > {size}", -(2**62)
+        return (
+            f"list_append(generate_series({first} - 1, {last}), {of_long})",
+            f"CASE WHEN {is_long} THEN {of_long} ELSE {start} END",
+        )
 
 
 def bound(text: str, looks_ahead: bool) -> str:
@@ -179,83 +223,3 @@ def bound(text: str, looks_ahead: bool) -> str:
     if anchor == "discharge" and not looks_ahead:  # the stay so far
         time = 'CASE WHEN admitted_at IS NOT NULL THEN least(discharged_at, "at") END'
     return f"{time} + {literal(shift)}" if shift else time
-
-
-def window_of(taken: Input, looks_ahead: bool) -> Window:
-    """The inputs of a derived event may look ahead, since it is known only once their windows have closed."""
-    looks_ahead, delay = looks_ahead or taken.hindsight, literal(length(taken.delay))
-    first = bound(taken.start, looks_ahead) if taken.start else None
-    last = bound(taken.end, looks_ahead) + (" - INTERVAL 1 MICROSECOND" if taken.before else "")
-    start, end = offset(taken.start) if taken.start else None, offset(taken.end)
-    return Window(
-        taken.event,
-        first,
-        f'CASE WHEN {last} > "at" THEN "at" ELSE {last} END' if taken.active else last,
-        end.shift - start.shift if start and start.anchor == end.anchor else None,
-        taken.where,
-        None if taken.hindsight else f"_known_at - {delay}",
-        f'"at" - {delay}' if taken.active else None,
-    )
-
-
-def with_inputs(
-    db: Database, inputs: Mapping[str, Input], values: Types, types: Types, looks_ahead: bool = False
-) -> str:
-    """A query of `moments` with a column for each input. They need `_row`, `_known_at`, `_is_open` and the anchors.
-
-    With no event a count is 0, and anything else null. With no window, or an event in it that is still open, even a
-    count is null. The latter also makes the moment `_is_open`.
-    """
-    rows, steps = "FROM moments", 0
-    for _, together in groupby(inputs.items(), key=lambda item: _selection(*item)):
-        group = dict(together)
-        name, first = next(iter(group.items()))
-        reads_inputs = first.where and not {"value", "hours", "code"}.issuperset(parse(first.where).names)
-        if steps and (reads_inputs or steps == _STEPS_AT_ONCE):
-            db.table("moments", rows)
-            rows, steps = "FROM moments", 0
-        if first.formula:
-            value = f"TRY_CAST({parse(first.formula).sql} AS {SQL_TYPES[types[name]]})"
-            rows = f"SELECT *, {value} AS {quoted(name)} FROM ({rows})"
-            if types[name] == "number":
-                rows = f"SELECT * REPLACE ({tidied(quoted(name))} AS {quoted(name)}) FROM ({rows})"
-        else:
-            rows = _reduced(rows, group, window_of(first, looks_ahead), values, types)
-        steps += 1
-    return rows
-
-
-def _selection(name: str, taken: Input) -> object:
-    """Inputs that differ only in what they take of the same events share one join."""
-    return name if taken.formula else taken.model_dump(exclude={"title", "take"})
-
-
-def _reduced(rows: str, group: Mapping[str, Input], window: Window, values: Types, types: Types) -> str:
-    takes, of = dict.fromkeys(str(taken.take) for taken in group.values()), next(iter(group.values())).of
-    pairs = window.pairs(values, [take for take in takes if take in ("first", "last")])
-    reductions = ", ".join(f"{_REDUCTIONS[take]} AS _{take}_of" for take in takes)
-    columns = ", ".join(
-        f"""CASE WHEN {window.exists} AND _has_open IS NOT true
-            THEN coalesce(_{taken.take}_of, {_OF_NOTHING.get(str(taken.take), "NULL")})
-        END::{SQL_TYPES[types[name]]} AS {quoted(name)}"""
-        for name, taken in group.items()
-    )
-    return f"""
-        SELECT m.* REPLACE (_is_open OR _has_open IS true AS _is_open), {columns} FROM ({rows}) m LEFT JOIN (
-            SELECT _row, bool_or(_is_open) AS _has_open, {reductions}
-            FROM (SELECT *, {of} AS _taken FROM ({pairs})) GROUP BY _row
-        ) USING (_row)"""
-
-
-def events_taken(inputs: Mapping[str, Input], values: Types, looks_ahead: bool = False) -> list[str]:
-    """Queries of each moment's `_row` beside the `_event`s, which are rows of `history`, that its inputs rest on."""
-    return [
-        f"""SELECT _row, _event
-        FROM (SELECT *, {taken.of} AS _taken FROM ({window_of(taken, looks_ahead).pairs(values)}))
-        {"WHERE _taken IS NOT NULL" if taken.needs_value else ""}
-        QUALIFY row_number() OVER (
-            PARTITION BY _row ORDER BY {_IN_ORDER.get(str(taken.take), _IN_ORDER["last"])}, resource_id, part
-        ) <= {1 if taken.take in _IN_ORDER else MOST_BEHIND}"""
-        for taken in inputs.values()
-        if not taken.formula
-    ]

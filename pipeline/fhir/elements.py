@@ -78,13 +78,17 @@ def elements_wanted(study: Study, type: str) -> tuple[str, ...] | None:
     """The top-level elements that a study reads of a type of resource; None for all."""
     struct = Described if type == "Encounter" and study.encounter_selectors else KINDS[type].struct
     extra = elements_read(study.columns_of(type).values())
-    return None if extra is None else tuple(sorted({*elements_of(struct), *extra}))
+    return None if extra is None else tuple(sorted({*elements_of(struct), *_links(type), *extra}))
+
+
+def _links(type: str) -> list[str]:
+    return [element] if (element := KINDS[type].encounter) else []
 
 
 def columns_of(type: str, elements: tuple[str, ...] | None) -> list[str]:
     """Those that were asked for, and those that show another version of FHIR."""
     struct = Described if type == "Encounter" else KINDS[type].struct
-    asked = (*elements_of(struct), WHOLE) if elements is None else elements
+    asked = (*elements_of(struct), *_links(type), WHOLE) if elements is None else elements
     return sorted({*asked, *SIGNS.get(type, ())} - {"id", "resourceType"})
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import conditions, results_and_the_like
+from pipeline.cohort.inputs import ranged_inputs
 from pipeline.cohort.samples import find_inputs, settle
 from pipeline.cohort.spans import new_events
 from pipeline.cohort.stays import find_people, find_stays
@@ -85,7 +86,7 @@ def _candidates(candidates: Table, timeline: Table, context: RunContext, upstrea
         find_people(db, data_end and datetime.fromisoformat(data_end), study)
         written = {timeline.name: context.write(db, timeline, _timeline(db, timeline, context))}
         db.add(timeline.name, written[timeline.name])
-        moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study).values, study)
+        moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study), study)
         if not study.target:
             moments = first_diagnosis.unsettled(moments, study)
         written[candidates.name] = context.write(
@@ -168,7 +169,7 @@ def _inputs(verdicts: str, arrive: str, context: RunContext, upstream: Tables) -
         db.view("events", "FROM timeline UNION ALL FROM input_events")
         db.view("remaining", f"FROM {verdicts} WHERE excluded_at IS NULL")
         types, names = types_in(db, "events", study), [event.name for event in cohort.stages["input"]]
-        table = declared.inputs_table(study, types.inputs)
+        table = declared.inputs_table(study, types.inputs, ranged_inputs(cohort.inputs, types.inputs, types))
         with context.writing(table) as inputs, context.writing(_TAKEN) as taken:
             for batch in batches(db, "remaining", "events", names, context.progress, "Finding inputs"):
                 inputs.add(db, f"FROM ({find_inputs(db, batch, types, study)}) {_IN_ORDER}")
@@ -223,12 +224,14 @@ def _samples(verdicts: str, context: RunContext, upstream: Tables) -> AssetResul
     with context.database(upstream) as db:
         db.view("events", " UNION ALL ".join(f"FROM {name}" for name in stages))
         types = types_in(db, "events", study)
-        table = declared.samples_table(study, types.inputs)
+        table = declared.samples_table(
+            study, types.inputs, ranged_inputs(study.cohort.inputs, types.inputs, types)
+        )
         names = [event.name for event in study.cohort.stages["outcome"]]
         with context.writing(table) as samples, context.writing(decisions) as final:
             for batch in batches(db, verdicts, "events", names, context.progress, "Following up"):
                 db.table("verdicts", f"FROM {verdicts} WHERE {batch}")
-                final_verdicts, included = settle(db, batch, types.values, study)
+                final_verdicts, included = settle(db, batch, types, study)
                 final.add(db, f"FROM ({final_verdicts}) {_IN_ORDER}")
                 samples.add(db, included)
         written = {"samples": samples.path, "decisions": final.path}

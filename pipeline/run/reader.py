@@ -98,8 +98,12 @@ class Reader:
             referenced = self.referenced(kind, batch)
             return (rule.answers(resource, referenced) for resource in batch)
 
-        said = judged(self.db, rows, kind, kind.struct, answers_for, events.ANSWERS, events.AS_WRITTEN)
-        return self._ours(kind.name, elements, rows, events.dated(self.db, said, self.study))
+        said = judged(
+            self.db, rows, kind, kind.struct, answers_for, events.ANSWERS, events.AS_WRITTEN, kind.shown_whole
+        )
+        if kind.name == "RiskAssessment":
+            said = events.of_one_horizon(self.db, said, wanted)
+        return self._ours(kind.name, elements, rows, events.dated(self.db, said, kind, self.study))
 
     def encounters(self, expects: Expectation | None = None, **criteria: Any) -> str:
         """The name of a new view of Encounters. One with no subject has no `patient_id`."""
@@ -144,19 +148,19 @@ class Reader:
 
     def referenced(self, kind: Kind, resources: list[Resource]) -> Referenced:
         """The resources that hold these ones' codes, and those that they refer to in turn."""
-        known, asked, holders = dict[str, Any](), set[str](), [each for _, each in _decoded(kind, resources)]
+        known, asked = dict[tuple[str, str], Any](), set[tuple[str, str]]()
+        holders = [holder for _, holder in _decoded(kind, resources)]
         for _ in range(MAX_LINKS):
-            keys = (
-                {key for holder in holders for key in kind.refers_to[1](holder)} - asked
-                if kind.refers_to
-                else None
-            )
-            if not (kind.refers_to and keys):
+            if not (
+                kind.refers_to and (wanted := {to for one in holders for to in kind.refers_to(one)} - asked)
+            ):
                 break
-            kind, asked = KINDS[kind.refers_to[0]], asked | keys
-            read = list(_decoded(kind, self.resources(kind.name, keys=frozenset(keys))))
-            known |= {key: decoded for id, decoded in read for key in decoded.keys(id)}
-            holders = [decoded for _, decoded in read]
+            asked, holders = asked | wanted, []
+            for type in sorted({type for type, _ in wanted}):
+                keys = frozenset(key for own_type, key in wanted if own_type == type)
+                for id, holder in _decoded(KINDS[type], self.resources(type, keys=keys)):
+                    known |= {(type, key): holder for key in holder.keys(id)}
+                    holders.append(holder)
         return known
 
     def of_patients(

@@ -1,7 +1,7 @@
 """From samples to scores, probabilities and calls, or to the reasons why there are none."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from pipeline.scoring.model import Matrix, Model, numbers
 from pipeline.study.base import Study
 from pipeline.study.expressions import parse
 from pipeline.study.model import ModelSpec
-from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, probability_name
+from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, probability_name, range_names
 from pipeline.tables.database import query, tidied
 from pipeline.tables.schema import TEXT, to_frame
 
@@ -109,9 +109,21 @@ def filled(spec: ModelSpec, frame: pd.DataFrame) -> pd.DataFrame:
     """The inputs that the formulas read, with `fill` in place of what is missing."""
     read = {name for text in (spec.score, spec.risk) if text for name in parse(text).names}
     inputs = frame[[name for name in frame.columns if name.lower() in read]]
+    for name in (name for name in inputs.select_dtypes(float).columns if range_names(name)[0] in frame):
+        # <60 stands in the samples as 60, which a formula must not take for 60 or more.
+        inputs[name] = inputs[name].clip(*(frame[end] for end in range_names(name)))
     return inputs.fillna(
         {name: bool(each) if inputs[name].dtype == "boolean" else each for name, each in spec.fill.items()}
     )
+
+
+def not_understood(names: Iterable[str], frame: pd.DataFrame) -> Findings:
+    """Something was recorded for such an input, so no usual value may stand in for it."""
+    return {
+        f"not understood: {name}": (frame[name].isna() & frame[lowest].notna()).to_numpy()
+        for name in names
+        if (lowest := range_names(name)[0]) in frame
+    }
 
 
 def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matrix]:
@@ -134,6 +146,7 @@ def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True
     """The prediction columns, on the frame's index. The frame holds the model's inputs, ratios included."""
     spec = model.spec
     reasons = (refusals(study, spec, frame) if guards else {}) | unknown_levels(spec, frame)
+    reasons |= not_understood(spec.fill, frame)
     passed = ~_any(reasons, len(frame))
     probabilities = np.full((len(frame), len(spec.classes)), np.nan)
     for rows in pieces(len(frame), _ROWS_AT_ONCE if spec.inputs else len(frame) + 1):
@@ -217,7 +230,8 @@ def _joined(findings: Findings, rows: int, separator: str) -> pa.Array:
 def read_by(study: Study, spec: ModelSpec) -> list[str]:
     """The columns of a sample that a model and its guards read."""
     guarded = [*guarded_columns(study, spec), *spec.training_range]
-    return [*spec.inputs, *filter(spec.reads, study.types), *spec.needs, *guarded]
+    inputs = [*spec.inputs, *filter(spec.reads, study.types)]
+    return [*inputs, *(end for name in inputs for end in range_names(name)), *spec.needs, *guarded]
 
 
 def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
@@ -232,9 +246,13 @@ def _by_formula(spec: ModelSpec, samples: pd.DataFrame) -> pd.DataFrame:
     (score, risk), missing = formula_outputs(spec, samples), filled(spec, samples).isna()
     has_too_few = missing.sum(axis="columns").to_numpy() > (spec.max_missing or 0)
     is_finite = np.isfinite(score) & (np.isfinite(risk) | (spec.risk is None))
-    reasons: Findings = {f"missing: {name}": has_too_few & each.to_numpy() for name, each in missing.items()}
-    reasons["the formula gives no finite number"] = ~is_finite & ~has_too_few
-    is_scored = is_finite & ~has_too_few
+    reasons = not_understood(missing.columns, samples)
+    is_unclear = _any(reasons, len(samples))
+    reasons |= {
+        f"missing: {name}": has_too_few & ~is_unclear & rows.to_numpy() for name, rows in missing.items()
+    }
+    reasons["the formula gives no finite number"] = ~is_finite & ~has_too_few & ~is_unclear
+    is_scored = is_finite & ~has_too_few & ~is_unclear
     if ((risk[is_scored] < 0) | (risk[is_scored] > 1)).any():
         raise CohortError(
             "model.risk gives numbers outside 0 to 1. Write it as a probability, not as a percentage."

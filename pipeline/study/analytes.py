@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, PositiveFloat
 
 from pipeline.study.codes import CodeSet
 from pipeline.study.section import Name, Section, Text, require_known
-from pipeline.study.ucum import ucum_factor
+from pipeline.study.ucum import as_ucum, ucum_factor
 
 _ANNOTATION = re.compile(r"\{(?!FEU|DDU)[^}]*\}", re.IGNORECASE)
 _PURE_NUMBER = re.compile(r"1|1?\{[^}]*\}")
@@ -106,8 +106,9 @@ class Analyte:
         if all(_PURE_NUMBER.fullmatch(each) for each in (self.unit, *given)):
             return first, 1.0
         for each in given:
-            if (bare := _ANNOTATION.sub("", each)) and (factor := self._by_key.get(unit_key(bare))):
-                return each, factor
+            for plain in (_ANNOTATION.sub("", each), as_ucum(each), _ANNOTATION.sub("", as_ucum(each))):
+                if plain and (factor := self._by_key.get(unit_key(plain))):
+                    return each, factor
         converted = ((each, ucum_factor(each, self.units)) for each in given)
         return next((each for each in converted if each[1]), (first, None))
 

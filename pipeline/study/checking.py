@@ -23,6 +23,10 @@ class Typed(NamedTuple):
     inputs: Types
     derived: dict[str, Types]
     """Of the inputs of each derived event."""
+    ranged: frozenset[str] = frozenset()
+    """The events of which the source has a value that is a range, or is not understood."""
+    courses: frozenset[str] = frozenset()
+    """The procedures and medications of which it has one that takes more than an instant."""
 
 
 def typed(cohort: CohortDefinition, given: Types, texts: Collection[str] = ()) -> Typed:

@@ -19,6 +19,27 @@ _ATTACHED = re.compile(r"([A-Z]\d{2,4})([A-Z]+)")
 _USUAL_MARK = re.compile(r"[A-Z]\d{4}([AGVZ][LRB]?|[LRB][AGVZ]?)|[A-Z]\d{3}[GV][LRB]?")
 _SIDE = str.maketrans("", "", "LRB")
 
+_NAMES_OF_SYSTEMS = (
+    ("http://snomed.info/sct", "urn:oid:2.16.840.1.113883.6.96"),
+    ("http://loinc.org", "urn:oid:2.16.840.1.113883.6.1"),
+    ("http://www.nlm.nih.gov/research/umls/rxnorm", "urn:oid:2.16.840.1.113883.6.88"),
+    ("http://hl7.org/fhir/sid/ndc", "urn:oid:2.16.840.1.113883.6.69"),
+    ("http://hl7.org/fhir/sid/cvx", "urn:oid:2.16.840.1.113883.12.292"),
+    ("http://www.whocc.no/atc", "urn:oid:2.16.840.1.113883.6.73"),
+    ("http://www.ama-assn.org/go/cpt", "urn:oid:2.16.840.1.113883.6.12"),
+    ("http://www.cms.gov/Medicare/Coding/ICD10", "urn:oid:2.16.840.1.113883.6.4"),
+    ("http://hl7.org/fhir/sid/icd-10", "urn:oid:2.16.840.1.113883.6.3"),
+    ("http://hl7.org/fhir/sid/icd-10-cm", "urn:oid:2.16.840.1.113883.6.90"),
+    (
+        "http://hl7.org/fhir/sid/icd-9-cm",
+        "urn:oid:2.16.840.1.113883.6.103",
+        "urn:oid:2.16.840.1.113883.6.104",
+    ),
+    ("http://fhir.de/CodeSystem/bfarm/ops", "http://fhir.de/CodeSystem/dimdi/ops"),
+)
+"""One code system can be named by its address, by its OID, or by an address that it used to have."""
+_OTHER_NAMES = {name: names for names in _NAMES_OF_SYSTEMS for name in names}
+
 IcdPrefix = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][0-9][0-9A-Za-z](\.?[0-9A-Za-z]{1,4})?$")]
 
 
@@ -71,7 +92,7 @@ class CodeSet:
         for token in tokens:
             system, bar, code = token.partition("|")
             if bar:
-                exact.add((system, code))
+                exact.update((name, code) for name in _OTHER_NAMES.get(system, [system]))
             elif loinc_systems and _LOINC_SHAPE.fullmatch(token):
                 exact.update((system, token) for system in (*loinc_systems, ""))
             else:

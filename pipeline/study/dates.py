@@ -14,7 +14,7 @@ _FORM = re.compile(
 _PRECISIONS: dict[int, Precision] = {len("2024"): "year", len("2024-01"): "month", len("2024-01-31"): "day"}
 # Hospitals write 0001-01-01 and 9999-12-31 for "unknown" and "still open". Instants are held inside these
 # bounds, so that adding a window to one cannot overflow.
-_EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class Moment(NamedTuple):
@@ -82,6 +82,6 @@ def optional_moment(text: str | None, zone: tzinfo) -> Moment | None:
 
 
 def _utc(written: datetime, zone: tzinfo) -> datetime:
-    if not _EARLIEST.year <= written.year < _LATEST.year:
-        return _EARLIEST if written.year < _EARLIEST.year else _LATEST
+    if not EARLIEST.year <= written.year < LATEST.year:
+        return EARLIEST if written.year < EARLIEST.year else LATEST
     return (written if written.tzinfo else written.replace(tzinfo=zone)).astimezone(UTC)

@@ -33,6 +33,7 @@ _KEYS_OF = {
     "Condition": ("codes", "icd10", "icd9", "whole_systems"),
     "Encounter": tuple(EncounterSelectors.model_fields),
     "Medication": ("codes", "atc"),
+    "RiskAssessment": ("codes", "horizon"),
 }
 
 
@@ -129,6 +130,8 @@ class EventDefinition(EncounterSelectors):
     atc: tuple[AtcPrefix, ...] = Field((), examples=[["B01AB"]])
     unit: Text | None = Field(None, examples=["g/dL"])
     possible: Range | None = Field(None, examples=[[2, 25]])
+    horizon: Length | None = Field(None, examples=["180d"])
+    """Chooses among the predictions of a RiskAssessment. By default it is the outcome's."""
     required: bool = False
     """The run stops when none of the latest samples has it, as after a change of code."""
     at: Names = Field((), examples=["creatinine"])

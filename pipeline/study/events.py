@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import NamedTuple
 
 from pipeline.study.analytes import Analyte, joined_units
@@ -9,6 +10,7 @@ from pipeline.study.codes import CodeSet
 from pipeline.study.definition import EventDefinition, Input
 from pipeline.study.expressions import Type
 from pipeline.study.mapping import EncounterSelectors, EventMapping, Mapping
+from pipeline.study.times import length
 
 DERIVED = "derived"
 """What stands for the type of resource of an event that is derived from others."""
@@ -44,7 +46,9 @@ class Event:
     words: frozenset[str] = frozenset()
     """The texts in the study's expressions. Of a result's several codes, one of these is its value."""
     needs_day: bool = True
-    """False for one that only inputs read, where a month or a year can be placed too."""
+    """True for one that gives a moment. Otherwise a month or a year can be placed too, as a range."""
+    horizon: timedelta | None = None
+    """Of a RiskAssessment, where it is stated."""
     is_absent: bool = False
     is_required: bool = False
     is_declared: bool = False
@@ -129,6 +133,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         type=next(iter(kinds), None),
         has_value=is_observed or defined.resource == "RiskAssessment",
         lasts=defined.resource not in ("Observation", "Condition", "Immunization", "RiskAssessment"),
+        horizon=length(defined.horizon) if defined.horizon else None,
         is_absent=local.absent,
         is_required=defined.required,
         is_declared=True,

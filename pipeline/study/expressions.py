@@ -25,24 +25,13 @@ SQL_TYPES: dict[Type, str] = {"number": "DOUBLE", "count": "BIGINT", "flag": "BO
 
 MAX_LENGTH, MAX_PARTS, MAX_DEPTH, MAX_TEXT = 10_000, 10_000, 200, 200
 FUNCTIONS = (
-    *(
-        "abs",
-        "ceil",
-        "ceiling",
-        "floor",
-        "round",
-        "trunc",
-        "sign",
-        "least",
-        "greatest",
-        "nullif",
-        "if",
-        "isfinite",
-    ),
+    *("abs", "ceil", "ceiling", "floor", "round", "trunc", "sign"),
+    *("least", "greatest", "nullif", "if", "isfinite"),
     *("exp", "ln", "log", "log2", "log10", "pow", "power", "sqrt", "cbrt", "tanh", "pi"),
     *("lower", "upper", "trim", "length", "left", "right", "contains", "starts_with", "ends_with"),
 )
-_OPERATORS = ("+", "-", "*", "/", "//", "%", "^", "**", "~~", "!~~", "~~*", "!~~*")
+_POWERS = ("^", "**")
+_OPERATORS = ("+", "-", "*", "/", "//", "%", *_POWERS, "~~", "!~~", "~~*", "!~~*")
 _NODES = (
     "BETWEEN",
     "CASE",
@@ -83,6 +72,8 @@ class Expression(NamedTuple):
     names: tuple[str, ...]
     """Those that it reads, in lower case."""
     compared_with_text: frozenset[str]
+    constants: tuple[str, ...]
+    """The numbers in it, as written."""
 
 
 _KEYWORD = re.compile(rb"\w+")
@@ -117,8 +108,8 @@ def _database(process: int) -> "DuckDBPyConnection":
 
 
 @lru_cache(maxsize=1024)
-def parse(text: str) -> Expression:
-    """Raises ValueError."""
+def parse(text: str, of_point: tuple[str, ...] = ()) -> Expression:
+    """The SQL reads the names in `of_point`, which are in lower case, from a struct `_point`. Raises ValueError."""
     if len(text) > MAX_LENGTH:
         raise ValueError(
             f"it is over {MAX_LENGTH:,} characters, the limit. Move parts of it into formula inputs"
@@ -150,6 +141,7 @@ def parse(text: str) -> Expression:
         nodes = list(nodes_of(columns[0]))
         for node in nodes:
             _require_allowed(node)
+            _require_one_meaning(node)
         if _parts_written_out(columns[0]) > MAX_PARTS:
             raise ValueError(_TOO_LARGE)
         for node in nodes:
@@ -158,7 +150,11 @@ def parse(text: str) -> Expression:
             )
         names = tuple(dict.fromkeys(name for node in nodes if (name := _name(node))))
         compared_with_text = frozenset(name for node in nodes for name in _compared_with_text(node))
-        return Expression(f"TRY({_as_sql(columns[0], plain, database)})", names, compared_with_text)
+        constants = tuple(dict.fromkeys(number for node in nodes if (number := _number(node))))
+        for node in (node for node in nodes if _name(node) in of_point):
+            node["column_names"].insert(0, "_point")
+        sql = f"TRY({_as_sql(columns[0], plain, database)})"
+        return Expression(sql, names, compared_with_text, constants)
 
 
 def _words_written_out(text: str) -> int:
@@ -228,10 +224,9 @@ def type_of(text: str, row: Mapping[str, Type]) -> Type:
         with connect() as database:
             found = str(database.sql(f"SELECT {expression.sql} FROM (SELECT {columns})").types[0])
     except duckdb.Error as error:
-        hint = ". Turn true or false into a number with ::INT" * ("BOOLEAN" in str(error).splitlines()[0])
-        raise ValueError(
-            str(error).splitlines()[0].partition(": ")[2].partition(". You might")[0] + hint
-        ) from None
+        cause = str(error).splitlines()[0]
+        hint = ". Turn true or false into a number with ::INT" if "BOOLEAN" in cause else ""
+        raise ValueError(cause.partition(": ")[2].partition(". You might")[0] + hint) from None
     return "flag" if found == "BOOLEAN" else "text" if found == "VARCHAR" else "number"
 
 
@@ -255,6 +250,11 @@ def children_of(tree: Any) -> Iterator[dict[str, Any]]:
 
 def _name(node: Any) -> str | None:
     return str(node["column_names"][-1]).lower() if node.get("class") == "COLUMN_REF" else None
+
+
+def _number(node: dict[str, Any]) -> str | None:
+    is_number = node["class"] == "CONSTANT" and node["literal"]["kind"] in ("INTEGER", "NUMERIC")
+    return str(node["literal"]["text"]) if is_number else None
 
 
 def _compared_with_text(node: dict[str, Any]) -> list[str]:
@@ -303,6 +303,36 @@ def _require_allowed(node: dict[str, Any]) -> None:
     if kind == "TYPE" and node["type_name"].upper() not in (*_NUMBERS, "BOOLEAN", "VARCHAR"):
         raise ValueError("it casts to something other than a number, BOOLEAN or VARCHAR")
     if kind == "FUNCTION" and (name := node["function_name"].lower()) not in (*FUNCTIONS, *_OPERATORS):
+        if name.removesuffix("-") in _OPERATORS:
+            raise ValueError(
+                f"SQL reads {name} as one sign. Put what follows in brackets, as in x{name[:-1]}(-2)"
+            )
         nearest = get_close_matches(name, [*FUNCTIONS, "coalesce"], n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else f"It can use coalesce, {', '.join(FUNCTIONS)}."
         raise ValueError(f"it calls {name}, which an expression cannot use. {hint}")
+
+
+def _require_one_meaning(node: dict[str, Any]) -> None:
+    """Refuses what means one thing in a paper and another in SQL."""
+    name = node.get("function_name", "").lower()
+    arguments = [argument["expression"] for argument in node.get("arguments", ())]
+    if name == "log" and len(arguments) == 1:
+        raise ValueError(
+            "log(x) is the natural logarithm in most papers, and to base 10 in SQL. Write ln(x) or log10(x)"
+        )
+    if name not in _POWERS:
+        return
+    base = arguments[0]
+    # A base in brackets begins after the whole power does.
+    if (
+        node["query_location"]
+        < base["query_location"]
+        < node["query_location"] + node["query_location_length"]
+    ):
+        return
+    if base.get("function_name") in _POWERS and base["is_operator"]:
+        raise ValueError("a^b^c is a^(b^c) in a paper, and (a^b)^c in SQL. Write one of those two")
+    if (_number(base) or "").startswith("-") or (
+        base.get("function_name") == "-" and len(base["arguments"]) == 1
+    ):
+        raise ValueError("-x^2 is -(x^2) in a paper, and (-x)^2 in SQL. Write one of those two")

@@ -51,11 +51,7 @@ class PredictionStudy(Study):
 
     def _events(self) -> dict[str, Event]:
         stated, local = self.definition, self.mapping.events
-        timed = {
-            *stated.index.event,
-            *(one.event for ending in stated.outcome.selected.values() for one in ending),
-        }
-        timed |= {name for event in stated.events.values() for name in event.at}
+        timed = {*stated.index.event, *(name for event in stated.events.values() for name in event.at)}
         words = frozenset(re.findall(r"'([^']*)'", stated.model_dump_json() + self.model.model_dump_json()))
         built_in = {
             name: replace(event, is_absent=name in local and local[name].absent)

@@ -13,22 +13,34 @@ _HUGE_POWER = re.compile(r"[*^a-zA-Z\])][-+]?\d{3}")
 # The library takes these for plain numbers or moles. They depend on the substance or the assay, so a unit that
 # has one converts only to a unit that has the same.
 _PARTICULAR = re.compile(r"eq|osm|\[[iI]U\]|\[[^]]*'[^]]*\]|FEU|DDU", re.IGNORECASE)
-
-
+_ANNOTATION = re.compile(r"\{[^}]*\}")
+_DECIMAL = re.compile(r"(?<![a-zA-Z*^\]\d+-])\d+\.\d+(?![\d*^])")
+"""UCUM has no decimals. Its dot multiplies, so that it reads /1.73 as 73 times as much."""
 _SPELLINGS = {
-    "mmhg": "mm[Hg]",
-    "mm hg": "mm[Hg]",
-    "cmh2o": "cm[H2O]",
-    "bpm": "/min",
-    "lb": "[lb_av]",
-    "lbs": "[lb_av]",
+    r"^mm ?hg$": "mm[Hg]",
+    r"^cm ?h2o$": "cm[H2O]",
+    r"^bpm$": "/min",
+    r"^lpm$": "L/min",
+    r"^lbs?$": "[lb_av]",
+    r"[µμ]|mc(?=g\b|mol\b|l\b)": "u",
+    r"[ _]*\(?(?<!\{)[ck]r(ea(t(inine?)?)?)?\.?\)?$": "{creat}",
+    r"\s*/\s*\(?1[.,]73[ _.]?(m\^?[2²]|m\*\*2|sq\.? ?m|qm)?\)?$": "/{1.73_m2}",
 }
+"""Patterns of how hospitals write units, and the same in UCUM."""
 _SCALES = {
     **dict.fromkeys(("cel", "°c", "c", "degc"), (1, 273.15)),
     **dict.fromkeys(("[degf]", "°f", "f", "degf"), (5 / 9, 459.67)),
     "k": (1, 0),
 }
 """The size of a degree in kelvins, and how many of them lie between absolute zero and the scale's own."""
+
+
+def as_ucum(unit: str) -> str:
+    """A unit with the usual departures from UCUM mended."""
+    unit = unit.strip()
+    for pattern, spelling in _SPELLINGS.items():
+        unit = re.sub(pattern, spelling, unit, flags=re.IGNORECASE) if len(unit) <= _LONGEST else unit
+    return unit
 
 
 def in_degrees(number: float, spellings: Iterable[str | None], unit: str | None) -> float | None:
@@ -71,8 +83,12 @@ def _loaded_registry() -> Any:
 @lru_cache(maxsize=2**10)
 def _size(unit: str) -> _Size | None:
     """None for what is no UCUM, for a scale that starts above zero, and for a ratio: an INR is no percentage."""
-    unit = _SPELLINGS.get(unit.strip().lower(), unit).strip().replace("µ", "u").replace("μ", "u")
-    if not 0 < len(unit) <= _LONGEST or _HUGE_POWER.search(unit):
+    unit = as_ucum(unit)
+    if (
+        not 0 < len(unit) <= _LONGEST
+        or _HUGE_POWER.search(unit)
+        or _DECIMAL.search(_ANNOTATION.sub("", unit))
+    ):
         return None
     try:
         quantity = _registry().from_ucum(unit)

@@ -1,9 +1,13 @@
 """The tables from the candidates to the predictions. Every study has them, under the same key columns."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+
+import pyarrow as pa
 
 from pipeline.study.base import Study
 from pipeline.study.checking import Types
+from pipeline.study.expressions import Type
 from pipeline.study.model import ModelSpec
 from pipeline.tables.extracted import PATIENT_ID, extra_columns
 from pipeline.tables.schema import COUNT, FLAG, INSTANT, NUMBER, TEXT, Column, Table
@@ -21,7 +25,7 @@ _GROUP = Column(
 )
 _DIAGNOSIS = Column("diagnosis", TEXT, "The study's label")
 _ADMITTED_AT = Column("admitted_at", INSTANT, "Admission, in UTC")
-_TYPES = {"number": NUMBER, "count": COUNT, "flag": FLAG, "text": TEXT}
+_TYPES: dict[Type, pa.DataType] = {"number": NUMBER, "count": COUNT, "flag": FLAG, "text": TEXT}
 _ENDING = (
     Column("ended_by", TEXT, "`event`, `competing`, `censored`, `discharge` or `horizon`"),
     Column("days", NUMBER, "From the moment to that end"),
@@ -115,19 +119,38 @@ def verdicts_so_far(study: Study, name: str) -> Table:
     return replace(decisions_table(study), name=name, description=description, is_published=False)
 
 
-def _input_columns(study: Study, types: Types) -> list[Column]:
-    titles = {name: study.measurements.get(name) or study.title_of(name) for name in types}
-    return [Column(name, _TYPES[type], titles[name]) for name, type in types.items()]
+def range_names(name: str) -> tuple[str, str]:
+    """The columns with the ends of an input's range. They are there only if the source makes some input a range."""
+    return f"{name} at least", f"{name} at most"
 
 
-def inputs_table(study: Study, types: Types) -> Table:
+def ranged_among(schema: pa.Schema) -> Types:
+    """The inputs of a table that have such columns."""
+    kinds = {arrow: kind for kind, arrow in _TYPES.items()}
+    return {
+        column.name: kinds[column.type] for column in schema if range_names(column.name)[0] in schema.names
+    }
+
+
+def _input_columns(study: Study, types: Types, ranged: Collection[str]) -> Iterator[Column]:
+    for name, type in types.items():
+        yield Column(name, _TYPES[type], study.measurements.get(name) or study.title_of(name))
+    for name in ranged:
+        lowest, highest = range_names(name)
+        yield Column(
+            lowest, NUMBER, f"Where {name} is a range, or is null for not being understood: its lower end"
+        )
+        yield Column(highest, NUMBER, "Its upper end")
+
+
+def inputs_table(study: Study, types: Types, ranged: Collection[str] = ()) -> Table:
     description = "The inputs of every candidate that reached them, before any criterion on them"
-    table = Table("inputs", description, (PATIENT_ID, _AT, *_input_columns(study, types)), key=KEY)
+    table = Table("inputs", description, (PATIENT_ID, _AT, *_input_columns(study, types, ranged)), key=KEY)
     return table.plus(*extra_columns(study))
 
 
-def samples_table(study: Study, types: Types) -> Table:
-    inputs, outcome = _input_columns(study, types), study.cohort.outcome
+def samples_table(study: Study, types: Types, ranged: Collection[str] = ()) -> Table:
+    inputs, outcome = _input_columns(study, types, ranged), study.cohort.outcome
     if outcome is None:
         columns = [_DIAGNOSIS, _GROUP, _ADMITTED_AT, *inputs]
     else:

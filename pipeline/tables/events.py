@@ -20,10 +20,14 @@ class Fault(StrEnum):
     IMPOSSIBLE = "impossible value"
     COPY = "counted elsewhere"
     OPEN = "not known yet"
+    UNDECIDED = "cannot be told"
 
 
 FAULTS_OF_READING = (Fault.NOT_UNDERSTOOD, Fault.NO_TIME, Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE)
 """With these, something did happen that the study cannot use. Many of them stop a run."""
+
+FAULTS_OF_VALUE = (Fault.NOT_UNDERSTOOD, Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE, Fault.UNDECIDED)
+"""With these, a result or a derived event has a time, and a value that is not understood."""
 
 EVENTS = Table(
     "events",
@@ -40,11 +44,18 @@ EVENTS = Table(
         ),
         Column("encounter_id", TEXT, "Its stay, for a Condition, an admission or a discharge"),
         Column("happened_at", INSTANT, "A bare date is the start of that day"),
+        Column("earliest_at", INSTANT, "The earliest that it can have happened, where that is another time"),
+        Column("latest_at", INSTANT, "The latest that it can have happened; null where its time is exact"),
         Column("known_at", INSTANT, "A bare date is the end of that day"),
         Column("day", DAY, "The calendar day on which it happened, in the study's time zone"),
         Column("ended_at", INSTANT, "Of what lasts, if its end is given"),
         Column("end_known_at", INSTANT, "From when it is known to be over; null while it is under way"),
-        Column("value", NUMBER, "In the study's unit"),
+        Column(
+            "lasts_until", INSTANT, "Of a procedure or medication that goes on: its last instant, at most"
+        ),
+        Column("value", NUMBER, "In the study's unit. Of a range, its bound, or the middle of its two ends"),
+        Column("value_low", NUMBER, "Of a range, such as <60: the lowest value in it"),
+        Column("value_high", NUMBER, "The highest"),
         Column("text", TEXT, "The value, where that is a code"),
         Column("code", TEXT, "The code that selected it"),
         Column("status", TEXT, "As written, in lower case"),
@@ -54,6 +65,11 @@ EVENTS = Table(
         Column("superseded_at", INSTANT, "From when a result of the same time with a lower rank was known"),
         Column("has_time", FLAG, "Of a result, procedure or dose: its date has a time of day"),
         Column("is_issued", FLAG, "Of a result: it says when it was released"),
+        Column(
+            "is_only_reported",
+            FLAG,
+            "Its time is that of its issue, since it does not say when it took place",
+        ),
         Column("original_value", NUMBER, "The number, as reported"),
         Column("comparator", TEXT, "`<`, `<=`, `>=` or `>`"),
         Column("unit", TEXT, "The unit of the number, as reported"),
@@ -104,6 +120,11 @@ def occurrences_table(study: Study, name: str = "occurrences") -> Table:
     return stage_events(
         study, name, "What the resources say happened, before stays and copies are looked at"
     ).plus(
-        Column("encounter", TEXT, "The Encounter, as a Condition refers to it"),
+        Column("encounter", TEXT, "The Encounter, as the resource refers to it"),
+        Column("has_onset", FLAG, "A Condition says something of its onset, even if that cannot be read"),
+        Column("onset_by", TEXT, "The latest date of its onset"),
+        Column("abated", TEXT, "The latest date of its abatement"),
+        Column("youngest", NUMBER, "The lowest age at its onset, in days"),
+        Column("oldest", NUMBER, "The highest"),
         Column("keys", TEXTS, "Every way to refer to a Condition"),
     )

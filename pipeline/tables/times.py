@@ -68,6 +68,11 @@ def is_no_date(column: str) -> str:
     return f"({quoted(column)} IS NOT NULL AND {column}_precision IS NULL)"
 
 
+def last_instant(column: str) -> str:
+    """Of a column that `with_times` has read: the end of a day, a month or a year, or else the time itself."""
+    return f"CASE WHEN {column}_precision = {TIME} THEN {column}_at ELSE {column}_known - INTERVAL 1 MICROSECOND END"
+
+
 def local_day(instant: str, zone: ZoneInfo) -> str:
     if zone.key == "UTC":
         return f"({instant})::DATE"

@@ -56,7 +56,7 @@ SCORES = [
     ({"bilirubin": 68.4, "creatinine": 176.8, "inr": 1.5, "sodium": 130, "units": MOLAR}, 27),
     ({"dialysis": [(-48, -44)]}, 6),
     ({"dialysis": [(-48, -44), (-144, -140)]}, 20),
-    ({"dialysis": [(-48, -44), (-145, -141)]}, 6),
+    ({"dialysis": [(-48, -44), (-149, -145)]}, 6),
     ({"dialysis": [(-48, -24)]}, 20),
     ({"dialysis": [(-48, -25)]}, 6),
     ({"dialysis": [(0, None)]}, 20),

@@ -8,8 +8,8 @@ from pipeline.errors import CohortError
 from pipeline.fhir.references import Identifier, Reference, key_of
 from pipeline.fhir.resources.elements import Quantity
 from pipeline.fhir.resources.observation import Valued
-from pipeline.fhir.rows.events import value_of
 from pipeline.fhir.rows.malformed import named
+from pipeline.fhir.rows.values import value_of
 from pipeline.study.codes import certainty_marks
 from pipeline.study.load import load_study, parse_study
 from tests.cohort.test_rules import CERTAINTY, decision

@@ -72,7 +72,9 @@ def tables(study, resources, stays=(("p", 0, 100),), people=None, uncoded=()):
     resources += [
         diagnosis(start, icd="R69", of=of) for of, start, _ in stays if f"{of}-{start}" not in uncoded
     ]
-    resources = [resource | {"id": f"r{number}"} for number, resource in enumerate(resources)]
+    resources = [
+        resource | {"id": resource.get("id") or f"r{number}"} for number, resource in enumerate(resources)
+    ]
     for of, elements in people.items():
         resources += [
             fhir.patient(of, **elements),

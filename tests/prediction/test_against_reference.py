@@ -187,12 +187,15 @@ def reference(history, index, inputs, outcome, data_end):
             and WHERE[each.get("where")](event.value)
         ]
 
+    def end_of(dose):
+        """One with no end lasts to that of its stay."""
+        stays = (stay.end for stay in history["admission"] if stay.at <= dose.at <= stay.end)
+        return next(stays, inf) if dose.end is None else dose.end
+
     eligible = []
     for moment, index_at, _, stay in moments(history, index):
         until = (stay[1] if stay else -1) if outcome["follow_up"] == "stay" else data_end
-        doses = [
-            each for each in history["drug"] if each.at <= moment and (each.end is None or each.end > moment)
-        ]
+        doses = [each for each in history["drug"] if each.at <= moment < end_of(each)]
         if until > moment and not any(each <= moment for each in times(["death"])) and len(doses) < 2:
             eligible.append((moment, index_at, stay, until, len(doses)))
     censoring = [*times(outcome.get("censor", ())), *times(outcome["events"], is_open=True)]

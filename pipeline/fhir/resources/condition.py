@@ -11,7 +11,11 @@ from pipeline.fhir.resources.elements import (
     Extension,
     Identified,
     Period,
+    Quantity,
+    Range,
     Time,
+    When,
+    when,
 )
 from pipeline.fhir.resources.kind import Kind
 
@@ -57,16 +61,36 @@ class Condition(Identified):
     verificationStatus: Status = Status()
     onsetDateTime: Time | None = None
     onsetPeriod: Period = Period()
+    onsetString: str | None = None
+    onsetAge: Quantity = Quantity()
+    onsetRange: Range = Range()
+    abatementDateTime: Time | None = None
+    abatementPeriod: Period = Period()
+    abatementString: str | None = None
+    abatementAge: Quantity = Quantity()
+    abatementRange: Range = Range()
     recordedDate: Time | None = None
     extension: tuple[Extension, ...] = ()
 
     @property
+    def began(self) -> When | None:
+        if self.onsetDateTime:
+            return When(self.onsetDateTime, self.onsetDateTime)
+        if onset := when(self.onsetPeriod, self.onsetString, self.onsetAge, self.onsetRange):
+            return onset
+        dates = (each.valueDateTime or each.valueDate for each in self.extension if each.url == ASSERTED_DATE)
+        return When(asserted, asserted) if (asserted := next(dates, None)) else None
+
+    @property
     def onset(self) -> str | None:
-        written = self.onsetDateTime or self.onsetPeriod.start
-        for each in () if written else self.extension:
-            if each.url == ASSERTED_DATE:
-                return each.valueDateTime or each.valueDate
-        return written or None
+        """The earliest date of its onset."""
+        return began.earliest if (began := self.began) else None
+
+    @property
+    def abated(self) -> When | None:
+        if self.abatementDateTime:
+            return When(self.abatementDateTime, self.abatementDateTime)
+        return when(self.abatementPeriod, self.abatementString, self.abatementAge, self.abatementRange)
 
     @property
     def statement(self) -> Statement:

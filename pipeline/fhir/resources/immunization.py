@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pipeline.fhir.references import Reference
-from pipeline.fhir.resources.elements import Concept, Modified, Time
+from pipeline.fhir.resources.elements import Concept, Modified, Time, when
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced
 
 
@@ -12,13 +12,16 @@ class Immunization(Modified):
     status: str | None = None
     vaccineCode: Concept = Concept()
     occurrenceDateTime: Time | None = None
+    occurrenceString: str | None = None
     isSubpotent: bool = False
 
 
 def _occurrences(dose: Immunization, referenced: Referenced) -> Iterator[Occurrence]:
     """FHIR makes `isSubpotent` a modifier: such a dose was given, but may not count as a vaccination."""
     doubt = "the dose is marked as subpotent" if dose.isSubpotent else None
-    yield Occurrence(dose.vaccineCode.tokens, dose.occurrenceDateTime, doubt=doubt)
+    vague = when(text=dose.occurrenceString)
+    start = dose.occurrenceDateTime or (vague and (vague.earliest or vague.latest))
+    yield Occurrence(dose.vaccineCode.tokens, start, doubt=doubt, leaves_its_stay=vague is not None)
 
 
 KIND = Kind(
@@ -29,4 +32,5 @@ KIND = Kind(
     statuses=("completed",),
     void_statuses=("not-done", "entered-in-error"),
     patient="patient",
+    encounter="encounter",
 )

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 Token = tuple[str | None, str]
 """A system, and a code in it."""
-Referenced = Mapping[str, Any]
-"""By key, the decoded resources that others refer to for their code."""
+Referenced = Mapping[tuple[str, str], Any]
+"""By type and key, the decoded resources that others refer to for their code."""
 
 
 class Occurrence(NamedTuple):
@@ -29,6 +29,12 @@ class Occurrence(NamedTuple):
     doubt: str | None = None
     lasts: timedelta | None = None
     """Where it has a length and no end."""
+    leaves_its_stay: bool = False
+    """The Encounter that it refers to says nothing of its time, as with a prescription to take home."""
+    is_only_reported: bool = False
+    """`start` is when it was issued or asserted, since the resource does not say when it took place."""
+    horizon: tuple[float, float] | None = None
+    """Of a risk: the fewest and the most days that it can be meant to cover."""
 
 
 class Kind(NamedTuple):
@@ -44,7 +50,11 @@ class Kind(NamedTuple):
     statuses: tuple[str, ...] = ()
     """Those with which it happened."""
     void_statuses: tuple[str, ...] = ("entered-in-error",)
-    refers_to: tuple[str, Callable[[Any], Iterable[str]]] | None = None
-    """The type of resource that may hold its code, and the keys of those that one resource refers to."""
+    refers_to: Callable[[Any], Iterable[tuple[str, str]]] | None = None
+    """Gives the type and the key of each resource that may hold the code of one of these."""
     patient: str | None = "subject"
     """The element that refers to its patient."""
+    encounter: str | None = None
+    """The element that refers to the Encounter by which an event's time is narrowed. No rule is shown it."""
+    shown_whole: tuple[str, ...] = ()
+    """The dates that its rule computes with. For the others it is shown placeholders."""

@@ -1,51 +1,58 @@
-"""The three resources about a patient's medication, and the Medication that may hold their code."""
+"""The three resources about a patient's medication, and the Medication and Substance that may hold their code."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from pipeline.fhir.references import Reference, key_of
-from pipeline.fhir.resources.elements import (
-    Concept,
-    Identified,
-    Modified,
-    Period,
-    Quantity,
-    Time,
-)
+from pipeline.fhir.resources.elements import Concept, Identified, Modified, Period, Quantity, Time
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 
-_DAYS = {"h": 1 / 24, "d": 1, "wk": 7, "mo": 30.4375, "a": 365.25}
+_DRUGS = ("Medication", "Substance")
 _UNDER_WAY = ("active", "in-progress")
+_NO_ORDER = ("proposal", "option")
+_TO_TAKE_HOME = {"discharge", "community", "outpatient"}
 
 
 class _Ingredient(Struct, gc=False):
     itemCodeableConcept: Concept = Concept()
     itemReference: Reference | None = None
+    substanceCodeableConcept: Concept = Concept()
+    substanceReference: Reference | None = None
 
 
-class Medication(Identified):
+class Drug(Identified):
+    """A Medication or a Substance."""
+
     id: str | None = None
     code: Concept = Concept()
     ingredient: tuple[_Ingredient, ...] = ()
+
+    @property
+    def tokens(self) -> list[Token]:
+        concepts = (
+            c for part in self.ingredient for c in (part.itemCodeableConcept, part.substanceCodeableConcept)
+        )
+        return [token for concept in (self.code, *concepts) for token in concept.tokens]
+
+    @property
+    def references(self) -> list[Reference]:
+        return [link for part in self.ingredient if (link := part.itemReference or part.substanceReference)]
+
+
+class _Contained(Struct, gc=False):
+    resourceType: str = "Medication"
 
 
 class _Timing(Struct, frozen=True, gc=False):
     boundsPeriod: Period = Period()
     boundsDuration: Quantity = Quantity()
 
-    @property
-    def days(self) -> float | None:
-        value, days = self.boundsDuration.value, _DAYS.get(self.boundsDuration.code or "")
-        return value * days if value and days and 0 < value * days < 36_500 else None
-
-
-class _Dispensing(Struct, frozen=True, gc=False):
-    validityPeriod: Period = Period()
-
 
 class _Schedule(Struct, frozen=True, gc=False):
+    event: tuple[str, ...] = ()
     repeat: _Timing = _Timing()
 
 
@@ -53,12 +60,33 @@ class _Dosage(Struct, gc=False):
     timing: _Schedule = _Schedule()
 
 
+class _Dispensing(Struct, frozen=True, gc=False):
+    validityPeriod: Period = Period()
+
+
 class _Use(Modified):
     subject: Reference | None = None
     status: str | None = None
     medicationCodeableConcept: Concept = Concept()
     medicationReference: Reference | None = None
-    contained: tuple[Medication, ...] = ()
+    contained: tuple[Raw, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.drugs()  # so that a malformed one is refused with the resource
+
+    def drugs(self) -> dict[str, Drug]:
+        """By reference. Anything may be contained, such as who prescribed it, but only drugs are read."""
+        drugs = (
+            msgspec.json.decode(json, type=Drug)
+            for json in self.contained
+            if msgspec.json.decode(json, type=_Contained).resourceType in _DRUGS
+        )
+        return {f"#{drug.id}": drug for drug in drugs}
+
+    @property
+    def references(self) -> list[Reference]:
+        inside = [link for drug in self.drugs().values() for link in drug.references]
+        return [self.medicationReference, *inside] if self.medicationReference else inside
 
 
 class _Taken(_Use):
@@ -73,41 +101,34 @@ class _Stated(_Taken):
 class _Request(_Use):
     authoredOn: Time | None = None
     intent: str | None = None
+    category: tuple[Concept, ...] = ()
     doNotPerform: bool = False
     dispenseRequest: _Dispensing = _Dispensing()
     dosageInstruction: tuple[_Dosage, ...] = ()
 
 
-def _references(resource: _Use | Medication) -> list[Reference]:
-    if isinstance(resource, Medication):
-        return [each.itemReference for each in resource.ingredient if each.itemReference]
-    inside = (reference for each in resource.contained for reference in _references(each))
-    return [*filter(None, [resource.medicationReference]), *inside]
+def _target(reference: Reference) -> tuple[str, str] | None:
+    return next(((type, key) for type in _DRUGS if (key := key_of(reference, type))), None)
 
 
-def _keys(resource: _Use | Medication) -> list[str]:
-    return [key for each in _references(resource) if (key := key_of(each, "Medication"))]
+def _targets(resource: _Use | Drug) -> Iterator[tuple[str, str]]:
+    return filter(None, map(_target, resource.references))
 
 
 def _codes(use: _Use, referenced: Referenced) -> tuple[list[Token], str | None]:
-    """Its own, its Medication's and those of the ingredients; and a doubt, if its Medication is not there."""
-    inside = {f"#{each.id}": each for each in use.contained}
-
-    def target(reference: Reference) -> Medication | None:
-        return inside.get(reference.reference or "") or referenced.get(key_of(reference, "Medication") or "")
-
-    first = use.medicationReference and target(use.medicationReference)
-    codes, seen, waiting = use.medicationCodeableConcept.tokens, set[int](), [first]
-    while waiting:
-        if (medication := waiting.pop()) and id(medication) not in seen:
-            seen.add(id(medication))
-            codes += [
-                *medication.code.tokens,
-                *(t for each in medication.ingredient for t in each.itemCodeableConcept.tokens),
-            ]
-            waiting += map(target, _references(medication))
-    is_lost = use.medicationReference and not first and not codes
-    return codes, "the Medication that it refers to is not in the source" if is_lost else None
+    """Its own, its Medication's and those of the ingredients. And why there are none, if one of those is lost."""
+    codes, seen, is_lost = use.medicationCodeableConcept.tokens, set[int](), False
+    inside = use.drugs()
+    waiting = [use.medicationReference] if use.medicationReference else []
+    for reference in waiting:
+        drug = inside.get(reference.reference or "") or referenced.get(_target(reference) or ("", ""))
+        if drug is None:
+            is_lost = True
+        elif id(drug) not in seen:
+            seen.add(id(drug))
+            codes += drug.tokens
+            waiting += drug.references
+    return codes, "the Medication that it refers to is not in the source" if is_lost and not codes else None
 
 
 def _taken(use: _Taken, referenced: Referenced) -> Iterator[Occurrence]:
@@ -118,26 +139,39 @@ def _taken(use: _Taken, referenced: Referenced) -> Iterator[Occurrence]:
         start or end or getattr(use, "dateAsserted", None),
         end=end,
         is_open=use.status in _UNDER_WAY,
+        is_only_reported=not (start or end),
         doubt=doubt,
     )
 
 
 def _requested(request: _Request, referenced: Referenced) -> Iterator[Occurrence]:
+    if request.doNotPerform or (request.intent or "").lower() in _NO_ORDER:
+        return
     codes, doubt = _codes(request, referenced)
-    ends = [each.timing.repeat.boundsPeriod.end for each in request.dosageInstruction]
+    timings, validity = (
+        [dosage.timing for dosage in request.dosageInstruction],
+        request.dispenseRequest.validityPeriod,
+    )
+    starts = [
+        time for timing in timings for time in (timing.repeat.boundsPeriod.start, *timing.event) if time
+    ]
+    ends = [timing.repeat.boundsPeriod.end for timing in timings]
+    days = [timing.repeat.boundsDuration.days for timing in timings]
     end = max(filter(None, ends)) if ends and all(ends) else None
-    days = [each.timing.repeat.days for each in request.dosageInstruction]
     lasts = timedelta(days=max(filter(None, days))) if days and all(days) else None
-    end = end or (None if lasts else request.dispenseRequest.validityPeriod.end)
-    if not request.doNotPerform and request.intent != "proposal":
-        yield Occurrence(
-            codes, request.authoredOn, end=end, is_open=request.status in _UNDER_WAY, doubt=doubt, lasts=lasts
-        )
+    yield Occurrence(
+        codes,
+        request.authoredOn or min(starts, default=None) or validity.start or end,
+        end=end or (None if lasts else validity.end),
+        is_open=request.status in _UNDER_WAY,
+        doubt=doubt,
+        lasts=lasts,
+        leaves_its_stay=any(category.codes & _TO_TAKE_HOME for category in request.category),
+    )
 
 
-_IN_MEDICATION = ("Medication", _keys)
 KINDS = (
-    Kind("Medication", Medication, refers_to=_IN_MEDICATION, patient=None),
+    *(Kind(type, Drug, refers_to=_targets, patient=None) for type in _DRUGS),
     Kind(
         "MedicationAdministration",
         _Taken,
@@ -145,7 +179,8 @@ KINDS = (
         occurrences=_taken,
         statuses=("in-progress", "on-hold", "completed", "stopped", "unknown"),
         void_statuses=("not-done", "entered-in-error"),
-        refers_to=_IN_MEDICATION,
+        refers_to=_targets,
+        encounter="context",
     ),
     Kind(
         "MedicationRequest",
@@ -154,7 +189,8 @@ KINDS = (
         occurrences=_requested,
         statuses=("active", "on-hold", "completed", "stopped", "unknown"),
         void_statuses=("cancelled", "draft", "entered-in-error"),
-        refers_to=_IN_MEDICATION,
+        refers_to=_targets,
+        encounter="encounter",
     ),
     Kind(
         "MedicationStatement",
@@ -163,6 +199,7 @@ KINDS = (
         occurrences=_taken,
         statuses=("active", "completed", "stopped", "on-hold", "unknown"),
         void_statuses=("intended", "not-taken", "entered-in-error"),
-        refers_to=_IN_MEDICATION,
+        refers_to=_targets,
+        encounter="context",
     ),
 )

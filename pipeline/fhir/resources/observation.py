@@ -69,8 +69,15 @@ class Observation(Valued):
 def _occurrences(observation: Observation, referenced: Referenced) -> Iterator[Occurrence]:
     for part in () if observation.is_of_another_person else (observation, *observation.component):
         yield Occurrence(
-            part.code.tokens, observation.taken, observation.issued, value=part, modifiers=part.modifiers
+            part.code.tokens,
+            observation.taken,
+            observation.issued,
+            value=part,
+            modifiers=part.modifiers,
+            is_only_reported=not observation.effective,
         )
 
 
-KIND = Kind("Observation", Observation, ("date", "effectiveDateTime"), True, _occurrences)
+KIND = Kind(
+    "Observation", Observation, ("date", "effectiveDateTime"), True, _occurrences, encounter="encounter"
+)

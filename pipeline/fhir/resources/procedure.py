@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from pipeline.fhir.references import Reference
-from pipeline.fhir.resources.elements import (
-    Concept,
-    Modified,
-    Period,
-    Time,
-)
+from pipeline.fhir.resources.elements import Concept, Modified, Period, Quantity, Range, Time, when
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced
 
 
@@ -18,11 +13,22 @@ class Procedure(Modified):
     code: Concept = Concept()
     performedDateTime: Time | None = None
     performedPeriod: Period = Period()
+    performedString: str | None = None
+    performedAge: Quantity = Quantity()
+    performedRange: Range = Range()
 
 
 def _occurrences(procedure: Procedure, referenced: Referenced) -> Iterator[Occurrence]:
     start, end = procedure.performedDateTime or procedure.performedPeriod.start, procedure.performedPeriod.end
-    yield Occurrence(procedure.code.tokens, start or end, end=end, is_open=procedure.status == "in-progress")
+    # These forms are for what a patient tells of their past, so the Encounter is only where that was told.
+    told = when(text=procedure.performedString, age=procedure.performedAge, ages=procedure.performedRange)
+    yield Occurrence(
+        procedure.code.tokens,
+        start or end or (told and (told.earliest or told.latest)),
+        end=end,
+        is_open=procedure.status == "in-progress",
+        leaves_its_stay=told is not None,
+    )
 
 
 KIND = Kind(
@@ -33,4 +39,5 @@ KIND = Kind(
     _occurrences,
     statuses=("in-progress", "on-hold", "stopped", "completed", "unknown"),
     void_statuses=("preparation", "not-done", "entered-in-error"),
+    encounter="encounter",
 )

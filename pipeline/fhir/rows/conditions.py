@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.condition import Condition, Statement, Status
-from pipeline.fhir.resources.elements import Coding, Concept, Extension
+from pipeline.fhir.resources.elements import Coding, Concept, Extension, When
 from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
@@ -15,20 +15,19 @@ from pipeline.study.codes import CodeSet, certainty_marks
 from pipeline.study.events import Event
 from pipeline.tables.database import Database, Row
 from pipeline.tables.events import Fault
-from pipeline.tables.schema import FLAG, TEXT, TEXTS
+from pipeline.tables.schema import FLAG, NUMBER, TEXT, TEXTS
 from pipeline.tables.times import is_no_date, with_times
 
+_DATES = ("onset", "onset_by", "abated", "recorded")
 ANSWERS = pa.schema(
     [
-        *(
-            (name, TEXT)
-            for name in ("name", "code", "encounter", "onset", "recorded", "fault", "doubt", "problem")
-        ),
-        *((name, FLAG) for name in ("is_past", "is_relapse", "is_history")),
+        *((name, TEXT) for name in ("name", "code", "encounter", *_DATES, "fault", "doubt", "problem")),
+        *((name, FLAG) for name in ("is_past", "is_relapse", "is_history", "has_onset")),
+        *((name, NUMBER) for name in ("youngest", "oldest")),
         ("identifiers", TEXTS),
     ]
 )
-AS_WRITTEN = ("encounter", "onset", "recorded", "identifiers")
+AS_WRITTEN = ("encounter", *_DATES, "identifiers")
 _NO_STATUS = ("unknown", "unk", "ni", "not-asked", "asked-unknown", "261665006")
 _IN_WORDS = "in free text"
 
@@ -49,7 +48,7 @@ class ConditionRule:
             "encounter": key_of(condition.encounter, "Encounter"),
             "identifiers": condition.identifier_keys,
         }
-        dates = {"onset": condition.onset, "recorded": condition.recordedDate or None}
+        dates = _dates(condition)
         return [
             row | links | ({} if row.get("fault") == Fault.IGNORED else dates)
             for row in self._said(condition.statement)
@@ -132,13 +131,28 @@ class ConditionRule:
         return {"is_relapse": is_relapse, "is_past": is_relapse or is_remission or is_after}
 
 
+def _dates(condition: Condition) -> Row:
+    began, abated = condition.began, condition.abated or When()
+    onset = began or When()
+    return {
+        "has_onset": began is not None,
+        "onset": condition.onset,
+        "onset_by": onset.latest,
+        "abated": abated.latest,
+        "youngest": onset.youngest,
+        "oldest": min((age for age in (onset.oldest, abated.oldest) if age is not None), default=None),
+        "recorded": condition.recordedDate or None,
+    }
+
+
 def checked(db: Database, judged: str, study: Study) -> str:
     """The judged rows as occurrences. Their times follow from their stays, later."""
     columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
     rows = f"SELECT patient_id, patient_key, patient_base, id, {columns} FROM ({judged})"
     return f"""
         SELECT patient_id, patient_key, patient_base, id AS resource_id, name, code, encounter, onset, recorded,
-            is_past, is_relapse, fault, doubt, list_prepend(id, identifiers) AS keys,
+            has_onset, onset_by, abated, youngest, oldest, is_past, is_relapse, fault, doubt,
+            list_prepend(id, identifiers) AS keys,
             CASE WHEN patient_key IS NULL THEN 'subject refers to no Patient' ELSE coalesce(problem, CASE
                 WHEN {is_no_date("onset")} THEN 'the onset is not a FHIR date'
                 WHEN {is_no_date("recorded")} THEN 'recordedDate is not a FHIR date' END) END AS problem

@@ -1,95 +1,44 @@
 """Resources as events: a row for each of the study's events that something in a resource matches."""
 
-import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 from msgspec import structs
 
-from pipeline.fhir.resources.elements import Concept, Period, Time
+from pipeline.errors import CohortError
+from pipeline.fhir.references import Reference, key_of
+from pipeline.fhir.resources.elements import Period, Time
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 from pipeline.fhir.resources.observation import Valued
 from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named, status_doubt
+from pipeline.fhir.rows.values import not_understood, result_columns
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.events import Event
-from pipeline.study.ucum import in_degrees, ucum_factor
 from pipeline.tables.database import Database, Row, literal
 from pipeline.tables.events import Fault
 from pipeline.tables.schema import COUNT, FLAG, NUMBER, TEXT
-from pipeline.tables.times import DAY, TIME, is_no_date, with_times
-
-_COMPARATORS = {"<": "<", "<=": "<=", ">=": ">=", ">": ">", "≤": "<=", "≥": ">="}
-# A unit may start with a power of ten, but with no other digit and no sign: "5-10" and "1:40" are no numbers.
-_TEXT = re.compile(
-    r"(?P<comparator>[<>]=?|[≤≥])?\s*(?P<number>-?\d{1,12}(?:[.,]\d{1,12})?)"
-    r"(?:\s+(?P<power>(?:10[*^eE]\d|1/).*)|\s*(?P<unit>(?![eE][-+]?\d|/\d)(?:[^\W\d]|[/%#\[{]).*))?"
-)
-_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_UNIT_SIGN = re.compile(r"[/%*^\[{]|^(.{1,3}|mmhg|ratio|secs|seconds|sek\.)$", re.IGNORECASE)
-_LONGEST_TEXT = 60
-
-
-class Value(NamedTuple):
-    number: float | None = None
-    comparator: str | None = None
-    unit_code: str | None = None
-    unit_text: str | None = None
-    doubt: str | None = None
-
-
-def value_of(result: Valued) -> Value:
-    quantity = result.valueQuantity
-    number = result.valueInteger if quantity.value is None else quantity.value
-    if number is None and result.valueString and result.valueString.strip():
-        return _from_text(result.valueString.strip())
-    if number is None and (result.valueCodeableConcept or result.valueRange or result.valueRatio):
-        return Value(doubt="the value is a code, a range or a ratio, not a number")
-    comparator = _COMPARATORS.get((quantity.comparator or "").strip())
-    doubt = None
-    if quantity.comparator and not comparator:
-        doubt = f"the comparator {named(quantity.comparator[:5])} is none of <, <=, >= and >"
-    return Value(number, comparator, quantity.code, quantity.unit, doubt)
-
-
-def _from_text(text: str) -> Value:
-    parts = _TEXT.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
-    unit = parts and (parts["power"] or parts["unit"])
-    if parts is None or (unit and not _is_like_a_unit(unit)):
-        return Value(doubt="the value is text, and not a number with its unit")
-    if _THOUSANDS_OR_DECIMALS.fullmatch(parts["number"]):
-        return Value(doubt="the value is text, with a separator that may mark thousands or decimals")
-    return Value(float(parts["number"].replace(",", ".")), _COMPARATORS.get(parts["comparator"]), None, unit)
-
-
-def _is_like_a_unit(text: str) -> bool:
-    """Units are shown in shared messages, so a remark after the number must not pass for one."""
-    is_one_word = len(text) <= 16 and len(re.sub(r"\s*/\s*|(?<=[x×])\s+", "", text).split()) <= 1
-    return (
-        is_one_word
-        and "(" not in text
-        and (bool(_UNIT_SIGN.search(text)) or ucum_factor(text, {text: 1}) is not None)
-    )
-
+from pipeline.tables.times import DAY, TIME, is_no_date, last_instant, with_times
 
 ANSWERS = pa.schema(
     [
         *((name, TEXT) for name in ("name", "code", "status", "start", "known", "end")),
         *((name, TEXT) for name in ("text", "comparator", "unit", "fault", "doubt", "problem")),
         *((name, COUNT) for name in ("part", "rank", "microseconds")),
-        *((name, NUMBER) for name in ("value", "original_value")),
-        *((name, FLAG) for name in ("is_open", "needs_day")),
+        *((name, NUMBER) for name in ("value", "value_low", "value_high", "original_value", "other_horizon")),
+        *((name, FLAG) for name in ("is_open", "needs_day", "leaves_its_stay", "is_only_reported")),
     ]
 )
 AS_WRITTEN = ("start", "known", "end")
 _RANKS = {"corrected": 0, "amended": 0, "final": 1}
-_DECIMALS = 9  # drops the noise of a conversion, so that 34.1 g/dL is 341 g/L
-_LONGEST_WORD = 40
-_NO_NUMBER = {"fault": Fault.NO_NUMBER, "doubt": "it has no value"}
+_MOST_LISTED = 8
+_HORIZON_MARGIN = 0.02
+"""Six months are taken for 180 days."""
 
 
 class EventRule:
@@ -151,13 +100,25 @@ class EventRule:
             )
             for event, code in selecting:
                 is_result = isinstance(occurrence.value, Valued)
-                value = _result(occurrence.value, event) if is_result else {"value": occurrence.value}
+                value = result_columns(occurrence.value, event) if is_result else {"value": occurrence.value}
                 if value is not None:
                     row = {"name": event.name, "part": part, "code": code, "status": status or None}
                     row |= {"rank": _RANKS.get(status, 2), **_times(occurrence, event), **value}
+                    row["other_horizon"] = self._other_horizon(occurrence, event)
                     yield row | self._fault(
                         status, [*resource.modifiers, *occurrence.modifiers], occurrence.doubt
                     )
+
+    def _other_horizon(self, occurrence: Occurrence, event: Event) -> float | None:
+        """The days that a risk covers, unless those are the ones that the study asks for."""
+        if occurrence.horizon is None:
+            return None
+        (fewest, most), wanted = (
+            occurrence.horizon,
+            (event.horizon or self._study.outcome.horizon) / timedelta(days=1),
+        )
+        is_wanted = fewest * (1 - _HORIZON_MARGIN) <= wanted <= most * (1 + _HORIZON_MARGIN)
+        return None if is_wanted else round((fewest + most) / 2, 2)
 
     def _fault(self, status: str, modifiers: list[str], doubt: str | None) -> Row:
         if status in self._void:
@@ -168,11 +129,7 @@ class EventRule:
             is_known = not status or status in self._valid
             of_status = None if is_known else f"the status {named(status[:30])} is none of FHIR's"
         doubt = modifier_doubt(modifiers, self._study) or of_status or doubt
-        return _not_understood(doubt) if doubt else {}
-
-
-def _not_understood(doubt: str) -> Row:
-    return {"fault": Fault.NOT_UNDERSTOOD, "doubt": doubt}
+        return not_understood(doubt) if doubt else {}
 
 
 def _times(occurrence: Occurrence, event: Event) -> Row:
@@ -183,83 +140,58 @@ def _times(occurrence: Occurrence, event: Event) -> Row:
         "microseconds": occurrence.lasts and occurrence.lasts // timedelta(microseconds=1),
         "is_open": occurrence.is_open and event.lasts,
         "needs_day": event.needs_day,
+        "leaves_its_stay": occurrence.leaves_its_stay,
+        "is_only_reported": occurrence.is_only_reported,
     }
 
 
-def _result(result: Valued, event: Event) -> Row | None:
-    """The columns of an Observation's value. None for one that only heads a panel."""
-    value, words = value_of(result), _words(result)
-    if (said := _said(event, value, words)) is not None:
-        return said
-    if getattr(result, "component", None):
-        return None
-    return _NO_NUMBER if event.type or "not-performed" in result.dataAbsentReason.codes else {}
+def of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
+    """The judged rows without the risks that cover another time than the study asks for. Raises CohortError.
+
+    Where a source gives a risk for one horizon only, there is nothing to choose, unless the event names another.
+    """
+    db.table(rows := db.new_name(), judged)
+    passed_over = []
+    for event in events:
+        own = f"FROM {rows} WHERE name = {literal(event.name)} AND fault IS NULL"
+        horizons = db.values(f"SELECT DISTINCT other_horizon {own} ORDER BY ALL NULLS LAST")
+        if None in horizons:
+            passed_over.append(event.name)
+        elif horizons and (event.horizon or horizons[-1] > horizons[0] * (1 + 2 * _HORIZON_MARGIN)):
+            listed = ", ".join(f"{days:g}" for days in horizons[:_MOST_LISTED])
+            raise CohortError(
+                f"The source gives {event.name} for {listed} days, and not for the horizon of "
+                f"{'that event' if event.horizon else 'the outcome'}. Choose one under "
+                f'[definition.events.{event.name}], as in horizon = "{horizons[0]:g}d".'
+            )
+    return f"FROM {rows} WHERE other_horizon IS NULL OR name NOT IN {literal(passed_over)}"
 
 
-def _said(event: Event, value: Value, words: list[str]) -> Row | None:
-    """None where the result says nothing."""
-    assert event.measured
-    for word in (*words, *([] if value.number is None else [f"{value.number:g}"])):
-        if (mapped := event.values.get(word.casefold())) is not None:
-            return {"text" if isinstance(mapped, str) else "value": mapped}
-    if value.number is not None:
-        return (
-            {"text": f"{value.number:g}"} if event.type == "text" else _converted(value, value.number, event)
-        )
-    code = next((word for word in words if word in event.words), words[0].rpartition("|")[2] if words else "")
-    if words and event.type != "number" and (code in event.words or len(code) <= _LONGEST_WORD):
-        return {"text": code}
-    if words and event.is_declared:
-        return _not_understood(f"its value is a code or text that is not in {event.site_key}.values")
-    return _not_understood(value.doubt) if value.doubt and not event.measured.detected else None
-
-
-def _converted(value: Value, number: float, event: Event) -> Row:
-    measured = event.measured
-    assert measured
-    unit, factor = measured.conversion(value.unit_code, value.unit_text)
-    reported = {"original_value": number, "comparator": value.comparator, "unit": unit}
-    if (degrees := in_degrees(number, (value.unit_code, value.unit_text), measured.unit)) is not None:
-        number, factor = degrees, 1
-    if value.doubt:
-        return reported | _not_understood(value.doubt)
-    if factor is None:
-        shown = named(unit[:30]) if unit else '""'
-        doubt = f"the unit {shown} has no factor in {event.site_key}.units"
-        return reported | {"fault": Fault.UNKNOWN_UNIT, "doubt": doubt}
-    number, (lowest, highest) = round(number * factor, _DECIMALS), measured.possible or (-1e300, 1e300)
-    if not lowest <= number <= highest:
-        return reported | {"fault": Fault.IMPOSSIBLE, "doubt": "its value is impossible"}
-    is_positive = number > 0 and value.comparator not in ("<", "<=")
-    return reported | {"value": float(is_positive) if measured.detected else number}
-
-
-def _words(result: Valued) -> list[str]:
-    """What a value that is no quantity can be called by, its code first."""
-    if not (result.valueCodeableConcept or result.valueString) and result.valueBoolean is None:
-        return []
-    try:
-        concept = msgspec.json.decode(result.valueCodeableConcept or b"{}", type=Concept)
-    except msgspec.ValidationError as error:
-        raise Malformed(f"valueCodeableConcept: {error}") from None
-    codes = (word for system, code in concept.tokens for word in (f"{system or ''}|{code}", code))
-    flag = None if result.valueBoolean is None else str(result.valueBoolean).lower()
-    return [
-        word.strip() for word in (*codes, concept.text, result.valueString, flag) if word and word.strip()
-    ]
-
-
-def dated(db: Database, judged: str, study: Study) -> str:
+def dated(db: Database, judged: str, kind: Kind, study: Study) -> str:
     """The judged rows as occurrences. `first_at` and `last_at` bound when each may have happened."""
     columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
-    rows = f"SELECT patient_id, patient_key, patient_base, id AS resource_id, {columns} FROM ({judged})"
+    # Only a time that is not exact, or a missing end, can be narrowed by an Encounter.
+    rows = f"""
+        SELECT patient_id, patient_key, patient_base, id AS resource_id, {columns},
+            CASE WHEN (is_open OR coalesce(length(start) <= 10, NOT needs_day)) AND NOT leaves_its_stay
+                THEN {kind.encounter or "NULL::VARCHAR"} END AS reference
+        FROM ({judged})"""
     timed = with_times(db, rows, study.mapping.time_zone, "start", "known", "end")
+    db.table(
+        references := db.new_name(), f"SELECT DISTINCT reference FROM ({timed}) WHERE reference IS NOT NULL"
+    )
+    db.table(
+        keys := db.new_name(),
+        db.judged(references, ["reference"], _encounter, pa.schema({"encounter": TEXT})),
+    )
     stands = literal([Fault.WITHDRAWN, Fault.NOT_UNDERSTOOD])
     return f"""
-        SELECT patient_id, patient_key, patient_base, resource_id, name, part, code, status, rank,
-            value, text, original_value, comparator, unit, start_at AS first_at, start_known AS last_at,
-            start_precision = {TIME} AS has_time, known IS NOT NULL AS is_issued,
+        SELECT patient_id, patient_key, patient_base, resource_id, name, part, code, status, rank, encounter,
+            value, value_low, value_high, text, original_value, comparator, unit,
+            start_at AS first_at, start_known AS last_at,
+            start_precision = {TIME} AS has_time, known IS NOT NULL AS is_issued, is_only_reported,
             CASE WHEN is_dated THEN start_at END AS happened_at,
+            CASE WHEN is_dated AND NOT has_time THEN {last_instant("start")} END AS latest_at,
             -- Nothing is known before it has happened, whatever `issued` says.
             CASE WHEN is_dated THEN greatest(coalesce(known_known, start_known), start_at) END AS known_at,
             CASE WHEN is_dated AND end_at IS NOT NULL THEN greatest(end_at, start_at)
@@ -267,6 +199,7 @@ def dated(db: Database, judged: str, study: Study) -> str:
             CASE WHEN is_dated THEN coalesce(
                 end_known, start_at + to_microseconds(microseconds), CASE WHEN NOT is_open THEN start_known END
             ) END AS end_known_at,
+            CASE WHEN is_dated THEN coalesce({last_instant("end")}, ended_at) END AS lasts_until,
             CASE WHEN is_dated OR fault IN {stands} THEN fault ELSE {literal(Fault.NO_TIME)} END AS fault,
             CASE WHEN is_dated OR fault IN {stands} THEN doubt ELSE 'it has no full date' END AS doubt,
             coalesce(problem, CASE WHEN fault = {literal(Fault.WITHDRAWN)} THEN NULL
@@ -276,4 +209,10 @@ def dated(db: Database, judged: str, study: Study) -> str:
         FROM (
             SELECT *, coalesce(start_precision >= {DAY} OR NOT needs_day AND start_at IS NOT NULL, false) AS is_dated
             FROM ({timed})
-        )"""
+        ) LEFT JOIN {keys} USING (reference)"""
+
+
+def _encounter(reference: str) -> Iterator[Row]:
+    """A reference that cannot be read narrows nothing."""
+    with suppress(msgspec.DecodeError):
+        yield {"encounter": key_of(msgspec.json.decode(reference, type=Reference), "Encounter")}
