@@ -19,10 +19,9 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import data
 from benchmarks.harness import FHIR_COHORT, Comparison, Deferred, Side, Work, command
-from pipeline.run.context import synthetic_hospital
 from pipeline.study.load import DEFAULT, bundled_names
 from pipeline.synthetic import resources
-from pipeline.synthetic.demo import demo_study
+from pipeline.synthetic.demo import demo_study, hospital
 from pipeline.synthetic.leukaemia.hospital import cases
 from tests.hapi.processes import free_port
 
@@ -97,7 +96,7 @@ def _copies(study: str, copies: int, folder: Path, every: int = 1) -> Path:
         return zlib.crc32(patient.encode()) % every == 0
 
     folder.mkdir()
-    for path in synthetic_hospital(demo_study(study), folder.parents[1]).iterdir():
+    for path in hospital(demo_study(study), folder.parents[1]).iterdir():
         text = "".join(filter(is_kept, path.read_text().splitlines(keepends=True)))
         (folder / path.name).write_text("".join(_NAME.sub(rf'\1-{copy}"', text) for copy in range(copies)))
     return folder

@@ -39,7 +39,6 @@ def load(
 
 
 def _synthetic_hospital(study: str | None, folder: Path) -> Path:
-    from pipeline.run.context import synthetic_hospital
-    from pipeline.synthetic.demo import demo_study
+    from pipeline.synthetic.demo import demo_study, hospital
 
-    return synthetic_hospital(demo_study(study), folder)
+    return hospital(demo_study(study), folder)

@@ -44,13 +44,6 @@ def demo_folder(study: str | None) -> Path:
     return DEMO_OUT / (f"{name}-{Path(study).stem}" if name in bundled_names() and name != study else name)
 
 
-def synthetic_hospital(study: Study, folder: Path) -> Path:
-    """The NDJSON of a demo's study, which is written inside `folder` unless it is there already."""
-    from pipeline.run.rehearsal import Rehearsal  # it runs assets, which import this module
-
-    return demo.hospital(study, folder, Rehearsal)
-
-
 class GivenTable(NamedTuple):
     """A user's table, which stands in the place of a source."""
 
@@ -168,7 +161,7 @@ class RunContext:
     def _open(self, extraction: str) -> Source:
         location = self.settings.source
         if self.settings.demo or not location:
-            location = str(synthetic_hospital(self.study, self.work.folder("demo")))
+            location = str(demo.hospital(self.study, self.work.folder("demo")))
         state = self.work.source_state(location)
         self._source = open_source(
             location, self.study, Extraction(extraction, state, self.settings.full, self.progress)

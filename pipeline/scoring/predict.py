@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -124,6 +125,17 @@ def not_understood(names: Iterable[str], frame: pd.DataFrame) -> Findings:
         for name in names
         if (lowest := range_names(name)[0]) in frame
     }
+
+
+def evaluated(expression: str, rows: pd.DataFrame) -> "pd.Series[Any]":
+    """One of the study's expressions, for each row."""
+    parsed = parse(expression)
+    read = rows[[name for name in rows.columns if name.lower() in parsed.names]].assign(
+        _row=np.arange(len(rows))
+    )
+    return query(f"SELECT {parsed.sql} AS result FROM rows ORDER BY _row", rows=read)["result"].set_axis(
+        rows.index
+    )
 
 
 def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matrix]:

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.study.load import load_study
-from pipeline.synthetic.early_warning.hospital import resources
+from pipeline.synthetic.any_study.hospital import resources
+from pipeline.synthetic.demo import demo_study
 from tests.compute import cohort_of
 from tests.early_warning.histories import creatinine, history, run
 
@@ -74,7 +75,10 @@ def test_stages_equal_exact_arithmetic(rows):
 
 
 def test_the_kidney_study_written_out_as_a_prediction_study_gives_the_same_samples():
-    hospital = [*resources(300), *history("injured", {-200: 0.8, -40: 1.4, 1: 1.4})]
+    hospital = [
+        *resources(demo_study("acute-kidney-injury"), 300),
+        *history("injured", {-200: 0.8, -40: 1.4, 1: 1.4}),
+    ]
     short, written_out = (
         cohort_of(load_study(name), hospital) for name in ("acute-kidney-injury", str(WRITTEN_OUT))
     )

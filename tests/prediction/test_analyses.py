@@ -13,7 +13,7 @@ from pipeline.analyses.samples import Samples
 from pipeline.errors import CohortError
 from pipeline.study.load import parse_study
 from pipeline.study.mapping import TableMapping
-from pipeline.synthetic.early_warning.hospital import resources as kidney_hospital
+from pipeline.synthetic.any_study.hospital import resources as synthetic_hospital
 from pipeline.tasks.evaluate.request import Request
 from pipeline.tasks.evaluate.run import evaluate
 from pipeline.tasks.pooling import pool
@@ -112,12 +112,12 @@ def test_early_warning_has_a_verdict_subgroups_and_monitoring(tmp_path, expected
         "inputs": ["Creatinine_mg_dL_diff", "Urea_mmol_L_last"],
     }
     model |= {
-        "coefficients": {"AKI": {"intercept": -6, "Creatinine_mg_dL_diff": 15, "Urea_mmol_L_last": 0.5}}
+        "coefficients": {"AKI": {"intercept": -4, "Creatinine_mg_dL_diff": 1, "Urea_mmol_L_last": 0.25}}
     }
     model |= {"fill": {"Creatinine_mg_dL_diff": 0, "Urea_mmol_L_last": 5}}
     analysis = {"resamples": 100, "local_models": False} | ({"expected_auroc": expected} if expected else {})
     settings = {"extends": "acute-kidney-injury", "model": model, "analysis": analysis}
-    tables, page = everything(tmp_path, settings, list(kidney_hospital(300)))
+    tables, page = everything(tmp_path, settings, list(synthetic_hospital(parse_study(settings), 300)))
     assert words in page and "Has anything changed over time?" in page
     by_sex = tables["subgroups"].query("column == 'sex' and metric == 'auroc'")
     assert by_sex["n"].sum() == len(tables["samples"]) and by_sex["estimate"].between(0.6, 1).all()

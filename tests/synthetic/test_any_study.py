@@ -14,23 +14,22 @@ from pipeline.errors import CohortError
 from pipeline.run.context import RunContext, study_of
 from pipeline.run.execute import run_all
 from pipeline.run.plan import plan
-from pipeline.run.rehearsal import Rehearsal
 from pipeline.study.load import bundled_names, load_study
 from pipeline.synthetic.any_study import hospital
-from pipeline.synthetic.any_study.repertoire import Landmarks
+from pipeline.synthetic.any_study.values import Constants
 from pipeline.synthetic.demo import demo_study
 from pipeline.tasks.settings import Settings
 from tests.cli import fhir_cohort
+from tests.compute import cohort_of
 
 OWN, EXAMPLES = Path(__file__).with_name("studies"), Path(__file__).parents[2] / "docs" / "examples"
 READMISSION = EXAMPLES / "readmission.toml"
-BUNDLED = [name for name in bundled_names() if load_study(name).kind == "prediction"]
+BUNDLED = [name for name in bundled_names() if load_study(name).target]
 
 
 @cache
 def drawn(file):
-    study = demo_study(str(file))
-    return hospital.resources(study, Rehearsal(study))
+    return list(hospital.resources(demo_study(str(file))))
 
 
 def changed(folder, file, old, new):
@@ -44,7 +43,8 @@ def assert_is_a_good_demo(study, tables):
     samples, excluded_at = tables["samples"], tables["decisions"]["excluded_at"]
     assert samples["patient_id"].nunique() >= 250
     assert samples.loc[samples["ended_by"] == "event", "patient_id"].nunique() >= 60
-    assert set(study.definition.criteria) <= set(excluded_at)
+    stated = {name for name, criterion in study.cohort.criteria.items() if criterion.keep}
+    assert stated - {"finished"} <= set(excluded_at)  # every synthetic stay ends
     assert excluded_at.isna().mean() > 0.5
     if study.has_model:
         scored = samples.assign(score=tables["predictions"]["score"]).dropna(subset=["score", "outcome"])
@@ -64,23 +64,30 @@ def test_a_study_that_is_not_bundled_gets_a_hospital_that_passes_every_check(fil
         for name, check in facts["steps"][step]["checks"].items()
         if not check["passed"]
     ]
+    if study.gives_risk and not study.model.stand_in:
+        known = run["samples"]["outcome"].notna()
+        predicted = run["predictions"].loc[known, f"p_{study.outcome.name}"].mean()
+        assert run["samples"]["outcome"].mean() == pytest.approx(predicted, rel=0.2)
     assert "competing" in set(run["samples"]["ended_by"]) or file == READMISSION
 
 
 @pytest.mark.subprocess
 @pytest.mark.parametrize("name", BUNDLED)
-def test_every_bundled_prediction_study_has_a_demo_that_says_what_it_is(name, tmp_path):
+def test_every_bundled_study_with_an_outcome_has_a_demo_that_says_what_it_is(name, tmp_path):
     done = fhir_cohort("demo", "--study", name, cwd=tmp_path)
     latest, study = tmp_path / "fhir-cohort-demo" / name / "latest", load_study(name)
     assert done.returncode == 0, done.stderr
     tables = {each.stem: pd.read_parquet(each) for each in latest.glob("*.parquet")}
     assert_is_a_good_demo(study, tables)
-    assert not json.loads((latest / "manifest.json").read_text())["drift"]
+    auroc = tables["metrics"].query("metric == 'auroc'").iloc[0]
+    assert auroc["lower"] > (study.expected_auroc(study.outcome.name) or 0.8) - study.analysis.margin
     assert json.loads((latest / "summaries" / "all.json").read_text())["synthetic"] is True
     reports = [each.read_text() for each in latest.glob("report*.html")]
     for text in (done.stdout, *reports, *(each.attrs["notice"] for each in tables.values())):
-        assert "no evidence about any model" in " ".join(text.split())
-        assert "stand-in" not in text
+        if study.has_model:
+            assert "no evidence about any model" in " ".join(text.split()) and "stand-in" not in text
+        else:
+            assert "ynthetic" in text and "stand-in" in text
 
 
 @pytest.mark.subprocess
@@ -115,7 +122,7 @@ def test_the_seed_decides_everything(tmp_path):
 
 
 def test_constants_are_traced_to_the_events_that_they_are_compared_with():
-    found = Landmarks(load_study(OWN / "treatment.toml"))
+    found = Constants(load_study(OWN / "treatment.toml"))
     assert (found.numbers("age"), found.numbers("base_excess")) == ([70], [-6])
     assert found.words("smoking") == ["never", "former"]
     assert found.numbers("weight") == []  # 30 is a BMI, and no weight
@@ -141,7 +148,7 @@ def test_a_study_that_nobody_can_meet_is_told_where(old, new, words, tmp_path):
 def test_a_narrow_criterion_changes_only_what_it_reads(tmp_path):
     file = changed(tmp_path, READMISSION, "age >= 18", "age < 0.1")
     file = changed(tmp_path, file, "risk =", "# risk =")  # a low risk would call for sicker patients
-    samples = Rehearsal(demo_study(str(file))).judge(drawn(file)).samples
+    samples = cohort_of(demo_study(str(file)), drawn(file))["samples"]
     assert len(samples) > 250
     assert samples["last_sodium"].notna().mean() > 0.9
     assert 0.15 < samples["has_heart_failure"].mean() < 0.35

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from fhir.resources.R4B import get_fhir_model_class
+from sklearn.linear_model import LogisticRegression
 
 from pipeline.synthetic import demo
-from pipeline.synthetic.leukaemia import stand_in
 from pipeline.synthetic.leukaemia.hospital import EXCLUDED, cases
-from pipeline.synthetic.leukaemia.population import QUARTILES, draw
+from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, QUARTILES, TARGETS, draw
 
 
 @pytest.fixture(scope="module")
@@ -52,18 +52,15 @@ def test_values_follow_the_published_quartiles(diagnosis, column):
         )
 
 
-def test_the_stand_in_is_the_fit_that_scikit_learn_finds():
-    from sklearn.linear_model import LogisticRegression
-
-    random = np.random.default_rng(0)
-    values = random.normal([50, 3], [10, 1], (400, 2))
-    labels = np.digitize(values @ [0.1, 1] + random.normal(size=400), [7, 9])
-    weights = stand_in._fit(values, labels[:, None] == np.arange(3))
-    standard = (values - values.mean(axis=0)) / values.std(axis=0)
-    reference = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000)
-    design = np.column_stack([np.ones(400), standard])
-    logits = reference.fit(design, labels).decision_function(design)
-    assert weights[:, 0] + values @ weights[:, 1:].T == pytest.approx(logits, abs=1e-4)
+def test_the_stand_in_is_the_fit_to_other_synthetic_patients():
+    model, random = demo.demo_study().model, Random("stand-in")
+    diagnoses = random.choices(TARGETS, [ESSEN_COHORT[name] for name in TARGETS], k=2000)
+    patients = pd.DataFrame(draw(diagnosis, random) for diagnosis in diagnoses)
+    values = patients.eval("Monocytes_percent = 100 * Monocytes_G_L / WBC_G_L")[list(model.inputs)]
+    design = np.column_stack([np.ones(len(values)), (values - values.mean()) / values.std(ddof=0)])
+    fit = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000).fit(design, diagnoses)
+    logits = values.assign(intercept=1).dot(pd.DataFrame(model.coefficients))
+    np.testing.assert_allclose(logits, fit.decision_function(design), atol=0.05)
 
 
 def test_nothing_of_the_demo_passes_for_the_published_model():
@@ -79,6 +76,6 @@ def test_the_hospital_is_written_once_and_again_after_an_upgrade(tmp_path, monke
     first = demo.hospital(study, tmp_path)
     written = (first / "Patient.ndjson").stat().st_mtime_ns
     assert (demo.hospital(study, tmp_path) / "Patient.ndjson").stat().st_mtime_ns == written
-    monkeypatch.setattr(demo, "_version", lambda: "next")
+    monkeypatch.setattr(demo, "_version", lambda study: "next")
     second = demo.hospital(study, tmp_path)
     assert list(tmp_path.iterdir()) == [second] != [first]

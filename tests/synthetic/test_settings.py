@@ -35,7 +35,7 @@ def test_a_model_that_is_not_at_hand_gives_way_to_a_stand_in(model, tmp_path):
 
 
 @pytest.mark.parametrize("base", ["acute-leukaemia", "acute-kidney-injury"])
-def test_a_site_file_of_a_fixed_demo_gets_that_hospital_whatever_its_own_stays_are(base, tmp_path):
+def test_a_site_file_of_a_bundled_study_has_its_demo_whatever_its_own_stays_are(base, tmp_path):
     more = "name = 'ours'\n[mapping.stays]\ninpatient_identifier_systems = ['https://ours.example.org']"
     shown = demo_study(file := site_file(tmp_path, base, more))
     assert shown.model == demo_study(base).model

@@ -1,0 +1,301 @@
+"""A table of synthetic patients, from which the study's inputs, criteria and risks can be estimated.
+
+A row is a profile. It has the patient's `age`, `sex` and `stay_hours`, their `index` event, and how many of those
+they have had (`episodes_before`) and will have had at the last (`episodes_planned`). For each event it has the
+columns of `EventValues.draw`, such as `creatinine.value`. A patient's values are steady, so an input needs no window.
+"""
+
+from collections.abc import Collection, Mapping
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit, ndtri
+
+from pipeline.errors import CohortError
+from pipeline.scoring.load import load_model
+from pipeline.scoring.predict import evaluated, predict_samples
+from pipeline.study.base import Study
+from pipeline.study.definition import Input, Selected
+from pipeline.study.events import ADMISSION, DISCHARGE, Event
+from pipeline.study.times import length, offset
+from pipeline.synthetic.any_study.values import Constants, EventValues, Numbers, Scale
+from pipeline.tables.cohort import probability_name
+
+Profile = dict[Any, Any]
+_HOUR = timedelta(hours=1)
+_DRAWN_AT_ONCE, _MOST_DRAWN, _FAILING_SHARE, _TRIES = 10_000, 400_000, 0.025, 30
+_CASES, _USUAL_RISK, USUAL_AUROC = 150, 0.15, 0.8
+
+
+def reads_earlier_value(taken: Input, candidates: Collection[str] = ()) -> bool:
+    """Its window ends before the moment, or it looks back from a derived event's `candidates` at those same events."""
+    looks_back = taken.start is None or offset(taken.start).shift < timedelta(0)
+    return not _reaches_the_moment(taken) or (looks_back and not set(taken.event).isdisjoint(candidates))
+
+
+def _reaches_the_moment(taken: Input) -> bool:
+    return not taken.before and offset(taken.end).shift >= timedelta(0)
+
+
+class Profiles:
+    def __init__(self, study: Study, random: np.random.Generator) -> None:
+        self._study, self._cohort, self._random, constants = study, study.cohort, random, Constants(study)
+        index, events = study.cohort.index, study.cohort.events
+        self.events = {
+            name: EventValues(event, study, constants)
+            for name, event in events.items()
+            if not event.derivation
+        }
+        self._derived = [event for event in study.cohort.with_sources(events) if event.derivation]
+        stays = {name for name, values in self.events.items() if values.is_stay}
+        bounds = (
+            bound for taken in study.cohort.inputs.values() for bound in (taken.start, taken.end) if bound
+        )
+        self.are_inpatients = (
+            study.outcome.ends_at_discharge
+            or "stay_days" in constants.names
+            or not stays.isdisjoint([*index.event, *(offset(bound).anchor for bound in bounds)])
+        )
+        self.once_an_episode = (stays if self.are_inpatients else set()) | set(
+            () if index.where else index.event
+        )
+        """The events that are the index event or its stay, so that a patient has one for each episode."""
+        self._after_hours = length(index.after) / _HOUR
+        self._shortest_stay = self._after_hours if index.repeat or study.outcome.ends_at_discharge else 0
+        usual_hours = min(96, 8 * length(index.repeat) / _HOUR) if index.repeat else 96
+        limits = [24 * days for days in constants.numbers("stay_days")] + constants.numbers(
+            ADMISSION, "hours"
+        )
+        self._stay_hours = Scale(usual_hours, 0.6, [hours for hours in limits if hours < 2400], (2, 2400))
+        ages = constants.numbers("age")
+        self._ages = Scale(64, 0.22, ages, (0.01, max([98, *(age + 3 for age in ages)])))
+
+    def choose(self, size: int, risks: "Risks") -> pd.DataFrame:
+        """So many who meet the criteria, and a few who fail each of them."""
+        eligible, failing, passed = list[pd.DataFrame](), list[pd.DataFrame](), 0
+        for _ in range(_MOST_DRAWN // _DRAWN_AT_ONCE):
+            profiles = self._draw(_DRAWN_AT_ONCE)
+            failed = self.first_failed(profiles, self.inputs(profiles))
+            eligible.append(profiles[failed.isna()])
+            failing = failing or [profiles.groupby(failed).head(round(_FAILING_SHARE * size))]
+            if (passed := passed + len(eligible[-1])) >= size * (10 if self._study.gives_risk else 1):
+                break
+        if not passed:
+            raise CohortError(self._nobody_passes(set(failed)))
+        pool = pd.concat(eligible, ignore_index=True)
+        weights = risks.fit(self.inputs(pool), size)
+        chosen = pool.sample(
+            size, replace=weights is not None or passed < size, weights=weights, random_state=self._random
+        )
+        return pd.concat([chosen, *failing], ignore_index=True)
+
+    def inputs(self, profiles: pd.DataFrame) -> pd.DataFrame:
+        return self._inputs(self._cohort.inputs, profiles, self._given(profiles))
+
+    def first_failed(self, profiles: pd.DataFrame, inputs: pd.DataFrame) -> "pd.Series[Any]":
+        """The name of a criterion, `index` for a profile with no index event, or null for one that is eligible."""
+        index, failed = self._cohort.index, pd.Series(None, profiles.index, object)
+        for name in index.event:
+            happens = self._counts(name, index.where, profiles, self._given(profiles)) > 0
+            failed[(profiles["index"] == name) & ~happens] = "index"
+        for name, criterion in self._cohort.criteria.items():
+            if criterion.keep:
+                failed[failed.isna() & ~_holds(criterion.keep, inputs)] = name
+        return failed
+
+    def with_ending(
+        self, ending: Selected, profiles: pd.DataFrame, inputs: pd.DataFrame
+    ) -> dict[Any, Profile]:
+        """By row: the profile at a time when this event happens and meets its `where`, if there is such a profile.
+
+        The values behind the event are moved further and further from the patient's own, until it does.
+        """
+        is_conditional = bool(ending.where or self._cohort.events[ending.event].derivation)
+        rows = profiles.index.repeat(_TRIES if is_conditional else 1)
+        tries = profiles.loc[rows].reset_index(drop=True)
+        if is_conditional:
+            widths = np.tile(np.linspace(0.5, 6, _TRIES), len(profiles))
+            for name in (
+                event.name for event in self._cohort.with_sources([ending.event]) if not event.derivation
+            ):
+                moved = self.events[name].redraw(self._random, tries[f"{name}.value"], widths)
+                tries = tries.assign(**_named(name, moved))
+        tries = self._with_derived(tries.assign(**self._having(ending.event, True, tries)))
+        happens = self._counts(ending.event, ending.where, tries, inputs.loc[rows].reset_index(drop=True)) > 0
+        return tries.set_axis(rows)[happens.to_numpy()].groupby(level=0).head(1).to_dict("index")
+
+    def _draw(self, size: int) -> pd.DataFrame:
+        random, index = self._random, self._cohort.index
+        episodes = np.zeros(size, int) if index.take == "first" else random.geometric(0.75, size) - 1
+        columns: dict[str, Any] = {
+            "age": self._ages.draw(random, size),
+            "sex": random.choice(["female", "male"], size),
+            "stay_hours": self._shortest_stay + self._stay_hours.draw(random, size),
+            "index": random.choice(index.event, size),
+            "episodes_before": episodes,
+            "episodes_planned": episodes,
+        }
+        for name, values in self.events.items():
+            columns |= _named(name, values.draw(random, size))
+            if values.event.is_absent:
+                columns[f"{name}.count"] = 0
+        for name in (ADMISSION, DISCHARGE) if self.are_inpatients else ():
+            columns |= _named(name, {"count": 1, "hours": columns["stay_hours"]})
+        profiles = pd.DataFrame(columns)
+        for name in index.event:
+            profiles = profiles.assign(**self._having(name, profiles["index"] == name, profiles))
+        return self._with_derived(profiles)
+
+    def _having(self, name: str, has_it: "bool | pd.Series[bool]", profiles: pd.DataFrame) -> dict[str, Any]:
+        """The columns that give these patients the event, or a candidate for it if it is derived."""
+        event = self._cohort.happen_at([name])[0]
+        column = f"{event.name}.count"
+        return {} if event.is_absent else {column: np.maximum(profiles[column], has_it)}
+
+    def _with_derived(self, profiles: pd.DataFrame) -> pd.DataFrame:
+        for event in self._derived:
+            profiles = profiles.assign(**_named(event.name, self._derive(event, profiles)))
+        return profiles
+
+    def _derive(self, event: Event, profiles: pd.DataFrame) -> dict[str, Any]:
+        derivation = event.derivation
+        assert derivation
+        candidate = self._as_read(derivation.at[0], profiles)
+        known = self._inputs(
+            derivation.inputs, profiles, self._given(profiles).assign(**candidate), derivation.at
+        )
+        happens = _holds(derivation.where, known) & (profiles[f"{derivation.at[0]}.count"] > 0)
+        value = evaluated(derivation.value, known) if derivation.value else candidate["value"]
+        return {
+            "count": happens.astype(int),
+            "hours": 0.0,
+            "code": candidate["code"],
+            "value": value,
+            "earlier": value,
+        }
+
+    def _given(self, profiles: pd.DataFrame) -> pd.DataFrame:
+        hours = profiles["stay_hours"]
+        hours = hours.where(profiles["index"] == DISCHARGE, hours.clip(upper=self._after_hours))
+        return profiles[["age", "sex"]].assign(stay_days=hours / 24)
+
+    def _inputs(
+        self,
+        inputs: Mapping[str, Input],
+        profiles: pd.DataFrame,
+        known: pd.DataFrame,
+        candidates: Collection[str] = (),
+    ) -> pd.DataFrame:
+        for name, taken in inputs.items():
+            if taken.formula:
+                known[name] = evaluated(taken.formula, known)
+            else:
+                known[name] = self._input(taken, profiles, known, reads_earlier_value(taken, candidates))
+        return known
+
+    def _input(
+        self, taken: Input, profiles: pd.DataFrame, known: pd.DataFrame, is_earlier: bool
+    ) -> "pd.Series[Any]":
+        looks_far_back = taken.start is None or offset(taken.start).shift < timedelta(days=-7)
+        total = pd.Series(0, profiles.index)
+        value: pd.Series[Any] | None = None
+        for name in taken.event:
+            counts = self._counts(name, taken.where, profiles, known, is_earlier)
+            if name in self.once_an_episode:
+                episodes = profiles["episodes_before"] * looks_far_back + _reaches_the_moment(taken)
+                counts = episodes.where(counts > 0, 0)
+            total += counts
+            if taken.needs_value:
+                read = self._as_read(name, profiles, is_earlier)[taken.of].where(counts > 0)
+                value = read if value is None else value.fillna(read)
+        if value is None:
+            return (total > 0).astype("boolean") if taken.take == "any" else total
+        return value * total if taken.take == "sum" else value * 0 if taken.take == "sd" else value
+
+    def _counts(
+        self,
+        name: str,
+        where: str | None,
+        profiles: pd.DataFrame,
+        known: pd.DataFrame,
+        is_earlier: bool = False,
+    ) -> "pd.Series[int]":
+        counts = profiles[f"{name}.count"]
+        if not where:
+            return counts
+        return counts.where(_holds(where, known.assign(**self._as_read(name, profiles, is_earlier))), 0)
+
+    def _as_read(self, name: str, profiles: pd.DataFrame, is_earlier: bool = False) -> dict[str, Any]:
+        """What an expression can read of an event."""
+        value, values = profiles[f"{name}.{'earlier' if is_earlier else 'value'}"], self.events.get(name)
+        return {
+            "value": values.as_read(value) if values else value,
+            "hours": profiles[f"{name}.hours"],
+            "code": values.codes(profiles[f"{name}.coding"]) if values else profiles[f"{name}.code"],
+        }
+
+    def _nobody_passes(self, failed: Collection[str]) -> str:
+        reached = [name for name in self._cohort.criteria if name in failed]
+        what, key = "had an index event", "definition.index"
+        if reached:
+            what, key = f"passed the step {reached[-1]}", f"definition.criteria.{reached[-1]}"
+        return (
+            f"None of {_MOST_DRAWN:,} synthetic patients {what}, so there is no demo of this study. Check that {key} "
+            "can be met together with what comes before it, and that the results it reads have a `possible` range."
+        )
+
+
+def _named(event: str, columns: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{event}.{aspect}": column for aspect, column in columns.items()}
+
+
+def _holds(condition: str | None, rows: pd.DataFrame) -> "pd.Series[bool]":
+    return evaluated(condition, rows).fillna(False).astype(bool) if condition else pd.Series(True, rows.index)
+
+
+class Risks:
+    """How likely a patient is to have the outcome: as the model says, or else by the rank of their score."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._model = study, load_model(study)
+        self._usual, self._lift = np.zeros(0), 0.0
+
+    def fit(self, inputs: pd.DataFrame, size: int) -> Numbers | None:
+        """Learns what is usual among the eligible. Returns weights by which to choose `size` of them, if need be."""
+        predicted = self._predicted(inputs)
+        self._usual = np.sort(predicted[~np.isnan(predicted)])
+        risks = self.of(inputs)
+        if size * risks.mean() >= _CASES or not self._study.gives_risk:
+            return None
+        # With sicker patients a rare outcome has enough cases at its true risk. Only failing that are risks raised.
+        weights = 2 + risks**2 / np.mean(risks**2)
+        self._lift = max(0, logit(min(0.7 * _CASES / size, 0.5)) - logit(np.average(risks, weights=weights)))
+        return np.asarray(weights)
+
+    def of(self, inputs: pd.DataFrame) -> Numbers:
+        if not len(self._usual):
+            return np.full(len(inputs), _USUAL_RISK)
+        predicted = np.nan_to_num(self._predicted(inputs), nan=float(np.median(self._usual)))
+        if self._study.gives_risk:
+            return np.asarray(expit(logit(predicted.clip(1e-6, 0.999)) + self._lift))
+        below = np.searchsorted(self._usual, predicted, "left") + np.searchsorted(
+            self._usual, predicted, "right"
+        )
+        normal_score = ndtri((below + 1) / (2 * len(self._usual) + 2))
+        # These are the odds where cases and controls lie on two bell curves, this far apart. The aim is a little above
+        # the expected AUROC, since ties take some away, and so do a patient's changing values where moments repeat.
+        auroc = self._study.expected_auroc(self._study.outcome.name) or USUAL_AUROC
+        distance = 2**0.5 * ndtri(auroc + (1 - auroc) * (0.4 if self._study.cohort.index.repeat else 0.15))
+        slope = distance * (1 + _USUAL_RISK * (1 - _USUAL_RISK) * distance**2) ** 0.5
+        log_odds = logit(_USUAL_RISK) + distance**2 * (_USUAL_RISK - 0.5) + slope * normal_score
+        return np.asarray(expit(log_odds).clip(max=0.999))
+
+    def _predicted(self, inputs: pd.DataFrame) -> Numbers:
+        study = self._study
+        if not study.has_model:
+            return np.full(len(inputs), np.nan)
+        samples = inputs.reindex(columns=list(dict.fromkeys([*inputs, *study.columns])))
+        column = probability_name(study.outcome.name) if study.gives_risk else "score"
+        return predict_samples(study, self._model, samples)[column].to_numpy(float, na_value=np.nan)

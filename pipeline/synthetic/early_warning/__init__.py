@@ -1,1 +1,0 @@
-"""The synthetic hospital of the acute-kidney-injury study."""
