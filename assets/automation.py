@@ -5,14 +5,14 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets import publication
-from assets.graph import as_metadata, group_of, key_of, report_link, report_path, run_of
+from assets.graph import WITH_FIGURES, evaluate_published, for_dagster, key_of, report_link
 from assets.instance import runs_under_way
-from pipeline.run import alerts, news, publish
+from assets.resources import group_of, in_step, tag_run
+from pipeline.run import alerts, metadata, news, publish
+from pipeline.run.context import Settings
 from pipeline.store.output import Output
 from pipeline.store.runs import latest, manifest
 from pipeline.study.base import Study
-from pipeline.tasks.settings import Settings
 
 
 def nightly(study: Study) -> dg.ScheduleDefinition:
@@ -33,8 +33,8 @@ def nightly(study: Study) -> dg.ScheduleDefinition:
 def accept_job(study: Study) -> dg.JobDefinition:
     @dg.op(name=f"accept_{group_of(study)}_run", required_resource_keys={group_of(study)})
     def accept(context: dg.OpExecutionContext) -> None:
-        run = run_of(context, study).do(lambda each: publish.accept(each.output))
-        publication.tag_run(context.instance, context.run, study, news.headline(manifest(run)))
+        run = in_step(context, study, lambda run: publish.accept(run.output))
+        tag_run(context.instance, context.run, study, news.headline(manifest(run)))
         context.log_event(_published(study, run))
 
     @dg.job(
@@ -48,8 +48,8 @@ def accept_job(study: Study) -> dg.JobDefinition:
 
 
 def _published(study: Study, folder: Path) -> dg.AssetMaterialization:
-    metadata = as_metadata(news.notes(folder, study)) | report_path(study, folder.parents[1])
-    return dg.AssetMaterialization(key_of(study, publish.NAME), metadata=metadata)
+    shown = for_dagster(metadata.of_published_run(folder, study))
+    return dg.AssetMaterialization(key_of(study, publish.NAME), metadata=shown)
 
 
 def _is_shown(instance: dg.DagsterInstance, study: Study, folder: Path) -> bool:
@@ -68,14 +68,14 @@ def publication_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
         instance = context.instance
         if runs_under_way(instance):
             return dg.SensorResult(skip_reason="A run is under way, which may yet publish.")
-        run = publication.published_run(settings, study)
-        last = [each.dagster_run.run_id for each in instance.get_run_records(limit=1)]
+        run = latest(Output(settings.out, study.name, settings.kind))
+        last = [record.dagster_run.run_id for record in instance.get_run_records(limit=1)]
         cursor = f"{run} {last}"
         if cursor == context.cursor:
             return dg.SensorResult(skip_reason="Nothing has run or been published since the last look.")
-        keys = [key_of(study, name) for name in publication.FIGURES]
+        keys = [key_of(study, name) for name in WITH_FIGURES]
         events: list[dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation] = [
-            publication.evaluation(instance, key, study, run)
+            evaluate_published(instance, key, study, run)
             for key in keys
             if instance.get_latest_materialization_event(key)
         ]
@@ -129,8 +129,8 @@ def failure_sensor(studies: Iterable[Study]) -> dg.SensorDefinition:
 
 def failure_message(events: Iterable[dg.DagsterEvent]) -> str:
     """What the failed steps said. Only their own messages are known to be fit to share."""
-    failures = (event.step_failure_data.user_failure_data for event in events if event.is_step_failure)
-    messages = dict.fromkeys(each.description for each in failures if each and each.description)
+    failures = (getattr(event.event_specific_data, "user_failure_data", None) for event in events)
+    messages = dict.fromkeys(failure.description for failure in failures if failure and failure.description)
     return (
         "\n".join(messages) or "The run ended before its work was done, and the last one stands. Run again."
     )

@@ -1,45 +1,51 @@
-"""A study's assets, as Dagster takes them: with their dependencies, checks and versions."""
+"""A study's assets, as Dagster takes them: with their dependencies, checks, versions and metadata.
 
-from collections.abc import Iterator, Mapping, Sequence
+An asset shows what it last computed. The check `published` says whether that is also the published result.
+"""
+
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from assets import publication
-from assets.resources import Stopped, StudyRun
-from pipeline.run import news, publish
-from pipeline.run.asset import Asset, upstream_of
+from assets.resources import Stopped, group_of, in_step, tag_run
+from pipeline.run import metadata, news, publish
+from pipeline.run.asset import Asset
+from pipeline.run.context import RunContext, Settings
 from pipeline.run.execute import execute
-from pipeline.run.shown import Line
-from pipeline.store.runs import manifest, require_latest
+from pipeline.store.output import Output
+from pipeline.store.runs import latest, manifest, require_latest
 from pipeline.study.base import Study
 from pipeline.tables.computed import Check, CheckSpec
 from pipeline.tables.schema import Table
 
 _VERSION = version("fhir-cohort")
-
-
-def group_of(study: Study) -> str:
-    """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
-    return study.name.replace("-", "_")
+WITH_FIGURES = ("metrics", "report")
+"""The assets that have the check `published`. Their metadata names the extraction that they were computed from."""
+PUBLISHED_CHECK, _EXTRACTION = "published", "extraction"
+PUBLISHED = "These figures are those of the published run."
+HELD_BACK = "Held back: these figures are not the result. The check no_sudden_loss of published_run says why."
+UNPUBLISHED = "Not published: these figures are not those of the published run."
 
 
 def key_of(study: Study, asset: str) -> dg.AssetKey:
     return dg.AssetKey([group_of(study), asset])
 
 
-def run_of(context: dg.AssetExecutionContext | dg.OpExecutionContext, study: Study) -> StudyRun:
-    run: StudyRun = getattr(context.resources, group_of(study))
-    return run
-
-
 def build_assets(study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
-    return [build_asset(study, each, assets) for each in assets]
+    """An asset's dependencies leave out those that the others imply, or the graph would be a thicket of lines."""
+    built, ancestors = [], dict[str, set[str]]()
+    for asset in assets:
+        needed = {other.name for other in asset.upstream(assets)}
+        implied = {ancestor for name in needed for ancestor in ancestors[name]}
+        ancestors[asset.name] = needed | implied
+        built.append(_build_asset(study, asset, assets, sorted(needed - implied)))
+    return built
 
 
-def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.AssetsDefinition:
+def _build_asset(study: Study, asset: Asset, assets: Sequence[Asset], deps: list[str]) -> dg.AssetsDefinition:
     """Dagster marks it as out of date when the product, the study or the files of an asset before it change."""
     key = key_of(study, asset.name)
     synthetic = "Synthetic demo data, and a stand-in model. " if study.model.stand_in else ""
@@ -47,17 +53,18 @@ def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.Asset
 
     @dg.asset(
         key=key,
-        deps=[key_of(study, name) for name in upstream_of(asset, assets)],
+        deps=[key_of(study, name) for name in deps],
         description=f"{asset.description}. {synthetic}{link}".strip(),
         group_name=f"{group_of(study)}/{asset.stage}",
         kinds={"fhir" if asset.reads_source else "parquet"},
-        metadata=_declared(asset.tables),
+        metadata=_schemas(asset.tables),
         code_version=f"{_VERSION}+{study.hash[:12]}",
         check_specs=[
             dg.AssetCheckSpec(name, asset=key, description=spec.description, blocking=spec.is_blocking)
             for name, spec in asset.checks.items()
         ],
         required_resource_keys={group_of(study)},
+        op_tags={"dagster/priority": -assets.index(asset)},  # so that a selection with gaps runs in order too
     )
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
         yield from _materialise(context, study, asset, assets)
@@ -68,42 +75,52 @@ def build_asset(study: Study, asset: Asset, assets: Sequence[Asset]) -> dg.Asset
 def _materialise(
     context: dg.AssetExecutionContext, study: Study, asset: Asset, assets: Sequence[Asset]
 ) -> Iterator[Any]:
-    run, instance = run_of(context, study), context.instance
     try:
-        outcome, notice = run.do(lambda each: (execute(asset, assets, each), each.notice))
+        materialised = in_step(context, study, lambda run: execute(asset, assets, run))
     except Stopped as failure:
         if failure.check:
             yield _check_result(
                 failure.check, asset.checks[failure.check], Check(False, str(failure.description))
             )
         raise
-    results = [_check_result(name, asset.checks[name], check) for name, check in outcome.checks.items()]
-    if outcome.stop:
+    results = [_check_result(name, asset.checks[name], check) for name, check in materialised.checks.items()]
+    if materialised.stop:
         yield from results
         if asset.name == publish.NAME:
-            publication.tag_run(instance, context.run, study, "held back")
-        raise Stopped(outcome.stop)
-    metadata = (
-        as_metadata(run.do(lambda _: outcome.shown()))
-        | ({"notice": notice} if notice else {})
-        | _declared(asset.tables[:1])
-    )
-    if asset.name in publication.FIGURES:
-        metadata[publication.EXTRACTION] = run.do(lambda each: each.stamp.extraction)
-    if asset.name in ("report", publish.NAME):
-        metadata |= report_path(study, run.do(lambda each: each.output.root))
-    if asset.name == publish.NAME:
-        facts = run.do(lambda each: manifest(require_latest(each.output)))
-        publication.tag_run(instance, context.run, study, news.headline(facts))
-    yield dg.MaterializeResult(
-        metadata=metadata, check_results=results, data_version=dg.DataVersion(str(outcome.version))
-    )
+            tag_run(context.instance, context.run, study, "held back")
+        raise Stopped(materialised.stop)
+
+    def describe(run: RunContext) -> dg.MaterializeResult[Any]:
+        shown: metadata.Metadata = {
+            title: metadata.Markdown(text) for title, text in materialised.notes.items()
+        }
+        if materialised.kept:
+            shown["source"] = materialised.kept
+        if asset.name == publish.NAME:
+            published = require_latest(run.output)
+            shown |= metadata.of_published_run(published, study)
+            tag_run(context.instance, context.run, study, news.headline(manifest(published)))
+        shown |= metadata.of_asset(asset, assets, run)
+        if asset.name == "report":
+            shown |= metadata.of_report(run.output.root, study)
+        if asset.name in WITH_FIGURES:
+            shown[_EXTRACTION] = run.stamp.extraction
+        if run.notice:
+            shown["notice"] = run.notice
+        return dg.MaterializeResult(
+            metadata=for_dagster(shown) | _schemas(asset.tables[:1]),
+            check_results=results,
+            data_version=dg.DataVersion(run.work.digest(asset.name)),
+        )
+
+    yield in_step(context, study, describe)
 
 
-def report_path(study: Study, out: Path) -> dict[str, Any]:
-    """As metadata. A browser follows no link from a web page to a file, so the UI offers the path to copy."""
-    title = "published shared report" if study.analysis.min_count > 1 else "published unrounded report"
-    return {title: dg.MetadataValue.path(out.absolute() / "latest" / "report.html")}
+def for_dagster(shown: metadata.Metadata) -> dict[str, Any]:
+    return {
+        title: dg.MetadataValue.md(str(value)) if isinstance(value, metadata.Markdown) else value
+        for title, value in shown.items()
+    }
 
 
 def report_link(study: Study) -> str:
@@ -119,22 +136,59 @@ def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResu
     )
 
 
-def _declared(tables: Sequence[Table]) -> dict[str, Any]:
+def _schemas(tables: Sequence[Table]) -> dict[str, Any]:
     keys = ("dagster/column_schema", *(f"{table.name}.parquet" for table in tables[1:]))
     return {
         key: dg.TableSchema(
-            [dg.TableColumn(each.name, str(each.type), each.description) for each in table.columns]
+            [dg.TableColumn(column.name, str(column.type), column.description) for column in table.columns]
         )
         for key, table in zip(keys, tables, strict=False)
     }
 
 
-def as_metadata(shown: Mapping[str, str | int | float]) -> dict[str, Any]:
-    return {
-        title: str(each)
-        if isinstance(each, Line)
-        else dg.MetadataValue.md(each)
-        if isinstance(each, str)
-        else each
-        for title, each in shown.items()
-    }
+def published_check(settings: Settings, study: Study) -> dg.AssetChecksDefinition:
+    """A run that stops early does not reach it. The study's sensor then evaluates it instead."""
+    specs = [
+        dg.AssetCheckSpec(
+            PUBLISHED_CHECK,
+            asset=key_of(study, name),
+            description="The figures that this asset shows are those of the published run",
+            additional_deps=[key_of(study, publish.NAME)],
+        )
+        for name in WITH_FIGURES
+    ]
+
+    @dg.multi_asset_check(name=f"{group_of(study)}_figures_published", specs=specs, can_subset=True)
+    def compute(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        published = latest(Output(settings.out, study.name, settings.kind))
+        for key in context.selected_asset_check_keys:
+            result = evaluate_published(context.instance, key.asset_key, study, published)
+            yield dg.AssetCheckResult(
+                asset_key=key.asset_key,
+                passed=result.passed,
+                severity=result.severity,
+                description=result.description,
+            )
+
+    return compute
+
+
+def evaluate_published(
+    instance: dg.DagsterInstance, key: dg.AssetKey, study: Study, published: Path | None
+) -> dg.AssetCheckEvaluation:
+    """Figures are in a published run if they come from its extraction, and were computed before it was written."""
+    finding = UNPUBLISHED
+    if (event := instance.get_latest_materialization_event(key)) and event.asset_materialization:
+        extraction = event.asset_materialization.metadata.get(_EXTRACTION)
+        run = instance.get_run_by_id(event.run_id)
+        if (
+            published
+            and extraction == dg.MetadataValue.text(manifest(published)["extraction_id"])
+            and event.timestamp <= (published / "manifest.json").stat().st_mtime
+        ):
+            finding = PUBLISHED
+        elif run and "held back" in (run.tags.get("result"), run.tags.get(study.name)):
+            finding = HELD_BACK
+    return dg.AssetCheckEvaluation(
+        key, PUBLISHED_CHECK, finding == PUBLISHED, severity=dg.AssetCheckSeverity.WARN, description=finding
+    )

@@ -76,11 +76,12 @@ def _whereabouts(output: Output) -> str:
 
 
 def prepare_home(outputs: Sequence[Output], progress: Progress) -> Path:
-    """Readies the first study's DAGSTER_HOME for a start. Settings that the operator has edited there are kept."""
+    """Sets DAGSTER_HOME to the first study's, and readies it. Settings that the operator has edited are kept."""
     home = outputs[0].folder("dagster")
     if not (home / "dagster.yaml").exists():
         shutil.copyfile(Path(__file__).with_name("dagster.yaml"), home / "dagster.yaml")
-    with dg.DagsterInstance.from_config(str(home)) as instance, ExitStack() as held:
+    os.environ["DAGSTER_HOME"] = str(home.absolute())
+    with dg.DagsterInstance.get() as instance, ExitStack() as held:
         if runs_under_way(instance):
             for output in outputs:  # a run can outlive a UI that was killed, and then holds its folder's lock
                 held.enter_context(output.locked(progress))
@@ -108,7 +109,6 @@ def _dagster_dev(home: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, "-m", "dagster", "dev", "--host", HOST, "--port", str(port)]
     command += ["--workspace", str(Path(__file__).with_name("workspace.yaml")), "--log-level", "warning"]
     environment = os.environ | {
-        "DAGSTER_HOME": str(home.absolute()),
         "FHIR_COHORT_WORKING_DIRECTORY": str(Path.cwd()),
         "PYTHONSAFEPATH": "1",
         "PYTHONWARNINGS": "ignore:Function `dev_command` is superseded",
@@ -122,7 +122,7 @@ def _dagster_dev(home: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
         yield dagster
     finally:
         try:
-            _cancel_runs(home)
+            _cancel_runs()
             stopper.communicate()
             with suppress(subprocess.TimeoutExpired):
                 dagster.wait(_STOP_SECONDS)
@@ -136,10 +136,10 @@ def _is_listening(port: int) -> bool:
         return client.connect_ex((HOST, port)) == 0
 
 
-def _cancel_runs(home: Path) -> None:
+def _cancel_runs() -> None:
     """Each is a process of its own, which needs a moment to tidy up."""
     deadline = time.monotonic() + _STOP_SECONDS
-    with dg.DagsterInstance.from_config(str(home)) as instance, suppress(dg.DagsterError):
+    with dg.DagsterInstance.get() as instance, suppress(dg.DagsterError):
         while (runs := runs_under_way(instance)) and time.monotonic() < deadline:
             for run in runs:
                 if run.status == dg.DagsterRunStatus.STARTED:

@@ -1,33 +1,50 @@
-"""The Dagster resource behind a study's assets: its source, its model, and the lock on its folder."""
+"""The Dagster resource of a study, through which each step reaches the run's context."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import TypeVar
 
 import dagster as dg
-from pydantic import Field
 
-from assets import publication
-from pipeline.errors import CohortError
 from pipeline.progress import Progress, logged, silent
-from pipeline.run.context import RunContext
-from pipeline.run.failures import CheckFailed, guarded
+from pipeline.run.context import RunContext, Settings
+from pipeline.run.execute import guarded
 from pipeline.study.base import Study
-from pipeline.tasks.settings import Settings
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Deployed:
-    """It is no Dagster config, so that an address with credentials is neither stored nor shown."""
+def group_of(study: Study) -> str:
+    """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
+    return study.name.replace("-", "_")
 
-    settings: Settings
-    study: Study
-    progress: Progress | None = None
-    """None writes to Dagster's log."""
+
+def study_resource(
+    settings: Settings, study: Study, progress: Progress | None = None
+) -> dg.ResourceDefinition:
+    """With no `progress`, it writes to Dagster's log.
+
+    Only `full` is Dagster config, so that an address with credentials is neither stored nor shown.
+    """
+    full = dg.Field(
+        bool, settings.full, description="Read everything from the source again, not only what has changed."
+    )
+
+    @dg.resource(
+        config_schema={"full": full}, description="The source, the model and the output folder of a study"
+    )
+    def resource(context: dg.InitResourceContext) -> Iterator[RunContext]:
+        if context.instance and context.run:
+            tag_run(context.instance, context.run, study, "not published")
+        with ExitStack() as stack:
+            report = progress or (stack.enter_context(logged(context.log.info)) if context.log else silent)
+            run = RunContext(replace(settings, full=context.resource_config["full"]), study, report)
+            stack.callback(run.unlock)
+            stack.callback(run.close)
+            yield run
+
+    return resource
 
 
 class Stopped(dg.Failure):
@@ -38,47 +55,20 @@ class Stopped(dg.Failure):
         self.check = check
 
 
-class StudyRun:
-    """What the assets are given. It lasts as long as a run does in one process."""
-
-    def __init__(self, context: RunContext, held: ExitStack) -> None:
-        self._context, self._held = context, held
-
-    def do(self, work: Callable[[RunContext], T], lock: bool = True) -> T:
-        """Whatever fails reaches Dagster as a message that is fit to share, and as nothing else."""
-        try:
-            return guarded(
-                lambda: work(self._locked if lock else self._context), lambda: self._context.output
-            )
-        except CohortError as error:
-            message, check = str(error), error.check if isinstance(error, CheckFailed) else None
-        raise Stopped(message, check)
-
-    @cached_property
-    def _locked(self) -> RunContext:
-        self._held.enter_context(self._context.output.locked(self._context.progress))
-        return self._context
+def in_step(
+    context: dg.AssetExecutionContext | dg.OpExecutionContext,
+    study: Study,
+    work: Callable[[RunContext], T],
+    lock: bool = True,
+) -> T:
+    """Does a step's work. Whatever fails reaches Dagster as a message that is fit to share, and as nothing else."""
+    run: RunContext = getattr(context.resources, group_of(study))
+    if lock:
+        guarded(run.lock, run, Stopped)
+    return guarded(lambda: work(run), run, Stopped)
 
 
-class StudyResource(dg.ConfigurableResource[StudyRun]):
-    """The source, the model and the output folder of one study."""
-
-    deployed: dg.ResourceDependency[Deployed]
-    full: bool = Field(False, description="Read everything from the source again, not only what has changed.")
-
-    @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[StudyRun]:
-        own = self.deployed
-        if context.instance and context.run:
-            publication.tag_run(context.instance, context.run, own.study, "not published")
-        with ExitStack() as held:
-            progress = own.progress or (
-                held.enter_context(logged(context.log.info)) if context.log else silent
-            )
-            run = RunContext(replace(own.settings, full=self.full), own.study, progress)
-            held.callback(run.close)
-            yield StudyRun(run, held)
-
-
-def study_resource(settings: Settings, study: Study, progress: Progress | None = None) -> StudyResource:
-    return StudyResource(deployed=Deployed(settings, study, progress), full=settings.full)
+def tag_run(instance: dg.DagsterInstance, run: dg.DagsterRun, study: Study, outcome: str) -> None:
+    """The list of runs then says what each did to the published result. It has room only for a short tag."""
+    has_several = len({key.path[0] for key in run.asset_selection or ()}) > 1
+    instance.add_run_tags(run.run_id, {study.name if has_several else "result": outcome})

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 
 import dagster as dg
 
-from assets.graph import build_asset, group_of, key_of, run_of
+from assets.graph import build_assets, key_of
+from assets.resources import group_of, in_step
 from pipeline.errors import CohortError
 from pipeline.run import shards
 from pipeline.run.asset import Asset
@@ -60,7 +61,7 @@ class Cluster:
 
     def assets(self, study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
         assets = [shards.ASSET, *shards.after_shards(assets)]
-        return [self._shards(study, assets), *(build_asset(study, each, assets) for each in assets[1:])]
+        return [self._shards(study, assets), *build_assets(study, assets)[1:]]
 
     def _shards(self, study: Study, assets: Sequence[Asset]) -> dg.AssetsDefinition:
         """Its steps pass only the numbers of shards. Their tables go to the output folder, which all workers see."""
@@ -68,15 +69,14 @@ class Cluster:
 
         @dg.op(name=f"divide_{group}", required_resource_keys={group}, out=dg.DynamicOut(list[int]))
         def divide(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[list[int]]]:
-            run = run_of(context, study)
-            run.do(lambda each: execute(shards.ASSET, assets, each))
-            parts = run.do(lambda each: shards.parts(each, self.part_megabytes * 10**6))
+            in_step(context, study, lambda run: execute(shards.ASSET, assets, run))
+            parts = in_step(context, study, lambda run: shards.parts(run, self.part_megabytes * 10**6))
             for number, part in enumerate(parts):
                 yield dg.DynamicOutput(list(part), str(number))
 
         @dg.op(name=f"scan_{group}", required_resource_keys={group})
         def scan(context: dg.OpExecutionContext, part: list[int]) -> int:
-            run_of(context, study).do(lambda each: shards.scan_part(each, *part), lock=False)
+            in_step(context, study, lambda run: shards.scan_part(run, *part), lock=False)
             return len(range(*part))
 
         @dg.op(name=f"gather_{group}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -15,7 +16,9 @@ from fhir_cohort._results import Place, Results
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.scoring.given import Code, Given
-from pipeline.tasks.settings import Settings
+
+if TYPE_CHECKING:
+    from pipeline.run.context import Settings
 
 Model = Place | Code
 Names = str | Iterable[str]
@@ -37,6 +40,8 @@ def run(
     or a bundled study's name. `model` is a model's file, a function or a fitted estimator. A run that stops, or is
     held back, raises a CohortError and leaves the last published run as it was.
     """
+    from pipeline.run.context import Settings
+
     settings = Settings(
         Path(_text(out)), _text(source), _text(study) if study else None, _model(model), full, by=by
     )
@@ -45,7 +50,7 @@ def run(
 
 def demo(out: Place | None = None, *, study: Place | None = None, progress: bool = True) -> Results:
     """Runs a study on a synthetic hospital. It needs no server and no network."""
-    from pipeline.run.context import demo_folder
+    from pipeline.run.context import Settings, demo_folder
 
     name = _text(study) if study else None
     return _run(Settings(Path(_text(out or demo_folder(name))), study=name, demo=True), progress)
@@ -119,7 +124,7 @@ def evaluate(
     return Results(request.out / "latest", remarks)
 
 
-def _run(settings: Settings, progress: bool) -> Results:
+def _run(settings: "Settings", progress: bool) -> Results:
     # In a notebook, Dagster's tidying up and an unused progress bar of a library each warn of nothing.
     warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'", module="dagster")
     warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")

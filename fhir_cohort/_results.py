@@ -58,7 +58,7 @@ class Results(Mapping[str, pd.DataFrame]):
         return isinstance(other, Results) and other.folder == self.folder
 
     def __repr__(self) -> str:
-        synthetic = ", on synthetic data," * bool(self.manifest.get("synthetic"))
+        synthetic = ", on synthetic data," if self.manifest.get("synthetic") else ""
         heading = f"Results of {self.manifest['study']}{synthetic} in {self.folder}"
         return "\n".join([heading, f"Tables: {', '.join(self)}", *self.remarks])
 

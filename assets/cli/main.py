@@ -8,38 +8,31 @@ from typing import Annotated
 
 import typer
 
-from assets.cli import stored
-from assets.cli.doctor import doctor
+from assets.cli import starting, stored
 from assets.cli.evaluate import evaluate
-from assets.cli.help import Command, Commands
-from assets.cli.init import init
-from assets.cli.load import load
 from assets.cli.pool import pool
-from assets.cli.run import demo, run
+from assets.cli.run import demo, run, ui
 from assets.cli.score import score
-from assets.cli.studies import studies
 from assets.cli.terminal import complain
-from assets.cli.ui import ui
 from pipeline.errors import CohortError
 
 app = typer.Typer(
-    cls=Commands,
     epilog="To see what it does, run `fhir-cohort demo`. For a command's options, run `fhir-cohort COMMAND --help`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
 
 _SERVER = "--source https://fhir.example.org/fhir --study site.toml"
 _COMMANDS: dict[str, dict[Callable[..., None], str]] = {
     "Starting out": {
         demo: "--study lace",
-        studies: "",
-        init: "site.toml --study lace",
-        doctor: _SERVER,
-        load: "--synthetic --server http://127.0.0.1:8080/fhir",
+        starting.studies: "",
+        starting.init: "site.toml --study lace",
+        starting.doctor: _SERVER,
+        starting.load: "--synthetic --server http://127.0.0.1:8080/fhir",
     },
     "Running a study on FHIR data": {run: f"{_SERVER} --out results", ui: "--demo"},
     "Working on an output folder": {
@@ -59,7 +52,8 @@ _COMMANDS: dict[str, dict[Callable[..., None], str]] = {
 
 for section, examples in _COMMANDS.items():
     for command, example in examples.items():
-        app.command(cls=Command, rich_help_panel=section, epilog=example)(command)
+        epilog = f"Example: fhir-cohort {command.__name__} {example}" if example else None
+        app.command(rich_help_panel=section, epilog=epilog)(command)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -70,7 +64,9 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-_VERSION = typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+_VERSION = typer.Option(
+    "--version", help="Show the version and exit.", metavar=" ", callback=_show_version, is_eager=True
+)
 
 
 @app.callback()
@@ -88,7 +84,7 @@ def main() -> None:
         complain(str(error))
         sys.exit(1)
     except Exception as error:  # its text could quote a patient's data
-        from pipeline.run.failures import describe_unexpected
+        from pipeline.run.execute import describe_unexpected
 
         complain(
             describe_unexpected(error)

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 
-def option(name: str, help: str, metavar: str | None = None, section: str | None = None) -> Any:
+def option(name: str, help: str, metavar: str = " ", section: str | None = None) -> Any:
+    """A flag takes the blank `metavar`, or its help would ask for a value."""
     variable = "FHIR_COHORT_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", envvar=variable, help=help, metavar=metavar, rich_help_panel=section)
 

@@ -1,25 +1,30 @@
-"""`demo` and `run`: materialise a study's assets, and say what came of it."""
+"""The commands that run a study: `demo`, `run` and `ui`."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from assets.cli import options
-from assets.cli.terminal import progress
+from assets.cli.terminal import progress, say
 from assets.signals import signals_passed_on
-from pipeline.tasks.settings import DEMO_OUT, Settings
+
+if TYPE_CHECKING:
+    from pipeline.run.context import Settings
 
 
 def demo(
     out: Annotated[
         Path | None,
         options.option(
-            "out", f"The folder of the results. The default is {DEMO_OUT}, or a folder in it.", "DIR"
+            "out", "The folder of the results. The default is fhir-cohort-demo, or a folder in it.", "DIR"
         ),
     ] = None,
     study: options.StudyFile = None,
 ) -> None:
     """Run a study on a synthetic hospital. Needs no server and no network."""
-    from pipeline.run.context import demo_folder
+    from pipeline.run.context import Settings, demo_folder
 
     _run(Settings(out or demo_folder(study), study=study, demo=True))
 
@@ -33,10 +38,12 @@ def run(
     by: options.By = None,
 ) -> None:
     """Build the cohort from a FHIR source, score it, and publish the metrics and the report."""
+    from pipeline.run.context import Settings
+
     _run(Settings(out, source, study, model, full, by=by))
 
 
-def _run(settings: Settings) -> None:
+def _run(settings: "Settings") -> None:
     with signals_passed_on(), progress() as report:
         from assets import factory
         from assets.cli.closing import show_closing
@@ -51,3 +58,43 @@ def _run(settings: Settings) -> None:
                 f"{error}\nThe exact counts, for this terminal only: {exact}" if exact else str(error)
             ) from None
     show_closing(latest, settings)
+
+
+def ui(
+    source: Annotated[str | None, options.SOURCE] = None,
+    out: Annotated[Path | None, options.option("out", "The folder of the results.", "DIR")] = None,
+    study: Annotated[
+        str | None, options.option("study", "Study files or names, with commas between.", "FILE|NAME")
+    ] = None,
+    model: options.ModelFile = None,
+    full: options.Full = False,
+    demo: Annotated[bool, options.option("demo", "Show the synthetic hospital instead of a source.")] = False,
+    port: Annotated[int, options.option("port", "The port on 127.0.0.1.", "PORT")] = 3000,
+) -> None:
+    """Open the assets in the Dagster UI. The nightly schedule runs for as long as this does."""
+    if not demo and not (source and out):
+        raise typer.BadParameter("give --source and --out, or --demo to look at the synthetic hospital.")
+    from assets import instance
+    from assets.factory import from_environment
+    from pipeline.run.context import demo_folder, study_of
+    from pipeline.store.output import Output
+
+    values = {
+        "SOURCE": source,
+        "OUT": out or demo_folder((study or "").split(",")[0].strip() or None),
+        "STUDY": study,
+        "MODEL": model,
+        "FULL": full,
+        "DEMO": demo,
+    }
+    os.environ.update({f"FHIR_COHORT_{name}": str(value or "") for name, value in values.items()})
+    folders = (
+        Output.claim(settings.out, study_of(settings).name, settings.kind)
+        for settings in from_environment(os.environ)
+    )
+    with instance.only_ui(folders, port) as (outputs, port):
+        with progress() as report:
+            report("Starting the UI")
+            home = instance.prepare_home(outputs, report)
+        ready = f"The UI is at http://{instance.HOST}:{port}/asset-groups (stop it with Ctrl-C)."
+        instance.serve(home, port, lambda: say(ready))

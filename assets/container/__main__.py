@@ -5,7 +5,7 @@ import sys
 
 import dagster as dg
 
-from assets.deployment import from_environment
+from assets.factory import from_environment
 from assets.instance import fail_interrupted_runs
 from pipeline.errors import CohortError
 

@@ -40,7 +40,8 @@ class Account:
     def enter(self, type: str, answer: Answer) -> None:
         self._answers.append((type, answer))
         self.set_aside += Counter({(type, CONTAINED): answer.contained})
-        self.caveats += [WITHHELD] * bool(answer.withheld)
+        if answer.withheld:
+            self.caveats.append(WITHHELD)
 
     def count_doubts(self, db: Database, type: str, rows: str) -> None:
         """Of a query of `resource_id`, `patient_id` and `doubt`. A resource with several rows counts once."""
@@ -58,8 +59,8 @@ class Account:
 
     def result(self, source: str, tables: Mapping[str, Place]) -> AssetResult:
         receipts = [receipt for _, answer in self._answers for receipt in answer.receipts]
-        methods = "; ".join(dict.fromkeys(each.method for each in receipts))
-        short = any(each.expected != each.received for each in receipts)
+        methods = "; ".join(dict.fromkeys(receipt.method for receipt in receipts))
+        short = any(receipt.expected != receipt.received for receipt in receipts)
         finding = "Some queries were incomplete. Run again when the source is at rest."
         complete = Check(not short, finding if short else f"Complete: {methods or 'nothing to ask for'}")
         unused, understood = self._unused()
@@ -68,9 +69,9 @@ class Account:
         duplicates = Counter[str]()
         for type, answer in self._answers:
             duplicates[type] += answer.duplicates
-        own: dict[str, Any] = {
-            "completeness": [each._asdict() for each in receipts],
-            "audit": [each._asdict() for _, answer in self._answers for each in answer.audits],
+        facts: dict[str, Any] = {
+            "completeness": [receipt._asdict() for receipt in receipts],
+            "audit": [audit._asdict() for _, answer in self._answers for audit in answer.audits],
             "not_understood": [
                 {"resource": type, "finding": cause, "count": n, "patients": self._patients_with(type, cause)}
                 for (type, cause), n in unused.items()
@@ -82,26 +83,26 @@ class Account:
         return AssetResult(
             tables,
             {COMPLETE: complete, "understood": understood},
-            {"source": source} | {key: {self._asset: value} for key, value in own.items()},
+            {"source": source} | {key: {self._asset: value} for key, value in facts.items()},
             {"source": "\n\n".join(notes)} if notes else {},
         )
 
     def _unused(self) -> tuple[Counter[tuple[str, str]], Check]:
         unused, stops, mapping = Counter(self.set_aside), list(self.stops), self._study.mapping
         for type, counts in self.doubts.items():
-            aside = sum(n for (own_type, _), n in unused.items() if own_type == type)
+            aside = sum(n for (of_type, _), n in unused.items() if of_type == type)
             unused.update({(type, cause): n for cause, n in counts.items() if cause})
-            own = Counter({each: n for each, n in unused.items() if each[0] == type})
+            causes = Counter({key: n for key, n in unused.items() if key[0] == type})
             needed = counts.total() + aside
-            is_all = 0 < needed == (own.total() if type == "Condition" else aside)
+            is_all = 0 < needed == (causes.total() if type == "Condition" else aside)
             is_many = (
                 needed >= mapping.labs.min_results_to_judge
-                and own.total() > mapping.max_not_understood_share * needed
+                and causes.total() > mapping.max_not_understood_share * needed
             )
             if (is_all and mapping.max_not_understood_share < 1) or is_many:
                 stops.append(
                     f"Over {mapping.max_not_understood_share:.0%} of the {type}s that the study needs cannot be used. "
-                    f"{' '.join(self._sentences(own))} Correct the source or the site file; "
+                    f"{' '.join(self._sentences(causes))} Correct the source or the site file; "
                     "mapping.max_not_understood_share sets the limit."
                 )
         return unused, Check(not stops, " ".join(stops or self._sentences(unused)))

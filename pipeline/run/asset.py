@@ -1,6 +1,6 @@
 """An asset of a study: what it needs, what it writes, and what it checks."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.run.context import RunContext
@@ -20,36 +20,19 @@ class Asset:
     compute: Callable[[RunContext, Tables], AssetResult]
     checks: Mapping[str, CheckSpec] = field(default_factory=dict)
     reads_source: bool = False
-    """The one such asset that needs nothing starts a new extraction."""
     settings: str | None = None
     """A hash of all that it reads of the study. With one, it is not computed again while that, its upstream tables and
     the source's files stay the same."""
     stage: str = "1_source"
     """The group in which the UI shows it, numbered because the UI sorts by name. The plan sets it."""
 
-    def writes(self, result: AssetResult) -> list[Table]:
-        return [*{each.name: each for each in (*self.tables, *result.schemas)}.values()]
+    @property
+    def starts_extraction(self) -> bool:
+        return self.reads_source and not self.needs
 
-    def stop(self, result: AssetResult, despite: Collection[str] = ()) -> str | None:
-        """Why nothing may be written, if a blocking check other than those in `despite` has failed."""
-        blocking = (name for name in result.checks if self.checks[name].is_blocking and name not in despite)
-        return (
-            "\n".join(result.checks[name].finding for name in blocking if not result.checks[name].passed)
-            or None
-        )
-
-
-def writers(assets: Sequence[Asset]) -> dict[str, Asset]:
-    """The asset behind each name that `needs` can hold."""
-    return {each.name: each for each in assets} | {
-        table.name: each for each in assets for table in each.tables
-    }
-
-
-def upstream_of(asset: Asset, assets: Sequence[Asset]) -> list[str]:
-    behind = writers(assets)
-    return sorted({behind[name].name for name in asset.needs})
-
-
-def tables_for(asset: Asset, assets: Sequence[Asset]) -> list[str]:
-    return [table.name for each in assets for table in each.tables if table.name in asset.needs]
+    def upstream(self, assets: Sequence["Asset"]) -> list["Asset"]:
+        """Those of the assets that it needs, or that write a table that it needs."""
+        writers = {asset.name: asset for asset in assets}
+        writers |= {table.name: asset for asset in assets for table in asset.tables}
+        needed = {writers[name].name: writers[name] for name in self.needs}
+        return [needed[name] for name in sorted(needed)]

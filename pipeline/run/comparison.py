@@ -29,7 +29,9 @@ UPGRADES = {
     4: "in a cohort of over 5,000 patients or 50,000 samples, intervals and new cutoffs are found by quicker methods, "
     "and local models learn from a part of the patients; and a class with no cases has an observed over expected of 0",
     5: "every kind of study now reads a record in the same way: copies of a result count once, a corrected result "
-    "supersedes the one before it, a death on the day of discharge is in the stay, and early warning counts steps",
+    "supersedes the one before it, a death on the day of discharge is in the stay, and early warning counts steps. "
+    "Stays, deaths and contacts are worked out from more of a patient's Encounters; a time or a value that is known "
+    "only within a range is treated as that range; and one stray record no longer moves the end of the data",
 }
 """By version of the rules: what it reads differently from the one before. Add one whenever results can change."""
 RULES_VERSION = max(UPGRADES)
@@ -72,6 +74,7 @@ def compare(previous: Path, db: Database, study: Study) -> Comparison:
     manifest = runs.manifest(previous)
     stored = runs.add_tables(db, previous, [*_COMPARED, LOSSES.name], "old_")
     if ("outcome" in db.columns("FROM old_samples")) != ("outcome" in db.columns("FROM samples")):
+        # Samples with an outcome cannot be set against samples with a diagnosis.
         causes = ["The study is of another kind now."]
         return first_run()._replace(
             new_rules={"causes": causes, "flow": [], "figures": []}, differs=["the kind of study"]
@@ -87,14 +90,14 @@ def compare(previous: Path, db: Database, study: Study) -> Comparison:
         )
     opted_out, is_upgraded = _opted_out(db, study), manifest.get("rules_version", 1) < RULES_VERSION
     db.add("opted_out", pd.DataFrame({"patient_id": sorted(opted_out)}, dtype="str"))
-    found = losses(db, set(comparable(*definitions)) if causes else None, is_upgraded, study)
+    lost = losses(db, set(comparable(*definitions)) if causes else None, is_upgraded, study)
 
-    members = "samples" if study.target else "patients"
+    members = "patients" if study.cohort.is_once else "samples"
     objections, exactly = (
-        list(too_much(found, study.operation.max_shrink, members, each.rounded, each.min_count))
-        for each in (Disclosure(study.analysis.min_count), INTERNAL)
+        list(too_much(lost, study.operation.max_shrink, members, disclosure.rounded, disclosure.min_count))
+        for disclosure in (Disclosure(study.analysis.min_count), INTERNAL)
     )
-    if not db.value("SELECT count(*) FROM samples") and (found.gone["kind"] == "member").any():
+    if not db.value("SELECT count(*) FROM samples") and (lost.gone["kind"] == "member").any():
         objections.insert(0, "The cohort is empty, and the last run's was not.")
     effects = {"causes": causes, "flow": [*_flow(db)], "figures": [*_figures(db)]}
     new_rules = effects if causes else None
@@ -102,21 +105,23 @@ def compare(previous: Path, db: Database, study: Study) -> Comparison:
     parts = {"the cohort": len(changed), "the flow chart": effects["flow"], "the figures": effects["figures"]}
     differs = [name for name, difference in parts.items() if difference]
     changed = changed[~changed["patient_id"].isin(list(opted_out))]
-    return Comparison(changed, found.gone, objections, new_rules, exactly, differs)
+    return Comparison(changed, lost.gone, objections, new_rules, exactly, differs)
 
 
 def _edited(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """A title means nothing, and a key that only one version knows is no edit."""
     both = old.keys() & new.keys()
-    return sorted(name for name in both if _set(meaning(old[name], name)) != _set(meaning(new[name], name)))
+    return sorted(
+        name for name in both if _stated(meaning(old[name], name)) != _stated(meaning(new[name], name))
+    )
 
 
-def _set(value: Any) -> Any:
+def _stated(value: Any) -> Any:
     """Without the keys that say nothing, which a later version may have added to a table."""
     if not isinstance(value, dict):
         return value
     return {
-        key: _set(each) for key, each in value.items() if each is not False and each not in (None, [], {})
+        key: _stated(part) for key, part in value.items() if part is not False and part not in (None, [], {})
     }
 
 
@@ -134,7 +139,7 @@ def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple
     yield from (("Condition", label) for label in untouched("labels"))
     if edited.isdisjoint(_WHEN_IS_READ):
         yield from (
-            ("Observation", each) for each in (untouched("analytes") if "analytes" in edited else [None])
+            ("Observation", name) for name in (untouched("analytes") if "analytes" in edited else [None])
         )
 
 
@@ -144,18 +149,18 @@ def _opted_out(db: Database, study: Study) -> set[str]:
     people = db.rows("SELECT patient_id, keys FROM old_patients") if settings.leaves_some_out else []
     out = set(db.values("SELECT unnest(keys) FROM patients WHERE is_left_out"))
     if settings.leave_out:  # they may have been deleted at the source as well
-        names = [Names(set(each["keys"]), _numbers(each, settings.number_system)) for each in people]
+        names = [Names(set(person["keys"]), _numbers(person, settings.number_system)) for person in people]
         listed = PatientList.read(settings.leave_out).matching(names)
-        out |= {each["patient_id"] for each, is_listed in zip(people, listed, strict=True) if is_listed}
+        out |= {person["patient_id"] for person, is_listed in zip(people, listed, strict=True) if is_listed}
     if settings.is_restricted:
         roster = set(db.values("SELECT key FROM roster"))
-        out |= {each["patient_id"] for each in people if roster.isdisjoint(each["keys"])}
+        out |= {person["patient_id"] for person in people if roster.isdisjoint(person["keys"])}
     return out
 
 
 def _numbers(patient: Mapping[str, Any], system: str | None) -> set[str]:
     identifiers = (key.partition("|") for key in patient["keys"] if is_identifier(key))
-    return {value for own, _, value in identifiers if system in (None, own)}
+    return {value for its_system, _, value in identifiers if system in (None, its_system)}
 
 
 def _flow(db: Database) -> Iterator[dict[str, Any]]:

@@ -1,13 +1,14 @@
-"""What the assets of one run share."""
+"""The settings of a run, and what its assets share: the study, the output folder, the source and the model."""
 
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -17,6 +18,7 @@ from pipeline.fhir.open import open_source
 from pipeline.fhir.source import Extraction, Source
 from pipeline.progress import Progress, silent
 from pipeline.report.disclosure import Disclosure
+from pipeline.scoring.given import Given
 from pipeline.scoring.load import load_model
 from pipeline.scoring.model import Model
 from pipeline.store.output import Output, new_id
@@ -28,7 +30,32 @@ from pipeline.synthetic import demo
 from pipeline.tables.collection import Tables
 from pipeline.tables.database import Database
 from pipeline.tables.schema import Table
-from pipeline.tasks.settings import DEMO_NOTICE, DEMO_OUT, STAND_IN_NOTICE, Settings
+
+DEMO_OUT = Path("fhir-cohort-demo")
+DEMO_NOTICE = "Synthetic data, with made-up outcomes: these figures are no evidence about any model."
+_STAND_IN_NOTICE = "Synthetic data, scored by a stand-in model: these figures say nothing of any real model."
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to run, on what, and where to."""
+
+    out: Path
+    source: str | None = field(default=None, repr=False)
+    """A server's base URL, the URL of its `$export`, or a path."""
+    study: str | None = None
+    """A study file, or a bundled study's name."""
+    model: Given | None = None
+    """A model's file, `module:name`, a function or a fitted estimator."""
+    full: bool = False
+    demo: bool = False
+    """Read a synthetic hospital instead of a source."""
+    by: str | None = None
+    """In place of the study's `analysis.by`."""
+
+    @property
+    def kind(self) -> Literal["real", "demo"]:
+        return "demo" if self.demo else "real"
 
 
 def study_of(settings: Settings) -> Study:
@@ -60,6 +87,7 @@ class RunContext:
         self.settings, self.study, self.progress, self._table = settings, study, progress, table
         self._source: Source | None = None
         self._database: Database | None = None
+        self._lock: ExitStack | None = None
 
     @cached_property
     def output(self) -> Output:
@@ -80,7 +108,7 @@ class RunContext:
         """What every file of the run must say of itself."""
         if not self.settings.demo:
             return None
-        return STAND_IN_NOTICE if self.study.model.stand_in else DEMO_NOTICE
+        return _STAND_IN_NOTICE if self.study.model.stand_in else DEMO_NOTICE
 
     @cached_property
     def model(self) -> Model:
@@ -133,12 +161,9 @@ class RunContext:
     def begin(self) -> None:
         """Starts a new extraction."""
         self.close()
-        work, settings, extraction = self.work, self._settings_hash, new_id()
-        work.begin(
-            Stamp(
-                extraction, time.time(), settings, None if self._table else self._open(extraction).version()
-            )
-        )
+        work, settings_hash, extraction = self.work, self._settings_hash, new_id()
+        source_version = None if self._table else self._open(extraction).version()
+        work.begin(Stamp(extraction, time.time(), settings_hash, source_version))
 
     @property
     def stamp(self) -> Stamp:
@@ -152,7 +177,20 @@ class RunContext:
             )
         return stamp
 
+    def lock(self) -> None:
+        """Keeps other runs out of the folder, until `unlock`."""
+        if self._lock is None:
+            lock = ExitStack()
+            lock.enter_context(self.output.locked(self.progress))
+            self._lock = lock
+
+    def unlock(self) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = None
+
     def close(self) -> None:
+        """Closes the source and the database. They are opened again if an asset asks for them."""
         for opened in (self._source, self._database):
             if opened:
                 opened.close()
@@ -184,5 +222,5 @@ def _paths(value: object) -> Iterator[Path]:
     if isinstance(value, Path):
         yield value
     elif isinstance(value, BaseModel | dict | tuple):
-        for each in value if isinstance(value, tuple) else dict(value).values():
-            yield from _paths(each)
+        for part in value if isinstance(value, tuple) else dict(value).values():
+            yield from _paths(part)

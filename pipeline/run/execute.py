@@ -1,12 +1,19 @@
-"""Materialises assets in the output folder's working state: one for Dagster, or several in a row without it."""
+"""Materialises assets in the output folder's working state: one for Dagster, or several in a row without it.
 
+Whatever goes wrong becomes a message that is fit to share, and the rest stays private.
+"""
+
+import errno
 import gc
+import os
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
+import duckdb
 import pyarrow as pa
 
 import pipeline
@@ -15,17 +22,15 @@ from pipeline.errors import CohortError
 from pipeline.fhir.open import discard_elements
 from pipeline.progress import STEPS
 from pipeline.run.account import COMPLETE
-from pipeline.run.asset import Asset, tables_for, upstream_of, writers
+from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.run.failures import CheckFailed
-from pipeline.run.shown import Line, Shown, of_result
 from pipeline.store.parquet import read_table, store
-from pipeline.store.work import Stamp
 from pipeline.study.hashing import digest, edition
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check
 from pipeline.tables.extracted import owners_of
 
+T = TypeVar("T")
 MAX_PAUSE_HOURS = 6
 """Reads of a server that lie further apart than this are not one extraction."""
 # Reading again would join tonight's resources to those of an earlier night.
@@ -35,28 +40,25 @@ _ALREADY_READ = (
 _UNCHANGED = (
     "Kept from the last extraction, since the source's files, the patients and the events are the same."
 )
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Materialised(NamedTuple):
-    checks: dict[str, Check]
-    shown: Callable[[], Shown]
-    """Works out what the UI shows of it."""
+    checks: Mapping[str, Check]
+    notes: Mapping[str, str] = {}
+    """Markdown for the UI, by title."""
+    kept: str | None = None
+    """Why the asset was not computed again, if it was not."""
     stop: str | None = None
-    """Why the asset wrote nothing, if it did not."""
-    version: str | None = None
-    """A hash of what it wrote."""
+    """Why the asset wrote nothing, if a blocking check failed."""
 
 
-@contextmanager
-def seldom_collecting() -> Iterator[None]:
-    """Assets make many small rows and no cycles. Looking for cycles as often as usual costs a fifth of their time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-        pa.default_memory_pool().release_unused()  # or numpy, in the next asset, would take its memory on top
+class CheckFailed(CohortError):
+    """An error that is the finding of one of an asset's checks."""
+
+    def __init__(self, message: str, private: Iterable[str] = (), *, check: str) -> None:
+        super().__init__(message, private)
+        self.check = check
 
 
 def run_all(assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()) -> Tables:
@@ -72,102 +74,146 @@ def run_all(assets: Sequence[Asset], context: RunContext, despite: Collection[st
 
 def written_by(assets: Sequence[Asset], context: RunContext) -> Tables:
     """The tables and facts of those that have been materialised."""
-    work = context.work
-    done = [asset for asset in assets if work.has(asset.name)]
-    folders = {asset.name: work.require(asset.name, context.stamp) for asset in done}
-    files = {
-        table.name: folders[asset.name] / f"{table.name}.parquet" for asset in done for table in asset.tables
-    }
-    return Tables(files, {name: work.facts(name) for name in folders})
+    work, files, facts = context.work, dict[str, Path](), {}
+    for asset in assets:
+        if work.has(asset.name):
+            folder, facts[asset.name] = work.require(asset.name, context.stamp), work.facts(asset.name)
+            files |= {table.name: folder / f"{table.name}.parquet" for table in asset.tables}
+    return Tables(files, facts)
 
 
-@seldom_collecting()
-@one_thread
 def execute(
     asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()
 ) -> Materialised:
-    done = None
+    materialised = None
     try:
-        done = _materialise(asset, assets, context, despite)
-        return done
+        with _seldom_collecting(), one_thread:
+            materialised = _materialise(asset, assets, context, despite)
+        return materialised
     finally:
-        if context.study.mapping.patients.leave_out and (done is None or done.stop):
-            _forget_left_out(assets, context)
-
-
-def _forget_left_out(assets: Sequence[Asset], context: RunContext) -> None:
-    """Until the last read is over, the work folder has everyone's elements."""
-    if not _has_read_all(assets, context):
-        context.close()
-        context.work.drop_earlier()
-        discard_elements(context.work.folder("source"))
-
-
-def _has_read_all(assets: Sequence[Asset], context: RunContext) -> bool:
-    return all(context.work.has(asset.name) for asset in assets if asset.reads_source)
+        has_failed = materialised is None or materialised.stop
+        # Until the last read is over, the work folder has everyone's elements, also of those who must be left out.
+        if has_failed and context.study.mapping.patients.leave_out and not _has_read_all(assets, context):
+            context.close()
+            context.work.drop_earlier()
+            discard_elements(context.work.folder("source"))
 
 
 def _materialise(
     asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str]
 ) -> Materialised:
     started, work = time.perf_counter(), context.work
-    is_first = asset.reads_source and not asset.needs
-    done = 0 if is_first else sum(work.has(each.name) for each in assets if each is not asset)
+    done = (
+        0 if asset.starts_extraction else sum(work.has(other.name) for other in assets if other is not asset)
+    )
     context.progress(asset.name.replace("_", " ").capitalize(), done, len(assets), STEPS)
-    if is_first:
+    if asset.starts_extraction:
         _ = context.model  # so that a missing model is not taken for a fault of the source
-        with _reading(asset):
+        with _failing_as_incomplete(asset):
             context.begin()
     stamp = context.stamp
     if asset.reads_source and work.has(asset.name):
         return _kept(asset, context, _ALREADY_READ)
-    folders = {name: work.require(name, stamp) for name in upstream_of(asset, assets)}
-    behind = writers(assets)
-    work.require_current(folders)
+    upstream = _upstream_tables(asset, assets, context)
     if asset.reads_source and asset.needs:
-        _require_same_night(stamp, assets, context)
-    recipe = _recipe(asset, folders, context)
+        _require_same_night(assets, context)
+    recipe = _recipe(asset, upstream, context)
     if recipe and work.take_over(asset.name, recipe, stamp):
-        _finish_reading(assets, context)
-        return _kept(asset, context, _UNCHANGED)
-    files = {name: folders[behind[name].name] / f"{name}.parquet" for name in tables_for(asset, assets)}
-    upstream = Tables(files, {name: work.facts(name) for name in folders})
-    with _reading(asset):
-        result = asset.compute(context, upstream)
-    rows = Tables(result.tables).row_count(asset.tables[0].name) if asset.tables else None
-    if stop := asset.stop(result, despite):
-        return Materialised(dict(result.checks), dict, stop)
-    figures = {"rows": rows, "seconds": round(time.perf_counter() - started, 3)}
-    _write(asset, result, context, figures, [*folders], recipe)
-    if asset.reads_source:
-        _finish_reading(assets, context)
-    written = Tables.of_folder(work.require(asset.name, stamp), (each.name for each in asset.tables))
-
-    def shown() -> Shown:
-        return {**result.notes, **of_result(asset, assets, written, upstream, context)}
-
-    return Materialised(dict(result.checks), shown, version=work.digest(asset.name))
+        materialised = _kept(asset, context, _UNCHANGED)
+    else:
+        with _failing_as_incomplete(asset):
+            result = asset.compute(context, upstream)
+        failed = [name for name, check in result.checks.items() if not check.passed and name not in despite]
+        if findings := [result.checks[name].finding for name in failed if asset.checks[name].is_blocking]:
+            return Materialised(result.checks, stop="\n".join(findings))
+        _write(asset, result, context, upstream, recipe, time.perf_counter() - started)
+        materialised = Materialised(result.checks, result.notes)
+    if asset.reads_source and _has_read_all(assets, context):
+        _finish_reading(context)
+    return materialised
 
 
-def _recipe(asset: Asset, upstream: Collection[str], context: RunContext) -> str | None:
-    """None where the source cannot say that it is unchanged."""
+def _upstream_tables(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Tables:
+    """Just those that it declares. They must be of this extraction, and no older than what they were made from."""
+    upstream = asset.upstream(assets)
+    for other in upstream:
+        context.work.require(other.name, context.stamp)
+    context.work.require_current(other.name for other in upstream)
+    written = written_by(upstream, context)
+    return Tables({name: file for name, file in written.places.items() if name in asset.needs}, written.facts)
+
+
+def _recipe(asset: Asset, upstream: Tables, context: RunContext) -> str | None:
+    """A hash of all that the asset's files follow from. None where the source cannot say that it is unchanged."""
     if not (asset.settings and context.stamp.source_version) or context.settings.full:
         return None
-    tables = {name: context.work.digest(name) for name in upstream}
+    tables = {name: context.work.digest(name) for name in upstream.facts}
     source, program = context.source.description, edition(Path(pipeline.__file__).parent)
     return digest([asset.settings, tables, source, context.stamp.source_version, program])
 
 
-def _finish_reading(assets: Sequence[Asset], context: RunContext) -> None:
-    if _has_read_all(assets, context):
-        patients = read_table(context.work.require("patients", context.stamp), "patients")
-        context.source.finish(owners_of(patients[~patients["is_left_out"]]))
-        context.work.drop_earlier()
-        context.close()
+def _write(
+    asset: Asset,
+    result: AssetResult,
+    context: RunContext,
+    upstream: Tables,
+    recipe: str | None,
+    seconds: float,
+) -> None:
+    step = {
+        "rows": Tables(result.tables).row_count(asset.tables[0].name) if asset.tables else None,
+        "seconds": round(seconds, 3),
+        "checks": {
+            name: {
+                "passed": bool(check.passed),
+                "finding": check.finding,
+                "stops": asset.checks[name].is_blocking,
+            }
+            for name, check in result.checks.items()
+        },
+    }
+    facts = {**result.facts, "steps": {asset.name: step}}
+    tables = {table.name: table for table in (*asset.tables, *result.schemas)}
+    with context.work.writing(asset.name, context.stamp, facts, upstream.facts, recipe) as folder:
+        for name, table in tables.items():
+            store(folder, table, result.tables[name], context.notice)
+        if result.write_files:
+            result.write_files(folder)
+
+
+def _kept(asset: Asset, context: RunContext, why: str) -> Materialised:
+    stored = context.work.facts(asset.name)["steps"][asset.name]["checks"]
+    checks = {name: Check(check["passed"], check["finding"]) for name, check in stored.items()}
+    return Materialised(checks, kept=why)
+
+
+def _has_read_all(assets: Sequence[Asset], context: RunContext) -> bool:
+    return all(context.work.has(asset.name) for asset in assets if asset.reads_source)
+
+
+def _finish_reading(context: RunContext) -> None:
+    patients = read_table(context.work.require("patients", context.stamp), "patients")
+    context.source.finish(owners_of(patients[~patients["is_left_out"]]))
+    context.work.drop_earlier()
+    context.close()
+
+
+def _require_same_night(assets: Sequence[Asset], context: RunContext) -> None:
+    work, stamp, version = context.work, context.stamp, context.source.version()
+    reads = (work.written(asset.name) for asset in assets if asset.reads_source and work.has(asset.name))
+    if version is None and time.time() - max(reads, default=stamp.started) > MAX_PAUSE_HOURS * 3600:
+        cause = f"was last read over {MAX_PAUSE_HOURS} hours ago"
+    elif version != stamp.source_version:
+        cause = "has changed since it was first read"
+    else:
+        return
+    raise CohortError(
+        f"The source {cause}, and one run holds one night's data. Materialise all assets, or run again."
+    )
 
 
 @contextmanager
-def _reading(asset: Asset) -> Iterator[None]:
+def _failing_as_incomplete(asset: Asset) -> Iterator[None]:
     """When the source cannot be read to the end, the check that fails is `complete`."""
     try:
         yield
@@ -177,53 +223,53 @@ def _reading(asset: Asset) -> Iterator[None]:
         raise CheckFailed(str(error), error.private, check=COMPLETE) from None
 
 
-def _write(
-    asset: Asset,
-    result: AssetResult,
-    context: RunContext,
-    figures: dict[str, Any],
-    made_from: list[str],
-    recipe: str | None,
-) -> None:
-    checks = {
-        name: {"passed": bool(each.passed), "finding": each.finding, "stops": asset.checks[name].is_blocking}
-        for name, each in result.checks.items()
-    }
-    facts = {**result.facts, "steps": {asset.name: figures | {"checks": checks}}}
-    with context.work.writing(asset.name, context.stamp, facts, made_from, recipe) as folder:
-        for table in asset.writes(result):
-            store(folder, table, result.tables[table.name], context.notice)
-        if result.write_files:
-            result.write_files(folder)
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Assets make many small rows and no cycles. Looking for cycles as often as usual costs a fifth of their time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+        pa.default_memory_pool().release_unused()  # or numpy, in the next asset, would take its memory on top
 
 
-def _kept(asset: Asset, context: RunContext, note: str) -> Materialised:
-    kept = context.work.facts(asset.name)["steps"][asset.name]
-    checks = {name: Check(each["passed"], each["finding"]) for name, each in kept["checks"].items()}
-    written = Tables.of_folder(
-        context.work.require(asset.name, context.stamp), (table.name for table in asset.tables)
+def guarded(work: Callable[[], T], context: RunContext, failure: Callable[[str, str | None], Exception]) -> T:
+    """Does the work. Any error leaves as a `failure`, made from a message and the check that is at fault, if any.
+
+    It has no cause attached, since a cause can quote data. The details go to a private file.
+    """
+    check = None
+    try:
+        return work()
+    except CohortError as error:
+        check = error.check if isinstance(error, CheckFailed) else None
+        message, details = str(error), list(error.private)
+    except Exception as error:
+        message, details = describe_unexpected(error), traceback.format_exception(error)
+    if details:
+        try:
+            path = context.output.note_failure([message, *details])
+            message += f"\nDetails, which may name patients, are in {path}"
+        except (OSError, CohortError):
+            message += "\nThe details could not be written to the output folder."
+    raise failure(message, check)
+
+
+def describe_unexpected(error: Exception) -> str:
+    is_full = isinstance(error, duckdb.IOException) and any(
+        os.strerror(code) in str(error) for code in _DISK_FULL
     )
-
-    def shown() -> Shown:
-        return {"source": Line(note), **of_result(asset, [asset], written, Tables(), context)}
-
-    return Materialised(checks, shown, version=context.work.digest(asset.name))
-
-
-def _require_same_night(stamp: Stamp, assets: Sequence[Asset], context: RunContext) -> None:
-    version = context.source.version()
-    reads = (
-        context.work.written(each.name)
-        for each in assets
-        if each.reads_source and context.work.has(each.name)
-    )
-    is_late = version is None and time.time() - max(reads, default=stamp.started) > MAX_PAUSE_HOURS * 3600
-    if is_late or version != stamp.source_version:
-        cause = (
-            f"was last read over {MAX_PAUSE_HOURS} hours ago"
-            if is_late
-            else "has changed since it was first read"
+    if is_full or (isinstance(error, OSError) and error.errno in _DISK_FULL):
+        return "The disk is full. Free some space, or lower operation.keep_runs, and run again. The last run stands."
+    if isinstance(error, OSError) and error.errno:
+        return (
+            f"A file or folder cannot be used ({os.strerror(error.errno)}). Check the paths and their rights."
         )
-        raise CohortError(
-            f"The source {cause}, and one run holds one night's data. Materialise all assets, or run again."
-        )
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
+        return "The machine ran out of memory. Give it more, or narrow the study, and run again."
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if "pipeline" in Path(frame.filename).parts]
+    place = f" in {Path(ours[-1].filename).name}, line {ours[-1].lineno}" if ours else ""
+    return f"An unexpected {type(error).__name__} occurred{place}. This is a fault in fhir-cohort: please report it."

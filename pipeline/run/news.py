@@ -1,16 +1,11 @@
 """Whether a published run changed the result. It is kept in the manifest, so that any run can say it later."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.wording import listed
-from pipeline.run import sharing, shown
 from pipeline.run.comparison import Comparison
-from pipeline.run.shown import Line
-from pipeline.store import runs
-from pipeline.study.base import Study
 
 KEY = "since_previous_run"
 _KINDS = ("entered", "left", "changed")
@@ -44,15 +39,3 @@ def sentence(facts: Mapping[str, Any], disclosure: Disclosure) -> str:
     has_moved = any(facts[KEY][kind] for kind in _KINDS)
     members = f" In the cohort, {counts}. Those are counts of patients." if has_moved else ""
     return f"The published result has changed. What differs: {listed(facts[KEY]['differs'])}.{members}"
-
-
-def notes(run: Path, study: Study) -> dict[str, str]:
-    """What the UI shows of a published run."""
-    facts, shared = runs.manifest(run), Disclosure(study.analysis.min_count)
-    accepted = "The operator accepted this run after it was held back. " * ("accepted_by_operator" in facts)
-    found: dict[str, str] = {"result": Line(accepted + sentence(facts, shared)), "run": Line(run)}
-    if facts.get("shared", {}).get("carried_forward"):
-        found["shared files"] = Line(sharing.notice(facts, study))
-    if "new_rules" in facts:
-        found["new rules"] = shown.new_rules(facts["new_rules"], study)
-    return found

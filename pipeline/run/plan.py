@@ -25,29 +25,28 @@ def plan(study: Study) -> list[Asset]:
             f"cohort lacks. Define it under [columns], or choose from {', '.join(columns)}."
         )
     assets = cohort.assets(study)
-    filters = [
-        "candidates",
-        *(name for name, defined in study.cohort.criteria.items() if defined.description),
-    ]
-    start, end = ([asset.name for asset in assets].index(name) for name in (filters[0], filters[-1]))
-    assets = [
-        *assets[:start],
-        *_in("2_filters", *assets[start : end + 1]),
-        *_in("3_cohort", *assets[end + 1 :]),
-    ]
+    filters = [name for name, criterion in study.cohort.criteria.items() if criterion.description]
+    names = [asset.name for asset in assets]
+    start, end = names.index("candidates"), names.index(filters[-1] if filters else "candidates") + 1
+    assets = [*assets[:start], *_in("2_filters", *assets[start:end]), *_in("3_cohort", *assets[end:])]
     assets += _in("3_cohort", review.asset(study))
     assets += _in("4_analyses", prediction_asset(study))
     assets += _in("4_analyses", *result_assets(study, assets))
     assets += _in("6_report", publish.asset(assets))
-    names = [shards.ASSET.name, publish.HELD, *(each.name for each in assets)]
-    names += {table.name for each in assets for table in each.tables}.difference(names)
-    for name, count in Counter(each.lower() for each in names).items():
-        if count > 1:
-            raise CohortError(
-                f"definition.criteria.{name}: that name is taken. Choose another, such as my_{name}."
-            )
+    _require_distinct_names(assets)
     return assets
 
 
 def _in(stage: str, *assets: Asset) -> list[Asset]:
-    return [replace(each, stage=_STAGES.get(each.name, stage)) for each in assets]
+    return [replace(asset, stage=_STAGES.get(asset.name, stage)) for asset in assets]
+
+
+def _require_distinct_names(assets: list[Asset]) -> None:
+    """A criterion is an asset of its name, and so a folder, on a disk that may not tell capitals apart."""
+    names = [shards.ASSET.name, publish.HELD, *(asset.name for asset in assets)]
+    names += {table.name for asset in assets for table in asset.tables}.difference(names)
+    for name, count in Counter(map(str.lower, names)).items():
+        if count > 1:
+            raise CohortError(
+                f"definition.criteria.{name}: that name is taken. Choose another, such as my_{name}."
+            )

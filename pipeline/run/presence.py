@@ -48,8 +48,8 @@ class Presence:
         rows = (
             row
             for resources in self._samples("Encounter")
-            for each in resources
-            for row in rule.answers(each)
+            for resource in resources
+            for row in rule.answers(resource)
         )
         if not any(row.get("problem") or (row["is_inpatient"] and not row["is_void"]) for row in rows):
             raise CohortError(
@@ -85,9 +85,8 @@ def codes_in(event: Event, resources: list[Resource], reader: Reader) -> Iterato
             if kind.name == "Encounter":
                 yield {key: decoded.tokens(key) for key in event.selectors}
             elif kind.occurrences:
-                yield {
-                    "codes": [code for each in kind.occurrences(decoded, referenced) for code in each.codes]
-                }
+                occurrences = kind.occurrences(decoded, referenced)
+                yield {"codes": [code for occurrence in occurrences for code in occurrence.codes]}
             else:
                 yield {"codes": decoded.code.tokens}
 

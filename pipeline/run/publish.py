@@ -43,13 +43,13 @@ def asset(assets: Sequence[Asset]) -> Asset:
     description = (
         "One whole run, as an immutable folder that `latest` points to, and what changed since the last"
     )
-    needs = (*comparison.NEEDS, sharing.BASIS.name, *(each.name for each in assets))
+    needs = (*comparison.NEEDS, sharing.BASIS.name, *(other.name for other in assets))
     return Asset(NAME, description, (RUN_FILES,), needs, partial(_publish, tuple(assets)), _CHECKS)
 
 
 def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> AssetResult:
     study, stamp, previous = context.study, context.stamp, runs.latest(context.output)
-    facts = _manifest(context, [tables.facts[each.name] for each in assets])
+    facts = _manifest(context, [tables.facts[asset.name] for asset in assets])
     compared = comparison.first_run()
     if previous:
         facts["previous_run"] = runs.manifest(previous)["run_id"]
@@ -90,13 +90,13 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> As
     }
     run = runs.require_latest(context.output)
     files = RUN_FILES.frame({"file": str(path), "bytes": (run / path).stat().st_size} for path in _files(run))
-    return AssetResult({RUN_FILES.name: files}, checks, notes=news.notes(run, study))
+    return AssetResult({RUN_FILES.name: files}, checks)
 
 
 def copy_published(assets: Sequence[Asset], context: RunContext, folder: Path) -> None:
     for asset in assets:
-        passing = [f"{table.name}.parquet" for table in asset.tables if not table.is_published]
-        _copy(context.work.require(asset.name, context.stamp), folder, passing)
+        unpublished = [f"{table.name}.parquet" for table in asset.tables if not table.is_published]
+        _copy(context.work.require(asset.name, context.stamp), folder, unpublished)
 
 
 def accept(output: Output) -> Path:
@@ -105,9 +105,8 @@ def accept(output: Output) -> Path:
     if work.stamp is None or not work.has(HELD):
         raise CohortError(f"No run is held back in {output.root}, so there is nothing to accept.")
     source, held = work.require(HELD, work.stamp), work.facts(HELD)
-    facts = (
-        {"format_version": 1} | held["manifest"] | {"accepted_by_operator": True}
-    )  # only format 1 did not say
+    # Only a run that was held back in format 1 does not state its format.
+    facts = {"format_version": 1} | held["manifest"] | {"accepted_by_operator": True}
     runs.publish(output, facts, held["keep"], partial(_copy, source))
     work.drop(HELD)
     return runs.require_latest(output)

@@ -52,15 +52,13 @@ def _reviewable(db: Database) -> pd.DataFrame:
 
 def sample(patients: pd.DataFrame, fraction: float, seed: int) -> pd.DataFrame:
     """Each patient is drawn by their own id alone, so that nobody's arrival moves another in or out."""
-    is_drawn = [
-        int(_digest(seed, each)[:8], 16) < fraction * 16**8 for each in patients["patient_id"].tolist()
-    ]
+    is_drawn = [int(_digest(seed, id)[:8], 16) < fraction * 16**8 for id in patients["patient_id"].tolist()]
     return patients[pd.Series(is_drawn, patients.index, bool)]
 
 
 def _cases(patients: pd.DataFrame) -> list[str]:
     """A verdict holds for one diagnosis of one patient. It is kept under a hash, so that no id stays behind."""
-    return [_digest(*each) for each in zip(patients["patient_id"], patients["diagnosis"], strict=True)]
+    return [_digest(*case) for case in zip(patients["patient_id"], patients["diagnosis"], strict=True)]
 
 
 def verdicts_of(output: Output) -> dict[str, bool]:
@@ -82,10 +80,10 @@ def _compute(context: RunContext, tables: Tables) -> AssetResult:
         {
             "patient_number": drawn["number"].tolist(),
             "patient_id": drawn["patient_id"].tolist(),
-            "admitted": [each[:10] for each in drawn["admitted"]],
+            "admitted": [time[:10] for time in drawn["admitted"]],
             "diagnosis": drawn["diagnosis"].tolist(),
             "confirmed": [
-                {True: "yes", False: "no", None: None}[verdicts.get(each)] for each in _cases(drawn)
+                {True: "yes", False: "no", None: None}[verdicts.get(case)] for case in _cases(drawn)
             ],
             "comment": context.notice,
         },

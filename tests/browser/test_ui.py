@@ -12,7 +12,7 @@ import psutil
 import pytest
 import requests
 
-from assets import publication
+from assets import graph
 from assets.instance import runs_under_way
 from tests.cli import COMMAND, fhir_cohort
 
@@ -101,7 +101,7 @@ def test_from_the_graph_through_a_run_to_the_report(page, tmp_path):
         page.get_by_text(str(report)).wait_for()
         assert report.exists()
         page.goto(f"{address}/assets/lace/report?view=checks")
-        page.get_by_text(publication.PUBLISHED).first.wait_for()
+        page.get_by_text(graph.PUBLISHED).first.wait_for()
         assert all(url.startswith((address, "data:", "blob:")) for url in requested)
 
         daemons = ask(address, "{ instance { daemonHealth { allDaemonStatuses { daemonType healthy } } } }")

@@ -8,12 +8,10 @@ import dagster as dg
 import pytest
 
 from assets.automation import failure_message
-from assets.deployment import from_environment
-from assets.factory import build_definitions
+from assets.factory import build_definitions, from_environment
 from pipeline.errors import CohortError
 from pipeline.run import context as run_context
 from pipeline.run import execute
-from pipeline.run.asset import upstream_of
 from pipeline.run.plan import plan
 from pipeline.study.load import bundled_names, load_study
 from tests.nights.hospital import patients
@@ -78,6 +76,15 @@ def test_each_filter_can_be_materialised_alone_and_in_order_only(hospital):
     )
     for name in FILTERS:
         assert materialise(settings, name).success
+
+
+@pytest.mark.dagster
+def test_a_selection_with_gaps_runs_in_order(hospital):
+    settings = hospital.export()
+    assert materialise(settings).success
+    names = ["inpatient", "onset", "adult", "cohort", "chart_review", "metrics", "report", "published_run"]
+    events = materialise(settings, *names).get_asset_materialization_events()
+    assert [event.asset_key.path[-1] for event in events] == names
 
 
 @pytest.mark.dagster
@@ -186,10 +193,9 @@ def test_dagster_dev_shows_the_demos_and_a_deployment_with_no_source_fails():
 @pytest.mark.parametrize("name", bundled_names())
 def test_the_groups_are_few_and_small_and_lead_one_way(name):
     assets = plan(load_study(name))
-    stage = {each.name: each.stage for each in assets}
-    sizes = Counter(stage.values())
+    sizes = Counter(each.stage for each in assets)
     assert 5 <= len(sizes) <= 6 and max(sizes.values()) <= 15
-    assert all(stage[before] <= each.stage for each in assets for before in upstream_of(each, assets))
+    assert all(before.stage <= each.stage for each in assets for before in each.upstream(assets))
 
 
 def test_each_study_of_a_deployment_has_its_own_folder_source_and_model(tmp_path):
@@ -211,9 +217,11 @@ def test_the_graph_has_every_dependency_and_its_stops_are_blocking_checks(hospit
     definitions = build_definitions([hospital.export()])
     specs = {each.key.path[-1]: each for each in definitions.resolve_all_asset_specs()}
     before = {name: {each.asset_key.path[-1] for each in spec.deps} for name, spec in specs.items()}
-    assert before["adult"] == {"study_period", "candidates", "patients"}
-    assert before["metrics"] == {"cohort", "predictions"}
-    assert before["published_run"] == specs.keys() - {"published_run"}
+    assert (before["adult"], before["metrics"]) == ({"study_period"}, {"predictions"})
+    graph = definitions.resolve_asset_graph()
+    for asset in (assets := plan(load_study(None))):
+        ancestors = dg.AssetSelection.assets([GROUP, asset.name]).upstream().resolve(graph)
+        assert {key.path[-1] for key in ancestors} > {other.name for other in asset.upstream(assets)}
     checks = {each.name: each.blocking for asset in definitions.assets for each in asset.check_specs}
     assert checks["complete"] and checks["no_sudden_loss"] and not checks["no_open_drift_alarm"]
 

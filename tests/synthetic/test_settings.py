@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.run.context import demo_folder
+from pipeline.run.context import DEMO_OUT, Settings, demo_folder
 from pipeline.study.load import load_study
 from pipeline.synthetic.demo import demo_study
-from pipeline.tasks.settings import DEMO_OUT, Settings
 from tests.compute import computed
 
 OWN, EXAMPLES = Path(__file__).with_name("studies"), Path(__file__).parents[2] / "docs" / "examples"

@@ -1,0 +1,168 @@
+"""What the Dagster UI shows of an asset. People who may not see patients read it, so every count is rounded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pipeline.analyses.base import figure_rows
+from pipeline.report.blocks import Block, Grid
+from pipeline.report.disclosure import Disclosure, Tally
+from pipeline.report.page import markdown
+from pipeline.report.provenance import notices
+from pipeline.report.wording import decimal, interval, percent
+from pipeline.run import news, sharing
+from pipeline.run.asset import Asset
+from pipeline.run.context import RunContext
+from pipeline.run.execute import written_by
+from pipeline.store.runs import manifest
+from pipeline.study.base import Study
+from pipeline.tables.collection import Tables
+from pipeline.tables.results import ALL, METRICS
+
+
+class Markdown(str):
+    """The UI shows it after a click, whereas it shows plain text at once."""
+
+
+Metadata = dict[str, str | int | float | Path]
+"""By title. Text is plain, unless it is `Markdown`."""
+ROWS = "dagster/row_count"
+
+_REASONS = 8
+_PLOTTED = ("auroc", "observed")
+_FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
+    "auroc": ("AUROC", decimal),
+    "observed": ("Observed risk", percent),
+    "observed_expected": ("Observed over expected", decimal),
+    "brier": ("Brier score", lambda value: decimal(value, 3)),
+    "sensitivity": ("Sensitivity", percent),
+    "specificity": ("Specificity", percent),
+    "ppv": ("Positive predictive value", percent),
+}
+
+
+def of_asset(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Metadata:
+    """Once it is materialised. A filter's table has every candidate, so its row count is of those that it kept."""
+    if not asset.tables:
+        return {}
+    study, tables = context.study, written_by([asset, *asset.upstream(assets)], context)
+    disclosure, by_patient = Disclosure(study.analysis.min_count), _counts_patients(study)
+    first, metadata = asset.tables[0].name, Metadata()
+    size = Tally(
+        tables.row_count(first),
+        tables.patient_count(first) if "patient_id" in tables.columns(first) else None,
+    )
+    if decisions := [table.name for table in asset.tables if "excluded_at" in table.names]:
+        kept, removed = _kept_and_removed(decisions[0], asset, tables)
+        metadata = _of_filter(kept, removed, disclosure, by_patient)
+        size = kept if decisions[0] == first else size
+    if asset.name == METRICS.name:
+        metadata |= _figures(tables, disclosure, notices(study, context.settings.demo))
+    if by_patient and size.patients is not None:
+        return metadata | {"patients": _count(size.patients, disclosure)}
+    rows = _count(0 if disclosure.are_few(size.patients) else size.total, disclosure)
+    return metadata | {ROWS if isinstance(rows, int) else "rows": rows}
+
+
+def of_published_run(run: Path, study: Study) -> Metadata:
+    facts = manifest(run)
+    result = news.sentence(facts, Disclosure(study.analysis.min_count))
+    if "accepted_by_operator" in facts:
+        result = f"The operator accepted this run after it was held back. {result}"
+    metadata: Metadata = {"result": result, "run": str(run), **of_report(run.parents[1], study)}
+    if facts.get("shared", {}).get("carried_forward"):
+        metadata["shared files"] = sharing.notice(facts, study)
+    if "new_rules" in facts:
+        metadata["new rules"] = _new_rules(facts["new_rules"], study)
+    return metadata
+
+
+def of_report(out: Path, study: Study) -> Metadata:
+    """A browser follows no link from a web page to a file, so the UI offers the path to copy."""
+    title = "published shared report" if study.analysis.min_count > 1 else "published unrounded report"
+    return {title: out.absolute() / "latest" / "report.html"}
+
+
+def _counts_patients(study: Study) -> bool:
+    """Where a patient can have many candidates, the rows of two assets could differ by one patient's."""
+    index = study.cohort.index
+    return study.analysis.min_count > 1 and bool(index.repeat or index.take not in ("first", "last"))
+
+
+def _count(exact: int, disclosure: Disclosure) -> int | str:
+    """A number, which the UI plots from run to run, unless only a bound may be shown."""
+    rounded = disclosure.count(exact)
+    return rounded if rounded or not disclosure.rounds else disclosure.rounded(exact)
+
+
+def _kept_and_removed(table: str, asset: Asset, tables: Tables) -> tuple[Tally, pd.DataFrame]:
+    """By this asset. Its table of decisions also has those whom earlier steps excluded."""
+    decisions = tables.select(table, ["patient_id", "excluded_at", "reason"])
+    kept, removed = (
+        decisions.loc[decisions["excluded_at"].isna(), "patient_id"],
+        decisions.dropna(subset="excluded_at"),
+    )
+    if given := [name for name in asset.needs if name in tables and "excluded_at" in tables.columns(name)]:
+        earlier_steps = tables.select(given[0], ["excluded_at"])["excluded_at"].unique()
+        removed = removed[~removed["excluded_at"].isin(earlier_steps)]
+    return Tally(len(kept), kept.nunique()), removed
+
+
+def _of_filter(kept: Tally, removed: pd.DataFrame, disclosure: Disclosure, by_patient: bool) -> Metadata:
+    """A reason that only a few patients have is left out, and the order is that of the rounded counts."""
+    by_reason = removed.groupby("reason")["patient_id"]
+    if by_patient:
+        counts = {
+            "patients kept": kept.patients or 0,
+            "patients with any removed": removed["patient_id"].nunique(),
+        }
+    else:
+        counts = {"kept": kept.total, "removed": len(removed)}
+    metadata: Metadata = {title: _count(count, disclosure) for title, count in counts.items()}
+    sizes = (by_reason.nunique() if by_patient else by_reason.size()).map(disclosure.count)
+    commonest = sizes[sizes > 0].sort_values(ascending=False, kind="stable").head(_REASONS)
+    if len(commonest):
+        lines = [f"{reason} ({disclosure.written(count)})" for reason, count in commonest.items()]
+        metadata["removed because"] = Markdown(markdown(lines))
+    return metadata
+
+
+def _figures(tables: Tables, disclosure: Disclosure, notices: Sequence[str]) -> Metadata:
+    """The main figures of everyone. Those of groups would need the groups' names to be cleared."""
+    main = (row for row in figure_rows(METRICS, tables) if row["group"] == ALL and row["metric"] in _FIGURES)
+    figures = {(row["metric"], row["class"]): row["figure"] for row in disclosure.release(main)}
+    classes, metadata, rows = [*dict.fromkeys(name for _, name in figures)], Metadata(), []
+    for metric, (title, form) in _FIGURES.items():
+        by_class = {name: figures[metric, name] for name in classes if (metric, name) in figures}
+        if by_class:
+            rows.append(
+                [title, *(interval(by_class[name], form) if name in by_class else "" for name in classes)]
+            )
+        for name, figure in by_class.items():
+            if metric in _PLOTTED and figure.is_plain:
+                metadata[title if len(by_class) == 1 else f"{title}, {name}"] = figure.estimate
+    return metadata | {
+        "figures": Markdown(markdown([_table(["Figure (95% interval)", *classes], rows)], notices))
+    }
+
+
+def _new_rules(effects: Mapping[str, Any], study: Study) -> Markdown:
+    """The figures are in the manifest, since one of a few patients is not fit to share."""
+    rounded = Disclosure(study.analysis.min_count).rounded
+    rows = [
+        [step["step"], step["group"], rounded(step["before"] or 0), rounded(step["after"] or 0)]
+        for step in effects["flow"]
+    ]
+    flow: Block = _table(["Asset", "Group", "Remaining before", "Now"], rows)
+    if not rows:
+        flow = "The flow chart is the same."
+    elif _counts_patients(study):
+        flow = "The flow chart has changed. Its counts are under new_rules in manifest.json."
+    figures = f"Figures that changed: {len(effects['figures'])}. They are under new_rules in manifest.json."
+    return Markdown(markdown([*effects["causes"], flow, figures]))
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Grid:
+    return Grid("", "", header, rows, whom=None)
