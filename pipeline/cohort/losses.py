@@ -1,9 +1,11 @@
 """What the recent runs had and this one lacks, and whether that is more than corrections explain.
 
-Those who enter make up for nobody, and small losses add up from run to run.
+Those who enter make up for nobody, and small losses add up from run to run. What has aged out of an export of the
+last so many days is no loss.
 """
 
 from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 import pandas as pd
@@ -22,9 +24,11 @@ RECENT_RUNS = 14
 NO_CANDIDATE = "no longer a candidate: withdrawn, recoded, merged or deleted"
 
 _NOTABLE = 5
+_OLDEST_SHARE = 0.05
 _EVENT = "the outcome"
 _AFTER_RESULTS = ("labs", "first_eligible", "before_outcome", "outcome_known")
 """Whoever is excluded at one of these steps, or by an expression, still had their results read."""
+_START = "TRY_CAST(start AS TIMESTAMPTZ)::TIMESTAMP"
 _SAME = """judged.kind = has.kind AND judged.patient_id = has.patient_id AND judged.nth = has.nth
     AND judged.moment IS NOT DISTINCT FROM has.moment AND judged.named = has.named"""
 # These are stored, so they are MD5: DuckDB's own hash can change with its version.
@@ -104,7 +108,7 @@ def losses(
     )
 
 
-def too_much(found: Losses, share: float, members: str, count: Written, least: int = 1) -> Iterator[str]:
+def too_much(lost: Losses, share: float, members: str, count: Written, least: int = 1) -> Iterator[str]:
     """A sentence for each loss that should hold a run back. `members` is "patients" or "samples".
 
     A reason can quote the source, so it is given only if at least `least` patients have it.
@@ -112,7 +116,7 @@ def too_much(found: Losses, share: float, members: str, count: Written, least: i
 
     def of(kind: str, label: str | None = None) -> tuple[pd.DataFrame, int]:
         gone, had = (
-            each[(each["kind"] == kind) & ((each["label"] == label) | (label is None))] for each in found
+            rows[(rows["kind"] == kind) & ((rows["label"] == label) | (label is None))] for rows in lost
         )
         return gone, int(had["count"].sum())
 
@@ -124,14 +128,15 @@ def too_much(found: Losses, share: float, members: str, count: Written, least: i
         yield f"{figures(gone, had)} {members} have left the cohort{_reasons(gone, count, least)}."
     else:
         for label in sorted(gone["label"].dropna().unique()):
-            own, had = of("member", label)
-            if len(own) >= _NOTABLE and len(own) > min(2 * share, max(0.5, share)) * had:
-                yield f"{figures(own, had)} {members} with {label} have left the cohort{_reasons(own, count, least)}."
+            labelled, had = of("member", label)
+            if len(labelled) >= _NOTABLE and len(labelled) > min(2 * share, max(0.5, share)) * had:
+                reasons = _reasons(labelled, count, least)
+                yield f"{figures(labelled, had)} {members} with {label} have left the cohort{reasons}."
     for label in (None, *sorted(of("outcome")[0]["label"].dropna().unique())):
         gone, had = of("outcome", label)
         if len(gone) > share * had * (2 if label else 1) and (len(gone) >= _NOTABLE or len(gone) == had > 1):
-            had_it = f"had {label or _EVENT}" if members != "patients" or label else "had a diagnosis"
-            yield f"{figures(gone, had)} {members} that {had_it} are still in the cohort, but no longer have it."
+            what = label or (_EVENT if _EVENT in set(gone["label"]) else "a diagnosis")
+            yield f"{figures(gone, had)} {members} that had {what} are still in the cohort, but no longer have it."
             break
     for kind in RESOURCES:
         for label in (None, *sorted(of(kind)[0]["label"].dropna().unique())):
@@ -140,7 +145,7 @@ def too_much(found: Losses, share: float, members: str, count: Written, least: i
                 not label and 2 * len(gone) > had > _NOTABLE
             )
             if is_notable and len(gone) > had * (min(2 * share, max(0.5, share)) if label else share):
-                what = f"{kind}s" + f" of {label}" * bool(label)
+                what = f"{kind}s of {label}" if label else f"{kind}s"
                 yield f"{figures(gone, had)} {what} that were read before are no longer in the source."
                 break
 
@@ -153,8 +158,8 @@ def _reasons(gone: pd.DataFrame, count: Written, least: int) -> str:
 
 
 def _as_of_now(db: Database) -> None:
-    """Makes the last run's tables `was_decisions` and so on: without those who opted out, and with merged patients
-    under their survivor's id.
+    """Makes the last run's tables `was_decisions` and so on: without those who opted out and what has aged out, and
+    with merged patients under their survivor's id.
     """
     db.table(
         "survivors",
@@ -163,10 +168,50 @@ def _as_of_now(db: Database) -> None:
     )
     for name in TRACKED:
         db.view(
-            f"was_{name}",
+            f"all_{name}",
             f"""SELECT o.* REPLACE (coalesce(survivor, patient_id) AS patient_id)
             FROM old_{name} o ANTI JOIN opted_out USING (patient_id) LEFT JOIN survivors ON retired = patient_id""",
         )
+        db.view(f"was_{name}", f"FROM all_{name}")
+    if start := _aged_out_before(db):
+        _leave_out_before(db, start)
+
+
+def _aged_out_before(db: Database) -> datetime | None:
+    """Where the source is a window that has moved on since the last run, a time just after its new start.
+
+    Such a source loses its oldest Encounters and gains about as many new ones. One that loses many more of its
+    oldest than it gains, as when a file is missing, has not moved on. The start is a low quantile, and not the
+    earliest time, since a window by discharge or by last update holds some much older admissions.
+    """
+    db.table("starts_then", f"SELECT patient_id, {_START} AS start FROM all_encounters")
+    db.table("starts_now", f"SELECT patient_id, {_START} AS start FROM encounters")
+    gone, new = "FROM starts_then EXCEPT FROM starts_now", "FROM starts_now EXCEPT FROM starts_then"
+    start: datetime | None = db.value(
+        f"SELECT quantile_disc(start, {_OLDEST_SHARE}) FROM (FROM starts_then INTERSECT FROM starts_now)"
+    )
+    oldest, newest = (
+        db.value(f"SELECT count(*) FROM ({rows}) WHERE start {side} {literal(start)}")
+        for rows, side in ((gone, "<"), (new, ">"))
+    )
+    return start if 0 < oldest <= 2 * newest else None
+
+
+def _leave_out_before(db: Database, start: datetime) -> None:
+    """Of the last run: what happened earlier, and the samples and Conditions of the patients who were there earlier."""
+    db.table(
+        "ageing",
+        f"""SELECT patient_id FROM starts_then WHERE start < {literal(start)}
+        UNION SELECT patient_id FROM was_samples WHERE "at" < {literal(start)}""",
+    )
+    is_ageing = "patient_id IN (FROM ageing)"
+    has_aged = {
+        "samples": is_ageing,
+        "encounters": f"{_START} < {literal(start)}",
+        "events": f"CASE WHEN resource = 'Condition' THEN {is_ageing} ELSE happened_at < {literal(start)} END",
+    }
+    for name, condition in has_aged.items():
+        db.view(f"was_{name}", f"FROM all_{name} WHERE ({condition}) IS NOT true")
 
 
 def _holdings(prefix: str, member: str, is_upgraded: bool, study: Study) -> str:

@@ -29,7 +29,9 @@ def run(labels, results=None, merged=None):
         "samples": people.assign(**{"outcome" if isinstance(values[0], bool) else "diagnosis": values}),
         "decisions": people.assign(excluded_at=nothing, reason=nothing),
         "patients": people.assign(is_found=True, keys=[[id, *(merged or {}).get(id, ())] for id in ids]),
-        "encounters": pd.concat([people, people[people["patient_id"].isin(list(merged or ()))]]),
+        "encounters": pd.concat([people, people[people["patient_id"].isin(list(merged or ()))]]).assign(
+            start="2020-01-01"
+        ),
         "events": EVENTS.filled(
             pd.concat([results, people.assign(resource="Condition", name="any")], ignore_index=True)
         ),
@@ -147,3 +149,43 @@ def test_under_new_rules_only_data_that_has_gone_counts():
     assert objections(before, run(patients(10, 20)), comparable=[("Condition", "any")]).startswith(
         "10 of 20 Conditions"
     )
+
+
+def export(days, a_day=3, lacking=lambda day, number: False):
+    """A run on the stays of these days, each of another patient."""
+    stays = [(day, number) for day in days for number in range(a_day) if not lacking(day, number)]
+    tables = run({f"p{day}-{number}": number == 0 for day, number in stays})
+    times = {
+        f"p{day}-{number}": pd.Timestamp("2020-01-01", tz="UTC") + pd.Timedelta(days=day, hours=number)
+        for day, number in stays
+    }
+    for rows in tables.values():
+        at = rows["patient_id"].map(times)
+        for name, values in {"at": at, "happened_at": at, "start": at.map(pd.Timestamp.isoformat)}.items():
+            if name in rows:
+                rows[name] = values
+    return tables
+
+
+@pytest.mark.parametrize(("step", "nights"), [(1, 13), (30, 2)])
+def test_stays_that_age_out_of_a_steady_export_are_no_loss(step, nights):
+    assert objections(*(export(range(step * night, step * night + 90)) for night in range(nights))) == ""
+
+
+@pytest.mark.parametrize(
+    ("tonight", "objection"),
+    [
+        (export(range(30, 91)), "90 of 270 samples have left"),  # the oldest month is missing
+        (export(range(200, 290)), "270 of 270 samples have left"),
+        (export(range(1, 91), lacking=lambda day, number: 40 <= day < 55), "45 of 256 samples have left"),
+        (export(range(1, 91), lacking=lambda day, number: day % 5 == 2), "have left"),
+    ],
+)
+def test_a_steady_export_is_still_held_back_for_a_real_loss(tonight, objection):
+    assert objection in objections(export(range(90)), tonight)
+
+
+def test_a_steady_export_is_held_back_when_its_results_vanish():
+    tonight = export(range(1, 91))
+    tonight["events"] = tonight["events"].query("resource == 'Condition'")
+    assert "Observations that were read before" in objections(export(range(90)), tonight)

@@ -1,6 +1,7 @@
 """Whole runs that are held back, or must not be."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,8 @@ from pipeline.errors import CohortError
 from pipeline.run import comparison, publish, review
 from pipeline.store.output import Output
 from pipeline.store.runs import manifest
+from pipeline.study.load import load_study
+from pipeline.synthetic.any_study.hospital import resources
 from pipeline.tasks.settings import Settings
 from tests import fhir
 from tests.early_warning import histories
@@ -38,6 +41,30 @@ def test_losses_add_up_with_one_run_kept_until_one_is_accepted(hospital):
     hospital.people = without(hospital.people, 4)
     hospital.run()
     assert len(hospital.table("cohort")) == 68
+
+
+@pytest.mark.dagster
+def test_an_export_whose_window_moves_on_is_held_back_only_when_it_also_shrinks(tmp_path):
+    study = str(Path(__file__).parents[2] / "docs/examples/readmission.toml")
+    everything = list(resources(load_study(study), 300))
+
+    def run(first, last):
+        """On an export in which each resource goes by its own date."""
+        dated = [
+            each
+            for each in everything
+            if first
+            <= (each.get("issued") or each.get("recordedDate") or each.get("period", {}).get("end", ""))
+            < last
+        ]
+        people = {each["subject"]["reference"] for each in dated}
+        dated += [each for each in everything if f"Patient/{each['id']}" in people]
+        return factory.run(Settings(tmp_path / "out", str(fhir.write(tmp_path / "in", dated)), study))
+
+    run("2021-01", "2023-01")
+    assert manifest(run("2021-07", "2023-07"))["since_previous_run"]["left"] > 30
+    with pytest.raises(publish.HeldBack, match="samples have left"):
+        run("2022-04", "2023-08")
 
 
 @pytest.mark.parametrize("setting", ["leave_out", "only"])
