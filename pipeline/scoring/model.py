@@ -21,7 +21,7 @@ _MOST_LEVELS = 20
 class Model:
     spec: ModelSpec
     sha256: str
-    """Of its file, its coefficients, or its source and parameters."""
+    """Of its file, its coefficients, or its code and state."""
     outputs: Callable[[pd.DataFrame], Matrix]
     unmatched: Callable[[pd.DataFrame], int] | None = None
     """For a file of scores: how many of its rows belong to no row of a frame."""

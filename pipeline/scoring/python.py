@@ -32,7 +32,7 @@ def open_python(spec: ModelSpec, code: Code, texts: Collection[str]) -> Model:
     digest = fingerprint(code)
     if spec.sha256 and digest != spec.sha256.lower():
         raise CohortError(
-            f"This is not {spec.name}: the SHA-256 of its source and parameters is {digest}, not {spec.sha256}. "
+            f"This is not {spec.name}: the SHA-256 of its code and state is {digest}, not {spec.sha256}. "
             "Give the model that the study means, or correct `sha256` under [model]."
         )
     return Model(spec, digest, lambda frame: answer(input_frame(spec, frame, texts)))

@@ -138,8 +138,22 @@ def test_a_study_can_hold_the_model_to_its_hash():
         probabilities(fitted(LABELS[::-1]), sha256=fingerprint(fitted()))
 
 
+def test_an_estimator_has_one_hash_whether_it_was_fitted_or_loaded():
+    assert fingerprint(pickle.loads(pickle.dumps(fitted()))) == fingerprint(fitted())
+
+
+def test_code_from_a_notebook_counts_with_the_values_that_it_names():
+    def hashed(cell):
+        exec(cell, space := {"__name__": "notebook"})
+        return fingerprint(space["risk"])
+
+    cell = "weights = [0.01]\ndef risk(rows):\n    return [weights[0] * age for age in rows.age]"
+    assert hashed(cell) == hashed(f"{cell}\nunrelated = 1")
+    assert len({hashed(cell), hashed(cell.replace("0.01", "0.02")), hashed(cell.replace("*", "/"))}) == 3
+
+
 MODULE = """
-import functools, logging, threading
+import functools, logging, pathlib, threading
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.model_selection import GridSearchCV
@@ -147,8 +161,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-LEVELS, WEIGHT, LOG, LOCK = {"female", "male", "other"}, 0.01, logging.getLogger(), threading.Lock()
-X, Y = np.random.default_rng(1).random((60, 2)), np.arange(60) % 2
+WEIGHT, SEED = (float(pathlib.Path(__file__).with_name(name).read_text()) for name in ("weight.txt", "seed.txt"))
+LEVELS, LOG, LOCK = {"female", "male", "other"}, logging.getLogger(), threading.Lock()
+X, Y = np.random.default_rng(int(SEED)).random((60, 2)), np.arange(60) % 2
 
 def scaled(values):
     return values * WEIGHT
@@ -186,17 +201,19 @@ for module in sys.argv[1:]:
 
 
 @pytest.mark.subprocess
-def test_the_hash_follows_the_source_and_the_parameters_and_nothing_else(tmp_path, monkeypatch):
+def test_the_hash_follows_the_file_and_the_state_and_nothing_else(tmp_path, monkeypatch):
     versions = {
         "first": MODULE,
-        "moved": "# A comment, and another folder.\n" + MODULE,
+        "moved": MODULE,
         "source": MODULE.replace("values * WEIGHT", "values / WEIGHT"),
-        "constant": MODULE.replace("0.01", "0.02"),
-        "data": MODULE.replace("default_rng(1)", "default_rng(2)"),
+        "weight": MODULE,
+        "data": MODULE,
     }
     for folder, text in versions.items():
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "ours.py").write_text(text)
+        (tmp_path / folder / "weight.txt").write_text("0.02" if folder == "weight" else "0.01")
+        (tmp_path / folder / "seed.txt").write_text("2" if folder == "data" else "1")
 
     def hashes(seed, *folders):
         monkeypatch.setenv("PYTHONHASHSEED", seed)
@@ -208,7 +225,7 @@ def test_the_hash_follows_the_source_and_the_parameters_and_nothing_else(tmp_pat
     assert [{name for name in NAMES if each[name] != first[name]} for each in later] == [
         set(),
         set(),
-        {"function", "partial", "short", "near"},
+        {"function", "own", "partial", "short", "near"},
         {"function", "own", "partial", "short", "near"},
         {"forest", "search", "near"},
     ]
