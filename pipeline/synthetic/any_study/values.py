@@ -85,12 +85,16 @@ class EventValues:
 
 
 def _chance_of(event: Event, study: Study) -> float:
-    """That a patient has the event at all. Nearly everyone has a result whose value the study reads."""
+    """That a patient has the event at all. Nearly everyone has a result whose value the study reads.
+
+    Where an input reads several events, the first is the usual one.
+    """
     cohort = study.cohort
-    readers = (taken for taken in cohort.inputs.values() if event.name in taken.event)
-    is_read = any(taken.needs_value or taken.where for taken in readers)
-    is_source = any(event.name in other.derived_from for other in cohort.events.values())
-    if event.is_required or (event.has_value and (is_read or is_source)):
+    inputs = (taken for taken in cohort.inputs.values() if taken.event)
+    read = {taken.event[0] for taken in inputs if taken.needs_value or taken.where}
+    behind_derived = (event.derived_from for event in cohort.with_sources(read) + cohort.stages["outcome"])
+    read.update(*behind_derived)
+    if event.is_required or (event.has_value and event.name in read):
         return 0.99
     if event.resource == "Condition":
         return min(0.25, 1.5 / len(study.diagnoses))
