@@ -13,7 +13,7 @@ from pipeline.cores import pieces
 from pipeline.errors import CohortError
 from pipeline.scoring.model import Matrix, Model, numbers
 from pipeline.study.base import Study
-from pipeline.study.expressions import parse
+from pipeline.study.expressions import SQL_TYPES, Type, parse
 from pipeline.study.model import ModelSpec
 from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, probability_name, range_names
 from pipeline.tables.database import query, tidied
@@ -127,15 +127,17 @@ def not_understood(names: Iterable[str], frame: pd.DataFrame) -> Findings:
     }
 
 
-def evaluated(expression: str, rows: pd.DataFrame) -> "pd.Series[Any]":
-    """One of the study's expressions, for each row."""
+def evaluated(expression: str, rows: pd.DataFrame, type: Type | None = None) -> "pd.Series[Any]":
+    """One of the study's expressions, for each row. With a `type`, it is just what a formula input would be."""
     parsed = parse(expression)
-    read = rows[[name for name in rows.columns if name.lower() in parsed.names]].assign(
-        _row=np.arange(len(rows))
+    read = rows[[name for name in rows.columns if name.lower() in parsed.names]]
+    value = f"TRY_CAST({parsed.sql} AS {SQL_TYPES[type]})" if type else parsed.sql
+    result = query(
+        f"""SELECT {tidied("_value") if type == "number" else "_value"} AS result
+        FROM (SELECT _row, {value} AS _value FROM rows) ORDER BY _row""",
+        rows=read.assign(_row=np.arange(len(rows))),
     )
-    return query(f"SELECT {parsed.sql} AS result FROM rows ORDER BY _row", rows=read)["result"].set_axis(
-        rows.index
-    )
+    return result["result"].set_axis(rows.index)
 
 
 def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matrix]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.study.base import Study
+from pipeline.study.expressions import parse
 from pipeline.study.mapping import TableMapping
 from pipeline.tables.cohort import probability_name
 from pipeline.tables.spreadsheet import Sheet, read_sheet
@@ -54,6 +55,15 @@ class PatientTable:
                 f"{self.sheet.path} has no column for {', '.join(lacking)}. Name yours as in --column "
                 f"{lacking[0].split()[0]}='Your header', or add an empty column for what was not measured."
             )
+
+    def behind(self, names: Iterable[str]) -> list[str]:
+        """These inputs, with each formula input that the table lacks replaced by those that it is computed from."""
+        columns = []
+        for name in names:
+            is_given = name in self.headers or self.has(name) or name in self.study.definition.ratios
+            parts = [] if is_given else formula_parts(self.study, name)
+            columns += self.behind(parts) if parts else [name]
+        return list(dict.fromkeys(columns))
 
     def require_read(self, names: Iterable[str]) -> None:
         """A misspelt name in --column would leave the column that was meant unused, without a word."""
@@ -108,6 +118,13 @@ class PatientTable:
             return f"{name} (mapped to {self.headers[name]})"
         ratio = self.study.definition.ratios.get(name)
         return f"{name} (or {ratio.numerator} and {ratio.denominator})" if ratio else name
+
+
+def formula_parts(study: Study, name: str) -> list[str]:
+    """The inputs that a formula input reads. Any other input has none."""
+    taken = study.cohort.inputs.get(name)
+    read = parse(taken.formula).names if taken and taken.formula else ()
+    return [part for part in study.types if part.lower() in read]
 
 
 def _factor(study: Study, name: str, unit: str) -> float:

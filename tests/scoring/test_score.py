@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.study.load import parse_study
+from pipeline.study.load import load_study, parse_study
 from pipeline.study.mapping import TableMapping
 from pipeline.tasks.score import score
 from tests.cli import fhir_cohort
@@ -75,6 +75,35 @@ def test_a_table_that_cannot_be_scored(scored, tmp_path, dropped, given, message
     with pytest.raises(CohortError, match=message):
         scored(pd.DataFrame([PATIENT]).drop(columns=dropped), **given)
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+RAW_MELD = {"last_creatinine": 1.9, "last_bilirubin": 4.2, "last_inr": 1.2, "last_sodium": 130}
+NO_DIALYSIS = {"dialysis_days": 0, "long_dialysis": "no", "ongoing_dialysis": "no"}
+
+
+def scores_of(name, rows, folder, **given):
+    pd.DataFrame(rows).to_csv(folder / "in.csv", index=False)
+    score(load_study(name), folder / "in.csv", folder / "out.csv", None, TableMapping(**given))
+    return pd.read_csv(folder / "out.csv")["score"].tolist()
+
+
+def test_inputs_that_are_formulas_are_computed_from_raw_values(tmp_path):
+    """MELD is 10 × (0.957 ln 1.9 + 0.378 ln 4.2 + 1.12 ln 1.2 + 0.643) = 20, and 27 with dialysis."""
+    patient = RAW_MELD | NO_DIALYSIS
+    rows = [patient, patient | {"dialysis_days": 2}, patient | {"last_inr": None}]
+    assert scores_of("meld-na", rows, tmp_path) == pytest.approx([25, 30, np.nan], nan_ok=True)
+    renamed = [{"INR" if name == "last_inr" else name: value for name, value in patient.items()}]
+    assert scores_of("meld-na", renamed, tmp_path, columns={"last_inr": "INR"}) == [25]
+    assert scores_of("meld-na", [patient | {"meld": 9}], tmp_path) == [9]  # the table's own stands
+
+    healthy = dict.fromkeys(load_study("lace").behind_formulas, 0)
+    stay = healthy | {"stay_days": 5, "urgent": 1, "emergency_visits": 1}
+    assert scores_of("lace", [stay, stay | {"has_heart_failure": 1}], tmp_path) == [8, 10]
+
+
+def test_the_raw_values_that_a_formula_lacks_are_named(tmp_path):
+    with pytest.raises(CohortError, match="no column for dialysis_days, long_dialysis, ongoing_dialysis"):
+        scores_of("meld-na", [RAW_MELD], tmp_path)
 
 
 def test_the_input_is_never_overwritten(tmp_path):
