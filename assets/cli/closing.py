@@ -7,6 +7,7 @@ from typing import Any
 from assets.cli.terminal import say, show_reports, show_table
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
+from pipeline.analyses.samples import has_scores
 from pipeline.report.blocks import Finding, Grid
 from pipeline.report.disclosure import INTERNAL
 from pipeline.report.wording import as_words, refusal_in_words
@@ -38,7 +39,7 @@ def show_files(latest: Path, study: Study) -> None:
         say(f"\n{sharing.notice(facts, study)}", "yellow")
     if facts.get("summaries") == {}:
         few = f"no class has {study.analysis.min_count} cases and as many controls"
-        why = "the study names no model" if study.target and not study.has_model else few
+        why = few if has_scores(study) else "the study names no model"
         say(f"\nThere is no site summary: {why}.")
     show_reports(latest)
 
@@ -51,10 +52,10 @@ def _show_attrition(latest: Path) -> None:
             step,
             *(
                 f"{left:,}" + (f" (-{out:,})" if out else "")
-                for left, out in own[["remaining", "excluded"]].values
+                for left, out in counts[["remaining", "excluded"]].values
             ),
         ]
-        for step, own in attrition.groupby("step", sort=False)
+        for step, counts in attrition.groupby("step", sort=False)
     ]
     show_table("Attrition", ["step", *groups], rows)
 
@@ -64,7 +65,7 @@ def show_verdicts(latest: Path, study: Study) -> None:
     names = [path.stem for path in latest.glob("*.parquet")]
     results = Results.exact(study, Tables.of_folder(latest, names), analyses, page.digests(study))
     for block in as_words(
-        [block for each in analyses for block in each.closing(results)], study.model.classes
+        [block for analysis in analyses for block in analysis.closing(results)], study.model.classes
     ):
         if isinstance(block, Grid):
             show_table(block.title, block.header, block.rows)
@@ -80,7 +81,7 @@ def _show_new_rules(new_rules: dict[str, Any] | None) -> None:
         return
     say("\n" + " ".join(new_rules["causes"]), "yellow")
     flow, figures = new_rules["flow"], new_rules["figures"]
-    main = [each for each in figures if each["metric"] in _MAIN_FIGURES] or figures[:10]
+    main = [figure for figure in figures if figure["metric"] in _MAIN_FIGURES] or figures[:10]
     if flow:
         show_table(
             "What changed in the flow chart",

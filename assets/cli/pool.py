@@ -19,11 +19,11 @@ def pool(summaries: Annotated[list[Path], typer.Argument(metavar="SUMMARY", help
     from pipeline.report.pooling.answer import finding
     from pipeline.tasks import pooling
 
-    found = pooling.pool(summaries, out)
-    for notice in found.notices:
+    pooled = pooling.pool(summaries, out)
+    for notice in pooled.notices:
         say(notice, style="yellow")
-    for each in (finding(found, name) for name in found.classes):
-        say(f"{each.headline} {each.text}")
-    grid = overview(found)
+    for answer in (finding(pooled, name) for name in pooled.classes):
+        say(f"{answer.headline} {answer.text}")
+    grid = overview(pooled)
     show_table(grid.title, grid.header, grid.rows)
     show_reports(out / "latest")

@@ -5,14 +5,17 @@ from pipeline.analyses import (
     by_score,
     calibration,
     characteristics,
-    classes,
+    cohort,
     comparators,
-    decisions,
+    curves,
+    cutoffs,
     monitoring,
+    operating_points,
     participants,
     performance,
     risk_update,
     sample_size,
+    sensitivity,
     subgroups,
     summary,
     thresholds,
@@ -22,14 +25,17 @@ from pipeline.study.base import Study
 
 _MODULES = (
     participants,
-    classes,
+    cohort,
     performance,
-    comparators,
     alerts,
     thresholds,
-    by_score,
     calibration,
-    decisions,
+    by_score,
+    curves,
+    sensitivity,
+    cutoffs,
+    operating_points,
+    comparators,
     risk_update,
     subgroups,
     characteristics,
@@ -42,4 +48,4 @@ _MODULES = (
 
 def analyses_of(study: Study) -> list[Analysis]:
     """Each module yields nothing for a study in which it makes no sense."""
-    return [each for module in _MODULES for each in module.analyses(study)]
+    return [analysis for module in _MODULES for analysis in module.analyses(study)]

@@ -2,23 +2,32 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
-from pipeline.analyses.samples import Row, Samples
+from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, outcome_names
 from pipeline.report.blocks import Block, Section
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.report.wording import HIDDEN
+from pipeline.report.wording import HIDDEN, estimate, listed, percent
 from pipeline.study.base import Study
+from pipeline.study.in_words import capitalised
 from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, CheckSpec
-from pipeline.tables.results import METRICS, WITHHELD, Figure
+from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure
 from pipeline.tables.schema import Table, records
 
 View = TypeVar("View")
 Digest = Callable[[Tables], Iterable[Row]]
 """Gives rows of totals, and never a row of one patient. `Disclosure.release` says what their values may be."""
+_MOST_LISTED = 5
+
+
+class Figures(dict[tuple[str, str], Figure]):
+    """By class and metric. One that was not computed is an empty figure."""
+
+    def __missing__(self, key: tuple[str, str]) -> Figure:
+        return Figure()
 
 
 def stored_rows(table: Table, tables: Tables) -> list[Row]:
@@ -45,6 +54,8 @@ class Results:
         self.study, self.disclosure, self.count = study, disclosure, disclosure.written
         self.verdicts = verdicts
         """They are reached on the exact figures, so that both copies of a report agree."""
+        self.outcomes = outcome_names(study)
+        """The name of the outcome, or those of the classes."""
         self._rows = rows
         self._released: dict[str, list[Row]] = {}
         self._once: dict[Any, Any] = {}
@@ -59,12 +70,12 @@ class Results:
     ) -> "Results":
         digests: dict[str, Digest] = {
             table.name: partial(figure_rows, table)
-            for each in analyses
-            for table in each.tables
+            for analysis in analyses
+            for table in analysis.tables
             if "metric" in table.key
         }
-        for own in (more or {}, *(each.digests for each in analyses)):
-            digests |= own
+        for given in (more or {}, *(analysis.digests for analysis in analyses)):
+            digests |= given
 
         @cache
         def rows(name: str) -> list[Row]:
@@ -72,7 +83,7 @@ class Results:
 
         verdicts: dict[str, str] = {}
         results = cls(study, rows, INTERNAL, verdicts)
-        verdicts |= (pair for each in analyses for pair in each.verdicts(results))
+        verdicts |= (pair for analysis in analyses for pair in analysis.verdicts(results))
         return results
 
     def shared(self) -> "Results":
@@ -89,26 +100,136 @@ class Results:
         """What several sections share, or what is dear to build."""
         if build not in self._once:
             self._once[build] = build(self)
-        found: View = self._once[build]
-        return found
+        view: View = self._once[build]
+        return view
+
+    def figures(self, table: Table) -> dict[tuple[Any, ...], Figures]:
+        """The figures of everyone, by the values of the keys that the table has beyond group, class and metric."""
+        by_keys: dict[tuple[Any, ...], Figures] = {}
+        for row in (row for row in self.rows(table) if row["group"] == ALL):
+            keys = tuple(row[name] for name in table.key[len(METRICS.key) :])
+            by_keys.setdefault(keys, Figures())[row["class"], row["metric"]] = row["figure"]
+        return by_keys
+
+    @cached_property
+    def main(self) -> Figures:
+        """The figures of `metrics`."""
+        return self.figures(METRICS).get((), Figures())
+
+    def risk(self, name: str) -> Figure:
+        """The share of the samples with an outcome."""
+        return self.main.get((name, "observed")) or self.main[name, "prevalence"]
 
     @property
-    def outcome(self) -> str:
-        return self.study.outcome.words
+    def has_figures(self) -> bool:
+        """False where the main analysis has no patients, or too few for this copy to count them."""
+        return bool(self.risk(self.outcomes[0]).n)
 
     @property
+    def judged(self) -> list[str]:
+        """The outcomes that have enough patients for a verdict."""
+        return [name for name in self.outcomes if self.verdicts.get(name, "few") != "few"]
+
+    # How the report speaks of the outcomes. A class goes by its name, and a single outcome needs none.
+
+    @property
+    def noun(self) -> str:
+        return "diagnosis" if has_classes(self.study) else "outcome"
+
+    def named(self, name: str) -> str:
+        """As in "patients with AML", or "patients with the outcome"."""
+        return name if has_classes(self.study) else "the outcome"
+
+    def naming(self, lead: str, names: Sequence[str], last: str = "and") -> str:
+        """The end of a phrase, as in " for ALL and AML". It is empty for a single outcome."""
+        return lead + listed(names, last) if has_classes(self.study) else ""
+
+    def about(self, name: str, sentence: str) -> str:
+        """A headline, as in "AML: the model holds.", or "The model holds."."""
+        return (
+            f"{self.study.title_of(name)}: {sentence}" if has_classes(self.study) else capitalised(sentence)
+        )
+
+    @property
+    def outcome_note(self) -> str:
+        """A sentence that says what a single outcome is."""
+        return "" if has_classes(self.study) else f"The outcome is {self.study.outcome.words}."
+
+    def cases(self, name: str) -> str:
+        """The samples that have an outcome."""
+        if self.unit == "patients" or has_classes(self.study):
+            return f"{self.unit} with {self.named(name)}"
+        return f"{self.unit} that the outcome followed"
+
+    # Whom it counts.
+
+    @property
+    def is_run(self) -> bool:
+        """False for a table, which has no candidates and no criteria."""
+        return bool(self.rows(ATTRITION))
+
+    @cached_property
+    def patients(self) -> Figure:
+        """Its `n` are the patients of the main analysis, from the first row of Table 1."""
+        return next((row["figure"] for row in self.rows("table_one")), Figure())
+
+    @cached_property
     def unit(self) -> str:
         """What the report calls the samples."""
-        study = self.study
-        if not self.rows(ATTRITION):  # a table can repeat a patient, whatever the study is
-            sizes = (row for row in self.rows(METRICS) if row["metric"] in ("observed", "prevalence"))
-            rows, patients = (
-                next((row["figure"].n for row in own), None) for own in (sizes, self.rows("table_one"))
-            )
-            return "patients" if rows and rows == patients else "predictions" if study.target else "rows"
-        if study.cohort.is_once:
-            return "patients"
-        return "predictions" if study.is_scored else "moments"
+        if self.is_run:
+            is_once = self.study.cohort.is_once
+        else:  # a table can repeat a patient, whatever the study is
+            is_once = self.risk(self.outcomes[0]).exact.n <= self.patients.exact.n
+        return "patients" if is_once else "predictions" if self.study.is_scored else "moments"
+
+    @cached_property
+    def diagnoses(self) -> dict[str, Figure]:
+        """The share who were scored, of each diagnosis that the study or its patients have."""
+        declared = (*self.outcomes, *self.study.labels("target"), *self.study.differentials)
+        return {
+            name: figure
+            for (_, metric), figure in self.main.items()
+            if (name := metric.removeprefix("scored_in_")) != metric and (figure.n or name in declared)
+        }
+
+    @property
+    def targets(self) -> list[str]:
+        return [name for name in self.diagnoses if name not in self.study.differentials]
+
+    @property
+    def differentials(self) -> list[str]:
+        """None unless some scored patients have one."""
+        return self.study.differentials if self.main[ALL, "differential"].count else []
+
+    @property
+    def patients_in_words(self) -> str:
+        """Those of the main analysis, as in "545 scored patients with ALL, AML or APL"."""
+        size = self.count(self.patients.n)
+        if not has_scores(self.study):
+            return f"{size} patients of the cohort"
+        if not self.differentials:
+            return f"{size} scored patients"
+        targets = listed(self.targets, "or") if len(self.targets) <= _MOST_LISTED else "a target diagnosis"
+        return f"{size} scored patients with {targets}"
+
+    @property
+    def whom(self) -> str:
+        """The samples of the main analysis."""
+        patients = f"the {self.patients_in_words}"
+        return patients if self.unit == "patients" else f"the {self.unit} for {patients}"
+
+    @property
+    def all_scored(self) -> str:
+        """The samples that would be scored in use."""
+        if not self.differentials:
+            return self.whom
+        return f"all {self.count(self.main[ALL, 'scored'].count)} scored {self.unit}, with the differential diagnoses"
+
+    def cell(self, share: Figure) -> str:
+        """`12 (30%)`."""
+        if share.count and (share.estimate is not None or share.at_least is not None):
+            return f"{self.count(share.count)} ({estimate(share, percent)})"
+        return self.count(share.count)
 
     def part(self, figure: Figure) -> str:
         """A figure's count, to stand before "of" and its n."""
@@ -129,6 +250,10 @@ class Results:
         """A row's value of a column. One that is numbered has the column's name in it, which is written as words."""
         is_numbered = row["is_private"] and not self.disclosure.internal
         return str(row["level"]).replace("_", " ") if is_numbered else str(row["level"])
+
+    def place(self, row: Row) -> float:
+        """For sorting values. Numbered ones go by their number, since the alphabet would hint at the names."""
+        return int(row["level"].split()[-1]) if row["is_private"] and not self.disclosure.internal else 0
 
     def is_judged(self, figure: Figure) -> bool:
         return figure.exact.fewest >= self.study.analysis.min_cases and self.is_shareable(figure)

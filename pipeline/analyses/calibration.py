@@ -1,26 +1,24 @@
 """Whether risks mean what they say: a smooth calibration curve with its mean error, and how the risks are spread."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from math import nan
 
 import numpy as np
 
-from pipeline.analyses.base import Analysis, Results, figure_rows
-from pipeline.analyses.participants.table_one import counted
-from pipeline.analyses.samples import Rows, Samples
-from pipeline.analyses.verdict import risks_finding, stands_out
+from pipeline.analyses.base import Analysis, Figures, Results, figure_rows
+from pipeline.analyses.samples import Rows, Samples, has_risks
+from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.calibration import Smooth, expit, logit
-from pipeline.report.blocks import IN_PERCENT, Block, Finding, Grid, Lines, Section, Series
-from pipeline.report.wording import NONE, decimal, interval, sentences
+from pipeline.report import phrases
+from pipeline.report.blocks import IN_PERCENT, Finding, Grid, Lines, Section, Series
+from pipeline.report.wording import allowing_for_chance, decimal, interval, listed, percent, sentences, tenths
 from pipeline.study.base import Study
+from pipeline.study.in_words import capitalised
 from pipeline.tables.results import ALL, METRICS, Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
-TITLE = "Can its probabilities be believed?"
-REVERSED = "Its risks run the wrong way: the higher they are, the rarer is {}."
 TABLE = figure_table(
     "calibration",
     "The smooth calibration curve, its mean error, and the distribution of the risks",
@@ -33,6 +31,10 @@ TABLE = figure_table(
 _POINTS, _BINS = 40, 10
 _SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _SIDES = {"cases_in_bin": "with", "controls_in_bin": "without"}
+_LINE_OFF_BY, _RATIO_OFF_BY = 0.2, 0.1
+"""A slope or an intercept, or else observed over predicted, is a fault when it is surely off, and by more than this."""
+_COMMON = 0.05
+"""Whole percentages are too coarse for a rarer outcome."""
 _METHOD = (
     "The curve is a logistic fit of the outcome on a restricted cubic spline of the risk's logit, with three to five "
     "knots and a band that allows for repeated patients. It is drawn over the middle 96% of the risks. The mean error "
@@ -41,22 +43,19 @@ _METHOD = (
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    """With classes, their own section takes these blocks."""
-    if study.gives_risk or not study.target:
-        more = {"sections": _section, "needs": (METRICS.name,)} if study.target else {}
-        yield Analysis.of(TABLE, _compute, methods={"Calibration curve": _METHOD}, **more)
+    if has_risks(study):
+        methods = {"Calibration curve": _METHOD}
+        yield Analysis.of(TABLE, _compute, sections=_section, methods=methods, needs=(METRICS.name,))
 
 
 def _compute(everyone: Samples) -> Rows:
     for samples in everyone.outcomes():
-        counts = samples.counts
         if missing := samples.lacking() or samples.unfollowed():
             yield samples.row("mean_error", missing)
             continue
         yield from _distribution(samples)
-        if samples.study.target:
-            yield from _line(samples)
-        yield from _curve(samples, counts)
+        yield from _line(samples)
+        yield from _curve(samples)
 
 
 def _line(samples: Samples) -> Rows:
@@ -67,8 +66,8 @@ def _line(samples: Samples) -> Rows:
             yield samples.row(row["metric"], row["figure"])
 
 
-def _curve(samples: Samples, counts: Figure) -> Rows:
-    settings, risk = samples.study.analysis, samples.risk
+def _curve(samples: Samples) -> Rows:
+    settings, risk, counts = samples.study.analysis, samples.risk, samples.counts
     is_enough = counts.fewest >= settings.min_cases
     smooth = (
         Smooth.of(samples.truth, risk, samples.weights, samples.bootstrap, counts.fewest)
@@ -93,80 +92,113 @@ def _curve(samples: Samples, counts: Figure) -> Rows:
 
 def _distribution(samples: Samples) -> Rows:
     """The last bin also holds the few risks beyond the scale."""
-    width = next(each for each in _SCALES if each >= np.quantile(samples.risk, 0.98)) / _BINS
+    width = _scale(float(np.quantile(samples.risk, 0.98))) / _BINS
     bins = np.minimum(samples.risk // width, _BINS - 1).astype(np.intp)
     for metric, side in zip(_SIDES, (samples.truth, samples.is_control), strict=True):
         for number, figure in enumerate(samples.plain_shares(bins, _BINS, side)["in"]):
             yield samples.row(metric, figure, risk=round((number + 0.5) * width, 6))
 
 
-def _section(results: Results) -> Iterator[Section]:
-    main = (
-        row
-        for row in results.rows(METRICS)
-        if (row["group"], row["class"]) == (ALL, results.study.outcome.name)
+def _scale(highest: float) -> float:
+    return next(top for top in _SCALES if top >= highest)
+
+
+def finding(results: Results) -> Finding:
+    """For the answer too."""
+    main = results.main
+    judged = [name for name in results.judged if main[name, "observed_expected"].lower is not None]
+    if not judged:
+        text = "There are too few patients with a known outcome, or the risks are all 0."
+        return Finding("Whether its risks can be believed is not known.", text, "unsure")
+    biases = {name: _bias(results, name) for name in judged}
+    slopes = {name: _fault_of_slope(main[name, "calibration_slope"]) for name in judged}
+    if not (faulty := [name for name in judged if biases[name] or slopes[name]]):
+        text = sentences(*(_on_average(results, name) for name in judged))
+        return Finding(f"No large bias is seen in its risks{results.naming(' of ', judged)}.", text, "good")
+    words = [_on_average(results, name, biases[name]) for name in judged if biases[name]]
+    for fault in filter(None, dict.fromkeys(slopes.values())):
+        names = listed([results.named(name) for name in judged if slopes[name] == fault])
+        words.append(f"{capitalised(fault.format(names))}.")
+    is_bad = phrases.REVERSED in slopes.values() or any(
+        f"risks of {name}" in results.verdicts for name in judged
     )
-    own = (row for row in results.rows(TABLE) if row["risk"] is None)
-    found = defaultdict(Figure, {row["metric"]: row["figure"] for row in (*main, *own)})
+    headline = f"Its risks{results.naming(' of ', faulty)} cannot be taken at face value."
+    return Finding(headline, sentences(*words), "bad" if is_bad else "unsure")
+
+
+def _bias(results: Results, name: str) -> str:
+    ratio, intercept = results.main[name, "observed_expected"], results.main[name, "calibration_intercept"]
+    side = _side(ratio, 1, _RATIO_OFF_BY) or _side(intercept, 0, _LINE_OFF_BY)
+    return {-1: phrases.TOO_HIGH, 0: "", 1: phrases.TOO_LOW}[side]
+
+
+def _fault_of_slope(slope: Figure) -> str:
+    if stands_out(slope, -1):
+        return phrases.REVERSED
+    return {-1: phrases.TOO_SURE, 0: "", 1: phrases.TOO_UNSURE}[_side(slope, 1, _LINE_OFF_BY)]
+
+
+def _side(figure: Figure, ideal: float, margin: float) -> int:
+    """-1 or 1 where a figure is surely under or over its ideal, and by more than the margin; else 0."""
+    figure = figure.exact
+    if figure.estimate is None or figure.lower is None or figure.upper is None:
+        return 0
+    is_off = abs(figure.estimate - ideal) > margin and not figure.lower <= ideal <= figure.upper
+    return 0 if not is_off else -1 if figure.estimate < ideal else 1
+
+
+def _on_average(results: Results, name: str, bias: str = "") -> str:
+    """As two shares where they show it, and else as their ratio, with the `bias` in words."""
+    risk, ratio, named = results.risk(name), results.main[name, "observed_expected"], results.named(name)
+    bias = bias and f"{capitalised(bias.format(named))}."
+    if not ratio.estimate:
+        return bias
+    if (
+        risk.is_plain
+        and risk.estimate
+        and min(risk.estimate, predicted := risk.estimate / ratio.estimate) >= _COMMON
+    ):
+        predicted = min(predicted, 1)
+        return f"It predicted {named} in {percent(predicted)} of {results.unit}, and {percent(risk.estimate)} had it."
+    often = f"{capitalised(named.replace('_', ' '))} happened {decimal(ratio.estimate)} times as often as it predicted."
+    return sentences(bias, often, allowing_for_chance(ratio))
+
+
+def _section(results: Results) -> Iterator[Section]:
+    if results.has_figures:
+        yield Section(
+            "Can its probabilities be believed?", [finding(results), _table(results), *_charts(results)]
+        )
+
+
+def _table(results: Results) -> Grid:
+    figures = Figures(results.main | results.figures(TABLE).get((None,), {}))
+    lines = (
+        ("Cases observed over predicted", "1", "observed_expected", decimal),
+        ("Calibration slope", "1", "calibration_slope", decimal),
+        ("Calibration intercept", "0", "calibration_intercept", decimal),
+        ("Mean error of a risk", "0%", "mean_error", tenths),
+        ("Brier score", "0", "brier", partial(decimal, digits=3)),
+    )
     rows = [
-        ["Outcomes observed over predicted", "1", interval(found["observed_expected"])],
-        ["Calibration slope", "1", interval(found["calibration_slope"])],
-        ["Calibration intercept", "0", interval(found["calibration_intercept"])],
-        ["Mean error of a risk", "0%", mean_error(results, results.study.outcome.name)],
-        ["Brier score", "0", interval(found["brier"], partial(decimal, digits=3))],
+        [title, ideal, *(interval(figures[name, metric], form) for name in results.outcomes)]
+        for title, ideal, metric, form in lines
     ]
     note = (
-        "A slope under 1 means that patients differ less in risk than the model says. An intercept under 0 means "
-        "that its risks are too high. The Brier score is the mean squared error of the risks."
+        "A slope under 1 means that the model is too sure: patients differ less in risk than it says. An intercept "
+        "under 0 means that its risks are too high. The Brier score is the mean squared error of the risks."
     )
-    grid = Grid(
-        "calibration", "Calibration", ["Figure", "Perfect", "Found"], rows, note, whom=counted(results)
-    )
-    yield Section(TITLE, [_conclusion(results, found), *charts(results), grid])
+    header = ["Figure", "Perfect", *map(results.study.title_of, results.outcomes)]
+    return Grid("calibration", "Calibration", header, rows, note, whom=results.whom)
 
 
-def _conclusion(results: Results, found: Mapping[str, Figure]) -> Finding:
-    average, slope, error = found["observed_expected"], found["calibration_slope"].exact, found["mean_error"]
-    if not (finding := risks_finding(results, average)):
-        return Finding(
-            "Its risks cannot be judged.", f"The reason: {average.reason or error.reason}.", "unsure"
-        )
-    points = decimal(100 * (error.estimate or 0), 1)
-    more = f"From low risks to high ones, prediction and reality differ by {points} percentage points on average."
-    if results.is_judged(slope) and stands_out(slope, -1):
-        finding = replace(finding, headline=REVERSED.format("the outcome"), tone="bad")
-    elif results.is_judged(slope) and slope.lower is not None and not slope.lower <= 1 <= (slope.upper or 0):
-        headline = f"{finding.headline} Patients differ {'more' if slope.lower > 1 else 'less'} in risk than it says."
-        finding = replace(finding, headline=headline, tone="bad" if finding.tone == "bad" else "unsure")
-    return replace(finding, text=sentences(finding.text, more * (error.estimate is not None)))
-
-
-def mean_error(results: Results, name: str) -> str:
-    """In points of risk."""
-    rows = (row for row in results.rows(TABLE) if (row["class"], row["metric"]) == (name, "mean_error"))
-    return interval(
-        next((row["figure"] for row in rows), Figure()),
-        lambda value: NONE if value is None else f"{decimal(100 * value, 1)}%",
-    )
-
-
-def charts(results: Results) -> Iterator[Block]:
-    def series(name: str, metric: str, label: str) -> Series:
-        rows = [row for row in results.rows(TABLE) if (row["class"], row["metric"]) == (name, metric)]
-        gap = nan if metric == "observed" else 0
-        y, lower, upper = (
-            [gap if (value := getattr(row["figure"], part)) is None else value for row in rows]
-            for part in ("estimate", "lower", "upper")
-        )
-        return Series(
-            label, [row["risk"] for row in rows], y, band=(lower, upper) if metric == "observed" else None
-        )
-
-    names = results.study.model.classes if not results.study.target else [results.study.outcome.name]
-    every = {name: series(name, "observed", results.study.title_of(name)) for name in names}
-    curves = {name: each for name, each in every.items() if np.isfinite(each.y).any()}
+def _charts(results: Results) -> Iterator[Lines]:
+    every = {
+        name: _series(results, name, "observed", results.study.title_of(name)) for name in results.outcomes
+    }
+    curves = {name: curve for name, curve in every.items() if np.isfinite(curve.y).any()}
     if curves:
-        top = next(each for each in _SCALES if each >= max(max(*own.x, *own.y) for own in curves.values()))
+        top = _scale(max(max(*curve.x, *curve.y) for curve in curves.values()))
         note = (
             "Where a curve lies under the dashed line, the risks are too high. The band is the 95% interval."
         )
@@ -174,9 +206,22 @@ def charts(results: Results) -> Iterator[Block]:
         axes = f"Predicted risk{IN_PERCENT}", f"Observed risk{IN_PERCENT}"
         yield Lines("calibration", "Calibration curve", *axes, drawn, note, span, span)
     for name, curve in curves.items():
-        what = "the outcome" if results.study.target else curve.label
-        sides = [series(name, metric, f"{word.capitalize()} {what}") for metric, word in _SIDES.items()]
+        labels = {metric: f"{word.capitalize()} {results.named(name)}" for metric, word in _SIDES.items()}
+        sides = [_series(results, name, metric, label) for metric, label in labels.items()]
         note = "The less the two overlap, the better the model tells them apart."
-        note += " Bands with few patients are drawn roughly, or as empty." * results.disclosure.rounds
+        if results.disclosure.rounds:
+            note += " Bands with few patients are drawn roughly, or as empty."
         axes = f"Predicted risk{IN_PERCENT}", f"Share in each band{IN_PERCENT}"
         yield Lines(f"risks_{name}", f"Distribution of risks: {curve.label}", *axes, sides, note)
+
+
+def _series(results: Results, name: str, metric: str, label: str) -> Series:
+    rows = [row for row in results.rows(TABLE) if (row["class"], row["metric"]) == (name, metric)]
+    gap = nan if metric == "observed" else 0
+    y, lower, upper = (
+        [gap if (value := getattr(row["figure"], part)) is None else value for row in rows]
+        for part in ("estimate", "lower", "upper")
+    )
+    return Series(
+        label, [row["risk"] for row in rows], y, band=(lower, upper) if metric == "observed" else None
+    )

@@ -1,135 +1,217 @@
-"""The inputs of the samples, by how their follow-up ended."""
+"""The inputs of the samples by diagnosis, or by how their follow-up ended, beside those of the published patients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pipeline.analyses import participants
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.participants import TITLE
-from pipeline.analyses.samples import Row, Samples
-from pipeline.metrics.arrays import Flags
+from pipeline.analyses.described import in_quartiles, median_cell
+from pipeline.analyses.samples import Row, Rows, Samples, has_classes, rows
+from pipeline.metrics.arrays import Flags, Numbers
+from pipeline.metrics.shares import NOT_INDEPENDENT, quartiles, share
 from pipeline.report.blocks import Grid, Section
 from pipeline.report.disclosure import Level, Tally
-from pipeline.report.wording import estimate, measured
+from pipeline.report.wording import NONE, sentences
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
-from pipeline.tables.results import Figure
-from pipeline.tables.schema import COUNT, NUMBER, TEXT, Column, Table, records
+from pipeline.tables.results import ALL, Figure, figure_table
+from pipeline.tables.schema import TEXT, Column, records
 
-TABLE = Table(
+TABLE = figure_table(
     "characteristics",
-    "Each input's distribution, among all samples and by outcome",
-    (
-        Column("input", TEXT, "The input"),
-        Column("level", TEXT, "A value of it, or `missing`; null for the quartiles of a number"),
-        Column("among", TEXT, "`all`, `outcome`, `no outcome` or `censored`"),
-        Column("samples", COUNT, "Those that the row describes"),
-        Column("patients", COUNT, "Their patients"),
-        Column("lower_quartile", NUMBER, "Of a number"),
-        Column("median", NUMBER, "Of a number"),
-        Column("upper_quartile", NUMBER, "Of a number"),
-    ),
-    key=("input", "level", "among"),
+    "Each input's distribution by diagnosis or outcome, and its shift from the published patients",
+    Column("input", TEXT, "The input; `samples` for how many there are"),
+    Column("level", TEXT, "A value of it, or `missing`; null for the quartiles of a number"),
 )
-_QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
+_SIZE, _WITHOUT, _CENSORED = "samples", "no outcome", "censored"
+_HEADINGS = {ALL: "All", _WITHOUT: "Without the outcome", _CENSORED: "Outcome not known"}
 _MOST_LEVELS = 12
-_HEADINGS = {
-    "all": "All",
-    "outcome": "With the outcome",
-    "no outcome": "Without the outcome",
-    "censored": "Outcome not known",
-}
+_IQR_IN_SDS, _MARKED_SHIFT = 1.349, 0.5
 
-
-def categories(values: "pd.Series[float]") -> "pd.Series[str]":
-    """A flag or a code as words. The rarest of many codes are `other`."""
-    if pd.api.types.is_bool_dtype(values):
-        codes = np.asarray(values.to_numpy(np.intp, na_value=2), np.intp)
-        return pd.Series(pd.Index(["no", "yes", "missing"])[codes], values.index)
-    common = values.value_counts().index[:_MOST_LEVELS]
-    return values.where(values.isin(common) | values.isna(), "other").astype("str").fillna("missing")
-
-
-def _compute(samples: Samples) -> Iterator[Row]:
-    is_censored = ~(samples.truth | samples.is_control)
-    groups = {"all": np.ones_like(is_censored), "outcome": samples.truth, "no outcome": samples.is_control}
-    groups |= {"censored": is_censored} if is_censored.any() else {}
-
-    def described(name: str, level: str | None, among: str, rows: Flags) -> Row:
-        counts = {"samples": int(np.count_nonzero(rows)), "patients": samples.bootstrap.patients_in(rows)}
-        return {"input": name, "level": level, "among": among} | counts
-
-    yield from (described("samples", "all", among, rows) for among, rows in groups.items())
-    for name, values in samples.inputs([*samples.study.types, *samples.study.columns]):
-        if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
-            numbers = values.to_numpy(float, na_value=np.nan)
-            is_known = ~np.isnan(numbers)
-            for among, rows in groups.items():
-                own = numbers[rows & is_known]
-                found = (
-                    zip(_QUARTILES, np.quantile(own, [*_QUARTILES.values()]), strict=True) if len(own) else ()
-                )
-                yield described(name, None, among, rows & is_known) | dict(found)
-            levels = {} if is_known.all() else {"missing": ~is_known}
-        else:
-            codes, words = pd.factorize(categories(values), sort=True)
-            levels = {word: codes == code for code, word in enumerate(words)}
-        for level, has_level in levels.items():
-            yield from (described(name, level, among, rows & has_level) for among, rows in groups.items())
-
-
-def _digest(study: Study, tables: Tables) -> Iterator[Row]:
-    levels = {}
-    for row in records(tables[TABLE.name]):
-        name, level, patients = row["input"], row["level"], row["patients"]
-        if row["among"] == "all" and name != "samples" and level is not None:
-            is_private = level not in ("missing", "yes", "no") and study.names_people(name)
-            levels[name, level] = Level(name, level, patients, patients, is_private)
-        values = {key: Figure(row[key], fewest_patients=patients // 2) for key in _QUARTILES}
-        own = {
-            "is_number": level is None,
-            "level": levels.get((name, level), level),
-            "is_private": (name, level) in levels and levels[name, level].is_private,
-            "samples": Tally(row["samples"], patients),
-            "patients": patients,
-        }
-        yield {"input": name, "among": row["among"]} | own | values
-
-
-def _section(results: Results) -> Iterator[Section]:
-    rows, lines = results.rows(TABLE), dict[tuple[str, str | None], list[str]]()
-    unit, counted = ("patients", "patients") if results.counts_patients else (results.unit, "samples")
-    has_censored = any(row[counted] for row in rows if row["among"] == "censored")
-    rows = [row for row in rows if has_censored or row["among"] != "censored"]
-    places = {name: place for place, name in enumerate(dict.fromkeys(row["input"] for row in rows))}
-
-    def place(row: Row) -> tuple[int, int]:
-        """Numbered values stand in the order of their numbers, since the alphabetical one would hint at the names."""
-        is_numbered = row["is_private"] and not results.disclosure.internal
-        return places[row["input"]], int(row["level"].split()[-1]) if is_numbered else 0
-
-    for row in sorted((row for row in rows if row["is_number"] or row["level"]), key=place):
-        name, level, text = row["input"], row["level"], results.count(row[counted])
-        if row["is_number"]:
-            median, lower, upper = (
-                estimate(row[key], measured) for key in ("median", "lower_quartile", "upper_quartile")
-            )
-            text = median if row["median"].estimate is None else f"{median} ({lower} to {upper})"
-        title = results.study.title_of(name) + f": {results.level(row)}" * bool(level)
-        title = f"All {unit}" if name == "samples" else title
-        lines.setdefault((name, level), [title]).append(text)
-    header = ["Input", *(_HEADINGS[among] for among in dict.fromkeys(row["among"] for row in rows))]
-    shown = [line for (name, level), line in lines.items() if level != "no" or (name, "yes") not in lines]
-    note = "A measurement is given as its median, with the quartiles in brackets. Everything else is a count."
-    if results.counts_patients:
-        note += f" It is of patients, who stand under every heading and value that one of their {results.unit} has."
-    whom = f"all {results.unit} of the cohort, whether or not they got a score"
-    grid = Grid("characteristics", "Every input, by outcome", header, shown, note, whom=whom, folded=True)
-    yield Section(TITLE, [grid])
+Line = dict[tuple[str, str], Row]
+"""By whom they describe, and by metric."""
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.target and study.analysis.characteristics:
+    if study.analysis.characteristics:
         yield Analysis.of(TABLE, _compute, sections=_section, digests={TABLE.name: partial(_digest, study)})
+
+
+def _compute(samples: Samples) -> Rows:
+    study, groups = samples.study, _groups(samples)
+    published = study.analysis.published_beside(study.model)
+    yield from _shares(samples, groups, _SIZE, ALL, np.ones(len(samples.frame), bool))
+    for name, values in samples.inputs([*study.types, *study.columns]):
+        if study.types.get(name) == "flag" or pd.api.types.is_bool_dtype(values):
+            levels = _flag_levels(values.to_numpy(float, na_value=np.nan))
+        elif pd.api.types.is_numeric_dtype(values):
+            numbers, theirs = (
+                values.to_numpy(float, na_value=np.nan),
+                published.quartiles.get(name, {}) if published else {},
+            )
+            for group, members in groups.items():
+                yield from rows(group, _quartiles(samples, numbers, members, theirs.get(group)), input=name)
+            levels = {"missing": np.isnan(numbers)} if np.isnan(numbers).any() else {}
+        else:
+            levels = _levels(values)
+        for level, has_level in levels.items():
+            yield from _shares(samples, groups, name, level, has_level)
+
+
+def _groups(samples: Samples) -> dict[str, Flags]:
+    """The columns of the table."""
+    if has_classes(samples.study):
+        return {name: samples.has(name) for name in samples.diagnoses}
+    is_censored = ~(samples.truth | samples.is_control)
+    groups = {ALL: np.ones_like(is_censored), samples.name: samples.truth, _WITHOUT: samples.is_control}
+    return groups | ({_CENSORED: is_censored} if is_censored.any() else {})
+
+
+def _flag_levels(flags: Numbers) -> dict[str, Flags]:
+    levels = {"missing": np.isnan(flags), "no": flags <= 0, "yes": flags > 0}
+    return {level: has_level for level, has_level in levels.items() if has_level.any()}
+
+
+def _levels(values: "pd.Series[Any]") -> dict[str, Flags]:
+    """Who has each code. The rarest of many are `other`."""
+    common = values.value_counts().index[:_MOST_LEVELS]
+    words = values.where(values.isin(common) | values.isna(), "other").astype("str").fillna("missing")
+    codes, names = pd.factorize(words, sort=True)
+    return {name: codes == code for code, name in enumerate(names)}
+
+
+def _shares(samples: Samples, groups: Mapping[str, Flags], name: str, level: str, has_level: Flags) -> Rows:
+    """Where patients repeat, `patients` are those with the level."""
+    for group, members in groups.items():
+        figure = share(int(np.count_nonzero(members & has_level)), int(np.count_nonzero(members)))
+        if samples.repeats_patients:
+            patients = samples.bootstrap.patients_in(members & has_level)
+            figure = replace(_without_interval(figure), patients=patients, fewest_patients=patients)
+        yield figure.row(group, "share", input=name, level=level)
+
+
+def _quartiles(
+    samples: Samples, numbers: Numbers, members: Flags, published: tuple[float, float, float] | None
+) -> dict[str, Figure]:
+    figures = quartiles(numbers[members])
+    if samples.repeats_patients:
+        patients = samples.bootstrap.patients_in(members & np.isfinite(numbers))
+        figures = {
+            metric: replace(_without_interval(figure), patients=patients, fewest_patients=patients // 2)
+            for metric, figure in figures.items()
+        }
+    if published and published[0] < published[2]:
+        figures["shift"] = _shift(figures["median"], *published)
+    return figures
+
+
+def _without_interval(figure: Figure) -> Figure:
+    return replace(
+        figure, lower=None, upper=None, reason=figure.reason if figure.estimate is None else NOT_INDEPENDENT
+    )
+
+
+def _shift(median: Figure, lower: float, middle: float, upper: float) -> Figure:
+    """From the published median, in standard deviations as the published IQR implies them."""
+    values = (median.estimate, median.lower, median.upper)
+    estimate, low, high = (
+        None if value is None else (value - middle) * _IQR_IN_SDS / (upper - lower) for value in values
+    )
+    return replace(median, estimate=estimate, lower=low, upper=high)
+
+
+def _digest(study: Study, tables: Tables) -> Iterator[Row]:
+    """A level is as large as it is in its largest group, so that it is named only beside a count that can be shared."""
+    stored, largest = records(tables[TABLE.name]), dict[tuple[str, str], int]()
+    for row in stored:
+        row["patients"] = int(row["count"] or 0) if row["patients"] is None else int(row["patients"])
+        if row["metric"] == "share" and row["input"] != _SIZE and row["class"] not in study.differentials:
+            key = row["input"], row["level"]
+            largest[key] = max(largest.get(key, 0), row["patients"])
+    for row in stored:
+        name, level = key = row["input"], row["level"]
+        keys = {column: row[column] for column in ("class", "metric", "input")}
+        if level is None:
+            yield keys | {"level": "", "is_private": False, "figure": Figure.of(row | {"patients": None})}
+            continue
+        is_private = key in largest and level not in ("missing", "yes", "no") and study.names_people(name)
+        shown = Level(name, level, largest[key], largest[key], is_private) if key in largest else level
+        counts = {"samples": Tally(int(row["count"]), row["patients"]), "patients": row["patients"]}
+        yield keys | {"level": shown, "is_private": is_private} | counts
+
+
+def _section(results: Results) -> Iterator[Section]:
+    study, lines = results.study, _lines(results)
+    published = study.analysis.published_beside(study.model)
+    unit, counted = ("patients", "patients") if results.counts_patients else (results.unit, "samples")
+    sizes = {group: row[counted] for (group, _), row in lines.get((_SIZE, ALL), {}).items()}
+    groups = results.targets or [group for group, size in sizes.items() if size or group != _CENSORED]
+    table = []
+    for (name, level), line in lines.items():
+        title = f"All {unit}" if name == _SIZE else study.measurements.get(name) or study.title_of(name)
+        if level and name != _SIZE:
+            title += f": {results.level(next(iter(line.values())))}"
+        cells = [
+            results.count(line[group, "share"][counted]) if level else _median(line, group)
+            for group in groups
+        ]
+        table.append([title, "here", *cells] if published else [title, *cells])
+        if published and name == _SIZE and (theirs := published.patients):
+            table.append(
+                ["", "published", *(f"{theirs[group]:,}" if group in theirs else NONE for group in groups)]
+            )
+        elif published and not level and (values := published.quartiles.get(name)):
+            table.append(
+                [
+                    "",
+                    "published",
+                    *(in_quartiles(*values[group]) if group in values else NONE for group in groups),
+                ]
+            )
+    if len(lines) < 2 or not results.has_figures:
+        return
+    note = sentences(
+        "A measurement is given as its median, with the quartiles in brackets. Everything else is a count.",
+        f"It is of patients, who stand under every heading and value that one of their {results.unit} has."
+        if results.counts_patients
+        else "",
+        "▲ ▼ Clearly higher or lower than in the published patients: by over half a standard deviation."
+        if published and published.quartiles
+        else "",
+    )
+    labels = ["Input", "Source"] if published else ["Input"]
+    header = [*labels, *(_HEADINGS.get(group) or f"With {results.named(group)}" for group in groups)]
+    whom = f"all {results.unit} of the cohort under these headings, whether or not they got a score"
+    title = f"Every input, by {results.noun}"
+    yield Section(
+        participants.TITLE,
+        [Grid(TABLE.name, title, header, table, note, len(labels), whom=whom, folded=not published)],
+    )
+
+
+def _lines(results: Results) -> dict[tuple[str, str], Line]:
+    """By input and level. Levels that are too rare to share have no line, and nor has `no` beside `yes`."""
+    by_input: dict[str, dict[str, Line]] = {}
+    for row in sorted((row for row in results.rows(TABLE) if row["level"] is not None), key=results.place):
+        by_input.setdefault(row["input"], {}).setdefault(row["level"], {})[row["class"], row["metric"]] = row
+    return {
+        (name, level): line
+        for name in dict.fromkeys(row["input"] for row in results.rows(TABLE))
+        for level, line in by_input.get(name, {}).items()
+        if level != "no" or "yes" not in by_input[name]
+    }
+
+
+def _median(line: Line, group: str) -> str:
+    """With a mark where it is clearly shifted from the published one."""
+    figures = {metric: row["figure"] for (among, metric), row in line.items() if among == group}
+    shift, mark = figures.get("shift", Figure()).exact, ""
+    is_shifted = figures["median"].estimate is not None and abs(shift.estimate or 0) > _MARKED_SHIFT
+    if is_shifted and shift.lower is not None and shift.upper is not None:
+        mark = "▲ " if shift.lower > 0 else "▼ " if shift.upper < 0 else ""
+    return mark + median_cell(figures)

@@ -28,7 +28,7 @@ UPDATING = ("Would recalibration help?", "recalibration", "updating")
 SENSITIVITY = ("Does it depend on who is counted?",)
 PERFORMANCE = (
     ANSWER,
-    "Can it tell the diagnoses apart?",
+    "Can it tell patients apart?",
     "Are its calls safe?",
     "per-episode",
     "per-step",
@@ -224,14 +224,14 @@ def section(sections: Sequence[Section], has_model: bool) -> Section:
 
 def _places(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
     """What an item can point to, and the section that holds it: a title, a table's or chart's name, or a method."""
-    for each in sections:
-        yield each.title.split(":")[0], each.title
-        for block in (block for block in each.blocks if not isinstance(block, str | Finding)):
-            yield block.name, each.title
+    for section in sections:
+        yield section.title.split(":")[0], section.title
+        for block in (block for block in section.blocks if not isinstance(block, str | Finding)):
+            yield block.name, section.title
             if isinstance(block, Grid) and block.name == "methods":
-                yield from ((f"method {row[0].split(':')[0]}", each.title) for row in block.rows)
+                yield from ((f"method {row[0].split(':')[0]}", section.title) for row in block.rows)
             if isinstance(block, Grid) and block.name == "characteristics" and _has_published(block):
-                yield "published patients", each.title
+                yield "published patients", section.title
 
 
 def _has_published(grid: Grid) -> bool:
@@ -253,12 +253,9 @@ def _grid(name: str, title: str, items: Sequence[Item], places: dict[str, str], 
 
 
 def _answer(item: Item, places: dict[str, str]) -> str:
-    found = dict.fromkeys(places[each] for each in item.places if each in places)
-    if not found:
+    titles = dict.fromkeys(places[place] for place in item.places if place in places)
+    if not titles:
         return f"It does not apply: {item.unless}." if item.unless else _AUTHORS
+    where = "; ".join(f"“{title}”" for title in titles)
     rest = [words for words, place in item.rest.items() if place not in places]
-    return (
-        "; ".join(f"“{title}”" for title in found)
-        + "."
-        + f" The authors must supply {', and '.join(rest)}." * bool(rest)
-    )
+    return f"{where}. The authors must supply {', and '.join(rest)}." if rest else f"{where}."

@@ -23,8 +23,8 @@ def grids(study: Study) -> Iterator[Grid]:
     ]
     used = {row[2].removesuffix(" prefix") for row in rows}
     systems = "".join(
-        f" {name} stands for {', '.join(own)}, or no system."
-        for name, own in families.items()
+        f" {name} stands for {', '.join(uris)}, or no system."
+        for name, uris in families.items()
         if name in used
     )
     note = f"The site's mappings are included. A prefix selects every code that starts with it.{systems}"
@@ -88,19 +88,19 @@ def _of_event(title: str, event: Event) -> Iterator[tuple[str, str, CodeSet | st
 
 
 def _by_system(codes: CodeSet, families: dict[str, tuple[str, ...]]) -> Iterator[tuple[str, str]]:
-    found: dict[str, list[str]] = defaultdict(list)
+    by_system: dict[str, list[str]] = defaultdict(list)
     for pairs, kind in ((codes.prefixes, " prefix"), (codes.exact, "")):
         systems_of: dict[str, set[str | None]] = defaultdict(set)
         for system, code in pairs:
             systems_of[code].add(system)
         for code, systems in sorted(systems_of.items()):
-            whole = [name for name, own in families.items() if systems >= {*own, ""}]
-            rest = systems - {each for name in whole for each in (*families[name], "")}
+            whole = [name for name, uris in families.items() if systems >= {*uris, ""}]
+            rest = systems - {system for name in whole for system in (*families[name], "")}
             for name in (
                 *whole,
-                *sorted("any system" if each is None else each or "no system" for each in rest),
+                *sorted("any system" if system is None else system or "no system" for system in rest),
             ):
                 form = {"ICD-10": _ICD, "ICD-9": _ICD9}.get(name) if kind else None
                 parts = form.fullmatch(code) if form else None
-                found[name + kind].append(".".join(parts.groups()) if parts else code)
-    return ((name, ", ".join(own)) for name, own in found.items())
+                by_system[name + kind].append(".".join(parts.groups()) if parts else code)
+    return ((name, ", ".join(written)) for name, written in by_system.items())

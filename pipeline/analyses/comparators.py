@@ -1,168 +1,306 @@
-"""Other scores of an outcome, on the same samples: further models of the study, and baselines fitted here."""
+"""The main model against others on the same samples: those that the study names, and baselines fitted here."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Rows, Samples
+from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.samples import Rows, Samples, has_classes, has_scores
+from pipeline.analyses.verdict import ROUGH_GUIDE
+from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.fits import BOUNDED_METHOD, FITS, Columns, cross_validated
+from pipeline.metrics.fits import BOUNDED_METHOD, FITS, FOLDS, Columns, cross_validated
+from pipeline.metrics.ranking import paired_delong
+from pipeline.metrics.shares import share_of
+from pipeline.report import phrases
 from pipeline.report.blocks import Finding, Grid, Section
-from pipeline.report.wording import decimal, interval, percent, quoted
+from pipeline.report.wording import decimal, estimate, interval, p_value, quoted, sentences, signed
 from pipeline.scoring.load import load_compared
+from pipeline.scoring.model import Model, as_numbers
 from pipeline.scoring.predict import predict_samples, read_by
 from pipeline.study.base import Study
-from pipeline.tables.cohort import sample_columns
+from pipeline.study.model import ModelSpec
+from pipeline.tables.cohort import probability_name, sample_columns
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column, Table
 
 SCORES = "rivals"
-MODEL = Column("model", TEXT, "`main`, `baseline_logistic`, `baseline_boosted` or `compare_<key>`")
-TABLE = figure_table(
+MODEL = Column("model", TEXT, "The model's key")
+COMPARED = figure_table(
     "compared_models", "Other models against the main one, on the samples that both scored", MODEL
 )
-_BASELINES = {"baseline_logistic": "Local logistic baseline", "baseline_boosted": "Local boosted baseline"}
-_METHOD = (
-    "A ridge logistic regression and untuned boosted trees take every numeric input. They are cross-validated in five "
-    "folds split by patient, and show what this hospital's data allows. " + BOUNDED_METHOD
+LOCAL = figure_table(
+    "local_models", "Cross-validated models fitted to local patients, against the main one", MODEL
 )
-
-
-def titles(study: Study) -> dict[str, str]:
-    """Of each model but the main one, by its key in the tables."""
-    compared = {f"compare_{key}": model.name for key, model in study.model.compare.items()}
-    return compared | (_BASELINES if study.analysis.local_models else {})
+_TITLE, _LACKS = "Would another model do better?", "the table lacks"
+_BASELINES = {"logistic": "Local logistic baseline", "boosted": "Local boosted baseline"}
+_METHOD = (
+    "A ridge logistic regression and untuned boosted trees are fitted to local patients. They are cross-validated in "
+    "five folds split by patient, and show what this hospital's data allows. " + BOUNDED_METHOD
+)
+_BASELINE_NOTE = (
+    "The baselines were fitted to these patients alone. Each was scored by a fit that had not seen them."
+)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if not (study.target and titles(study)):
+    if not titles(study) or study.has_episodes:  # the analysis of alerts judges them per step and per episode
         return
-    scores = (Column(key, NUMBER, f"The score from: {title}") for key, title in titles(study).items())
+    if not has_classes(study):
+        yield stored_scores(study)
+        yield Analysis.of(COMPARED, _of_stored_scores, sections=_section, needs=(SCORES,))
+        return
+    if study.model.compare:
+        named = Analysis.of(COMPARED, _named_on_classes)
+        yield named if study.analysis.local_models else replace(named, sections=_section)
+    if study.analysis.local_models:
+        yield Analysis.of(LOCAL, _baselines_on_classes, sections=_section, methods={"Baselines": _METHOD})
+
+
+def stored_scores(study: Study) -> Analysis:
+    """Each other model's score of a single outcome, as a table beside the predictions."""
+    columns = (Column(key, NUMBER, f"The score from: {title}") for key, title in titles(study).items())
     table = Table(
-        SCORES, "The scores of the baselines and of further models", (*sample_columns(study), *scores)
+        SCORES, "The scores of the baselines and of further models", (*sample_columns(study), *columns)
     )
     methods = {"Baselines": _METHOD} if study.analysis.local_models else {}
-    yield Analysis(
-        SCORES,
-        table.description,
-        (table,),
-        lambda samples: AssetResult({SCORES: table.filled(_scores(samples))}),
-        methods=methods,
-    )
-    if not study.has_episodes:  # else they are judged per step and per episode
-        yield Analysis.of(TABLE, _compute, sections=_section, needs=(SCORES,))
+    return Analysis(SCORES, table.description, (table,), partial(_scores, table), methods=methods)
 
 
-def _scores(samples: Samples) -> pd.DataFrame:
-    study, frame, scores = samples.study, samples.frame, dict[str, Any]()
-    for key, model in load_compared(study, samples.origin.progress).items():
-        own = samples.with_inputs(read_by(study, model.spec))
-        scores[f"compare_{key}"] = predict_samples(study, model, own)["score"]
-    names = study.numbers if study.analysis.local_models else ()
-    inputs = Columns(each.to_numpy(float, na_value=np.nan) for _, each in samples.inputs(names))
-    for name, fit in FITS.items() if study.analysis.local_models else ():
-        found = cross_validated(fit, inputs, samples.truth, study.analysis.seed, samples.bootstrap.patient_of)
-        scores[f"baseline_{name}"] = np.nan if found is None else found[:, 1]
-    return frame.assign(**scores)
-
-
-def _compute(everyone: Samples) -> Rows:
-    for key in titles(everyone.study):
-        theirs = everyone.tables[SCORES][key].to_numpy(float)
-        both = ~np.isnan(theirs) & (everyone.is_scored | (not everyone.study.has_model))
-        samples = everyone.where(both)
-        found = [
-            *_against(samples, theirs[both]),
-            *(_risks(samples, theirs[both]) if is_risk(samples.study, key) else ()),
-        ]
-        yield from (row | {"model": key} for row in found)
+def titles(study: Study) -> dict[str, str]:
+    """Of each model but the main one, by its column of `rivals`."""
+    named = {f"compare_{key}": model.name for key, model in study.model.compare.items()}
+    baselines = {f"baseline_{key}": title for key, title in _BASELINES.items()}
+    return named | (baselines if study.analysis.local_models else {})
 
 
 def is_risk(study: Study, key: str) -> bool:
     """Whether a model's score is its risk."""
-    spec = study.model.compare.get(key.removeprefix("compare_"))
+    spec = _spec(study, key)
     return spec is None or spec.score is None
 
 
-def _risks(samples: Samples, theirs: Numbers) -> Rows:
-    """Two models can rank alike, and differ only in how right their risks are."""
-    yield samples.row("observed_expected", samples.observed_expected(theirs))
+def _spec(study: Study, key: str) -> ModelSpec | None:
+    """None for a baseline."""
+    return study.model.compare[key.removeprefix("compare_")] if key.startswith("compare_") else None
 
 
-def _against(samples: Samples, theirs: Numbers) -> Rows:
-    """`auroc_difference` is the other model's less the main one's."""
-    metrics = ("auroc", "main_auroc", "auroc_difference") if samples.study.has_model else ("auroc",)
-    if missing := samples.lacking():
-        yield from (samples.row(metric, missing) for metric in metrics)
+def _absent(samples: Samples, spec: ModelSpec) -> list[str]:
+    """The columns that a model needs, and that a user's table lacks."""
+    needs = (
+        spec.join_on if spec.format == "scores" else [*spec.inputs, *filter(spec.reads, samples.study.types)]
+    )
+    table = samples.origin.table
+    return [] if table is None else [name for name in dict.fromkeys(needs) if name not in table]
+
+
+def _predictions(samples: Samples, key: str, model: Model) -> pd.DataFrame:
+    """A published score often comes with variants of its formula, which a table of its results need not allow."""
+    absent = _absent(samples, model.spec)
+    if absent and model.spec.format == "formula":
+        return pd.DataFrame({"score": np.nan}, samples.frame.index)
+    if absent:
+        raise CohortError(
+            f"model.compare.{key} needs {', '.join(absent)}, which the table lacks. "
+            "Add or map the columns, or take that model out of the study."
+        )
+    frame = samples.with_inputs(read_by(samples.study, model.spec))
+    return predict_samples(samples.study, model, frame, guards=samples.origin.table is None)
+
+
+def _scores(table: Table, samples: Samples) -> AssetResult:
+    """The baselines of an outcome take every numeric input."""
+    study, scores = samples.study, dict[str, Any]()
+    for key, model in load_compared(study, samples.origin.progress).items():
+        scores[f"compare_{key}"] = _predictions(samples, key, model)["score"]
+    if study.analysis.local_models:
+        inputs = Columns(
+            values.to_numpy(float, na_value=np.nan) for _, values in samples.inputs(study.numbers)
+        )
+        for key, fit in FITS.items():
+            risks = cross_validated(
+                fit, inputs, samples.truth, study.analysis.seed, samples.bootstrap.patient_of
+            )
+            scores[f"baseline_{key}"] = np.nan if risks is None else risks[:, 1]
+    return AssetResult({SCORES: table.filled(samples.frame.assign(**scores))})
+
+
+def stored(samples: Samples, key: str) -> Numbers:
+    """One model's scores, for an analysis that needs `rivals`."""
+    return samples.tables.select(SCORES, [key])[key].to_numpy(float)
+
+
+def _of_stored_scores(everyone: Samples) -> Rows:
+    study = everyone.study
+    for key in titles(study):
+        if (spec := _spec(study, key)) and (absent := _absent(everyone, spec)):
+            yield everyone.row("auroc", Figure(reason=f"{_LACKS} {', '.join(absent)}"), model=key)
+            continue
+        theirs = stored(everyone, key)
+        both = ~np.isnan(theirs) & (everyone.is_scored | (not has_scores(study)))
+        yield from _against(everyone.where(both), {everyone.name: theirs[both]}, key, is_risk(study, key))
+
+
+def _named_on_classes(everyone: Samples) -> Rows:
+    targets = everyone.targets
+    for key, model in load_compared(everyone.study, everyone.origin.progress).items():
+        classes, predictions = model.spec.classes, _predictions(targets, key, model)
+        theirs = predictions[[probability_name(name) for name in classes]].to_numpy(float, na_value=np.nan)
+        both = ~np.isnan(theirs).any(axis=1)
+        yield share_of(both).row(ALL, "scored", model=key)
+        if model.unmatched:
+            unmatched = model.unmatched(everyone.frame)
+            yield Figure(unmatched, n=unmatched, count=unmatched).row(ALL, "unmatched_rows", model=key)
+        yield from _against(targets.where(both), dict(zip(classes, theirs[both].T, strict=True)), key)
+
+
+def _baselines_on_classes(everyone: Samples) -> Rows:
+    """They take the main model's inputs. A diagnosis with fewer patients than there are folds is left out."""
+    study, targets = everyone.study, everyone.targets
+    names = [name for name in targets.target_names if targets.has(name).sum() >= FOLDS]
+    learning = targets.where(targets.frame["diagnosis"].isin(names).to_numpy())
+    wanted = list(study.model.inputs or study.measurements)
+    frame = learning.with_inputs(wanted)
+    if not (columns := [name for name in wanted if name in frame]):
         return
-    yield samples.row("auroc", samples.area(theirs)["auroc"])
-    if samples.study.has_model:
-        other, main = samples.ranking(theirs), samples.ranking(samples.score)
-        yield samples.row("main_auroc", samples.area(samples.score)["auroc"])
-        yield samples.row("auroc_difference", samples.estimated(other - main))
+    inputs, labels = (
+        as_numbers(frame, columns, study.texts),
+        frame["diagnosis"].map(names.index).to_numpy(int),
+    )
+    inputs[~(np.abs(inputs) < np.finfo(np.float32).max)] = np.nan
+    for key, fit in FITS.items():
+        risks = cross_validated(fit, inputs, labels, study.analysis.seed, learning.bootstrap.patient_of)
+        scores = {} if risks is None else dict(zip(names, risks.T, strict=True))
+        yield from _against(learning, scores, key)
+        for samples in (samples for samples in targets.outcomes() if samples.name not in scores):
+            yield samples.row("auroc", replace(samples.counts, reason="too few patients to fit"), model=key)
+
+
+def _against(both: Samples, scores: Mapping[str, Numbers], key: str, are_risks: bool = True) -> Rows:
+    """One model's figures, given its scores of each outcome. `auroc_difference` is its AUROC less the main one's."""
+    for samples in (samples for samples in both.outcomes() if samples.name in scores):
+        theirs = scores[samples.name]
+        figures = {"auroc": samples.area(theirs)["auroc"]}
+        if has_scores(samples.study):
+            figures["main_auroc"] = samples.area(samples.score)["auroc"]
+            figures |= _difference(samples, theirs)
+        if are_risks:  # two models can rank alike, and differ only in how right their risks are
+            figures["observed_expected"] = samples.observed_expected(theirs)
+            figures["brier"] = samples.mean((samples.truth - theirs) ** 2)
+        yield from samples.rows(figures, model=key)
+
+
+def _difference(samples: Samples, theirs: Numbers) -> dict[str, Figure]:
+    """DeLong's test knows no censoring, so it is for classes."""
+    if samples.positive:
+        return paired_delong(samples.truth, theirs, samples.score, samples.bootstrap.patient_of)
+    missing = samples.lacking()
+    return {
+        "auroc_difference": missing
+        or samples.estimated(samples.ranking(theirs) - samples.ranking(samples.score))
+    }
 
 
 def _section(results: Results) -> Iterator[Section]:
-    study, found = results.study, dict[str, dict[str, Figure]]()
-    for row in results.rows(TABLE):
-        found.setdefault(row["model"], {})[row["metric"]] = row["figure"]
-    columns = {
+    study, models = results.study, dict[str, Figures]()
+    for table, prefix in ((COMPARED, "compare_"), (LOCAL, "baseline_")):
+        for (key,), figures in results.figures(table).items():
+            title = titles(study)[prefix + key if has_classes(study) else key]
+            models[f"{title} ({key})" if title in models else title] = figures
+    reasons = {title: figures[results.outcomes[0], "auroc"].exact.reason for title, figures in models.items()}
+    if models and all(str(reason).startswith(_LACKS) for reason in reasons.values()):
+        text = sentences(*(f"For {quoted(title)}, {reason}." for title, reason in reasons.items()))
+        yield Section(_TITLE, [Finding("No other model could be compared.", text)])
+    elif models and results.has_figures:
+        conclusion = _conclusion(results, models) if has_scores(study) else _baselines_alone(results, models)
+        yield Section(_TITLE, [conclusion, _table(results, models)])
+
+
+def _conclusion(results: Results, models: Mapping[str, Figures]) -> Finding:
+    compared, better = [], {}
+    for name in results.outcomes:
+        gains = {title: figures[name, "auroc_difference"].exact for title, figures in models.items()}
+        gains = {
+            title: gain for title, gain in gains.items() if gain.lower is not None and results.is_judged(gain)
+        }
+        if gains:
+            compared.append(name)
+        if clear := [title for title, gain in gains.items() if (gain.lower or 0) > 0]:
+            best = max(clear, key=lambda title: gains[title].estimate or 0)
+            theirs, ours = (
+                decimal(models[best][name, metric].estimate) for metric in ("auroc", "main_auroc")
+            )
+            better[name] = (
+                f"{best}: an AUROC of {theirs}{results.naming(' for ', [name])}, against this model's {ours}."
+            )
+    if better:
+        text = sentences(*better.values(), "The comparison does not show why.")
+        return Finding(f"Another model does better{results.naming(' for ', list(better))}.", text, "unsure")
+    if not compared:
+        return ROUGH_GUIDE
+    text = "A small gain could be unseen, and a model fitted to more patients might do better."
+    return Finding(f"No other model does clearly better{results.naming(' for ', compared, 'or')}.", text)
+
+
+def _baselines_alone(results: Results, models: Mapping[str, Figures]) -> Finding:
+    """With no main model to set them against."""
+    areas = {title: figures[results.outcomes[0], "auroc"] for title, figures in models.items()}
+    if not (judged := [title for title, area in areas.items() if area.estimate and results.is_judged(area)]):
+        return ROUGH_GUIDE
+    best = max(judged, key=lambda title: areas[title].exact.estimate or 0)
+    return Finding(f"{quoted(best)} does best: {phrases.pairs_right(areas[best])}.", "")
+
+
+def _table(results: Results, models: Mapping[str, Figures]) -> Grid:
+    study = results.study
+    headings = {
         "auroc": "Its AUROC",
         "main_auroc": f"AUROC of {study.model.name}",
         "auroc_difference": "Difference",
-        "observed_expected": "Its outcomes observed over predicted",
+        "delong_p": "p",
+        "observed_expected": "Its cases observed over predicted",
     }
-    columns = {
-        metric: title for metric, title in columns.items() if any(metric in own for own in found.values())
-    }
+    given = {metric for figures in models.values() for _, metric in figures}
+    headings = {metric: heading for metric, heading in headings.items() if metric in given}
+
+    def cell(metric: str, figure: Figure) -> str:
+        if metric == "delong_p":
+            return estimate(figure, p_value)
+        return interval(figure, signed if metric == "auroc_difference" else decimal)
+
     rows = [
         [
-            titles(study)[key],
-            results.count((own["auroc"].patients if results.counts_patients else None) or own["auroc"].n),
-            *(interval(own.get(each, Figure())) for each in columns),
+            results.about(name, title),
+            results.count((area.patients if results.counts_patients else None) or area.n),
+            *(cell(metric, figures[name, metric]) for metric in headings),
         ]
-        for key, own in found.items()
+        for name in results.outcomes
+        for title, figures in models.items()
+        if (area := figures.get((name, "auroc")))
     ]
-    note = "A difference above 0 favours the other model. " * study.has_model + "Brackets hold 95% intervals."
+    note = sentences(
+        "A difference above 0 favours the other model." if "auroc_difference" in given else "",
+        "p is from DeLong's paired test." if "delong_p" in given else "",
+        _BASELINE_NOTE if study.analysis.local_models else "",
+        *_coverage(results, models),
+    )
     header = [
         "Other model",
         "Patients" if results.counts_patients else results.unit.capitalize(),
-        *columns.values(),
+        *headings.values(),
     ]
-    whom = f"the {results.unit} with a known outcome that {'both models' if study.has_model else 'it'} scored"
-    grid = Grid("compared_models", "Other models", header, rows, note, whom=whom)
-    conclusions = (_conclusion(results, titles(study)[key], own) for key, own in found.items())
-    yield Section("Would another model do better?", [*conclusions, grid])
+    whom = f"those of {results.whom} that the other model scored, and whose {results.noun} is known"
+    return Grid(COMPARED.name, "Other models, on the same patients", header, rows, note, whom=whom)
 
 
-def _conclusion(results: Results, title: str, own: Mapping[str, Figure]) -> Finding:
-    area, gap, ratio = (
-        own.get(each, Figure()) for each in ("auroc", "auroc_difference", "observed_expected")
-    )
-    title = quoted(title)
-    if area.estimate is None:
-        return Finding(f"{title} cannot be judged.", f"The reason: {area.reason}.", "unsure")
-    main = own.get("main_auroc", Figure()).estimate
-    against = f", against {decimal(main)} for {results.study.model.name}" * (main is not None)
-    text = f"Its AUROC is {decimal(area.estimate)}{against}."
-    if not results.is_judged(area):
-        return Finding(f"Too few patients to judge {title}.", text, "unsure")
-    gap, ratio = gap.exact, ratio.exact
-    if ratio.lower is not None and ratio.upper is not None and not ratio.lower <= 1 <= ratio.upper:
-        text += f" Its risks are too {'low' if ratio.lower > 1 else 'high'} on average."
-    if gap.lower is None or gap.upper is None:
-        return Finding(
-            f"{title} puts {percent(area.estimate)} of pairs of patients in the right order.", text
-        )
-    how = (
-        "better"
-        if gap.lower > 0
-        else "worse"
-        if gap.upper < 0
-        else "neither clearly better nor clearly worse"
-    )
-    return Finding(f"{title} ranks patients {how}.", text)
+def _coverage(results: Results, models: Mapping[str, Figures]) -> Iterator[str]:
+    for title, figures in models.items():
+        if both := figures.get((ALL, "scored")):
+            yield f"{title} scored {results.count(both.count)} patients, and not {results.count(both.rest)} others."
+        if unmatched := figures.get((ALL, "unmatched_rows")):
+            yield f"{results.count(unmatched.count)} rows of its file match no patient."

@@ -1,86 +1,169 @@
-"""How often the outcome happens, how well the model ranks, and whether its risks are right."""
+"""The main analysis: how often each outcome happens, how well the model ranks, and whether its risks are right."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
-from pipeline.analyses import alerts
+from pipeline.analyses import calibration, calls, cohort, episodes, verdict
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Row, Samples
-from pipeline.analyses.verdict import outcome_answer, risks_finding, verdicts
+from pipeline.analyses.curves import RANKING
+from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks, has_scores
 from pipeline.metrics.bootstrap import LARGE_METHOD
+from pipeline.metrics.ranking import Ranking, auprc, delong
 from pipeline.metrics.shares import share_of
-from pipeline.report.blocks import Block, Chart, Finding
-from pipeline.report.wording import HIDDEN, allowing_for_chance, estimate, listed, percent, quoted, sentences
+from pipeline.report import phrases
+from pipeline.report.blocks import Block, Chart, Finding, Forest, Grid, Point, Section
+from pipeline.report.wording import (
+    HIDDEN,
+    allowing_for_chance,
+    estimate,
+    interval,
+    listed,
+    percent,
+    quoted,
+    sentences,
+)
+from pipeline.study.analysis import Published
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
-from pipeline.tables.results import ALL, Figure, figure_table
+from pipeline.tables.results import METRICS, Figure
 
-TABLE = figure_table("metrics", "The observed risk, and the model's discrimination and calibration")
 _INCOMPLETE = "scored_with_a_missing_input"
+_AREAS = {
+    "auroc": "AUROC",
+    "auroc_delong": "AUROC, DeLong's interval",
+    "auprc": "AUPRC",
+    "auprc_normalised": "AUPRC, normalised",
+}
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.target:
-        methods = {
-            "Statistics": "Censoring is made up for with weights from its Kaplan-Meier curve. Intervals are "
-            f"95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the logit scale "
-            "for the AUROC, on the log scale for ratios and the Brier score, and Wilson's for shares. "
-            + LARGE_METHOD
-        }
-        yield Analysis.of(
-            TABLE, _compute, answer=_answer, closing=_closing, verdicts=_verdicts, methods=methods
-        )
+    analysis = Analysis.of(
+        METRICS, compute, answer=_answer, closing=_closing, methods={"Statistics": _method(study)}
+    )
+    if has_scores(study):
+        methods = {**analysis.methods, "Verdict": verdict.method(study)}
+        analysis = replace(analysis, sections=_section, verdicts=verdict.verdicts, methods=methods)
+    yield analysis
 
 
-def figures(samples: Samples) -> Iterator[tuple[str, Figure]]:
-    """`observed` is the Aalen-Johansen risk at the horizon. Competing events are controls."""
-    yield "observed", samples.share(samples.truth)
-    if samples.study.has_model or samples.positive:
-        yield from samples.area(samples.score).items()
-    if samples.study.gives_risk or samples.positive:
-        yield "observed_expected", samples.observed_expected()
-        yield "brier", samples.mean((samples.truth - samples.risk) ** 2)
-
-
-def _compute(samples: Samples) -> Iterator[Row]:
-    for group, own in samples.groups():
-        line = own.scored.calibration_line() if samples.study.gives_risk else {}
-        yield from (
-            own.scored.row(*each) | {"group": group} for each in (*figures(own.scored), *line.items())
-        )
-    if samples.study.has_episodes:
-        yield from alerts.main_figures(samples)
-    scored = samples.scored
-    if (lacks := scored.frame[samples.study.behind_formulas].isna().any(axis="columns").to_numpy()).any():
-        yield scored.row(_INCOMPLETE, scored.bootstrap.of_patients(share_of(lacks), lacks, ~lacks))
-
-
-def _main(results: Results) -> defaultdict[str, Figure]:
-    return defaultdict(
-        Figure,
-        {
-            row["metric"]: row["figure"]
-            for row in results.rows(TABLE)
-            if (row["group"], row["class"]) == (ALL, results.study.outcome.name)
-        },
+def _method(study: Study) -> str:
+    return sentences(
+        "Each class is judged against the rest, among the target patients with a prediction."
+        if has_classes(study)
+        else "Censoring is made up for with weights from its Kaplan-Meier curve.",
+        f"Intervals are 95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the "
+        "logit scale for the AUROC, and on the log scale for ratios and the Brier score. Shares have Wilson's "
+        "interval, and the AUPRC has percentiles. The calibration slope (a logistic fit on the logit) and intercept "
+        "(with the logit as offset) have Wald's.",
+        LARGE_METHOD,
     )
 
 
-def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
-    study, found = results.study, _main(results)
-    if study.has_model:
-        yield from verdicts(study, study.outcome.name, found["auroc"], found["observed_expected"])
+def figures(samples: Samples) -> dict[str, Figure]:
+    """Those that subgroups have too. `observed` is the Aalen-Johansen risk: competing events are controls."""
+    main = {"observed": samples.share(samples.truth)}
+    if has_scores(samples.study):
+        main |= samples.area(samples.score)
+    if has_risks(samples.study):
+        main["observed_expected"] = samples.observed_expected()
+        main["brier"] = samples.mean((samples.truth - samples.risk) ** 2)
+    return main
+
+
+def compute(everyone: Samples) -> Rows:
+    for group, members in everyone.groups():
+        yield from (row | {"group": group} for row in _of_group(members))
+    if everyone.study.has_episodes:
+        yield from episodes.main_figures(everyone)
+    if not has_classes(everyone.study):
+        yield from _incomplete(everyone.scored)
+
+
+def _of_group(members: Samples) -> Rows:
+    for samples in members.outcomes():
+        main = figures(samples) | (samples.calibration_line() if has_risks(samples.study) else {})
+        yield from samples.rows(_of_class(samples, main) if samples.positive else main)
+    if has_classes(members.study):
+        yield from calls.main_figures(members)
+
+
+def _of_class(samples: Samples, main: dict[str, Figure]) -> dict[str, Figure]:
+    """A class is known of every patient, which allows the figures that papers on diagnosis give."""
+    truth, score, bootstrap = samples.truth, samples.score, samples.bootstrap
+    kept = {
+        metric: figure
+        for metric, figure in main.items()
+        if metric not in ("observed", "auroc_bootstrap_variance")
+    }
+    areas = delong(truth, score, bootstrap.patient_of) | auprc(Ranking.of(truth, score), bootstrap)
+    return kept | {"prevalence": share_of(truth)} | areas | _needed(samples)
+
+
+def _needed(samples: Samples) -> dict[str, Figure]:
+    metrics, expected = ("cases_needed", "patients_needed"), samples.study.expected_auroc(samples.name)
+    if (missing := samples.lacking()) or expected is None:
+        return dict.fromkeys(metrics, missing or replace(samples.counts, reason="no AUROC is expected"))
+    sizes = verdict.size_needed(samples.study, expected, float(samples.truth.mean()))
+    return {
+        metric: replace(samples.counts, estimate=size) for metric, size in zip(metrics, sizes, strict=True)
+    }
+
+
+def _incomplete(samples: Samples) -> Rows:
+    """The samples that got a score although an input behind one of the model's formulas was missing."""
+    lacks = samples.frame.filter(samples.study.behind_formulas).isna().any(axis="columns").to_numpy()
+    if lacks.any():
+        yield samples.row(_INCOMPLETE, samples.bootstrap.of_patients(share_of(lacks), lacks, ~lacks))
 
 
 def _answer(results: Results) -> Iterator[Block]:
-    found, study = _main(results), results.study
-    if study.has_model:
-        yield from outcome_answer(results, found["auroc"], found["observed_expected"])
-    yield from filter(None, [risks_finding(results, found["observed_expected"])])
-    if not study.has_episodes:  # else the answer counts the stays with the outcome
-        yield _how_common(results, found["observed"])
-    if _INCOMPLETE in found:
-        many = results.part(found[_INCOMPLETE]) if found[_INCOMPLETE].count else "some"
+    study = results.study
+    if has_scores(study) and not results.has_figures:
+        few = (
+            "Too few patients are left to share any figure"
+            if results.disclosure.rounds
+            else "No patient is left"
+        )
+        yield Finding("Nothing can be judged.", f"{few}: see the cohort, below.", "unsure")
+    elif has_scores(study):
+        yield from verdict.answer(results)
+        if has_classes(study) and study.model.makes_confident_calls:
+            yield calls.finding(results)
+        if has_risks(study) and results.judged:
+            yield calibration.finding(results)
+    if not study.has_episodes:  # else the answer on alerts counts the cases and the unscored
+        yield from (*_how_common(results), *cohort.refusals(results))
+    yield from _caveats(results)
+
+
+def _closing(results: Results) -> Iterator[Block]:
+    if has_classes(results.study):
+        yield verdict.table(results)
+    else:
+        yield from (block for block in _answer(results) if not isinstance(block, Chart))
+
+
+def _how_common(results: Results) -> Iterator[Finding]:
+    """The share of a class is a matter of who was included, so only a risk in time is part of the answer."""
+    for name in (name for name in results.outcomes if (name, "observed") in results.main):
+        observed, outcome = results.main[name, "observed"], results.study.outcome
+        if observed.estimate is None and observed.at_most is None and observed.at_least is None:
+            headline = f"The risk of {outcome.words} cannot be given: {observed.reason}."
+        else:
+            headline = f"The risk of {outcome.words} was {estimate(observed, percent)}."
+        words = []
+        if (seen := results.part(observed)) != HIDDEN:
+            place = "in" if results.unit == "patients" else "after"
+            words.append(f"It was seen {place} {seen} of {results.count(observed.n)} {results.unit}.")
+        if outcome.may_be_censored:
+            words.append("The risk makes up for those whose follow-up ended early.")
+        yield Finding(headline, sentences(*words, allowing_for_chance(observed, percent)))
+
+
+def _caveats(results: Results) -> Iterator[Block]:
+    study = results.study
+    if incomplete := results.main.get((results.outcomes[0], _INCOMPLETE)):
+        many = results.part(incomplete) if incomplete.count else "some"
         names = listed([quoted(study.title_of(name)) for name in study.behind_formulas], "or")
         yield Finding(
             f"{capitalised(many)} {results.unit} were scored although a value was missing.",
@@ -88,28 +171,74 @@ def _answer(results: Results) -> Iterator[Block]:
             f"meant, add a criterion on {names}, or move the formula into model.score.",
             "unsure",
         )
-    if study.hindsight:
+    if study.hindsight and not has_classes(study):  # a diagnosis is not made at a set moment
         names = listed([quoted(study.title_of(name)) for name in study.hindsight])
         yield f"In live use it may do worse, since it reads what was not yet known when it predicts: {names}."
 
 
-def _closing(results: Results) -> Iterator[Block]:
-    return (block for block in _answer(results) if not isinstance(block, Chart))
+def _section(results: Results) -> Iterator[Section]:
+    if results.has_figures:
+        published = results.study.analysis.published_beside(results.study.model)
+        charts = [_beside_published(results, published)] if published else []
+        yield Section(RANKING, [_conclusion(results), *charts, _areas(results)])
+        if has_classes(results.study):
+            yield calls.section(results)
 
 
-def _how_common(results: Results, observed: Figure) -> Finding:
-    if observed.estimate is None and observed.at_most is None and observed.at_least is None:
-        headline = f"The risk of {results.outcome} cannot be given: {observed.reason}."
-    else:
-        headline = f"The risk of {results.outcome} was {estimate(observed, percent)}."
-    seen, everyone = results.part(observed), f"{results.count(observed.n)} {results.unit}"
-    return Finding(
-        headline,
-        sentences(
-            f"It was seen {'in' if results.unit == 'patients' else 'after'} {seen} of {everyone}."
-            * (seen != HIDDEN),
-            "The risk makes up for those whose follow-up ended early."
-            * results.study.outcome.may_be_censored,
-            allowing_for_chance(observed, percent),
-        ),
+def _conclusion(results: Results) -> Finding:
+    areas = {name: results.main[name, "auroc"].estimate for name in results.judged}
+    known = [
+        percent(area) + results.naming(" for ", [name]) for name, area in areas.items() if area is not None
+    ]
+    if not known:
+        return verdict.ROUGH_GUIDE
+    text = (
+        f"{phrases.pairs_test(results.noun, results.unit)} The share that the model gets right is its AUROC."
+    )
+    if few := [name for name in results.outcomes if name not in areas]:
+        text += f" There are too few patients to judge {listed(few)}."
+    return Finding(f"The pairs of {results.unit} that it gets right: {listed(known)}.", text)
+
+
+def _beside_published(results: Results, published: Published) -> Forest:
+    is_stand_in, points = results.study.model.stand_in, []
+    here = "The stand-in, here" if is_stand_in else "Here"
+    for name in results.outcomes:
+        points.append(Point(results.study.title_of(name)))
+        points.append(phrases.auroc_point(here, results.main[name, "auroc"], strong=True))
+        theirs = (cohort for cohort in published.cohorts.values() if name in cohort.auroc)
+        points += (phrases.auroc_point(cohort.title, Figure(*cohort.auroc[name])) for cohort in theirs)
+    aside = f"The grey rows are those of {published.model}, a different model, and only an illustration."
+    title = f"AUROC beside the published results of {published.model}"
+    return phrases.auroc_chart(
+        "auroc_published", title, points, sentences(aside if is_stand_in else "", published.credit)
+    )
+
+
+def _areas(results: Results) -> Grid:
+    metrics = [metric for metric in _AREAS if (results.outcomes[0], metric) in results.main]
+    rows = [
+        [
+            results.study.title_of(name),
+            results.cell(results.risk(name)),
+            *(interval(results.main[name, metric]) for metric in metrics),
+        ]
+        for name in results.outcomes
+    ]
+    header = [
+        results.noun.capitalize(),
+        f"{results.unit.capitalize()} with it",
+        *map(_AREAS.__getitem__, metrics),
+    ]
+    note = results.outcome_note or (
+        "Each diagnosis against the others. By chance alone, AUPRC equals the diagnosis's share of patients, and "
+        "normalised AUPRC is 0."
+    )
+    return Grid(
+        "discrimination",
+        "How well it ranks patients, with 95% intervals",
+        header,
+        rows,
+        note,
+        whom=results.whom,
     )

@@ -8,8 +8,7 @@ import numpy as np
 import tomlkit
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.participants.table_one import counted
-from pipeline.analyses.samples import Samples
+from pipeline.analyses.samples import Row, Samples, has_risks
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit
 from pipeline.metrics.fits import folds
@@ -18,7 +17,6 @@ from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
-from pipeline.study.in_words import capitalised
 from pipeline.study.model import Recalibration
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import Figure, Z, figure_table
@@ -36,7 +34,7 @@ _TITLES = {"brier_before": "Brier score now", "brier_after": "After, out of samp
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.gives_risk or not study.target:
+    if has_risks(study):
         yield Analysis(
             TABLE.name,
             TABLE.description,
@@ -54,12 +52,14 @@ def _helps(slope: Figure, change: Figure) -> bool:
 
 
 def _compute(everyone: Samples) -> AssetResult:
-    study, found = everyone.study, {each: _figures(each) for each in everyone.outcomes()}
-    rows = [samples.row(metric, figure) for samples, own in found.items() for metric, figure in own.items()]
-    advised = {}
-    for samples, own in found.items():
-        if _helps(own["slope"], own["brier_change"]):
-            step = Recalibration(intercept=own["intercept"].estimate or 0, slope=own["slope"].estimate or 1)
+    study, rows, advised = everyone.study, list[Row](), {}
+    for samples in everyone.outcomes():
+        figures = _figures(samples)
+        rows += samples.rows(figures)
+        if _helps(figures["slope"], figures["brier_change"]):
+            step = Recalibration(
+                intercept=figures["intercept"].estimate or 0, slope=figures["slope"].estimate or 1
+            )
             advised[samples.name] = step.after(study.model.recalibration.get(samples.name)).model_dump()
     advice = (
         *notices(study, everyone.origin.is_synthetic),
@@ -92,64 +92,63 @@ def _figures(samples: Samples) -> dict[str, Figure]:
             fit.coefficients.tolist(), np.sqrt(fit.covariance.diagonal()).tolist(), strict=True
         )
     )
-    before, after = ((samples.truth - each) ** 2 for each in (samples.risk, updated))
+    before, after = ((samples.truth - risk) ** 2 for risk in (samples.risk, updated))
     change = samples.mean(after - before, middle)
     return dict(zip(names, (*terms, samples.mean(before), samples.mean(after), change), strict=True))
 
 
 def _out_of_sample(samples: Samples, design: Numbers) -> Numbers | None:
     fold_of = folds(samples.truth.astype(np.intp), samples.study.analysis.seed, samples.bootstrap.patient_of)
-    found = np.empty(len(design))
+    risks = np.empty(len(design))
     for held in (fold_of == fold for fold in np.unique(fold_of)):
-        terms = logistic_fit(
+        fit = logistic_fit(
             samples.truth[~held], design[~held], np.zeros((~held).sum()), samples.weights[~held]
         )
-        if terms is None:
+        if fit is None:
             return None
-        found[held] = expit(design[held] @ terms)
-    return found
+        risks[held] = expit(design[held] @ fit.coefficients)
+    return risks
 
 
 def _by_class(results: Results) -> dict[str, dict[str, Figure]]:
     """Those with a fit."""
-    found: dict[str, dict[str, Figure]] = {}
+    by_class: dict[str, dict[str, Figure]] = {}
     for row in (row for row in results.rows(TABLE) if row["figure"].estimate is not None):
-        found.setdefault(row["class"], {})[row["metric"]] = row["figure"]
-    return found
+        by_class.setdefault(row["class"], {})[row["metric"]] = row["figure"]
+    return by_class
 
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
-    for name, own in _by_class(results).items():
-        if _helps(own["slope"], own["brier_change"]):
+    for name, figures in _by_class(results).items():
+        if _helps(figures["slope"], figures["brier_change"]):
             yield f"recalibration of {name}", "helps"
 
 
 def _conclusion(results: Results, name: str, slope: Figure) -> Finding:
-    of = f"{results.study.title_of(name)}: " * (not results.study.target)
     if f"recalibration of {name}" in results.verdicts:
         text = (
             "Rescaling the risks to this hospital made them more accurate, in patients whom it was not fitted to. "
             f"It does not change who is ranked above whom. The file {FILE} holds it."
         )
-        return Finding(capitalised(f"{of}recalibration would help."), text)
+        return Finding(results.about(name, "recalibration would help."), text)
     if (slope.estimate or 0) <= 0:
         text = "Higher risks did not go with more cases here, so the fit would turn the model upside down."
-        return Finding(capitalised(f"{of}recalibration cannot mend this model."), text, "bad")
+        return Finding(results.about(name, "recalibration cannot mend this model."), text, "bad")
     text = "Rescaling them to this hospital did not make them clearly more accurate."
-    return Finding(capitalised(f"{of}keep the risks as they are."), text)
+    return Finding(results.about(name, "keep the risks as they are."), text)
 
 
 def _section(results: Results) -> Iterator[Section]:
-    found = _by_class(results)
-    blocks = [_conclusion(results, name, own["slope"]) for name, own in found.items()]
+    by_class = _by_class(results)
+    blocks = [_conclusion(results, name, figures["slope"]) for name, figures in by_class.items()]
     rows = [
         [
             results.study.title_of(name),
-            *(interval(own[each]) for each in ("intercept", "slope")),
-            *(estimate(own[each], _fine) for each in ("brier_before", "brier_after")),
-            interval(own["brier_change"], _fine),
+            *(interval(figures[metric]) for metric in ("intercept", "slope")),
+            *(estimate(figures[metric], _fine) for metric in ("brier_before", "brier_after")),
+            interval(figures["brier_change"], _fine),
         ]
-        for name, own in found.items()
+        for name, figures in by_class.items()
     ]
     note = "The new risk's logit is the intercept + the slope × the present one's. A lower Brier score is better."
     grid = Grid(
@@ -158,7 +157,7 @@ def _section(results: Results) -> Iterator[Section]:
         ["Risk of", "New intercept", "New slope", *_TITLES.values()],
         rows,
         note,
-        whom=counted(results),
+        whom=results.whom,
         folded=True,
     )
     yield Section("Would recalibration help?", [*blocks, grid] if rows else [])

@@ -3,16 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pipeline.analyses.alerts.results import counted
 from pipeline.analyses.base import Analysis, Results, figure_rows
-from pipeline.analyses.participants import table_one
-from pipeline.analyses.samples import Row, Samples
+from pipeline.analyses.episodes import counted
+from pipeline.analyses.samples import Row, Samples, has_risks, has_scores, outcome_names
 from pipeline.metrics import sample_size
 from pipeline.metrics.episodes import PER_EPISODE
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import HIDDEN, NONE, decimal, estimate, listed, measured
 from pipeline.study.base import Study
-from pipeline.study.in_words import capitalised
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import ALL, METRICS, Figure, figure_table
 
@@ -50,7 +48,7 @@ class _Case(NamedTuple):
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.has_model or not study.target:
+    if has_scores(study):
         yield Analysis(
             TABLE.name,
             TABLE.description,
@@ -65,12 +63,12 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _cases(study: Study, metrics: Sequence[Row]) -> Iterator[_Case]:
     """The steps of a stay are far from independent, so with episodes it is stays that are counted."""
-    found = {(row["class"], row["metric"]): row["figure"] for row in metrics if row["group"] == ALL}
-    for name in [study.outcome.name] if study.target else study.model.classes:
+    figures = {(row["class"], row["metric"]): row["figure"] for row in metrics if row["group"] == ALL}
+    for name in outcome_names(study):
         key = counted(study, PER_EPISODE) if study.has_episodes else name
         expected = study.expected_auroc(name)
-        prevalence = found.get((key, "prevalence")) or found.get((key, "observed"), Figure())
-        seen = found.get((key, "auroc"), Figure())
+        prevalence = figures.get((key, "prevalence")) or figures.get((key, "observed"), Figure())
+        seen = figures.get((key, "auroc"), Figure())
         shown, exact = (
             expected or (area and round(area, 2)) for area in (seen.estimate, seen.exact.estimate)
         )
@@ -83,7 +81,7 @@ def _needed(study: Study, case: _Case) -> dict[str, int | None]:
     share = share if share and share < 1 else None
     area = case.auroc if case.auroc and 0.5 < case.auroc < 1 else None
     sizes = [sample_size.for_auroc(share, area) if share and area else None]
-    if study.gives_risk or not study.target:
+    if has_risks(study):
         sizes.append(sample_size.for_observed_expected(share) if share else None)
         sizes.append(
             sample_size.for_slope(*sample_size.calibrated_logits(share, area)) if share and area else None
@@ -112,7 +110,7 @@ def _section(results: Results) -> Iterator[Section]:
     rows = [
         [f"{word.capitalize()} here", *(results.count(case.prevalence.n) for case in cases)],
         [
-            f"Of them, with the {'outcome' if study.target else 'diagnosis'}",
+            f"Of them, with the {results.noun}",
             *(results.count(case.prevalence.count) for case in cases),
         ],
         ["Share with it", *(estimate(case.prevalence, _percent) for case in cases)],
@@ -120,27 +118,25 @@ def _section(results: Results) -> Iterator[Section]:
         *(
             [
                 f"Needed: {_AIMS[aim]}",
-                *(_size(results, case, aim, own[aim]) for case, own in zip(cases, needed, strict=True)),
+                *(_size(results, case, aim, sizes[aim]) for case, sizes in zip(cases, needed, strict=True)),
             ]
             for aim in needed[0]
         ),
     ]
     note = (
         f"The {word} that a 95% interval of each width takes at the local prevalence (Riley et al. 2021), and whether "
-        "this cohort has that many."
-        + " The sizes follow from the rounded figures, but are judged on the exact ones."
-        * results.disclosure.rounds
-        + " A size that the answer gives is from Hanley and McNeil's formula, and so can differ."
-        * (not study.target)
-        + " Those whose follow-up ended early tell less than others, so with them it takes more."
-        * bool(study.target and study.target.may_be_censored)
-        + f" Unsure: there are enough {word}, but fewer patients than that, and a patient's {word} are alike."
-        * any(cell.endswith("unsure") for row in rows for cell in row)
+        "this cohort has that many. A size that the answer gives is from Hanley and McNeil's formula, and can differ."
     )
+    if results.disclosure.rounds:
+        note += " The sizes follow from the rounded figures, but are judged on the exact ones."
+    if not all(case.prevalence.is_share for case in cases):
+        note += " Those whose follow-up ended early tell less than others, so with them it takes more."
+    if any(cell.endswith("unsure") for row in rows for cell in row):
+        note += f" Unsure: there are enough {word}, but fewer patients than that, and a patient's {word} are alike."
     header = ["Figure", *(study.title_of(case.name) for case in cases)]
-    everyone = "the stays that got a score" if study.has_episodes else table_one.counted(results)
+    everyone = "the stays that got a score" if study.has_episodes else results.whom
     grid = Grid(TABLE.name, "The sample size needed", header, rows, note, whom=everyone)
-    conclusions = (_conclusion(results, case, own, word) for case, own in zip(cases, needed, strict=True))
+    conclusions = (_conclusion(results, case, sizes, word) for case, sizes in zip(cases, needed, strict=True))
     yield Section("Is the cohort large enough?", [*conclusions, grid])
 
 
@@ -151,27 +147,30 @@ def _by_aim(needed: Mapping[str, int | None]) -> dict[str, int]:
 
 
 def _conclusion(results: Results, case: _Case, needed: Mapping[str, int | None], word: str) -> Finding:
-    of = f"{results.study.title_of(case.name)}: " * (not results.study.target)
     known, exact = _by_aim(needed), _by_aim(_needed(results.study, case.exact))
     if not (exact and (known or results.is_shareable(case.prevalence))):
         return Finding(
-            capitalised(f"{of}the size needed cannot be given."),
+            results.about(case.name, "the size needed cannot be given."),
             f"That {_NEEDS}, from enough patients.",
             "unsure",
         )
     aims: dict[str, list[str]] = {}
     for aim, size in exact.items():
         aims.setdefault(_verdict(results, case, size), []).append(aim)
-    headline = ", and ".join(f"{_VERDICTS[found]} to pin down {listed(own)}" for found, own in aims.items())
+    headline = ", and ".join(
+        f"{_VERDICTS[verdict]} to pin down {listed(met)}" for verdict, met in aims.items()
+    )
     needs = listed([f"about {measured(size)} to know {aim} {_WITHIN[aim]}" for aim, size in known.items()])
     text = f"It has {results.count(case.prevalence.n)} {word}."
     if needs:
         text += f" It takes {needs}."
     if "unsure" in aims:
-        patients = results.count(table_one.patients(results))
+        patients = results.count(results.patients.n)
         text += f" But it has only {patients} patients, and a patient's {word} are alike."
     return Finding(
-        capitalised(f"{of}the cohort is {headline}."), text, "plain" if [*aims] == ["enough"] else "unsure"
+        results.about(case.name, f"the cohort is {headline}."),
+        text,
+        "plain" if [*aims] == ["enough"] else "unsure",
     )
 
 
@@ -180,9 +179,9 @@ def _percent(value: float | None) -> str:
 
 
 def _assumed(case: _Case) -> str:
-    return decimal(case.auroc) + f", as {'expected' if case.is_expected else 'found here'}" * (
-        case.auroc is not None
-    )
+    if case.auroc is None:
+        return NONE
+    return f"{decimal(case.auroc)}, as {'expected' if case.is_expected else 'found here'}"
 
 
 def _size(results: Results, case: _Case, aim: str, size: int | None) -> str:
@@ -195,4 +194,4 @@ def _verdict(results: Results, case: _Case, size: int) -> str:
     """`size` is the one that the exact figures give."""
     if case.prevalence.exact.n < size:
         return "too few"
-    return "enough" if table_one.everyone(results).exact.n >= size else "unsure"
+    return "enough" if results.patients.exact.n >= size else "unsure"

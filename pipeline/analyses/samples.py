@@ -1,4 +1,8 @@
-"""Samples with their predictions: all that an analysis sees, whether they came from FHIR or from a table."""
+"""Samples with their predictions: all that an analysis sees, whether they came from FHIR or from a table.
+
+A class is an outcome. A study has either one outcome, which follows the moment of prediction, or several classes, each
+of which is judged against the rest. An analysis loops over `Samples.outcomes()` and need not know which it is.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from pipeline.analyses.weighted import Weighted
 from pipeline.errors import CohortError
-from pipeline.metrics.arrays import Flags, Numbers
+from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.shares import Repeats
 from pipeline.progress import Progress, silent
@@ -29,9 +33,42 @@ MISSING = "(missing)"
 _DESCRIBING = ("age", "sex", "hours", "stay_days")
 
 
+def has_classes(study: Study) -> bool:
+    """Whether each sample has a diagnosis and a probability for each class, in place of a follow-up and a score."""
+    return study.target is None
+
+
+def has_scores(study: Study) -> bool:
+    """Whether there is a main model to judge. Without one, a study of an outcome only describes its cohort."""
+    return study.has_model or has_classes(study)
+
+
+def has_risks(study: Study) -> bool:
+    """Whether the main model gives probabilities, and not only points."""
+    return study.gives_risk or has_classes(study)
+
+
+def outcome_names(study: Study) -> list[str]:
+    return list(study.model.classes) if has_classes(study) else [study.outcome.name]
+
+
+def judged_columns(study: Study) -> tuple[str, list[str]]:
+    """The column of the truth, and those of the scores. A sample that lacks any of them cannot be judged."""
+    if has_classes(study):
+        return "diagnosis", [probability_name(name) for name in study.model.classes]
+    return "ended_by", ["score"]
+
+
 def texts(values: "pd.Series[Any]") -> "pd.Series[str]":
     """A column's values as the names of groups."""
     return values.convert_dtypes().astype("str").fillna(MISSING)
+
+
+def patient_numbers(frame: pd.DataFrame) -> Indices:
+    """Each row's patient, numbered from 0. A row that names no patient is a patient of its own."""
+    numbers = pd.factorize(frame["patient_id"])[0] if "patient_id" in frame else np.full(len(frame), -1)
+    numbers[numbers < 0] = numbers.max(initial=-1) + 1 + np.arange((numbers < 0).sum())
+    return numbers
 
 
 def rows(class_: str, figures: Mapping[str, Figure], **keys: object) -> Rows:
@@ -39,20 +76,19 @@ def rows(class_: str, figures: Mapping[str, Figure], **keys: object) -> Rows:
 
 
 def sample_frame(study: Study, tables: Tables, inputs: Iterable[str] = ()) -> pd.DataFrame:
-    """A run's samples, with their predictions if it has any yet.
+    """A run's samples, with their scores if it has any yet.
 
-    Those of an outcome can be millions, so they come with these `inputs` and the few that describe a patient.
+    They can be millions, so they come only with these `inputs` and the few that describe or group a patient.
     """
     watched = study.monitoring
     kept = {*_DESCRIBING, *study.analysis.groupings, *study.behind_formulas, *watched.factors, watched.score}
-    left = set(study.types) - kept - set(inputs) if study.target else set()
-    frame = tables.select("samples", (name for name in tables.columns("samples") if name not in left))
+    unread = set(study.types) - kept - set(inputs)
+    frame = tables.select("samples", (name for name in tables.columns("samples") if name not in unread))
     if "predictions" not in tables:
         return frame
     scores = ["score", *map(probability_name, study.model.classes)]
-    found = scores if study.target else tables.columns("predictions")
-    # They have the samples' rows, in their order.
-    parts = tables.in_parts("predictions", (each for each in found if each not in frame))
+    # The predictions have the samples' rows, in their order.
+    parts = tables.in_parts("predictions", (name for name in scores if name not in frame))
     return pd.concat([frame, *parts], axis="columns")
 
 
@@ -81,9 +117,9 @@ class Origin:
 class Samples(Weighted):
     study: Study
     frame: pd.DataFrame
-    """`diagnosis`, or `ended_by` and `days`; the predictions, null where there are none; and what else is known.
+    """`diagnosis`, or `ended_by` and `days`; the scores, null where there are none; and a few inputs.
 
-    For the inputs of a study with an outcome, ask `inputs` or `with_inputs`.
+    For any other column of the samples or the predictions, ask `inputs` or `with_inputs`.
     """
     origin: Origin = Origin()
     tables: Tables = field(default_factory=Tables)
@@ -93,6 +129,16 @@ class Samples(Weighted):
     is_of_many: bool = False
     """They were taken from a large sample, so their intervals are computed as its are."""
     _parts: dict[str, "Samples"] = field(default_factory=dict, init=False)
+
+    def outcomes(self) -> list["Samples"]:
+        """The samples of the main analysis: once for an outcome, or once for each class."""
+        return self.targets.by_class() if has_classes(self.study) else [self.targets]
+
+    def alike(self, **changes: Any) -> "Samples":
+        """The same rows with other fields. Their patients are numbered, and their resamples drawn, only once."""
+        samples = replace(self, **changes)
+        vars(samples)["bootstrap"] = self.bootstrap
+        return samples
 
     def where(self, chosen: ArrayLike) -> "Samples":
         chosen = np.asarray(chosen, bool)
@@ -116,15 +162,17 @@ class Samples(Weighted):
 
     def inputs(self, names: Iterable[str]) -> Iterator[tuple[str, "pd.Series[Any]"]]:
         """Those of these columns that the samples have, in that order. They are read as they are asked for."""
-        names, table = list(dict.fromkeys(names)), "samples"
-        stored = set(self.tables.columns(table)) if table in self.tables else set()
-        unread = [name for name in names if name in stored and name not in self.frame]
-        read = (each for part in self.tables.in_parts(table, unread) for _, each in part.items())
+        names, unread = list(dict.fromkeys(names)), dict[str, Iterator["pd.Series[Any]"]]()
+        for table in (table for table in ("predictions", "samples") if table in self.tables):
+            offered = set(self.tables.columns(table)) - {*self.frame, *unread}
+            stored = [name for name in names if name in offered]
+            columns = (values for part in self.tables.in_parts(table, stored) for _, values in part.items())
+            unread |= dict.fromkeys(stored, columns)
         for name in names:
             if name in self.frame:
                 yield name, self.frame[name]
-            elif name in stored:
-                yield name, next(read).reindex(self.frame.index)
+            elif name in unread:
+                yield name, next(unread[name]).reindex(self.frame.index)
 
     def with_inputs(self, names: Iterable[str]) -> pd.DataFrame:
         """The frame with these columns too, as far as the samples have them."""
@@ -142,17 +190,20 @@ class Samples(Weighted):
 
     @cached_property
     def is_scored(self) -> Flags:
-        return (
-            ~np.isnan(self.score)
-            if self.study.target
-            else np.asarray(~np.isnan(self.probabilities).any(axis=1))
-        )
+        return self.frame[judged_columns(self.study)[1]].notna().all(axis="columns").to_numpy(bool)
 
     @property
     def scored(self) -> "Samples":
-        """With no model to score an outcome, all of them."""
+        """With no model to score them, all of them."""
+        return self._kept("scored", self.is_scored) if has_scores(self.study) else self
+
+    @property
+    def targets(self) -> "Samples":
+        """The samples of the main analysis: those with a score, and with no differential diagnosis."""
         return (
-            self if self.study.target and not self.study.has_model else self._kept("scored", self.is_scored)
+            self._kept("targets", self.is_scored & self.is_target)
+            if self.study.differentials
+            else self.scored
         )
 
     def _kept(self, name: str, chosen: Flags) -> "Samples":
@@ -166,34 +217,29 @@ class Samples(Weighted):
     @cached_property
     def bootstrap(self) -> Bootstrap:
         """Where a patient can have several samples, they are drawn together."""
-        settings, patients = self.study.analysis, None
-        if "patient_id" in self.frame:
-            patients = pd.factorize(self.frame["patient_id"])[0]
-            patients[patients < 0] = patients.max(initial=0) + 1 + np.arange((patients < 0).sum())
+        settings, patients = self.study.analysis, patient_numbers(self.frame)
         return Bootstrap(len(self.frame), settings.resamples, settings.seed, patients, self.is_of_many)
 
-    def by_patient(self, found: Iterable[Row]) -> Iterable[Row]:
-        """The figures of classes take a row for a patient. This corrects them where a table repeats patients."""
-        if self.study.target or self.bootstrap.patients == len(self.frame):
-            return found
+    def by_patient(self, figures: Iterable[Row]) -> Iterable[Row]:
+        """The figures of calls and cutoffs take a row for a patient. This corrects them where a table repeats some."""
+        if not has_classes(self.study) or not self.repeats_patients:
+            return figures
         repeats = Repeats(np.bincount(self.bootstrap.patient_of))
-        return (
-            row
-            | repeats.corrected(Figure.of(row), row["metric"]).row(
-                row["class"], row["metric"], group=row["group"]
-            )
-            for row in found
-        )
+
+        def corrected(row: Row) -> Row:
+            figure = repeats.corrected(Figure.of(row), row["metric"])
+            return row | figure.row(row["class"], row["metric"], group=row["group"])
+
+        return map(corrected, figures)
 
     # Of a study with classes.
 
     def has(self, diagnosis: str) -> Flags:
         return self._members.get(diagnosis, np.zeros(len(self.frame), bool))
 
-    def by_class(self) -> Iterator[tuple[str, Flags, Numbers]]:
-        """Each class, who has it, and its probabilities."""
-        for name, probability in zip(self.study.model.classes, self.probabilities.T, strict=True):
-            yield name, self.has(name), probability
+    def by_class(self) -> list["Samples"]:
+        """These very samples, once with each class as their outcome."""
+        return [self.alike(positive=name) for name in self.study.model.classes]
 
     def with_the_excluded(self) -> pd.DataFrame:
         """Every candidate whose inputs were found, with their diagnosis. It needs `inputs` and `decisions`."""
@@ -214,28 +260,17 @@ class Samples(Weighted):
 
     @cached_property
     def is_target(self) -> Flags:
+        """Who has no differential diagnosis."""
+        if not self.study.differentials:
+            return np.ones(len(self.frame), bool)
         return ~self.frame["diagnosis"].isin(self.study.differentials).to_numpy()
-
-    @property
-    def targets(self) -> "Samples":
-        """The samples of the main analysis."""
-        return self.scored if self.study.target else self._kept("targets", self.is_scored & self.is_target)
 
     @cached_property
     def _members(self) -> dict[str, Flags]:
         codes, names = pd.factorize(self.frame["diagnosis"])
         return {str(name): codes == code for code, name in enumerate(names)}
 
-    # Of an outcome, or of one class.
-
-    def outcomes(self) -> list["Samples"]:
-        """The samples of the main analysis: once for an outcome, or once for each class."""
-        if self.study.target:
-            return [self.scored]
-        found = [replace(self.targets, positive=name) for name in self.study.model.classes]
-        for each in found:  # they have the same rows, so the resamples are drawn once
-            vars(each)["bootstrap"] = self.targets.bootstrap
-        return found
+    # Of one of the `outcomes`.
 
     @property
     def name(self) -> str:
@@ -243,17 +278,15 @@ class Samples(Weighted):
 
     @cached_property
     def truth(self) -> Flags:
-        return (
-            self.has(self.positive) if self.positive else (self.frame["ended_by"] == "event").to_numpy(bool)
-        )
+        if self.positive:
+            return self.has(self.positive)
+        return (self.frame["ended_by"] == "event").to_numpy(bool)
 
     @cached_property
     def is_control(self) -> Flags:
-        return (
-            ~self.truth
-            if self.positive
-            else ~self.frame["ended_by"].isin(["event", "censored"]).to_numpy(bool)
-        )
+        if self.positive:
+            return ~self.truth
+        return ~self.truth & (self.frame["ended_by"] != "censored").to_numpy(bool)
 
     @property
     def score(self) -> Numbers:
@@ -265,3 +298,7 @@ class Samples(Weighted):
 
     def row(self, metric: str, figure: Figure, **keys: object) -> Row:
         return figure.row(self.name, metric, **keys)
+
+    def rows(self, figures: Mapping[str, Figure], **keys: object) -> Rows:
+        """Of figures by their metric."""
+        return rows(self.name, figures, **keys)

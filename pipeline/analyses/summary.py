@@ -11,10 +11,10 @@ from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
-from pipeline.analyses.alerts.results import counted
+from pipeline.analyses import date_range
 from pipeline.analyses.base import Analysis, figure_rows, stored_rows
-from pipeline.analyses.participants import date_range
-from pipeline.analyses.samples import MISSING, Row, Samples
+from pipeline.analyses.episodes import counted
+from pipeline.analyses.samples import MISSING, Row, Samples, has_classes, has_scores
 from pipeline.disk import private_folder
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.disclosure import Disclosure, Level
@@ -50,7 +50,7 @@ _VARIANCES = ("auroc_delong_variance", "auroc_bootstrap_variance")
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.is_scored and (study.has_model or not study.target or study.has_episodes):
+    if has_scores(study) or study.has_episodes:
         rounds = study.analysis.min_count > 1
         description = (
             "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
@@ -71,9 +71,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def _units(study: Study) -> dict[str, Unit]:
     """What each class of `metrics` counts."""
     units = dict[str, Unit]()
-    if study.has_model or not study.target:
+    if has_scores(study):
         units |= dict.fromkeys(
-            study.model.classes, "patients" if not study.target or study.cohort.is_once else "samples"
+            study.model.classes, "patients" if has_classes(study) or study.cohort.is_once else "samples"
         )
     if study.has_episodes:
         units |= {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}
@@ -104,16 +104,20 @@ def _digest(samples: Samples) -> Iterator[Row]:
     places = {group: place for place, group in enumerate(dict.fromkeys(row["group"] for row in rows))}
     rows.sort(key=lambda row: places[row["group"]])
     covering = _covering_group(study, rows)
-    for group, own in groupby((row for row in rows if row["group"] != covering), itemgetter("group")):
-        found = {f"{row['class']}: {row['metric']}": row["figure"] for row in own if row["metric"] in wanted}
-        areas = [found[f"{name}: auroc"] for name in units]
+    for group, of_group in groupby((row for row in rows if row["group"] != covering), itemgetter("group")):
+        figures = {
+            f"{row['class']}: {row['metric']}": row["figure"] for row in of_group if row["metric"] in wanted
+        }
+        areas = [figures[f"{name}: auroc"] for name in units]
         for name, area in zip(units, areas, strict=True):
-            variance = next(found.pop(key) for each in _VARIANCES if (key := f"{name}: {each}") in found)
+            variance = next(
+                figures.pop(key) for metric in _VARIANCES if (key := f"{name}: {metric}") in figures
+            )
             on_logit = variance.estimate and variance.estimate / (_logit_scale(area.estimate) or 1)
-            found[f"{name}: variance"] = replace(variance, estimate=on_logit)
+            figures[f"{name}: variance"] = replace(variance, estimate=on_logit)
         is_private = group not in (ALL, MISSING) and study.names_people(str(by))
-        level = Level(str(by), group, areas[0].n, max(each.fewest for each in areas), is_private)
-        yield {"group": level} | found
+        level = Level(str(by), group, areas[0].n, max(area.fewest for area in areas), is_private)
+        yield {"group": level} | figures
 
 
 def _compute(samples: Samples) -> AssetResult:
@@ -126,7 +130,7 @@ def _compute(samples: Samples) -> AssetResult:
     common = {
         "format": FORMAT,
         "format_version": VERSION,
-        "about": _SYNTHETIC * synthetic + (_ABOUT if disclosure.rounds else _UNROUNDED),
+        "about": (_SYNTHETIC if synthetic else "") + (_ABOUT if disclosure.rounds else _UNROUNDED),
         "as_of": origin.day,
         "data_end": next((row["data_end"] for row in dates if row["patients"]), None),
         "study": study.name,
@@ -140,7 +144,7 @@ def _compute(samples: Samples) -> AssetResult:
         "min_count": disclosure.min_count,
         "counts": "rounded" if disclosure.rounds else "exact",
     }
-    found = {
+    summaries = {
         before["group"].name: Summary.model_validate(
             common
             | {"group": row["group"], "grouped_by": None if before["group"].name == ALL else origin.by}
@@ -154,45 +158,50 @@ def _compute(samples: Samples) -> AssetResult:
         for before, row in zip(exact, released, strict=True)
         if row["group"]
     }
-    names = file_names([each.group for each in found.values()])
+    names = file_names([summary.group for summary in summaries.values()])
     return AssetResult(
         {},
-        dict.fromkeys(_SAFE, fails_with(_leak(found.values(), disclosure))) if disclosure.rounds else {},
-        {"summaries": {names[each.group]: group for group, each in found.items()}},
-        write_files=lambda folder: _write(folder, found.values(), names),
+        dict.fromkeys(_SAFE, fails_with(_leak(summaries.values(), disclosure))) if disclosure.rounds else {},
+        {"summaries": {names[summary.group]: group for group, summary in summaries.items()}},
+        write_files=lambda folder: _write(folder, summaries.values(), names),
     )
 
 
 def _class(
     study: Study, name: str, unit: Unit, row: Mapping[str, Any], disclosure: Disclosure
 ) -> ClassSummary:
-    def figure(metric: str) -> Figure:
-        found: Figure = row.get(f"{name}: {metric}", Figure())
-        return found
-
-    area, variance = figure("auroc"), figure("variance")
-    own: dict[str, Any] = {"unit": unit, "internal": _internal(study, name)}
+    figures: dict[str, Figure] = {
+        metric: row.get(f"{name}: {metric}", Figure()) for metric in ("auroc", "variance", *CALIBRATION)
+    }
+    area, variance = figures["auroc"], figures["variance"]
+    fields: dict[str, Any] = {"unit": unit, "internal": _internal(study, name)}
     if area.reason == WITHHELD:
         return ClassSummary(
-            **own, no_auroc_because=f"withheld: under {disclosure.min_count} cases or controls"
+            **fields, no_auroc_because=f"withheld: under {disclosure.min_count} cases or controls"
         )
     for key, count in (("cases", area.count), ("controls", area.rest)):
-        own[key] = count or None if disclosure.rounds else count
+        fields[key] = count or None if disclosure.rounds else count
     if area.estimate is None or variance.estimate is None:
-        return ClassSummary(**own, no_auroc_because=area.reason or variance.reason)
+        return ClassSummary(**fields, no_auroc_because=area.reason or variance.reason)
     for key in CALIBRATION:
-        each = figure(key)
-        if each.estimate is not None and each.lower is not None and each.upper is not None:
-            own[key] = Estimate(
-                estimate=each.estimate, variance=float(f"{((each.upper - each.lower) / 2 / Z) ** 2:.4g}")
+        figure = figures[key]
+        if figure.estimate is not None and figure.lower is not None and figure.upper is not None:
+            fields[key] = Estimate(
+                estimate=figure.estimate,
+                variance=float(f"{((figure.upper - figure.lower) / 2 / Z) ** 2:.4g}"),
             )
     spread = float(f"{variance.estimate * _logit_scale(area.estimate):.4g}")
-    return ClassSummary(**own, auroc=Area(estimate=area.estimate, variance=spread))
+    return ClassSummary(**fields, auroc=Area(estimate=area.estimate, variance=spread))
 
 
-def _leak(found: Collection[Summary], disclosure: Disclosure) -> str | None:
+def _leak(summaries: Collection[Summary], disclosure: Disclosure) -> str | None:
     """A second look at the finished files, since they leave the hospital."""
-    counts = (count for each in found for own in each.classes.values() for count in (own.cases, own.controls))
+    counts = (
+        count
+        for summary in summaries
+        for part in summary.classes.values()
+        for count in (part.cases, part.controls)
+    )
     if any(count % 5 or count < disclosure.min_count + 3 for count in counts if count is not None):
         return "The site summary is not fit to share: it holds an exact or a small count. Please report this fault."
     return None
@@ -222,8 +231,8 @@ def _internal(study: Study, name: str) -> Internal | None:
     return Internal(auroc=area, cases=cases, controls=controls) if area and cases and controls else None
 
 
-def _write(folder: Path, found: Collection[Summary], names: Mapping[str, str]) -> None:
-    for summary in found:
+def _write(folder: Path, summaries: Collection[Summary], names: Mapping[str, str]) -> None:
+    for summary in summaries:
         path = private_folder(folder / "summaries") / names[summary.group]
         path.write_text(summary.model_dump_json(indent=2) + "\n", encoding="utf-8")
 

@@ -1,16 +1,15 @@
 """What each of the model's thresholds would catch, and at what cost."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.participants.table_one import counted, with_the_outcome
-from pipeline.analyses.samples import Row, Samples
+from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Flags
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import HIDDEN, NONE, estimate, exactly, interval, percent
 from pipeline.study.base import Study
-from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.results import figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TABLE = figure_table(
@@ -26,20 +25,22 @@ _TITLES = {
 }
 
 
-def _compute(everyone: Samples) -> Iterator[Row]:
-    samples = everyone.scored
-    case, control = samples.truth, samples.is_control
-    thresholds = list(dict.fromkeys(samples.study.model.thresholds))
-    for at, threshold in enumerate(thresholds):
-        called = samples.score >= threshold
-        shares = ((called, case), (~called, control), (case, called), (control, ~called))
-        for metric, (part, whole) in zip(_TITLES, shares, strict=True):
-            figure = samples.share(part, whole)
-            if figure.patients is not None:
-                sides = {"sensitivity": [case], "specificity": [control]}.get(metric, [case, control])
-                between = _patients_between(samples, threshold, thresholds[:at], sides)
-                figure = replace(figure, fewest_patients=min([figure.fewest, *between]))
-            yield samples.row(metric, figure, threshold=threshold)
+def analyses(study: Study) -> Iterator[Analysis]:
+    if study.model.thresholds:
+        yield Analysis.of(TABLE, _compute, sections=_section)
+
+
+def _compute(everyone: Samples) -> Rows:
+    thresholds = list(dict.fromkeys(everyone.study.model.thresholds))
+    for samples in everyone.outcomes():
+        case, control = samples.truth, samples.is_control
+        for at, threshold in enumerate(thresholds):
+            for metric, figure in samples.as_test(samples.score >= threshold).items():
+                if figure.patients is not None:
+                    sides = {"sensitivity": [case], "specificity": [control]}.get(metric, [case, control])
+                    between = _patients_between(samples, threshold, thresholds[:at], sides)
+                    figure = replace(figure, fewest_patients=min([figure.fewest, *between]))
+                yield samples.row(metric, figure, threshold=threshold)
 
 
 def _patients_between(
@@ -52,30 +53,31 @@ def _patients_between(
 
 
 def _section(results: Results) -> Iterator[Section]:
-    found: dict[str, dict[str, Figure]] = {}
-    for row in results.rows(TABLE):
-        found.setdefault(f"{exactly(row['threshold'])} or more", {})[row["metric"]] = row["figure"]
-    rows = [[score, *(interval(own[each], percent) for each in _TITLES)] for score, own in found.items()]
-    note = f"The outcome is {results.outcome}. Brackets hold 95% intervals."
-    grid = Grid(
-        "thresholds", "The model as a test", ["Score", *_TITLES.values()], rows, note, whom=counted(results)
+    findings, rows = [], []
+    for name in results.outcomes:
+        for (threshold,), figures in results.figures(TABLE).items():
+            score = f"{exactly(threshold)} or more"
+            findings.append(_conclusion(results, name, score, figures))
+            rows.append(
+                [
+                    results.about(name, score),
+                    *(interval(figures[name, metric], percent) for metric in _TITLES),
+                ]
+            )
+    note = f"{results.outcome_note} Brackets hold 95% intervals."
+    table = Grid(
+        TABLE.name, "The model as a test", ["Score", *_TITLES.values()], rows, note, whom=results.whom
     )
-    yield Section(
-        "What does a threshold catch?", [*(_conclusion(results, *each) for each in found.items()), grid]
-    )
+    yield Section("What does a threshold catch?", [*findings, table])
 
 
-def _conclusion(results: Results, score: str, own: Mapping[str, Figure]) -> Finding:
-    caught, right = (estimate(own[each], percent) for each in ("sensitivity", "ppv"))
+def _conclusion(results: Results, name: str, score: str, figures: Figures) -> Finding:
+    caught, right = (estimate(figures[name, metric], percent) for metric in ("sensitivity", "ppv"))
     if caught in (NONE, HIDDEN):
         return Finding(f"There are too few patients to say what a score of {score} catches.", "", "unsure")
-    return Finding(
-        f"A score of {score} flags {caught} of the {with_the_outcome(results)}.",
-        f"The outcome followed in {right} of the {results.unit} that it flags."
-        * (right not in (NONE, HIDDEN)),
+    text = (
+        ""
+        if right in (NONE, HIDDEN)
+        else f"Of the {results.unit} that it flags, {right} had {results.named(name)}."
     )
-
-
-def analyses(study: Study) -> Iterator[Analysis]:
-    if study.model.thresholds:
-        yield Analysis.of(TABLE, _compute, sections=_section)
+    return Finding(f"A score of {score} flags {caught} of the {results.cases(name)}.", text)

@@ -1,44 +1,75 @@
-"""Whether a model ranks patients as well as it was expected to."""
+"""The verdict: whether a model ranks patients as well as it was expected to, and how the answer says so."""
 
 from collections.abc import Iterator
-from math import floor
+from dataclasses import replace
+from math import ceil, floor, log10
 from statistics import NormalDist
+from typing import NamedTuple
 
 from pipeline.analyses.base import Results
-from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
-from pipeline.report.wording import (
-    allowing_for_chance,
-    decimal,
-    interval,
-    percent,
-    sentences,
-    worse_than_a_coin,
-)
+from pipeline.analyses.samples import has_classes
+from pipeline.metrics.ranking import cases_needed
+from pipeline.report import phrases
+from pipeline.report.blocks import Block, Finding, Forest, Grid, Tone
+from pipeline.report.wording import decimal, interval, percent, sentences
 from pipeline.study.base import Study
-from pipeline.tables.results import Figure, Z
+from pipeline.tables.results import WITHHELD, Figure, Z
 
 RISKS_OFF_BY = 1.5
 """Risks count against a model when they are surely too low or too high on average, and by more than this factor."""
-_TONES: dict[str, Tone] = {"unclaimed": "plain", "holds": "good", "fails": "bad"}
-_HEADLINES = {
-    "few": "Too few patients to judge the model",
-    "unclaimed": "{name} has no stated figure to reach, so there is no verdict",
-    "holds": "The model holds: it ranks patients as well as expected",
-    "fails": "The model does not hold: it ranks patients worse than expected",
-    "worse": "{name} ranks patients worse than expected, but may still hold",
-    "open": "It is not settled yet whether the model ranks patients as well as expected",
+
+
+class _Wording(NamedTuple):
+    brief: str
+    headline: str
+    """Of the whole answer. It takes the names of the classes, if there are any."""
+    tone: Tone
+
+
+_WORDING = {
+    "fails": _Wording("the model does not hold", "The model does not hold here{}.", "bad"),
+    "worse": _Wording("worse than expected", "The model does worse here than expected{}.", "unsure"),
+    "biased": _Wording(
+        "it ranks well", "The model ranks patients well, but its risks{} are far off.", "unsure"
+    ),
+    "open": _Wording("not settled yet", "It is not settled yet whether the model holds here{}.", "unsure"),
+    "holds": _Wording("the model holds", "The model holds here{}.", "good"),
+    "unclaimed": _Wording(
+        "no verdict, as no figure was claimed",
+        "There is no verdict, since the study names no figure that the model should reach.",
+        "plain",
+    ),
+    "few": _Wording("too few patients to judge", "Too few patients to judge the model.", "unsure"),
 }
+"""By verdict. The first that any outcome has opens the answer. `biased` is `holds` with risks that are far off."""
+ROUGH_GUIDE = Finding(
+    "There are too few patients to tell.", "The figures below are only a rough guide.", "unsure"
+)
+"""Opens a section that can reach no conclusion."""
 
 
-def verdicts(study: Study, name: str, auroc: Figure, observed_expected: Figure) -> Iterator[tuple[str, str]]:
-    """Of a class or the outcome: how it ranks, and whether its risks are too `low` or too `high`."""
-    ranking, ratio = _ranking(study, name, auroc), observed_expected
-    yield name, ranking
-    if ranking != "few" and ratio.estimate and ratio.lower is not None and ratio.upper is not None:
-        if ratio.lower > 1 and ratio.estimate > RISKS_OFF_BY:
-            yield f"risks of {name}", "low"
-        elif ratio.upper < 1 and ratio.estimate < 1 / RISKS_OFF_BY:
-            yield f"risks of {name}", "high"
+def method(study: Study) -> str:
+    return (
+        f"The model holds when the whole interval of its AUROC is no more than {study.analysis.margin:g} under the "
+        "expected one, and does not hold when the whole interval is further under it. The expected AUROC is that of "
+        "the authors' own test, or else the one that the study states. With neither, or with under "
+        f"{study.analysis.min_cases} cases or controls, there is no verdict. Nor does a model hold whose risks add up "
+        f"to clearly too few or too many cases, by a factor of over {RISKS_OFF_BY:g}. The patients needed follow from "
+        "Hanley and McNeil's variance."
+    )
+
+
+def verdicts(results: Results) -> Iterator[tuple[str, str]]:
+    """Of each outcome: how the model ranks, and whether its risks are too `low` or too `high`."""
+    for name in results.outcomes:
+        ranking = _ranking(results.study, name, results.main[name, "auroc"])
+        yield name, ranking
+        ratio = results.main[name, "observed_expected"]
+        if ranking != "few" and ratio.estimate and ratio.lower is not None and ratio.upper is not None:
+            if ratio.lower > 1 and ratio.estimate > RISKS_OFF_BY:
+                yield f"risks of {name}", "low"
+            elif ratio.upper < 1 and ratio.estimate < 1 / RISKS_OFF_BY:
+                yield f"risks of {name}", "high"
 
 
 def _ranking(study: Study, name: str, auroc: Figure) -> str:
@@ -47,11 +78,10 @@ def _ranking(study: Study, name: str, auroc: Figure) -> str:
         return "few"
     if expected is None:
         return "unclaimed"
-    upper = (
-        max(auroc.upper, round(auroc.upper, 2)) + 1e-9
-    )  # an interval that is printed as reaching a bar reaches it
     if auroc.lower >= expected - settings.margin:
         return "holds"
+    # An interval that is printed as reaching a bar reaches it.
+    upper = max(auroc.upper, round(auroc.upper, 2)) + 1e-9
     return "fails" if upper < expected - settings.margin else "worse" if upper < expected else "open"
 
 
@@ -65,93 +95,149 @@ def stands_out(difference: Figure, side: int, comparisons: int = 1) -> bool:
     return side * (difference.estimate + widening * (nearest - difference.estimate)) > 0
 
 
-def risks(results: Results, name: str, observed_expected: Figure) -> str:
+def size_needed(study: Study, expected: float, prevalence: float) -> tuple[int, int]:
+    """The cases, and the patients in all, for an interval of ± the margin around the expected AUROC."""
+    settings, odds = study.analysis, 1 / prevalence - 1
+    cases = max(cases_needed(expected, odds, settings.margin), ceil(settings.min_cases / min(odds, 1)))
+    return cases, round(cases / prevalence)
+
+
+def answer(results: Results) -> Iterator[Block]:
+    """One headline for all outcomes, the verdict on each, and the chart of their AUROCs."""
+    states = {name: _state(results, name) for name in results.outcomes}
+    worst = next(state for state in _WORDING if state in states.values())
+    names = [name for name, state in states.items() if state == worst]
+    headline = _WORDING[worst].headline.format(results.naming(" for ", names))
+    test = f"It was tried on {results.whom}. {phrases.pairs_test(results.noun, results.unit)}"
+    if has_classes(results.study):
+        yield Finding(headline, test, _WORDING[worst].tone)
+        yield from (_finding(results, name) for name in results.outcomes)
+    else:
+        only, bias = _finding(results, names[0]), _bias(results, names[0])
+        yield replace(
+            only, headline=sentences(headline, bias and f"{bias.capitalize()}."), text=f"{test} {only.text}"
+        )
+    if any(results.main[name, "auroc"].estimate is not None for name in results.outcomes):
+        yield _chart(results)
+
+
+def table(results: Results) -> Grid:
+    """The verdicts on several outcomes, for a terminal."""
+    rows = [
+        [
+            name,
+            f"{results.count(results.risk(name).count)} of {results.count(results.risk(name).n)}",
+            interval(results.main[name, "auroc"]),
+            decimal(results.study.expected_auroc(name)),
+            _in_brief(results, name),
+        ]
+        for name in results.outcomes
+    ]
+    header = ["Diagnosis", "Patients", "AUROC (95% interval)", "Expected", "Verdict"]
+    title = f"{results.study.model.name}: each diagnosis against the rest"
+    return Grid("closing", title, header, rows, whom=results.whom)
+
+
+def _state(results: Results, name: str) -> str:
+    verdict = results.verdicts[name]
+    return "biased" if verdict == "holds" and _bias(results, name) else verdict
+
+
+def _bias(results: Results, name: str) -> str:
     """`its risks are 35 times too low`, or nothing."""
-    side, ratio = results.verdicts.get(f"risks of {name}"), observed_expected.estimate
+    side, ratio = results.verdicts.get(f"risks of {name}"), results.main[name, "observed_expected"].estimate
     size = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g} times " if ratio else ""
     return f"its risks are {size}too {side}" if side else ""
 
 
-def tone(results: Results, name: str) -> Tone:
-    found = _TONES.get(results.verdicts[name], "unsure")
-    return "unsure" if f"risks of {name}" in results.verdicts and found != "bad" else found
+def _in_brief(results: Results, name: str) -> str:
+    state, bias = _state(results, name), _bias(results, name)
+    words = _WORDING[state].brief
+    if not bias:
+        return words
+    return f"{words}, but {bias}" if state == "biased" else f"{words}. {bias.capitalize()}"
 
 
-def outcome_answer(results: Results, auroc: Figure, observed_expected: Figure) -> Iterator[Block]:
-    """The verdict on a model of an outcome, and the chart of its AUROC beside the bar."""
-    study, outcome = results.study, results.study.outcome.name
+def _finding(results: Results, name: str) -> Finding:
+    verdict, tone = results.verdicts[name], _WORDING[_state(results, name)].tone
+    needed = _needed(results, name) if verdict in ("few", "worse", "open") else ""
+    return Finding(
+        results.about(name, f"{_in_brief(results, name)}."),
+        sentences(_auroc_in_words(results, name), needed),
+        "unsure" if tone == "plain" and _bias(results, name) else tone,
+    )
+
+
+def _auroc_in_words(results: Results, name: str) -> str:
+    auroc, named = results.main[name, "auroc"], results.named(name)
+    if auroc.reason == WITHHELD:
+        return f"Too few patients have {named}, or too few lack it, to share a figure."
+    if auroc.reason in ("no cases", "no controls"):
+        return f"{'Every' if auroc.count else 'No'} scored patient has {named}, so there is no AUROC."
     if auroc.estimate is None:
-        text = f"How well it ranks patients (its AUROC) cannot be given: {auroc.reason}."
-        yield Finding(f"{study.model.name} cannot be judged.", text, "unsure")
-        return
-    found, off = results.verdicts[outcome], risks(results, outcome, observed_expected)
-    headline = _HEADLINES[found].format(name=study.model.name)
-    if off and found == "holds":
-        headline = f"{study.model.name} ranks patients as well as expected, but {off}"
-    elif off:
-        headline += f". {off.capitalize()}"
-    yield Finding(f"{headline}.", _ranking_in_words(results, auroc), tone(results, outcome))
-    yield _chart(results, auroc)
+        return f"There is no AUROC: {auroc.reason}."
+    words = phrases.pairs_right(auroc)
+    if auroc.lower is not None:
+        words += f", or {percent(auroc.lower)} to {percent(auroc.upper)} allowing for chance"
+    if results.unit == "patients":
+        cases, controls = results.count(auroc.count), results.count(auroc.rest)
+        words = f"In {cases} patients with {named} and {controls} without, {words}"
+    else:  # counts of predictions would differ from those of other tables by the censored ones, who can be few
+        words = words[0].upper() + words[1:]
+    return sentences(f"{words}.", _against_the_bar(results, name, auroc), phrases.worse_than_a_coin(auroc))
 
 
-def _ranking_in_words(results: Results, auroc: Figure) -> str:
-    study = results.study
-    settings, expected = study.analysis, study.expected_auroc(study.outcome.name)
-    pair = (
-        "patients, of whom only one went on to have the outcome"
-        if results.unit == "patients"
-        else "predictions, of which only one was followed by the outcome"
-    )
-    if results.verdicts[study.outcome.name] == "few":
-        bar = f"A verdict takes at least {settings.min_cases} patients with the outcome, and as many without."
-    elif expected is None:
-        bar = "To get a verdict, state what is expected of it as analysis.expected_auroc."
-    else:
-        least = percent(expected - settings.margin)
-        bar = f"It was expected to reach {percent(expected)}, and the bar to pass is {least}."
-    return sentences(
-        f"Take two {pair}. The model gives that one the higher score {percent(auroc.estimate)} of the time "
-        f"(AUROC {decimal(auroc.estimate)}). A coin would manage 50%.",
-        allowing_for_chance(auroc, percent),
-        bar,
-        worse_than_a_coin(auroc),
-    )
+def _against_the_bar(results: Results, name: str, auroc: Figure) -> str:
+    study, verdict = results.study, results.verdicts[name]
+    unreliable = "With so few patients, that is only a rough guide."
+    if (expected := study.expected_auroc(name)) is None:
+        return unreliable if verdict == "few" else "To hold it to a figure, set analysis.expected_auroc."
+    source = "published" if study.analysis.claimed_auroc(study.model, name) else "expected"
+    bar, claim = expected - study.analysis.margin, f"the {source} {percent(expected)}"
+    rule = f"Against {claim}, the bar to pass is {percent(bar)}"
+    is_under = auroc.exact.upper is not None and auroc.exact.upper < bar
+    return {
+        "few": f"{rule}, and it seems to fall short: a warning." if is_under else unreliable,
+        "fails": f"{rule}, and it clearly falls short.",
+        "holds": f"{rule}, and it clearly passes.",
+        "worse": f"That is clearly under {claim}, but it may still pass the bar of {percent(bar)}.",
+        "open": f"{rule}, and these patients cannot tell whether it passes.",
+    }[verdict]
 
 
-def _chart(results: Results, auroc: Figure) -> Forest:
-    study = results.study
-    expected = study.expected_auroc(study.outcome.name)
-    bar = None if expected is None else expected - study.analysis.margin
-    here = Point("Found here", interval(auroc, percent), auroc.estimate, auroc.lower, auroc.upper, True, bar)
-    points = [here, *[Point("Expected", percent(expected), expected, target=bar)] * (expected is not None)]
-    least = min(each for each in (0.5, auroc.lower, auroc.estimate, bar) if each is not None)
-    return Forest(
-        "auroc",
-        "How well it ranks patients",
-        f"Pairs put in the right order (AUROC){IN_PERCENT}",
-        points,
-        "The line through the dot is the 95% interval."
-        + " The model holds when all of it lies to the right of the bar." * (bar is not None),
-        (floor(10 * least) / 10, 1),
-        guide=0.5,
-        guide_label="A coin",
-        target_label=f"The bar to pass: {percent(bar)}",
-    )
+def _needed(results: Results, name: str) -> str:
+    """From the prevalence as this copy shows it, since the two sizes together give the prevalence away.
+
+    The formula is for independent patients. Where they repeat, the section on the sample size says more.
+    """
+    expected, risk, named = results.study.expected_auroc(name), results.risk(name), results.named(name)
+    if expected and results.unit == "patients" and risk.is_plain and risk.estimate and risk.estimate < 1:
+        cases, patients = size_needed(results.study, expected, risk.estimate)
+        size = f"{_roughly(cases)} patients with {named}, or {_roughly(patients)} in all"
+        return f"A firm estimate takes about {size}." if cases > (risk.count or 0) else ""
+    least = results.study.analysis.min_cases
+    is_few = results.verdicts[name] == "few"
+    return f"A verdict takes at least {least} patients with {named} and {least} without." if is_few else ""
 
 
-def risks_finding(results: Results, observed_expected: Figure) -> Finding | None:
-    """Whether an outcome's risks are right on average. None where that cannot be estimated."""
-    ratio, name = observed_expected, results.study.outcome.name
-    lower, upper = ratio.exact.lower, ratio.exact.upper
-    if ratio.lower is None or lower is None or upper is None:
-        return None
-    text = sentences(
-        f"The outcome happened {decimal(ratio.estimate)} times as often as it predicted.",
-        allowing_for_chance(ratio),
-    )
-    if results.verdicts.get(name) == "few":
-        return Finding("Too few patients to judge its risks.", text, "unsure")
-    if lower > 1 or upper < 1:
-        headline = f"Its risks are too {'low' if lower > 1 else 'high'} on average."
-        return Finding(headline, text, "bad" if f"risks of {name}" in results.verdicts else "unsure")
-    return Finding("There is no clear sign that its risks are too high or too low on average.", text)
+def _roughly(number: float) -> str:
+    step = 10 ** max(floor(log10(number)) - 1, 0)
+    return f"{ceil(number / step) * step:,}"
+
+
+def _chart(results: Results) -> Forest:
+    """Each outcome against its bar, and beside the published result that the bar comes from."""
+    study, published, points = results.study, results.study.analysis.published, []
+    for name in results.outcomes:
+        expected = study.expected_auroc(name)
+        bar = expected and expected - study.analysis.margin
+        label = f"{name}, {{}}" if has_classes(study) else "The model, {}"
+        points.append(
+            phrases.auroc_point(label.format("here"), results.main[name, "auroc"], percent, True, bar)
+        )
+        if published and study.analysis.claimed_auroc(study.model, name):
+            theirs = Figure(*published.cohorts[published.internal].auroc[name])
+            points.append(phrases.auroc_point(label.format("as published"), theirs, percent))
+        elif expected and len(results.outcomes) == 1:
+            points.append(phrases.auroc_point(label.format("as expected"), Figure(expected), percent))
+    return phrases.verdict_chart(points)

@@ -15,7 +15,7 @@ from pipeline.metrics.censoring import Censoring
 from pipeline.metrics.estimators import Estimator, Total, mean_of
 from pipeline.metrics.intervals import Interval, middle, of_ratio
 from pipeline.metrics.ranking import Auroc, Ranking
-from pipeline.metrics.shares import share_of
+from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.tables.results import Figure
 
 
@@ -40,6 +40,15 @@ class Weighted:
     def risk(self) -> Numbers:
         raise NotImplementedError
 
+    @property
+    def repeats_patients(self) -> bool:
+        return self.bootstrap.patients < len(self.frame)
+
+    @property
+    def are_independent(self) -> bool:
+        """Each row is another patient, whose outcome is known. Textbook intervals then apply."""
+        return not self._censoring and not self.repeats_patients
+
     @cached_property
     def counts(self) -> Figure:
         """A figure with no estimate yet: the samples, their cases, and the fewer of cases and controls in patients."""
@@ -56,19 +65,19 @@ class Weighted:
         """For one of something that depends on the outcome."""
         return self._censoring.weighted(estimator) if self._censoring else estimator
 
-    def share(self, found: Flags, among: Flags | None = None) -> Figure:
+    def share(self, part: Flags, among: Flags | None = None) -> Figure:
         """Of something that depends on the outcome, over all samples or some."""
         among = np.ones(len(self.frame), bool) if among is None else among
         if not among.any():
             return Figure(count=0, reason="no samples")
-        if not self._censoring and self.bootstrap.patients == len(self.frame):
-            return share_of(found[among])
+        if self.are_independent:
+            return share_of(part[among])
         if missing := self.unfollowed():
-            missing = Figure(n=int(among.sum()), count=int((found & among).sum()), reason=missing.reason)
-            return self.bootstrap.of_patients(missing, found & among, ~found & among)
-        share = self.weighted(Total(found & among) / Total(among))
+            missing = Figure(n=int(among.sum()), count=int((part & among).sum()), reason=missing.reason)
+            return self.bootstrap.of_patients(missing, part & among, ~part & among)
+        estimator = self.weighted(Total(part & among) / Total(among))
         known = among & (self.truth | self.is_control)
-        figure = self.bootstrap.proportion(share, known & found, known & ~found)
+        figure = self.bootstrap.proportion(estimator, known & part, known & ~part)
         patients = None if figure.patients is None else self.bootstrap.patients_in(among)
         return replace(
             figure,
@@ -78,11 +87,30 @@ class Weighted:
             is_share=not self._censoring,
         )
 
-    def counted(self, found: Flags) -> Figure:
+    def counted(self, part: Flags) -> Figure:
         """The share of all samples with something that is known of the censored ones too."""
-        if self.bootstrap.patients == len(self.frame):
-            return share_of(found)
-        return self.bootstrap.share(found, np.ones_like(found))
+        return self.bootstrap.share(part, np.ones_like(part)) if self.repeats_patients else share_of(part)
+
+    def tallied(self, part: Flags) -> Figure:
+        """Like `counted`, for a figure of which only the count is shown. It is shared if enough patients have it."""
+        if not self.repeats_patients:
+            return share_of(part)
+        figure = replace(share_of(part), lower=None, upper=None, reason=NOT_INDEPENDENT)
+        return self.bootstrap.of_patients(figure, part)
+
+    def as_test(self, called: Flags) -> dict[str, Figure]:
+        """`sensitivity`, `specificity`, `ppv` and `npv`, where the `called` samples are positive."""
+        case, control = self.truth, self.is_control
+        shares = {
+            "sensitivity": (called, case, "no cases"),
+            "specificity": (~called, control, "no controls"),
+            "ppv": (case, called, "nobody is called"),
+            "npv": (control, ~called, "everybody is called" if len(called) else "no patients"),
+        }
+        return {
+            metric: self.share(part, whole) if whole.any() else share(0, 0, reason)
+            for metric, (part, whole, reason) in shares.items()
+        }
 
     def plain_shares(self, bins: Indices, size: int, among: Flags) -> dict[str, list[Figure]]:
         """For the many points of a curve, and with no interval: of the samples `among`, the share `in` each bin, the
@@ -102,12 +130,12 @@ class Weighted:
             return np.asarray(np.r_[0, counts.cumsum()[:-1]])
 
         def shares(adding: Callable[[Numbers], Numbers], fewest: Numbers) -> list[Figure]:
-            found = zip(adding(weights) / weights.sum(), adding(rows), fewest, strict=True)
+            points = zip(adding(weights) / weights.sum(), adding(rows), fewest, strict=True)
             common: dict[str, Any] = {"n": len(bins), "is_share": not self._censoring}
             common["patients"] = len(lowest) if len(lowest) < len(bins) else None
             return [
-                Figure(min(float(own), 1), count=int(n), fewest_patients=int(least), **common)
-                for own, n, least in found
+                Figure(min(float(value), 1), count=int(n), fewest_patients=int(least), **common)
+                for value, n, least in points
             ]
 
         weights, rows = tally(bins, self.weights[known]), tally(bins)
@@ -135,10 +163,10 @@ class Weighted:
         """`calibration_slope` and `calibration_intercept`."""
         if missing := self.lacking() or self.unfollowed():
             return {"calibration_slope": missing, "calibration_intercept": missing}
-        found = calibration(self.truth, self.risk, self.bootstrap, self.weights)
+        line = calibration(self.truth, self.risk, self.bootstrap, self.weights)
         return {
-            name: replace(each, fewest_patients=self.counts.fewest, patients=self.counts.patients)
-            for name, each in found.items()
+            name: replace(figure, fewest_patients=self.counts.fewest, patients=self.counts.patients)
+            for name, figure in line.items()
         }
 
     def area(self, score: Numbers) -> dict[str, Figure]:
@@ -163,7 +191,7 @@ class Weighted:
 
     def estimated(self, estimator: Estimator, interval: Interval = middle) -> Figure:
         if not len(self.frame):
-            return Figure(count=0, reason="no samples")
+            return Figure(count=0, reason="no patients")
         return self.unfollowed() or self.bootstrap.figure(estimator, self.truth, interval, self.is_control)
 
     @cached_property

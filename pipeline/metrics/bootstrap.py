@@ -1,7 +1,15 @@
 """How much a figure varies from one sample of patients to the next.
 
-Seeded resamples are held as how often each patient is drawn, so that a statistic is a matrix product. A large sample
-with enough cases and controls needs none: there, the influence of each patient gives their distribution.
+Seeded resamples are held as how often each patient is drawn, so that a statistic is a matrix product.
+
+A large sample with enough cases and controls needs none. The influence function says how much an estimate changes with
+the weight of each row, also by way of the censoring weights. Summed by patient, its variance and skewness give the
+distribution that the resamples would have. The groups of a large sample count as large too.
+
+Where a large sample is resampled, whole lots of patients are drawn, with two shortcuts. The curve of censoring is not
+estimated again: its effect is added to first order. And only thresholds near the chosen one, or for new cutoffs near
+either end, are all tried. Further away, each is 4% further off in rank than the last (`thinned`). The median and the
+average precision are thinned alike, the latter in steps of 1%.
 """
 
 from collections.abc import Iterator
@@ -89,7 +97,7 @@ class Bootstrap:
         estimate, slopes = estimator.influence()
         if fewest < ENOUGH_PATIENTS:
             return estimate, self.draws(estimator.statistic(self.units))
-        errors = [_errors(self.by_patient(each)) for each in np.atleast_2d(slopes)]
+        errors = [_errors(self.by_patient(influence)) for influence in np.atleast_2d(slopes)]
         return estimate, estimate[..., None] + np.reshape(errors, (*estimate.shape, -1))
 
     def figure(
@@ -110,19 +118,19 @@ class Bootstrap:
         variance = replace(area, estimate=spread, lower=None, upper=None)
         return {"auroc": area, "auroc_bootstrap_variance": variance}
 
-    def share(self, found: Flags, among: Flags) -> Figure:
-        """The rows that are `found`, of those `among`."""
-        figure = self.proportion(Total(found & among) / Total(among), found & among, ~found & among)
+    def share(self, part: Flags, among: Flags) -> Figure:
+        """The rows that are in the `part`, of those `among`."""
+        figure = self.proportion(Total(part & among) / Total(among), part & among, ~part & among)
         return replace(figure, is_share=True)
 
-    def proportion(self, estimator: Estimator, found: Flags, rest: Flags) -> Figure:
-        """A share of the rows that are `found` or in the `rest`, which `estimator` may weigh."""
-        counts = Figure(n=int(np.count_nonzero(found | rest)), count=int(np.count_nonzero(found)))
-        counts = self.of_patients(counts, found, rest)
+    def proportion(self, estimator: Estimator, part: Flags, rest: Flags) -> Figure:
+        """A share of the rows that are in the `part` or the `rest`, which `estimator` may weigh."""
+        counts = Figure(n=int(np.count_nonzero(part | rest)), count=int(np.count_nonzero(part)))
+        counts = self.of_patients(counts, part, rest)
         estimate, draws = self.distribution(estimator, counts.fewest)
         if not np.isfinite(estimate):
             return replace(counts, reason="not defined for these patients")
-        lower, upper = of_share(float(estimate), draws[np.isfinite(draws)], self.patients_in(found | rest))
+        lower, upper = of_share(float(estimate), draws[np.isfinite(draws)], self.patients_in(part | rest))
         return replace(counts, estimate=float(estimate), lower=lower, upper=upper)
 
     def _judged(
@@ -136,7 +144,10 @@ class Bootstrap:
     def figures(self, estimates: Numbers, draws: Numbers, truth: Flags) -> list[Figure]:
         """Several estimates, each with the middle 95% of its row of draws."""
         pairs = zip(estimates, draws, strict=True)
-        return [self.of_patients(percentile(estimate, own, truth), truth, ~truth) for estimate, own in pairs]
+        return [
+            self.of_patients(percentile(estimate, resampled, truth), truth, ~truth)
+            for estimate, resampled in pairs
+        ]
 
     def of_patients(self, figure: Figure, *groups: Flags) -> Figure:
         """With the number of patients in the smallest of these groups of rows, and in all of them."""
@@ -197,7 +208,7 @@ def _errors(influences: Numbers) -> Numbers:
 
 @cache
 def _normal_quantiles(count: int = 4000) -> Numbers:
-    return np.array([NormalDist().inv_cdf((each + 0.5) / count) for each in range(count)])
+    return np.array([NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)])
 
 
 def thinned(levels: int, *centres: int, growth: float = 1.04) -> Indices:

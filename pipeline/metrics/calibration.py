@@ -1,12 +1,16 @@
 """Whether probabilities mean what they say."""
 
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from pipeline.cores import pieces
+from pipeline.cores import one_thread
 from pipeline.metrics.arrays import Flags, Numbers, around, lacking, null
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.estimators import Estimator, Total
@@ -14,7 +18,12 @@ from pipeline.metrics.intervals import of_ratio, student
 from pipeline.tables.results import Figure
 
 _EDGE = 1e-12
-_MANY_ROWS, _STRIDE = 20_000, 17
+_MANY_ROWS, _BINS_IN_AN_SD = 20_000, 2000
+_METHODS: tuple[dict[str, Any], ...] = (
+    {"method": "IRLS", "tol": 1e-10, "maxiter": 30},
+    {"method": "minimize", "min_method": "trust-exact", "max_start_irls": 0, "disp": False, "gtol": 1e-9},
+)
+"""The first is quick, and the second does not overshoot where risks are close to 0 or 1."""
 
 
 def logit(probability: Numbers) -> Numbers:
@@ -84,74 +93,56 @@ def fitted(
 ) -> Fit | None:
     """Where rows are weighted, or patients have several, the covariance allows for that (a sandwich estimate)."""
     weights = np.ones(len(truth)) if weights is None else weights
-    coefficients = logistic_fit(truth, design, offset, weights)
-    if coefficients is None:
-        return None
-    at = _Likelihood.at(coefficients, truth, design, offset, weights)
-    covariance = np.linalg.inv(at.information)
-    if bootstrap and (bootstrap.patients < len(truth) or (weights != 1).any()):
-        scores = np.stack([bootstrap.by_patient(column * at.residuals) for column in design.T])
-        covariance = covariance @ scores @ scores.T @ covariance
-    return Fit(coefficients, np.asarray(covariance, float)) if (covariance.diagonal() > 0).all() else None
+    fit = logistic_fit(truth, design, offset, weights)
+    if fit and bootstrap and (bootstrap.patients < len(truth) or (weights != 1).any()):
+        residuals = weights * (truth - expit(design @ fit.coefficients + offset))
+        scores = np.stack([bootstrap.by_patient(column * residuals) for column in design.T])
+        fit = fit._replace(covariance=fit.covariance @ scores @ scores.T @ fit.covariance)
+    return fit if fit and (fit.covariance.diagonal() > 0).all() else None
 
 
-def logistic_fit(
-    truth: Flags, design: Numbers, offset: Numbers, weights: Numbers | float = 1
-) -> Numbers | None:
-    """Maximum-likelihood coefficients, or None where there are none.
+def logistic_fit(truth: Flags, design: Numbers, offset: Numbers, weights: Numbers | float = 1) -> Fit | None:
+    """By maximum likelihood, or None where there is no maximum.
 
-    Newton's method by hand: importing statsmodels takes longer than every analysis of a run together.
+    The first column of `design` is all ones. The others, or else the offset, are smooth functions of one score.
     """
-    data = truth, design, offset, np.broadcast_to(np.asarray(weights, float), len(truth))
-    if len(truth) > _MANY_ROWS:  # starting from the fit to a few of the rows saves most of the steps
-        start = logistic_fit(*(each[::_STRIDE].copy() for each in data))  # type: ignore[arg-type]
-        if start is not None and (found := _climbed(start, *data)) is not None:
-            return found
-    return _climbed(np.zeros(design.shape[1]), *data)
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
 
-
-def _climbed(
-    start: Numbers, truth: Flags, design: Numbers, offset: Numbers, weights: Numbers
-) -> Numbers | None:
-    coefficients, now = start, _Likelihood.at(start, truth, design, offset, weights)
-    for _ in range(100):
-        try:
-            step = np.linalg.solve(now.information, now.gradient)
-        except np.linalg.LinAlgError:
-            return None
-        if np.abs(step).max() < 1e-8:
-            return np.asarray(coefficients + step)
-        step, most = step * min(1, 5 / np.abs(step).max()), now.loss * (1 + 1e-12)
-        while (now := _Likelihood.at(coefficients + step, truth, design, offset, weights)).loss > most:
-            step /= 2
-        coefficients = coefficients + step
+    weights = np.broadcast_to(np.asarray(weights, float), len(truth))
+    kept = slice(None) if weights.all() else weights > 0
+    outcome, design, offset, weights = _merged(truth[kept], design[kept], offset[kept], weights[kept])
+    if not 0 < outcome.sum() < len(outcome) or np.linalg.matrix_rank(design) < design.shape[1]:
+        return None
+    model = GLM(outcome, design, Binomial(), offset, var_weights=weights)
+    starts = np.zeros((2, design.shape[1]))
+    starts[1, 0] = -np.median(offset)  # for risks that are all close to 0 or to 1
+    with one_thread, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        for start, method in product(starts, _METHODS):
+            with suppress(ValueError, np.linalg.LinAlgError):
+                coefficients = model.fit(start, **method).params
+                covariance = np.linalg.inv(-model.hessian(coefficients, scale=1, observed=False))
+                # Where the cases and the controls can be parted, the next step never gets small.
+                step = covariance @ (design.T @ (weights * (outcome - expit(design @ coefficients + offset))))
+                if np.abs(step).max() < 1e-4:
+                    return Fit(coefficients + step, covariance)
     return None
 
 
-class _Likelihood(NamedTuple):
-    loss: float
-    gradient: Numbers
-    information: Numbers
-    residuals: Numbers
-    """Weighted."""
+def _merged(truth: Flags, design: Numbers, offset: Numbers, weights: Numbers) -> tuple[Numbers, ...]:
+    """Of many rows, the cases of almost the same score become one row at their mean, and so do the controls.
 
-    @classmethod
-    def at(
-        cls, coefficients: Numbers, truth: Flags, design: Numbers, offset: Numbers, weights: Numbers
-    ) -> "_Likelihood":
-        """In pieces that stay in the processor's cache."""
-        terms, residuals = len(coefficients), np.empty(len(truth))
-        loss, gradient, information = 0.0, np.zeros(terms), np.zeros((terms, terms))
-        for rows in pieces(len(truth), 2**13):
-            columns, own = np.ascontiguousarray(design[rows].T), weights[rows]
-            log_odds = np.dot(coefficients, columns) + offset[rows]
-            lesser_odds = np.exp(-np.abs(log_odds))
-            risks = np.exp(np.minimum(log_odds, 0)) / (1 + lesser_odds)
-            loss += float(own @ (np.maximum(log_odds, 0) - truth[rows] * log_odds + np.log1p(lesser_odds)))
-            residuals[rows] = own * (truth[rows] - risks)
-            gradient += columns @ residuals[rows]
-            information += (columns * (own * risks * (1 - risks))) @ columns.T
-        return cls(loss, gradient, information, residuals)
+    That changes a fit in its eighth digit, and makes its time almost independent of the number of rows.
+    """
+    if len(truth) <= _MANY_ROWS:
+        return truth.astype(float), design, offset, weights
+    score = design[:, 1] if design.shape[1] > 1 else offset
+    bins, _ = pd.factorize(2 * np.rint(score * _BINS_IN_AN_SD / (score.std() or 1)).astype(np.int64) + truth)
+    totals = np.bincount(bins, weights).astype(float)
+    outcome, offset, *columns = (
+        np.bincount(bins, weights * column) / totals for column in (truth, offset, *design.T)
+    )
+    return outcome.round(), np.column_stack(columns), offset, totals
 
 
 _KNOTS = {3: (0.1, 0.5, 0.9), 4: (0.05, 0.35, 0.65, 0.95), 5: (0.05, 0.275, 0.5, 0.725, 0.95)}
@@ -173,7 +164,7 @@ class Smooth:
         """More cases allow more knots. With few distinct risks, or a fit that fails, it is a straight line."""
         log_odds, most = logit(risk), 3 if patients < 100 else 4 if patients < 500 else 5
         for knots in (
-            *(np.unique(np.quantile(log_odds, _KNOTS[each])) for each in range(most, 2, -1)),
+            *(np.unique(np.quantile(log_odds, _KNOTS[count])) for count in range(most, 2, -1)),
             np.empty(0),
         ):
             if fit := fitted(truth, _basis(log_odds, knots), np.zeros(len(risk)), bootstrap, weights):
@@ -212,5 +203,5 @@ def _basis(values: Numbers, knots: Numbers) -> Numbers:
             (np.maximum(values - knot, 0) ** 3 - np.maximum(values - knots[-1], 0) ** 3) / (knots[-1] - knot)
         )
 
-    bends = ((cubed(each) - cubed(knots[-2])) / (knots[-1] - knots[0]) for each in knots[:-2])
+    bends = ((cubed(knot) - cubed(knots[-2])) / (knots[-1] - knots[0]) for knot in knots[:-2])
     return np.column_stack([np.ones(len(values)), values, *bends])

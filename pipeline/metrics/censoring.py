@@ -49,13 +49,13 @@ class Censoring:
     def _counts(self) -> Numbers:
         return np.bincount(self._bins, minlength=2 * self._levels).astype(float)
 
-    def _weigh(self, own: Weights, counts: Numbers) -> Numbers:
+    def _weigh(self, drawn: Weights, counts: Numbers) -> Numbers:
         ended, censored = np.split(counts, 2)
         at_risk = onward(ended + censored) - ended
         uncensored = np.cumprod(1 - censored / np.maximum(at_risk, 1), axis=0)
-        before = np.vstack([np.ones((1, own.shape[1])), uncensored[:-1]])
+        before = np.vstack([np.ones((1, drawn.shape[1])), uncensored[:-1]])
         inverse = np.where(before > 0, ratio(np.ones(1), before), 0)  # nobody is drawn where G is 0
-        return np.asarray(inverse[self._level] * (own * ~self._is_censored[:, None]))
+        return np.asarray(inverse[self._level] * (drawn * ~self._is_censored[:, None]))
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ class _Weighted(Estimator):
         """A large sample does not estimate G anew in each resample: it adds what that would change, to first order."""
         if not units.is_large:
             rows = len(units.of_row)
-            own = self.estimator.statistic(Units(np.arange(rows), rows))
+            unweighted = self.estimator.statistic(Units(np.arange(rows), rows))
             weigh = self.censoring.weighing(units)
-            return lambda drawn: own(weigh(drawn))  # type: ignore[arg-type]
+            return lambda drawn: unweighted(weigh(drawn))  # type: ignore[arg-type]
         held = self.estimator.statistic(replace(units, weights=self.censoring.weights))
         through_curve = units.sums(self._parts[2])
         return lambda drawn: held(drawn) + through_curve @ (drawn - 1)

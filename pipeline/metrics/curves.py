@@ -1,9 +1,7 @@
-"""A class's figures along a grid of thresholds."""
+"""The points of a curve: where they lie, and how neighbours are joined so that none gives a few patients away."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from math import sqrt
 
 import numpy as np
 import pandas as pd
@@ -11,69 +9,38 @@ import pandas as pd
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.calibration import expit, logit
 from pipeline.metrics.shares import share
-from pipeline.tables.results import Figure, Z
+from pipeline.tables.results import Figure
 
 
-@dataclass(frozen=True)
-class Histogram:
-    """Patients in bins of rising probability."""
-
-    edges: Numbers
-    """Each bin's lower edge."""
-    cases: Indices
-    controls: Indices
-    sums: Numbers
-    """Of the probabilities."""
-
-    @classmethod
-    def of(cls, truth: Flags, probability: Numbers) -> "Histogram":
-        """Edges at the percentiles, rounded so that none is a patient's own probability."""
-        percentiles = np.quantile(probability, np.arange(1, 100) / 100)
-        edges = np.unique(np.r_[np.arange(20) / 20, expit(logit(percentiles).round(2))])
-        bins = edges.searchsorted(probability, "right") - 1
-        cases, controls = (np.bincount(bins[rows], minlength=len(edges)) for rows in (truth, ~truth))
-        return cls(edges, cases, controls, np.bincount(bins, probability, len(edges)).astype(float))
-
-    def joined(self, starts: list[int]) -> "Histogram":
-        """With a bin from each of these bins to the next."""
-        cases, controls = (np.add.reduceat(each, starts) for each in (self.cases, self.controls))
-        return Histogram(self.edges[starts], cases, controls, np.add.reduceat(self.sums, starts))
-
-    def coarser(self) -> "Histogram":
-        """A bin for each tenth of the patients, split where that would span quarters of the probability."""
-        sizes = self.cases + self.controls
-        tenth = (sizes.cumsum() - sizes / 2) * 10 // sizes.sum()
-        quarter = np.minimum(4 * self.sums // sizes, 3)
-        return self.joined(np.unique(tenth + quarter, return_index=True)[1].tolist())
-
-    def at_thresholds(self) -> Iterator[tuple[float, dict[str, Figure]]]:
-        found, alarms = (each[::-1].cumsum()[::-1].tolist() for each in (self.cases, self.controls))
-        for edge, true, false in zip(self.edges.tolist(), found, alarms, strict=True):
-            figures = {
-                "sensitivity": share(true, found[0]),
-                "specificity": share(alarms[0] - false, alarms[0]),
-                "ppv": share(true, true + false, "nobody is called"),
-                "net_benefit": _net_benefit(true, false, found[0], found[0] + alarms[0], edge),
-            }
-            yield edge, figures
-
-    def in_bins(self) -> Iterator[tuple[float, dict[str, Figure]]]:
-        for edge, cases, controls, total in zip(
-            self.edges, self.cases, self.controls, self.sums, strict=True
-        ):
-            observed = share(cases, cases + controls)
-            predicted = Figure(
-                total / observed.n, n=observed.n, count=observed.count, fewest_patients=observed.n
-            )
-            yield edge, {"observed": observed, "predicted": predicted}
+def probability_grid(probability: Numbers) -> Numbers:
+    """Every twentieth from 0, and the percentiles, which are rounded so that none is a patient's own probability."""
+    percentiles = np.quantile(probability, np.arange(1, 100) / 100)
+    return np.unique(np.r_[np.arange(20) / 20, expit(logit(percentiles).round(2))])
 
 
-def _net_benefit(true: int, false: int, cases: int, n: int, threshold: float) -> Figure:
-    """True calls a patient, less false ones weighed by the threshold's odds; with a normal interval."""
-    odds = threshold / (1 - threshold)
-    mean = (true - false * odds) / n
-    half = Z * sqrt(max((true + false * odds**2) / n - mean**2, 0) / n)
-    return Figure(mean, mean - half, mean + half, n, cases)
+def calibration_bins(
+    truth: Flags, probability: Numbers, least: int
+) -> Iterator[tuple[float, dict[str, Figure]]]:
+    """Each bin's lower edge, with its `observed` and its `predicted` share of cases.
+
+    There is a bin for each tenth of the patients, split where it would span quarters of the probability. A bin has no
+    cases or at least `least`, and controls likewise.
+    """
+    edges = probability_grid(probability)
+    bins = edges.searchsorted(probability, "right") - 1
+    totals = np.stack([np.bincount(bins, values, len(edges)) for values in (truth, ~truth, probability)])
+    if not (starts := [span.start for span in joined_bins(least, *totals[:2].astype(int).tolist())]):
+        return
+    edges, totals = edges[starts], np.add.reduceat(totals, starts, axis=1)
+    sizes = totals[0] + totals[1]
+    tenth, quarter = (sizes.cumsum() - sizes / 2) * 10 // sizes.sum(), np.minimum(4 * totals[2] // sizes, 3)
+    kept = np.unique(tenth + quarter, return_index=True)[1]
+    for edge, (cases, controls, predicted) in zip(
+        edges[kept], np.add.reduceat(totals, kept, axis=1).T, strict=True
+    ):
+        observed = share(cases, cases + controls)
+        mean = Figure(predicted / observed.n, n=observed.n, count=observed.count, fewest_patients=observed.n)
+        yield edge, {"observed": observed, "predicted": mean}
 
 
 def joined_bins(least: int, *counts: Sequence[int]) -> list[slice]:

@@ -65,7 +65,9 @@ def recalibrate(
 ) -> Recalibration:
     """Diagnoses are numbered, starting with the classes in the order of the probabilities' columns."""
     classes, units = probabilities.shape[1], bootstrap.units
-    fits = [Purest(diagnosis == each, probabilities[:, each], bootstrap) for each in range(classes)]
+    fits = [
+        Purest(diagnosis == position, probabilities[:, position], bootstrap) for position in range(classes)
+    ]
     cutoffs = bootstrap.draws(lambda drawn: np.stack([fit(drawn) for fit in fits], axis=1), resamples)
     kind_of = _kinds(diagnosis, probabilities, cutoffs)
     examples = np.empty(kind_of.max() + 1, np.intp)
@@ -76,17 +78,17 @@ def recalibrate(
     counts, patients, start = [], [], 0
     for drawn in bootstrap.blocks(resamples):
         is_out, width = (drawn == 0).astype(np.float32), drawn.shape[1]
-        own, left_out = cutoffs[..., start : start + width], by_kind @ is_out
-        kind, resample = _at_a_cutoff(own, probabilities, left_out > 0)
-        calls = make_calls(probabilities[kind], *own.transpose(0, 2, 1)[:, resample])
+        of_block, left_out = cutoffs[..., start : start + width], by_kind @ is_out
+        kind, resample = _at_a_cutoff(of_block, probabilities, left_out > 0)
+        calls = make_calls(probabilities[kind], *of_block.transpose(0, 2, 1)[:, resample])
         cells, sizes = diagnosis[kind] * width + resample, left_out[kind, resample]
-        made = [*(calls.confident == each for each in range(classes)), *calls.excluded.T]
-        found = [np.bincount(cells[each], sizes[each], diagnoses * width) for each in made]
-        counts.append(np.reshape(found, (2, classes, diagnoses, width)))
+        made = [*(calls.confident == position for position in range(classes)), *calls.excluded.T]
+        tallies = [np.bincount(cells[called], sizes[called], diagnoses * width) for called in made]
+        counts.append(np.reshape(tallies, (2, classes, diagnoses, width)))
         patients.append(by_diagnosis @ is_out)
         start += width
     return Recalibration(
-        cutoffs, *(np.concatenate(each, axis=-1, dtype=float) for each in (counts, patients))
+        cutoffs, *(np.concatenate(blocks, axis=-1, dtype=float) for blocks in (counts, patients))
     )
 
 

@@ -50,14 +50,14 @@ class Count:
     def _as_share(self, sensitivity: Figure, threshold: Figure) -> Figure:
         if sensitivity.estimate is None:
             return sensitivity
-        found = self.truth & (self.score >= (np.inf if threshold.estimate is None else threshold.estimate))
-        return self._of_rows(sensitivity, found, self.truth)
+        caught = self.truth & (self.score >= (np.inf if threshold.estimate is None else threshold.estimate))
+        return self._of_rows(sensitivity, caught, self.truth)
 
-    def _of_rows(self, figure: Figure, found: Flags, among: Flags) -> Figure:
+    def _of_rows(self, figure: Figure, part: Flags, among: Flags) -> Figure:
         figure = replace(
-            figure, n=int(among.sum()), count=int((found & among).sum()), is_share=True, fewest_patients=None
+            figure, n=int(among.sum()), count=int((part & among).sum()), is_share=True, fewest_patients=None
         )
-        return self.bootstrap.of_patients(figure, among & found, among & ~found)
+        return self.bootstrap.of_patients(figure, among & part, among & ~part)
 
     def alerting(self, threshold: float) -> dict[str, Figure]:
         truth, alerts = self.truth, self.score >= threshold
@@ -68,10 +68,10 @@ class Count:
         figures = self.share(alerts, truth), self.share(~alerts, ~truth), self.share(truth, alerts), rate
         return dict(zip(AT_THRESHOLD, figures, strict=True))
 
-    def share(self, found: Flags, among: Flags) -> Figure:
+    def share(self, part: Flags, among: Flags) -> Figure:
         if not among.any():
             return Figure(count=0, reason="nothing to divide by", is_share=True)
-        return self.bootstrap.share(found, among)
+        return self.bootstrap.share(part, among)
 
     def median(self, values: Numbers) -> Figure:
         """Of the rows that have a value."""
@@ -144,9 +144,9 @@ class Course:
 
     def highest(self, values: Numbers, among: Flags | bool = True) -> Numbers:
         """Each stay's, or NaN."""
-        found = np.full(len(self.days), np.nan)
-        np.fmax.at(found, self.stay, np.where(among, values, np.nan))
-        return found
+        highest = np.full(len(self.days), np.nan)
+        np.fmax.at(highest, self.stay, np.where(among, values, np.nan))
+        return highest
 
 
 @dataclass(frozen=True)
@@ -175,30 +175,32 @@ class Judged:
 
     def figures(self, alerting: Alerting, is_risk: bool = True) -> dict[str, dict[str, Figure]]:
         """By count and metric. Both counts share one threshold: the given one, else the one chosen per step."""
-        found = {name: count.ranked(alerting.ppv) for name, count in self.counts.items()}
-        steps, chosen = self.counts[PER_STEP], found[PER_STEP]["threshold_for_ppv"]
+        by_count = {name: count.ranked(alerting.ppv) for name, count in self.counts.items()}
+        steps, chosen = self.counts[PER_STEP], by_count[PER_STEP]["threshold_for_ppv"]
         if is_risk:
-            found[PER_STEP] |= calibration(steps.truth, steps.score, steps.bootstrap)
-            found[PER_STEP]["brier"] = brier(steps.truth, steps.score, steps.bootstrap)
-            found[PER_STEP]["observed_expected"] = observed_expected(
+            by_count[PER_STEP] |= calibration(steps.truth, steps.score, steps.bootstrap)
+            by_count[PER_STEP]["brier"] = brier(steps.truth, steps.score, steps.bootstrap)
+            by_count[PER_STEP]["observed_expected"] = observed_expected(
                 steps.truth, steps.score, steps.bootstrap
             )
         threshold = chosen.estimate if alerting.threshold is None else alerting.threshold
         printed = (
-            found[PER_STEP]["threshold_for_ppv_rounded"].estimate if alerting.threshold is None else threshold
+            by_count[PER_STEP]["threshold_for_ppv_rounded"].estimate
+            if alerting.threshold is None
+            else threshold
         )
         for name, count in self.counts.items():
             missing = null(count.truth, chosen.reason or "")
-            found[name]["threshold"] = (
+            by_count[name]["threshold"] = (
                 missing if threshold is None else replace(missing, estimate=threshold, reason=None)
             )
-            found[name]["threshold_rounded"] = replace(found[name]["threshold"], estimate=printed)
-            found[name] |= (
+            by_count[name]["threshold_rounded"] = replace(by_count[name]["threshold"], estimate=printed)
+            by_count[name] |= (
                 dict.fromkeys(AT_THRESHOLD, missing) if threshold is None else count.alerting(threshold)
             )
         if threshold is not None:
-            found[PER_EPISODE] |= self._timing(threshold)
-        return found
+            by_count[PER_EPISODE] |= self._timing(threshold)
+        return by_count
 
     def _timing(self, threshold: float) -> dict[str, Figure]:
         course, episodes, kept = self.course, self.counts[PER_EPISODE], self._kept

@@ -28,7 +28,7 @@ class Units:
     of_row: Indices
     count: int
     is_large: bool = False
-    """They are of a large sample, whose resamples may take the shortcuts that docs/methods.md describes."""
+    """They are of a large sample, whose resamples may take the shortcuts that bootstrap.py describes."""
     weights: Numbers | None = None
     """What each row weighs when its unit is drawn once; by default 1."""
 

@@ -30,10 +30,12 @@ class Columns:
 
     def __init__(self, columns: Iterable[Numbers]) -> None:
         """Of many rows it keeps seven digits, which is all that the boosted trees read."""
-        self._columns = [each.astype(np.float32) if len(each) > MOST_ROWS else each for each in columns]
+        self._columns = [
+            column.astype(np.float32) if len(column) > MOST_ROWS else column for column in columns
+        ]
 
     def __getitem__(self, rows: Indices | slice) -> Numbers:
-        return np.array([each[rows] for each in self._columns], float).T
+        return np.array([column[rows] for column in self._columns], float).T
 
 
 def logistic(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None = None) -> Predict:
@@ -64,8 +66,8 @@ def boosted(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None 
     booster = xgboost.train(settings, xgboost.DMatrix(inputs, numbers, weight=weights, nthread=1), 40)
 
     def predict(values: Numbers) -> Numbers:
-        found = np.asarray(booster.inplace_predict(values), float)
-        return found if found.ndim == 2 else np.c_[1 - found, found]
+        predicted = np.asarray(booster.inplace_predict(values), float)
+        return predicted if predicted.ndim == 2 else np.c_[1 - predicted, predicted]
 
     return predict
 
@@ -87,20 +89,20 @@ def cross_validated(
     learned = {fold: fold_of[chosen] != fold for fold in np.flatnonzero(np.bincount(fold_of))}
     if any(len(np.unique(labels[chosen[rows]])) < classes for rows in learned.values()):
         return None
-    seen, found = inputs[chosen], np.empty((len(labels), classes))
+    seen, probabilities = inputs[chosen], np.empty((len(labels), classes))
 
     def fitted(rows: Flags) -> Predict:
         return fit(seen[rows], labels[chosen[rows]], seed, None if weights is None else weights[rows])
 
     def predict(rows: slice) -> None:
-        own = inputs[rows]
+        piece = inputs[rows]
         for fold, model in zip(learned, models, strict=True):
             if (held := fold_of[rows] == fold).any():
-                found[rows][held] = model(own[held])
+                probabilities[rows][held] = model(piece[held])
 
     models = in_parallel(fitted, learned.values())
     in_parallel(predict, pieces(len(labels)))
-    return found
+    return probabilities
 
 
 def bounded(labels: Indices, seed: int, patients: ArrayLike | None = None) -> tuple[Indices, Numbers | None]:
@@ -115,10 +117,12 @@ def bounded(labels: Indices, seed: int, patients: ArrayLike | None = None) -> tu
         return np.arange(len(labels)), None
     highest, left, weights = _highest(labels, patient_of), 1.0, np.zeros(len(costs))
     shuffled = np.random.default_rng([seed, 2]).permutation(len(costs))
-    members = [shuffled[highest[shuffled] == each] for each in np.unique(highest)]
-    for done, own in enumerate(sorted(members, key=lambda own: costs[own].sum())):
-        taken = own[: max(int(costs[own].cumsum().searchsorted(left / (len(members) - done))), 4 * FOLDS)]
-        weights[taken], left = len(own) / len(taken), left - costs[taken].sum()
+    members = [shuffled[highest[shuffled] == label] for label in np.unique(highest)]
+    for done, of_class in enumerate(sorted(members, key=lambda of_class: costs[of_class].sum())):
+        taken = of_class[
+            : max(int(costs[of_class].cumsum().searchsorted(left / (len(members) - done))), 4 * FOLDS)
+        ]
+        weights[taken], left = len(of_class) / len(taken), left - costs[taken].sum()
     chosen = np.flatnonzero(weights[patient_of])
     return chosen, weights[patient_of[chosen]]
 

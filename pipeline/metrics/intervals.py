@@ -66,6 +66,13 @@ def _spread(error: float, patients: int) -> float:
     return exp(min(student(patients) * error, _WIDEST))
 
 
+def widened(figure: Figure, other: Figure) -> Figure:
+    """With an interval that covers the other figure's too."""
+    if figure.lower is None or figure.upper is None or other.lower is None or other.upper is None:
+        return figure
+    return replace(figure, lower=min(figure.lower, other.lower), upper=max(figure.upper, other.upper))
+
+
 def difference(one: Figure, other: Figure) -> Figure:
     """Of two groups of other patients, from their own intervals (Newcombe's square-and-add method)."""
     counts = Figure(
@@ -75,9 +82,9 @@ def difference(one: Figure, other: Figure) -> Figure:
         return replace(
             counts, reason=one.reason if one.estimate is None else f"among the rest: {other.reason}"
         )
-    found = one.estimate - other.estimate
+    gap = one.estimate - other.estimate
     if one.lower is None or one.upper is None or other.lower is None or other.upper is None:
-        return replace(counts, estimate=found, reason="too few patients for an interval")
+        return replace(counts, estimate=gap, reason="too few patients for an interval")
     below = hypot(one.estimate - one.lower, other.upper - other.estimate)
     above = hypot(one.upper - one.estimate, other.estimate - other.lower)
-    return replace(counts, estimate=found, lower=found - below, upper=found + above)
+    return replace(counts, estimate=gap, lower=gap - below, upper=gap + above)

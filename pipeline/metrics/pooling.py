@@ -1,4 +1,12 @@
-"""Pools the figures of several sites by random effects, and sets them against a model's own test set."""
+"""Pools the figures of several sites by random effects, and sets them against a model's own test set.
+
+The AUROC is pooled as its logit, which for an AUROC A with variance v has the variance v / (A(1 - A))². That v is
+DeLong's for a class, the bootstrap's for an outcome, and Hanley and McNeil's for a published row. τ² is estimated by
+REML. The interval of the mean is Knapp and Hartung's, but never narrower than the normal one, since sites that agree by
+chance would shrink it to nothing. The prediction interval uses a t distribution with one degree of freedom fewer than
+there are sites. The chance of falling under the bar comes from that same distribution, so the two always agree. Only
+where the sites give different AUROCs of the authors does it come from the model of the change.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -133,7 +141,7 @@ def _reml(estimates: Numbers, variances: Numbers) -> float:
         return float(_mean_and_scatter(estimates, weights)[1] - np.log(weights).sum() + np.log(weights.sum()))
 
     grid = np.linspace(0, 2 * np.ptp(estimates), 400) ** 2
-    best = int(np.argmin([deviance(each) for each in grid]))
+    best = int(np.argmin([deviance(candidate) for candidate in grid]))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     refined = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-12}).x
     return min(0.0, float(refined), key=deviance)
@@ -152,10 +160,12 @@ class _Value(NamedTuple):
 def pooled_metrics(sites: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for name, frame in sites.groupby("class", sort=False):
-        own = [_with_counts(site) for site in records(frame)]
-        rows += [figure.row(str(name), metric, group=POOLED) for metric, figure in _pooled(own)]
+        of_class = [_with_counts(site) for site in records(frame)]
+        rows += [figure.row(str(name), metric, group=POOLED) for metric, figure in _pooled(of_class)]
         rows += [
-            figure.row(str(name), metric, group=site["site"]) for site in own for metric, figure in _own(site)
+            figure.row(str(name), metric, group=site["site"])
+            for site in of_class
+            for metric, figure in _own(site)
         ]
     return METRICS.frame(rows)
 
@@ -164,7 +174,7 @@ def _with_counts(site: Site) -> Site:
     """`sizes` are its cases and controls. For one that was too small to give, the middle of its range stands in."""
     counts = site["cases"], site["controls"]
     middle = site["min_count"] + 1 if site["min_count"] and any(counts) else None
-    return site | {"sizes": [middle if each is None else each for each in counts]}
+    return site | {"sizes": [middle if count is None else count for count in counts]}
 
 
 def _from_counts(area: float, cases: int, controls: int) -> _Value:
@@ -245,12 +255,14 @@ def _random_effects(
     names = [metric, *(f"{metric}_{part}" for part in ("next_site", "tau2", "i2", "q_p_value"))]
     if len(values) < 2:
         return dict.fromkeys(names, Figure(n=len(values), reason=_TOO_FEW))
-    found, n = pool(*np.transpose(values)), len(values)
+    pooled, n = pool(*np.transpose(values)), len(values)
     mean, next_site = (
-        _figure(scale(np.array([found.estimate, *bounds])), n) if bounds else Figure(n=n, reason=_TAKES_THREE)
-        for bounds in (found.interval, found.prediction)
+        _figure(scale(np.array([pooled.estimate, *bounds])), n)
+        if bounds
+        else Figure(n=n, reason=_TAKES_THREE)
+        for bounds in (pooled.interval, pooled.prediction)
     )
-    spread = (Figure(each, n=n) for each in (found.tau2, found.i2, found.q_p_value))
+    spread = (Figure(value, n=n) for value in (pooled.tau2, pooled.i2, pooled.q_p_value))
     return dict(zip(names, (mean, next_site, *spread), strict=True))
 
 
@@ -266,8 +278,12 @@ def _changes(values: list[_Value]) -> Iterator[tuple[str, Figure]]:
         yield f"share_{name}", share_of(beyond, reason)
     figures = [Figure(n=n, reason=reason)] * 3
     if n > 1:
-        found = change(observed, variances)
-        figures = [_figure(found.mean, n), _figure(found.spread, n), Figure(found.chance_of_loss, n=n)]
+        posterior = change(observed, variances)
+        figures = [
+            _figure(posterior.mean, n),
+            _figure(posterior.spread, n),
+            Figure(posterior.chance_of_loss, n=n),
+        ]
     yield from zip(("auroc_change", "auroc_change_spread", _CHANCE), figures, strict=True)
 
 

@@ -136,7 +136,7 @@ class Auprc(Estimator):
 
 def _called(tally: Weights) -> list[Numbers]:
     """The cases and the controls at or above each level."""
-    return [running(each).astype(float) for each in tally]
+    return [running(side).astype(float) for side in tally]
 
 
 def running(counts: Weights) -> Weights:
@@ -182,9 +182,9 @@ def operating_point(
 
     def best(thresholds: Numbers, true: Numbers, false: Numbers) -> Numbers:
         reached = ratio(true, true + false) if metric == "ppv" else ratio(false[-1] - false, false[-1])
-        found = np.where(reached >= target, true, 0)
-        most = found.max(axis=0)
-        threshold = np.where(most > 0, thresholds[found.argmax(axis=0)], np.nan)
+        caught = np.where(reached >= target, true, 0)
+        most = caught.max(axis=0)
+        threshold = np.where(most > 0, thresholds[caught.argmax(axis=0)], np.nan)
         return np.stack([threshold, ratio(most, true[-1])])
 
     runs = ranking.runs
@@ -213,8 +213,8 @@ def rounded_alike(threshold: Figure, score: Numbers, is_upper: bool = False) -> 
         for digits in range(max(2, len(f"{abs(exact):.0f}")), 18)
         for rounding in (ROUND_HALF_EVEN, ROUND_FLOOR, ROUND_CEILING)
     )
-    found = next((each for each in near if below < each <= above), exact)
-    return replace(threshold, estimate=sign * found + 0.0, lower=None, upper=None)
+    shortest = next((rounded for rounded in near if below < rounded <= above), exact)
+    return replace(threshold, estimate=sign * shortest + 0.0, lower=None, upper=None)
 
 
 _TOO_FEW = "too few patients for an interval"
@@ -240,7 +240,7 @@ def paired_delong(
     z = p = null(truth, variance.reason or "the difference has no variance")
     if variance.estimate and difference.estimate is not None:
         value = difference.estimate / sqrt(variance.estimate)
-        z, p = (replace(variance, estimate=each) for each in (value, erfc(abs(value) / sqrt(2))))
+        z, p = (replace(variance, estimate=statistic) for statistic in (value, erfc(abs(value) / sqrt(2))))
     return dict(zip(names, (difference, z, p), strict=True))
 
 
@@ -275,16 +275,17 @@ def _mean(
     """The variance is Obuchowski's for clustered rows, which with one row a patient is DeLong's."""
     patients = np.arange(len(truth)) if patients is None else patients
     sides = (patients[truth], cases), (patients[~truth], controls)
-    sizes = [int(np.count_nonzero(np.bincount(own))) for own, _ in sides]
+    sizes = [int(np.count_nonzero(np.bincount(of_side))) for of_side, _ in sides]
     mean, variance = float(cases.mean()), null(truth, _TOO_FEW)
     variance = variance if min(sizes) == variance.fewest else replace(variance, fewest_patients=min(sizes))
     if min(sizes) < 2:
         return replace(variance, estimate=mean), variance
     first, second = (
-        np.bincount(own, values - values.mean(), patients.max() + 1) / len(values) for own, values in sides
+        np.bincount(of_side, values - values.mean(), patients.max() + 1) / len(values)
+        for of_side, values in sides
     )
     value = float(
-        sum(size / (size - 1) * each @ each for size, each in zip(sizes, (first, second), strict=True))
+        sum(size / (size - 1) * sums @ sums for size, sums in zip(sizes, (first, second), strict=True))
         + 2 * first @ second
     )
     area = replace(around(mean, sqrt(max(value, 0)), truth, within), fewest_patients=variance.fewest_patients)

@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.tables.results import Figure, Z, f1_of, wilson
 
+NOT_INDEPENDENT = "patients have several samples, so there is no interval"
 _QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
 
 
@@ -40,13 +41,9 @@ def share_of(flags: Flags, reason: str = "no patients") -> Figure:
     return share(int(flags.sum()), len(flags), reason)
 
 
-def two_by_two(truth: Flags, called: Flags) -> dict[str, Figure]:
-    """`sensitivity`, `specificity`, `ppv`, `npv`, `accuracy` and `f1`."""
+def agreement(truth: Flags, called: Flags) -> dict[str, Figure]:
+    """`accuracy` and `f1`."""
     return {
-        "sensitivity": share_of(called[truth], "no cases"),
-        "specificity": share_of(~called[~truth], "no controls"),
-        "ppv": share_of(truth[called], "nobody is called"),
-        "npv": share_of(~truth[~called], "everybody is called" if len(truth) else "no patients"),
         "accuracy": share_of(truth == called),
         "f1": f1_of(share_of((truth & called)[truth | called], "no cases and no calls")),
     }
@@ -64,7 +61,7 @@ class Repeats:
 
     def corrected(self, figure: Figure, metric: str) -> Figure:
         """A share's interval takes a patient's rows to agree wholly (Kish), and `fewest` is the least possible."""
-        if figure.fewest and (figure.is_share or figure.count is None):  # the others resample patients
+        if figure.fewest and figure.patients is None and (figure.is_share or figure.count is None):
             figure = replace(figure, fewest_patients=self._least_patients(figure.fewest))
         if figure.n and figure.patients is None:
             figure = replace(figure, patients=self._least_patients(figure.n))

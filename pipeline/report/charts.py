@@ -36,7 +36,7 @@ def element(tag: str, inside: str = "", /, **attributes: object) -> str:
 def plain(words: str) -> str:
     """Anyone's text, as markup. XML has no way to write a control character."""
     return escape(
-        words if words.isprintable() else "".join(each if each.isprintable() else " " for each in words)
+        words if words.isprintable() else "".join(letter if letter.isprintable() else " " for letter in words)
     )
 
 
@@ -51,8 +51,8 @@ def line(x1: float, y1: float, x2: float, y2: float, stroke: str = FAINT, **more
 def width_of(words: str, size: float = FONT_SIZE, bold: bool = False) -> float:
     """About the most pixels that the text takes."""
     ems = sum(
-        _LETTER_WIDTHS.get(each) or (1 if each > "\u2e7f" else 0.74 if each.isupper() else 0.63)
-        for each in words
+        _LETTER_WIDTHS.get(letter) or (1 if letter > "\u2e7f" else 0.74 if letter.isupper() else 0.63)
+        for letter in words
     )
     return ems * size * (1.15 if bold else 1)
 
@@ -105,22 +105,25 @@ class Axis:
     def ticks(self, room: float = 45) -> list[tuple[float, str]]:
         """The positions and labels of round values, at least `room` pixels apart."""
         rough = (self.high - self.low) / min(abs(self.end - self.start) / room, 10)
-        step = next(s for each in (1, 2, 5, 10) if (s := each * 10.0 ** floor(log10(rough))) >= rough)
+        step = next(s for digit in (1, 2, 5, 10) if (s := digit * 10.0 ** floor(log10(rough))) >= rough)
         steps = range(ceil(self.low / step - 1e-9), floor(self.high / step + 1e-9) + 1)
         scale, unit = (100, "%") if self.is_share else (1, "")
-        return [(self(each * step), f"{scale * each * step:,.10g}{unit}".replace("-", "−")) for each in steps]
+        return [
+            (self(multiple * step), f"{scale * multiple * step:,.10g}{unit}".replace("-", "−"))
+            for multiple in steps
+        ]
 
     def calendar_ticks(self) -> list[tuple[float, str]]:
         """For fractional years: whole years, or the starts of months."""
         months, width = 12 * (self.high - self.low), self.end - self.start
         of_years = 12 * ceil(months / 12 / (width / 45))
-        step = next((each for each in (1, 2, 3, 6) if min(width / 70, 6) * each > months), of_years)
+        step = next((length for length in (1, 2, 3, 6) if min(width / 70, 6) * length > months), of_years)
         starts = (
-            divmod(each * step, 12)
-            for each in range(ceil(12 * self.low / step), floor(12 * self.high / step) + 1)
+            divmod(multiple * step, 12)
+            for multiple in range(ceil(12 * self.low / step), floor(12 * self.high / step) + 1)
         )
         return [
-            (self(year + month / 12), f"{_MONTHS[month]} " * (step < 12) + str(year))
+            (self(year + month / 12), f"{_MONTHS[month]} {year}" if step < 12 else str(year))
             for year, month in starts
         ]
 
@@ -169,10 +172,12 @@ def _lines(chart: Lines, width: int) -> Drawing:
     y_title = wrapped(chart.y_label.removesuffix(IN_PERCENT), width)
     top = LINE_HEIGHT * len(y_title) + 12
     bottom = top + 200
-    heights = [value for each in chart.series for values in (each.y, *(each.band or ())) for value in values]
+    heights = [
+        value for series in chart.series for values in (series.y, *(series.band or ())) for value in values
+    ]
     y = Axis.over(heights, chart.y_range, bottom, top, chart.y_label)
     left = 8 + max([28, *(width_of(label) for _, label in y.ticks(24))])
-    across = [value for each in chart.series for value in each.x]
+    across = [value for series in chart.series for value in series.x]
     x = Axis.over(across, chart.x_range, left, width - 20, chart.x_label)
     height, parts = _x_axis(x, top, bottom, chart.x_label, width)
     parts.append(paragraph(0, 12, y_title, fill=GREY))
@@ -249,7 +254,7 @@ def _x_axis(x: Axis, top: float, bottom: float, title: str, width: int) -> Drawi
 def _forest(chart: Forest, width: int) -> Drawing:
     """A wide one has each row's label and text to either side of its mark, and a narrow one has them above it."""
     values = [
-        value for each in chart.points for value in (each.estimate, each.lower, each.upper, each.target)
+        value for point in chart.points for value in (point.estimate, point.lower, point.upper, point.target)
     ]
     values += [chart.guide, 0 if chart.bars else None]
     start, end = _between_the_texts(chart) if width == WIDE else (16, width - 20)
@@ -260,7 +265,7 @@ def _forest(chart: Forest, width: int) -> Drawing:
         top = top if width == WIDE else bottom - 18
         rows += [*_point(point, x, top, bottom, chart.bars), *words]
     height, parts = _x_axis(x, 0, bottom + 4, chart.x_label, width)
-    keys = [(chart.target_label, RED)] * any(each.target is not None for each in chart.points)
+    keys = [(chart.target_label, RED)] if any(point.target is not None for point in chart.points) else []
     if chart.guide is not None:
         parts.append(line(x(chart.guide), 0, x(chart.guide), bottom + 4, GREY, **_DASHED))
         keys.append((chart.guide_label, GREY))
@@ -269,9 +274,9 @@ def _forest(chart: Forest, width: int) -> Drawing:
 
 
 def _between_the_texts(chart: Forest) -> tuple[float, float]:
-    rows = [each for each in chart.points if not _is_heading(each)]
-    left = max((width_of(each.label, bold=each.strong) for each in rows), default=0)
-    right = max((width_of(each.text, bold=each.strong) for each in rows), default=0)
+    rows = [point for point in chart.points if not _is_heading(point)]
+    left = max((width_of(point.label, bold=point.strong) for point in rows), default=0)
+    right = max((width_of(point.text, bold=point.strong) for point in rows), default=0)
     return min(left + 30, 250), WIDE - min(right + 20, 200)
 
 
@@ -305,7 +310,7 @@ def _above(point: Point, x: Axis, top: float, width: int) -> Drawing:
             width, top + 15 + LINE_HEIGHT * (len(rows) - shared), value, "end", font_weight=weight, **_HALO
         ),
     ]
-    has_mark = any(each is not None for each in (point.estimate, point.lower, point.target))
+    has_mark = any(value is not None for value in (point.estimate, point.lower, point.target))
     bottom = top + LINE_HEIGHT * (len(rows) + len(value) - shared) + (22 if has_mark else 6)
     return bottom, [
         *parts,

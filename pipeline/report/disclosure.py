@@ -161,8 +161,8 @@ class Disclosure:
             return replace(counts, estimate=figure.estimate, reason=figure.reason)
         is_area = "auroc" in metric and not metric.endswith("variance")
         estimate, lower, upper = (
-            None if each is None else self._area(each, counts) if is_area else _blunted(each)
-            for each in values
+            None if value is None else self._area(value, counts) if is_area else _blunted(value)
+            for value in values
         )
         return replace(counts, estimate=estimate, lower=lower, upper=upper, reason=figure.reason)
 
@@ -189,11 +189,11 @@ class Disclosure:
     def _rough(self, share: Figure, counts: Figure) -> Figure:
         """A weighted share of a small count, in round steps that are wider than all such counts lie apart."""
         size = self.count(max(round((share.count or 0) / (share.estimate or 1)), share.count or 0))
-        step = next((each for each in _AREA_STEPS if each * size >= self.bound - self.min_count + 1), None)
+        step = next((width for width in _AREA_STEPS if width * size >= self.bound - self.min_count + 1), None)
         if step is None or step > _DRAWN_WITHIN or share.lower is None or share.upper is None:
             return counts
         steps = round((share.estimate or 0) / step), floor(share.lower / step), ceil(share.upper / step)
-        estimate, lower, upper = (round(step * each, 4) for each in steps)
+        estimate, lower, upper = (round(step * multiple, 4) for multiple in steps)
         return replace(counts, estimate=estimate, lower=lower, upper=upper, reason=None)
 
     def _area(self, value: float, counts: Figure) -> float:
@@ -203,35 +203,35 @@ class Disclosure:
         the true one does. It stays on its side of the second decimal, which reports print.
         """
         pairs = np.outer(self._alike(counts.count or 0), self._alike(counts.rest))
-        for step in (each for each in _AREA_STEPS if each * pairs.min() >= _LEAST_STEP):
-            found = round(step * round(value / step), 4)
-            fits = np.ceil((found - step / 2) * pairs) <= (found + step / 2) * pairs
+        for step in (width for width in _AREA_STEPS if width * pairs.min() >= _LEAST_STEP):
+            rounded = round(step * round(value / step), 4)
+            fits = np.ceil((rounded - step / 2) * pairs) <= (rounded + step / 2) * pairs
             if fits.any(axis=0).all() and fits.any(axis=1).all():
                 break
-        if step <= 0.001 and round(found, 2) != round(value, 2):
-            return round(found + (step if value > found else -step), 4)
-        return found
+        if step <= 0.001 and round(rounded, 2) != round(value, 2):
+            return round(rounded + (step if value > rounded else -step), 4)
+        return rounded
 
     def _alike(self, released: int) -> Sequence[int]:
         """The counts that are released as this one, of a group that is not withheld."""
         near = (
             range(released - _STEP, released + _STEP) if released else range(self.min_count, self.bound + 1)
         )
-        return [each for each in near if self.count(each) == released]
+        return [count for count in near if self.count(count) == released]
 
     def _names(self, levels: Iterable[Level]) -> dict[tuple[str, str], str]:
         """Private values are numbered by their falling, rounded size."""
         shown = {
-            each[:2]: each
-            for each in levels
-            if not self.rounds or (self.count(each.size) and each.fewest >= self.min_count)
+            level[:2]: level
+            for level in levels
+            if not self.rounds or (self.count(level.size) and level.fewest >= self.min_count)
         }
         names, numbers = {}, dict[str, int]()
-        for key, each in sorted(shown.items(), key=lambda item: (-self.count(item[1].size), item[0])):
-            names[key] = each.name
-            if each.is_private and not self.internal:
-                numbers[each.column] = numbers.get(each.column, 0) + 1
-                names[key] = f"{each.column} {numbers[each.column]}"
+        for key, level in sorted(shown.items(), key=lambda item: (-self.count(item[1].size), item[0])):
+            names[key] = level.name
+            if level.is_private and not self.internal:
+                numbers[level.column] = numbers.get(level.column, 0) + 1
+                names[key] = f"{level.column} {numbers[level.column]}"
         return names
 
 

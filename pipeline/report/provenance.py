@@ -15,8 +15,9 @@ _STAND_IN = (
 
 def notices(study: Study, synthetic: bool = False) -> list[str]:
     """What every output must say."""
-    made_up = [_MADE_UP] * (synthetic and not study.model.stand_in)
-    return [*[_SYNTHETIC] * synthetic, *made_up, *[_STAND_IN] * study.model.stand_in]
+    if study.model.stand_in:
+        return [_SYNTHETIC, _STAND_IN] if synthetic else [_STAND_IN]
+    return [_SYNTHETIC, _MADE_UP] if synthetic else []
 
 
 def provenance(study: Study, particulars: Mapping[str, str]) -> Grid:

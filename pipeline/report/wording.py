@@ -33,20 +33,20 @@ def as_words(part: Part, names: Iterable[str]) -> Part:
 
     def written(value: Any) -> Any:
         if isinstance(value, str):
-            text = pattern.sub(lambda found: found[0].replace("_", " "), value)
-            text = _ONE.sub(lambda found: found[1] + found[2].replace("diagnose", "diagnosis"), text)
+            text = pattern.sub(lambda match: match[0].replace("_", " "), value)
+            text = _ONE.sub(lambda match: match[1] + match[2].replace("diagnose", "diagnosis"), text)
             return capitalised(text) if pattern.match(value) else text
         if isinstance(value, list | tuple):
             return type(value)(map(written, value))
         if isinstance(value, dict):
-            return {written(key): written(each) for key, each in value.items()}
+            return {written(key): written(item) for key, item in value.items()}
         if is_dataclass(value) and not isinstance(value, type):
-            own = (each.name for each in fields(value) if each.name != "name")
-            return replace(value, **{name: written(getattr(value, name)) for name in own})
+            shown = (field.name for field in fields(value) if field.name != "name")
+            return replace(value, **{name: written(getattr(value, name)) for name in shown})
         return value
 
-    found: Part = written(part)
-    return found
+    rewritten: Part = written(part)
+    return rewritten
 
 
 NONE = "–"
@@ -68,6 +68,11 @@ def percent(value: float | None) -> str:
     if value is None:
         return NONE
     return "<1%" if 0 < value < 0.005 else ">99%" if 0.995 <= value < 1 else f"{value:.0%}"
+
+
+def tenths(value: float | None) -> str:
+    """A percentage with one decimal."""
+    return NONE if value is None else f"{decimal(100 * value, 1)}%"
 
 
 def measured(value: float | None) -> str:
@@ -114,9 +119,9 @@ def quoted(words: str) -> str:
     return f"“{words}”"
 
 
-def sentences(*each: str) -> str:
+def sentences(*parts: str) -> str:
     """Those that are not empty, as one text."""
-    return " ".join(filter(None, each))
+    return " ".join(filter(None, parts))
 
 
 def allowing_for_chance(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
@@ -124,17 +129,3 @@ def allowing_for_chance(figure: Figure, form: Callable[[float | None], str] = de
     if not figure.is_plain or figure.lower is None or figure.upper is None:
         return ""
     return f"Allowing for chance, the true figure lies between {form(figure.lower)} and {form(figure.upper)}."
-
-
-def pairs_test(what: str) -> str:
-    """What an AUROC measures, with no statistics."""
-    return (
-        f"The test takes pairs of patients, of whom only one has the {what}, and asks the model which. A coin would "
-        "get 50% of the pairs right."
-    )
-
-
-def worse_than_a_coin(auroc: Figure) -> str:
-    """Nothing, unless it clearly is."""
-    advice = "That is worse than a coin: check that the scores and the labels are the right way round."
-    return advice * (auroc.exact.upper is not None and auroc.exact.upper < 0.5)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Samples, sample_frame
+from pipeline.analyses.samples import Samples, judged_columns, sample_frame
 from pipeline.report.blocks import Chart, Finding, Page
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.page import markdown, write_report
@@ -21,7 +23,17 @@ from pipeline.tables.cohort import predictions_table
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, fails_with, warning
 
-_KEY_CHARTS = ("auroc", "flow", "auroc_published", "roc", "calibration", "roc-per-step", "risk_by_score")
+_KEY_CHARTS = (
+    "auroc",
+    "flow",
+    "auroc_published",
+    "roc",
+    "calibration",
+    "roc-per-prediction",
+    "risk_by_score",
+)
+_READ: WeakKeyDictionary[RunContext, tuple[object, Samples]] = WeakKeyDictionary()
+"""The samples that a run's last analysis read, with the state of their files. The next one need not read them again."""
 
 
 def prediction_asset(study: Study) -> Asset:
@@ -30,13 +42,17 @@ def prediction_asset(study: Study) -> Asset:
 
     def compute(context: RunContext, upstream: Tables) -> AssetResult:
         samples, model = sample_frame(study, upstream, read_by(study, study.model)), context.model
-        found, facts = predict_samples(study, model, samples), {"model": model_facts(model)}
-        is_most = 2 * int(found["refusal"].count()) > len(found)
-        finding = f"Most were not scored, mainly because of this: {next(iter(refusal_counts(found)), '')}."
-        facts |= {"predictions": prediction_facts(model, samples, found)} if study.has_model else {}
-        own = pd.concat([samples[[name for name in table.names if name not in found]], found], axis="columns")
+        predictions, facts = predict_samples(study, model, samples), {"model": model_facts(model)}
+        is_most = 2 * int(predictions["refusal"].count()) > len(predictions)
+        finding = (
+            f"Most were not scored, mainly because of this: {next(iter(refusal_counts(predictions)), '')}."
+        )
+        facts |= {"predictions": prediction_facts(model, samples, predictions)} if study.has_model else {}
+        joined = pd.concat(
+            [samples[[name for name in table.names if name not in predictions]], predictions], axis="columns"
+        )
         return AssetResult(
-            {table.name: own}, dict.fromkeys(checks, fails_with(finding if is_most else None)), facts
+            {table.name: joined}, dict.fromkeys(checks, fails_with(finding if is_most else None)), facts
         )
 
     description = f"What {study.model.name} says of each sample, or why it says nothing"
@@ -50,23 +66,17 @@ def result_assets(
     analyses, assets = analyses_of(study) if analyses is None else analyses, list[Asset]()
 
     def available(*names: str) -> tuple[str, ...]:
-        written = {table.name for each in (*before, *assets) for table in each.tables}
+        written = {table.name for asset in (*before, *assets) for table in asset.tables}
         return tuple(name for name in dict.fromkeys(names) if name in written)
 
-    for each in analyses:
-        needs = available(*["samples", "predictions"] * each.reads_samples, *each.needs)
+    for analysis in analyses:
+        needs = available(*(("samples", "predictions") if analysis.reads_samples else ()), *analysis.needs)
+        compute = partial(_analyse, analysis)
         assets.append(
-            Asset(each.name, each.description, each.tables, needs, partial(_analyse, each), each.checks)
+            Asset(analysis.name, analysis.description, analysis.tables, needs, compute, analysis.checks)
         )
-    needs = available(
-        *page.NEEDS,
-        "samples",
-        "decisions",
-        *(table.name for each in analyses for table in each.tables),
-    )
-    needs += tuple(
-        each.name for each in before if each.reads_source
-    )  # for what the report must say of the source
+    needs = available(*page.NEEDS, *(table.name for analysis in analyses for table in analysis.tables))
+    needs += tuple(asset.name for asset in before if asset.reads_source)  # for what it must say of the source
     first = "The report to share" if study.analysis.min_count > 1 else "The unrounded report"
     description = f"{first}, the internal one, and their tables and charts"
     return [*assets, Asset("report", description, (sharing.BASIS,), needs, partial(_report, analyses))]
@@ -74,16 +84,25 @@ def result_assets(
 
 def _analyse(analysis: Analysis, context: RunContext, upstream: Tables) -> AssetResult:
     study, origin = context.study, context.origin
-    if origin.table is not None:
-        frame = origin.table.dropna(
-            subset=origin.table.filter(["diagnosis", "ended_by"]).columns, ignore_index=True
-        )
-    else:
-        frame = sample_frame(study, upstream) if analysis.reads_samples else pd.DataFrame()
-    return analysis.compute(Samples(study, frame, origin, upstream))
+    if (table := origin.table) is not None:
+        labelled = table.dropna(subset=table.filter([judged_columns(study)[0]]).columns, ignore_index=True)
+        return analysis.compute(Samples(study, labelled, origin, upstream))
+    if not analysis.reads_samples:
+        return analysis.compute(Samples(study, pd.DataFrame(), origin, upstream))
+    return analysis.compute(_samples(context, upstream))
+
+
+def _samples(context: RunContext, upstream: Tables) -> Samples:
+    places = (upstream.places.get(name) for name in ("samples", "predictions"))
+    state = [(place, place.stat().st_mtime_ns) if isinstance(place, Path) else None for place in places]
+    if context not in _READ or _READ[context][0] != state:
+        _READ[context] = state, Samples(context.study, sample_frame(context.study, upstream))
+    read = _READ[context][1]
+    return read.alike(origin=context.origin, tables=upstream)
 
 
 def _report(analyses: Sequence[Analysis], context: RunContext, upstream: Tables) -> AssetResult:
+    _READ.pop(context, None)
     study, least = context.study, context.study.analysis.min_count
     said = [*notices(study, context.settings.demo), *upstream.gathered("caveats")]
 

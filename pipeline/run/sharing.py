@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pipeline.analyses.samples import judged_columns
 from pipeline.cores import in_parallel, pieces
 from pipeline.report.blocks import Page
 from pipeline.report.page import mark
@@ -27,7 +28,6 @@ from pipeline.store import runs
 from pipeline.store.parquet import read_table
 from pipeline.study.base import Study
 from pipeline.study.hashing import digest
-from pipeline.tables.cohort import probability_name
 from pipeline.tables.collection import Tables
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
@@ -58,11 +58,11 @@ def basis(context: RunContext, tables: Tables) -> pd.DataFrame:
         return _fingerprints(context.study, Tables({"table": table}), ["table"], is_member=True)
     members = [name for name in ("samples", "predictions") if name in tables]
     candidates = Tables({"decisions": tables.select("decisions", ["patient_id", "excluded_at"])})
-    found = (
+    parts = (
         _fingerprints(context.study, tables, members, True, hides_days=True),
         _fingerprints(context.study, candidates, ["decisions"], False),
     )
-    return pd.concat(found, ignore_index=True)
+    return pd.concat(parts, ignore_index=True)
 
 
 def _fingerprints(
@@ -73,15 +73,15 @@ def _fingerprints(
     hashes = np.zeros(len(first), np.uint64)
     is_judged = np.full(len(first), is_member)
     for name in names:
-        columns = (each for each in tables.columns(name) if not each.endswith(("_id", "_ids")))
+        columns = (column for column in tables.columns(name) if not column.endswith(("_id", "_ids")))
         for part in tables.in_parts(name, columns):
             is_judged &= _can_be_judged(study, part)
             if hides_days and "days" in part and "ended_by" in first:
                 # Whoever is still being followed gains a day each night, and has not changed.
                 part["days"] = part["days"].mask(first["ended_by"] == "censored")
-            for own in in_parallel(_hashed, (values for _, values in part.items())):
+            for of_column in in_parallel(_hashed, (values for _, values in part.items())):
                 hashes *= np.uint64(1_000_003)
-                hashes += own
+                hashes += of_column
     ids = first.get("patient_id", pd.Series(None, first.index, "str"))
     keys = {"patient_id": ids, "is_member": is_member, "is_judged": is_judged}
     rows = pd.DataFrame(keys | {"fingerprint": hashes.view(np.int64)})
@@ -91,30 +91,29 @@ def _fingerprints(
 
 def _can_be_judged(study: Study, samples: pd.DataFrame) -> NDArray[np.bool_]:
     """As far as these columns tell: a sample needs its label and its score, and no differential diagnosis."""
-    scores = ["score"] if study.target else map(probability_name, study.model.classes)
-    is_complete = samples.filter(["diagnosis", "ended_by", *scores]).notna().all(axis="columns")
+    label, scores = judged_columns(study)
+    is_complete = samples.filter([label, *scores]).notna().all(axis="columns")
     is_differential = samples.filter(["diagnosis"]).isin(study.differentials).any(axis="columns")
     return (is_complete & ~is_differential).to_numpy(bool)
 
 
 def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
-    def hashed(own: "pd.Series[Any]") -> NDArray[np.uint64]:
-        return np.asarray(pd.util.hash_pandas_object(own, index=False), np.uint64)
-
     if values.dtype.kind == "f":  # in pieces that stay in the processor's cache
-        found = [hashed(values.iloc[rows].round(9)) for rows in pieces(len(values), 2**16)]
-        return np.concatenate(found) if found else np.zeros(0, np.uint64)
+        numbers, hashes = values.to_numpy(float, na_value=np.nan), np.empty(len(values), np.uint64)
+        for rows in pieces(len(values)):
+            hashes[rows] = pd.util.hash_array(numbers[rows].round(9))
+        return hashes
     codes, distinct = pd.factorize(
         values.astype("str") if values.dtype == object else values, use_na_sentinel=False
     )
-    return hashed(pd.Series(distinct))[codes]
+    return np.asarray(pd.util.hash_pandas_object(pd.Series(distinct), index=False), np.uint64)[codes]
 
 
 def state(context: RunContext, verdicts: Mapping[str, str], report: Page) -> dict[str, Any]:
     """For the manifest. `analysis` and `content` stay with the shared files, and `reasons` are always the run's own."""
     study, origin = context.study, context.origin
-    specs = (each for each in study.model.compare.values() if each.file and each.format != "scores")
-    models = [hashlib.sha256(Path(str(each.file)).read_bytes()).hexdigest() for each in specs]
+    specs = (spec for spec in study.model.compare.values() if spec.file and spec.format != "scores")
+    models = [hashlib.sha256(Path(str(spec.file)).read_bytes()).hexdigest() for spec in specs]
     if origin.model and study.model.format != "scores":  # a file of scores changes with every new patient
         models.append(str(origin.model.sha256))
     software = [version("fhir-cohort"), RULES_VERSION]
@@ -173,7 +172,7 @@ def _patients_who_differ(old: pd.DataFrame, new: pd.DataFrame) -> int:
 
 def _differing(old: pd.DataFrame, new: pd.DataFrame) -> int:
     """How many patients entered, left or changed."""
-    counts = [each.value_counts(["patient_id", "fingerprint"], dropna=False) for each in (old, new)]
+    counts = [rows.value_counts(["patient_id", "fingerprint"], dropna=False) for rows in (old, new)]
     change = counts[1].sub(counts[0], fill_value=0).rename("rows").reset_index().query("rows != 0")
     unnamed = change.loc[change["patient_id"].isna(), "rows"]
     # With no id, a row that left and one that entered may be one patient who changed.

@@ -62,8 +62,8 @@ class Figure:
         return self.estimate is not None and self.at_most is None and self.at_least is None
 
     def row(self, class_: str, metric: str, **keys: object) -> dict[str, Any]:
-        own = vars(self) | {"fewest_patients": self.fewest}
-        return {"group": ALL, "class": class_, "metric": metric, **own, **keys}
+        fields = vars(self) | {"fewest_patients": self.fewest}
+        return {"group": ALL, "class": class_, "metric": metric, **fields, **keys}
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Figure":
@@ -86,7 +86,7 @@ def wilson(share: float, n: float) -> tuple[float, float]:
 def f1_of(overlap: Figure) -> Figure:
     """F1 is 2J / (1 + J), where J is the share of true calls among all who are cases or called."""
     values = {name: getattr(overlap, name) for name in ("estimate", "lower", "upper", "at_most", "at_least")}
-    return replace(overlap, **{name: each and 2 * each / (1 + each) for name, each in values.items()})
+    return replace(overlap, **{name: value and 2 * value / (1 + value) for name, value in values.items()})
 
 
 def figure_table(name: str, description: str, *keys: Column) -> Table:

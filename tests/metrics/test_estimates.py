@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.calibration import calibration, expit, logit
-from pipeline.metrics.curves import Histogram
 from pipeline.metrics.fits import FITS, cross_validated, folds
 from pipeline.metrics.ranking import Ranking, auprc, auroc, cases_needed, delong, paired_delong
-from pipeline.metrics.shares import quartiles, share, two_by_two
+from pipeline.metrics.shares import quartiles, share
 
 
 @pytest.fixture
@@ -30,6 +29,15 @@ def test_calibration_is_that_of_statsmodels(scored, clusters):
     for figure, fit in zip(found.values(), (slope, intercept), strict=True):
         expected = [fit.params[-1], *fit.conf_int()[-1]]
         assert [figure.estimate, figure.lower, figure.upper] == pytest.approx(expected, abs=1e-5)
+
+
+def test_risks_of_exactly_0_and_1_still_give_a_calibration_line():
+    """Their logits are so large that a fitted risk rounds to 1."""
+    generator = np.random.default_rng(0)
+    risk = expit(generator.normal(0, 3, 300))
+    truth, risk = generator.random(300) < expit(4 * logit(risk)), risk.round(1)
+    slope, intercept = (figure.estimate for figure in calibration(truth, risk).values())
+    assert slope > 2 and expit(intercept + logit(risk)).sum() == pytest.approx(truth.sum())
 
 
 @pytest.mark.parametrize("probability", [[0.1, 0.2, 0.8, 0.9], [0.5] * 4, [0, 0, 1, 1], [1, 1, 0, 0]])
@@ -66,25 +74,6 @@ def test_a_share_has_wilsons_interval(count, n):
     assert (share(count, n).lower, share(count, n).upper) == pytest.approx(
         proportion_confint(count, n, method="wilson")
     )
-
-
-def test_the_two_by_two_table():
-    truth, called = np.repeat([[1, 1, 0, 0], [1, 0, 1, 0]], [6, 2, 3, 9], axis=1).astype(bool)
-    found = {metric: figure.estimate for metric, figure in two_by_two(truth, called).items()}
-    expected = {"sensitivity": 6 / 8, "specificity": 9 / 12, "ppv": 6 / 9, "npv": 9 / 11, "accuracy": 15 / 20}
-    assert found == pytest.approx(expected | {"f1": f1_score(truth, called)})
-
-
-def test_curves_count_the_patients_at_or_above_each_threshold(scored):
-    truth, probability = scored
-    for threshold, figures in Histogram.of(truth, probability).at_thresholds():
-        called = probability >= threshold
-        benefit = np.where(truth, 1, -threshold / (1 - threshold)) * called
-        assert figures["sensitivity"].estimate == called[truth].mean()
-        assert figures["net_benefit"].estimate == pytest.approx(benefit.mean())
-        assert figures["net_benefit"].upper == pytest.approx(
-            benefit.mean() + 1.96 * benefit.std() / 20, abs=1e-4
-        )
 
 
 def test_a_median_has_the_textbook_ranks():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from statsmodels.api import GLM, families
 
 from pipeline.metrics import bootstrap as resampling
 from pipeline.metrics import fits
@@ -108,12 +109,14 @@ def test_with_no_case_observed_over_expected_is_0_and_has_no_interval():
     assert (found.estimate, found.lower, found.upper, found.reason) == (0, None, None, "no cases")
 
 
-def test_a_logistic_fit_to_many_rows_solves_its_equations_even_if_a_few_of_them_allow_none():
+@pytest.mark.parametrize("spread", [1, 1e-3])
+def test_a_logistic_fit_to_many_rows_is_that_of_every_row(spread):
     truth, score = scored(3000, 27_000)
-    design = np.c_[np.ones(len(truth)), score]
-    for own in (truth, truth & (np.arange(len(truth)) % 17 > 0)):
-        found = logistic_fit(own, design, np.zeros(len(own)))
-        assert design.T @ (own - expit(design @ found)) == pytest.approx(0, abs=1e-6)
+    design, weights = np.c_[np.ones(len(truth)), spread * score], np.resize([0.0, 1, 2.5], len(truth))
+    found = logistic_fit(truth, design, np.zeros(len(truth)), weights)
+    expected = GLM(truth, design, families.Binomial(), var_weights=weights).fit(tol=1e-12)
+    assert found.coefficients == pytest.approx(expected.params, rel=1e-6)
+    assert found.covariance == pytest.approx(expected.cov_params(), rel=1e-5)
 
 
 @pytest.mark.parametrize("rows_each", [1, 10])

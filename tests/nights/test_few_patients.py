@@ -135,7 +135,7 @@ def test_the_moments_of_a_few_patients_who_are_left_out_change_nothing_that_is_s
     children = [person(f"c{n}", [130] * count, born="2015-01-01") for n, count in enumerate(moments)]
     without = Night(tmp_path / "without", ward(seed))
     with_children = Night(tmp_path / "with", [*ward(seed), *(each for child in children for each in child)])
-    assert f"Left out: {sum(moments)}" in with_children.internal
+    assert f"{sum(moments)} excluded" in with_children.internal
     assert with_children.without_paths == without.without_paths
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses import summary
-from pipeline.analyses.classes.metrics import metrics
+from pipeline.analyses import performance, summary
 from pipeline.analyses.samples import Origin, Samples
 from pipeline.scoring.model import Model
 from pipeline.study.load import parse_study
@@ -26,7 +25,7 @@ def patients(counts=(30, 60, 12), seed=0, signal=1.5, **columns):
 def product_of(frame, by=None, sha256=None, synthetic=False, **settings):
     study = parse_study({"extends": "acute-leukaemia", "analysis": {"resamples": 100}, **settings})
     origin = Origin(sha256 and Model(study.model, sha256, None), synthetic, by=by)
-    found = METRICS.frame(metrics(Samples(study, frame, origin)))
+    found = METRICS.frame(performance.compute(Samples(study, frame, origin)))
     return next(summary.analyses(study)).compute(Samples(study, frame, origin, {"metrics": found}))
 
 

@@ -243,6 +243,15 @@ def test_points_get_no_calibration_and_a_study_file_can_score_the_table(tmp_path
     assert pd.read_csv(own / "scored.csv")["p_death"].tolist() == (TABLE["age"] / 100).tolist()
 
 
+@pytest.mark.parametrize("inputs", [{}, {"age": 70}])
+def test_a_studys_other_formulas_are_left_out_where_the_table_lacks_their_inputs(tmp_path, inputs):
+    table = pd.DataFrame({"status": TABLE["status"], "p_kidney_failure": TABLE["age"] / 100} | inputs)
+    assert evaluated(tmp_path, table, study="kfre").loc[("all", "auroc"), "estimate"] == pytest.approx(
+        25 / 30
+    )
+    assert "No other model could be compared." in (tmp_path / "out/latest/report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [

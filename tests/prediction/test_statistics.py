@@ -98,6 +98,16 @@ def test_the_net_benefit_is_that_of_the_uncensored_patients(tmp_path):
     np.testing.assert_allclose(found["estimate"], expected, atol=0.012)
 
 
+def test_the_precision_of_a_curve_is_that_of_the_uncensored_patients(tmp_path):
+    whole = followed(20_000, lost=0)
+    found = table(evaluated(tmp_path, followed(20_000)), "curves").query(
+        "metric == 'ppv' and scale == 'risk'"
+    )
+    expected = [whole.loc[whole["p_y"] >= at, "status"].mean() for at in found["threshold"]]
+    assert len(found) > 30
+    np.testing.assert_allclose(found["estimate"], expected, atol=0.04)
+
+
 @pytest.mark.parametrize("predict", [False, True])
 def test_a_site_file_adopts_the_recalibration_and_then_needs_none(tmp_path, predict):
     frame = followed(true=lambda log_odds: -0.8 + 0.6 * log_odds)

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.analyses import analyses_of
-from pipeline.metrics.shares import share, two_by_two
+from pipeline.metrics.shares import agreement, share
 from pipeline.report.disclosure import INTERNAL, Disclosure, Level
 from pipeline.report.wording import interval, percent
 from pipeline.tables.cohort import ATTRITION
@@ -60,7 +60,7 @@ def test_shares_whose_counts_round_alike_are_released_alike(count, rest, more, o
 
 def test_f1_follows_from_the_rounded_counts():
     truth, called = np.repeat([[1, 1, 0, 0], [1, 0, 1, 0]], [12, 9, 9, 50], axis=1).astype(bool)
-    assert SHARED.figure(two_by_two(truth, called)["f1"], "f1").estimate == pytest.approx(20 / (20 + 20))
+    assert SHARED.figure(agreement(truth, called)["f1"], "f1").estimate == pytest.approx(20 / (20 + 20))
 
 
 def test_many_samples_of_a_few_patients_are_withheld():

@@ -4,13 +4,14 @@ from functools import partial
 
 import pandas as pd
 
-from pipeline.analyses import page
+from pipeline.analyses import cohort
+from pipeline.analyses.base import figure_rows
+from pipeline.analyses.samples import Samples
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.wording import as_words, refusal_in_words
 from pipeline.store.runs import remarks
 from pipeline.study.in_words import reason_in_words, with_titles
 from pipeline.study.load import bundled_names, load_study
-from pipeline.tables.collection import Tables
 
 
 def test_a_name_becomes_its_stated_title_or_else_words():
@@ -43,11 +44,12 @@ def test_the_methods_of_no_bundled_study_have_a_column_name():
 def test_many_unscored_predictions_of_two_patients_are_withheld():
     patients = [*"ab" * 10, *"cdefghijkl", "m"]
     refusals = ["missing: x"] * 10 + ["missing: x; missing: y"] * 10 + ["missing: y"] * 10 + [None]
-    rows = page.digests(load_study("lace"))["refusals"](
-        Tables({"predictions": pd.DataFrame({"patient_id": patients, "refusal": refusals})})
-    )
-    found = [(row["reason"], row["count"]) for row in Disclosure(5).release(rows)]
-    assert found == [("missing: x", 0), ("missing: y", 20)]
+    frame = pd.DataFrame({"patient_id": patients, "refusal": refusals, "score": [None] * 30 + [1.0]})
+    study = load_study("lace")
+    tables = next(cohort.analyses(study)).compute(Samples(study, frame)).tables
+    rows = Disclosure(5).release(figure_rows(cohort.GUARDS, tables))
+    found = [(row["cause"], row["figure"].count) for row in rows]
+    assert found == [("all", 30), ("missing: x", 0), ("missing: y", 20)]
 
 
 def test_a_count_of_one_is_singular_and_a_users_words_stay():

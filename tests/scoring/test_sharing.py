@@ -237,7 +237,7 @@ def test_18_cases_at_a_hospital_are_too_few_in_both_copies(tmp_path):
     run = evaluated(tmp_path, frame, by="site")
     for copy in ("report.html", "report-internal.html"):
         assert ("unsure", "Too few patients to compare the groups.") in conclusions(run / copy)
-    assert ["Annex", "80", "20"] in [row[:3] for row in table_rows(run / "report.html", "subgroups_1_site")]
+    assert ["Annex", "80", "20"] in [row[1:4] for row in table_rows(run / "report.html", "subgroups_sepsis")]
 
 
 @pytest.mark.parametrize("seed", range(6))

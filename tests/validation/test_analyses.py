@@ -54,6 +54,26 @@ def test_differentials_count_against_the_ppv_only_where_it_says_so(called):
     assert wider.loc[("ALL", "confident_ppv"), ["count", "n"]].tolist() == [1, 2]
 
 
+def test_the_best_guess_as_a_test_of_one_class(called):
+    metrics = ["sensitivity", "specificity", "ppv", "npv", "accuracy", "f1"]
+    found = figures(called["metrics"]).loc["ALL"].loc[metrics, "estimate"]
+    assert found.tolist() == pytest.approx([1 / 2, 1, 1, 4 / 5, 5 / 6, 2 / 3])
+
+
+def test_curves_count_the_patients_at_or_above_each_threshold():
+    frame = patients({"ALL": 150, "AML": 250})
+    curve, truth = validate(study(), frame)["curves"].query("`class` == 'ALL'"), frame["diagnosis"] == "ALL"
+    points = curve.dropna(subset="threshold").set_index(["metric", "threshold"])
+    assert len(points.loc["net_benefit"]) > 100
+    for threshold, row in points.loc["net_benefit"].iterrows():
+        called = frame["p_ALL"] >= threshold
+        benefit = np.where(truth, 1, -threshold / (1 - threshold)) * called.to_numpy()
+        assert points.loc[("sensitivity", threshold), "estimate"] == called[truth].mean()
+        assert points.loc[("ppv", threshold), "count"] == truth[called].sum()
+        assert row["estimate"] == pytest.approx(benefit.mean())
+        assert row["upper"] == pytest.approx(benefit.mean() + 1.96 * benefit.std() / 20, abs=1e-4)
+
+
 def test_each_population_and_subgroup_has_its_own_patients():
     frame = patients()
     tables, is_target = validate(study(), frame), frame["diagnosis"].isin(["ALL", "AML", "APL"])
@@ -123,7 +143,16 @@ def test_analyses_that_are_not_asked_for_are_nowhere(tmp_path):
     for_reviewers = {"date_range", "table_one", "missingness", "included_excluded", "sample_size"}
     assert (
         set(written.tables)
-        == {"metrics", "guards", "curves", "calibration", "risk_update", "shared_basis", *for_reviewers}
+        == {
+            "metrics",
+            "guards",
+            "curves",
+            "by_score",
+            "calibration",
+            "risk_update",
+            "shared_basis",
+            *for_reviewers,
+        }
         and not (tmp_path / "cutoffs.toml").exists()
     )
     for words in (
@@ -131,7 +160,7 @@ def test_analyses_that_are_not_asked_for_are_nowhere(tmp_path):
         "other cutoffs",
         "another model",
         "who is counted",
-        "Patient characteristics",
+        "Every input",
     ):
         assert words not in written.text()
 

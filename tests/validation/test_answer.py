@@ -68,8 +68,8 @@ def test_refusals_are_counted_by_reason(tmp_path):
     frame.loc[108:, "p_ALL"] = None
     written = Written(tmp_path, frame)
     assert written.rows("refused", "report-internal") == [
-        ["MCHC", "5"],
         ["Too young", "12"],
+        ["MCHC", "5"],
         ["Any reason", "12"],
     ]
     assert written.rows("refused") == [["Too young", "10"], ["Any reason", "10"]]

@@ -5,9 +5,7 @@ import pandas as pd
 import pytest
 
 from pipeline.analyses.base import figure_rows
-from pipeline.analyses.classes.advice import advice
-from pipeline.analyses.classes.tables import RECALIBRATION
-from pipeline.analyses.classes.thresholds import recalibration
+from pipeline.analyses.cutoffs import TABLE, advice, recalibration
 from pipeline.analyses.samples import Samples
 from tests.validation.patients import Written, figures, patients, study, validate
 
@@ -25,8 +23,8 @@ def drawn(size, seed, truth=lambda chance: chance):
 
 
 def verdicts(frame, own):
-    found = {"recalibration": RECALIBRATION.frame(recalibration(Samples(own, frame)))}
-    return {key: each.verdict for key, each in advice(own, figure_rows(RECALIBRATION, found)).items()}
+    found = {"recalibration": TABLE.frame(recalibration(Samples(own, frame)))}
+    return {key: each.verdict for key, each in advice(own, figure_rows(TABLE, found)).items()}
 
 
 def test_a_model_whose_probabilities_are_true_keeps_its_cutoffs():
@@ -81,7 +79,7 @@ def test_the_file_follows_the_advice(with_differentials):
 def test_the_counts_after_are_of_patients_whom_the_fit_has_not_seen():
     """Cutoffs fitted to noise look right on their own patients."""
     own, frames = study(), [patients({"ALL": 100, "AML": 100}, seed, skill=0) for seed in range(8)]
-    table = pd.concat(RECALIBRATION.frame(recalibration(Samples(own, each))) for each in frames)
+    table = pd.concat(TABLE.frame(recalibration(Samples(own, each))) for each in frames)
     after = figures(table, judged="out_of_bag", metric="confident_right_among_scored")
     assert after["count"].sum() / after["n"].sum() == pytest.approx(0.5, abs=0.1)
 

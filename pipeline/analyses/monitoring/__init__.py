@@ -9,7 +9,7 @@ from pipeline.analyses.monitoring.alarms import MOST_NAMED, message, open_alarms
 from pipeline.analyses.monitoring.compute import drift_tables, trend_tables, updating_tables
 from pipeline.analyses.monitoring.digests import digests
 from pipeline.analyses.monitoring.watched import watched
-from pipeline.analyses.samples import Samples
+from pipeline.analyses.samples import Samples, has_classes, has_risks
 from pipeline.report.blocks import Block, Section
 from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
@@ -24,7 +24,7 @@ _CLOSING = "To close the alarms"
 def analyses(study: Study) -> Iterator[Analysis]:
     if not (study.monitoring.enabled and study.is_scored):
         return
-    excluded = () if study.target else ("inputs", "decisions")
+    excluded = ("inputs", "decisions") if has_classes(study) else ()
     yield Analysis(
         "drift",
         "Alarms on the score, the discrimination, the inputs, their missingness, and their codes and units",
@@ -46,7 +46,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         _trend,
         needs=excluded,
     )
-    if study.monitoring.update_years and (study.gives_risk or not study.target):
+    if study.monitoring.update_years and has_risks(study):
         yield Analysis("updating", tables.UPDATING.description, (tables.UPDATING,), _updating, needs=excluded)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.samples import Row
+from pipeline.analyses.samples import Row, has_classes
 from pipeline.study.base import Study
 from pipeline.tables.monitoring import BRIER, DRIFT, MISSING, OF_THE_MODEL, OWN_SCORE, SHIFTED
 
@@ -101,7 +101,7 @@ def what(study: Study, alarm: Row) -> str:
     if kind == "discrimination":
         if alarm["change"] == SHIFTED:
             return "The model's scores shifted, with no clear loss in how well it ranks patients"
-        between = "patients with and without the outcome" if study.target else "the diagnoses"
+        between = "the diagnoses" if has_classes(study) else "patients with and without the outcome"
         return f"The model tells {between} apart less well"
     if kind == "missingness":
         return f"{name}: missing {'more' if level == MISSING else 'less'} often"

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from pipeline.analyses.monitoring.sizes import size_rows
 from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.samples import has_scores
 from pipeline.metrics.monitoring import drift, periods
 from pipeline.metrics.monitoring.discrimination import Judged
 from pipeline.metrics.monitoring.regression import regression
@@ -65,7 +66,7 @@ def _coding_streams(watched: Watched, run: Tables | None) -> list[drift.Stream]:
 
 def _discrimination(watched: Watched) -> Iterator[drift.Stream]:
     """It exists before any patient is judged, so that the first one does not change the others' allowances."""
-    if watched.classes and (watched.study.has_model or not watched.study.target):
+    if watched.classes and has_scores(watched.study):
         rows, truth = watched.known_classes
         judged = Judged(truth[rows], watched.probabilities[rows])
         yield drift.discrimination_stream(judged, watched.patients.index[rows])

@@ -5,10 +5,9 @@ from functools import partial
 from math import nan
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.samples import Row
+from pipeline.analyses.samples import Row, has_classes
 from pipeline.report.blocks import Series
 from pipeline.report.wording import decimal
-from pipeline.tables.cohort import ATTRITION
 
 precise = partial(decimal, digits=3)
 
@@ -26,9 +25,7 @@ def dots(label: str, rows: Sequence[Row], with_intervals: bool = True) -> Series
 def judged(results: Results) -> str:
     """Those in whom the model's results are watched."""
     study = results.study
-    if not study.target:
-        return "the scored patients" + ", without the differential diagnoses" * bool(study.differentials)
-    first = ": the first of each stay, or outside stays of each patient's month" * bool(
-        results.rows(ATTRITION)
-    )
+    if has_classes(study):
+        return "the scored patients" + (", without the differential diagnoses" if study.differentials else "")
+    first = ": the first of each stay, or outside stays of each patient's month" if results.is_run else ""
     return f"the predictions that are watched{first}"

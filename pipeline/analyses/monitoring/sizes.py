@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.classes.calls import overall
+from pipeline.analyses.calls import overall
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.analyses.samples import Row, Rows, Samples
+from pipeline.analyses.samples import Row, Rows, Samples, has_classes
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.monitoring.periods import mean
 from pipeline.metrics.shares import share_of
@@ -42,7 +42,7 @@ def size_rows(watched: Watched, alarms: Sequence[Row]) -> Rows:
 def _shares(watched: Watched) -> Iterator[tuple[str, Flags, Flags]]:
     """Each metric, the patients whom it counts, and those among whom it counts them."""
     study, (known, truth) = watched.study, watched.known_classes
-    if not study.target:
+    if has_classes(study):
         if watched.classes == list(study.model.classes):
             confident = study.model.calls(watched.probabilities).confident
             true_class = np.where(truth.any(axis=1), truth.argmax(axis=1), NO_CALL)
@@ -63,10 +63,9 @@ def in_words(results: Results, alarm: Row) -> str:
     counted = list(_counted(results, alarm)) if is_error or alarm["kind"] == "discrimination" else []
     if alarm["kind"] == "discrimination":
         before, after = (estimate(alarm[side], percent) for side in SIDES)
-        what = "the outcome" if results.study.target else "a diagnosis"
         counted.append(
-            f"Of pairs in which only one patient has {what}, it put {before} in the right order before, and "
-            f"{after} since."
+            f"Of pairs in which only one patient has the {results.noun}, it put {before} in the right order before, "
+            f"and {after} since."
         )
     elif not counted:
         before, after = (estimate(alarm[side], decimal if is_error else measured) for side in SIDES)

@@ -7,7 +7,7 @@ from pipeline.analyses.monitoring import factors
 from pipeline.analyses.monitoring.alarms import inline
 from pipeline.analyses.monitoring.drift import marks
 from pipeline.analyses.monitoring.figures import dots, judged, precise
-from pipeline.analyses.samples import Row
+from pipeline.analyses.samples import Row, has_scores
 from pipeline.report.blocks import DATE, Block, Grid, Lines, Series
 from pipeline.report.wording import NONE, estimate, interval, listed, p_value
 from pipeline.study.in_words import capitalised
@@ -21,7 +21,7 @@ _MEASURES = {BRIER: "the model's error", OWN_SCORE: "the model's score"}
 def blocks(results: Results) -> list[Block]:
     course = results.rows(SCORE_TREND)
     if not course:
-        if results.study.target and not results.study.has_model:
+        if not has_scores(results.study):
             return ["The study names no model, so there is no score to follow over time."]
         return ["Too few patients have a score and a date to follow it over time."]
     measure, figures = course[0]["measure"], results.rows(METRICS_BY_PERIOD)
@@ -106,7 +106,7 @@ def _classes(results: Results, figures: list[Row]) -> Iterator[Block]:
         note += " An intercept above 0 means that it is commoner than the model says." * (
             _INTERCEPT in metrics
         )
-        header = ["Outcome" if study.target else "Diagnosis", "Period", *map(_METRICS.__getitem__, metrics)]
+        header = [results.noun.capitalize(), "Period", *map(_METRICS.__getitem__, metrics)]
         heading = "AUROC and calibration by period" if len(metrics) > 1 else "AUROC by period"
         yield Grid(
             "metrics-by-period", heading, header, rows, note, labels=2, folded=True, whom=judged(results)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.samples import Samples
+from pipeline.analyses.samples import Samples, has_classes, has_risks
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.monitoring.periods import Periods, brier_scores, in_order, periods
 from pipeline.metrics.monitoring.updating import History
@@ -30,7 +30,7 @@ MOST_CENSORED = 0.05
 def watched(samples: Samples, now: datetime | None = None) -> "Watched":
     """With classes, everyone who reached the laboratory step, less those whose results may still be coming `now`."""
     study = samples.study
-    if study.target:
+    if not has_classes(study):
         chosen = replace(samples, frame=_with_outcomes(samples))
         return Watched(study, chosen.with_inputs([*study.watched_inputs, *study.analytes]))
     if samples.origin.table is not None:
@@ -105,7 +105,7 @@ class Watched:
     @cached_property
     def column(self) -> str | None:
         """What is followed in place of the Brier score, which needs a risk and an outcome that is known."""
-        has_no_error = self.study.target and not (self.study.gives_risk and self.is_judged.any())
+        has_no_error = not has_classes(self.study) and not (self.is_risk and self.is_judged.any())
         return self.settings.score or ("score" if has_no_error and self.study.has_model else None)
 
     @property
@@ -129,7 +129,7 @@ class Watched:
 
     @property
     def is_risk(self) -> bool:
-        return self.study.gives_risk or not self.study.target
+        return has_risks(self.study)
 
     @cached_property
     def is_judged(self) -> Flags:

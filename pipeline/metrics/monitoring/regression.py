@@ -1,14 +1,12 @@
-"""Which factors go with a better or worse score: one least-squares fit on them all.
+"""Which factors go with a better or worse score: one least-squares fit on them all."""
 
-By hand, on sparse columns: statsmodels takes long to import, and credits factors that cannot be told apart.
-"""
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pipeline.cores import pieces
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.monitoring.periods import Row, holm
 from pipeline.tables.monitoring import NOT_RECORDED, OTHER
@@ -25,13 +23,6 @@ class _Term(NamedTuple):
     scale: float = 1
 
 
-class _Fit(NamedTuple):
-    coefficients: Numbers
-    inverse: Numbers
-    explained: float
-    rank: int
-
-
 def regression(scores: Numbers, factors: Mapping[str, "pd.Series[Any]"]) -> list[Row]:
     """The rows of `score_factors`. A patient who lacks a numeric factor is left out."""
     numeric = [series.notna().to_numpy() for series in factors.values() if series.dtype.kind == "f"]
@@ -39,14 +30,16 @@ def regression(scores: Numbers, factors: Mapping[str, "pd.Series[Any]"]) -> list
     if not (factors and kept.any()):
         return [{"factor": name, "n": 0, "reason": "no patients"} for name in factors]
     coded = [_coded(name, series[kept]) for name, series in factors.items()]
-    terms = [term for each, _ in coded for term in each[each[0].level is not None :]]
-    estimates, factor_p = _estimates(scores[kept] - scores[kept].mean(), terms, [each for _, each in coded])
+    terms = [term for levels, _ in coded for term in levels[levels[0].level is not None :]]
+    estimates, factor_p = _estimates(
+        scores[kept] - scores[kept].mean(), terms, [columns for _, columns in coded]
+    )
     tests = [factor_p.get(name) for name in factors]
     return [
         {"factor": term.factor, "level": term.level, "n": term.n, "factor_p": p, "factor_p_holm": adjusted}
-        | estimates.get(term, {"reason": "the reference" if len(each) > 1 else "it does not vary"})
-        for (each, _), p, adjusted in zip(coded, tests, holm(tests), strict=True)
-        for term in each
+        | estimates.get(term, {"reason": "the reference" if len(levels) > 1 else "it does not vary"})
+        for (levels, _), p, adjusted in zip(coded, tests, holm(tests), strict=True)
+        for term in levels
     ]
 
 
@@ -70,42 +63,58 @@ def _estimates(
     scores: Numbers, terms: list[_Term], columns: list[Any]
 ) -> tuple[dict[_Term, Row], dict[str, float]]:
     """Each term's estimate, and each factor's F test."""
-    from scipy.sparse import csc_array, hstack
-    from scipy.special import fdtrc
+    from scipy.linalg import null_space
 
-    design: Any = hstack([csc_array(np.ones((len(scores), 1))), *columns], format="csc")
-    gram, moments = (design.T @ design).toarray(), design.T @ scores
-    full = _fit(gram, moments)
-    freedom, residual = len(scores) - full.rank, float(scores @ scores) - full.explained
-    if freedom < _FEWEST_IN_A_LEVEL or residual <= _TOLERANCE * (scores @ scores) or not np.ptp(scores):
-        reason = "too few patients" if freedom < _FEWEST_IN_A_LEVEL else "the scores have no scatter"
-        return {term: {"reason": reason} for term in terms}, {}
-    variance, tests = residual / freedom, {}
+    triangle = _triangle(scores, columns)
+    design, outcome = triangle[:, :-1], triangle[:, -1]
+    full, fitted = _fit(outcome, design, len(scores))
+    if full.df_resid < _FEWEST_IN_A_LEVEL:
+        return {term: {"reason": "too few patients"} for term in terms}, {}
+    if full.ssr <= _TOLERANCE * (scores @ scores) or not np.ptp(scores):
+        return {term: {"reason": "the scores have no scatter"} for term in terms}, {}
+    tests = {}
     for name in dict.fromkeys(term.factor for term in terms):
-        others = np.array([True, *(term.factor != name for term in terms)])
-        without = _fit(gram[others][:, others], moments[others])
-        if lost := full.rank - without.rank:
-            tests[name] = float(
-                fdtrc(lost, freedom, max(full.explained - without.explained, 0) / lost / variance)
-            )
-    return dict(zip(terms, _terms(terms, full, gram, variance, freedom), strict=True)), tests
-
-
-def _terms(terms: list[_Term], fit: _Fit, gram: Numbers, variance: float, freedom: int) -> Iterator[Row]:
-    from scipy.special import stdtr, stdtrit
-
-    is_estimable = np.isclose(np.diag(fit.inverse @ gram), 1)
+        without, _ = _fit(outcome, design[:, [True, *(term.factor != name for term in terms)]], len(scores))
+        if without.df_resid > full.df_resid:
+            tests[name] = float(full.compare_f_test(without)[1])
+    # statsmodels would credit one of two factors that always go together.
+    is_confounded = np.linalg.norm(null_space(design, _TOLERANCE), axis=1) > 1e-6
+    table = dict(zip(fitted, np.c_[full.params, full.conf_int(), full.pvalues], strict=True))
+    estimates: dict[_Term, Row] = {}
     for at, term in enumerate(terms, 1):
-        if not is_estimable[at]:
-            yield {"reason": "it cannot be told from another factor" if gram[at, at] else "it does not vary"}
-            continue
-        estimate = fit.coefficients[at] / term.scale
-        error = np.sqrt(variance * fit.inverse[at, at]) / term.scale
-        half, p = stdtrit(freedom, 0.975) * error, 2 * stdtr(freedom, -abs(estimate / error))
-        yield {"estimate": estimate, "lower": estimate - half, "upper": estimate + half, "p": p}
+        if is_confounded[at]:
+            estimates[term] = {
+                "reason": "it cannot be told from another factor"
+                if design[:, at].any()
+                else "it does not vary"
+            }
+        else:
+            estimate, lower, upper = table[at][:3] / term.scale
+            estimates[term] = {"estimate": estimate, "lower": lower, "upper": upper, "p": table[at][3]}
+    return estimates, tests
 
 
-def _fit(gram: Numbers, moments: Numbers) -> _Fit:
-    inverse = np.linalg.pinv(gram, _TOLERANCE, hermitian=True).astype(float)
-    coefficients = inverse @ moments
-    return _Fit(coefficients, inverse, float(coefficients @ moments), round(np.trace(inverse @ gram)))
+def _triangle(scores: Numbers, columns: list[Any]) -> Numbers:
+    """R of the QR decomposition of the ones, the columns and the scores: a few rows that fit as all the rows do."""
+    from scipy.sparse import csc_array, hstack
+
+    rows: Any = hstack(
+        [csc_array(np.ones((len(scores), 1))), *columns, csc_array(scores[:, None])], format="csr"
+    )
+    triangle = np.empty((0, rows.shape[1]))
+    for piece in pieces(len(scores), 2**12):
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows[piece].toarray()]), "r"))
+    return triangle
+
+
+def _fit(outcome: Numbers, design: Numbers, patients: int) -> tuple[Any, list[int]]:
+    """The fit on as many of the columns as can be told apart, and which those are."""
+    from scipy.linalg import qr
+    from statsmodels.regression.linear_model import OLS
+
+    triangle, order = qr(design, mode="r", pivoting=True)
+    sizes = np.abs(triangle.diagonal())
+    kept = sorted(order[: np.count_nonzero(sizes > _TOLERANCE * sizes[0])].tolist())
+    model = OLS(outcome, design[:, kept], hasconst=False)
+    model.df_resid = patients - len(kept)
+    return model.fit(), kept

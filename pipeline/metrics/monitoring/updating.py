@@ -42,7 +42,8 @@ def recalibrated(history: History, earlier: Flags, later: Flags) -> Numbers | st
             continue
         fit = logistic_fit(truth, np.c_[np.ones(len(seen)), logit(seen)], np.zeros(len(seen)))
         if fit is not None:
-            updated[:, column], changed = expit(fit[0] + fit[1] * logit(updated[:, column])), True
+            intercept, slope = fit.coefficients
+            updated[:, column], changed = expit(intercept + slope * logit(updated[:, column])), True
     if not changed:
         return "the earlier patients allow no fit"
     is_exhaustive = np.allclose(history.probabilities.sum(axis=1), 1, atol=0.02)

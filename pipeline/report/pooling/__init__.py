@@ -44,7 +44,7 @@ def _provenance(pool: Pool) -> Iterator[str]:
             f"Every summary is of the study {first.study}, with definition {first.definition_sha256[:12]} and "
             f"model {first.model.sha256[:12]} (the start of each SHA-256)."
         )
-    if not all(each.model.is_verified for each in pool.summaries):
+    if not all(summary.model.is_verified for summary in pool.summaries):
         yield "Some summaries were made from given scores: the site, not a file's hash, says which model made them."
     if (pool.sites["source"] == "published").any():
         yield "Published rows carry no hashes: that they are of the same model and definition was not checked."

@@ -2,18 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import floor
 
-from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, Tone
+from pipeline.report import phrases
+from pipeline.report.blocks import Block, Finding, Point, Tone
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
 from pipeline.report.wording import (
-    decimal,
-    interval,
     listed,
-    pairs_test,
     percent,
     sentences,
-    worse_than_a_coin,
 )
 from pipeline.tables.results import Figure
 from pipeline.tables.summary import MARGIN
@@ -23,38 +19,17 @@ NEXT = "The next hospital"
 
 def blocks(pool: Pool) -> Iterator[Block]:
     first, *others = (finding(pool, name) for name in pool.classes)
-    yield from (replace(first, text=f"{pairs_test('diagnosis or outcome')} {first.text}"), *others)
+    yield from (replace(first, text=f"{phrases.pairs_test('diagnosis or outcome')} {first.text}"), *others)
     points = []
     for name in (name for name in pool.classes if pool.figure(name, "auroc").estimate is not None):
         area, ahead = pool.figure(name, "auroc"), pool.figure(name, "auroc_next_site")
         points += [
             Point(label(name)),
-            Point(
-                "The sites so far",
-                interval(area, percent),
-                area.estimate,
-                area.lower,
-                area.upper,
-                False,
-                bar(pool, name),
-            ),
+            phrases.auroc_point("The sites so far", area, percent, bar=bar(pool, name)),
             Point(NEXT, bounds(ahead, percent), None, ahead.lower, ahead.upper, True, bar(pool, name)),
         ]
     if points:
-        title = "How well the model tells patients apart"
-        axis = f"Pairs that it gets right (AUROC){IN_PERCENT}"
-        note = "Each line is the range that chance allows (a 95% interval)."
-        yield Forest(
-            "auroc",
-            title,
-            axis,
-            points,
-            note,
-            span(points),
-            0.5,
-            guide_label="A coin toss",
-            target_label="The bar to pass",
-        )
+        yield phrases.verdict_chart(points)
 
 
 def bar(pool: Pool, name: str) -> float | None:
@@ -63,23 +38,17 @@ def bar(pool: Pool, name: str) -> float | None:
     return None if internal is None else internal - MARGIN
 
 
-def span(points: list[Point]) -> tuple[float, float]:
-    values = (value for each in points for value in (each.lower, each.target) if value is not None)
-    return floor(10 * min([0.5, *values])) / 10, 1
-
-
 def finding(pool: Pool, name: str) -> Finding:
     area, ahead = pool.figure(name, "auroc"), pool.figure(name, "auroc_next_site")
     lacking = [site for site in pool.classes[name] if pool.figure(name, "auroc", site).estimate is None]
-    left_out = [f"Left out, with no usable AUROC: {listed(lacking)}."] * bool(lacking)
+    left_out = f"Left out, with no usable AUROC: {listed(lacking)}." if lacking else ""
     if area.estimate is None:
-        text = " ".join(["Fewer than two sites give an AUROC.", *left_out])
+        text = sentences("Fewer than two sites give an AUROC.", left_out)
         return Finding(f"{label(name)}: nothing to pool.", text, "unsure")
     headline, tone = _verdict(ahead, bar(pool, name))
     words = [
-        f"Over {sites_count(area.n)} it gets {percent(area.estimate)} of the pairs right "
-        f"(AUROC {decimal(area.estimate)}).",
-        worse_than_a_coin(area),
+        f"Over {sites_count(area.n)} {phrases.pairs_right(area)}.",
+        phrases.worse_than_a_coin(area),
     ]
     if ahead.lower is not None:
         words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
@@ -87,12 +56,12 @@ def finding(pool: Pool, name: str) -> Finding:
         unseen = pool.figure(name, "auroc_without_training").estimate
         words.append(
             f"That may be too hopeful, since the model was trained on patients of {listed(training)}."
-            + f" At the other sites alone, it gets {percent(unseen)} of the pairs right."
-            * (unseen is not None)
         )
+        if unseen is not None:
+            words.append(f"At the other sites alone, it gets {percent(unseen)} of the pairs right.")
         if tone == "good":
             headline, tone = "the model seems to hold, but training patients are included", "unsure"
-    return Finding(f"{label(name)}: {headline}.", sentences(*words, *left_out), tone)
+    return Finding(f"{label(name)}: {headline}.", sentences(*words, left_out), tone)
 
 
 def _verdict(ahead: Figure, least: float | None) -> tuple[str, Tone]:

@@ -1,10 +1,12 @@
 """The sections on the pooled figures: how well the model ranks, how that changed, and its calibration."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Forest, Grid, Point
-from pipeline.report.pooling.answer import NEXT, bar, span
+from pipeline.report.pooling.answer import NEXT, bar
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
 from pipeline.report.wording import NONE, decimal, interval, listed, percent, signed
 from pipeline.tables.results import Figure
@@ -14,18 +16,10 @@ CLASS = "Diagnosis or outcome"
 _LEVEL = 0.05
 _SIGNED, _FINE = partial(signed, digits=3), partial(decimal, digits=3)
 _FAULTS = {
-    "calibration_intercept": (
-        0,
-        "its probabilities of {} are too high",
-        "its probabilities of {} are too low",
-    ),
-    "calibration_slope": (
-        1,
-        "it is surer than it should be about {}",
-        "it could be surer than it is about {}",
-    ),
+    "calibration_intercept": (0, phrases.TOO_HIGH, phrases.TOO_LOW),
+    "calibration_slope": (1, phrases.TOO_SURE, phrases.TOO_UNSURE),
 }
-_REVERSED = "its probabilities of {} run the wrong way"
+"""By metric: its ideal, and the words for a figure under it and for one over it."""
 _BENCHMARK = (
     "For comparison, scores for intensive care changed by −0.037 (−0.052 to −0.027), and 49.5% of studies lost over "
     "0.05 (Rockenschaub et al., BMC Medical Informatics and Decision Making, 2025)."
@@ -46,7 +40,7 @@ def ranking(pool: Pool) -> Iterator[Block]:
         yield Finding(
             "There are no two sites to compare.", "Each site's own figure is drawn below.", "unsure"
         )
-    yield from (_forest(pool, *each) for each in enumerate(pool.classes, 1))
+    yield from (_forest(pool, *numbered) for numbered in enumerate(pool.classes, 1))
     yield overview(pool)
 
 
@@ -64,29 +58,15 @@ def _differ(pool: Pool, name: str, metric: str) -> bool:
 
 
 def _forest(pool: Pool, number: int, name: str) -> Forest:
-    def point(words: str, figure: Figure, strong: bool = False) -> Point:
-        return Point(words, interval(figure), figure.estimate, figure.lower, figure.upper, strong, least)
-
-    least, ahead, unseen = (
-        bar(pool, name),
-        *(pool.figure(name, f"auroc_{each}") for each in ("next_site", "without_training")),
-    )
+    least, ahead = bar(pool, name), pool.figure(name, "auroc_next_site")
+    point = partial(phrases.auroc_point, bar=least)
     points = [point(pool.marked(site), pool.figure(name, "auroc", site)) for site in pool.classes[name]]
     points.append(point("Pooled", pool.figure(name, "auroc"), strong=True))
-    points += [point("Pooled without those that include training patients", unseen)] * (
-        unseen.estimate is not None
-    )
+    if (unseen := pool.figure(name, "auroc_without_training")).estimate is not None:
+        points.append(point("Pooled without those that include training patients", unseen))
     points.append(Point(NEXT, bounds(ahead), None, ahead.lower, ahead.upper, True, least))
-    return Forest(
-        f"forest-{number}-{name[:40]}",
-        f"{label(name)}: AUROC by site",
-        "AUROC, with its 95% interval",
-        points,
-        x_range=span(points),
-        guide=pool.internal(name),
-        guide_label="The authors' own test",
-        target_label="The bar to pass",
-    )
+    chart = phrases.auroc_chart(f"forest-{number}-{name[:40]}", f"{label(name)}: AUROC by site", points)
+    return replace(chart, guide=pool.internal(name), guide_label="The authors' own test")
 
 
 def overview(pool: Pool, metric: str = "auroc", title: str = "AUROC") -> Grid:
@@ -120,10 +100,10 @@ def change(pool: Pool) -> Iterator[Block]:
     rows = []
     for name in pool.classes:
         mean, worse, better = (
-            pool.figure(name, each) for each in ("auroc_change", "share_worse", "share_better")
+            pool.figure(name, metric) for metric in ("auroc_change", "share_worse", "share_better")
         )
         yield _change(label(name), mean, worse)
-        shares = (f"{each.count} of {each.n}" if each.n else NONE for each in (worse, better))
+        shares = (f"{share.count} of {share.n}" if share.n else NONE for share in (worse, better))
         spread = interval(pool.figure(name, "auroc_change_spread"), _FINE)
         rows.append([label(name), interval(mean, _SIGNED), spread, *shares])
     sides = (f"Sites that {verb} over {MARGIN}" for verb in ("lost", "gained"))
@@ -135,7 +115,7 @@ def change(pool: Pool) -> Iterator[Block]:
 
 
 def _change(name: str, mean: Figure, worse: Figure) -> Finding:
-    text = f"{worse.count} of {sites_count(worse.n)} lost more than {MARGIN}." * bool(worse.n)
+    text = f"{worse.count} of {sites_count(worse.n)} lost more than {MARGIN}." if worse.n else ""
     if mean.lower is None or mean.upper is None:
         return Finding(f"{name}: too few sites to tell.", text, "unsure")
     text = f"On average the AUROC changes by {interval(mean, _SIGNED)}, and {text}"
@@ -160,23 +140,24 @@ def calibration(pool: Pool) -> Iterator[Block]:
 def _calibration(pool: Pool) -> Finding:
     faults, is_pooled = list[str](), False
     for metric, (ideal, under, over) in _FAULTS.items():
-        names: dict[str, list[str]] = {_REVERSED: [], under: [], over: []}
+        names: dict[str, list[str]] = {phrases.REVERSED: [], under: [], over: []}
         for name in pool.classes:
             figure = pool.figure(name, metric)
             if figure.lower is not None and figure.upper is not None:
                 is_pooled = True
-                is_reversed = figure.upper < 0 < ideal
-                names[_REVERSED if is_reversed else under] += [label(name)] * (figure.upper < ideal)
-                names[over] += [label(name)] * (figure.lower > ideal)
-        faults += (words.format(listed(own)) for words, own in names.items() if own)
+                if figure.upper < ideal:
+                    names[phrases.REVERSED if figure.upper < 0 < ideal else under].append(label(name))
+                elif figure.lower > ideal:
+                    names[over].append(label(name))
+        faults += (words.format(listed(faulty)) for words, faulty in names.items() if faulty)
     if not is_pooled:
         return Finding(
             "Too few sites gave their calibration to pool it.", "Their own figures are below.", "unsure"
         )
     differing = [
-        label(name) for name in pool.classes if any(_differ(pool, name, each) for each in CALIBRATION)
+        label(name) for name in pool.classes if any(_differ(pool, name, metric) for metric in CALIBRATION)
     ]
-    text = f"How far they are off differs between the sites for {listed(differing)}. " * bool(differing)
+    text = f"How far they are off differs between the sites for {listed(differing)}. " if differing else ""
     headline = f"On average, {listed(faults)}." if faults else "On average they show no clear bias."
     text += "Each hospital should check the probabilities on its own patients."
     return Finding(headline, text, "unsure" if faults or differing else "plain")

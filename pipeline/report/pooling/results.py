@@ -21,7 +21,7 @@ def label(name: str) -> str:
 
 
 def sites_count(count: int) -> str:
-    return f"{count} site{'s' * (count != 1)}"
+    return "1 site" if count == 1 else f"{count} sites"
 
 
 def bounds(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
@@ -38,16 +38,22 @@ class Pool:
 
     @property
     def is_synthetic(self) -> bool:
-        return any(each.synthetic for each in self.summaries)
+        return any(summary.synthetic for summary in self.summaries)
 
     @property
     def notices(self) -> list[str]:
-        return ["Synthetic data or a stand-in model: no evidence about any real model."] * self.is_synthetic
+        return (
+            ["Synthetic data or a stand-in model: no evidence about any real model."]
+            if self.is_synthetic
+            else []
+        )
 
     @cached_property
     def classes(self) -> dict[str, list[str]]:
         """The sites of each."""
-        return {str(name): own.tolist() for name, own in self.sites.groupby("class", sort=False)["site"]}
+        return {
+            str(name): of_class.tolist() for name, of_class in self.sites.groupby("class", sort=False)["site"]
+        }
 
     @cached_property
     def training(self) -> list[str]:
@@ -55,12 +61,12 @@ class Pool:
         return list(dict.fromkeys(row["site"] for row in records(self.sites) if row["includes_training"]))
 
     def marked(self, site: str) -> str:
-        return site + " (includes training patients)" * (site in self.training)
+        return f"{site} (includes training patients)" if site in self.training else site
 
     def internal(self, name: str) -> float | None:
         """The AUROC of the authors' own test, where the sites agree on it."""
-        found = self.sites.loc[self.sites["class"] == name, "internal_auroc"].dropna().unique().tolist()
-        return found[0] if len(found) == 1 else None
+        areas = self.sites.loc[self.sites["class"] == name, "internal_auroc"].dropna().unique().tolist()
+        return areas[0] if len(areas) == 1 else None
 
     def figure(self, name: str, metric: str, group: str = POOLED) -> Figure:
         return self._figures.get((group, name, metric), Figure())

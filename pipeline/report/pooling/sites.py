@@ -22,7 +22,7 @@ def blocks(pool: Pool, disclosure: Disclosure) -> list[Block]:
 def dates(pool: Pool) -> str:
     """When the sites' data end."""
     ends = list({row["site"]: row["data_end"] for row in records(pool.sites)}.values())
-    if not (known := [each for each in ends if each]):
+    if not (known := [end for end in ends if end]):
         return "No site says when its data end."
     first, last = f"{min(known):%B %Y}", f"{max(known):%B %Y}"
     when = f"in {last}" if first == last else f"between {first} and {last}"
@@ -48,7 +48,7 @@ def _finding(pool: Pool) -> Finding:
 
 
 def _origins(pool: Pool) -> Grid:
-    read = {name: each.as_of for name, each in zip(pool.names, pool.summaries, strict=True)}
+    read = {name: summary.as_of for name, summary in zip(pool.names, pool.summaries, strict=True)}
     rows = {
         row["site"]: [
             pool.marked(row["site"]),
@@ -62,15 +62,19 @@ def _origins(pool: Pool) -> Grid:
 
 
 def _figures(pool: Pool, disclosure: Disclosure) -> Grid:
-    metrics, rows = ["auroc", *(each for each in CALIBRATION if pool.sites[each].notna().any())], []
+    metrics, rows = ["auroc", *(metric for metric in CALIBRATION if pool.sites[metric].notna().any())], []
     for site in records(pool.sites):
         counts = (_count(site, key, disclosure) for key in ("cases", "controls"))
-        figures = (interval(pool.figure(site["class"], each, site["site"])) for each in metrics)
+        figures = (interval(pool.figure(site["class"], metric, site["site"])) for metric in metrics)
         rows.append([pool.marked(site["site"]), label(site["class"]), *counts, *figures])
-    titles = ("AUROC" if each == "auroc" else label(each) for each in metrics)
+    titles = ("AUROC" if metric == "auroc" else label(metric) for metric in metrics)
     header = ["Site", CLASS, "With it", "Without it", *titles]
-    note = "Some sites rounded their counts." * any(each.counts == "rounded" for each in pool.summaries)
-    units = list(dict.fromkeys(_UNITS.get(each, each) for each in pool.sites["unit"]))
+    note = (
+        "Some sites rounded their counts."
+        if any(summary.counts == "rounded" for summary in pool.summaries)
+        else ""
+    )
+    units = list(dict.fromkeys(_UNITS.get(unit, unit) for unit in pool.sites["unit"]))
     whom = f"the {listed(units, 'or')} on which each site judged the model"
     return Grid("sites", "Each site's own figures", header, rows, note, 2, whom=whom)
 
@@ -84,14 +88,17 @@ def _count(site: dict[str, Any], key: str, disclosure: Disclosure) -> str:
 
 def _mappings(pool: Pool) -> Iterator[Block]:
     known = {
-        name: each.mapping for name, each in zip(pool.names, pool.summaries, strict=True) if each.mapping
+        name: mapping.mapping
+        for name, mapping in zip(pool.names, pool.summaries, strict=True)
+        if mapping.mapping
     }
-    rows = []
-    for key in sorted({key for each in known.values() for key in each}):
+    rows: list[list[str]] = []
+    for key in sorted({key for mapping in known.values() for key in mapping}):
         sites: dict[str, list[str]] = {}
-        for name, each in known.items():
-            sites.setdefault(each.get(key, "not set"), []).append(name)
-        rows += [[key, value, ", ".join(names)] for value, names in sites.items()] * (len(sites) > 1)
+        for name, mapping in known.items():
+            sites.setdefault(mapping.get(key, "not set"), []).append(name)
+        if len(sites) > 1:
+            rows += ([key, value, ", ".join(names)] for value, names in sites.items())
     if rows:
         note = "The sites share one definition, but these settings can make their cohorts differ."
         title = "Where sites find stays or diagnoses differently"

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.analyses.samples import has_classes, has_risks, outcome_names
 from pipeline.errors import CohortError
 from pipeline.scoring.joined import read_probabilities
 from pipeline.scoring.model import Model, numbers
-from pipeline.scoring.predict import guarded_columns, impossible, predict, predict_samples
-from pipeline.scoring.table import PatientTable, diagnoses, groups, with_ratios
+from pipeline.scoring.predict import guarded_columns, impossible, predict_samples
+from pipeline.scoring.table import NO, YES, PatientTable, diagnoses, groups, label_key, with_ratios
 from pipeline.study.base import Study
 from pipeline.tables.cohort import probability_name
-from pipeline.tasks.evaluate.outcomes import endings
 from pipeline.tasks.evaluate.request import Request
 
 _IDS = ("patient_id", "encounter_id")
@@ -23,13 +23,12 @@ def patients(study: Study, table: PatientTable, request: Request, model: Model |
     """Every row of the table. With no `model`, the probabilities are the table's."""
     numeric = [name for name, column in study.columns.items() if column.type == "number"]
     numeric += [
-        *["age"] * bool(study.analytes or study.model.inputs),
         *study.analytes,
-        *(name for name, type in study.types.items() if study.target and type in ("number", "count")),
+        *(name for name, type in study.types.items() if type in ("number", "count")),
         *study.definition.ratios,
         *filter(None, [study.monitoring.score]),
     ]
-    keys = [*_IDS, *(name for each in (study.model, *study.model.compare.values()) for name in each.join_on)]
+    keys = [*_IDS, *(name for spec in study.model.by_key.values() for name in spec.join_on)]
     grouping = [*study.analysis.subgroups, *study.monitoring.factors, *request.factors]
     probabilities = [probability_name(name) for name in study.model.classes]
     texts = table.text_inputs()
@@ -39,21 +38,12 @@ def patients(study: Study, table: PatientTable, request: Request, model: Model |
 
     frame = with_ratios(table.numbers(dict.fromkeys(numeric)), study).join(texts)
     frame = frame.join(table.texts(name for name in dict.fromkeys(keys) if name not in frame))
-    if study.target:
+    frame = frame.join(table.others({name: type for name, type in study.types.items() if name not in frame}))
+    if request.label:
+        frame = frame.join(_labels(study, table, request, frame))
         frame = frame.join(
-            table.others({name: type for name, type in study.types.items() if name not in texts})
+            _predicted(study, table, model, frame) if model else _given_scores(study, table, request)
         )
-        frame = frame.join(_with_outcome(study, table, request, model, frame)) if request.label else frame
-    elif request.label:
-        frame["diagnosis"] = diagnoses(table, study, request.label)
-        if model:
-            table.require(model.spec.needs)
-            _require_usual_units(study, model, frame)
-            frame = frame.join(predict(study, model, frame, guards=False))
-        else:
-            frame[probabilities] = study.model.recalibrated(
-                read_probabilities(table.sheet, study.model.classes, table.headers)
-            )
     if request.date:
         frame["at"] = table.sheet.instants(table.header(request.date), study.mapping.time_zone)
     if request.by and request.by not in frame:
@@ -68,7 +58,7 @@ def without_copies(study: Study, frame: pd.DataFrame) -> pd.DataFrame:
     """A patient's row that is there twice says nothing new, unless a patient can have an outcome twice."""
     if "patient_id" not in frame or not frame["patient_id"].dropna().duplicated().any():
         return frame
-    return frame if study.target else frame[~(frame.duplicated() & frame["patient_id"].notna())]
+    return frame[~(frame.duplicated() & frame["patient_id"].notna())] if has_classes(study) else frame
 
 
 def _require_usual_units(study: Study, model: Model, frame: pd.DataFrame) -> None:
@@ -76,36 +66,80 @@ def _require_usual_units(study: Study, model: Model, frame: pd.DataFrame) -> Non
     settings = study.mapping.labs
     for name in (name for name in guarded_columns(study, model.spec) if name in frame):
         values = numbers(frame, name)
-        found, known = dict(impossible(study, name, values)), int((~np.isnan(values)).sum())
+        faults, known = dict(impossible(study, name, values)), int((~np.isnan(values)).sum())
         limit = settings.max_unconvertible_share
         limit = limit if known >= settings.min_results_to_judge else max(0.5, limit)
-        if sum(each.sum() for each in found.values()) > limit * known:
+        if sum(rows.sum() for rows in faults.values()) > limit * known:
+            commonest = max(faults, key=lambda reason: faults[reason].sum())
             raise CohortError(
-                f"In over {limit:.0%} of the rows, {max(found, key=lambda reason: found[reason].sum())}. If the column "
+                f"In over {limit:.0%} of the rows, {commonest}. If the column "
                 f"is in another unit, say so as in --unit {name}=UNIT; else correct the table. "
                 "mapping.labs.max_unconvertible_share sets the limit."
             )
 
 
-def _with_outcome(
-    study: Study, table: PatientTable, request: Request, model: Model | None, frame: pd.DataFrame
-) -> pd.DataFrame:
-    found, risk = endings(table, request), probability_name(study.outcome.name)
-    if "patient_id" in frame and frame["patient_id"].isna().any():
+def _labels(study: Study, table: PatientTable, request: Request, frame: pd.DataFrame) -> pd.DataFrame:
+    if has_classes(study):
+        return diagnoses(table, study, str(request.label)).to_frame("diagnosis")
+    if "patient_id" in frame:
         table.sheet.refuse(
             table.header("patient_id"), frame["patient_id"].isna(), "empty. Give every row its patient"
         )
-    if model:
-        table.require([*study.model_inputs, *model.spec.needs])
-        _require_usual_units(study, model, frame)
-        return found.join(predict_samples(study, model, frame, guards=False))
-    found[risk] = (
-        study.model.recalibrated(read_probabilities(table.sheet, (study.outcome.name,), table.headers))[:, 0]
-        if study.gives_risk
-        else np.nan
+    return _endings(table, request)
+
+
+def _predicted(study: Study, table: PatientTable, model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    table.require([*filter(model.spec.reads, study.types), *model.spec.needs])
+    _require_usual_units(study, model, frame)
+    return predict_samples(study, model, frame, guards=False)
+
+
+def _given_scores(study: Study, table: PatientTable, request: Request) -> pd.DataFrame:
+    """The table's probabilities and, for a single outcome, its score: the points, or else the risk."""
+    names = outcome_names(study)
+    scores = pd.DataFrame(np.nan, table.sheet.frame.index, [probability_name(name) for name in names])
+    if has_risks(study):
+        scores[:] = study.model.recalibrated(read_probabilities(table.sheet, tuple(names), table.headers))
+    if has_classes(study):
+        return scores
+    risk = scores.iloc[:, 0]
+    score = table.sheet.numbers(table.header(request.points)) if request.points else risk
+    return scores.assign(score=score.where(risk.notna() | (not has_risks(study))))
+
+
+def _endings(table: PatientTable, request: Request) -> pd.DataFrame:
+    """`ended_by` and `days`, which are in the table's own unit. Both are null where the table does not say."""
+    column, sheet = str(request.label), table.sheet
+    meanings = {label_key(value): label_key(meant) for value, meant in table.meanings.items()}
+    written = groups(table, column)
+    keys = {value: label_key(value) for value in written.dropna().unique()}
+    status = written.map({value: meanings.get(key, key) for value, key in keys.items()})
+    kinds = dict.fromkeys((*NO, "censored"), "censored" if request.time else "horizon")
+    competing = dict.fromkeys(map(label_key, request.competing), "competing")
+    if unseen := [key for key in competing if key in kinds or not (status == key).any()]:
+        raise CohortError(
+            f"--competing names {unseen[0]}, which no row of `{column}` has as an event. Remove it."
+        )
+    kinds |= competing
+    kinds |= dict.fromkeys(
+        (*(key for key in YES if key not in kinds), label_key(table.study.outcome.name)), "event"
     )
-    score = table.sheet.numbers(table.header(request.points)) if request.points else found[risk]
-    return found.assign(score=score.where(found[risk].notna() | (not study.gives_risk)))
+    sheet.refuse(
+        table.header(column),
+        status.notna() & ~status.isin(list(kinds)),
+        "neither 1, for the outcome, nor 0. Name a competing event with --competing VALUE, or say what the value "
+        "means with --means VALUE=1",
+    )
+    ended_by = status.map(kinds).astype("str")
+    if not request.time:
+        return pd.DataFrame({"ended_by": ended_by, "days": 0.0})
+    time, horizon = sheet.numbers(table.header(request.time)), float(request.horizon or 0)
+    sheet.refuse(
+        table.header(request.time), time < 0, "negative, which no time of follow-up can be. Correct it"
+    )
+    is_followed = (time > horizon) | ((time == horizon) & (ended_by == "censored"))
+    ended_by = ended_by.mask(is_followed & ended_by.notna(), "horizon").where(time.notna())
+    return pd.DataFrame({"ended_by": ended_by, "days": time.clip(upper=horizon)})
 
 
 def _levels_or_quantity(study: Study, table: PatientTable, name: str) -> "pd.Series[Any]":

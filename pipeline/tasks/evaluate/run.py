@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.analyses import analyses_of, monitoring
-from pipeline.analyses.samples import Origin
+from pipeline.analyses.samples import Origin, has_classes, judged_columns
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -26,7 +26,7 @@ from pipeline.scoring.predict import model_facts
 from pipeline.store import runs
 from pipeline.study.base import Study
 from pipeline.study.load import load_study
-from pipeline.tables.cohort import probability_name, table_predictions
+from pipeline.tables.cohort import table_predictions
 from pipeline.tables.computed import AssetResult
 from pipeline.tasks.evaluate.patients import patients, without_copies
 from pipeline.tasks.evaluate.request import UNNAMED, Request
@@ -61,11 +61,9 @@ class Provenance:
     @cached_property
     def counts(self) -> dict[str, int]:
         frame, model = self.frame, self.model
-        target, classes = self.study.target, self.study.model.classes
-        label, probabilities = (
-            ("ended_by", ["score"]) if target else ("diagnosis", [*map(probability_name, classes)])
-        )
+        label, probabilities = judged_columns(self.study)
         judged = [label, *probabilities]
+        repeats = int(frame.filter(["patient_id"]).dropna().duplicated().sum())
         return {
             "rows": self.rows,
             "copies": self.rows - len(frame),
@@ -73,9 +71,7 @@ class Provenance:
             "without_diagnosis": int(frame.filter([label]).isna().to_numpy().sum()),
             "without_probability": int(frame.filter(probabilities).isna().any(axis=1).sum()),
             "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
-            "repeated_patients": 0
-            if target
-            else int(frame.filter(["patient_id"]).dropna().duplicated().sum()),
+            "repeated_patients": repeats if has_classes(self.study) else 0,
             "unmatched_scores": model.unmatched(frame) if model and model.unmatched else 0,
         }
 

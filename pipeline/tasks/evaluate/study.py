@@ -2,20 +2,75 @@
 
 import re
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from pipeline.analyses.samples import has_classes
 from pipeline.errors import CohortError
 from pipeline.scoring.table import OTHER, PatientTable, groups, label_key
-from pipeline.study.analysis import Monitoring
-from pipeline.study.base import Study
-from pipeline.study.load import load_study, parse_study
+from pipeline.study.analysis import Analysis, Monitoring
+from pipeline.study.base import Definition, Study
+from pipeline.study.checking import Types
+from pipeline.study.cohort import CohortDefinition, Target
+from pipeline.study.definition import Index
+from pipeline.study.diagnosis import DiagnosisDefinition, Label
+from pipeline.study.load import load_study
 from pipeline.study.model import ModelSettings
 from pipeline.tables.cohort import probability_name
-from pipeline.tasks.evaluate.outcomes import outcome_study
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
-_ANALYSIS = {"net_benefit": True, "specificities": [0.9], "ppvs": [0.9]}
+
+
+class _OutcomeDefinition(Definition):
+    """So that only tables of one outcome and horizon are pooled."""
+
+    outcome: str
+    horizon: float | None
+    competing: tuple[str, ...]
+
+
+class TableStudy(Study):
+    """A study that begins at its samples. It has no events, no criteria and no inputs to work out."""
+
+    stated_target: Target | None = None
+    """None where the table has classes."""
+    stated_types: Types = {}
+    titles: dict[str, str] = {}
+    has_risk: bool = True
+
+    @classmethod
+    def named(cls, model: str | None, classes: tuple[str, ...], /, **settings: Any) -> "TableStudy":
+        """With the name of the model whose scores the table has."""
+        spec = ModelSettings(name=model or UNNAMED, format="none", classes=classes)
+        settings = {"name": "table", "title": spec.name, "model": spec, **settings, "kind": "table"}
+        return cls.model_construct(**settings)
+
+    @cached_property
+    def cohort(self) -> CohortDefinition:
+        return CohortDefinition({}, Index(event=("row",), take="every"), {}, {}, None)
+
+    @cached_property
+    def types(self) -> Types:
+        return self.stated_types
+
+    def title_of(self, name: str) -> str:
+        return self.titles.get(name) or super().title_of(name)
+
+    def labels(self, group: str) -> tuple[str, ...]:
+        return self.model.classes if group == "target" and has_classes(self) else ()
+
+    @property
+    def target(self) -> Target | None:
+        return self.stated_target
+
+    @property
+    def has_model(self) -> bool:
+        return True
+
+    @property
+    def gives_risk(self) -> bool:
+        return self.has_risk
 
 
 def open_table(request: Request) -> tuple[Study, PatientTable]:
@@ -25,7 +80,8 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
             f"{study.name} scores a stay many times, and evaluate takes one row a prediction. "
             'Use `fhir-cohort run`, with your scores as a model of format = "scores".'
         )
-    if request.study and not study.target and (request.time or request.points or request.thresholds):
+    asks_for_outcome = bool(request.time or request.points or request.thresholds)
+    if request.study and has_classes(study) and asks_for_outcome:
         raise CohortError(
             f"{study.name} tells diagnoses apart, so --time, --points and --threshold do not apply. Leave out --study."
         )
@@ -35,16 +91,19 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
         table.sheet.header(table.header(name))
     if request.predict and study.model.format == "none":
         raise CohortError("The study names no model to predict with. Describe yours under [model].")
-    if study.target or request.time or request.points or request.thresholds:
-        study, table = outcome_study(
-            table, request, {_class_name(name): header for name, header in _offered(table).values()}
-        )
+    if asks_for_outcome or not has_classes(study):
+        study, table = _study_of_outcome(table, request)
     elif not (request.study or request.predict or _fits(table, request)):
-        study, table = _own_study(table, request)
+        study, table = _study_of_classes(table, request)
     elif request.model_name and request.model_name != study.model.name:
         model = ModelSettings(name=request.model_name, format="none", classes=study.model.classes)
         title = study.title.replace(study.model.name, model.name)
         study = study.model_copy(update={"model": model, "title": title})
+    study = _with_options(study, table, request)
+    return study, replace(table, study=study)
+
+
+def _with_options(study: Study, table: PatientTable, request: Request) -> Study:
     asked: dict[str, Any] = {
         "subgroups": tuple(
             dict.fromkeys(filter(None, [request.by, *study.analysis.subgroups, *request.subgroups]))
@@ -65,23 +124,22 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
     }
     if request.thresholds:
         sections["model"] = study.model.model_copy(update={"thresholds": request.thresholds})
-    study = study.model_copy(update=sections)
-    return study, replace(table, study=study)
+    return study.model_copy(update=sections)
 
 
 def _monitoring(table: PatientTable, request: Request, study: Study) -> Monitoring:
     """What is not asked for comes from the study, as far as the table has those columns."""
-    own = study.monitoring
-    score = request.score or (own.score if own.score and table.has(own.score) else None)
+    stated = study.monitoring
+    score = request.score or (stated.score if stated.score and table.has(stated.score) else None)
     chosen = {
         "enabled": bool(request.date),
         "score": score,
         "higher_is_better": request.higher_is_better
-        or (own.higher_is_better if score == own.score else None),
+        or (stated.higher_is_better if score == stated.score else None),
         "factors": request.factors
-        or tuple(name for name in own.factors if name == "diagnosis" or table.has(name)),
+        or tuple(name for name in stated.factors if name == "diagnosis" or table.has(name)),
     }
-    return own.model_copy(update=chosen)
+    return stated.model_copy(update=chosen)
 
 
 def _fits(table: PatientTable, request: Request) -> bool:
@@ -93,7 +151,7 @@ def _fits(table: PatientTable, request: Request) -> bool:
     return not further & set(_label_values(table, request))
 
 
-def _own_study(table: PatientTable, request: Request) -> tuple[Study, PatientTable]:
+def _study_of_classes(table: PatientTable, request: Request) -> tuple[Study, PatientTable]:
     """Its classes are those of the table's `p_<class>` columns."""
     offered = _offered(table) if request.label else {}
     values = _label_values(table, request)
@@ -112,8 +170,60 @@ def _own_study(table: PatientTable, request: Request) -> tuple[Study, PatientTab
     if len(names) == 1 and len(rest) == 1 < len(values):
         meanings = {rest[0]: OTHER} | meanings
     headers = {probability_name(names[key]): header for key, (_, header) in offered.items()}
-    study = parse_study(_settings(list(names.values()) or [OTHER], request.model_name or UNNAMED))
+    classes = tuple(names.values()) or (OTHER,)
+    study = TableStudy.named(
+        request.model_name,
+        classes,
+        # Only its hash is used, by which the summaries of tables with the same classes pool.
+        definition=DiagnosisDefinition(labels=dict.fromkeys(classes, Label(group="target", codes=()))),
+        analysis=Analysis(net_benefit=True, specificities=(0.9,), ppvs=(0.9,)),
+    )
     return study, replace(table, headers={**table.headers, **headers}, meanings=meanings)
+
+
+def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, PatientTable]:
+    """The named study with the table's follow-up, or else one of the table's own."""
+    named = None if has_classes(table.study) else table.study
+    offered = {_class_name(name): header for name, header in _offered(table).values()}
+    if named is None and (len(offered) > 1 or request.predict):
+        raise CohortError(
+            f"{request.table} has probabilities of {', '.join(offered)}, and --time and --points judge one outcome. "
+            "Keep one p_<outcome> column."
+            if not request.predict
+            else "--predict needs a model of the outcome. Give --study a prediction study."
+        )
+    name = named.outcome.name if named else next(iter(offered), "outcome")
+    headers = {probability_name(name): offered[name]} if name in offered else {}
+    table = replace(table, headers={**table.headers, **headers})
+    has_risk = named.gives_risk if named and request.predict else table.has(probability_name(name))
+    if request.label and not (has_risk or request.points or request.predict):
+        raise CohortError(
+            f"{request.table} has no column {probability_name(name)}. Name yours as in --column "
+            f"{probability_name(name)}='Your header', give a score that is no probability as --points COLUMN, or add "
+            "--predict to have the study's model score the table."
+        )
+    words = (
+        named.outcome.title if named else "the table's event" if name == "outcome" else name.replace("_", " ")
+    )
+    if request.time:
+        words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
+    settings: dict[str, Any] = {
+        "definition": _OutcomeDefinition(outcome=name, horizon=request.horizon, competing=request.competing)
+    }
+    if named:
+        titles = {name: named.title_of(name) for name in named.types}
+        settings = dict(named) | {"stated_types": named.types, "titles": titles}
+        if request.model_name not in (None, named.model.name):
+            del settings["model"]
+    target = Target(
+        name,
+        words if request.time or not named else named.outcome.words,
+        may_be_censored=bool(request.time),
+        stated_title=named.outcome.title if named else None,
+    )
+    return TableStudy.named(
+        request.model_name, (name,), **settings, stated_target=target, has_risk=has_risk
+    ), table
 
 
 def _offered(table: PatientTable) -> dict[str, tuple[str, str]]:
@@ -134,14 +244,3 @@ def _label_values(table: PatientTable, request: Request) -> list[str]:
 def _class_name(text: str) -> str:
     name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
     return name if name[:1].isalpha() else f"class_{name}"
-
-
-def _settings(classes: list[str], model: str) -> dict[str, Any]:
-    return {
-        "name": "table",
-        "title": model,
-        "kind": "diagnosis",
-        "definition": {"labels": {name: {"group": "target", "codes": []} for name in classes}},
-        "model": {"name": model, "format": "none", "classes": classes},
-        "analysis": _ANALYSIS,
-    }

@@ -41,27 +41,27 @@ def pool(paths: Sequence[Path], out: Path) -> Pool:
     received = without_total([read_summary(path) for path in paths if path.suffix.lower() == ".json"])
     require_poolable(received)
     sites = _sites(received, [path for path in paths if path.suffix.lower() != ".json"])
-    found = Pool([each.summary for each in received], sites, pooled_metrics(sites), site_names(received))
-    first = found.summaries[0] if received else None
+    pooled = Pool([file.summary for file in received], sites, pooled_metrics(sites), site_names(received))
+    first = pooled.summaries[0] if received else None
     facts = {
         "source": [str(path) for path in paths],
         "model": first and first.model.model_dump(),
         "definition_sha256": first and first.definition_sha256,
-        "synthetic": found.is_synthetic,
+        "synthetic": pooled.is_synthetic,
         "counts": {"sites": sites["site"].nunique()},
     }
     output = Output.claim(out, first.study if first else "published-results", "pool")
 
     def fill(folder: Path) -> None:
         write_table(folder, SITES, sites)
-        write_table(folder, METRICS, found.metrics)
+        write_table(folder, METRICS, pooled.metrics)
         write_report(
-            folder, partial(page, found), min((each.min_count for each in found.summaries), default=1)
+            folder, partial(page, pooled), min((summary.min_count for summary in pooled.summaries), default=1)
         )
 
     with output.locked():
         publish(output, facts, Operation().keep_runs, fill)
-    return found
+    return pooled
 
 
 def _sites(received: Sequence[Received], tables: Sequence[Path]) -> pd.DataFrame:

@@ -44,13 +44,13 @@ def read_published(path: Path, classes: Sequence[str]) -> pd.DataFrame:
 def _results(sheet: Sheet, area: str, prefix: str) -> pd.DataFrame:
     values = sheet.numbers(area)
     sheet.refuse(area, ~values.between(0, 1), "not an AUROC. Give a number from 0 to 1, not a percentage")
-    found = {f"{prefix}auroc": values}
+    columns = {f"{prefix}auroc": values}
     for name in (f"{prefix}cases", f"{prefix}controls"):
-        found[name] = counts = sheet.numbers(name)
+        columns[name] = counts = sheet.numbers(name)
         sheet.refuse(
             name, ~counts.between(1, 1e12) | (counts % 1 != 0), "not a count. Give a whole number from 1"
         )
-    return pd.DataFrame(found)
+    return pd.DataFrame(columns)
 
 
 def _includes_training(sheet: Sheet) -> "pd.Series[bool]":
@@ -65,9 +65,9 @@ def _classes(sheet: Sheet, known: Sequence[str]) -> "pd.Series[str] | str":
     written = sheet.text("class")
     sheet.refuse("class", written.isna(), "no class. Fill it in")
     spellings = {_plain(name): name for name in (known or written.value_counts().index[::-1])}
-    found = written.map(_plain).map(spellings)
-    sheet.refuse("class", found.isna(), f"not a class of the other files, which are: {', '.join(known)}")
-    return found
+    classes = written.map(_plain).map(spellings)
+    sheet.refuse("class", classes.isna(), f"not a class of the other files, which are: {', '.join(known)}")
+    return classes
 
 
 def _plain(name: str) -> str:

@@ -51,37 +51,42 @@ def read_summary(path: Path) -> Received:
 
 def files_in(path: Path) -> list[Path]:
     """A folder stands for the summaries in it."""
-    found = sorted(path.glob("[!.]*.[jJ][sS][oO][nN]")) if path.is_dir() else [path]
-    if not found:
+    files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN]")) if path.is_dir() else [path]
+    if not files:
         raise CohortError(f"{path} holds no .json file. Give a run's summaries/ folder, or the files in it.")
-    return found
+    return files
 
 
 def without_total(received: list[Received]) -> list[Received]:
     """One run's summaries can only mean its groups. Beside another site's, `all` may be the one meant."""
-    parts = [each for each in received if each.summary.grouped_by]
-    is_one_run = len({(each.summary.origin, each.summary.site) for each in received}) == 1
+    parts = [file for file in received if file.summary.grouped_by]
+    is_one_run = len({(file.summary.origin, file.summary.site) for file in received}) == 1
     return parts if is_one_run and len(received) - 1 == len(parts) > 1 else received
 
 
 def require_poolable(received: Sequence[Received]) -> None:
     """Fails with every file that is at fault."""
     same = "Leave it out, or have its site run the same"
-    known = {old: each.definition_sha256 for _, each in received for old in each.format_1_definitions}
+    known = {
+        old: summary.definition_sha256 for _, summary in received for old in summary.format_1_definitions
+    }
 
     def definition(summary: Summary) -> str:
         return known.get(summary.definition_sha256, summary.definition_sha256)
 
     faults = [
-        *_unlike(received, "model", lambda each: each.model.sha256, f"{same} model."),
+        *_unlike(received, "model", lambda summary: summary.model.sha256, f"{same} model."),
         *_unlike(received, "cohort definition", definition, f"{same} [definition]."),
         *_unlike(
-            received, "kind of data", lambda each: "synthetic" if each.synthetic else "real", "Leave it out."
+            received,
+            "kind of data",
+            lambda summary: "synthetic" if summary.synthetic else "real",
+            "Leave it out.",
         ),
         *(fault for pair in combinations(received, 2) if (fault := _overlap(*pair))),
     ]
     if faults:
-        more = [f"And {len(faults) - _MOST_NAMED} more."] * (len(faults) > _MOST_NAMED)
+        more = [f"And {len(faults) - _MOST_NAMED} more."] if len(faults) > _MOST_NAMED else []
         raise CohortError("\n".join(["These summaries cannot be pooled.", *faults[:_MOST_NAMED], *more]))
 
 
@@ -89,12 +94,12 @@ def _unlike(
     received: Sequence[Received], what: str, read: Callable[[Summary], str], remedy: str
 ) -> Iterator[str]:
     """The odd ones out are those that differ from the most."""
-    values = [read(each.summary) for each in received]
+    values = [read(file.summary) for file in received]
     for usual, _ in Counter(values).most_common(1):
         example = received[values.index(usual)].path
-        for each, value in zip(received, values, strict=True):
+        for file, value in zip(received, values, strict=True):
             if value != usual:
-                yield f"- {each.path} is of another {what} ({value[:12]}) than {example} ({usual[:12]}). {remedy}"
+                yield f"- {file.path} is of another {what} ({value[:12]}) than {example} ({usual[:12]}). {remedy}"
 
 
 def _overlap(one: Received, other: Received) -> str | None:
@@ -102,7 +107,7 @@ def _overlap(one: Received, other: Received) -> str | None:
     named = first.site and second.site
     is_same_site = first.site == second.site if named else first.origin == second.origin
     both = f"- {one.path} and {other.path}"
-    if first.classes == second.classes and any(each.auroc for each in first.classes.values()):
+    if first.classes == second.classes and any(of_class.auroc for of_class in first.classes.values()):
         return f"{both} hold the same figures, so the same patients would count twice. Leave one out."
     if is_same_site and first.grouped_by != second.grouped_by:
         return (
@@ -126,17 +131,17 @@ def site_rows(received: Sequence[Received]) -> Iterator[dict[str, Any]]:
             "data_end": summary.data_end,
             "min_count": summary.min_count,
         }
-        for label, own in summary.classes.items():
-            row = site | dict(own) | {"class": label}
+        for label, of_class in summary.classes.items():
+            row = site | dict(of_class) | {"class": label}
             for metric in ("auroc", *CALIBRATION):
-                if value := getattr(own, metric):
+                if value := getattr(of_class, metric):
                     row |= {metric: value.estimate, f"{metric}_variance": value.variance}
-            yield row | {f"internal_{key}": value for key, value in own.internal or ()}
+            yield row | {f"internal_{key}": value for key, value in of_class.internal or ()}
 
 
 def site_names(received: Sequence[Received]) -> list[str]:
     """Names that occur twice are numbered in the order given. The table `sites` says which file each is."""
-    names = [_name(*each) for each in received]
+    names = [_name(*file) for file in received]
     uses, seen = Counter([POOLED, *names]), Counter[str]()
     for at, name in enumerate(names):
         seen[name] += 1

@@ -12,7 +12,7 @@ from pipeline.analyses.samples import MISSING, Row, texts
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.shares import quartiles, share, share_of
 from pipeline.report.disclosure import Level
-from pipeline.report.wording import NONE, estimate, measured, percent
+from pipeline.report.wording import NONE, estimate, measured
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table, records
@@ -73,8 +73,8 @@ def of_levels(
             "names_people": is_private and not is_flag and level not in (MISSING, _OTHER),
             "support": support(codes == code) if support else int((codes == code).sum()),
         }
-        for among, own in counts.items():
-            yield share(own[code], own.sum()).row(ALL, "share", among=among, **keys)
+        for among, by_level in counts.items():
+            yield share(by_level[code], by_level.sum()).row(ALL, "share", among=among, **keys)
 
 
 def digest(table: Table, tables: Tables) -> Iterator[Row]:
@@ -86,8 +86,8 @@ def digest(table: Table, tables: Tables) -> Iterator[Row]:
     for row in rows:
         key, is_private = (row["column"], row["level"]), bool(row["names_people"])
         level = Level(*key, largest[key], int(row["support"]), is_private) if key in largest else ""
-        own = {name: row[name] for name in ("column", "among", "metric")}
-        yield own | {"level": level, "is_private": is_private, "figure": Figure.of(row)}
+        keys = {name: row[name] for name in ("column", "among", "metric")}
+        yield keys | {"level": level, "is_private": is_private, "figure": Figure.of(row)}
 
 
 Line = dict[tuple[str, str], Figure]
@@ -99,11 +99,8 @@ def lines(results: Results, rows: Sequence[Row]) -> Iterator[tuple[str, str, Lin
     columns: dict[str, dict[tuple[float, str], Line]] = {}
     for row in (row for row in rows if row["level"] is not None):
         level = row["level"]
-        place: float = inf if level in (MISSING, _OTHER) else 0
-        if (
-            row["is_private"] and not results.disclosure.internal
-        ):  # the alphabetical order would hint at the names
-            place = int(level.split()[-1])
+        place = inf if level in (MISSING, _OTHER) else results.place(row)
+        if 0 < place < inf:
             level = f"rank {place} by size"
         line = columns.setdefault(row["column"], {}).setdefault((place, level), {})
         line[row["among"], row["metric"]] = row["figure"]
@@ -117,17 +114,22 @@ def cell(results: Results, column: str, line: Line, among: str) -> str:
     if column == PATIENTS:
         return results.count(line[among, "patients"].n)
     if (among, "share") in line:
-        return counted(results, line[among, "share"])
-    form = _year if column == YEAR else measured
-    median, lower, upper = (
-        estimate(line[among, metric], form) for metric in ("median", "lower_quartile", "upper_quartile")
-    )
-    return median if line[among, "median"].estimate is None else f"{median} ({lower} to {upper})"
+        return results.cell(line[among, "share"])
+    figures = {metric: figure for (group, metric), figure in line.items() if group == among}
+    return median_cell(figures, _year if column == YEAR else measured)
 
 
-def counted(results: Results, figure: Figure) -> str:
-    """`12 (30%)`."""
-    return results.count(figure.count) + f" ({estimate(figure, percent)})" * bool(figure.count)
+def median_cell(figures: Mapping[str, Figure], form: Callable[[float | None], str] = measured) -> str:
+    """`58 (49 to 67)`, of the `quartiles` by their metric."""
+    if figures["median"].estimate is None:
+        return estimate(figures["median"])
+    values = (figures[metric].estimate for metric in ("lower_quartile", "median", "upper_quartile"))
+    return in_quartiles(*values, form=form)
+
+
+def in_quartiles(*values: float | None, form: Callable[[float | None], str] = measured) -> str:
+    lower, median, upper = map(form, values)
+    return f"{median} ({lower} to {upper})"
 
 
 def _year(value: float | None) -> str:

@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.participants.described import counted
-from pipeline.analyses.participants.people import patient_numbers
-from pipeline.analyses.samples import Row, Samples
+from pipeline.analyses.samples import Row, Samples, patient_numbers
 from pipeline.metrics.arrays import Flags, Indices
-from pipeline.metrics.shares import share, share_of
+from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.report.blocks import Block, Grid
 from pipeline.report.wording import NONE, estimate, percent, quoted
 from pipeline.study.base import Study
@@ -28,21 +26,17 @@ _HEADINGS = {_BEFORE: "Before the criteria on inputs", _INCLUDED: "Included"}
 _OF_SAMPLES, _OF_PATIENTS = "missing", "patients_missing"
 
 
-def _inputs(study: Study) -> list[str]:
-    if not (study.target or study.analytes or study.model.inputs):  # its age need be no input of the model
-        return []
-    return study.described_inputs
-
-
 def compute(samples: Samples) -> Iterator[Row]:
-    tables, names, sources = samples.tables, _inputs(samples.study), []
+    tables, names, sources = samples.tables, samples.study.described_inputs, []
     if _BEFORE in tables:  # it still holds those who are excluded for a missing value
         columns = (
             (str(name), values) for part in tables.in_parts(_BEFORE, names) for name, values in part.items()
         )
-        sources.append((_BEFORE, tables.select(_BEFORE, ["patient_id"]), iter(columns)))
-    for among, frame, inputs in (*sources, (_INCLUDED, samples.frame, samples.inputs(names))):
-        numbers = patient_numbers(frame)
+        sources.append((_BEFORE, patient_numbers(tables.select(_BEFORE, ["patient_id"])), iter(columns)))
+    for among, numbers, inputs in (
+        *sources,
+        (_INCLUDED, samples.bootstrap.patient_of, samples.inputs(names)),
+    ):
         for name, values in inputs:
             for metric, figure in _shares(values.isna().to_numpy(), numbers).items():
                 yield figure.row(ALL, metric, input=name, among=among)
@@ -55,8 +49,7 @@ def _shares(is_missing: Flags, numbers: Indices) -> dict[str, Figure]:
     lacking, having = (
         int(np.count_nonzero(np.bincount(numbers[rows]))) for rows in (is_missing, ~is_missing)
     )
-    reason = "patients have several samples, so there is no interval"
-    figure = replace(share_of(is_missing), lower=None, upper=None, reason=reason)
+    figure = replace(share_of(is_missing), lower=None, upper=None, reason=NOT_INDEPENDENT)
     return {
         _OF_SAMPLES: replace(figure, fewest_patients=min(lacking, having), patients=patients),
         _OF_PATIENTS: share(lacking, patients),
@@ -93,7 +86,7 @@ def blocks(results: Results) -> Iterator[Block]:
     counts = {(row["input"], row["among"]): row["figure"] for row in (*rows, *of_patients)}
     lines, sizes = dict[str, list[str]](), dict[str, int]()
     for (name, among), figure in counts.items():
-        lines.setdefault(name, [_title(results.study, name)]).append(counted(results, figure))
+        lines.setdefault(name, [_title(results.study, name)]).append(results.cell(figure))
         sizes[among] = figure.n
     if not lines:
         yield "No input of the model was read from the table, so it is not known how often they were missing."

@@ -1,0 +1,263 @@
+"""The section on the cohort: the flow chart, and why the model gave some samples no prediction."""
+
+from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+import pandas as pd
+
+from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
+from pipeline.analyses.samples import Row, Rows, Samples, has_scores
+from pipeline.metrics.arrays import Flags
+from pipeline.metrics.shares import share
+from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
+from pipeline.report.disclosure import Disclosure, Tally
+from pipeline.report.wording import interval, listed, percent, refusal_in_words, sentences
+from pipeline.study.base import Study
+from pipeline.tables.cohort import ATTRITION, ONE_FLOW, REASON_SEPARATOR, RULE_EFFECTS
+from pipeline.tables.collection import Tables
+from pipeline.tables.published import CHART_REVIEW
+from pipeline.tables.results import ALL, figure_table
+from pipeline.tables.schema import TEXT, Column
+
+GUARDS = figure_table(
+    "guards",
+    "The samples that were refused a prediction, by reason, and those out of distribution, by input",
+    Column("cause", TEXT, "The reason or the input; `all` for any"),
+)
+_GUARD_TABLES = {
+    "refused": ("Why the model gave no prediction", "Reason"),
+    "out_of_distribution": ("Scored, but with an input outside the range of the training data", "Input"),
+}
+_MOST_CAUSES = 10
+_INDEX_NOUNS: dict[tuple[str, ...], str] = {("admission",): "admissions", ("discharge",): "discharges"}
+
+
+def analyses(study: Study) -> Iterator[Analysis]:
+    if has_scores(study):
+        yield Analysis.of(GUARDS, _guards)
+
+
+def _guards(samples: Samples) -> Rows:
+    yield samples.tallied(~samples.is_scored).row(ALL, "refused", cause=ALL)
+    for _, reasons in samples.inputs(["refusal"]):
+        for reason, rows in _by_cause(reasons, REASON_SEPARATOR):
+            yield samples.tallied(rows).row(ALL, "refused", cause=reason)
+    scored = samples.scored
+    for _, inputs in scored.inputs(
+        ["out_of_distribution_inputs"] if samples.study.model.training_range else []
+    ):
+        for cause, rows in ((ALL, inputs.notna().to_numpy()), *_by_cause(inputs, ", ")):
+            yield scored.tallied(rows).row(ALL, "out_of_distribution", cause=cause)
+
+
+def _by_cause(lists: "pd.Series[str]", separator: str) -> Iterator[tuple[str, Flags]]:
+    """Each cause that a row's text lists, and the rows that list it."""
+    codes, texts = pd.factorize(lists)
+    causes = [text.split(separator) for text in texts]
+    for cause in dict.fromkeys(cause for listed_causes in causes for cause in listed_causes):
+        yield cause, np.array([*(cause in listed_causes for listed_causes in causes), False])[codes]
+
+
+def digests(study: Study) -> dict[str, Digest]:
+    return {
+        ATTRITION.name: partial(_attrition, study),
+        RULE_EFFECTS.name: partial(stored_rows, RULE_EFFECTS),
+        CHART_REVIEW.name: _review,
+    }
+
+
+def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
+    """Each step of the flow chart. `shown` is what remains after it, as the shared copy counts.
+
+    Where patients have several candidates, those of a few patients are taken to be none: at the step that leaves them
+    out, and in every box before it. Else the difference of two boxes would give them back.
+    """
+    rows, shared = stored_rows(ATTRITION, tables), Disclosure(study.analysis.min_count)
+    patients, shown = {}, [row["remaining"] for row in rows]
+    if any(row.get("patients") not in (None, row["remaining"]) for row in rows):
+        decisions = tables.select("decisions", ["patient_id", "excluded_at"]).dropna(subset="excluded_at")
+        patients = decisions.groupby("excluded_at")["patient_id"].nunique().to_dict()
+        parts = [
+            *(Tally(row["excluded"], patients.get(row["step"])) for row in rows),
+            *_members(rows[-1], tables),
+        ]
+        kept = [0 if shared.are_few(part.patients) else part.total for part in parts]
+        shown = [sum(kept[at + 1 :]) for at in range(len(rows))]
+    largest = max(rows, key=itemgetter("excluded"), default=None)
+    for row, remaining in zip(rows, shown, strict=True):
+        yield row | {
+            "shown": remaining,
+            "excluded": Tally(row["excluded"], patients.get(row["step"])),
+            "encounters": Tally(row["encounters"], row.get("patients")),
+            "is_largest": row is largest,
+        }
+
+
+def _members(last_step: Row, tables: Tables) -> list[Tally]:
+    """The cohort as those with a score and those without, since the model's figures count the first alone."""
+    if "predictions" not in tables or tables.row_count("predictions") != last_step["remaining"]:
+        return [Tally(last_step["remaining"], last_step["patients"])]
+    predictions = tables.select("predictions", ["patient_id", "refusal"])
+    parts = predictions["patient_id"].groupby(predictions["refusal"].isna())
+    return [Tally(len(patients), patients.nunique()) for _, patients in parts]
+
+
+def _review(tables: Tables) -> Iterator[Row]:
+    for row in stored_rows(CHART_REVIEW, tables):
+        yield {"is_begun": row["reviewed"] > 0, "figure": share(row["confirmed"], row["reviewed"])}
+
+
+def refusals(results: Results) -> Iterator[Finding]:
+    """For the answer."""
+    if refused := _refused(results):
+        yield Finding(refused, "They are left out of these figures.")
+
+
+def _refused(results: Results) -> str:
+    rows = (row for row in results.rows(GUARDS) if (row["metric"], row["cause"]) == ("refused", ALL))
+    if not (count := next((row["figure"].count for row in rows), 0)):
+        return ""
+    unit = "patients" if results.unit == "patients" else _candidates(results)
+    return f"The model gave no prediction for {results.count(count)} of the included {unit}."
+
+
+def section(results: Results) -> Section:
+    blocks: list[Block] = [
+        *_flow(results),
+        *_diagnoses(results),
+        *_guard_tables(results),
+        *_chart_review(results),
+        *_rule_effects(results),
+    ]
+    return Section("The cohort", [_conclusion(results), *blocks] if blocks else [])
+
+
+def _candidates(results: Results) -> str:
+    """What the flow chart counts."""
+    index = results.study.cohort.index
+    if not results.is_run:
+        return "rows"
+    if results.study.cohort.groups:
+        return "patients"
+    return "moments" if index.repeat else _INDEX_NOUNS.get(index.event, "moments")
+
+
+def _remaining(results: Results, step: Row) -> str:
+    return results.count(step["shown" if results.disclosure.rounds else "remaining"])
+
+
+def _conclusion(results: Results) -> Finding:
+    count, steps, words = results.count, results.rows(ATTRITION), []
+    if steps and steps[0]["group"] == ONE_FLOW:
+        first, last, candidates = steps[0], steps[-1], _candidates(results)
+        headline = (
+            f"Of {_remaining(results, first)} {candidates}, {_remaining(results, last)} are in the cohort."
+        )
+        words.append(f"They belong to {count(last['patients'])} patients.")
+        if candidates == "moments":
+            words.append("A moment is a time at which the study would make a prediction.")
+        for step in (step for step in steps if step["is_largest"] and step["excluded"]):
+            failed = results.study.cohort.criteria[step["step"]].failed
+            words.append(f"The largest group that was left out: {count(step['excluded'])} {failed}.")
+    else:
+        headline = f"The model is judged on {results.whom}."
+    if results.differentials:
+        words.append(
+            f"Another {count(results.main[ALL, 'differential'].count)} have a differential diagnosis "
+            f"({listed(results.differentials, 'or')}), which the model does not know. They count only where a table "
+            "says so."
+        )
+    return Finding(headline, sentences(*words, _refused(results)))
+
+
+def _flow(results: Results) -> Iterator[Flow]:
+    """It has a column for each group of index events."""
+    study, candidates, columns = results.study, _candidates(results), dict[str, list[tuple[str, str]]]()
+    for step in results.rows(ATTRITION):
+        labels = ", ".join(study.labels(step["group"]))
+        title = f"{step['group'].capitalize()} diagnoses: {labels}" if labels else f"All {candidates}"
+        if study.applies(step["step"]) or step["excluded"]:
+            columns.setdefault(title, []).append(_box(results, step, candidates))
+    note = "A candidate leaves at the first criterion that is not met."
+    if results.counts_patients:
+        note += (
+            f" Where a step leaves out the {candidates} of fewer than {results.disclosure.min_count} patients, "
+            "or the model cannot score them, no box counts them."
+        )
+    if columns:
+        yield Flow("flow", "From candidates to the cohort", columns, note)
+
+
+def _box(results: Results, step: Row, candidates: str) -> tuple[str, str]:
+    """What remains after a step, and what left at it."""
+    count, criterion = results.count, results.study.cohort.criteria.get(step["step"])
+    if candidates != "patients":
+        remains = f"{candidates}, of {count(step['patients'])} patients"
+    elif criterion:
+        remains = criterion.passed
+    else:
+        remains = f"patients with a record, in {count(step['encounters'])} stays"
+    if criterion is None:
+        return f"{_remaining(results, step)} {remains}", ""
+    is_clause = criterion.failed.startswith(("that ", "whose "))
+    left = f"{count(step['excluded'])} excluded{'' if is_clause else ':'} {criterion.failed}"
+    return f"{_remaining(results, step)} {remains}", left
+
+
+def _diagnoses(results: Results) -> Iterator[Grid]:
+    rows = []
+    for name, scored in results.diagnoses.items():
+        title = f"{name}: {stated}" if (stated := results.study.label_title(name)) else name
+        role = "target" if name in results.targets else "differential"
+        if scored.n or name in results.outcomes or results.is_run:
+            rows.append([title, role, *map(results.count, (scored.n, scored.rest, scored.count))])
+    if rows:
+        header = ["Diagnosis", "Role", "Included", "No prediction", "Scored"]
+        yield Grid("patients", "Patients by diagnosis", header, rows, labels=2, whom="all included patients")
+
+
+def _guard_tables(results: Results) -> Iterator[Grid]:
+    study, unit = results.study, "patients" if results.unit == "patients" else _candidates(results)
+    for metric, (title, heading) in _GUARD_TABLES.items():
+        counts = {
+            row["cause"]: row["figure"].count for row in results.rows(GUARDS) if row["metric"] == metric
+        }
+        if not (total := counts.pop(ALL, None)):
+            continue
+        causes = sorted(
+            (-count, study.measurements.get(cause) or refusal_in_words(study, cause))
+            for cause, count in counts.items()
+            if count
+        )
+        rows = [[words, results.count(-count)] for count, words in causes[:_MOST_CAUSES]]
+        rows.append([f"Any {heading.lower()}", results.count(total)])
+        note = "The rarest are left out." if results.disclosure.rounds or len(causes) > _MOST_CAUSES else ""
+        whom = f"all included {unit}, each under every {heading.lower()} that applies"
+        yield Grid(metric, title, [heading, unit.capitalize()], rows, note, whom=whom)
+
+
+def _chart_review(results: Results) -> Iterator[str]:
+    for row in results.rows(CHART_REVIEW):
+        confirmed = row["figure"]
+        if row["is_begun"]:
+            yield (
+                f"A review of {results.count(confirmed.n)} sampled charts confirmed the {results.noun} in "
+                f"{results.part(confirmed)}, or {interval(confirmed, percent)}."
+            )
+        else:
+            yield f"Each {results.noun} is taken as recorded: no chart review has been read back yet."
+
+
+def _rule_effects(results: Results) -> Iterator[Grid]:
+    if rows := [[row["description"], results.count(row["patients"])] for row in results.rows(RULE_EFFECTS)]:
+        yield Grid(
+            "rule_effects",
+            "The finer rules of the cohort",
+            ["Rule", "Patients affected"],
+            rows,
+            "They settle what a paper's short list of filters leaves open.",
+            folded=True,
+            whom="all patients with a record of a diagnosis, included or not",
+        )

@@ -1,0 +1,255 @@
+"""The model along all its thresholds: the ROC and precision-recall curves, and the net benefit of acting on it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import sqrt
+
+import numpy as np
+
+from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks, has_scores
+from pipeline.metrics.arrays import Numbers
+from pipeline.metrics.curves import calibration_bins, joined_by_patients, probability_grid
+from pipeline.metrics.ranking import rounded_alike
+from pipeline.metrics.shares import share
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Lines, Section, Series
+from pipeline.report.phrases import COIN
+from pipeline.report.wording import percent, sentences
+from pipeline.study.base import Study
+from pipeline.tables.results import Figure, Z, figure_table
+from pipeline.tables.schema import NUMBER, TEXT, Column
+
+RANKING = "Can it tell patients apart?"
+"""The title of the section that has the ROC curves."""
+TABLE = figure_table(
+    "curves",
+    "The ROC, precision-recall and net benefit curves",
+    Column("scale", TEXT, "`score` or `risk`; null for the observed risk of all samples"),
+    Column("threshold", NUMBER, "Samples at or above it are called; for a bin, its lower edge"),
+)
+AXES = {
+    "sensitivity": "Cases found (sensitivity)",
+    "false_positives": "Others flagged (1 − specificity)",
+    "ppv": "Flagged who have it (PPV)",
+}
+_POINTS, _UNIT = 40, (0.0, 1.0)
+_MEANING = (
+    "Whoever acts from a risk of 10% accepts up to nine needless actions for each one that is needed. This is an "
+    "estimate with no interval, and no trial of acting on the model."
+)
+
+Point = Mapping[str, Figure]
+"""The `sensitivity`, `specificity` and `ppv` at one threshold."""
+
+
+def analyses(study: Study) -> Iterator[Analysis]:
+    if has_scores(study):
+        yield Analysis.of(TABLE, _compute, sections=_sections)
+
+
+def _compute(everyone: Samples) -> Rows:
+    for samples in everyone.outcomes():
+        if samples.lacking() or samples.unfollowed():
+            continue
+        truth = samples.truth
+        observed = samples.plain_shares(truth.astype(np.intp), 2, np.ones_like(truth))["in"][1]
+        yield samples.row("observed", observed)
+        scales = {} if samples.positive else {"score": samples.score}
+        if has_risks(samples.study):
+            scales["risk"] = samples.risk
+        for scale, values in scales.items():
+            for threshold, point in _points(samples, values, observed.estimate or 0):
+                if scale == "risk" and threshold < 1:
+                    point["net_benefit"] = _benefit_figure(samples, threshold, observed, point)
+                yield from samples.rows(point, scale=scale, threshold=threshold)
+        if samples.positive:
+            for edge, figures in calibration_bins(truth, samples.risk, samples.study.analysis.min_count):
+                yield from samples.rows(figures, scale="risk", threshold=edge)
+
+
+def _points(samples: Samples, values: Numbers, risk: float) -> Iterator[tuple[float, dict[str, Figure]]]:
+    """By rising threshold. Only the figures of independent patients have intervals."""
+    thresholds = _thresholds(samples, values)
+    bins, size = np.searchsorted(thresholds, values, "right"), len(thresholds) + 1
+    caught = samples.plain_shares(bins, size, samples.truth)["from"][1:]
+    cleared = samples.plain_shares(bins, size, samples.is_control)["under"][1:]
+    for threshold, sensitivity, specificity in zip(thresholds, caught, cleared, strict=True):
+        point = {
+            "sensitivity": sensitivity,
+            "specificity": specificity,
+            "ppv": _ppv(risk, sensitivity, specificity),
+        }
+        if samples.are_independent:
+            point = {
+                metric: share(figure.count or 0, figure.n, "nobody is called")
+                for metric, figure in point.items()
+            }
+        yield threshold, point
+
+
+def _thresholds(samples: Samples, values: Numbers) -> list[float]:
+    """Between two lie the cases of no patient or of at least `min_count`, and the same for controls.
+
+    The probabilities of classes take a finer grid, as long as each patient counts once and rounding hides them.
+    """
+    if samples.positive and samples.are_independent:
+        return list(probability_grid(values))
+    rising, shares = np.sort(values), np.arange(_POINTS) / _POINTS
+    cases, least = np.sort(values[samples.truth]), samples.study.analysis.min_count
+    edges = np.unique([ordered[((len(ordered) - 1) * shares).astype(int)] for ordered in (rising, cases)])
+    bins, sides = edges.searchsorted(values, "right") - 1, (samples.truth, samples.is_control)
+    starts = edges[joined_by_patients(least, bins, len(edges), samples.bootstrap.patient_of, *sides)[1:]]
+    neighbours = (rising[at - 1 : at + 1] for at in rising.searchsorted(starts))
+    return [rounded_alike(Figure(float(pair[1])), pair).estimate or 0 for pair in neighbours]
+
+
+def _ppv(risk: float, sensitivity: Figure, specificity: Figure) -> Figure:
+    """By Bayes' rule, so that it is weighted for censoring as its parts are."""
+    true, false = risk * (sensitivity.estimate or 0), (1 - risk) * (1 - (specificity.estimate or 0))
+    ppv = replace(
+        sensitivity,
+        n=(sensitivity.count or 0) + specificity.rest,
+        fewest_patients=min(sensitivity.fewest, specificity.fewest),
+        patients=sensitivity.patients or specificity.patients,
+    )
+    return replace(ppv, estimate=true / (true + false)) if ppv.n else share(0, 0, "nobody is called")
+
+
+def _net_benefit(threshold: float, risk: float, point: Point) -> float:
+    """True calls a patient, less false ones weighed by the threshold's odds."""
+    true, false = point["sensitivity"].estimate or 0, 1 - (point["specificity"].estimate or 0)
+    return risk * true - (1 - risk) * false * threshold / (1 - threshold)
+
+
+def _benefit_figure(samples: Samples, threshold: float, observed: Figure, point: Point) -> Figure:
+    benefit = _net_benefit(threshold, observed.estimate or 0, point)
+    if not samples.are_independent:
+        return replace(samples.counts, estimate=benefit)
+    squares = (point["sensitivity"].count or 0) + point["specificity"].rest * (
+        threshold / (1 - threshold)
+    ) ** 2
+    half = Z * sqrt(max(squares / observed.n - benefit**2, 0) / observed.n)
+    return replace(samples.counts, estimate=benefit, lower=benefit - half, upper=benefit + half)
+
+
+def _sections(results: Results) -> Iterator[Section]:
+    study = results.study
+    if not study.has_episodes:  # else the sections on alerts have them, for each way of counting
+        yield Section(RANKING, list(_ranking_charts(results)))
+    if study.analysis.net_benefit or not has_classes(study):
+        yield Section("Would acting on it help?", list(_benefit_blocks(results)))
+
+
+def _curves(results: Results) -> dict[tuple[str, str | None], dict[float, Point]]:
+    """By outcome and scale, the point at each threshold."""
+    curves: dict[tuple[str, str | None], dict[float, dict[str, Figure]]] = {}
+    for row in results.rows(TABLE):
+        curve = curves.setdefault((row["class"], row["scale"]), {})
+        curve.setdefault(row["threshold"], {})[row["metric"]] = row["figure"]
+    return {
+        key: {threshold: point for threshold, point in curve.items() if "sensitivity" in point}
+        for key, curve in curves.items()
+    }
+
+
+def _is_drawn(point: Point) -> bool:
+    return point["sensitivity"].estimate is not None and point["specificity"].estimate is not None
+
+
+def _ranking_charts(results: Results) -> Iterator[Lines]:
+    curves, drawn = results.once(_curves), {}
+    for name in (name for name in results.outcomes if results.main[name, "auroc"].estimate is not None):
+        curve = curves.get((name, "score")) or curves.get((name, "risk"), {})
+        if any(map(_is_drawn, curve.values())):
+            drawn[results.study.title_of(name)] = list(curve.values())
+    is_one_lacking = results.disclosure.rounds and len(drawn) < len(results.outcomes)
+    return charts(
+        drawn,
+        note="A rare diagnosis has no shared curve, since its counts are rounded." if is_one_lacking else "",
+    )
+
+
+def charts(
+    curves: Mapping[str, Sequence[Point]], counted: str = "", axes: Mapping[str, str] = AXES, note: str = ""
+) -> Iterator[Lines]:
+    """The ROC and the precision-recall chart, of curves by their labels. Their points are by rising threshold.
+
+    `counted` tells the charts from others of the same report, as in "per stay".
+    """
+    roc, precision = [], []
+    for label, curve in curves.items():
+        points = [(point["sensitivity"].estimate or 0, point) for point in curve if _is_drawn(point)]
+        false = [1 - (point["specificity"].estimate or 0) for _, point in points]
+        if points:
+            roc.append(Series(label, [1, *false, 0], [1, *(true for true, _ in points), 0]))
+        if plain := [(true, point["ppv"].estimate or 0) for true, point in points if point["ppv"].is_plain]:
+            precision.append(Series(label, [true for true, _ in plain], [ppv for _, ppv in plain]))
+
+    def chart(name: str, title: str, x: str, y: str, series: list[Series], corner: str) -> Lines:
+        name, title = (
+            (f"{name}-{counted.replace(' ', '-')}", f"{title}, {counted}") if counted else (name, title)
+        )
+        text = sentences(f"Each point of a curve is a threshold. Nearer the top {corner} is better.", note)
+        return Lines(name, title, axes[x] + IN_PERCENT, axes[y] + IN_PERCENT, series, text, _UNIT, _UNIT)
+
+    if roc:
+        coin = Series(COIN, _UNIT, _UNIT, "guide")
+        yield chart("roc", "ROC curve", "false_positives", "sensitivity", [*roc, coin], "left")
+    if precision:
+        yield chart("precision_recall", "Precision-recall curve", "sensitivity", "ppv", precision, "right")
+
+
+def _benefit_blocks(results: Results) -> Iterator[Block]:
+    """A chart is drawn from the sensitivity and specificity as this copy may show them."""
+    overall, findings, drawn = results.figures(TABLE).get((None, None), Figures()), [], []
+    for (name, _), risk in overall.items():
+        curve = {at: point for at, point in results.once(_curves).get((name, "risk"), {}).items() if at < 1}
+        if not (curve and risk.exact.estimate and (risk.estimate or results.is_shareable(risk))):
+            continue
+        findings.append(_conclusion(results, name, curve, risk.exact.estimate))
+        if risk.estimate and (shown := {at: point for at, point in curve.items() if _is_drawn(point)}):
+            drawn.append(_benefit_chart(name, results.study.title_of(name), shown, risk.estimate))
+    if findings:
+        yield from findings
+        yield _MEANING
+        yield from drawn
+
+
+def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk: float) -> Finding:
+    """It gives the widest unbroken range of risks over which the model beats both acting on everyone and on nobody."""
+    if name not in results.judged:
+        return Finding(
+            results.about(name, "too few patients to say whether acting on it would help."), "", "unsure"
+        )
+
+    def is_best(threshold: float) -> bool:
+        exact = {metric: figure.exact for metric, figure in curve[threshold].items()}
+        return _net_benefit(threshold, risk, exact) > max(0, (risk - threshold) / (1 - threshold)) + 1e-12
+
+    ranges = [list(thresholds) for best, thresholds in groupby(curve, is_best) if best]
+    widest = max(ranges, key=lambda thresholds: thresholds[-1] - thresholds[0], default=[])
+    if len(widest) < 2:
+        headline = "no range of risks was found in which it beats acting on everyone or on nobody."
+        return Finding(results.about(name, headline), "", "unsure")
+    between = f"between {percent(widest[0])} and {percent(widest[-1])}"
+    return Finding(
+        results.about(
+            name, f"it beats acting on everyone or on nobody, if you would act from a risk {between}."
+        ),
+        "",
+    )
+
+
+def _benefit_chart(name: str, title: str, curve: Mapping[float, Point], risk: float) -> Lines:
+    everyone = [risk * step / 20 for step in range(21)]
+    series = [
+        Series(
+            "Act on the model", list(curve), [_net_benefit(at, risk, point) for at, point in curve.items()]
+        ),
+        Series("Act on everyone", everyone, [(risk - at) / (1 - at) for at in everyone], "guide"),
+    ]
+    note = "The model helps where it lies above both the dashed line and zero."
+    labels = (f"Risk from which one would act{IN_PERCENT}", "Net benefit")
+    ranges = (0, min(1, 1.1 * max(risk, *curve))), (-risk / 4, risk * 1.05)
+    return Lines(f"net_benefit_{name}", f"Net benefit: {title}", *labels, series, note, *ranges)

@@ -1,0 +1,340 @@
+"""Cutoffs fitted to local patients, and whether to keep each of the model's own or to change it for the fitted one.
+
+A cutoff states a price. One of 0.9 says that a call is worth making where 9 in 10 such calls are right, so that a wrong
+call costs as much as nine right ones gain. A new cutoff is advised when it clearly gains at that price.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import tomlkit
+
+from pipeline.analyses.base import Analysis, Results, figure_rows
+from pipeline.analyses.calls import HEADINGS, KINDS, confident_calls
+from pipeline.analyses.operating_points import TITLE
+from pipeline.analyses.samples import Row, Rows, Samples
+from pipeline.metrics.arrays import Flags, Numbers, ratio
+from pipeline.metrics.bootstrap import percentile
+from pipeline.metrics.cutoffs import Recalibration, recalibrate
+from pipeline.metrics.intervals import widened
+from pipeline.metrics.ranking import rounded_alike
+from pipeline.metrics.shares import share, share_of
+from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.provenance import notices
+from pipeline.report.wording import NONE, estimate, exactly
+from pipeline.study.base import Study
+from pipeline.study.model import Cutoffs, ModelSpec
+from pipeline.tables.collection import Tables
+from pipeline.tables.computed import AssetResult
+from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.schema import TEXT, Column
+
+TABLE = figure_table(
+    "recalibration",
+    "Cutoffs fitted to local patients, and the calls that they make",
+    Column(
+        "judged",
+        TEXT,
+        "`apparent`: on the patients they were fitted to; `out_of_bag`: on others; `present`: the old cutoffs",
+    ),
+)
+PRESENT, APPARENT, OUT_OF_BAG = "present", "apparent", "out_of_bag"
+FEWEST_MOVED = 10
+_HOW = (
+    "New cutoffs were fitted to local patients, to make confident diagnoses and rulings-out as sure as they can be. "
+    "Each patient was then judged by cutoffs that were fitted without them, so the counts after are estimates. A "
+    "present cutoff of 0.9 accepts one wrong call for nine right ones. A change is advised only where it clearly "
+    "gains at the present cutoff's rate. If you weigh a wrong call otherwise, decide from the counts."
+)
+_FILE = (
+    "The file cutoffs.toml follows this advice. Its cutoffs are for the model's present probabilities, so do not "
+    "adopt them together with a recalibration."
+)
+_FOR = {"confident": "for a confident diagnosis", "excluded": "for ruling it out"}
+_ADVICE = {"keep": "Keep", "change": "Change", "unset": "None is set"}
+
+
+def analyses(study: Study) -> Iterator[Analysis]:
+    if not study.analysis.recalibration:
+        return
+    method = (
+        f"In each of {study.analysis.recalibration_resamples:,} resamples, the thresholds with the highest PPV and "
+        "NPV, and among ties the one that calls most patients; then their means. A target patient is judged by the "
+        "resamples that left them out, and any other by the means. A change is advised when at least "
+        f"{FEWEST_MOVED} calls would change, and Wilson's interval of the share of them that are right "
+        "lies wholly under the present cutoff's probability (calls dropped) or wholly over it (calls added)."
+    )
+    yield Analysis(
+        TABLE.name,
+        TABLE.description,
+        (TABLE,),
+        _compute,
+        _section,
+        verdicts=_verdicts,
+        methods={"New cutoffs": method},
+    )
+
+
+def _compute(samples: Samples) -> AssetResult:
+    study = samples.study
+    tables = {TABLE.name: TABLE.frame(samples.by_patient(recalibration(samples)))}
+    advised = advice(study, figure_rows(TABLE, Tables(tables)))
+    text = cutoffs_toml(advised, notices(study, samples.origin.is_synthetic))
+
+    def write(folder: Path) -> None:
+        (folder / "cutoffs.toml").write_text(text, encoding="utf-8")
+
+    return AssetResult(tables, write_files=write if text else None)
+
+
+# Fitting them.
+
+
+def recalibration(samples: Samples) -> Rows:
+    """A class that lacks cases or controls keeps the model's cutoffs."""
+    targets, classes, model = samples.targets, samples.outcomes(), samples.study.model
+    if all(of_class.lacking() for of_class in classes):
+        return
+    diagnosis = np.argmax([targets.has(name) for name in targets.target_names], axis=0)
+    resamples = samples.study.analysis.recalibration_resamples
+    fit = recalibrate(
+        diagnosis, len(targets.target_names), targets.probabilities, targets.bootstrap, resamples
+    )
+    cutoffs = dict(model.cutoffs)
+    for position, of_class in enumerate(classes):
+        means = {
+            kind: _mean(of_class, draws) for kind, draws in zip(KINDS, fit.cutoffs[:, position], strict=True)
+        }
+        for kind, mean in means.items():
+            rounded = rounded_alike(mean, samples.scored.probabilities[:, position], kind == "excluded")
+            yield from of_class.rows(
+                {f"{kind}_cutoff": mean, f"{kind}_cutoff_rounded": rounded}, judged=APPARENT
+            )
+        if not of_class.lacking():
+            cutoffs[of_class.name] = Cutoffs(**{kind: mean.estimate for kind, mean in means.items()})
+            yield from of_class.rows(_out_of_bag(fit, position, of_class), judged=OUT_OF_BAG)
+    refitted = model.model_copy(update={"cutoffs": cutoffs})
+    yield from _among_scored(samples, refitted, fit)
+    after = confident_calls(samples.scored, samples.scored.is_target, refitted)
+    yield from (row | {"judged": APPARENT} for row in after)
+
+
+def _mean(samples: Samples, draws: Numbers) -> Figure:
+    mean = samples.lacking() or percentile(float(np.nanmean(draws)), draws, samples.truth)
+    return samples.bootstrap.of_patients(mean, samples.truth, samples.is_control)
+
+
+def _out_of_bag(fit: Recalibration, position: int, targets: Samples) -> dict[str, Figure]:
+    def pooled(count: Numbers, n: Numbers) -> Figure:
+        resampled = percentile(float(ratio(count.sum(), n.sum())), ratio(count, n), targets.truth)
+        whole = max(1, round(n.mean() * np.e))  # a resample leaves out 1 patient in e
+        counted = share(round((resampled.estimate or 0) * whole), whole)
+        return replace(widened(resampled, counted), n=whole, count=counted.count, is_share=True)
+
+    confident, excluded = calls = fit.calls[:, position]
+    figures = {
+        f"{kind}_in_{name}": pooled(count, n)
+        for kind, counts in zip(KINDS, calls, strict=True)
+        for name, count, n in zip(targets.target_names, counts, fit.patients, strict=True)
+    }
+    return figures | {
+        "confident_ppv": pooled(confident[position], confident.sum(axis=0)),
+        "excluded_npv": pooled(excluded.sum(axis=0) - excluded[position], excluded.sum(axis=0)),
+    }
+
+
+def _among_scored(samples: Samples, refitted: ModelSpec, fit: Recalibration) -> Rows:
+    """The calls that are right among all who would be scored in use, and among those whose call would change.
+
+    A target patient is judged out of bag. The others had no part in the fit, so the new cutoffs judge them as they are.
+    """
+    scored, targets, model = samples.scored, samples.targets, samples.study.model
+    sizes = np.array([targets.has(name).sum() for name in targets.target_names])
+    expected = sizes * fit.calls.sum(axis=-1) / np.maximum(fit.patients.sum(axis=-1), 1)
+    before, after = (_made(spec, scored.probabilities) for spec in (model, refitted))
+    for position, of_class in enumerate(samples.outcomes()):
+        name, truth = of_class.name, scored.has(of_class.name)
+        for at, kind in enumerate(KINDS) if not of_class.lacking() else ():
+            cases = round(expected[at, position, position])
+            others = round(np.delete(expected[at, position], position).sum())
+            others += int(after[at, position, ~scored.is_target].sum())
+            right, is_right = (cases, truth) if kind == "confident" else (others, ~truth)
+            old = share_of(is_right[before[at, position]], "no call")
+            new = share(right, cases + others, "no call")
+            yield old.row(name, f"{kind}_right_among_scored", judged=PRESENT)
+            yield new.row(name, f"{kind}_right_among_scored", judged=OUT_OF_BAG)
+            if (present := getattr(model.cutoffs.get(name), kind, None)) is not None:
+                is_dropping = is_stricter(kind, present, getattr(refitted.cutoffs[name], kind))
+                moved = _beyond(old, new) if is_dropping else _beyond(new, old)
+                yield moved.row(name, f"{kind}_right_among_moved", judged=OUT_OF_BAG)
+
+
+def _made(model: ModelSpec, probabilities: Numbers) -> Flags:
+    """By kind of call, class and patient."""
+    calls = model.calls(probabilities)
+    return np.array([calls.confident == np.arange(len(model.classes))[:, None], calls.excluded.T])
+
+
+def _beyond(wider: Figure, narrower: Figure) -> Figure:
+    right, wrong = max((wider.count or 0) - (narrower.count or 0), 0), max(wider.rest - narrower.rest, 0)
+    return share(right, right + wrong, "no call changes")
+
+
+# The advice.
+
+Verdict = Literal["keep", "change", "few", "unset"]
+
+
+class Advice(NamedTuple):
+    verdict: Verdict
+    present: float | None
+    fitted: float | None
+
+
+def is_stricter(kind: str, present: float, fitted: float) -> bool:
+    return fitted > present if kind == "confident" else fitted < present
+
+
+def advice(study: Study, rows: Iterable[Row]) -> dict[tuple[str, str], Advice]:
+    """By class and kind of call, from the exact figures of `recalibration`."""
+    figures = {(row["judged"], row["class"], row["metric"]): row["figure"] for row in rows}
+    advised = {}
+    for name, kind in product(study.model.classes, KINDS) if figures else ():
+        present = getattr(study.model.cutoffs.get(name), kind, None)
+        fitted = figures[APPARENT, name, f"{kind}_cutoff"]
+        verdict: Verdict = "unset"
+        if fitted.estimate is None or fitted.fewest < study.analysis.min_cases:
+            verdict = "few"
+        elif present is not None:
+            moved = figures[OUT_OF_BAG, name, f"{kind}_right_among_moved"]
+            verdict = "change" if _gains(kind, present, fitted.estimate, moved) else "keep"
+        advised[name, kind] = Advice(verdict, present, fitted.estimate)
+    return advised
+
+
+def _gains(kind: str, present: float, fitted: float, moved: Figure) -> bool:
+    """The calls that it drops must be clearly too seldom right, or those that it adds clearly often enough."""
+    if moved.n < FEWEST_MOVED or moved.lower is None or moved.upper is None:
+        return False
+    price = present if kind == "confident" else 1 - present
+    return moved.upper < price if is_stricter(kind, present, fitted) else moved.lower > price
+
+
+def cutoffs_toml(advised: Mapping[tuple[str, str], Advice], notices: Sequence[str]) -> str:
+    """The lines that a site file takes. Empty where no class has enough patients."""
+    cutoffs = tomlkit.table(is_super_table=True)
+    for (name, kind), (verdict, present, fitted) in advised.items():
+        if verdict != "few":
+            value = tomlkit.item(present if verdict == "keep" else fitted)
+            comments = {
+                "keep": f"kept, since {fitted} shows no clear gain",
+                "change": f"changed from {present}",
+            }
+            value.comment(comments.get(verdict, "new: the model had none"))
+            cutoffs.setdefault(name, tomlkit.table())[kind] = value
+    heading = [
+        "The cutoffs that the report advises. To adopt them, add these lines to the end of your site file.",
+        "Later runs will judge them on the patients whom they were fitted to, and so flatter them.",
+    ]
+    lines = "".join(f"# {' '.join(line.split())}\n" for line in (*notices, *heading))
+    return lines + tomlkit.dumps({"model": {"cutoffs": cutoffs}}) if cutoffs else ""
+
+
+# The report.
+
+
+def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
+    for (name, kind), advised in advice(results.study, results.rows(TABLE)).items():
+        yield f"{kind} cutoff of {name}", advised.verdict
+
+
+def _verdict(results: Results, name: str, kind: str) -> str:
+    return results.verdicts[f"{kind} cutoff of {name}"]
+
+
+def _section(results: Results) -> Iterator[Section]:
+    if not (results.rows(TABLE) and results.has_figures):
+        return
+    blocks: list[Block] = [_finding(results, name) for name in results.outcomes]
+    if calls := [call for call in product(results.outcomes, KINDS) if _verdict(results, *call) != "few"]:
+        blocks += [_HOW, _FILE, _cutoffs(results, calls), _counts(results, calls)]
+    yield Section(TITLE, blocks)
+
+
+def _finding(results: Results, name: str) -> Finding:
+    verdicts = {kind: _verdict(results, name, kind) for kind in KINDS}
+    if "few" in verdicts.values():
+        least = results.study.analysis.min_cases
+        text = f"New ones would take at least {least} patients with {name} and {least} without."
+        return Finding(f"{name}: keep the cutoffs, as there are too few patients to fit new ones.", text)
+    parts = [
+        f"there is no cutoff {_FOR[kind]} yet" if verdict == "unset" else f"{verdict} the cutoff {_FOR[kind]}"
+        for kind, verdict in verdicts.items()
+    ]
+    both = {"keep": "keep both cutoffs", "change": "change both cutoffs", "unset": "there are no cutoffs yet"}
+    headline = both[verdicts["confident"]] if len(set(verdicts.values())) == 1 else ", and ".join(parts)
+    text = " ".join(
+        [*(_effect(results, name, kind) for kind in KINDS), f"That is among {results.all_scored}."]
+    )
+    return Finding(f"{name}: {headline}.", text, "unsure" if "change" in verdicts.values() else "plain")
+
+
+def _effect(results: Results, name: str, kind: str) -> str:
+    before, after = _before_and_after(results, name, kind)
+    present, fitted = _values(results, name, kind)
+    right, wrong = (
+        f"stay at {results.count(old)}"
+        if old == new
+        else f"go from {results.count(old)} to {results.count(new)}"
+        for old, new in ((before.count, after.count), (before.rest, after.rest))
+    )
+    instead = "" if present == NONE else f" instead of {present}"
+    effect = (
+        f"If it were confident from {fitted}{instead}, wrong diagnoses would {wrong}, and right ones {right}"
+        if kind == "confident"
+        else f"If it ruled {name} out up to {fitted}{instead}, missed cases would {wrong}, and patients rightly "
+        f"cleared {right}"
+    )
+    return effect + (": no clear gain." if _verdict(results, name, kind) == "keep" else ".")
+
+
+def _before_and_after(results: Results, name: str, kind: str) -> tuple[Figure, Figure]:
+    figures, key = results.figures(TABLE), (name, f"{kind}_right_among_scored")
+    return figures[PRESENT,][key], figures[OUT_OF_BAG,][key]
+
+
+def _values(results: Results, name: str, kind: str) -> tuple[str, str]:
+    present = getattr(results.study.model.cutoffs.get(name), kind, None)
+    fitted = results.figures(TABLE)[APPARENT,][name, f"{kind}_cutoff_rounded"]
+    return exactly(present), estimate(fitted, exactly)
+
+
+def _cutoffs(results: Results, calls: list[tuple[str, str]]) -> Grid:
+    rows = [
+        [
+            HEADINGS[kind].format(name) + (", at or above" if kind == "confident" else ", at or below"),
+            _ADVICE[_verdict(results, name, kind)],
+            *_values(results, name, kind),
+        ]
+        for name, kind in calls
+    ]
+    header = ["Call", "Advice", "Before", "After"]
+    note = "After is the new cutoff, whether it is advised or not."
+    whom = f"{results.whom}, to whom the new ones were fitted"
+    return Grid("cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, whom=whom)
+
+
+def _counts(results: Results, calls: list[tuple[str, str]]) -> Grid:
+    rows = []
+    for name, kind in calls:
+        before, after = _before_and_after(results, name, kind)
+        counts = before.rest, after.rest, before.count, after.count
+        rows.append([HEADINGS[kind].format(name), *map(results.count, counts)])
+    header = ["Call", "Wrong before", "Wrong after", "Right before", "Right after"]
+    note = "A wrong ruling-out is a missed case. recalibration.parquet has the calls by true diagnosis."
+    title = "Calls with the present and the new cutoffs"
+    return Grid("recalibration", title, header, rows, note, whom=results.all_scored)

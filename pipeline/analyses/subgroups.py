@@ -1,0 +1,348 @@
+"""The main figures within each value, or band, of the study's columns, and how each group differs from the rest."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, pairwise
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pipeline.analyses import calls, episodes, performance
+from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.samples import MISSING, Row, Rows, Samples, has_risks, has_scores, texts
+from pipeline.analyses.verdict import stands_out
+from pipeline.metrics.arrays import Flags
+from pipeline.metrics.intervals import difference
+from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.disclosure import Disclosure, Level
+from pipeline.report.wording import (
+    NONE,
+    decimal,
+    estimate,
+    interval,
+    listed,
+    percent,
+    quoted,
+    sentences,
+    signed,
+)
+from pipeline.study.base import Study
+from pipeline.tables.collection import Tables
+from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.schema import FLAG, TEXT, Column, records
+
+TABLE = figure_table(
+    "subgroups",
+    "The main figures within each subgroup, and their differences from everyone else",
+    Column("column", TEXT, "What divides the patients"),
+    Column("level", TEXT, "Its value, or band"),
+).plus(Column("names_people", FLAG, "The level is numbered in shared outputs"))
+COMPARED = {
+    "auroc": "AUROC",
+    "observed_expected": "Observed over predicted",
+    "sensitivity": "Sensitivity",
+    "ppv": "PPV",
+    "alert_rate": "Alert rate",
+}
+_SHARES = ("observed", "sensitivity", "ppv", "alert_rate")
+_FAULTS = {
+    "auroc": (-1, "it ranks patients less well{of}: its AUROC is {value}"),
+    "observed_expected": (1, "its risks{of} run lower: observed over predicted is {value}"),
+    "sensitivity": (-1, "it flags fewer of the {cases}: {value}"),
+}
+"""By metric, the sign of a difference that counts against the model, and its words."""
+_MOST_FAULTS = 5
+_FEW = "\N{NO-BREAK SPACE}†"
+MAX_LEVELS = 30
+_OTHER = "(other)"
+_RESAMPLES_OF_THE_REST = 200
+"""Only a standard error is taken from them, and each level has a rest of its own."""
+_METHOD = (
+    "Each group is set against everyone else. The interval of a difference is made of the two groups' own "
+    "intervals (Newcombe's method), which takes them to have different patients."
+)
+
+
+def analyses(study: Study) -> Iterator[Analysis]:
+    if study.analysis.groupings:
+        more = {
+            "digests": {TABLE.name: partial(_digest, study)},
+            "methods": {"Subgroups": _METHOD},
+            "needs": (episodes.MODEL_METRICS.name,),
+        }
+        yield Analysis.of(TABLE, _compute, sections=_section, **more)
+
+
+def _compute(everyone: Samples) -> Rows:
+    samples, settings = everyone.targets, everyone.study.analysis
+    fewer = settings.model_copy(update={"resamples": min(settings.resamples, _RESAMPLES_OF_THE_REST)})
+    quicker = replace(samples, study=samples.study.model_copy(update={"analysis": fewer}))
+    for column in (column for column in settings.groupings if column in samples.frame):
+        values = samples.frame[column]
+        is_measured = values.dtype.kind in "fiu" and (values.nunique() > 10 or column in settings.bands)
+        is_banded = is_measured and column != everyone.origin.by
+        levels = _bands(values, settings.bands.get(column)) if is_banded else _commonest(texts(values))
+        by_level = {
+            level: _figures(samples.where(levels == level))
+            for level in levels.remove_unused_categories().categories
+        }
+        for level, figures in by_level.items():
+            others = [by_level[other] for other in by_level if other != level]
+            rest = (
+                _figures(quicker.where(levels != level)) if len(others) > 1 else next(iter(others), Figures())
+            )
+            is_private = (
+                not is_banded and level not in (MISSING, _OTHER) and samples.study.names_people(column)
+            )
+            for (name, metric), figure in (figures | _against(figures, rest)).items():
+                yield figure.row(name, metric, column=column, level=level, names_people=is_private)
+
+
+def _against(group: Figures, rest: Figures) -> Figures:
+    compared = Figures()
+    for name, metric in (key for key in rest if key[1] in COMPARED and key in group):
+        compared[name, f"{metric}_of_the_rest"] = rest[name, metric]
+        compared[name, f"{metric}_difference"] = difference(group[name, metric], rest[name, metric])
+    return compared
+
+
+def _figures(group: Samples) -> Figures:
+    by_outcome = Figures()
+    for samples in group.outcomes():
+        figures = performance.figures(samples)
+        if (called := _called(samples)) is not None:
+            figures["sensitivity"] = samples.share(called, samples.truth)
+            figures["ppv"] = samples.share(samples.truth, called)
+            figures["alert_rate"] = samples.counted(called)
+        by_outcome.update({(samples.name, metric): figure for metric, figure in figures.items()})
+    return by_outcome
+
+
+def _called(samples: Samples) -> Flags | None:
+    """By the overall call, or at the threshold from which the model alerts."""
+    study = samples.study
+    if samples.positive:
+        return np.asarray(calls.overall(samples) == study.model.classes.index(samples.positive))
+    threshold = study.alert_threshold
+    if threshold is None and study.has_model and episodes.MODEL_METRICS.name in samples.tables:
+        chosen = samples.tables[episodes.MODEL_METRICS.name].query(
+            f"model == '{episodes.MAIN}' and metric == 'threshold'"
+        )
+        threshold = next(iter(chosen["estimate"].dropna()), None)
+    return None if threshold is None else samples.score >= threshold
+
+
+def _commonest(names: "pd.Series[str]") -> "pd.Categorical[str]":
+    kept = names.value_counts().index[:MAX_LEVELS]
+    return pd.Categorical(names.where(names.isin(kept), _OTHER))
+
+
+def _bands(values: "pd.Series[Any]", cuts: Sequence[float] | None) -> "pd.Categorical[str]":
+    """The median is rounded, so as not to be one patient's value."""
+    cuts = sorted(set(cuts or [float(f"{values.median():.2g}")]))
+    middle = (f"{low:g} to under {high:g}" for low, high in pairwise(cuts))
+    names = [f"under {cuts[0]:g}", *middle, f"{cuts[-1]:g} or more", MISSING]
+    numbers = values.to_numpy(dtype=float, na_value=np.nan)
+    codes = np.where(np.isnan(numbers), len(names) - 1, np.searchsorted(cuts, numbers, "right"))
+    return pd.Categorical.from_codes(codes, pd.Index(names))
+
+
+def _digest(study: Study, tables: Tables) -> Iterator[Row]:
+    """A row a subgroup, with its figures under their class and metric."""
+    for column, of_column in groupby(records(tables[TABLE.name]), itemgetter("column")):
+        levels, groups = [], []
+        for name, of_level in groupby(of_column, itemgetter("level")):
+            rows = list(of_level)
+            main = max(
+                (Figure.of(row) for row in rows if row["metric"] == "observed"), key=attrgetter("fewest")
+            )
+            levels.append(Level(column, name, main.n, main.fewest, rows[0]["names_people"]))
+            groups.append(
+                {f"{row['class']} {row['metric']}": Figure.of(row) for row in rows} | {"size": main}
+            )
+        exposing = set(_exposing(Disclosure(study.analysis.min_count), groups))
+        for at, (level, figures) in enumerate(zip(levels, groups, strict=True)):
+            yield {"column": column, "level": level, "is_private": level.is_private} | {
+                key: replace(figure, gives_away=(at, _compared_in(key)) in exposing)
+                for key, figure in figures.items()
+            }
+
+
+def _compared_in(key: str) -> str:
+    """A group's figure, that of its rest and their difference follow from each other, so they are withheld together."""
+    return key.removesuffix("_of_the_rest").removesuffix("_difference")
+
+
+def _exposing(shared: Disclosure, groups: Sequence[Mapping[str, Figure]]) -> Iterator[tuple[int, str]]:
+    """The position and key of each figure of one column that would give away what a few patients have."""
+    covering_group = shared.cover([figures["size"] for figures in groups])
+    for key in {_compared_in(key) for figures in groups for key in figures}:
+        parts = [figures.get(key, Figure()) for figures in groups]
+        thin = [at for at, part in enumerate(parts) if shared.repeats(part) and shared.are_few(part.fewest)]
+        covers = covering_group, shared.cover(parts) if thin else None
+        yield from ((at, key) for at in (*thin, *covers) if at is not None)
+
+
+def _section(results: Results) -> Iterator[Section]:
+    study, columns = results.study, list(dict.fromkeys(row["column"] for row in results.rows(TABLE)))
+    rows = [row for row in results.rows(TABLE) if row["level"]]
+    rows.sort(
+        key=lambda row: (columns.index(row["column"]), row["level"] in (MISSING, _OTHER), results.place(row))
+    )
+    blocks: list[Block] = [_conclusion(results, rows) if has_scores(study) else _risks(results, rows)]
+    for name in results.outcomes if columns else ():
+        blocks += [_table(results, rows, name), *_differences(results, rows, name)]
+    if columns and (absent := [column for column in study.analysis.groupings if column not in columns]):
+        titles = listed([quoted(study.title_of(column)) for column in absent], "or")
+        blocks.append(f"There are no subgroups by {titles}: the table has no such column.")
+    yield Section("Is it the same in every group of patients?", blocks)
+
+
+def _figure(row: Row, name: str, metric: str) -> Figure:
+    figure: Figure = row.get(f"{name} {metric}", Figure())
+    return figure
+
+
+def _gap(row: Row, name: str, metric: str) -> Figure:
+    """A stored difference of shares would undo their rounding, so the released shares are subtracted."""
+    inside, rest = _figure(row, name, metric), _figure(row, name, f"{metric}_of_the_rest")
+    if metric not in _SHARES:
+        return _figure(row, name, f"{metric}_difference")
+    shown = difference(inside, rest) if inside.is_plain and rest.is_plain else Figure()
+    return replace(shown, unrounded=difference(inside.exact, rest.exact))
+
+
+def _title(results: Results, row: Row) -> str:
+    return f"{results.study.title_of(row['column'])}: {results.level(row)}"
+
+
+def _conclusion(results: Results, rows: Sequence[Row]) -> Finding:
+    """On ranking, calibration and the cases caught. The other figures differ wherever the outcome is commoner."""
+    judged = [
+        (row, name)
+        for row in rows
+        for name in results.outcomes
+        if results.is_judged(_gap(row, name, "auroc"))
+    ]
+    if not judged:
+        least = results.study.analysis.min_cases
+        text = (
+            f"That takes at least {least} cases and as many other patients, both in a group and outside it."
+        )
+        return Finding("Too few patients to compare the groups.", text, "unsure")
+    faults = [fault for row, name in judged for fault in _faults(results, row, name)]
+    if not faults:
+        text = "In no group that is large enough to judge does it clearly do worse than in the rest."
+        return Finding("No group clearly differs.", text)
+    more = (
+        f"The tables have {len(faults) - _MOST_FAULTS} more such differences."
+        if faults[_MOST_FAULTS:]
+        else ""
+    )
+    gaps = [(_gap(row, name, metric), side) for row, name in judged for metric, (side, _) in _FAULTS.items()]
+    made = sum(gap.exact.lower is not None for gap, _ in gaps)
+    if any(stands_out(gap, side, made) for gap, side in gaps):
+        headline = "The groups differ."
+    else:
+        headline = "Some groups may differ, but chance could explain it."
+    caution = f"That is out of {made} comparisons, and some may stand out by chance alone."
+    return Finding(headline, sentences(*faults[:_MOST_FAULTS], more, caution), "unsure")
+
+
+def _faults(results: Results, row: Row, name: str) -> Iterator[str]:
+    of = results.naming(" for ", [name])
+    for metric, (side, words) in _FAULTS.items():
+        gap, form = _gap(row, name, metric), percent if metric in _SHARES else decimal
+        if stands_out(gap, side):
+            inside, rest = (
+                estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest")
+            )
+            fault = words.format(of=of, value=inside, cases=results.cases(name))
+            yield f"In {quoted(_title(results, row))}, {fault}, against {rest} in the rest."
+
+
+def _risks(results: Results, rows: Sequence[Row]) -> Finding:
+    """With no model, only the outcome's risk can differ."""
+    name = results.outcomes[0]
+    risks = [(_figure(row, name, "observed"), quoted(_title(results, row))) for row in rows]
+    risks = [(risk, title) for risk, title in risks if risk.exact.is_plain and results.is_shareable(risk)]
+    if len(risks) < 2:
+        return Finding("Too few patients to compare the groups.", "", "unsure")
+    (low, lowest), *_, (high, highest) = sorted(risks, key=lambda pair: pair[0].exact.estimate or 0)
+    headline = f"The risk ranges from {estimate(low, percent)} in {lowest} to {estimate(high, percent)} in {highest}."
+    return Finding(headline, "The table's intervals show how much of that may be chance.")
+
+
+def _table(results: Results, rows: Sequence[Row], name: str) -> Grid:
+    study, titles = results.study, {"observed": "Observed risk"}
+    if has_scores(study):
+        titles["auroc"] = COMPARED["auroc"]
+    if has_risks(study):
+        titles["observed_expected"] = COMPARED["observed_expected"]
+
+    def cell(row: Row, metric: str) -> str:
+        figure = _figure(row, name, metric)
+        is_few = metric == "auroc" and figure.estimate is not None and not results.is_judged(figure)
+        return interval(figure, percent if metric in _SHARES else decimal) + (_FEW if is_few else "")
+
+    lines = [
+        [
+            study.title_of(row["column"]),
+            results.level(row),
+            results.count(row["size"].n),
+            results.part(_figure(row, name, "observed")),
+            *(cell(row, metric) for metric in titles),
+        ]
+        for row in rows
+    ]
+    notes = [results.outcome_note]
+    if any(_FEW in text for line in lines for text in line):
+        notes.append(
+            f"† Too few to judge: that takes {study.analysis.min_cases} patients with it, and as many without."
+        )
+    if results.disclosure.rounds:
+        notes.append(
+            "A group with too few patients to share is left out, and figures that would give it away are withheld."
+        )
+    if any(map(results.place, rows)):
+        notes.append(
+            "Values are numbered, since the study has not cleared their column (analysis.shareable)."
+        )
+    header = ["By", "Group", results.unit.capitalize(), f"With {results.named(name)}", *titles.values()]
+    file, title = f"subgroups{results.naming('_', [name])}", f"By subgroup{results.naming(': ', [name])}"
+    return Grid(file, title, header, lines, sentences(*notes), labels=2, whom=results.whom)
+
+
+def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterator[Grid]:
+    rows = [row for row in everyone if _gap(row, name, "auroc").estimate is not None]
+    metrics = [metric for metric in COMPARED if rows and f"{name} {metric}" in rows[0]]
+
+    def cells(row: Row, metric: str) -> list[str]:
+        form, (scale, digits) = (percent, (100, 0)) if metric in _SHARES else (decimal, (1, 2))
+        both = (estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest"))
+        gap = _gap(row, name, metric)
+        return [
+            COMPARED[metric],
+            *both,
+            NONE
+            if gap.estimate is None
+            else interval(gap, lambda value: signed(value and scale * value, digits)),
+        ]
+
+    lines: list[list[str]] = []
+    for row in rows:
+        mark = "" if results.is_judged(_gap(row, name, "auroc")) else _FEW
+        lines += ([_title(results, row) + mark, *cells(row, metric)] for metric in metrics)
+    if "ppv" in metrics:
+        note = "Shares are at the model's overall call or first threshold, and differ by percentage points."
+    else:
+        note = "Set model.thresholds, or --threshold, to get the sensitivity, the PPV and the alert rate too."
+    if any(_FEW in line[0] for line in lines):
+        note += " † Too few patients to judge."
+    if lines:
+        header = ["Group", "Figure", "In the group", "In the rest", "Difference (95% interval)"]
+        title = f"Each group against the rest{results.naming(': ', [name])}"
+        yield Grid(f"fairness_{name}", title, header, lines, note, labels=2, whom=results.whom, folded=True)
