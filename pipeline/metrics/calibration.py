@@ -139,10 +139,11 @@ def _merged(truth: Flags, design: Numbers, offset: Numbers, weights: Numbers) ->
     score = design[:, 1] if design.shape[1] > 1 else offset
     bins, _ = pd.factorize(2 * np.rint(score * _BINS_IN_AN_SD / (score.std() or 1)).astype(np.int64) + truth)
     totals = np.bincount(bins, weights).astype(float)
-    outcome, offset, *columns = (
-        np.bincount(bins, weights * column) / totals for column in (truth, offset, *design.T)
-    )
-    return outcome.round(), np.column_stack(columns), offset, totals
+
+    def means(column: Numbers | Flags) -> Numbers:
+        return np.bincount(bins, weights * column) / totals
+
+    return means(truth).round(), np.column_stack([*map(means, design.T)]), means(offset), totals
 
 
 _KNOTS = {3: (0.1, 0.5, 0.9), 4: (0.05, 0.35, 0.65, 0.95), 5: (0.05, 0.275, 0.5, 0.725, 0.95)}
