@@ -1,5 +1,9 @@
 """Materialises assets in the output folder's working state: one for Dagster, or several in a row without it.
 
+Any asset can be materialised alone, yet a published run never mixes two nights. The first asset starts an extraction,
+and drops the working tables of the last. The others that read the source do so once for each extraction, and refuse
+if the source has changed since. No asset takes an input that is older than what that input was made from.
+
 Whatever goes wrong becomes a message that is fit to share, and the rest stays private.
 """
 

@@ -47,6 +47,7 @@ def test_false_alarms_on_the_test_split(aipal, test_split):
     assert (flagged.sum(), len(flagged)) == (5, 195)
 
 
+# Cell counts vary so widely in leukaemia that one patient's tenfold error often looks like another's true value.
 # Percent of planted errors that are refused or flagged under that input's name: ten times, and a tenth.
 CAUGHT = {
     "Fibrinogen_g_L": (95, 57),
