@@ -32,11 +32,11 @@ def usable_cores() -> int:
 
 def _limits() -> Iterator[int]:
     """Of the process's control group and of each one above it, in both of Linux's layouts."""
-    own = {Path("/")}
+    groups = {Path("/")}
     with suppress(OSError):
         lines = (line.split(":", 2) for line in _OWN_GROUPS.read_text().splitlines())
-        own |= {Path(path) for _, kinds, path in lines if {"", "cpu"} & set(kinds.split(","))}
-    for group in {each.relative_to("/") for path in own for each in (path, *path.parents)}:
+        groups |= {Path(path) for _, kinds, path in lines if {"", "cpu"} & set(kinds.split(","))}
+    for group in {parent.relative_to("/") for path in groups for parent in (path, *path.parents)}:
         older = [_GROUPS / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([_GROUPS / group / "cpu.max"], older):
             with suppress(OSError, ValueError):  # no such file, or the quota is `max`
@@ -82,7 +82,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items, alone = list(items), one_thread(function)  # OpenMP keeps a limit for each thread
     with one_thread:
         if len(items) < 2 or (cores := usable_cores()) < 2:
-            return [function(each) for each in items]
+            return [function(item) for item in items]
         with ThreadPoolExecutor(cores) as threads:
             return list(threads.map(alone, items))
 
@@ -99,8 +99,8 @@ def ahead(
             pending.extend(islice(submitted, 1))
             yield result
     finally:
-        for each in pending:
-            each.cancel()
+        for future in pending:
+            future.cancel()
 
 
 def pieces(rows: int, size: int = 2**15) -> list[slice]:

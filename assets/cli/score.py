@@ -60,11 +60,11 @@ def table_mapping(
 
 
 def pairs(given: list[str] | None, hint: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for name, _, value in (map(str.strip, each.partition("=")) for each in given or ()):
-        if not (name and value) or found.setdefault(name, value) != value:
+    values: dict[str, str] = {}
+    for name, _, value in (map(str.strip, pair.partition("=")) for pair in given or ()):
+        if not (name and value) or values.setdefault(name, value) != value:
             raise typer.BadParameter("write NAME=VALUE, with each name once.", param_hint=hint)
-    return found
+    return values
 
 
 def _show(model: str, facts: Mapping[str, Any]) -> None:

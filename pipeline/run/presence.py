@@ -25,9 +25,9 @@ class Presence:
     def __init__(self, reader: Reader) -> None:
         self._reader, self._sample = reader, cache(reader.context.source.sample)
 
-    def require(self, wanted: Iterable[Event], found: Collection[str]) -> None:
+    def require(self, wanted: Iterable[Event], present: Collection[str]) -> None:
         account = self._reader.account
-        for event in (event for event in wanted if event.is_declared and event.name not in found):
+        for event in (event for event in wanted if event.is_declared and event.name not in present):
             if event.is_absent:
                 account.caveats.append(f"The source has no {event.name}, so that is absent for everyone.")
             elif lacking := self._lacking(event):

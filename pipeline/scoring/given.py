@@ -42,7 +42,7 @@ def _imported(module: str, name: str) -> Code:
         sys.path.append(str(Path.cwd()))  # last, so that no file there takes the place of a library
     importlib.invalidate_caches()
     try:
-        found = importlib.import_module(module)
+        imported = importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise CohortError(
             f"--model {module}:{name} is no file, and Python finds no module {error.name}. Run the command in "
@@ -54,12 +54,12 @@ def _imported(module: str, name: str) -> Code:
             f'See why with: python -c "import {module}"'
         ) from None
     try:
-        code: Code | None = reduce(getattr, name.split("."), found)
+        code: Code | None = reduce(getattr, name.split("."), imported)
     except AttributeError:
         code = None
     if code is None or isinstance(code, Path | str):
         raise CohortError(
-            f"The module {module} ({getattr(found, '__file__', None) or 'a folder'}) has no function or estimator "
+            f"The module {module} ({getattr(imported, '__file__', None) or 'a folder'}) has no function or estimator "
             f"called {name}. Correct the name after the colon. If that is not your file, rename yours."
         )
     return code
@@ -67,10 +67,10 @@ def _imported(module: str, name: str) -> Code:
 
 def raised(error: BaseException) -> str:
     """The kind of an error in the operator's code, and its place. Its message may quote a patient's value."""
-    frames = (each for each in traceback.extract_tb(error.__traceback__) if each.filename[:1] != "<")
-    outside = [each for each in frames if Path(each.filename).parent != Path(__file__).parent]
-    own = [each for each in outside if not is_library(each.filename)] or outside
-    place = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+    frames = (frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[:1] != "<")
+    outside = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
+    operators = [frame for frame in outside if not is_library(frame.filename)] or outside
+    place = f" in {Path(operators[-1].filename).name}, line {operators[-1].lineno}" if operators else ""
     return type(error).__name__ + place
 
 

@@ -27,13 +27,13 @@ def open_scores(spec: ModelSpec, path: Path, sha256: str, zone: tzinfo) -> Model
     def keys(kinds: tuple[str, ...]) -> pd.MultiIndex:
         """The file's keys, read as the kinds of value that the study's are."""
         read = zip(spec.join_on, kinds, strict=True)
-        found = pd.DataFrame({name: _key(sheet, name, kind, zone) for name, kind in read})
+        read_keys = pd.DataFrame({name: _key(sheet, name, kind, zone) for name, kind in read})
         names = " and ".join(spec.join_on)
         sheet.refuse(
-            names, found.isna().any(axis=1), "a score belongs to nobody. Fill it in, or remove the row"
+            names, read_keys.isna().any(axis=1), "a score belongs to nobody. Fill it in, or remove the row"
         )
-        sheet.refuse(names, found.duplicated(), "a second score for the same row. Keep one")
-        return pd.MultiIndex.from_frame(found)
+        sheet.refuse(names, read_keys.duplicated(), "a second score for the same row. Keep one")
+        return pd.MultiIndex.from_frame(read_keys)
 
     def places(frame: pd.DataFrame) -> NDArray[np.intp]:
         wanted = frame[list(spec.join_on)]
@@ -52,7 +52,7 @@ def open_scores(spec: ModelSpec, path: Path, sha256: str, zone: tzinfo) -> Model
 
 def _latest(given: pd.DataFrame, wanted: pd.DataFrame, time: str, spec: ModelSpec) -> NDArray[np.intp]:
     """Scores come at their own times, so each row takes the last one up to its time, and never a later one."""
-    left, right = (each.assign(_row=np.arange(len(each))).sort_values(time) for each in (wanted, given))
+    left, right = (rows.assign(_row=np.arange(len(rows))).sort_values(time) for rows in (wanted, given))
     others = [name for name in spec.join_on if name != time]
     lasts = pd.Timedelta(hours=spec.score_lasts_hours)
     joined = pd.merge_asof(left, right.astype(left.dtypes), on=time, by=others, tolerance=lasts)

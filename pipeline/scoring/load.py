@@ -24,6 +24,79 @@ from pipeline.study.model import INTERCEPT, ModelSpec
 
 CACHE_VARIABLE = "FHIR_COHORT_CACHE"
 _TIMEOUT_SECONDS = 30
+MAX_BYTES = 2**31
+_READERS = {"xgboost": open_booster, "xgboost-rds": open_rds}
+
+
+def load_model(study: Study, given: Given | None = None, progress: Progress = silent) -> Model:
+    """The study's main model: what is `given`, else the file that the study names, else its URL."""
+    model = resolved(given)
+    if model is None or isinstance(model, Path):
+        return open_model(study, study.model, model, progress)
+    return open_python(study.model, model, study.texts)
+
+
+def load_compared(study: Study, progress: Progress = silent) -> dict[str, Model]:
+    """The further models, by their key in `model.compare`."""
+    return {key: open_model(study, spec, None, progress) for key, spec in study.model.compare.items()}
+
+
+def open_model(study: Study, spec: ModelSpec, path: Path | None = None, progress: Progress = silent) -> Model:
+    if spec.format == "none":
+        if path or spec.file or spec.url:
+            raise CohortError(
+                "The study names no model, so it cannot tell what a model's file takes and gives. Describe "
+                "yours under [model] in a study file: its name, format, classes and inputs."
+            )
+        return Model(spec, "", lambda frame: np.full((len(frame), len(spec.classes)), np.nan))
+    if spec.format == "python":
+        raise CohortError(
+            f"{spec.name} is a model in Python. Give it as --model module:name, such as our_model:predict for "
+            "`predict` in our_model.py." + (" A file will not do: pickles are not read." if path else "")
+        )
+    if spec.format == "formula":
+        if path:
+            raise CohortError(f"{spec.name} is its formula in the study file. Give it no model file.")
+        digest = hashlib.sha256(
+            json.dumps([spec.score, spec.risk, spec.fill], sort_keys=True).encode()
+        ).hexdigest()
+        return Model(spec, digest, lambda frame: formula_outputs(spec, frame)[1][:, None])
+    if spec.format == "logistic":
+        if path or spec.file or spec.url:
+            raise CohortError(f"{spec.name} is its coefficients in the study file. Give it no model file.")
+        digest = hashlib.sha256(json.dumps(spec.coefficients, sort_keys=True).encode()).hexdigest()
+        return Model(spec, digest, logistic_outputs(spec))
+    path = path or spec.file or downloaded(spec, MAX_BYTES, progress)
+    content = _content(spec, path)
+    digest = hashlib.sha256(content).hexdigest()
+    if spec.sha256 and digest != spec.sha256.lower():
+        raise CohortError(
+            f"{path} is not {spec.name}: its SHA-256 is {digest}, not {spec.sha256}. It is cut short, "
+            f"changed or another file. Get it again{f' from {spec.url}' if spec.url else ''}. To validate "
+            "another model, give it its own name, format, classes and inputs under [model] in a study file."
+        )
+    if spec.format == "scores":
+        return open_scores(spec, path, digest, study.mapping.time_zone)
+    try:
+        if spec.format == "onnx":
+            return Model(spec, digest, open_onnx(spec, content, study.texts))
+        return Model(spec, digest, _READERS[spec.format](spec, content))
+    except ValueError as error:
+        raise CohortError(
+            f'{path} cannot be used as {spec.name} (format = "{spec.format}"): {error}'
+        ) from None
+
+
+def _content(spec: ModelSpec, path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise CohortError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a model's file.")
+        return path.read_bytes()
+    except OSError as error:
+        raise CohortError(
+            f"The model file {path} cannot be read: {error.strerror}. "
+            f"Give --model, or `file` in the study, the path of {spec.name}."
+        ) from None
 
 
 def downloaded(spec: ModelSpec, max_bytes: int, progress: Progress) -> Path:
@@ -86,78 +159,3 @@ def logistic_outputs(spec: ModelSpec) -> Callable[[pd.DataFrame], Matrix]:
 def _effect(values: "pd.Series[Any]", weight: float | dict[str, float]) -> Matrix:
     """NaN for a missing value, and for a level with no coefficient."""
     return (values.map(weight) if isinstance(weight, dict) else values * weight).to_numpy(float)
-
-
-MAX_BYTES = 2**31
-_READERS = {"xgboost": open_booster, "xgboost-rds": open_rds}
-
-
-def load_model(study: Study, given: Given | None = None, progress: Progress = silent) -> Model:
-    """The study's main model: what is `given`, else the file that the study names, else its URL."""
-    found = resolved(given)
-    if found is None or isinstance(found, Path):
-        return open_model(study, study.model, found, progress)
-    return open_python(study.model, found, study.texts)
-
-
-def load_compared(study: Study, progress: Progress = silent) -> dict[str, Model]:
-    """The further models, by their key in `model.compare`."""
-    return {key: open_model(study, spec, None, progress) for key, spec in study.model.compare.items()}
-
-
-def open_model(study: Study, spec: ModelSpec, path: Path | None = None, progress: Progress = silent) -> Model:
-    if spec.format == "none":
-        if path or spec.file or spec.url:
-            raise CohortError(
-                "The study names no model, so it cannot tell what a model's file takes and gives. Describe "
-                "yours under [model] in a study file: its name, format, classes and inputs."
-            )
-        return Model(spec, "", lambda frame: np.full((len(frame), len(spec.classes)), np.nan))
-    if spec.format == "python":
-        raise CohortError(
-            f"{spec.name} is a model in Python. Give it as --model module:name, such as our_model:predict for "
-            "`predict` in our_model.py." + " A file will not do: pickles are not read." * bool(path)
-        )
-    if spec.format == "formula":
-        if path:
-            raise CohortError(f"{spec.name} is its formula in the study file. Give it no model file.")
-        digest = hashlib.sha256(
-            json.dumps([spec.score, spec.risk, spec.fill], sort_keys=True).encode()
-        ).hexdigest()
-        return Model(spec, digest, lambda frame: formula_outputs(spec, frame)[1][:, None])
-    if spec.format == "logistic":
-        if path or spec.file or spec.url:
-            raise CohortError(f"{spec.name} is its coefficients in the study file. Give it no model file.")
-        digest = hashlib.sha256(json.dumps(spec.coefficients, sort_keys=True).encode()).hexdigest()
-        return Model(spec, digest, logistic_outputs(spec))
-    path = path or spec.file or downloaded(spec, MAX_BYTES, progress)
-    content = _content(spec, path)
-    digest = hashlib.sha256(content).hexdigest()
-    if spec.sha256 and digest != spec.sha256.lower():
-        raise CohortError(
-            f"{path} is not {spec.name}: its SHA-256 is {digest}, not {spec.sha256}. It is cut short, "
-            f"changed or another file. Get it again{f' from {spec.url}' if spec.url else ''}. To validate "
-            "another model, give it its own name, format, classes and inputs under [model] in a study file."
-        )
-    if spec.format == "scores":
-        return open_scores(spec, path, digest, study.mapping.time_zone)
-    try:
-        if spec.format == "onnx":
-            return Model(spec, digest, open_onnx(spec, content, study.texts))
-        return Model(spec, digest, _READERS[spec.format](spec, content))
-    except ValueError as error:
-        raise CohortError(
-            f'{path} cannot be used as {spec.name} (format = "{spec.format}"): {error}'
-        ) from None
-
-
-def _content(spec: ModelSpec, path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise CohortError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a model's file.")
-        return path.read_bytes()
-    except OSError as error:
-        raise CohortError(
-            f"The model file {path} cannot be read: {error.strerror}. "
-            f"Give --model, or `file` in the study, the path of {spec.name}."
-        ) from None

@@ -32,21 +32,21 @@ class Model:
         if len(frame) == 0:
             return np.empty((0, classes))
         with one_thread:
-            found = np.asarray(self.outputs(frame), dtype=float).reshape(len(frame), -1)
-        if (found.shape[1], classes) == (1, 2):
-            found = np.hstack([1 - found, found])
-        elif (found.shape[1], classes) == (2, 1):
-            found = found[:, 1:]
-        if found.shape[1] != classes:
+            outputs = np.asarray(self.outputs(frame), dtype=float).reshape(len(frame), -1)
+        if (outputs.shape[1], classes) == (1, 2):
+            outputs = np.hstack([1 - outputs, outputs])
+        elif (outputs.shape[1], classes) == (2, 1):
+            outputs = outputs[:, 1:]
+        if outputs.shape[1] != classes:
             raise CohortError(
-                f"{name} gives {found.shape[1]} numbers a patient, and the study lists {classes} classes "
+                f"{name} gives {outputs.shape[1]} numbers a patient, and the study lists {classes} classes "
                 "for it. Correct `classes` in the study file."
             )
-        if ((found < -_ROUNDING) | (found > 1 + _ROUNDING)).any():
+        if ((outputs < -_ROUNDING) | (outputs > 1 + _ROUNDING)).any():
             raise CohortError(
                 f"{name} gives numbers outside 0 to 1. Supply it so that it gives probabilities."
             )
-        return self.spec.recalibrated(found.clip(0, 1))
+        return self.spec.recalibrated(outputs.clip(0, 1))
 
 
 def numbers(frame: pd.DataFrame, name: str) -> Matrix:

@@ -29,14 +29,14 @@ def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Callab
     def run(values: pd.DataFrame) -> Matrix:
         feed = {port.name: values[columns[port.name]].to_numpy(_TYPES[port.type]) for port in ports}
         try:
-            (found,) = session.run(floats[-1:], feed)
+            (output,) = session.run(floats[-1:], feed)
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise CohortError(
                 f"{spec.name} failed on the study's inputs ({type(error).__name__}). Check its `inputs`."
             ) from None
-        if isinstance(found, list):  # scikit-learn's classifiers give a map a row, unless told otherwise
-            return in_order(spec, pd.DataFrame(found))
-        matrix = np.reshape(found, (len(values), -1))
+        if isinstance(output, list):  # scikit-learn's classifiers give a map a row, unless told otherwise
+            return in_order(spec, pd.DataFrame(output))
+        matrix = np.reshape(output, (len(values), -1))
         return (
             in_order(spec, pd.DataFrame(matrix, columns=labels)) if len(labels) == matrix.shape[1] else matrix
         )
@@ -48,10 +48,10 @@ def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Callab
         if whole.empty:
             return np.full((len(values), len(spec.classes)), np.nan)
         if ports[0].shape[:1] == [1]:  # it takes one row at a time
-            found = np.vstack([run(whole.iloc[rows]) for rows in pieces(len(whole), 1)])
+            probabilities = np.vstack([run(whole.iloc[rows]) for rows in pieces(len(whole), 1)])
         else:
-            found = np.vstack(in_parallel(run, (whole.iloc[rows] for rows in pieces(len(whole)))))
-        return pd.DataFrame(found, whole.index).reindex(values.index).to_numpy(float)
+            probabilities = np.vstack(in_parallel(run, (whole.iloc[rows] for rows in pieces(len(whole)))))
+        return pd.DataFrame(probabilities, whole.index).reindex(values.index).to_numpy(float)
 
     return outputs
 
@@ -104,11 +104,11 @@ def _labels(content: bytes) -> list[str] | list[int]:
     import onnx
 
     graph = onnx.load_from_string(content).graph
-    constants = {each.name: each for each in graph.initializer}
+    constants = {constant.name: constant for constant in graph.initializer}
     for node in reversed(graph.node):
-        for each in (each for each in node.attribute if each.name.startswith("classlabels_")):
-            if labels := [text.decode() for text in each.strings] or list(each.ints):
-                return labels
+        for attribute in node.attribute:
+            if attribute.name.startswith("classlabels_") and (attribute.strings or attribute.ints):
+                return [text.decode() for text in attribute.strings] or list(attribute.ints)
         picked = constants.get(node.input[0]) if node.op_type == "ArrayFeatureExtractor" else None
         if picked is not None and len(picked.dims) == 1 and picked.name.startswith("classes"):
             return list(onnx.numpy_helper.to_array(picked).tolist())

@@ -1,4 +1,7 @@
-"""From samples to scores, probabilities and calls, or to the reasons why there are none."""
+"""From samples to scores, probabilities and calls, or to the reasons why there are none.
+
+No reason holds a patient's value, so reasons can be counted and shared.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,29 +22,101 @@ from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, probabi
 from pipeline.tables.database import query, tidied
 from pipeline.tables.schema import TEXT, to_frame
 
-# Why a patient gets no prediction, and which inputs lie outside what the model has seen. No reason holds a patient's
-# value, so reasons can be counted and shared.
-
 Findings = dict[str, NDArray[np.bool_]]
 """For each finding, the rows that it is true of."""
 
 POSSIBLE_AGE = (0, 125)
+_ROWS_AT_ONCE = 2**19
+"""A model copies its inputs, some several times."""
+
+
+def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
+    """The prediction columns, on the samples' index. For an outcome there is a `score` too."""
+    if model.spec.format == "formula":
+        return _by_formula(model.spec, samples).set_axis(samples.index)
+    predictions = predict(study, model, samples, guards)
+    return (
+        predictions.assign(score=predictions[probability_name(model.spec.classes[-1])])
+        if study.target
+        else predictions
+    )
+
+
+def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
+    """The prediction columns, on the frame's index. The frame holds the model's inputs, ratios included."""
+    spec = model.spec
+    reasons = (refusals(study, spec, frame) if guards else {}) | unknown_levels(spec, frame)
+    reasons |= not_understood(spec.fill, frame)
+    passed = ~_any(reasons, len(frame))
+    probabilities = np.full((len(frame), len(spec.classes)), np.nan)
+    for rows in pieces(len(frame), _ROWS_AT_ONCE if spec.inputs else len(frame) + 1):
+        piece, chosen = frame.iloc[rows], passed[rows]
+        probabilities[rows][chosen] = model.probabilities(piece if chosen.all() else piece[chosen])
+    reasons[_no_answer(spec)] = passed & np.isnan(probabilities).any(axis=1)
+    return verdicts(spec, probabilities, reasons, outside_training(spec, frame)).set_axis(frame.index)
+
+
+def _by_formula(spec: ModelSpec, samples: pd.DataFrame) -> pd.DataFrame:
+    (score, risk), missing = formula_outputs(spec, samples), filled(spec, samples).isna()
+    has_too_few = missing.sum(axis="columns").to_numpy() > (spec.max_missing or 0)
+    is_finite = np.isfinite(score) & (np.isfinite(risk) | (spec.risk is None))
+    reasons = not_understood(missing.columns, samples)
+    is_unclear = _any(reasons, len(samples))
+    reasons |= {
+        f"missing: {name}": has_too_few & ~is_unclear & rows.to_numpy() for name, rows in missing.items()
+    }
+    reasons["the formula gives no finite number"] = ~is_finite & ~has_too_few & ~is_unclear
+    is_scored = is_finite & ~has_too_few & ~is_unclear
+    if ((risk[is_scored] < 0) | (risk[is_scored] > 1)).any():
+        raise CohortError(
+            "model.risk gives numbers outside 0 to 1. Write it as a probability, not as a percentage."
+        )
+    if spec.recalibration:
+        risk = spec.recalibrated(np.where(is_scored, risk, np.nan)[:, None])[:, 0]
+        score = score if spec.score else risk
+    return verdicts(spec, risk[:, None], reasons, {}).assign(score=np.where(is_scored, score, np.nan))
+
+
+def verdicts(spec: ModelSpec, probabilities: Matrix, reasons: Findings, unusual: Findings) -> pd.DataFrame:
+    """The prediction columns for probabilities that are already known."""
+    rows = len(probabilities)
+    refused = _any(reasons, rows)
+    probabilities = np.where(refused[:, None], np.nan, probabilities)
+    unusual = {name: flagged & ~refused for name, flagged in unusual.items()}
+    calls = spec.calls(probabilities)
+    arrays = [
+        *(pa.array(column, mask=refused) for column in probabilities.T),
+        _joined(reasons, rows, REASON_SEPARATOR),
+        pa.array(_any(unusual, rows)),
+        _joined(unusual, rows, ", "),
+        _named(spec.classes, calls.confident),
+        _named(spec.classes, calls.overall),
+        *(pa.array(column, mask=refused) for column in calls.excluded.T),
+    ]
+    return to_frame(pa.table(arrays, names=[column.name for column in prediction_columns(spec)]))
+
+
+def read_by(study: Study, spec: ModelSpec) -> list[str]:
+    """The columns of a sample that a model and its guards read."""
+    guarded = [*guarded_columns(study, spec), *spec.training_range]
+    inputs = [*spec.inputs, *filter(spec.reads, study.types)]
+    return [*inputs, *(end for name in inputs for end in range_names(name)), *spec.needs, *guarded]
 
 
 def refusals(study: Study, spec: ModelSpec, frame: pd.DataFrame) -> Findings:
-    found: Findings = {}
+    reasons: Findings = {}
     for name in guarded_columns(study, spec):
         if name in frame:
-            found.update(impossible(study, name, numbers(frame, name)))
+            reasons.update(impossible(study, name, numbers(frame, name)))
     if spec.min_age is not None:
         age = numbers(frame, "age")
-        found["age is unknown"] = np.isnan(age)
-        found[f"age is under {spec.min_age:g}"] = (age >= 0) & (age < spec.min_age)
+        reasons["age is unknown"] = np.isnan(age)
+        reasons[f"age is under {spec.min_age:g}"] = (age >= 0) & (age < spec.min_age)
     if spec.max_missing is not None:
         counted = [name for name in spec.inputs if name != "age"]
         reason = f"more than {spec.max_missing} of the {len(counted)} inputs other than age are missing"
-        found[reason] = frame[counted].isna().to_numpy(dtype=bool).sum(axis=1) > spec.max_missing
-    return found
+        reasons[reason] = frame[counted].isna().to_numpy(dtype=bool).sum(axis=1) > spec.max_missing
+    return reasons
 
 
 def unknown_levels(spec: ModelSpec, frame: pd.DataFrame) -> Findings:
@@ -60,7 +135,7 @@ def outside_training(spec: ModelSpec, frame: pd.DataFrame) -> Findings:
 
 def guarded_columns(study: Study, spec: ModelSpec) -> list[str]:
     """The inputs that are no text, what their ratios are made of, and the age if the model has a least one."""
-    ratios = [each for name, each in study.definition.ratios.items() if name in spec.inputs]
+    ratios = [ratio for name, ratio in study.definition.ratios.items() if name in spec.inputs]
     parts = [name for ratio in ratios for name in (ratio.numerator, ratio.denominator)]
     inputs = [name for name in spec.inputs if name not in study.texts]
     return list(dict.fromkeys([*inputs, *parts, *(["age"] if spec.min_age is not None else [])]))
@@ -98,7 +173,7 @@ def _likely_units(
         return
     mapped = study.mapping.analytes[name]
     spellings: dict[float, str] = {}
-    for units in (mapped.units, *(study.mapping.unit_sets[each] for each in mapped.unit_sets)):
+    for units in (mapped.units, *(study.mapping.unit_sets[unit_set] for unit_set in mapped.unit_sets)):
         for spelling, factor in units.items():
             spellings.setdefault(factor, spelling)
     distances = [np.abs(values * factor - sum(possible) / 2) for factor in spellings]
@@ -114,7 +189,7 @@ def filled(spec: ModelSpec, frame: pd.DataFrame) -> pd.DataFrame:
         # <60 stands in the samples as 60, which a formula must not take for 60 or more.
         inputs[name] = inputs[name].clip(*(frame[end] for end in range_names(name)))
     return inputs.fillna(
-        {name: bool(each) if inputs[name].dtype == "boolean" else each for name, each in spec.fill.items()}
+        {name: bool(value) if inputs[name].dtype == "boolean" else value for name, value in spec.fill.items()}
     )
 
 
@@ -144,49 +219,12 @@ def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matri
     """The score and the risk of each row; NaN where there is none. With no `score`, the risk is the score."""
     score, risk = parse(spec.score or str(spec.risk)).sql, parse(spec.risk).sql if spec.risk else "NULL"
     scored = f"SELECT *, {tidied('_score')} AS score FROM (SELECT *, ({score})::DOUBLE AS _score FROM inputs)"
-    found = query(
+    outputs = query(
         f"""SELECT score, {tidied("risk")} AS risk FROM (SELECT _row, score, ({risk})::DOUBLE AS risk FROM ({scored}))
         ORDER BY _row""",
         inputs=filled(spec, frame).assign(_row=np.arange(len(frame))),
     )
-    return np.asarray(found["score"], float), np.asarray(found["risk"], float)
-
-
-_ROWS_AT_ONCE = 2**19
-"""A model copies its inputs, some several times."""
-
-
-def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
-    """The prediction columns, on the frame's index. The frame holds the model's inputs, ratios included."""
-    spec = model.spec
-    reasons = (refusals(study, spec, frame) if guards else {}) | unknown_levels(spec, frame)
-    reasons |= not_understood(spec.fill, frame)
-    passed = ~_any(reasons, len(frame))
-    probabilities = np.full((len(frame), len(spec.classes)), np.nan)
-    for rows in pieces(len(frame), _ROWS_AT_ONCE if spec.inputs else len(frame) + 1):
-        own, chosen = frame.iloc[rows], passed[rows]
-        probabilities[rows][chosen] = model.probabilities(own if chosen.all() else own[chosen])
-    reasons[_no_answer(spec)] = passed & np.isnan(probabilities).any(axis=1)
-    return verdicts(spec, probabilities, reasons, outside_training(spec, frame)).set_axis(frame.index)
-
-
-def verdicts(spec: ModelSpec, probabilities: Matrix, reasons: Findings, unusual: Findings) -> pd.DataFrame:
-    """The prediction columns for probabilities that are already known."""
-    rows = len(probabilities)
-    refused = _any(reasons, rows)
-    probabilities = np.where(refused[:, None], np.nan, probabilities)
-    unusual = {name: found & ~refused for name, found in unusual.items()}
-    calls = spec.calls(probabilities)
-    arrays = [
-        *(pa.array(column, mask=refused) for column in probabilities.T),
-        _joined(reasons, rows, REASON_SEPARATOR),
-        pa.array(_any(unusual, rows)),
-        _joined(unusual, rows, ", "),
-        _named(spec.classes, calls.confident),
-        _named(spec.classes, calls.overall),
-        *(pa.array(column, mask=refused) for column in calls.excluded.T),
-    ]
-    return to_frame(pa.table(arrays, names=[column.name for column in prediction_columns(spec)]))
+    return np.asarray(outputs["score"], float), np.asarray(outputs["risk"], float)
 
 
 def refusal_counts(predictions: pd.DataFrame) -> dict[str, int]:
@@ -234,44 +272,8 @@ def _named(names: Sequence[str | None], positions: NDArray[np.intp]) -> pa.Array
 def _joined(findings: Findings, rows: int, separator: str) -> pa.Array:
     """Each row's findings as one text, or null. A text is built once for all rows that share it."""
     codes, texts = np.zeros(rows, np.intp), [""]
-    for finding, found in findings.items():
-        after, before = pd.factorize(codes[found])
-        codes[found] = len(texts) + after
+    for finding, applies in findings.items():
+        after, before = pd.factorize(codes[applies])
+        codes[applies] = len(texts) + after
         texts += [texts[code] + separator + finding if code else finding for code in before]
     return _named([text or None for text in texts], codes)
-
-
-def read_by(study: Study, spec: ModelSpec) -> list[str]:
-    """The columns of a sample that a model and its guards read."""
-    guarded = [*guarded_columns(study, spec), *spec.training_range]
-    inputs = [*spec.inputs, *filter(spec.reads, study.types)]
-    return [*inputs, *(end for name in inputs for end in range_names(name)), *spec.needs, *guarded]
-
-
-def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
-    """The prediction columns, on the samples' index. For an outcome there is a `score` too."""
-    if model.spec.format == "formula":
-        return _by_formula(model.spec, samples).set_axis(samples.index)
-    found = predict(study, model, samples, guards)
-    return found.assign(score=found[probability_name(model.spec.classes[-1])]) if study.target else found
-
-
-def _by_formula(spec: ModelSpec, samples: pd.DataFrame) -> pd.DataFrame:
-    (score, risk), missing = formula_outputs(spec, samples), filled(spec, samples).isna()
-    has_too_few = missing.sum(axis="columns").to_numpy() > (spec.max_missing or 0)
-    is_finite = np.isfinite(score) & (np.isfinite(risk) | (spec.risk is None))
-    reasons = not_understood(missing.columns, samples)
-    is_unclear = _any(reasons, len(samples))
-    reasons |= {
-        f"missing: {name}": has_too_few & ~is_unclear & rows.to_numpy() for name, rows in missing.items()
-    }
-    reasons["the formula gives no finite number"] = ~is_finite & ~has_too_few & ~is_unclear
-    is_scored = is_finite & ~has_too_few & ~is_unclear
-    if ((risk[is_scored] < 0) | (risk[is_scored] > 1)).any():
-        raise CohortError(
-            "model.risk gives numbers outside 0 to 1. Write it as a probability, not as a percentage."
-        )
-    if spec.recalibration:
-        risk = spec.recalibrated(np.where(is_scored, risk, np.nan)[:, None])[:, 0]
-        score = score if spec.score else risk
-    return verdicts(spec, risk[:, None], reasons, {}).assign(score=np.where(is_scored, score, np.nan))

@@ -47,11 +47,11 @@ def _whole(code: Code) -> Any:
 def _declaration(spec: ModelSpec, code: Code) -> str:
     """Under another model's description it would be judged by that model's name, cutoffs and figures."""
     labels = list(getattr(code, "classes_", ()))
-    is_named = len(spec.classes) > 1 and labels and all(isinstance(each, str) for each in labels)
+    is_named = len(spec.classes) > 1 and labels and all(isinstance(label, str) for label in labels)
     inputs = [*getattr(code, "feature_names_in_", spec.inputs or ["age"])]
-    own = "names no model" if spec.format == "none" else f"describes another model, {spec.name}"
+    problem = "names no model" if spec.format == "none" else f"describes another model, {spec.name}"
     return (
-        f"A model in Python was given, and the study {own}. Describe yours in a study file that extends this "
+        f"A model in Python was given, and the study {problem}. Describe yours in a study file that extends this "
         'one, and give that as --study. Check the classes and inputs:\n\n[model]\nname = "Our model"\n'
         f'format = "python"\nclasses = {json.dumps(labels if is_named else spec.classes)}\n'
         f"inputs = {json.dumps(inputs)}"
@@ -78,8 +78,8 @@ def _of_estimator(spec: ModelSpec, estimator: Any) -> Callable[[pd.DataFrame], M
     is_nameless = hasattr(estimator, "n_features_in_") and not hasattr(estimator, "feature_names_in_")
 
     def answer(inputs: pd.DataFrame) -> Matrix:
-        found = _called(spec, estimator.predict_proba, inputs.to_numpy() if is_nameless else inputs[names])
-        matrix = _matrix(spec, found, len(inputs), [len(labels)])
+        returned = _called(spec, estimator.predict_proba, inputs.to_numpy() if is_nameless else inputs[names])
+        matrix = _matrix(spec, returned, len(inputs), [len(labels)])
         return in_order(spec, pd.DataFrame(matrix, columns=labels))
 
     return answer
@@ -90,10 +90,12 @@ def _of_function(spec: ModelSpec, function: Any) -> Callable[[pd.DataFrame], Mat
 
     def answer(inputs: pd.DataFrame) -> Matrix:
         rows = inputs.index
-        found = _called(spec, function, inputs)
-        if isinstance(found, pd.Series | pd.DataFrame) and len(found) == len(rows):
-            found = _by_label(spec, pd.DataFrame(found.loc[rows] if rows.isin(found.index).all() else found))
-        return _matrix(spec, found, len(rows), widths)
+        returned = _called(spec, function, inputs)
+        if isinstance(returned, pd.Series | pd.DataFrame) and len(returned) == len(rows):
+            returned = _by_label(
+                spec, pd.DataFrame(returned.loc[rows] if rows.isin(returned.index).all() else returned)
+            )
+        return _matrix(spec, returned, len(rows), widths)
 
     return answer
 
@@ -130,13 +132,15 @@ def _called(spec: ModelSpec, function: Callable[[Any], object], inputs: object) 
         ) from None
 
 
-def _matrix(spec: ModelSpec, found: Any, rows: int, widths: list[int]) -> Matrix:
+def _matrix(spec: ModelSpec, returned: Any, rows: int, widths: list[int]) -> Matrix:
     wanted = (
         f"It must return a row for each that it is given, of the probabilities of {', '.join(spec.classes)}."
     )
     try:
-        is_table = isinstance(found, pd.DataFrame)
-        matrix: Matrix = found.to_numpy(float, na_value=np.nan) if is_table else np.asarray(found, float)
+        is_table = isinstance(returned, pd.DataFrame)
+        matrix: Matrix = (
+            returned.to_numpy(float, na_value=np.nan) if is_table else np.asarray(returned, float)
+        )
     except (TypeError, ValueError):
         raise CohortError(
             f"{spec.name} returned something other than an array of numbers. {wanted}"

@@ -87,22 +87,22 @@ class PatientTable:
 
     def others(self, types: Mapping[str, str]) -> pd.DataFrame:
         """Those of the inputs that are flags or text, and that the table has."""
-        found = self.texts(name for name, type in types.items() if type in ("flag", "text"))
-        own = self.study.columns
-        for name in found.columns:
-            words = found[name].str.casefold().str.removesuffix(".0")
+        texts = self.texts(name for name, type in types.items() if type in ("flag", "text"))
+        columns = self.study.columns
+        for name in texts.columns:
+            words = texts[name].str.casefold().str.removesuffix(".0")
             is_missing = words.isin(list(MISSING))
             if types[name] == "flag":
                 is_odd = words.notna() & ~is_missing & ~words.isin(YES + NO)
                 self.sheet.refuse(self.header(name), is_odd, "neither yes nor no. Write 1 or 0")
-                found[name] = words.isin(YES).astype("boolean").mask(words.isna() | is_missing)
-            elif name == "sex" and (name not in own or own[name].path.endswith("gender")):
-                found[name] = words.replace({"f": "female", "m": "male"}).mask(is_missing)
-                is_odd = found[name].notna() & ~found[name].isin(["female", "male", "other", "unknown"])
+                texts[name] = words.isin(YES).astype("boolean").mask(words.isna() | is_missing)
+            elif name == "sex" and (name not in columns or columns[name].path.endswith("gender")):
+                texts[name] = words.replace({"f": "female", "m": "male"}).mask(is_missing)
+                is_odd = texts[name].notna() & ~texts[name].isin(["female", "male", "other", "unknown"])
                 self.sheet.refuse(
                     self.header(name), is_odd, "not female, male, other or unknown. Write one of those"
                 )
-        return found
+        return texts
 
     def text_inputs(self) -> pd.DataFrame:
         """The texts that any of the study's models takes, and that the table has."""
@@ -128,7 +128,7 @@ def formula_parts(study: Study, name: str) -> list[str]:
 
 
 def _factor(study: Study, name: str, unit: str) -> float:
-    measured = {key: each for key, each in study.analytes.items() if each.unit}
+    measured = {key: analyte for key, analyte in study.analytes.items() if analyte.unit}
     if name not in measured:
         raise CohortError(f"A unit is given for {name}, and only these have one: {', '.join(measured)}.")
     factor = measured[name].factor(unit)
@@ -168,9 +168,12 @@ def groups(table: PatientTable, name: str) -> "pd.Series[str]":
     text = table.sheet.text(table.header(name))
     commonest: dict[str, str] = {}
     spellings = {
-        each: commonest.setdefault(label_key(each), each) for each in map(str, text.value_counts().index)
+        spelling: commonest.setdefault(label_key(spelling), spelling)
+        for spelling in map(str, text.value_counts().index)
     }
-    return text.map({each: same for each, same in spellings.items() if not _is_missing(each)}).astype("str")
+    return text.map(
+        {spelling: same for spelling, same in spellings.items() if not _is_missing(spelling)}
+    ).astype("str")
 
 
 def diagnoses(table: PatientTable, study: Study, column: str) -> "pd.Series[str]":
@@ -184,15 +187,17 @@ def diagnoses(table: PatientTable, study: Study, column: str) -> "pd.Series[str]
     meant = {label_key(value): known[label_key(name)] for value, name in table.meanings.items()}
     known = _yes_and_no(table, study.model.classes) | known | meant
     text = table.sheet.text(table.header(column))
-    values = [each for each in text.dropna().unique() if label_key(each) in known or not _is_missing(each)]
-    found = text.map({each: known.get(label_key(each)) for each in values}).astype("str")
+    values = [
+        value for value in text.dropna().unique() if label_key(value) in known or not _is_missing(value)
+    ]
+    read = text.map({value: known.get(label_key(value)) for value in values}).astype("str")
     table.sheet.refuse(
         column,
-        text.isin(values) & found.isna(),
+        text.isin(values) & read.isna(),
         f"not one of the labels {valid}. Correct it, or say what it means with --means VALUE=LABEL; "
         f"`{OTHER}` is a negative for every class",
     )
-    return found
+    return read
 
 
 def _yes_and_no(table: PatientTable, classes: tuple[str, ...]) -> dict[str, str]:

@@ -60,13 +60,13 @@ class Output:
         wanted = cls(root.absolute(), study, kind)
         if not (root / _MARKER).exists():
             wanted._create()
-        found = cls.existing(root)
-        if found != wanted:
+        existing = cls.existing(root)
+        if existing != wanted:
             raise CohortError(
-                f"{root} holds the {found.kind} runs of {found.study}, so {kind} runs of {study} cannot go "
+                f"{root} holds the {existing.kind} runs of {existing.study}, so {kind} runs of {study} cannot go "
                 "there. Give --out another folder."
             )
-        return found
+        return existing
 
     def _create(self) -> None:
         is_used = self.root.is_file() or any((self.root / name).exists() for name in _OURS)

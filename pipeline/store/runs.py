@@ -44,7 +44,7 @@ def remarks(facts: Mapping[str, Any], in_words: Callable[[str], str] = str) -> l
     """What a manifest has that a reader of the figures should know. The counts in it are exact."""
     refusals = facts.get("predictions", {}).get("refusals", {})
     notes = dict.fromkeys(note for notes in facts.get("notes", {}).values() for note in notes)
-    checks = (each for step in facts.get("steps", {}).values() for each in step["checks"].items())
+    checks = (named for step in facts.get("steps", {}).values() for named in step["checks"].items())
     return [
         *(f"Refused a prediction: {count:,} ({in_words(reason)})" for reason, count in refusals.items()),
         *(f"Note: {note}" for note in notes),

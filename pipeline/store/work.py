@@ -39,10 +39,10 @@ class Work:
 
     def source_state(self, location: str) -> Path:
         """The folder that a source keeps between nights. What another source left is dropped."""
-        own = self.folder("source") / hashlib.sha256(location.encode()).hexdigest()[:16]
-        for other in set(own.parent.iterdir()) - {own}:
+        folder = self.folder("source") / hashlib.sha256(location.encode()).hexdigest()[:16]
+        for other in set(folder.parent.iterdir()) - {folder}:
             shutil.rmtree(other)
-        return private_folder(own)
+        return private_folder(folder)
 
     def begin(self, stamp: Stamp) -> None:
         """Starts an extraction. Of the last one's steps, only those with a recipe are kept, for `take_over`."""

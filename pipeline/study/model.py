@@ -36,7 +36,9 @@ class Calls(NamedTuple):
 def cutoff_arrays(cutoffs: Mapping[str, Cutoffs], classes: Sequence[str]) -> NDArray[np.float64]:
     """Rows of confident, excluded and overall cutoffs, a column a class; NaN where there is none."""
     of_class = [cutoffs.get(name, Cutoffs()) for name in classes]
-    return np.array([(each.confident, each.excluded, each.overall) for each in of_class], dtype=float).T
+    return np.array(
+        [(cutoff.confident, cutoff.excluded, cutoff.overall) for cutoff in of_class], dtype=float
+    ).T
 
 
 def make_calls(
@@ -160,11 +162,11 @@ class ModelSpec(Section):
 
     @property
     def makes_confident_calls(self) -> bool:
-        return any((each.confident, each.excluded) != (None, None) for each in self.cutoffs.values())
+        return any((cutoff.confident, cutoff.excluded) != (None, None) for cutoff in self.cutoffs.values())
 
     @property
     def makes_overall_calls(self) -> bool:
-        return any(each.overall is not None for each in self.cutoffs.values())
+        return any(cutoff.overall is not None for cutoff in self.cutoffs.values())
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -175,24 +177,26 @@ class ModelSpec(Section):
     def known_levels(self) -> dict[str, tuple[str, ...]]:
         """By text input. Those of a logistic model are the ones that have a coefficient."""
         weights = next(iter(self.coefficients.values()), {})
-        return self.levels | {name: tuple(each) for name, each in weights.items() if isinstance(each, dict)}
+        return self.levels | {
+            name: tuple(weight) for name, weight in weights.items() if isinstance(weight, dict)
+        }
 
     def require_types(self, key: str, texts: Collection[str]) -> None:
         """Each input is treated as what it is in the study: a text, or a number."""
-        own = [name for name in self.inputs if name in texts]
-        if own and self.format in ("xgboost", "xgboost-rds"):
+        text_inputs = [name for name in self.inputs if name in texts]
+        if text_inputs and self.format in ("xgboost", "xgboost-rds"):
             raise ValueError(
-                f"{key}.inputs: {own[0]} is text, which this format does not take. Make a number of it, or give "
-                'the model with its encoder, as format = "python" or "onnx"'
+                f"{key}.inputs: {text_inputs[0]} is text, which this format does not take. Make a number of it, "
+                'or give the model with its encoder, as format = "python" or "onnx"'
             )
-        if odd := [name for name in self.known_levels if name not in own]:
+        if odd := [name for name in self.known_levels if name not in text_inputs]:
             raise ValueError(f"{key}: {odd[0]} is no text input, so it has no levels. Remove them")
-        if self.coefficients and (odd := [name for name in own if name not in self.known_levels]):
+        if self.coefficients and (odd := [name for name in text_inputs if name not in self.known_levels]):
             raise ValueError(
                 f"{key}.coefficients: {odd[0]} is text, so it needs one for each level, with 0 for the "
                 "reference, as in sex = { female = 0, male = 0.4 }"
             )
-        if odd := [name for name in self.training_range if name in own]:
+        if odd := [name for name in self.training_range if name in text_inputs]:
             raise ValueError(f"{key}.training_range: {odd[0]} is text, which has no range. Remove it")
         for name, value in self.fill.items():
             if isinstance(value, str) != (name in texts):
@@ -211,12 +215,17 @@ class ModelSpec(Section):
 
     def recalibrated(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
         """A column a class. Each is recalibrated by itself, so they may no longer add up to 1."""
-        found = probabilities.copy() if self.recalibration else probabilities
-        for name, each in self.recalibration.items():
-            own = found[:, self.classes.index(name)]
+        adjusted = probabilities.copy() if self.recalibration else probabilities
+        for name, recalibration in self.recalibration.items():
+            column = adjusted[:, self.classes.index(name)]
             with np.errstate(divide="ignore", over="ignore"):
-                own[:] = 1 / (1 + np.exp(-each.intercept - each.slope * (np.log(own) - np.log1p(-own))))
-        return found
+                column[:] = 1 / (
+                    1
+                    + np.exp(
+                        -recalibration.intercept - recalibration.slope * (np.log(column) - np.log1p(-column))
+                    )
+                )
+        return adjusted
 
     def calls(self, probabilities: NDArray[np.float64]) -> Calls:
         confident, excluded, overall = cutoff_arrays(self.cutoffs, self.classes)
@@ -283,7 +292,7 @@ class ModelSettings(ModelSpec):
     @property
     def by_key(self) -> dict[str, ModelSpec]:
         """Every model, by its place in the study file."""
-        return {"model": self, **{f"model.compare.{key}": each for key, each in self.compare.items()}}
+        return {"model": self, **{f"model.compare.{key}": model for key, model in self.compare.items()}}
 
     def require_fit(
         self, inputs: Collection[str], classes: Collection[str], keys: Collection[str], texts: Collection[str]
@@ -301,9 +310,9 @@ class ModelSettings(ModelSpec):
             require_known(f"{key}.join_on", model.join_on, keys)
 
 
-def without_replaced_model(base: dict[str, Any], own: dict[str, Any], path: Path) -> dict[str, Any]:
+def without_replaced_model(base: dict[str, Any], site: dict[str, Any], path: Path) -> dict[str, Any]:
     """A base study's settings, less all that belongs to its model when a site's file describes another."""
-    theirs, ours = base.get("model"), own.get("model")
+    theirs, ours = base.get("model"), site.get("model")
     if not (isinstance(theirs, dict) and {"name"} <= {*theirs} and "title" in base):
         return base
     changed = [
@@ -316,4 +325,4 @@ def without_replaced_model(base: dict[str, Any], own: dict[str, Any], path: Path
             f"{path}: with another model.{changed[0]} the model is no longer {theirs['name']}. Give it its "
             'own name, format, classes and inputs under [model], starting with name = "Vendor model 2.1".'
         )
-    return base | {"model": {}, "title": base["title"].replace(theirs["name"], str(own["model"]["name"]))}
+    return base | {"model": {}, "title": base["title"].replace(theirs["name"], str(site["model"]["name"]))}

@@ -60,7 +60,7 @@ def hospital(study: Study, folder: Path) -> Path:
         resources: Iterable[Resource] = (
             any_study.resources(study)
             if study.target
-            else (each for case in cases() for each in case.resources)
+            else (resource for case in cases() for resource in case.resources)
         )
         folder.mkdir(parents=True, exist_ok=True)
         for outdated in folder.glob(f"hospital-{study.name}-*"):

@@ -104,5 +104,5 @@ def write_ndjson(resources: Iterable[Resource], folder: Path) -> None:
     for resource in resources:
         by_type[resource["resourceType"]].append(resource)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, each in by_type.items():
-        (folder / f"{name}.ndjson").write_bytes(msgspec.json.Encoder().encode_lines(each))
+    for name, of_type in by_type.items():
+        (folder / f"{name}.ndjson").write_bytes(msgspec.json.Encoder().encode_lines(of_type))

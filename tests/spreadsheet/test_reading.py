@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.errors import CohortError
-from pipeline.tables.spreadsheet import limits, read_list, read_sheet, workbook
+from pipeline.tables.spreadsheet import read_list, read_sheet, workbook
 from pipeline.tables.spreadsheet.sheet import parse_number
 
 
@@ -192,6 +192,6 @@ def test_limits(tmp_path, saved, monkeypatch):
         archive.writestr("sheet.xml", " " * 101)
     with pytest.raises(CohortError, match="unpacks to over"):
         read_sheet(tmp_path / "big.xlsx")
-    monkeypatch.setattr(limits, "MAX_CELLS", 3)
+    monkeypatch.setattr("pipeline.tables.spreadsheet.sheet.MAX_CELLS", 3)
     with pytest.raises(CohortError, match="limit of 3 cells"):
         saved("id,x\n1,2\n3,4\n")

@@ -57,8 +57,8 @@ class History:
         self.contacts = [contact for contact in self.contacts if contact.start <= time]
         self.occurrences = [occurrence for occurrence in self.occurrences if occurrence.start <= time]
         lasting: list[Contact | Occurrence] = [*self.contacts, *self.occurrences]
-        for each in lasting:
-            each.end = min(each.end, time)
+        for item in lasting:
+            item.end = min(item.end, time)
         self.died = self.died if self.died == time else None
         self.last_seen = self.last_seen and min(self.last_seen, time)
 

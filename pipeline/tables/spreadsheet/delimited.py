@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from pipeline.errors import CohortError
 from pipeline.tables.schema import TEXT, TEXTS
-from pipeline.tables.spreadsheet.limits import require_size
-from pipeline.tables.spreadsheet.sheet import SEARCHED_ROWS, Sheet, column_names, find_header
+from pipeline.tables.spreadsheet.sheet import SEARCHED_ROWS, Sheet, column_names, find_header, require_size
 
 _SEPARATORS = ",;\t|"
 _BATCH_CELLS = 20_000
@@ -24,7 +23,7 @@ _Cells = tuple[pa.Table, NDArray[np.intp]]
 
 
 def read(path: Path, expect: Collection[str]) -> Sheet:
-    headers = {each: find_header(_first_rows(path, each), expect) for each in _SEPARATORS}
+    headers = {candidate: find_header(_first_rows(path, candidate), expect) for candidate in _SEPARATORS}
     separator = max(headers, key=headers.__getitem__)
     rows = islice(_rows(path, separator), headers[separator].position, None)
     names = column_names(next(rows, (0, []))[1])
@@ -59,8 +58,8 @@ def _plain(path: Path, separator: str, names: list[str], first_line: int) -> _Ce
         with pa.OSFile(str(path)) as file:
             for batch in arrow.open_csv(file, *options):
                 require_size(path, count := count + len(batch), len(names))
-                columns = [_unquoted(each) for each in batch.columns]
-                if any(each is None for each in columns):
+                columns = [_unquoted(column) for column in batch.columns]
+                if any(column is None for column in columns):
                     return None
                 batches.append(pa.record_batch(columns, names=names))
     except pa.ArrowInvalid:

@@ -33,8 +33,8 @@ def plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timest
     """The quick way, for dates as programs write them. The others are null, as are times at a change of the clocks."""
 
     def read(form: str, **options: Any) -> "pd.Series[pd.Timestamp]":
-        own = text.where(text.str.fullmatch(form))
-        return pd.to_datetime(own, format="ISO8601", errors="coerce", **options).dt.as_unit("us")
+        matching = text.where(text.str.fullmatch(form))
+        return pd.to_datetime(matching, format="ISO8601", errors="coerce", **options).dt.as_unit("us")
 
     local = read(f"{_DAY}({_TIME})?").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     return local.dt.tz_convert(UTC).fillna(read(rf"{_DAY}{_TIME}(Z|[+-](0\d|1[0-4]):[0-5]\d)", utc=True))
@@ -56,9 +56,9 @@ def parse_instant(text: str, order: str, zone: tzinfo) -> datetime | None:
 
 
 def _first_fit(text: str, formats: tuple[str, ...]) -> datetime | None:
-    for each in formats:
+    for pattern in formats:
         with suppress(ValueError):
-            return datetime.strptime(text, each)
+            return datetime.strptime(text, pattern)
     return None
 
 
@@ -93,6 +93,8 @@ def parse_number(text: str, mark: str) -> float | None:
     return float(f"{sign}{''.join(filter(str.isdigit, whole))}.{fraction}{exponent}")
 
 
+MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 4 * 2**30, 250_000_000, 16_384
+"""A table is held in memory whole."""
 SEARCHED_ROWS = 100
 
 
@@ -168,14 +170,16 @@ class Sheet:
 
     def find(self, name: str) -> str | None:
         """The header of that name, whatever its case, blanks and punctuation."""
-        found = [header for header in self.frame.columns if name_key(header) == name_key(name)]
-        if len(found) > 1:
-            raise CohortError(f"{self.path} has {len(found)} columns named like {name}. Rename all but one.")
-        return found[0] if found else None
+        headers = [header for header in self.frame.columns if name_key(header) == name_key(name)]
+        if len(headers) > 1:
+            raise CohortError(
+                f"{self.path} has {len(headers)} columns named like {name}. Rename all but one."
+            )
+        return headers[0] if headers else None
 
     def header(self, name: str) -> str:
-        if found := self.find(name):
-            return found
+        if header := self.find(name):
+            return header
         raise CohortError(f"{self.path} has no column {name}. Add it, or correct its name in the header.")
 
     def text(self, name: str) -> "pd.Series[str]":
@@ -231,10 +235,11 @@ class Sheet:
         """A column is written in one way throughout. Of two that fit it and differ, `settle` may choose."""
         results = {way: _each(cells, read) for way, read in readings.items()}
         failed = {
-            way: cells.notna() & np.equal(found.to_numpy(), np.array(None)) for way, found in results.items()
+            way: cells.notna() & np.equal(values.to_numpy(), np.array(None))
+            for way, values in results.items()
         }
-        self.refuse(name, min(failed.values(), key=lambda each: each.sum()), wrong)
-        first, *others = (found for way, found in results.items() if not failed[way].any())
+        self.refuse(name, min(failed.values(), key=lambda failures: failures.sum()), wrong)
+        first, *others = (values for way, values in results.items() if not failed[way].any())
         for other in others:
             differs = first.notna() & (first != other)
             if differs.any() and (way := settle()):
@@ -313,3 +318,11 @@ def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFra
 
 def _all_match(cells: "pd.Series[str]", pattern: str) -> bool:
     return bool(cells.dropna().str.fullmatch(f"(?:{pattern})").all())
+
+
+def require_size(path: Path, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise CohortError(
+            f"{path} is over the limit of {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Split it, or "
+            "remove what is not needed."
+        )

@@ -45,11 +45,13 @@ def _sheets(path: Path, hidden: bool) -> Iterator[tuple[str, list[list[Any]]]]:
     if zipfile.is_zipfile(path):
         _require_size(path)
     with CalamineWorkbook.from_path(path) as book:
-        for each in book.sheets_metadata:
-            if each.typ == SheetTypeEnum.WorkSheet and (hidden or each.visible == SheetVisibleEnum.Visible):
-                sheet = book.get_sheet_by_name(each.name, load_merged_cells=True)
+        for metadata in book.sheets_metadata:
+            if metadata.typ == SheetTypeEnum.WorkSheet and (
+                hidden or metadata.visible == SheetVisibleEnum.Visible
+            ):
+                sheet = book.get_sheet_by_name(metadata.name, load_merged_cells=True)
                 merged = [] if path.suffix.lower() == ".ods" else sheet.merged_cell_ranges
-                yield each.name, _filled_down(sheet.to_python(skip_empty_area=False), merged)
+                yield metadata.name, _filled_down(sheet.to_python(skip_empty_area=False), merged)
 
 
 def _filled_down(
