@@ -141,7 +141,7 @@ def _merged(truth: Flags, design: Numbers, offset: Numbers, weights: Numbers) ->
     totals = np.bincount(bins, weights).astype(float)
 
     def means(column: Numbers | Flags) -> Numbers:
-        return np.bincount(bins, weights * column) / totals
+        return np.asarray(np.bincount(bins, weights * column) / totals)
 
     return means(truth).round(), np.column_stack([*map(means, design.T)]), means(offset), totals
 
