@@ -14,8 +14,9 @@ from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS, ranged_among
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import Fault
+from pipeline.tables.stays import Told
 
-TABLES = ("decisions", "events", "patients", "samples", "stays")
+TABLES = ("decisions", "events", "patients", "samples", "stays", "data_period")
 """Those that are looked at."""
 _IS_RESULT = "resource = 'Observation'"
 _IS_UNUSABLE = f"fault != {literal(Fault.COPY)}"
@@ -75,7 +76,14 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
         }
         yield from counted("Condition", RECORDS.format("events"), "DISTINCT resource_id", of_conditions)
     of_stays = {"dangling reference to a parent": "has_missing_parent", "partOf cycle": "is_cycle"}
-    yield from counted("Encounter", "FROM stays", "*", of_stays | {"stay with no start": "start IS NULL"})
+    yield from counted("Encounter", "FROM stays", "*", of_stays | _of_stays(study))
+    untold = f"FROM events WHERE resource = 'Encounter' AND fault = {literal(Fault.OPEN)}"
+    for row in db.rows(f"SELECT DISTINCT name, doubt {untold} ORDER BY ALL"):
+        applies = f"name = {literal(row['name'])} AND doubt = {literal(row['doubt'])}"
+        yield from counted("Encounter", untold, "*", {f"may be {row['name']}, but {row['doubt']}": applies})
+    if stragglers := db.value("SELECT stragglers FROM data_period"):
+        finding = "dates that lie alone, long after the end of the data"
+        yield {"resource": "Encounter", "finding": finding, "count": stragglers, "patients": 1}
     of_patients = {
         "referred to, but missing": "NOT is_found",
         "no birth date": "is_found AND birth_date IS NULL",
@@ -111,9 +119,48 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
         )
         earliest = ", ".join(dict.fromkeys(['"at"', *starts]))
         early = f"""FROM decisions WHERE excluded_at IS NULL
-            AND least({earliest}) < (SELECT min(known_at) FROM events WHERE fault IS NULL)"""
-        finding = "samples that look back to before the first event that was read"
+            AND least({earliest}) < (SELECT starts_at FROM data_period)"""
+        finding = "samples that look back to before the start of the data"
         yield from counted("Encounter", early, "*", {finding: "true"})
+
+
+def _of_stays(study: Study) -> dict[str, str]:
+    """By finding, the stays that it counts."""
+    findings = {
+        "stay with no start": "start IS NULL",
+        "discharged as dead, which later records refute": "is_death_refuted",
+    }
+    if "urgency" in study.stay_facts:
+        for told in Told:
+            for urgency in ("urgent", "planned"):
+                applies = f"is_inpatient AND urgency = '{urgency}' AND urgency_from = {literal(told)}"
+                findings[f"stays that are {urgency} by {told}"] = applies
+    for fact in study.stay_facts:
+        has_come = "NOT is_open" if fact == "destination" else "true"
+        findings[f"stays whose {fact} is not known"] = f"is_inpatient AND {fact} IS NULL AND {has_come}"
+    return findings
+
+
+def caveats(db: Database, study: Study) -> Iterator[str]:
+    """What the reader of a report must know of the `stays` and the `data_period`. They name no count."""
+    if db.value("SELECT stragglers FROM data_period"):
+        yield (
+            "Isolated records lie long after all the others, and were not taken for the end of the data. "
+            "mapping.complete_until states that end."
+        )
+    if "urgency" not in study.stay_facts:
+        return
+    [shares] = db.rows(
+        f"""SELECT avg((urgency IS NULL)::INT) AS unknown, bool_or(urgency_from = {literal(Told.DECLARED)}) AS declared
+        FROM stays WHERE is_inpatient"""
+    )
+    if shares["declared"]:
+        yield "Admissions with no sign of being urgent count as planned, because the site says so."
+    if (shares["unknown"] or 0) > study.mapping.max_not_understood_share:
+        yield (
+            f"The urgency of over {study.mapping.max_not_understood_share:.0%} of the admissions is not known, so "
+            "the samples may not stand for all stays. [mapping.stays] can give the meaning of the hospital's codes."
+        )
 
 
 def _ratios_across_draws(study: Study) -> dict[str, str]:

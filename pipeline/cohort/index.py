@@ -1,6 +1,6 @@
 """The moments of prediction, and who is at risk at them."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
@@ -58,10 +58,10 @@ def candidates(db: Database, events: str, types: Typed, study: Study) -> str:
         count = f"least({count}, {index.max_moments})" if index.max_moments else count
     if index.repeat and outcome and outcome.follow_up == "stay":
         # No moment of a stay with no end can be followed.
-        count = f"CASE WHEN discharged_at IS NULL THEN 1 ELSE {count} END"
+        count = f"CASE WHEN discharged_at IS NULL OR discharged_at > cutoff THEN 1 ELSE {count} END"
     moments = f"""
         SELECT *, {first} AS first_at, {first} + to_microseconds((step - 1) * {step}) AS "at"
-        FROM (SELECT *, unnest(generate_series(1, {count})) AS step FROM index_events)"""
+        FROM (SELECT * EXCLUDE (cutoff), unnest(generate_series(1, {count})) AS step FROM index_events)"""
     last = f"index_at + to_microseconds(({count} - 1) * {step})"
     overlapping = (
         f"FROM index_events QUALIFY lead(index_at) OVER (PARTITION BY patient_id ORDER BY index_at) <= {last}"
@@ -88,12 +88,17 @@ def _find_index_events(db: Database, events: str, index: Index, types: Typed) ->
         WHERE name IN {literal(index.event)} AND fault IS NULL
             AND coalesce(superseded_at > {"known_at" if index.at == "known" else "'infinity'"}, true)
             AND {holds(index.where or "true", ranged_value(index.event, types))}"""
+    now = literal(datetime.now(UTC))
     db.table(
         "index_events",
-        f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear,
-            CASE WHEN encounter_id IS NULL THEN ended_at ELSE least(lasts_until, admitted_at + {LONGEST_STAY}) END
-                AS lasts_until
-        FROM ({in_stays(chosen, "happened_at")})
+        f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear, cutoff,
+            CASE WHEN encounter_id IS NULL THEN ended_at ELSE least(e.lasts_until, admitted_at + {LONGEST_STAY}) END
+                AS own_end,
+            -- What has not ended by the cutoff goes on until the data end, and never into the future.
+            CASE WHEN greatest(own_end, discharged_at) > cutoff OR encounter_id IS NOT NULL AND discharged_at IS NULL
+                THEN least(own_end, data_end, CASE WHEN index_at <= {now} THEN {now} END)
+                ELSE own_end END AS lasts_until
+        FROM ({in_stays(chosen, "happened_at")}) e LEFT JOIN people USING (patient_id)
         QUALIFY row_number() OVER (
             PARTITION BY patient_id, index_at ORDER BY encounter_id IS NULL, happened_at, ended_at DESC) = 1""",
     )
@@ -135,9 +140,7 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     if outcome.follow_up == "stay":
         reasons['"at" IS NOT NULL AND encounter_id IS NULL'] = "'the moment lies in no inpatient stay'"
         reasons['discharged_at <= "at"'] = "'discharged by then'"
-    else:
-        reason = "no later contact" if outcome.follow_up == "last_contact" else "the data ends by then"
-        reasons['coalesce(followed_until, "at") <= "at"'] = literal(reason)
+    reasons['cutoff <= "at"'] = "'the data ends by then'"
     return exclusions + [("at_risk", applies, reason) for applies, reason in reasons.items()]
 
 

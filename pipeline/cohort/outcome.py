@@ -16,8 +16,11 @@ UNDATED_DIAGNOSIS = "the stay holds the diagnosis, with no onset"
 UNDATED_DEATH = "the patient died on an unknown day"
 EITHER_SIDE = "an event that ends follow-up may lie before or after the moment"
 UNSURE = "a value that would decide it is a range, or is not understood"
+STILL_OPEN = (
+    "a window of a derived event is still open at the end of the data, or a fact of a stay is not known"
+)
 _ORDER = ("event", "open", "unsure", "competing", "horizon", "discharge", "censored")
-"""Of what happens at one instant. `open` is a derived event of which it is not known yet whether it happened,
+"""Of what happens at one instant. `open` is an event of which it is not known whether it happened,
 and `unsure` a result whose value does not tell whether it counts."""
 _LATEST = "coalesce(latest_at, happened_at)"
 
@@ -39,9 +42,9 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
 
     happenings = [
         f"""SELECT _row, CASE WHEN _is_open THEN 'open' WHEN _is_unsure THEN 'unsure' ELSE '{kind}' END AS kind,
-            name, resource, resource_id, encounter_id, happened_at, undated_until,
+            name, resource, resource_id, encounter_id, happened_at, undated_until, w.earliest_at IS NULL AS is_placed,
             coalesce(earliest_at, happened_at) AS earliest_at, {_LATEST} AS latest_at
-        FROM ({in_window}) WHERE NOT is_past AND NOT _is_impossible"""
+        FROM ({in_window}) w WHERE NOT is_past AND NOT _is_impossible"""
         for kind, events in selected.items()
         for in_window in pairs(window, events)
     ]
@@ -53,7 +56,7 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
     )
     # What gave the moment, or began with its stay, does not follow it, however vague its time is.
     is_own = f"""h.name IN {literal(study.cohort.index.event)} AND happened_at = index_at
-        OR resource = 'Encounter' AND resource_id = m.encounter_id AND happened_at = admitted_at
+        OR resource = 'Encounter' AND resource_id = m.encounter_id AND happened_at = admitted_at AND is_placed
         OR h.encounter_id = m.encounter_id AND undated_until IS NOT NULL"""
     sides = f"""
         SELECT _row, kind, latest_at, greatest(happened_at, earliest_at) AS time,
@@ -73,6 +76,7 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
         for kind in ("event", "open", "unsure", "competing", "censored")
     )
     undated = f"CASE WHEN undated_until IS NOT NULL THEN least(undated_until, {horizon}) END"
+    lost = _followed_until(horizon, study)
     ends = {
         "event": f"least(first_event, {undated})" if outcome.undated == "counts" else "first_event",
         "open": "first_open",
@@ -80,10 +84,10 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
         "competing": "first_competing",
         "horizon": horizon,
         "discharge": "discharged_at" if in_stay else "NULL",
-        "censored": "least(first_censored, followed_until)",
+        "censored": f"least(first_censored, {lost})",
     }
     # The outcome stands unless something else has surely ended the follow-up before it.
-    limits = ["surely_ended_at", ends["open"], horizon, ends["discharge"], "followed_until"]
+    limits = ["surely_ended_at", ends["open"], horizon, ends["discharge"], lost]
     is_event = f"{ends['event']} <= least({', '.join(limits)})"
     ended_by = " ".join(f"WHEN {ends[kind]} THEN '{kind}'" for kind in _ORDER)
     without_time = f"""SELECT patient_id FROM events
@@ -96,14 +100,15 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
             CASE WHEN ended_by != 'censored' THEN how = 'event' END AS outcome,
             how = 'event' AND ended_at IS DISTINCT FROM first_event AS is_undated, {verdict(_exclusions(study))}
         FROM (
-            SELECT m._row, m.patient_id, m."at", m.discharged_at, h.* EXCLUDE (_row), d.* EXCLUDE (_row), maybe_dead_at,
+            SELECT m._row, m.patient_id, m."at", m.discharged_at, h.* EXCLUDE (_row), d.* EXCLUDE (_row),
+                maybe_dead_at, cutoff,
                 CASE WHEN {is_event} THEN {ends["event"]} ELSE least({", ".join(ends.values())}) END AS ended_at,
                 CASE WHEN {is_event} THEN 'event' ELSE CASE ended_at {ended_by} END END AS how,
                 m.patient_id IN ({without_time}) AS has_no_time,
                 EXISTS (
                     FROM uncoded s WHERE s.patient_id = m.patient_id AND s.admitted_at <= "at" AND s.lasts_until > "at"
                 ) AS is_uncoded
-            FROM (SELECT _row, patient_id, "at", discharged_at FROM moments) m JOIN people USING (patient_id)
+            FROM (SELECT _row, patient_id, "at", discharged_at FROM moments) m JOIN followed USING (patient_id)
             LEFT JOIN (
                 SELECT _row, {firsts},
                     min(latest_at) FILTER (kind IN ('competing', 'censored') AND side IN ('after', 'either'))
@@ -123,6 +128,22 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
     )
 
 
+def _followed_until(horizon: str, study: Study) -> str:
+    """As SQL, when the patient is lost. Those who are followed to their discharge never are."""
+    if study.outcome.ends_at_discharge:
+        return "NULL"
+    if study.mapping.deaths == "all" and _counts_deaths(study):
+        # Whatever else may have happened unseen, a death that the source learns of is the outcome.
+        return (
+            f'greatest(followed_until, "at", CASE WHEN died_at <= least({horizon}, cutoff) THEN died_at END)'
+        )
+    return 'greatest(followed_until, "at")'
+
+
+def _counts_deaths(study: Study) -> bool:
+    return any(one.event == DEATH for one in study.cohort.endings["event"])
+
+
 def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     """A sample whose outcome is not known never becomes a control."""
     outcome = study.cohort.outcome
@@ -132,20 +153,20 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
         over["had_event OR is_present"] = "the outcome has already happened"
         over["had_competing OR had_censored"] = "follow-up has already ended"
     if outcome.follow_up == "stay":
-        unknown["discharged_at IS NULL"] = "the stay has not ended"
+        unknown["discharged_at IS NULL OR discharged_at > cutoff"] = "the stay has not ended"
+    else:
+        unknown['ended_at <= "at"'] = "no later contact"
     unknown["is_uncoded"] = NOT_CODED
     if not outcome.undated:
         unknown["undated_until IS NOT NULL"] = UNDATED_DIAGNOSIS
     unknown["ended_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
-    if study.has_episodes and any(
-        one.event == DEATH for one in outcome.events
-    ):  # or the stay would be a control
+    if study.has_episodes and _counts_deaths(study):  # or the stay would be a control
         unknown["discharged_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
     unknown["may_have_ended OR (has_either_side OR has_no_time) AND how != 'event'"] = EITHER_SIDE
     if not study.outcome.may_be_censored:
         unknown["how = 'unsure'"] = UNSURE
     is_open = "had_open" if study.outcome.may_be_censored else "had_open OR how = 'open'"
-    unknown[is_open] = "a window of a derived event is still open at the end of the data"
+    unknown[is_open] = STILL_OPEN
     return [
         (step, applies, literal(reason))
         for step, reasons in (("before_outcome", over), ("outcome_known", unknown))

@@ -1,9 +1,12 @@
 """From the candidates of one batch of patients to their inputs, and from those to their samples."""
 
+import re
+
 from pipeline.cohort.criteria import excluding
 from pipeline.cohort.index import with_person
 from pipeline.cohort.inputs import events_taken, ranged_inputs, with_inputs
 from pipeline.cohort.outcome import follow_up
+from pipeline.cohort.people import followed
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
 from pipeline.study.expressions import parse
@@ -11,6 +14,8 @@ from pipeline.tables.cohort import range_names
 from pipeline.tables.database import Database, literal, quoted
 
 _ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
+_OF_DISCHARGE = re.compile(r"\b(dischargeDisposition|destination|period\.end)\b")
+"""In the path of an extra column, what the last Encounter of a stay tells and not its first."""
 
 
 def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
@@ -18,13 +23,8 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
     cohort, rows = study.cohort, f"FROM remaining WHERE {batch}"
     if not set(db.columns(rows)).issuperset(study.given_inputs):  # else the named rules have settled them
         rows = with_person(rows, study)
-    rows = f"SELECT {_ANCHORS}, {', '.join(study.given_inputs)} FROM ({rows})"
-    for resource, table, key in (
-        ("Patient", "patients", "patient_id"),
-        ("Encounter", "encounters", "encounter_id"),
-    ):
-        if columns := ", ".join(map(quoted, study.columns_of(resource))):
-            rows = f"FROM ({rows}) LEFT JOIN (SELECT {key}, {columns} FROM {table}) USING ({key})"
+    rows = f"SELECT {_ANCHORS}, {', '.join(study.given_inputs)} FROM ({_with_stay_inputs(rows, study)})"
+    rows = _with_extra_columns(rows, study)
     db.table(
         "moments",
         f'SELECT row_number() OVER () AS _row, *, "at" AS _known_at, false AS _is_open FROM ({rows})',
@@ -41,6 +41,33 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
             WHERE name = {literal(column.analyte)}"""
         db.table("moments", f"FROM moments LEFT JOIN ({of_result}) USING (_row)")
     return with_inputs(db, cohort.inputs, types.inputs, ranged, types)
+
+
+def _with_stay_inputs(moments: str, study: Study) -> str:
+    """Where the patient went is not known before they left."""
+    if not study.stay_inputs:
+        return moments
+    facts = (
+        f'CASE WHEN s.ended_at <= "at" THEN {name} END AS {name}' if name == "destination" else name
+        for name in study.stay_inputs
+    )
+    return f"SELECT m.*, {', '.join(facts)} FROM ({moments}) m LEFT JOIN stays s USING (encounter_id)"
+
+
+def _with_extra_columns(moments: str, study: Study) -> str:
+    def joined(rows: str, names: list[str], table: str, key: str) -> str:
+        columns = ", ".join(map(quoted, names))
+        return (
+            f"FROM ({rows}) LEFT JOIN (SELECT {key}, {columns} FROM {table}) USING ({key})" if names else rows
+        )
+
+    of_stay = study.columns_of("Encounter")
+    of_end = [name for name, column in of_stay.items() if _OF_DISCHARGE.search(column.path)]
+    last = """(SELECT s.encounter_id, e.* EXCLUDE (encounter_id)
+        FROM stays s JOIN encounters e ON e.encounter_id = s.last_encounter_id)"""
+    moments = joined(moments, list(study.columns_of("Patient")), "patients", "patient_id")
+    moments = joined(moments, [name for name in of_stay if name not in of_end], "encounters", "encounter_id")
+    return joined(moments, of_end, last, "encounter_id")
 
 
 def settle(db: Database, batch: str, types: Typed, study: Study) -> tuple[str, str]:
@@ -61,6 +88,7 @@ def settle(db: Database, batch: str, types: Typed, study: Study) -> tuple[str, s
         rows = f'FROM ({rows}) JOIN (SELECT patient_id, "at", {", ".join(read)} FROM {inputs}) USING (patient_id, "at")'
     db.table("moments", f"SELECT row_number() OVER () AS _row, * FROM ({rows})")
     db.view("uncoded", f"FROM stays SEMI JOIN uncoded_stays USING (encounter_id) WHERE {batch}")
+    db.view("followed", followed(batch, study))
     follow_up(db, ranged, types, study)
     # The inputs are wide, and stored in this order. Setting the few other columns beside them saves sorting them.
     db.table(

@@ -1,25 +1,33 @@
-"""Stays and people, worked out once from the `encounters` and the `patients`.
+"""One account of each stay and visit, from all its Encounters.
 
-A stay is the top of a `partOf` chain. Inpatient stays that overlap, or follow each other closely, are one.
+A stay or a visit is the top of a `partOf` chain. Inpatient stays that overlap, or follow each other closely, are one.
 """
 
-from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterable
+from datetime import timedelta
 
 import pyarrow as pa
 
 from pipeline.study.base import Study
-from pipeline.study.dates import parse_moment
-from pipeline.tables.database import Database, Row, literal
-from pipeline.tables.schema import COUNT, INSTANT
-from pipeline.tables.schema import DAY as DATE
-from pipeline.tables.times import DAY, TIME, local_day, with_times
+from pipeline.tables.database import Database, literal
+from pipeline.tables.schema import COUNT
+from pipeline.tables.stays import Placing, Told
+from pipeline.tables.times import DAY, TIME, with_times
 
 LONGEST_STAY = literal(timedelta(days=365))
 """A stay that seems longer is one whose end was never entered. It must not swallow every later stay."""
+LONGEST_VISIT = literal(timedelta(days=3))
+"""The same for a visit to the emergency department, with the wait for a bed."""
+_WAY_TO_THE_WARD = literal(timedelta(hours=6))
+"""The most that lies between the end of an emergency visit and the admission to which it led."""
+_FIRST_DAY = literal(timedelta(days=1))
 _SURELY_OPEN = literal(timedelta(days=30))
 """An admission this long after that of a stay in progress shows that the stay was never closed."""
 _UNDER_WAY = literal(["arrived", "triaged", "in-progress", "onleave"])
+
+
+def join_margin(study: Study) -> str:
+    return literal(timedelta(hours=study.mapping.stays.join_hours))
 
 
 def with_period(timed: str) -> str:
@@ -56,12 +64,9 @@ def find_stays(db: Database, study: Study) -> None:
     )
     _climb(db)
     _join_transfers(db, study)
-    db.table(
-        "members",
-        "SELECT number, j.stay FROM climbed c JOIN joined j ON j.top = c.top",
-    )
+    db.table("members", "SELECT number, top, stay FROM climbed JOIN joined USING (top)")
     stays = with_period(
-        """SELECT t.*, s.* EXCLUDE (stay, last), e."end", e.end_at, e.end_known, e.end_precision
+        """SELECT t.*, s.* EXCLUDE (stay), e."end", e.end_at, e.end_known, e.end_precision
         FROM (SELECT * EXCLUDE ("end", end_at, end_known, end_precision, is_inpatient) FROM numbered) t
         JOIN whole s ON s.stay = t.number LEFT JOIN numbered e ON e.number = s.last"""
     )
@@ -70,11 +75,12 @@ def find_stays(db: Database, study: Study) -> None:
         f"""SELECT encounter_id, patient_id, is_inpatient, is_open, start, "end", class, is_unclear, is_cycle,
             began_at AS admitted_at, began_known AS admission_known_at, ended_at, ended_known AS discharged_at,
             coalesce(ended_known, CASE WHEN is_open THEN began_at + {LONGEST_STAY} ELSE began_at END) AS lasts_until,
-            part_of IS NOT NULL AND NOT is_cycle AS has_missing_parent, encounter_ids, joined_ids, number
+            part_of IS NOT NULL AND (patient_id, part_of) NOT IN (SELECT (patient_id, key) FROM carriers)
+                AS has_missing_parent, encounter_ids, joined_ids, number, last
         FROM ({stays}) JOIN (
             SELECT stay AS number, list(encounter_id ORDER BY number) AS encounter_ids,
                 coalesce(list(encounter_id ORDER BY number) FILTER (number = top AND top != stay), []) AS joined_ids
-            FROM members JOIN climbed USING (number) JOIN numbered USING (number) GROUP BY stay
+            FROM members JOIN numbered USING (number) GROUP BY stay
         ) USING (number)""",
     )
     db.table(
@@ -87,12 +93,8 @@ def find_stays(db: Database, study: Study) -> None:
             FROM carriers GROUP BY ALL
         ) k LEFT JOIN members m USING (number) LEFT JOIN stays s ON s.number = m.stay""",
     )
-    # A void Encounter has no dates.
-    db.view(
-        "contacts",
-        """SELECT * FROM numbered WHERE coalesce(start, "end", doubt) IS NOT NULL
-        AND number IN (SELECT number FROM members WHERE stay IN (SELECT number FROM stays))""",
-    )
+    _find_contacts(db)
+    _give_account(db, study)
 
 
 def _climb(db: Database) -> None:
@@ -119,7 +121,11 @@ def _climb(db: Database) -> None:
         JOIN (SELECT patient_id, key, min(number) AS number FROM carriers WHERE is_meant GROUP BY ALL) k
             ON k.patient_id = n.patient_id AND k.key = n.part_of
         JOIN heads p ON p.number = k.number
-        WHERE p.head != h.head GROUP BY h.head""",
+        JOIN numbered above ON above.number = k.number
+        -- An admission that is recorded as a part of its emergency visit is a stay all the same.
+        WHERE p.head != h.head
+            AND NOT (n.is_inpatient AND NOT above.is_inpatient AND list_contains(above.services, 'emergency'))
+        GROUP BY h.head""",
     )
     # Each round doubles the way gone up a chain. One that runs in a circle has its earliest Encounter as top.
     db.table("ways", "SELECT head, above, head AS earliest FROM parents")
@@ -156,7 +162,7 @@ def _lowest_linked(groups: Iterable[list[int]]) -> dict[int, int]:
 
 def _join_transfers(db: Database, study: Study) -> None:
     """Makes `joined`, with the `stay` of each `top`, and `whole`, with what each stay is as a whole."""
-    margin = literal(timedelta(hours=study.mapping.stays.join_hours))
+    margin = join_margin(study)
     db.table(
         "tops",
         f"""SELECT t.*, n.patient_id, n.start_at, is_inpatient_top AND n.start_precision >= {DAY} AS can_join,
@@ -199,49 +205,115 @@ def _join_transfers(db: Database, study: Study) -> None:
     )
 
 
-def find_people(db: Database, data_end: datetime | None, study: Study) -> None:
-    """Makes the table `people`. `data_end` is given where the site states it, or the study follows up to it."""
-    zone, outcome = study.mapping.time_zone, study.cohort.outcome
+def _find_contacts(db: Database) -> None:
+    """Makes `contacts`. Beside its own period, each has one that is completed by the rest of its stay.
 
-    def birth(written: str | None) -> Iterator[Row]:
-        day = parse_moment(written, zone).middle_day if written else None
-        yield {"born_on": day, "born_at": day and parse_moment(day.isoformat(), zone).instant}
-
-    db.view("taking_part", "FROM patients WHERE NOT is_left_out")
-    born = db.judged("taking_part", ["birth_date"], birth, pa.schema({"born_on": DATE, "born_at": INSTANT}))
+    A part with no end lasts until the next part of the same parent begins, or else as long as its stay. No time on a
+    ward lies after the discharge, though a last move is often entered minutes later.
+    """
     db.table(
-        "last_contacts",
-        f"""SELECT patient_id, max(ended_known) AS last_contact, max(began_at) AS last_start
-        FROM ({with_period("FROM contacts")}) GROUP BY patient_id""",
+        "contacts",
+        f"""SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.doubt, c.urgency, urgency_from, arrival,
+            destination, services, matching_events, began_at, began_known, c.ended_at, ended_known,
+            CASE WHEN number != top AND c.is_inpatient AND s.is_inpatient THEN s.discharged_at END AS latest,
+            CASE WHEN number != top AND c.ended_at IS NULL THEN min(began_at) OVER later END AS next_at,
+            number != top AND c.ended_at IS NULL AND next_at IS NULL AND NOT coalesce(began_at > s.discharged_at, false)
+                AS ends_with_stay,
+            coalesce(c.ended_at, next_at, CASE WHEN ends_with_stay THEN s.ended_at END) AS until_at,
+            coalesce(ended_known, next_at, CASE WHEN ends_with_stay THEN s.discharged_at END) AS until_known,
+            until_at IS NULL AND (coalesce(status IN {_UNDER_WAY}, false) OR ends_with_stay AND s.is_open) AS is_open
+        FROM ({with_period("FROM numbered JOIN members USING (number) WHERE NOT is_void")}) c
+        JOIN (SELECT number AS stay, is_inpatient, is_open, ended_at, discharged_at FROM stays) s USING (stay)
+        WINDOW later AS (
+            PARTITION BY stay, part_of ORDER BY began_at GROUPS BETWEEN 1 FOLLOWING AND 1 FOLLOWING)""",
     )
-    # Research data, such as MIMIC, is shifted into the future.
-    latest = """(
-        SELECT coalesce(max(time) FILTER (time <= make_timestamp(epoch_us(now()))), max(time))
-        FROM (SELECT unnest([last_contact, last_start]) AS time FROM last_contacts))"""
-    followed_until = {"last_contact": "last_contact", "data_end": literal(data_end)}
-    margin = literal(timedelta(hours=study.mapping.stays.join_hours))
+
+
+def phases(db: Database, column: str, names: Collection[str], study: Study) -> str:
+    """A query of the phases that have these names in a column of `contacts`, each with its period."""
+    listed = f"""
+        SELECT number, trim(said[1]) AS name, coalesce(said[2], '{Placing.WHOLE}') AS lies,
+            nullif(said[3], '') AS start, nullif(said[4], '') AS "end"
+        FROM (SELECT number, string_split(unnest({column}), '|') AS said FROM contacts)
+        WHERE trim(said[1]) IN {literal(names)}"""
+    return f"""
+        SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.doubt, c.urgency, name, lies,
+            coalesce(c.destination IN ('home', 'against_advice') AND lies = '{Placing.WHOLE}', false) AS has_left,
+            -- An outpatient who arrived as an emergency was in that department for the whole visit.
+            lies != '{Placing.NO_END}' AND (lies != '{Placing.INFERRED}' OR NOT s.is_inpatient) AS lasts,
+            {_at_most("coalesce(p.began_at, c.began_at)")} AS began_at,
+            {_at_most("coalesce(p.began_known, c.began_known)")} AS began_known,
+            {_at_most("CASE WHEN lasts THEN coalesce(p.ended_at, until_at) END")} AS ended_at,
+            {_at_most("CASE WHEN lasts THEN coalesce(p.ended_known, until_known) END")} AS ended_known,
+            lasts AND p.ended_at IS NULL AND c.is_open AS is_open
+        FROM ({with_period(with_times(db, listed, study.mapping.time_zone, "start", "end"))}) p
+        JOIN contacts c USING (number) JOIN (SELECT number AS stay, is_inpatient FROM stays) s USING (stay)"""
+
+
+def _at_most(time: str) -> str:
+    return f"CASE WHEN {time} > latest THEN latest ELSE {time} END"
+
+
+def _give_account(db: Database, study: Study) -> None:
+    """Adds to `stays` how each began and ended."""
+    margin, is_direct = join_margin(study), f"urgency_from IN {literal([Told.PRIORITY, Told.TYPE])}"
+    # The top Encounter speaks first, and then the first part at each level. A later part, such as an emergency
+    # operation, says nothing of the admission, and nor does the triage of an emergency visit.
     db.table(
-        "people",
-        f"""SELECT p.patient_id, born_on, born_at, administrative_gender AS sex,
-            -- A death on the day of a discharge, or just after it, is one in that stay. The two are entered by
-            -- different people, so which of them comes first means nothing.
-            CASE WHEN deceased_precision >= {DAY} THEN CASE
-                -- Midnight is what many systems write when they have only the day.
-                WHEN deceased_precision = {TIME} AND NOT s.discharged_at < deceased_at
-                    AND NOT contains(deceased, 'T00:00:00') THEN deceased_at
-                WHEN {local_day("s.ended_at", zone)} = {local_day("deceased_at", zone)}
-                    OR deceased_precision = {TIME} AND s.ended_at = s.discharged_at
-                        AND deceased_at BETWEEN s.ended_at AND s.ended_at + {margin}
-                    THEN greatest(s.ended_at, s.admitted_at)
-                ELSE deceased_known END END AS died_at,
-            CASE WHEN is_deceased AND coalesce(deceased_precision, 0) < {DAY}
-                THEN greatest(last_contact, deceased_at, TIMESTAMP '1000-01-01') END AS maybe_dead_at,
-            {followed_until.get(outcome.follow_up if outcome else "", "NULL")}::TIMESTAMP AS followed_until,
-            {literal(data_end) if data_end else latest} AS data_end,
-            CASE WHEN doubt IS NOT NULL THEN 'the Patient resource cannot be understood'
-                WHEN NOT is_found THEN 'the Patient resource is missing' END AS problem
-        FROM ({with_times(db, born, zone, "deceased")}) p
-        LEFT JOIN last_contacts USING (patient_id)
-        ASOF LEFT JOIN (FROM stays WHERE is_inpatient AND admitted_at IS NOT NULL) s ON s.patient_id = p.patient_id
-            AND s.admitted_at <= greatest(deceased_at, deceased_known - INTERVAL 1 MICROSECOND)""",
+        "openings",
+        f"""SELECT stay, arg_min(arrival, place) FILTER (arrival IS NOT NULL) AS arrival,
+            arg_min(number, place) FILTER (arrival IS NOT NULL) AS arrival_from,
+            arg_min({{'value': urgency, 'told': urgency_from, 'is_direct': {is_direct}}},
+                (NOT {is_direct}, NOT {is_direct} AND urgency != 'urgent', place)
+            ) FILTER (urgency IS NOT NULL AND NOT (is_visit AND number != stay AND {is_direct})) AS urgency
+        FROM (
+            SELECT c.*, (number != stay, number) AS place, list_contains(services, 'emergency') AS is_visit
+            FROM contacts c JOIN (SELECT number AS stay, admission_known_at FROM stays) USING (stay)
+            WHERE doubt IS NULL
+            QUALIFY number = stay OR began_at <= least(admission_known_at + {_FIRST_DAY}, greatest(admission_known_at,
+                min(began_at) FILTER (number != stay AND NOT is_visit) OVER (PARTITION BY stay)) + {margin})
+        ) GROUP BY stay""",
+    )
+    db.table("visits", f"FROM ({phases(db, 'services', ['emergency'], study)}) WHERE doubt IS NULL")
+    # The visit through which a patient came began by the admission, and is a part of the stay or ended just before it.
+    led_here = f"""
+        SELECT s.number AS stay, coalesce(min(v.began_at) FILTER (NOT has_left), max(v.began_at)) AS came_at
+        FROM stays s LEFT JOIN openings o ON o.stay = s.number JOIN visits v USING (patient_id)
+        WHERE (s.is_inpatient OR o.arrival = 'emergency')
+            AND (lies != '{Placing.INFERRED}' OR v.stay < s.number AND v.lasts)
+            AND v.began_at BETWEEN admitted_at - {LONGEST_VISIT} AND admission_known_at + {margin}
+            AND (v.stay = s.number OR CASE
+                WHEN o.arrival = 'emergency' THEN coalesce(v.ended_known, v.began_known) >= admitted_at - {_FIRST_DAY}
+                WHEN v.has_left THEN false
+                WHEN v.ended_at IS NULL OR v.ended_at > v.began_at + {LONGEST_VISIT}
+                    THEN v.began_known >= admitted_at - {_FIRST_DAY}
+                ELSE v.ended_known >= admitted_at - {_WAY_TO_THE_WARD} END)
+        GROUP BY s.number"""
+    # Where a ward or a first hospital sent the patient is not where the stay ended.
+    endings = f"""
+        SELECT stay, bool_or(destination = 'died') AS has_died, arg_max(
+            {{'destination': destination, 'encounter_id': encounter_id}}, (number = last, number = stay, number)
+        ) FILTER (number = last OR number = stay AND last IS NULL OR c.ended_at >= s.ended_at - {margin}) AS last
+        FROM contacts c JOIN (SELECT number AS stay, last, ended_at FROM stays) s USING (stay)
+        WHERE doubt IS NULL AND destination IS NOT NULL GROUP BY stay"""
+    declared = literal(study.mapping.stays.other_admissions)
+    db.table(
+        "stays",
+        f"""SELECT s.*, false AS is_death_refuted,
+            CASE WHEN came_at IS NULL AND o.arrival = 'emergency' THEN arrival_from END AS inferred_from,
+            CASE WHEN o.urgency.is_direct THEN o.urgency.told
+                WHEN came_at IS NOT NULL OR list_contains(top.services, 'emergency') THEN {literal(Told.DEPARTMENT)}
+                WHEN o.urgency IS NOT NULL THEN o.urgency.told
+                WHEN s.is_inpatient AND {declared} IS NOT NULL THEN {literal(Told.DECLARED)} END AS urgency_told,
+            CASE urgency_told WHEN {literal(Told.DEPARTMENT)} THEN 'urgent'
+                WHEN {literal(Told.DECLARED)} THEN {declared} ELSE o.urgency.value END AS urgency,
+            urgency_told AS urgency_from,
+            CASE WHEN came_at IS NULL OR o.arrival IN ('transfer', 'birth') THEN o.arrival
+                ELSE 'emergency' END AS arrival,
+            greatest(0, (epoch_us(admitted_at) - epoch_us(came_at)) / 3.6e9) AS emergency_hours,
+            CASE WHEN has_died THEN 'died' ELSE e.last.destination END AS destination,
+            coalesce(e.last.encounter_id, last.encounter_id, s.encounter_id) AS last_encounter_id
+        FROM stays s JOIN numbered top USING (number) LEFT JOIN numbered last ON last.number = s.last
+        LEFT JOIN openings o ON o.stay = s.number LEFT JOIN ({led_here}) v ON v.stay = s.number
+        LEFT JOIN ({endings}) e ON e.stay = s.number""",
     )

@@ -15,6 +15,7 @@ from pipeline.cohort.rules import Reason
 from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.study.base import Study
 from pipeline.study.events import ADMISSION, DEATH, Event
+from pipeline.study.stays import UNKNOWN
 from pipeline.study.ucum import ucum_factor
 from pipeline.tables.computed import UNNAMED
 from pipeline.tables.database import Database, Row, literal, quoted
@@ -57,6 +58,39 @@ def encounters_missing(missing: int, patients: int, study: Study) -> str | None:
         "holds its Encounters, and that the login may read them. If so many are outpatients whose visits are "
         "not exported, raise mapping.max_not_understood_share above their share."
     )
+
+
+_UNTOLD = {
+    "urgency": "whether an admission was urgent or planned",
+    "arrival": "how a patient arrived",
+    "destination": "where a patient went",
+}
+
+
+def facts_untold(db: Database, study: Study) -> str | None:
+    """A fact that the study reads is known of no stay, or a service is one that the source may not have codes for."""
+    remedy = "`fhir-cohort doctor` lists the codes of the source's Encounters. Give their meaning under"
+    events = [event for event in study.cohort.used.values() if event.selection and not event.is_absent]
+    selected = [(event, event.selection.facts) for event in events if event.selection]
+    for fact in study.stay_facts:
+        wanted = (getattr(facts, fact) for _, facts in selected)
+        is_needed = fact in study.stay_inputs or any(values and UNKNOWN not in values for values in wanted)
+        if is_needed and db.value(f"SELECT count(*) > 0 AND count({fact}) = 0 FROM stays"):
+            declare = ' If none is urgent, set other_admissions = "planned" under [mapping.stays].'
+            return f"No Encounter tells {_UNTOLD[fact]}. {remedy} [mapping.stays.{fact}]." + (
+                declare if fact == "urgency" else ""
+            )
+    known = {*study.mapping.stays.service.values(), "emergency"}
+    known.update(db.values("SELECT DISTINCT split_part(unnest(services), ' ', 1) FROM contacts"))
+    for event, facts in selected:
+        # An event with standard codes has been looked for in the whole source.
+        if facts.service and known.isdisjoint(facts.service) and "service_types" not in event.selectors:
+            return (
+                f"No Encounter is known to be in {' or '.join(facts.service)}, so {event.name} would be absent for "
+                f"everyone. {remedy} [mapping.stays.service], or if the hospital has no such service set absent = "
+                f"true under [{event.site_key}]."
+            )
+    return None
 
 
 def unlisted(missing: int, listed: int, study: Study) -> str | None:

@@ -1,16 +1,17 @@
 """The assets from the candidates to the samples. Every study has this one list."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 
 from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import conditions, results_and_the_like
 from pipeline.cohort.inputs import ranged_inputs
+from pipeline.cohort.people import find_people
 from pipeline.cohort.samples import find_inputs, settle
 from pipeline.cohort.spans import new_events
-from pipeline.cohort.stays import find_people, find_stays
+from pipeline.cohort.stays import find_stays
 from pipeline.cohort.visits import stay_events
 from pipeline.cohort.windows import batches, types_in
 from pipeline.errors import CohortError
@@ -24,7 +25,7 @@ from pipeline.tables.computed import AssetResult, Check, CheckSpec, blocking, fa
 from pipeline.tables.database import Database, as_table, literal, quoted
 from pipeline.tables.events import events_table, stage_events
 from pipeline.tables.schema import COUNT, TEXT, Column, Table
-from pipeline.tables.stays import ENCOUNTER_KEYS, PEOPLE, STAYS
+from pipeline.tables.stays import DATA_PERIOD, ENCOUNTER_KEYS, PEOPLE, STAYS
 
 _IN_ORDER = 'ORDER BY patient_id, "at"'
 _ORDER_OF = {STAYS: "admitted_at, encounter_id", ENCOUNTER_KEYS: "key", PEOPLE: "born_on"}
@@ -74,16 +75,27 @@ def _candidates_asset(study: Study) -> Asset:
         description += ". Those at which the patient is dead, or no longer followed, are excluded"
     timeline = stage_events(study, "timeline", "Index events, stays, other Encounters and deaths")
     candidates = declared.verdicts_so_far(study, "candidates")
-    tables = (candidates, timeline, *_ORDER_OF)
+    tables = (candidates, timeline, *_ORDER_OF, DATA_PERIOD)
     needs = ("patients", "subjects", "index_occurrences", "encounters")
-    return Asset("candidates", description, tables, needs, partial(_candidates, candidates, timeline))
+    checks = {}
+    if study.stay_facts or any(selection.facts.service for selection in study.encounter_selections.values()):
+        checks = blocking(stays_described="Each fact of a stay that the study reads is known of some stays")
+    return Asset(
+        "candidates", description, tables, needs, partial(_candidates, candidates, timeline, checks), checks
+    )
 
 
-def _candidates(candidates: Table, timeline: Table, context: RunContext, upstream: Tables) -> AssetResult:
-    study, data_end = context.study, upstream.facts[patients.NAME].get("data_end")
+def _candidates(
+    candidates: Table,
+    timeline: Table,
+    declared_checks: Collection[str],
+    context: RunContext,
+    upstream: Tables,
+) -> AssetResult:
+    study = context.study
     with context.database(upstream) as db:
         find_stays(db, study)
-        find_people(db, data_end and datetime.fromisoformat(data_end), study)
+        find_people(db, patients.period_of_admissions(upstream), study)
         written = {timeline.name: context.write(db, timeline, _timeline(db, timeline, context))}
         db.add(timeline.name, written[timeline.name])
         moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study), study)
@@ -94,13 +106,16 @@ def _candidates(candidates: Table, timeline: Table, context: RunContext, upstrea
         )
         for table, order in _ORDER_OF.items():
             written[table.name] = context.write(db, table, f"FROM {table.name} ORDER BY patient_id, {order}")
+        written[DATA_PERIOD.name] = context.write(db, DATA_PERIOD, "FROM data_period")
+        checks = {name: fails_with(stops.facts_untold(db, study)) for name in declared_checks}
+        caveats = list(findings.caveats(db, study))
     if not Tables(written).row_count(candidates.name):
         raise CohortError(
             f"The source has no candidate: {_lacking(study)}. Check --source, then run `fhir-cohort doctor`, which "
             "lists the code systems, spellings and Encounter classes that the source has, and the lines to add to "
             "a site file."
         )
-    return AssetResult(written)
+    return AssetResult(written, checks, {"caveats": {"candidates": caveats}} if caveats else {})
 
 
 def _timeline(db: Database, table: Table, context: RunContext) -> str:
@@ -122,7 +137,7 @@ def _lacking(study: Study) -> str:
     if all(event.resource == "Condition" for event in events):
         return "no Condition with one of the study's codes counts"
     if all(event.resource == "Encounter" and not event.is_declared for event in events):
-        return "no inpatient stay that counts, by mapping.stays.inpatient_classes"
+        return "no inpatient stay that counts, by [mapping.stays]"
     return f"no {' or '.join(study.cohort.index.event)} that counts"
 
 
@@ -158,7 +173,7 @@ def _inputs_asset(study: Study, verdicts: str) -> Asset:
         checks |= warning(
             results_have_issue_times="At least nine in ten usable results say when they were issued"
         )
-    needs = (verdicts, "patients", "encounters", "people", "timeline", "input_events")
+    needs = (verdicts, "patients", "encounters", "stays", "people", "timeline", "input_events")
     name = study.cohort.name_of("inputs")
     return Asset(name, description, tuple(tables), needs, partial(_inputs, verdicts, arrive), checks)
 
@@ -203,7 +218,7 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
     needs, checks = [verdicts, "inputs", _TAKEN.name, "timeline", "input_events"], dict[str, CheckSpec]()
     if study.target:
         description = "Follows each moment that remains to the outcome, its horizon, or the end of follow-up"
-        needs += ["people", "stays", "outcome_events", "uncoded_stays"]
+        needs += ["people", "stays", "data_period", "outcome_events", "uncoded_stays"]
         checks = _UNITS | blocking(
             outcomes_arrive="Each required event of the outcome follows some of the latest samples"
         )

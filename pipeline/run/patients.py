@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import count
 
 import pandas as pd
 
 from pipeline.cohort import stops
+from pipeline.cohort.people import DataPeriod, period_of
 from pipeline.cohort.spans import new_events
 from pipeline.errors import CohortError
 from pipeline.fhir.references import is_identifier
@@ -20,8 +21,8 @@ from pipeline.run.extract import by_type, reading
 from pipeline.run.presence import Presence
 from pipeline.run.reader import Reader, require_shallow
 from pipeline.study.base import Study
-from pipeline.study.dates import parse_moment
-from pipeline.study.events import ADMISSION, DISCHARGE
+from pipeline.study.events import ADMISSION, DISCHARGE, Event
+from pipeline.study.stays import StayMapping
 from pipeline.tables.cohort import ONE_FLOW
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
@@ -29,7 +30,7 @@ from pipeline.tables.database import as_table, literal
 from pipeline.tables.events import Fault, occurrences_table
 from pipeline.tables.extracted import ROSTER, SUBJECTS, owners_of, patients_table
 
-NAME = "patients"
+NAME, _PERIOD = "patients", "period_of_admissions"
 _IN_HOSPITAL = "The source learns only of deaths in hospital, so the outcome is undercounted."
 _OF_NOBODY = "patient_key IS NULL AND is_inpatient AND NOT is_void AND part_of IS NULL"
 _RESTRICTED = "Only the patients on the site's list, or in its Group, were studied."
@@ -94,8 +95,18 @@ def _patients(reader: Reader, upstream: Tables) -> AssetResult:
             db, table, f"{as_table(table, *occurrences)} ORDER BY patient_id, name, resource_id, part"
         ),
     )
-    data_end = _data_end(reader, with_stays)
-    return replace(result, facts={**result.facts, **({"data_end": data_end.isoformat()} if data_end else {})})
+    if period := _period_of_admissions(reader, with_stays):
+        times = [period.start.isoformat(), period.end.isoformat()]
+        return replace(result, facts={**result.facts, _PERIOD: [*times, period.stragglers]})
+    return result
+
+
+def period_of_admissions(upstream: Tables) -> DataPeriod | None:
+    """As this asset found it."""
+    if (period := upstream.facts[NAME].get(_PERIOD)) is None:
+        return None
+    start, end, stragglers = period
+    return DataPeriod(datetime.fromisoformat(start), datetime.fromisoformat(end), stragglers)
 
 
 def _require_deaths_stated(reader: Reader) -> None:
@@ -154,26 +165,31 @@ def _index_occurrences(reader: Reader) -> dict[str, str]:
 
 def _index_encounters(reader: Reader) -> str | None:
     """A view of the Encounters that are index events, and of the admissions where they tell when the data ends."""
-    study, stays = reader.study, reader.study.mapping.stays
+    study = reader.study
     events = [
         event
         for event in study.cohort.happen_at(study.cohort.index.event)
         if event.resource in ("Encounter", "Patient")
     ]
-    outcome = study.cohort.outcome
-    if outcome and outcome.follow_up == "data_end" and not study.mapping.complete_until:
+    if _ends_with_admissions(study):
         events.append(study.cohort.events[ADMISSION])
-    classes = set[str | None]()
-    for event in events:
-        if event.is_declared:
-            classes.update(
-                [code for _, code in event.selectors["classes"].exact]
-                if "classes" in event.selectors
-                else [None]
-            )
-        else:
-            classes.update([None] if stays.inpatient_identifier_systems else stays.inpatient_classes)
+    classes = {code for event in events for code in _classes_of(event, study.mapping.stays)}
     return reader.encounters(classes=None if None in classes else frozenset(classes)) if events else None
+
+
+def _classes_of(event: Event, mapping: StayMapping) -> list[str | None]:
+    """Those that an Encounter of this event can have, so that a source need give no others. None is any."""
+    inpatient: list[str | None] = [*mapping.inpatient_classes] if mapping.goes_by_class else [None]
+    if event.selection is None or (event.selection.is_whole and event.selection.facts.inpatient):
+        return inpatient
+    if "classes" in event.selection.codes and not event.selection.facts.inpatient:
+        return [code for _, code in event.selection.codes["classes"].exact]
+    return [None]
+
+
+def _ends_with_admissions(study: Study) -> bool:
+    outcome = study.cohort.outcome
+    return bool(outcome and outcome.follow_up == "data_end" and not study.mapping.complete_until)
 
 
 def _subjects(views: Iterable[str], with_stays: str | None, study: Study) -> Iterator[str]:
@@ -222,20 +238,15 @@ def _on_list_to_leave_out(people: People, study: Study) -> dict[str, str]:
     return people.on(PatientList.read(path)) if path else {}
 
 
-def _data_end(reader: Reader, with_stays: str | None) -> datetime | None:
-    """As the site states it, or else the latest admission, for a study that follows patients up to it."""
-    mapping, outcome = reader.study.mapping, reader.study.cohort.outcome
-    if mapping.complete_until:
-        return parse_moment(str(mapping.complete_until), mapping.time_zone).instant
-    if not (outcome and outcome.follow_up == "data_end"):
+def _period_of_admissions(reader: Reader, with_stays: str | None) -> DataPeriod | None:
+    """For a study that follows patients until the source's admissions end."""
+    if not _ends_with_admissions(reader.study):
         return None
-    latest: datetime | None = reader.db.value(
-        f"""SELECT max(start_at) FROM {with_stays} WHERE is_inpatient AND part_of IS NULL AND patient_key IS NOT NULL
-        AND start_at <= {literal(datetime.now(UTC))}"""
-    )
-    if latest is None:
+    admissions = f"""SELECT start_at AS time FROM {with_stays}
+        WHERE is_inpatient AND part_of IS NULL AND patient_key IS NOT NULL"""
+    if (period := period_of(reader.db, admissions)) is None:
         raise CohortError(
-            "The source has no admission in the past by which to tell when its data ends. Check that its inpatient "
-            "stays are recognised (`fhir-cohort doctor`), or say so under [mapping], as in complete_until = 2025-12-31."
+            "The source has no admission by which to tell when its data ends. Check that its inpatient stays are "
+            "recognised (`fhir-cohort doctor`), or say so under [mapping], as in complete_until = 2025-12-31."
         )
-    return latest
+    return period

@@ -16,13 +16,14 @@ from pipeline.study.codes import CodeSet
 from pipeline.study.cohort import CohortDefinition, Target
 from pipeline.study.columns import ExtraColumn
 from pipeline.study.connection import Connection
-from pipeline.study.events import DERIVED, Event
+from pipeline.study.events import DEATH, DERIVED, Event
 from pipeline.study.expressions import parse
 from pipeline.study.hashing import digest, meaning
 from pipeline.study.in_words import capitalised, described, period
 from pipeline.study.mapping import Mapping
 from pipeline.study.model import ModelSettings
 from pipeline.study.section import Name, Section, Text, require_known
+from pipeline.study.stays import STAY_FACTS, STAY_INPUTS, Selection
 from pipeline.study.times import in_words, length
 
 
@@ -37,6 +38,7 @@ class Definition(Section):
 
 
 _TITLES = {"age": "Age, years", "stay_days": "Days in hospital so far"}
+_TITLES["emergency_hours"] = "Hours in the emergency department before admission"
 _OF_CLASSES = (
     *("with_differentials", "missing_analytes", "differentials_with", "recalibration"),
     *("recalibration_resamples", "net_benefit", "specificities", "ppvs"),
@@ -111,7 +113,7 @@ class Study(Section):
     def methods(self) -> dict[str, str]:
         """The definition in words, by topic, for the report."""
         limits = period(self.definition.start, self.definition.end)
-        return described(self.cohort, self.outcome, self.model, self.title_of, limits)
+        return described(self.cohort, self.outcome, self.model, self.title_of, limits, self.learns_of_outcome)
 
     @cached_property
     def target(self) -> Target | None:
@@ -257,10 +259,35 @@ class Study(Section):
         return {name: event for name, event in self.cohort.events.items() if event.resource == "Condition"}
 
     @cached_property
+    def encounter_selections(self) -> dict[str, Selection]:
+        """Of the study's own events that are Encounters."""
+        return {name: event.selection for name, event in self.cohort.events.items() if event.selection}
+
+    @property
     def encounter_selectors(self) -> dict[str, dict[str, CodeSet]]:
-        """For each event that is an Encounter: what it must have under each of the keys that select it."""
-        declared = (event for event in self.cohort.events.values() if event.is_declared)
-        return {event.name: event.selectors for event in declared if event.resource == "Encounter"}
+        """The standard codes of those events."""
+        return {name: selection.standard_codes for name, selection in self.encounter_selections.items()}
+
+    @property
+    def stay_inputs(self) -> list[str]:
+        """The facts of its stay that a sample has."""
+        return [name for name in self.given_inputs if name in STAY_INPUTS]
+
+    @property
+    def stay_facts(self) -> list[str]:
+        """Those that the study reads, as inputs or through its events."""
+        used = [event.selection.facts for event in self.cohort.used.values() if event.selection]
+        return [
+            name
+            for name in STAY_FACTS
+            if name in self.stay_inputs or any(getattr(facts, name) for facts in used)
+        ]
+
+    @property
+    def learns_of_outcome(self) -> bool:
+        """The source learns of the outcome wherever it happens, so nobody is lost to follow-up."""
+        names = {selected.event for selected in self.cohort.endings.get("event", ())}
+        return self.mapping.outcomes == "all" or (names == {DEATH} and self.mapping.deaths == "all")
 
     @property
     def resource_types(self) -> tuple[str, ...]:
@@ -370,7 +397,7 @@ class Study(Section):
 
 
 OF_PREDICTION = (
-    *("mapping.events", "mapping.deaths", "mapping.complete_until"),
+    *("mapping.events", "mapping.deaths", "mapping.outcomes", "mapping.complete_until"),
     *("model.score", "model.risk", "model.thresholds"),
 )
 """The settings that only a study with `kind = "prediction"` reads."""

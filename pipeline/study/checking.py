@@ -1,6 +1,7 @@
 """Checks every name and expression of a cohort's definition, and finds the type of each event and input."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from pipeline.study.cohort import CohortDefinition
@@ -166,6 +167,15 @@ def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]
         if derived and not derived.value:
             waiting += set(derived.at) - set(waiting)
     return set(waiting)
+
+
+def names_read(definition: CohortDefinition, model: ModelSettings) -> set[str]:
+    """Every name in the study's expressions, in lower case."""
+    names = set[str]()
+    for text in filter(None, _expressions(definition, model)):
+        with suppress(ValueError):  # it is reported with its key
+            names.update(parse(text).names)
+    return names
 
 
 def _derivations(definition: CohortDefinition) -> list[Derivation]:

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from pipeline.study.analytes import Range
 from pipeline.study.codes import IcdPrefix
-from pipeline.study.mapping import EncounterSelectors
 from pipeline.study.section import Name, Section, Text
+from pipeline.study.stays import EncounterFacts, EncounterSelectors
 from pipeline.study.times import Bound, Length, length, offset
 
 EventResource = Literal[
@@ -31,7 +31,7 @@ _SHORTEST_REPEAT = timedelta(minutes=15)
 _KEYS_OF = {
     "Observation": ("codes", "unit", "possible"),
     "Condition": ("codes", "icd10", "icd9", "whole_systems"),
-    "Encounter": tuple(EncounterSelectors.model_fields),
+    "Encounter": (*EncounterFacts.model_fields, *EncounterSelectors.model_fields),
     "Medication": ("codes", "atc"),
     "RiskAssessment": ("codes", "horizon"),
 }
@@ -117,7 +117,7 @@ class SampleInput(Input):
         return self
 
 
-class EventDefinition(EncounterSelectors):
+class EventDefinition(EncounterFacts, EncounterSelectors):
     """Resources of one type, selected by their codes; or with `at`, an event that is derived from others."""
 
     resource: EventResource | None = Field(None, examples=["Observation"])

@@ -9,7 +9,8 @@ from pipeline.study.analytes import Analyte, joined_units
 from pipeline.study.codes import CodeSet
 from pipeline.study.definition import EventDefinition, Input
 from pipeline.study.expressions import Type
-from pipeline.study.mapping import EncounterSelectors, EventMapping, Mapping
+from pipeline.study.mapping import EventMapping, Mapping
+from pipeline.study.stays import EncounterSelectors, Selection, selection_of
 from pipeline.study.times import length
 
 DERIVED = "derived"
@@ -33,7 +34,7 @@ class Event:
     remission: CodeSet = field(default_factory=CodeSet)
     relapse: CodeSet = field(default_factory=CodeSet)
     """Of a Condition: those among its codes that say the disease is past."""
-    selectors: dict[str, CodeSet] = field(default_factory=dict)
+    selection: Selection | None = None
     """Of an Encounter."""
     measured: Analyte | None = None
     """Of an Observation: how its numbers are converted."""
@@ -59,6 +60,11 @@ class Event:
     title: str | None = None
     mapped_under: str = "events"
     """The table under `[mapping]` in which a site gives its codes."""
+
+    @property
+    def selectors(self) -> dict[str, CodeSet]:
+        """The codes, by key, that an Encounter of standard FHIR has if it is this event."""
+        return self.selection.standard_codes if self.selection else {}
 
     @property
     def site_key(self) -> str:
@@ -109,9 +115,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
     )
     if defined.whole_systems:
         codes |= codes.systems
-    given = {key: (*getattr(defined, key), *getattr(local, key)) for key in EncounterSelectors.model_fields}
-    selectors = {key: CodeSet.of_tokens(tokens) for key, tokens in given.items() if tokens}
-    if not (codes or selectors or defined.resource in ("Encounter", "RiskAssessment")):
+    if not (codes or defined.resource in ("Encounter", "RiskAssessment")):
         raise ValueError(f'definition.events.{name} selects nothing. Give it codes, as in codes = ["718-7"]')
     kinds: set[Type] = {"text" if isinstance(each, str) else "number" for each in local.values.values()}
     if defined.unit or defined.possible or defined.resource == "RiskAssessment":
@@ -125,7 +129,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         name,
         str(defined.resource),
         codes,
-        selectors=selectors,
+        selection=_selection(defined, local, mapping) if defined.resource == "Encounter" else None,
         measured=Analyte(name, name, defined.unit, defined.possible, False, False, codes, units)
         if is_observed
         else None,
@@ -139,6 +143,13 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         is_declared=True,
         title=defined.title,
     )
+
+
+def _selection(defined: EventDefinition, local: EventMapping, mapping: Mapping) -> Selection:
+    keys = EncounterSelectors.model_fields
+    study_codes = {key: getattr(defined, key) for key in keys if key not in local.replaced}
+    site_codes = {key: getattr(local, key) for key in keys if getattr(local, key) or key in local.replaced}
+    return selection_of(defined, study_codes, site_codes, mapping.stays)
 
 
 def derived_event(name: str, defined: EventDefinition) -> Event:

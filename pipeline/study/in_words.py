@@ -25,7 +25,8 @@ _TAKES = {
 }
 _FOLLOW_UP = {
     "stay": "Follow-up ends at discharge, which counts as no outcome.",
-    "last_contact": "Follow-up ends at the patient's last contact, which counts as censoring.",
+    "last_contact": "Follow-up ends at the patient's last contact, which counts as censoring. A contact is a stay or "
+    "a visit, or a sample, dose or procedure among the study's events.",
     "data_end": "Follow-up ends with the data, which counts as censoring.",
 }
 
@@ -74,7 +75,12 @@ def missing_data(model: ModelSpec, title_of: Callable[[str], str]) -> dict[str, 
 
 
 def described(
-    cohort: CohortDefinition, target: Target, model: ModelSpec, title_of: Callable[[str], str], limits: str
+    cohort: CohortDefinition,
+    target: Target,
+    model: ModelSpec,
+    title_of: Callable[[str], str],
+    limits: str,
+    learns_of_outcome: bool,
 ) -> dict[str, str]:
     assert cohort.outcome
     index, titles = cohort.index, {name: title_of(name) for name in (*cohort.inputs, "stay_days")}
@@ -100,6 +106,7 @@ def described(
             [*words, *(f"{name}: {input_of(taken)}" for name, taken in derivation.inputs.items())]
         )
 
+    is_never_lost = learns_of_outcome and cohort.outcome.follow_up == "last_contact"
     which = {"every": "each", "first_eligible": "each patient's first eligible"}.get(
         index.take, f"each patient's {index.take}"
     )
@@ -114,7 +121,7 @@ def described(
         "Outcome": f"It is {target.words}: the first {events} after the moment. "
         + f"Where {competing} comes first, that counts as no outcome. " * bool(competing)
         + f"Follow-up is censored at {censoring}. " * bool(censoring)
-        + _FOLLOW_UP[cohort.outcome.follow_up],
+        + _FOLLOW_UP["data_end" if is_never_lost else cohort.outcome.follow_up],
         **{
             f"Event: {title_of(name)}": derived(each.derivation)
             for name, each in cohort.used.items()

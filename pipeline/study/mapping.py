@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pipeline.study.analytes import AnalyteMapping
 from pipeline.study.section import FilePath, Name, Section, Text
+from pipeline.study.stays import EncounterSelectors, StayMapping
 
 
 class LabelMapping(Section):
@@ -34,19 +35,6 @@ class ConditionMapping(Section):
     """When set, a record needs one of these in `Condition.category`."""
     diagnosis_uses: tuple[Text, ...] = Field((), examples=[["DD"]])
     """When set, a record needs an Encounter that lists it with one of these in `diagnosis.use`."""
-
-
-class StayMapping(Section):
-    inpatient_classes: tuple[Text, ...] = Field((), examples=[["IMP"]])
-    inpatient_identifier_systems: tuple[Text, ...] = Field(
-        (), examples=[["https://hospital.example.org/stay"]]
-    )
-    """When set, a stay is inpatient when it has an identifier in one of these, whatever its class."""
-    void_statuses: tuple[Text, ...] = Field((), examples=[["cancelled"]])
-    valid_statuses: tuple[Text, ...] = Field((), examples=[["finished"]])
-    """A status that is in neither list is not understood."""
-    join_hours: float = Field(1, ge=0, le=8760)
-    """Inpatient stays that overlap, or follow each other within this many hours, are one stay."""
 
 
 class PatientMapping(Section):
@@ -89,17 +77,6 @@ class MedicationMapping(Section):
     atc_systems: tuple[Text, ...] = Field((), examples=[["http://www.whocc.no/atc"]])
 
 
-class EncounterSelectors(Section):
-    """An Encounter is selected if it has one of the values under each key that is given."""
-
-    classes: tuple[Text, ...] = Field((), examples=[["EMER"]])
-    identifier_systems: tuple[Text, ...] = Field((), examples=[["https://hospital.example.org/icu-stay"]])
-    priorities: tuple[Text, ...] = Field((), examples=[["EM", "UR"]])
-    types: tuple[Text, ...] = Field((), examples=[["http://snomed.info/sct|183452005"]])
-    service_types: tuple[Text, ...] = Field((), examples=[["3600"]])
-    locations: tuple[Text, ...] = Field((), examples=[["Location/icu"]])
-
-
 class EventMapping(EncounterSelectors, AnalyteMapping):
     values: dict[Text, float | Text] = Field({}, examples=[{"alert": 0, "unresponsive": 3}])
     """The study's value for each local code, word or boolean."""
@@ -133,6 +110,8 @@ class Mapping(Section):
     events: dict[Name, EventMapping] = Field({}, examples=[{"haemoglobin": {"codes": ["HB"]}}])
     deaths: Literal["all", "in_hospital"] | None = Field(None, examples=["in_hospital"])
     """Which deaths the source learns of."""
+    outcomes: Literal["all"] | None = Field(None, examples=["all"])
+    """The source learns of the study's outcome wherever it happens."""
     complete_until: date | None = Field(None, examples=[date(2025, 12, 31)])
     """The data is complete up to the start of this day."""
     table: TableMapping = TableMapping()

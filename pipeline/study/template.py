@@ -61,10 +61,11 @@ def _event(study: PredictionStudy, name: str) -> str:
         sought = "any code in ICD-10, in ICD-9, or in the system of a code that you add"
     unit = f", in {event.unit}" if event.unit and event.unit != "1" else ""
     about = f"{event.title or name}: {event.resource}{unit}. The study has {sought}."
-    keys = selecting if event.resource == "Encounter" else ["codes"]
+    if event.resource == "Encounter":
+        return ""
     lines = [
         f"[mapping.events.{name}]",
-        *(f'{key} = ["{"YOUR-SYSTEM|" * (key == "codes")}YOUR-CODE"]' for key in keys),
+        'codes = ["YOUR-SYSTEM|YOUR-CODE"]',
         *['units = { "YOUR-UNIT" = 1 }'] * bool(event.unit),
         *['values = { "YOUR-ANSWER" = 0 }'] * bool(study.cohort.events[name].values),
     ]

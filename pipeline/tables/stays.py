@@ -1,7 +1,32 @@
 """The tables of the stays and people that events are dated by."""
 
+from enum import StrEnum
+
 from pipeline.tables.extracted import PATIENT_ID
-from pipeline.tables.schema import DAY, FLAG, INSTANT, TEXT, TEXTS, Column, Table
+from pipeline.tables.schema import COUNT, DAY, FLAG, INSTANT, NUMBER, TEXT, TEXTS, Column, Table
+
+
+class Told(StrEnum):
+    """What tells the urgency of a stay."""
+
+    PRIORITY = "their priority"
+    TYPE = "their type"
+    DEPARTMENT = "a visit to the emergency department"
+    SOURCE = "the source of their admission, or its reason"
+    DECLARED = "mapping.stays.other_admissions"
+
+
+class Placing(StrEnum):
+    """How a phase, such as the time at a location, lies in its Encounter."""
+
+    WHOLE = "whole"
+    DATED = "dated"
+    NO_END = "no end"
+    INFERRED = "inferred"
+    """An emergency visit that is known only from how the patient arrived."""
+    UNPLACED = "unplaced"
+    """At some time during the Encounter."""
+
 
 STAYS = Table(
     "stays",
@@ -19,6 +44,17 @@ STAYS = Table(
         Column("discharged_at", INSTANT, "The same, but a bare date is the end of that day"),
         Column("lasts_until", INSTANT, "The discharge; for a stay in progress, a year after admission"),
         Column("class", TEXT, "Of the top Encounter"),
+        Column("urgency", TEXT, "`urgent` or `planned`; null where nothing tells"),
+        Column("urgency_from", TEXT, "What tells it"),
+        Column("arrival", TEXT, "`emergency`, `transfer`, `referral`, `birth` or `other`"),
+        Column(
+            "emergency_hours", NUMBER, "From the start of the emergency visit that led to it; 0 with none"
+        ),
+        Column("destination", TEXT, "Where the patient went, such as `home`, `hospice` or `died`"),
+        Column(
+            "is_death_refuted", FLAG, "Its disposition says that the patient died, and later records show not"
+        ),
+        Column("last_encounter_id", TEXT, "The Encounter that tells of the discharge"),
         Column("encounter_ids", TEXTS, "Every Encounter of the stay"),
         Column("is_cycle", FLAG, "The chain ran in a circle"),
         Column("has_missing_parent", FLAG, "The chain ended at a dangling reference"),
@@ -57,8 +93,28 @@ PEOPLE = Table(
             "followed_until", INSTANT, "The last contact, or the end of the data, as the study follows up"
         ),
         Column("data_end", INSTANT, "A window that closes later than this is still open"),
+        Column("cutoff", INSTANT, "As in `data_period`"),
         Column("problem", TEXT, "Why nothing can be known of the patient"),
     ),
     key=("patient_id",),
+    is_published=False,
+)
+
+DATA_PERIOD = Table(
+    "data_period",
+    "One row, with the start and the end of the data",
+    (
+        Column("starts_at", INSTANT, "The first record, but for isolated earlier ones"),
+        Column(
+            "ends_at", INSTANT, "As the site states it, or else the last record but for isolated later ones"
+        ),
+        Column(
+            "cutoff",
+            INSTANT,
+            "Nothing later counts: that end where it is certain, or else the day of the run",
+        ),
+        Column("is_stated", FLAG, "The site states the end"),
+        Column("stragglers", COUNT, "The records that were ignored for lying after the end"),
+    ),
     is_published=False,
 )

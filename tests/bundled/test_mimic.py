@@ -65,12 +65,22 @@ class Chart:
             start, end = (instant(each["period"][key]) for key in ("start", "end"))
             kind = each["identifier"][0]["system"].rpartition("-")[2]
             if kind == "ed":
-                self.visits.append(start)
+                self.visits.append((start, end))
             elif kind == "hosp" and self.stays and start <= self.stays[-1]["end"] + HOUR:
                 self.stays[-1]["end"] = max(end, self.stays[-1]["end"])
             elif kind == "hosp":
                 is_urgent = each["priority"]["coding"][0]["code"] in ("EM", "UR")
-                self.stays.append({"start": start, "end": end, "is_urgent": is_urgent})
+                source = each["hospitalization"]["admitSource"]["coding"][0]["code"]
+                self.stays.append({"start": start, "end": end, "is_urgent": is_urgent, "source": source})
+        # Some admissions came from the emergency room, and have no Encounter for it.
+        self.visits += [
+            (stay["start"], stay["start"])
+            for stay in self.stays
+            if stay["source"] == "EMERGENCY ROOM"
+            and not any(
+                came <= stay["start"] + HOUR and left >= stay["start"] - DAY for came, left in self.visits
+            )
+        ]
         self.diagnoses = []
         for each in own["Condition"]:
             encounter = by_id[target(each["encounter"])]
@@ -127,7 +137,10 @@ def lace(chart):
             [0, 1, 2, 3, 4, 4, 4, 5, 5, 5, 5, 5, 5, 5, 7][min((at - start).days, 14)]
             + 3 * stay["is_urgent"]
             + [0, 1, 2, 3, 5][min(charlson, 4)]
-            + min(4, sum(start - 183 * DAY <= each < start - DAY for each in chart.visits))
+            + min(
+                4,
+                sum(start - 183 * DAY <= came < start - DAY and left < start for came, left in chart.visits),
+            )
         )
         urgent, others = (
             [each["start"] for each in chart.stays if each["is_urgent"] is kind] for kind in (True, False)

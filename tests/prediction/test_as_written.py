@@ -289,7 +289,7 @@ def test_an_input_that_could_not_be_what_it_says_is_refused(taken):
     "died", [time(100.1), time(96), time(100)[:10]], ids=["minutes after", "midnight", "date"]
 )
 def test_a_death_at_about_the_discharge_is_in_the_stay(died):
-    own = study({"after": "60h"}, outcome={"follow_up": "stay"})
+    own = study({"after": "60h"}, outcome={"follow_up": "stay"}, data_end=50_000)
     samples = cohort_of(own, [patient("p", deceasedDateTime=died), stay("s", of="p")])["samples"]
     assert samples[["ended_by", "days"]].values.tolist() == [["event", 40 / 24]]
 

@@ -16,7 +16,7 @@ from pipeline.study.analytes import Analyte
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
 from pipeline.study.events import Event
-from pipeline.study.mapping import EncounterSelectors
+from pipeline.study.stays import EncounterFacts, EncounterSelectors, Selection
 from pipeline.tasks.doctor.findings import Findings, commonest, grouped
 from pipeline.tasks.doctor.labs import LocalCode, are_alike, results_of, sorted_out, values_of
 from pipeline.tasks.doctor.sample import Observation, Sample
@@ -197,7 +197,9 @@ def _events(type: str, events: list[Event], reader: Reader, trial: Trial, findin
     if not absent:
         return
     every_key = dict.fromkeys(EncounterSelectors.model_fields if type == "Encounter" else (), CodeSet())
-    found = list(codes_in(replace(events[0], selectors=every_key), resources, reader))
+    found = list(
+        codes_in(replace(events[0], selection=Selection(EncounterFacts(), {}, every_key)), resources, reader)
+    )
     names = dict(each for resource in resources for each in _displays(json.loads(bytes(resource.json))))
     most = _FOR_EACH_KEY if every_key else MOST_CODES
     rows = [

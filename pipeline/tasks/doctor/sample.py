@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, Protocol
 
-from msgspec import field as renamed
 from msgspec.structs import replace
 
 from pipeline.fhir.references import key_of
@@ -34,8 +33,7 @@ class Condition(condition.Condition):
     code: Concept = Concept()
 
 
-class Encounter(encounter.Encounter):
-    kind: Coding | None = renamed(default=None, name="class")
+Encounter = encounter.Described
 
 
 class Component(observation.Valued):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta, tzinfo
 from typing import Any
 
-from pipeline.fhir.rows.encounters import is_inpatient
+from pipeline.fhir.rows.encounters import EncounterRule
 from pipeline.study.base import Study
 from pipeline.study.dates import parse_moment
 from pipeline.tasks.doctor.findings import MOST_ROWS, Findings, Suggestion, grouped, share
@@ -18,6 +18,7 @@ _MOSTLY = 0.7
 
 def examine_stays(sample: Sample, study: Study, findings: Findings) -> None:
     mapping, zone = study.mapping.stays, study.mapping.time_zone
+    rule = EncounterRule(study)
     stays = [each for each in sample.encounters.values() if each.partOf is None]
     classes = grouped((each.kind.code if each.kind else None, each) for each in stays)
     systems = grouped(
@@ -30,7 +31,7 @@ def examine_stays(sample: Sample, study: Study, findings: Findings) -> None:
                 key,
                 len(own),
                 share(_lasting(own, zone), len(own)),
-                share(sum(is_inpatient(each, mapping) for each in own), len(own)),
+                share(sum(rule.is_inpatient(each) for each in own), len(own)),
             )
             for key, own in list(groups.items())[:MOST_ROWS]
         ]
@@ -41,12 +42,10 @@ def examine_stays(sample: Sample, study: Study, findings: Findings) -> None:
         )
 
     def are_stays(own: list[Encounter]) -> bool:
-        return _lasting(own, zone) >= _MOSTLY * len(own) and not any(
-            is_inpatient(each, mapping) for each in own
-        )
+        return _lasting(own, zone) >= _MOSTLY * len(own) and not any(rule.is_inpatient(each) for each in own)
 
     show("class", classes)
-    has_none = bool(stays) and not any(is_inpatient(each, mapping) for each in stays)
+    has_none = bool(stays) and not any(rule.is_inpatient(each) for each in stays)
     if has_none:
         findings.problems.append(
             "No stay in the sample is read as inpatient. Find your admissions in the tables of Encounters, and add "
