@@ -22,24 +22,12 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     A result with only the date of an admission counts as taken at that admission. Timed results of one patient with
     the same event, time and value are one result, known from the earliest `issued`.
     """
-    zone, placed, tied = study.mapping.time_zone, db.new_name(), db.new_name()
-    db.view(
-        placed,
-        f"""SELECT o.* REPLACE (
-            coalesce(a.admitted_at, happened_at) AS happened_at, greatest(known_at, a.admitted_at) AS known_at,
-            coalesce(earliest_at, CASE WHEN a.admitted_at != happened_at THEN happened_at END) AS earliest_at,
-            greatest(latest_at, a.admitted_at) AS latest_at)
-        FROM ({_within_stays(db, occurrences)}) o LEFT JOIN (
-            SELECT patient_id, {local_day("admitted_at", zone)} AS day, min(admitted_at) AS admitted_at
-            FROM ({admissions}) GROUP BY ALL
-        ) a ON a.patient_id = o.patient_id AND a.day = CASE
-            WHEN resource = 'Observation' AND NOT has_time THEN {local_day("happened_at", zone)} END""",
-    )
+    placed, tied = _placed(db, occurrences, admissions, study), db.new_name()
     # Few results share their instant, so only those are sorted.
     db.table(
         tied,
         f"""WITH results AS NOT MATERIALIZED (
-            SELECT *, hash(patient_id, name, happened_at) AS moment FROM {placed}
+            SELECT *, hash(patient_id, name, happened_at) AS moment FROM ({placed})
             WHERE resource = 'Observation' AND fault IS NULL)
         SELECT name, resource_id, part,
             has_time AND row_number() OVER (alike ORDER BY known_at, rank, resource_id, part) > 1 AS is_copy,
@@ -56,17 +44,37 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
             CASE WHEN is_copy THEN {literal(Fault.COPY)} ELSE fault END AS fault,
             CASE WHEN is_copy THEN 'same result under another id' ELSE doubt END AS doubt,
             coalesce(best_rank, rank) AS rank, t.superseded_at AS superseded_at)
-        FROM {placed} p LEFT JOIN {tied} t USING (name, resource_id, part)"""
+        FROM ({placed}) p LEFT JOIN {tied} t USING (name, resource_id, part)"""
 
 
-def _within_stays(db: Database, occurrences: str) -> str:
+def _placed(db: Database, occurrences: str, admissions: str, study: Study) -> str:
+    """Most occurrences have an exact time, so only the others are joined to the stays."""
+    zone, inexact = study.mapping.time_zone, db.new_name()
+    is_undated_result = "resource = 'Observation' AND NOT has_time"
+    is_inexact = f"coalesce(encounter IS NOT NULL OR {_HAS_NO_END} OR {is_undated_result}, false)"
+    if not db.value(f"SELECT count(*) FROM ({occurrences}) WHERE {is_inexact}"):
+        return occurrences
+    db.table(
+        inexact,
+        f"""SELECT o.* REPLACE (
+            coalesce(a.admitted_at, happened_at) AS happened_at, greatest(known_at, a.admitted_at) AS known_at,
+            coalesce(earliest_at, CASE WHEN a.admitted_at != happened_at THEN happened_at END) AS earliest_at,
+            greatest(latest_at, a.admitted_at) AS latest_at)
+        FROM ({_within_stays(f"FROM ({occurrences}) WHERE {is_inexact}")}) o LEFT JOIN (
+            SELECT patient_id, {local_day("admitted_at", zone)} AS day, min(admitted_at) AS admitted_at
+            FROM ({admissions}) GROUP BY ALL
+        ) a ON a.patient_id = o.patient_id
+            AND a.day = CASE WHEN {is_undated_result} THEN {local_day("happened_at", zone)} END""",
+    )
+    return f"FROM ({occurrences}) WHERE NOT {is_inexact} UNION ALL BY NAME FROM {inexact}"
+
+
+def _within_stays(occurrences: str) -> str:
     """A time that is a range is narrowed to the stay or visit that the resource refers to. So is a missing end.
 
     A procedure or a dose with no end and no reference lasts to the end of the inpatient stay in which it began, or else
     for a year. A prescription goes on, unless it was made for the inpatient stay that it refers to.
     """
-    if not db.value(f"SELECT count(*) FROM ({occurrences}) WHERE encounter IS NOT NULL OR {_HAS_NO_END}"):
-        return occurrences
     referred = f"""
         SELECT o.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_inpatient,
             s.lasts_until AS stay_until,

@@ -38,7 +38,8 @@ TOO_DEEP = (
 )
 NOT_UTF8 = "it is not UTF-8, as FHIR must be. Save it as UTF-8."
 USUAL_LINE_BYTES = 2**24
-"""The longest that DuckDB is sure to take, unless it is told of a longer one."""
+"""The longest that DuckDB is sure to take of a file whose lines have not been measured."""
+_LEAST_BUFFER_BYTES = 2**20
 _NO_CHARACTER = "\uffff"
 """Stands for bytes that are not UTF-8, for which DuckDB would refuse a whole file."""
 _PATIENTS = pa.schema(
@@ -177,7 +178,7 @@ def parsed(database: Database, ndjson: Path, columns: Collection[str], longest_l
         database.make_room(16 * longest_line)
     file = (
         f"{literal(escape(str(ndjson.absolute())))}, hive_partitioning = false, compression = 'uncompressed', "
-        f"maximum_object_size = {max(longest_line, USUAL_LINE_BYTES)}"
+        f"maximum_object_size = {max(longest_line, _LEAST_BUFFER_BYTES)}"
     )
     if WHOLE not in columns:
         types = ", ".join(f"{quoted(name)}: 'JSON'" for name in columns)

@@ -142,8 +142,8 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     }
     coding = [Event(CODED + name, "Condition", event.codes.systems) for name, event in diagnoses.items()]
     to_read = by_type([*({event.name: event for event in events} | diagnoses).values(), *coding])
-    db.view("read", as_table(table, *_read(reader, to_read, events, reach)))
-    db.view("made", f"FROM read WHERE name IN {literal(event.name for event in events)}")
+    read = as_table(table, *_read(reader, to_read, events, reach))
+    db.view("made", f"{read} WHERE name IN {literal(event.name for event in events)}")
     earlier = [name for name in ("timeline", "input_events") if name in upstream]
     rows = with_derived(db, "made", earlier, events, reach, study, reader.context.progress)
     tables = {table.name: write(db, table, rows)}
@@ -152,7 +152,7 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
         Presence(reader).require(events, reader.names_found("written"))
     if stage == "outcome":
         tables[UNCODED_STAYS.name] = write(
-            db, UNCODED_STAYS, uncoded_stays("conditions" if diagnoses else "read", diagnoses)
+            db, UNCODED_STAYS, uncoded_stays("conditions" if diagnoses else "made", diagnoses)
         )
     return reader.result(**tables)
 

@@ -7,7 +7,7 @@ In SQL an instant is a plain TIMESTAMP in UTC, because arithmetic on a TIMESTAMP
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from glob import escape
 from itertools import count, starmap
 from pathlib import Path
@@ -18,6 +18,7 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from duckdb.sqltypes import TIMESTAMP
 
 from pipeline.cores import usable_cores
 from pipeline.study.expressions import connect
@@ -38,6 +39,8 @@ def tidied(number: str) -> str:
 
 
 Row = dict[str, Any]
+BatchRule = Callable[[list[Sequence[Any]]], Iterable[Iterable[Mapping[str, Any]]]]
+"""Given some rows, it gives any number of answers for each."""
 MEGABYTES_A_THREAD = 200
 """Beyond that, and twice that with one thread, DuckDB spills to its temporary folder."""
 ROWS_AT_ONCE = 2**16
@@ -140,15 +143,20 @@ class Database:
 
     def add(self, name: str, rows: Path | pd.DataFrame | pa.Table) -> None:
         """Makes a Parquet file, or rows in memory, a view of this name."""
+        self.view(
+            name, self._source(to_arrow(rows) if isinstance(rows, pd.DataFrame) else rows, self.new_name())
+        )
+
+    def _source(self, rows: Path | pa.Table, name: str) -> str:
+        """A query of the rows, with plain instants. Those in memory are registered under this name."""
         if isinstance(rows, Path):
-            source, schema = parquet(rows), pq.read_schema(rows)
+            name, schema = parquet(rows), pq.read_schema(rows)
         else:
-            rows = to_arrow(rows) if isinstance(rows, pd.DataFrame) else rows
-            source, schema = self.new_name(), rows.schema
-            self._connection.register(source, rows)
+            schema = rows.schema
+            self._connection.register(name, rows)
         instants = [quoted(field.name) for field in schema if field.type == INSTANT]
         plain = ", ".join(f"make_timestamp(epoch_us({column})) AS {column}" for column in instants)
-        self.view(name, f"SELECT * {f'REPLACE ({plain})' if plain else ''} FROM {source}")
+        return f"SELECT * {f'REPLACE ({plain})' if plain else ''} FROM {name}"
 
     def new_name(self) -> str:
         """For a table that nothing else refers to."""
@@ -169,8 +177,8 @@ class Database:
         return to_frame(self.arrow(sql))
 
     def rows(self, sql: str) -> list[Row]:
-        rows: list[Row] = self.arrow(sql).to_pylist()
-        return rows
+        names, rows = self._fetch(sql)
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def value(self, sql: str) -> Any:
         """The first column of the first row, or None."""
@@ -178,8 +186,19 @@ class Database:
 
     def values(self, sql: str) -> list[Any]:
         """The first column."""
-        values: list[Any] = self.arrow(sql).column(0).to_pylist()
-        return values
+        return [row[0] for row in self._fetch(sql)[1]]
+
+    def _fetch(self, sql: str) -> tuple[list[str], Sequence[Sequence[Any]]]:
+        """The names of the columns, and the rows. By way of Arrow the query would be prepared twice."""
+        result = self._connection.execute(sql)
+        columns, rows = result.description, result.fetchall()
+        names = [name for name, *_ in columns]
+        if not any(type == TIMESTAMP for _, type, *_ in columns):
+            return names, rows
+        return names, [
+            [value.replace(tzinfo=UTC) if isinstance(value, datetime) else value for value in row]
+            for row in rows
+        ]
 
     def judged(
         self,
@@ -199,35 +218,41 @@ class Database:
         self,
         source: str,
         columns: Sequence[str],
-        rule: Callable[[list[Sequence[Any]]], Iterable[Iterable[Mapping[str, Any]]]],
+        rule: BatchRule,
         answers: pa.Schema,
     ) -> str:
         """As `judged`, for a rule that takes many combinations at once, and gives the answers for each."""
-        distinct, said, names = self.new_name(), self.new_name(), ", ".join(map(quoted, columns))
-        self.table(distinct, f"SELECT DISTINCT {names} FROM {source}")
-        numbered, start = pa.struct([("_number", COUNT), *answers]), 0
-        while True:
-            batch = self.arrow(
-                f"SELECT rowid, * FROM {distinct} WHERE rowid >= {start} AND rowid < {start + _JUDGED_AT_ONCE}"
-            )
-            numbers, *values = (column.to_pylist() for column in batch.columns)
+        keys = list(map(quoted, columns))
+        lookup = self.lookup(f"SELECT {', '.join(keys)} FROM {source}", rule, answers)
+        same = " AND ".join(f"s.{key} IS NOT DISTINCT FROM a.{key}" for key in keys)
+        added = ", ".join(f"a.{quoted(name)}" for name in answers.names)
+        return f"SELECT s.*, {added} FROM {source} s JOIN {lookup} a ON {same}"
+
+    def lookup(self, sql: str, rule: BatchRule, answers: pa.Schema) -> str:
+        """The name of a new table of the distinct rows of a query, each beside every answer that the rule gives."""
+        distinct, lookup = self.new_name(), self.new_name()
+        self.table(distinct, f"SELECT DISTINCT * FROM ({sql})")
+        numbered = pa.struct([("_number", COUNT), *answers])
+        for start in count(0, _JUDGED_AT_ONCE):
+            in_batch = f"rowid >= {start} AND rowid < {start + _JUDGED_AT_ONCE}"
+            _, batch = self._fetch(f"SELECT rowid, * FROM {distinct} WHERE {in_batch}")
             rows = [
-                {"_number": number, **answer}
-                for number, all_answers in zip(numbers, rule(list(zip(*values, strict=True))), strict=True)
+                {"_number": row[0], **answer}
+                for row, all_answers in zip(batch, rule([row[1:] for row in batch]), strict=True)
                 for answer in all_answers
             ]
-            self.add("_answers", pa.Table.from_struct_array(pa.array(rows, numbered)))
+            source = self._source(pa.Table.from_struct_array(pa.array(rows, numbered)), "_answers")
+            answered = f"""
+                SELECT d.* EXCLUDE (_number), a.* EXCLUDE (_number)
+                FROM (SELECT rowid AS _number, * FROM {distinct} WHERE {in_batch}) d
+                JOIN ({source}) a USING (_number)"""
             if start:
-                self.execute(f"INSERT INTO {said} FROM _answers")
+                self.execute(f"INSERT INTO {lookup} {answered}")
             else:
-                self.table(said, "FROM _answers")
+                self.table(lookup, answered)
             if len(batch) < _JUDGED_AT_ONCE:
                 break
-            start += _JUDGED_AT_ONCE
-        same = " AND ".join(f"s.{name} IS NOT DISTINCT FROM d.{name}" for name in map(quoted, columns))
-        return f"""
-            SELECT s.*, a.* EXCLUDE (_number) FROM {source} s
-            JOIN {distinct} d ON {same} JOIN {said} a ON a._number = d.rowid"""
+        return lookup
 
 
 def _in_utc(rows: pa.Table) -> pa.Table:

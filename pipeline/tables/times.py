@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import compress, starmap
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -34,31 +36,32 @@ def with_times(db: Database, sql: str, zone: ZoneInfo, *columns: str) -> str:
                 "precision": _PRECISIONS[moment.precision],
             }
 
-    rows, texts, unusual = db.new_name(), db.new_name(), db.new_name()
     usual = (
         f"""CASE WHEN regexp_full_match({quoted(name)}, '{_USUAL}')
         THEN make_timestamp(epoch_us(TRY_CAST({quoted(name)} AS TIMESTAMPTZ))) END AS {name}_at"""
         for name in columns
     )
-    db.table(rows, f"SELECT *, {', '.join(usual)} FROM ({sql})")
-    unread = " UNION ".join(
-        f"SELECT DISTINCT {quoted(name)} AS text FROM {rows} WHERE {name}_at IS NULL AND {quoted(name)} IS NOT NULL"
+    db.table(rows := db.new_name(), f"SELECT *, {', '.join(usual)} FROM ({sql})")
+    is_unread = {name: f"{name}_at IS NULL AND {quoted(name)} IS NOT NULL" for name in columns}
+    flags = db.value(f"SELECT [{', '.join(f'bool_or({test})' for test in is_unread.values())}] FROM {rows}")
+    unusual = list(compress(columns, flags))
+    added = [
+        f"""r.{name}_at, r.{name}_at AS {name}_known,
+        CASE WHEN r.{name}_at IS NOT NULL THEN {TIME} END AS {name}_precision"""
         for name in columns
-    )
-    db.table(texts, unread)
-    if not db.value(f"SELECT count(*) FROM {texts}"):
-        added = (
-            f"{name}_at AS {name}_known, CASE WHEN {name}_at IS NOT NULL THEN {TIME} END AS {name}_precision"
-            for name in columns
-        )
-        return f"SELECT *, {', '.join(added)} FROM {rows}"
-    db.table(unusual, db.judged(texts, ["text"], read, _READ))
-    added = (
-        f"""coalesce(r.{name}_at, _{name}.at) AS {name}_at, coalesce(r.{name}_at, _{name}.known) AS {name}_known,
-        CASE WHEN r.{name}_at IS NULL THEN _{name}.precision ELSE {TIME} END AS {name}_precision"""
-        for name in columns
-    )
-    joins = (f"LEFT JOIN {unusual} _{name} ON _{name}.text = r.{quoted(name)}" for name in columns)
+        if name not in unusual
+    ]
+    joins = []
+    if unusual:
+        texts = (f"SELECT {quoted(name)} AS text FROM {rows} WHERE {is_unread[name]}" for name in unusual)
+        lookup = db.lookup(" UNION ALL ".join(texts), partial(starmap, read), _READ)
+        for name in unusual:
+            added.append(
+                f"""coalesce(r.{name}_at, _{name}.at) AS {name}_at,
+                coalesce(r.{name}_at, _{name}.known) AS {name}_known,
+                CASE WHEN r.{name}_at IS NULL THEN _{name}.precision ELSE {TIME} END AS {name}_precision"""
+            )
+            joins.append(f"LEFT JOIN {lookup} _{name} ON _{name}.text = r.{quoted(name)}")
     replaced = ", ".join(f"{name}_at" for name in columns)
     return f"SELECT r.* EXCLUDE ({replaced}), {', '.join(added)} FROM {rows} r {' '.join(joins)}"
 

@@ -225,3 +225,9 @@ def test_changes_are_noticed_except_in_neighbours_and_the_output(tmp_path):
         assert source.version() != version
         with pytest.raises(CohortError, match="changed while it was being read"):
             source.read(request)
+
+
+def test_copies_are_found_among_too_many_ids_to_sort_in_memory(monkeypatch):
+    monkeypatch.setattr("pipeline.fhir.files.selection._HASHES_IN_MEMORY", 0)
+    files = {"a": ndjson(condition(**OLD), condition("single")), "b": ndjson(condition(icd="I10", **NEW))}
+    assert ids(read(files, "Condition", codes=AML)) == ["single"]

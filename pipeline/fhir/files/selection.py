@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from pipeline.errors import CohortError
 from pipeline.fhir import matching
@@ -34,6 +36,7 @@ from pipeline.tables.database import Database, Row, literal, parquet, quoted
 _URN_REFERENCE = re.compile(rb'"reference":"urn:')
 _ROWS_A_PART = 2**40
 _ROWS_IN_PYTHON = 5000
+_HASHES_IN_MEMORY = 2**25
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
@@ -115,11 +118,10 @@ class Selection:
         self._shards, self._summaries = list(summaries), summaries
         self._parts = [summary.parts[request.type] for summary in summaries.values()]
         self._columns, self._patient = sorted(need.columns), KINDS[request.type].patient
-        self._blank_lines = cache(blank_lines)
-        self._hashes = parquet(*(folder.parent / part.hashes.name for part in self._parts))
+        self._json, self._blank_lines = _as_json(request.type, self._columns), cache(blank_lines)
+        self._hash_files = [folder.parent / part.hashes.name for part in self._parts]
         self._all = f"""(
             SELECT id, {", ".join(map(quoted, self._columns))}, _member, _line, _role, _flaw,
-                {_as_json(request.type, self._columns)} AS _json,
                 file_index::BIGINT AS _part, _part * {_ROWS_A_PART} + file_row_number AS _row
             FROM {parquet(*(folder.parent / part.rows.name for part in self._parts))})"""
         self._candidates = self._meeting_criteria(need)
@@ -128,8 +130,10 @@ class Selection:
 
     def repeated_ids(self) -> str | None:
         """For a FROM clause: the hashes of the wanted ids that the files hold more than once, if there are any."""
+        if self._has_no_id_twice():
+            return None
         repeated = self._database.arrow(f"""
-            SELECT _hash FROM {self._hashes} WHERE _hash IN (SELECT hash(id) FROM {self._standing})
+            SELECT _hash FROM {parquet(*self._hash_files)} WHERE _hash IN (SELECT hash(id) FROM {self._standing})
             GROUP BY _hash HAVING count(*) > 1""")
         return stored(repeated, self._folder) if len(repeated) else None
 
@@ -137,7 +141,7 @@ class Selection:
         """Those that did not keep their copy of one of these resources."""
         numbers = self._database.values(f"""
             SELECT _part FROM (
-                SELECT file_index::BIGINT AS _part, _hash, 1 AS dropped FROM {self._hashes}
+                SELECT file_index::BIGINT AS _part, _hash, 1 AS dropped FROM {parquet(*self._hash_files)}
                 UNION ALL SELECT _part, hash(id), -1 FROM {self._all} WHERE _role <> {CONTAINED})
             WHERE _hash IN (FROM {repeated}) GROUP BY _part HAVING sum(dropped) > 0""")
         return [self._shards[number] for number in sorted(numbers)]
@@ -168,6 +172,15 @@ class Selection:
 
     def elements(self) -> Elements:
         return Elements(selected(self._standing, self._request), self._origins, self._resources)
+
+    def _has_no_id_twice(self) -> bool:
+        """False also for too many to sort in memory, which takes a tenth of the time of grouping them in SQL."""
+        if sum(part.count for part in self._parts) > _HASHES_IN_MEMORY:
+            return False
+        tables = (pq.ParquetFile(path).read(use_threads=False) for path in self._hash_files)
+        hashes = np.concatenate([table["_hash"].to_numpy() for table in tables])
+        hashes.sort()
+        return not (hashes[1:] == hashes[:-1]).any()
 
     def _meeting_criteria(self, need: Need) -> str:
         """All but codes and windows, which the caller judges for every row anyway."""
@@ -200,9 +213,12 @@ class Selection:
     def _among(self, column: str, texts: Collection[str]) -> str:
         return f"{quoted(column)} IN (FROM {stored(pa.table({'text': _texts(texts)}), self._folder)})"
 
-    def _rows(self, source: str) -> Iterator[Row]:
+    def _rows(self, source: str, columns: str = "*") -> Iterator[Row]:
+        """Each has the resource too, as `_json`."""
         with in_own_words(), self._database.session() as session:
-            for batch in session.batches(f"FROM {source}", _ROWS_IN_PYTHON):
+            for batch in session.batches(
+                f"SELECT {columns}, {self._json} AS _json FROM {source}", _ROWS_IN_PYTHON
+            ):
                 yield from batch.to_pylist()
 
     @cached_property
@@ -220,12 +236,10 @@ class Selection:
     def _resources(self) -> list[Resource]:
         locations = [[member.location for member in shard.members] for shard in self._shards]
         is_exact = self._request.codes is None and self._request.windows is None
-        rows = (
-            f"(SELECT {'id, _json, _part, _member' if is_exact else '*'} FROM {self._standing}) ORDER BY id"
-        )
+        rows = self._rows(f"{self._standing} ORDER BY id", "id, _part, _member" if is_exact else "*")
         return [
             Resource(row["id"], row["_json"].encode(), locations[row["_part"]][row["_member"]])
-            for row in self._rows(rows)
+            for row in rows
             if is_exact or self._is_match(row)
         ]
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -177,13 +178,8 @@ def dated(db: Database, judged: str, kind: Kind, study: Study) -> str:
                 THEN {kind.encounter or "NULL::VARCHAR"} END AS reference
         FROM ({judged})"""
     timed = with_times(db, rows, study.mapping.time_zone, "start", "known", "end")
-    db.table(
-        references := db.new_name(), f"SELECT DISTINCT reference FROM ({timed}) WHERE reference IS NOT NULL"
-    )
-    db.table(
-        keys := db.new_name(),
-        db.judged(references, ["reference"], _encounter, pa.schema({"encounter": TEXT})),
-    )
+    references = f"SELECT reference FROM ({timed}) WHERE reference IS NOT NULL"
+    keys = db.lookup(references, partial(starmap, _encounter), pa.schema({"encounter": TEXT}))
     stands = literal([Fault.WITHDRAWN, Fault.NOT_UNDERSTOOD])
     return f"""
         SELECT patient_id, patient_key, patient_base, resource_id, name, part, code, status, rank, encounter,
