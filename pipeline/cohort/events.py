@@ -125,22 +125,37 @@ def _within_stays(occurrences: str) -> str:
 def conditions(db: Database, occurrences: str, study: Study) -> str:
     """A query of Conditions as events. One that belongs to several stays has a row for each, and counts in the first.
 
-    It happened at its onset, or else at admission, or else when it was recorded. One that only shows that a stay has
-    been coded goes by that stay.
+    It happened at its onset, or else at admission, or else when it was recorded. One that shows what a stay was for,
+    or only that it has been coded, goes by that stay.
     """
     zone = study.mapping.time_zone
     db.table("diagnosed", with_times(db, occurrences, zone, "onset", "onset_by", "abated", "recorded"))
     _link(db, study)
     history = literal(name for name, event in study.diagnoses.items() if event.is_history)
-    of_coding = literal(name for name, event in study.diagnoses.items() if event.codes.whole_systems)
+    of_coding = literal(
+        name for name, event in study.diagnoses.items() if event.codes.whole_systems or event.main is True
+    )
+    of_main, of_ranked = (
+        literal(name for name, event in study.diagnoses.items() if event.main in kinds)
+        for kinds in ((True,), (True, "if ranked"))
+    )
     lacks_use = f"c.fault IS NULL AND NOT is_chosen AND c.name NOT IN {history}"
     if not study.mapping.conditions.diagnosis_uses:
         lacks_use = "false"
+    is_ranked = is_main = "false"
+    if any(event.main for event in study.diagnoses.values()):
+        _find_main_diagnoses(db)
+        is_ranked = "coalesce(l.encounter_id IN (SELECT encounter_id FROM main_diagnoses), false)"
+        is_main = """EXISTS (
+            FROM main_diagnoses m WHERE m.encounter_id = l.encounter_id AND list_contains(c.keys, m.key))"""
     stated = f"""
         SELECT c.* EXCLUDE (encounter_id, link, is_dangling, is_stay_unclear, happened_at, earliest_at, latest_at),
             l.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_open,
             {lacks_use} AS lacks_use,
-            place > 1 AS is_again, c.name NOT IN {of_coding} OR s.admitted_at IS NULL AS goes_by_onset,
+            c.name IN {of_ranked} AND {is_ranked} AND NOT {is_main} AS is_secondary,
+            c.name IN {of_main} AND NOT {is_ranked} AS is_unranked,
+            place > 1 AND c.name NOT IN {of_main} AS is_again,
+            c.name NOT IN {of_coding} OR s.admitted_at IS NULL AS goes_by_onset,
             coalesce(onset_at, born_at + to_days(youngest::INT)) AS onset_first,
             least({last_instant("onset_by")}, {last_instant("abated")}, born_at + to_days(oldest::INT)) AS onset_last,
             coalesce(s.admitted_at, recorded_at) AS seen_at,
@@ -182,13 +197,28 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
                 admission_known_at, onset_last) AS known_at,
             CASE WHEN dated_by IN ('stay', 'vague') AND admitted_at IS NOT NULL THEN coalesce(
                 discharged_at, CASE WHEN is_open THEN admitted_at + {LONGEST_STAY} END) END AS undated_until,
-            coalesce(fault, CASE WHEN lacks_use THEN {literal(Fault.IGNORED)}
+            coalesce(fault, CASE WHEN lacks_use OR is_secondary THEN {literal(Fault.IGNORED)}
                 WHEN happened_at IS NULL THEN {literal(Fault.NO_TIME)}
-                WHEN is_again THEN {literal(Fault.COPY)} END) AS fault,
+                WHEN is_again THEN {literal(Fault.COPY)}
+                WHEN is_unranked THEN {literal(Fault.UNDECIDED)} END) AS fault,
             coalesce(doubt, CASE WHEN lacks_use THEN '{_NO_USE}'
+                WHEN is_secondary THEN 'it is not the main diagnosis of its stay'
                 WHEN happened_at IS NULL THEN 'it has no date and no stay'
-                WHEN is_again THEN 'it counts in an earlier stay' END) AS doubt
+                WHEN is_again THEN 'it counts in an earlier stay'
+                WHEN is_unranked THEN 'no diagnosis of its stay is marked as the main one' END) AS doubt
         FROM ({placed})"""
+
+
+def _find_main_diagnoses(db: Database) -> None:
+    """Makes `main_diagnoses`. Those of a ward count only where the stay as a whole names none."""
+    db.table(
+        "main_diagnoses",
+        """SELECT encounter_id, unnest(principal_diagnoses) AS key FROM (
+            SELECT k.encounter_id, principal_diagnoses FROM encounters e
+            JOIN encounter_keys k ON k.patient_id = e.patient_id AND k.key = e.encounter_id
+            WHERE len(principal_diagnoses) > 0 AND k.encounter_id IS NOT NULL
+            QUALIFY rank() OVER (PARTITION BY k.encounter_id ORDER BY part_of IS NOT NULL) = 1)""",
+    )
 
 
 def _link(db: Database, study: Study) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from pipeline.cohort import ranges
 from pipeline.cohort.ranges import FAR, high, low
 from pipeline.cohort.windows import COURSE_UNTIL, IN_ORDER, Window, bound
-from pipeline.study.checking import Typed, Types
+from pipeline.study.checking import OF_EVENT, Typed, Types
 from pipeline.study.definition import Input
 from pipeline.study.expressions import SQL_TYPES, parse
 from pipeline.study.times import length, offset
@@ -54,7 +54,7 @@ def with_inputs(
     for _, together in groupby(inputs.items(), key=lambda item: _selection(item[0], item[1], types)):
         group = dict(together)
         name, first = next(iter(group.items()))
-        reads_inputs = first.where and not {"value", "hours", "code"}.issuperset(parse(first.where).names)
+        reads_inputs = first.where and not {*OF_EVENT}.issuperset(parse(first.where).names)
         if steps and (reads_inputs or steps == _STEPS_AT_ONCE):
             db.table("moments", rows)
             rows, steps = "FROM moments", 0
@@ -119,12 +119,15 @@ def _reduced(
     days = f"generate_series(least({since.format('greatest(_from, happened_at)')}, {until}), {until})"
     of_pair = {
         "_taken": f"CASE WHEN NOT _is_unsure THEN {first.of} END",
+        "_is_blank": f"_is_unsure OR {first.of} IS NULL AND value_low IS NOT NULL",
         "_sure": "CASE WHEN NOT _is_unsure THEN true END",
         "_maybe": "CASE WHEN NOT _is_impossible THEN true END",
         "_days": f"list_transform({days}, lambda later: day + later::INT)" if window.reach else "[day]",
     }
     for column, end in (("_low", "value_low"), ("_high", "value_high")):
-        value = f"coalesce({end}, value)" if is_number and first.of == "value" else "hours"
+        value = (
+            first.of if first.of != "value" else f"coalesce({end}, value)" if is_number else "NULL::DOUBLE"
+        )
         of_pair[column] = f"CASE WHEN NOT _is_impossible THEN {value} END"
     reductions = {"_has_open": "bool_or(_is_open)"}
     for take in takes:
@@ -163,11 +166,11 @@ def _reductions(take: str, is_ranged: bool, has_courses: bool) -> dict[str, str]
     if not is_ranged:
         return {f"_{take}_of": of}
     is_unclear = (
-        "count(_sure) = 0 AND count(_maybe) > 0" if counts else "count(_taken) = 0 AND bool_or(_is_unsure)"
+        "count(_sure) = 0 AND count(_maybe) > 0" if counts else "count(_taken) = 0 AND bool_or(_is_blank)"
     )
     ends = [reduction.format(end) for end in (("_sure", "_maybe") if counts else ("_low", "_high"))]
     if take == "last":
-        is_unclear += " OR min(_last) FILTER (_is_unsure AND _maybe) < min(_last) FILTER (_taken IS NOT NULL)"
+        is_unclear += " OR min(_last) FILTER (_is_blank AND _maybe) < min(_last) FILTER (_taken IS NOT NULL)"
     elif take == "first":
         ends = [f"{end} FILTER (_taken IS NOT NULL)" for end in ends]
     elif take == "sd":

@@ -12,8 +12,11 @@ from pipeline.study.checking import Typed
 from pipeline.study.expressions import parse
 from pipeline.tables.cohort import range_names
 from pipeline.tables.database import Database, literal, quoted
+from pipeline.tables.times import local_time
 
 _ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
+_CALENDAR = {"date": "{}::DATE::VARCHAR", "weekday": "isodow({})"}
+_CALENDAR |= {"year": "year({})", "month": "month({})", "hour": "hour({})"}
 _OF_DISCHARGE = re.compile(r"\b(dischargeDisposition|destination|period\.end)\b")
 """In the path of an extra column, what the last Encounter of a stay tells and not its first."""
 
@@ -23,7 +26,12 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
     cohort, rows = study.cohort, f"FROM remaining WHERE {batch}"
     if not set(db.columns(rows)).issuperset(study.given_inputs):  # else the named rules have settled them
         rows = with_person(rows, study)
-    rows = f"SELECT {_ANCHORS}, {', '.join(study.given_inputs)} FROM ({_with_stay_inputs(rows, study)})"
+    now = local_time('"at"', study.mapping.time_zone)
+    given = (
+        f"{_CALENDAR[name].format(now)} AS {name}" if name in _CALENDAR else name
+        for name in study.given_inputs
+    )
+    rows = f"SELECT {_ANCHORS}, {', '.join(given)} FROM ({_with_stay_inputs(rows, study)})"
     rows = _with_extra_columns(rows, study)
     db.table(
         "moments",

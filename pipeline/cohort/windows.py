@@ -14,8 +14,7 @@ from pipeline.cohort.ranges import FAR, high, low
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, counted
 from pipeline.study.base import Study
-from pipeline.study.checking import Typed, Types
-from pipeline.study.events import DERIVED
+from pipeline.study.checking import OF_EVENT, Typed, Types
 from pipeline.study.expressions import parse
 from pipeline.study.times import offset
 from pipeline.tables.cohort import range_names
@@ -36,7 +35,8 @@ IN_ORDER = {
     "max": f"_taken DESC, happened_at, {_AT_ONE_TIME}",
 }
 _IS_UNCLEAR = f"""(
-    resource IN ('Observation', '{DERIVED}') AND fault IN {literal(FAULTS_OF_VALUE)} AND happened_at IS NOT NULL)"""
+    resource = 'Observation' AND fault IN {literal(FAULTS_OF_VALUE)} AND happened_at IS NOT NULL
+    OR fault = {literal(Fault.UNDECIDED)})"""
 COURSE_UNTIL = """CASE WHEN resource = 'Procedure' OR starts_with(resource, 'Medication')
     THEN greatest(happened_at, latest_at, lasts_until) ELSE happened_at END"""
 """A procedure or a medication is in every window that it overlaps. Anything else goes by its start."""
@@ -152,11 +152,16 @@ class Window(NamedTuple):
         An event `_is_unsure` if its value is not understood, or if `where` holds for only a part of a range. One that
         is still open is there whatever `where` says.
         """
-        of_event = ("value", "hours", "code")
-        ranged = {name: kind for name, kind in ranged.items() if name.lower() not in of_event}
-        read = [name for name in (parse(self.where).names if self.where else ()) if name not in of_event]
+        ranged = {name: kind for name, kind in ranged.items() if name.lower() not in OF_EVENT}
+        read = [name for name in (parse(self.where).names if self.where else ()) if name not in OF_EVENT]
         read += (end for name in ranges.read_by(self.where or "0", ranged) for end in range_names(name))
-        ends = {"_from": self.first, "_to": self.last, "_by": self.known_by, "_during": self.under_way_at}
+        ends = {
+            "_at": '"at"',
+            "_from": self.first,
+            "_to": self.last,
+            "_by": self.known_by,
+            "_during": self.under_way_at,
+        }
         moments = [
             "_row",
             "patient_id",
@@ -180,6 +185,7 @@ class Window(NamedTuple):
         seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND superseded_at IS NULL")
         pairs = f"""
             SELECT _row, {"_from" if self.first else "happened_at AS _from"}, _to, e.* EXCLUDE (value),
+                (epoch_us(_at) - epoch_us(happened_at)) / 3.6e9 AS hours_since,
                 {event_row(self.events, types, self.known_by and "_by")}
                 {"".join(f", m.{quoted(name)} AS {quoted('_' + name)}" for name in read)}
             FROM (SELECT {", ".join(moments)} FROM moments) m
@@ -188,7 +194,7 @@ class Window(NamedTuple):
             return f"SELECT *, _is_unclear AS _is_unsure FROM ({pairs})"
         # An input may have the name of a column of the events, so the condition gets a row of its own.
         row = [
-            *of_event,
+            *OF_EVENT,
             low("value"),
             high("value"),
             *(f"{quoted('_' + name)} AS {quoted(name)}" for name in read),

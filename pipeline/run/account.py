@@ -32,6 +32,7 @@ class Account:
         """By type: how many of the needed resources have each doubt, or none."""
         self.patients = defaultdict[tuple[str, str], set[str]](set)
         """By type and cause: whose resources are not used. A cause that quotes the source must be entered here."""
+        self._untold: list[dict[str, Any]] = []
         self.notes: list[str] = []
         self.stops: list[str] = []
         self.caveats: list[str] = []
@@ -57,6 +58,18 @@ class Account:
             counts.update({row["doubt"]: row["count"], None: -row["count"]})
             self.patients[type, row["doubt"]].update(filter(None, row["patients"]))
 
+    def count_untold(self, type: str, records: str, patients: int) -> None:
+        """Of the patients who have records of which an event's codes cannot tell anything."""
+        if patients:
+            finding = f"patients with {records}"
+            self._untold.append(
+                {"resource": type, "finding": finding, "count": patients, "patients": patients}
+            )
+            shared = Disclosure(self._study.analysis.min_count).rounded(patients, patients)
+            self.caveats.append(
+                f"Some patients ({shared}) have {type} {records}, and may have that unnoticed."
+            )
+
     def result(self, source: str, tables: Mapping[str, Place]) -> AssetResult:
         receipts = [receipt for _, answer in self._answers for receipt in answer.receipts]
         methods = "; ".join(dict.fromkeys(receipt.method for receipt in receipts))
@@ -75,7 +88,8 @@ class Account:
             "not_understood": [
                 {"resource": type, "finding": cause, "count": n, "patients": self._patients_with(type, cause)}
                 for (type, cause), n in unused.items()
-            ],
+            ]
+            + self._untold,
             "duplicates": duplicates,
             "notes": notes,
             "caveats": list(dict.fromkeys(self.caveats)),

@@ -1,12 +1,12 @@
 """The assets that read the Encounters and the events of the patients who remain."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from pipeline.cohort import stops
+from pipeline.cohort import stops, untold
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import CODED, conditions, results_and_the_like, uncoded_stays
 from pipeline.cohort.spans import Margins, find_spans, margins, new_events
@@ -22,7 +22,7 @@ from pipeline.study.hashing import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.database import as_table, literal
-from pipeline.tables.events import UNCODED_STAYS, occurrences_table, stage_events
+from pipeline.tables.events import UNCODED_STAYS, Fault, occurrences_table, stage_events
 from pipeline.tables.extracted import encounters_table
 from pipeline.tables.schema import Table
 from pipeline.tables.times import with_times
@@ -164,21 +164,29 @@ def _read(
     db, study, table = reader.db, reader.study, occurrences_table(reader.study)
     is_own = f"name IN {literal(event.name for event in events)}"
     for type, wanted in to_read.items():
+        searches = untold.searches(event for event in wanted if event in events)
+        rests, is_wanted = (
+            [rest for rest, _ in searches.values()],
+            f"coalesce(name NOT IN {literal(searches)}, true)",
+        )
         if type == "Condition":
-            view = reader.occurrences(wanted)
-            reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}')")
+            view = reader.occurrences([*wanted, *rests])
+            reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}') AND {is_wanted}")
+            _count_untold(reader, view, searches)
             reader.count_unused(type, f"(FROM {view} WHERE {is_own})")
-            db.table("conditions", conditions(db, as_table(table, f"FROM {view}"), study))
+            db.table("conditions", conditions(db, as_table(table, f"FROM {view} WHERE {is_wanted}"), study))
             yield "FROM conditions"
             continue
         widest = Margins(*map(max, zip(*(reach[event.name] for event in wanted), strict=True)))
         is_cut = type == "Observation"
-        view = reader.occurrences(wanted, _windows(reader, widest) if is_cut else None)
+        view = reader.occurrences([*wanted, *rests], _windows(reader, widest) if is_cut else None)
+        _count_untold(reader, view, searches)
         # What has no full date is kept if it may lie in the span, so that it is counted.
         in_span = f"first_at IS NULL OR {widest.holds('first_at', 'last_at')}" if is_cut else "true"
         db.view(
             f"{view}_needed",
-            f"SELECT o.*, {literal(type)} AS resource FROM {view} o JOIN spans USING (patient_id) WHERE {in_span}",
+            f"""SELECT o.*, {literal(type)} AS resource FROM {view} o JOIN spans USING (patient_id)
+            WHERE ({in_span}) AND {is_wanted}""",
         )
         reader.refuse_malformed(
             view, f"resource_id IN (SELECT resource_id FROM {view}_needed WHERE problem IS NOT NULL)"
@@ -189,6 +197,31 @@ def _read(
         placed = results_and_the_like(db, as_table(table, f"FROM {view}_needed"), admissions, study)
         in_span = f"happened_at IS NULL OR {widest.holds('happened_at', 'happened_at')}" if is_cut else "true"
         yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE {in_span}"
+
+
+def _count_untold(reader: Reader, view: str, searches: Mapping[str, tuple[Event, list[Event]]]) -> None:
+    """The records that are in an event's systems are looked for only if the view has some that are not."""
+    db, study = reader.db, reader.study
+    rest = (
+        f"FROM {view} WHERE name IN {literal(searches)} AND coalesce(fault = {literal(Fault.NO_TIME)}, true)"
+    )
+    if not (names := db.values(f"SELECT DISTINCT name {rest} ORDER BY ALL") if searches else []):
+        return
+    told, type = (
+        reader.occurrences([untold.in_systems(searches[name][0]) for name in names]),
+        searches[names[0]][0].resource,
+    )
+    records = f"{rest} UNION ALL FROM {told} WHERE patient_id IN (SELECT patient_id {rest}) AND fault IS NULL"
+    if type == "Condition":
+        db.table("records", conditions(db, as_table(occurrences_table(study), records), study))
+    else:
+        db.table("records", untold.with_stays(records))
+    for name in names:
+        counted = untold.count(
+            db, "FROM records", *searches[name], db.value("SELECT count(*) FROM spans"), study
+        )
+        reader.account.count_untold(type, counted.cause, counted.patients)
+        reader.account.stops += filter(None, [counted.stop])
 
 
 def _windows(reader: Reader, reach: Margins) -> dict[str, Window] | None:

@@ -46,11 +46,14 @@ class Reader:
         self._asset, self._may_hold_left_out, self._numbers = asset, may_hold_left_out, count()
         self._owners: dict[str, str] | None = None
         self._speculative = frozenset[str]()
+        self._whole_types: dict[str, tuple[Elements, str]] = {}
+        """The answers that hold all that the patients have of a type, and so need not be asked for again."""
         self._behind: dict[str, tuple[str, Elements]] = {}
 
     def ask_about(self, patients: str) -> None:
         """`patients` is a query of some rows of that table. This makes `owners`, with the patient of each `key`."""
         self.db.table("owners", f"SELECT patient_id, unnest(keys) AS key, used_keys FROM ({patients})")
+        self._whole_types.clear()
         rows = self.db.arrow("SELECT key, patient_id FROM owners ORDER BY patient_id, key")
         self._owners = dict(zip(rows["key"].to_pylist(), rows["patient_id"].to_pylist(), strict=True))
         # An identifier's key is its system and its value, with a bar between them.
@@ -70,8 +73,8 @@ class Reader:
 
     def occurrences(self, wanted: Sequence[Event], windows: Mapping[str, Window] | None = None) -> str:
         """The name of a new view of these events of one type of resource. `windows` is by patient."""
-        kind, codes = KINDS[wanted[0].resource], self.study.codes_of(wanted)
-        criteria: dict[str, Any] = {"codes": codes} if kind.has_code and not codes.whole_systems else {}
+        kind, codes = KINDS[wanted[0].resource], self.study.codes_to_search(wanted)
+        criteria: dict[str, Any] = {"codes": codes} if kind.has_code and codes is not None else {}
         # A patient who lacks a required event is lost, so a server's audit looks there first.
         expected = (event.codes for event in wanted if event.is_declared or event.is_required)
         criteria |= self.of_patients(
@@ -79,7 +82,12 @@ class Reader:
         )
         if windows and self._owners:
             criteria["windows"] = {key: windows[patient_id] for key, patient_id in self._owners.items()}
-        elements, rows = self._elements(kind.name, criteria)
+        if criteria.keys() & {"codes", "windows"}:
+            elements, rows = self._elements(kind.name, criteria)
+        else:
+            if kind.name not in self._whole_types:
+                self._whole_types[kind.name] = self._elements(kind.name, criteria)
+            elements, rows = self._whole_types[kind.name]
         if kind.occurrences is None:
             answers = conditions.ConditionRule(wanted, self.study).answers
             said = judged(

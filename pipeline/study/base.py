@@ -90,8 +90,7 @@ class Study(Section):
     def _typed(self, coded: Collection[str]) -> Typed:
         texts = {*coded, *read_as_text(self.cohort, self.model)}
         columns: Types = {name: column.type for name, column in self.columns.items()}
-        readable = columns if self.definition.ratios else {}
-        types = typed(self.cohort, readable | self.given_inputs, texts)
+        types = typed(self.cohort, columns | self.given_inputs, texts)
         require_formulas_fit(self.model, types.inputs)
         return types._replace(
             inputs={name: types.inputs[name] for name in (*self.given_inputs, *self.cohort.inputs)}
@@ -320,13 +319,21 @@ class Study(Section):
         spellings = frozenset(self.mapping.conditions.spellings if is_coded else ())
         return reduce(or_, (event.codes for event in events), CodeSet(extra_spellings=spellings))
 
+    def codes_to_search(self, events: Collection[Event]) -> CodeSet | None:
+        """As `codes_of`. None where codes cannot find them all, so that the source must give every such resource."""
+        codes = self.codes_of(events)
+        # A server's search is exact, and only the prefixes of diagnoses can be spelled out for it.
+        has_prefixes = any(event.codes.prefixes and event.resource != "Condition" for event in events)
+        is_wider = any(event.names or event.sorts for event in events)
+        return None if codes.whole_systems or has_prefixes or is_wider else codes
+
     def names_people(self, column: str) -> bool:
         """Whether a text column's values may: those of any user's column that nobody has cleared."""
         own = self.columns.get(column)
         if own and own.names_people is not None:
             return own.names_people
         cleared = (*CLEARED_BY_NAME, *self.analysis.shareable, *self.monitoring.impersonal_factors)
-        is_built_in = own is None and column in ("diagnosis", *self.types)
+        is_built_in = own is None and column in ("diagnosis", *self.types) and column != "date"
         return not is_built_in and column.casefold() not in map(str.casefold, cleared)
 
     def grouped_by(self, column: str) -> Self:

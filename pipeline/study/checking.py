@@ -14,6 +14,10 @@ from pipeline.study.section import require_known
 ALWAYS: dict[str, Type] = {"age": "number", "sex": "text", "stay_days": "number"}
 """The inputs that need no event."""
 Types = dict[str, Type]
+OF_EVENT = ("value", "hours", "hours_since", "code")
+"""In a `where` these names are the event's, or nothing's."""
+OF_MOMENT: Types = {"date": "text", "year": "count", "month": "count", "weekday": "count", "hour": "count"}
+"""What a sample's expressions can read of the calendar."""
 
 
 class Typed(NamedTuple):
@@ -108,7 +112,7 @@ class _Checker:
                     f"{key}: {min(names)} is derived with hindsight, so only an input with hindsight = true can use it"
                 )
             is_flag = all(self._is_detected(event) for event in taken.event)
-            row[name] = "flag" if is_flag else _taken(key, taken, of_event)
+            row[name] = "flag" if is_flag else _taken(key, taken, _beside({}, of_event))
         return row
 
     def outcome(self, row: Types) -> None:
@@ -141,8 +145,8 @@ class _Checker:
 
 
 def _beside(inputs: Types, of_event: Types) -> Types:
-    """In a `where` these three names are the event's, or nothing's."""
-    return {name: kind for name, kind in inputs.items() if name not in ("code", "value", "hours")} | of_event
+    own = {name: kind for name, kind in inputs.items() if name not in OF_EVENT}
+    return own | of_event | {"hours_since": "number"}
 
 
 def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]:
@@ -225,7 +229,7 @@ def _taken(key: str, taken: Input, seen: Types) -> Type:
     if taken.of not in seen:
         raise ValueError(
             f'{key}: {", ".join(taken.event)} has no {taken.of} to take the {taken.take} of. Use take = "any" or '
-            '"count"; or for the length of what lasts, of = "hours"'
+            '"count"; or for the length of what lasts, of = "hours"; or for the time since it, of = "hours_since"'
         )
     if seen[taken.of] == "text" and taken.take not in ("first", "last"):
         raise ValueError(

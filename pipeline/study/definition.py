@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from pipeline.study.analytes import Range
-from pipeline.study.codes import IcdPrefix
+from pipeline.study.code_lists import CodeLists
+from pipeline.study.codes import Code, IcdPrefixes, Words
 from pipeline.study.section import Name, Section, Text
 from pipeline.study.stays import EncounterFacts, EncounterSelectors
 from pipeline.study.times import Bound, Length, length, offset
@@ -14,6 +15,7 @@ from pipeline.study.times import Bound, Length, length, offset
 EventResource = Literal[
     "Observation",
     "Condition",
+    "DiagnosticReport",
     "Encounter",
     "Immunization",
     "Procedure",
@@ -21,6 +23,7 @@ EventResource = Literal[
     "MedicationRequest",
     "MedicationStatement",
     "RiskAssessment",
+    "ServiceRequest",
 ]
 Take = Literal["first", "last", "min", "max", "mean", "median", "sd", "sum", "count", "days", "any"]
 AtcPrefix = Annotated[str, StringConstraints(pattern=r"^[A-Za-z](\d\d([A-Za-z]{1,2}(\d\d)?)?)?$")]
@@ -28,11 +31,13 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(lambda each: [each] if isins
 """One name, or a list."""
 
 _SHORTEST_REPEAT = timedelta(minutes=15)
+_BY_CODE = ("codes", "lists", "names", "exclude_names")
 _KEYS_OF = {
-    "Observation": ("codes", "unit", "possible"),
-    "Condition": ("codes", "icd10", "icd9", "whole_systems"),
+    "Observation": (*_BY_CODE, "unit", "possible"),
+    "Condition": (*_BY_CODE, "icd10", "icd9", "whole_systems", "main"),
     "Encounter": (*EncounterFacts.model_fields, *EncounterSelectors.model_fields),
-    "Medication": ("codes", "atc"),
+    "Procedure": (*_BY_CODE, "whole_systems"),
+    "Medication": (*_BY_CODE, "atc", "exclude_routes", "unit", "possible"),
     "RiskAssessment": ("codes", "horizon"),
 }
 
@@ -63,7 +68,7 @@ class Input(Section):
     title: Text | None = Field(None, examples=["Last haemoglobin"])
     event: Names = Field((), examples=["haemoglobin"])
     take: Take | None = Field(None, examples=["last"])
-    of: Literal["value", "hours"] = "value"
+    of: Literal["value", "hours", "hours_since"] = "value"
     start: Bound | None = Field(None, alias="from", examples=["admission-180d"])
     to: Bound | None = Field(None, examples=["admission"])
     before: Bound | None = Field(None, examples=["admission"])
@@ -122,11 +127,17 @@ class EventDefinition(EncounterFacts, EncounterSelectors):
 
     resource: EventResource | None = Field(None, examples=["Observation"])
     title: Text | None = Field(None, examples=["Haemoglobin"])
-    codes: tuple[Text, ...] = Field((), examples=[["718-7"]])
-    icd10: tuple[IcdPrefix, ...] = Field((), examples=[["I50"]])
-    icd9: tuple[IcdPrefix, ...] = Field((), examples=[["428"]])
+    codes: tuple[Code, ...] = Field((), examples=[["718-7"]])
+    lists: CodeLists = Field((), examples=[["codes/diabetes.json"]])
+    names: tuple[Words, ...] = Field((), examples=[["apixaban"]])
+    exclude_names: tuple[Words, ...] = Field((), examples=[["eye drops"]])
+    exclude_routes: tuple[Words, ...] = Field((), examples=[["ophthalmic"]])
+    icd10: IcdPrefixes = Field((), examples=[["I50"]])
+    icd9: IcdPrefixes = Field((), examples=[["428"]])
     whole_systems: bool = False
-    """Any code in the systems of its own selects a Condition, which shows that a stay has been coded."""
+    """Any code in the systems of its own selects it. Of a Condition, that shows that a stay has been coded."""
+    main: Literal[True, "if ranked"] | None = Field(None, examples=[True])
+    """Only a stay's main diagnosis counts. Where a stay has none, that is not known; with "if ranked", any counts."""
     atc: tuple[AtcPrefix, ...] = Field((), examples=[["B01AB"]])
     unit: Text | None = Field(None, examples=["g/dL"])
     possible: Range | None = Field(None, examples=[[2, 25]])
@@ -145,7 +156,7 @@ class EventDefinition(EncounterFacts, EncounterSelectors):
         """Those that apply to its type of resource, or to a derived event."""
         if self.resource is None:
             return ("at", "inputs", "where", "value")
-        return next((keys for type, keys in _KEYS_OF.items() if self.resource.startswith(type)), ("codes",))
+        return next((keys for type, keys in _KEYS_OF.items() if self.resource.startswith(type)), _BY_CODE)
 
     @model_validator(mode="after")
     def _keys_fit_the_resource(self) -> Self:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from pipeline.study.base import OF_PREDICTION, Definition, Study
 from pipeline.study.checking import Types
-from pipeline.study.codes import CodeSet, IcdPrefix
+from pipeline.study.codes import CodeSet, IcdPrefixes
 from pipeline.study.cohort import LEFT_OUT, CohortDefinition, Filter
 from pipeline.study.definition import Index, Input
 from pipeline.study.events import Event, analyte_event
@@ -24,17 +24,17 @@ HISTORY, DIFFERENTIAL_HISTORY = "history", "differential_history"
 class Label(Section):
     title: Text | None = Field(None, examples=["Acute myeloid leukaemia"])
     group: Group = Field(examples=["target"])
-    codes: tuple[IcdPrefix, ...] = Field(examples=[["C92.0"]])
+    codes: IcdPrefixes = Field(examples=[["C92.0"]])
     gives_way_to: tuple[Name, ...] = Field((), examples=[["APL"]])
-    remission: tuple[IcdPrefix, ...] = Field((), examples=[["C92.01"]])
-    relapse: tuple[IcdPrefix, ...] = Field((), examples=[["C92.02"]])
+    remission: IcdPrefixes = Field((), examples=[["C92.01"]])
+    relapse: IcdPrefixes = Field((), examples=[["C92.02"]])
 
 
 class History(Section):
     """Codes that make nobody a candidate, but show earlier disease."""
 
-    icd10: tuple[IcdPrefix, ...] = Field((), examples=[["Z85.6"]])
-    icd9: tuple[IcdPrefix, ...] = Field((), examples=[["205.0"]])
+    icd10: IcdPrefixes = Field((), examples=[["Z85.6"]])
+    icd9: IcdPrefixes = Field((), examples=[["205.0"]])
 
 
 class Steps(Section):

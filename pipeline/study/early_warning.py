@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from pipeline.study.analytes import unit_key
 from pipeline.study.base import OF_PREDICTION, Definition, Study, with_default
 from pipeline.study.checking import ALWAYS, Types
-from pipeline.study.codes import CodeSet, IcdPrefix
+from pipeline.study.codes import CodeSet, IcdPrefixes
 from pipeline.study.cohort import CohortDefinition, follow_up_criteria
 from pipeline.study.definition import Criterion, EventDefinition, Index, Input, Selected
 from pipeline.study.definition import Outcome as FollowUp
@@ -50,8 +50,8 @@ class Outcome(Section):
     creatinine: Name | None = Field(None, examples=["Creatinine_mg_dL"])
     stage: int = Field(1, ge=1, le=3)
     """The lowest KDIGO stage that counts."""
-    codes: tuple[IcdPrefix, ...] = Field((), examples=[["A40", "A41"]])
-    icd9: tuple[IcdPrefix, ...] = Field((), examples=[["038", "995.91"]])
+    codes: IcdPrefixes = Field((), examples=[["A40", "A41"]])
+    icd9: IcdPrefixes = Field((), examples=[["038", "995.91"]])
     """Without these, a stay that is coded in ICD-9 has an unknown outcome."""
 
     @property

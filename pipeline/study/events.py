@@ -1,12 +1,13 @@
 """An event's definition and its local mapping, joined."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pipeline.study.analytes import Analyte, joined_units
-from pipeline.study.codes import CodeSet
+from pipeline.study.codes import SYSTEMS, CodeSet, as_words
 from pipeline.study.definition import EventDefinition, Input
 from pipeline.study.expressions import Type
 from pipeline.study.mapping import EventMapping, Mapping
@@ -15,6 +16,12 @@ from pipeline.study.times import length
 
 DERIVED = "derived"
 """What stands for the type of resource of an event that is derived from others."""
+_LIKE_ICD_OR_ATC = re.compile(r"[A-Za-z]\d\d|\d{3}(\.|\d{0,2}$)")
+MAY_BE_UNTOLD = (
+    *("Condition", "Procedure", "Immunization"),
+    *("MedicationAdministration", "MedicationRequest", "MedicationStatement"),
+)
+"""A record of these in another code system may be one of the study's events. Of results, most are something else."""
 
 
 class Derivation(NamedTuple):
@@ -36,8 +43,17 @@ class Event:
     """Of a Condition: those among its codes that say the disease is past."""
     selection: Selection | None = None
     """Of an Encounter."""
+    names: tuple[str, ...] = ()
+    exclude_names: tuple[str, ...] = ()
+    exclude_routes: tuple[str, ...] = ()
+    """These three are as `as_words` gives them."""
+    main: bool | str | None = None
+    sorts: Literal["told", "untold"] | None = None
+    """It is none of the study's, but finds the records of which those can tell something, or the others."""
+    is_complete: bool = False
+    """The site has confirmed that there is no such event among those."""
     measured: Analyte | None = None
-    """Of an Observation: how its numbers are converted."""
+    """Of an Observation or a dose: how its numbers are converted."""
     values: dict[str, float | str] = field(default_factory=dict)
     """The study's value for each local code or word, in lower case."""
     type: Type | None = None
@@ -61,6 +77,27 @@ class Event:
     mapped_under: str = "events"
     """The table under `[mapping]` in which a site gives its codes."""
 
+    def selecting(
+        self, codes: Sequence[tuple[str | None, str]], words: Sequence[str], route: Sequence[str] = ()
+    ) -> str | None:
+        """The code by which it selects a record, or "" if that is by name. None if it does not select it.
+
+        One that finds the untold gives the record's system. One with no codes or names, a RiskAssessment, takes all.
+        """
+        texts = [*words, *(code for _, code in codes)]
+        if self.sorts:  # a code with no system is in the study's only if it looks so
+            codes = [(system, code) for system, code in codes if system or self._is_usual(code)]
+        code = next((code for system, code in codes if self.codes.matches(system, code)), None)
+        if code is None and (_names_any(self.names, texts) or not (self.codes or self.names)):
+            code = ""
+        if self.sorts == "untold":
+            return None if code is not None else next((system for system, _ in codes if system), "")
+        is_excluded = _names_any(self.exclude_names, texts) or _names_any(self.exclude_routes, route)
+        return None if is_excluded else code
+
+    def _is_usual(self, code: str) -> bool:
+        return None in self.codes.whole_systems or bool(_LIKE_ICD_OR_ATC.match(code))
+
     @property
     def selectors(self) -> dict[str, CodeSet]:
         """The codes, by key, that an Encounter of standard FHIR has if it is this event."""
@@ -75,6 +112,10 @@ class Event:
         if self.derivation:
             yield from self.derivation.at
             yield from (name for taken in self.derivation.inputs.values() for name in taken.event)
+
+
+def _names_any(names: Sequence[str], texts: Sequence[str]) -> bool:
+    return bool(names) and any(name in words for words in map(as_words, texts) for name in names)
 
 
 ADMISSION, DISCHARGE, DEATH = "admission", "discharge", "death"
@@ -98,7 +139,9 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         "absent",
         "replaced",
         *defined.own_keys,
-        *(("units", "unit_sets", "values") if is_observed else ()),
+        *(("units", "unit_sets") if "unit" in defined.own_keys else ()),
+        *(("values",) if is_observed else ()),
+        *(("complete",) if defined.resource in MAY_BE_UNTOLD else ()),
     }
     if odd := sorted(local.model_fields_set - allowed):
         raise ValueError(f"mapping.events.{name}.{odd[0]} does not apply to {defined.resource}. Remove it")
@@ -106,16 +149,31 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         raise ValueError(
             f'mapping.events.{name}.units needs a unit to convert to, as in unit = "g/dL" in the event'
         )
-    defined = defined.model_copy(update=dict.fromkeys(local.replaced, ()))
+    dropped: dict[str, object] = dict.fromkeys(local.replaced, ())
+    if (
+        "codes" in local.replaced and "lists" not in local.replaced
+    ):  # but for what has a key of its own, such as icd10
+        dropped["lists"] = tuple(listed for listed in defined.lists if listed.system in defined.own_keys)
+    defined = defined.model_copy(update=dropped)
     codes = (
         CodeSet.of_tokens((*defined.codes, *local.codes), mapping.labs.loinc_systems if is_observed else ())
         | CodeSet.of_prefixes(defined.icd10, mapping.conditions.icd10_systems)
         | CodeSet.of_prefixes(defined.icd9, mapping.conditions.icd9_systems)
         | CodeSet.of_prefixes(defined.atc, mapping.medications.atc_systems)
+        | CodeSet.of_lists((*defined.lists, *local.lists), _families(mapping))
     )
+    names, exclude_names, exclude_routes = (
+        tuple(map(as_words, (*getattr(defined, key), *getattr(local, key))))
+        for key in ("names", "exclude_names", "exclude_routes")
+    )
+    is_measured = is_observed or defined.unit is not None
+    if defined.possible and not is_measured:
+        raise ValueError(
+            f'definition.events.{name}.possible needs the unit of the dose or rate, as in unit = "mg"'
+        )
     if defined.whole_systems:
         codes |= codes.systems
-    if not (codes or defined.resource in ("Encounter", "RiskAssessment")):
+    if not (codes or names or defined.resource in ("Encounter", "RiskAssessment")):
         raise ValueError(f'definition.events.{name} selects nothing. Give it codes, as in codes = ["718-7"]')
     kinds: set[Type] = {"text" if isinstance(each, str) else "number" for each in local.values.values()}
     if defined.unit or defined.possible or defined.resource == "RiskAssessment":
@@ -129,14 +187,19 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         name,
         str(defined.resource),
         codes,
+        names=names,
+        exclude_names=exclude_names,
+        exclude_routes=exclude_routes,
+        main=defined.main,
+        is_complete=local.complete,
         selection=_selection(defined, local, mapping) if defined.resource == "Encounter" else None,
         measured=Analyte(name, name, defined.unit, defined.possible, False, False, codes, units)
-        if is_observed
+        if is_measured
         else None,
         values={written.casefold(): value for written, value in local.values.items()},
         type=next(iter(kinds), None),
-        has_value=is_observed or defined.resource == "RiskAssessment",
-        lasts=defined.resource not in ("Observation", "Condition", "Immunization", "RiskAssessment"),
+        has_value=is_measured or defined.resource == "RiskAssessment",
+        lasts=str(defined.resource).startswith(("Encounter", "Procedure", "Medication")),
         horizon=length(defined.horizon) if defined.horizon else None,
         is_absent=local.absent,
         is_required=defined.required,
@@ -150,6 +213,17 @@ def _selection(defined: EventDefinition, local: EventMapping, mapping: Mapping) 
     study_codes = {key: getattr(defined, key) for key in keys if key not in local.replaced}
     site_codes = {key: getattr(local, key) for key in keys if getattr(local, key) or key in local.replaced}
     return selection_of(defined, study_codes, site_codes, mapping.stays)
+
+
+def _families(mapping: Mapping) -> dict[str, tuple[str, ...]]:
+    """The site's systems for each family of codes in a list. A code of ICD or ATC with no system counts too."""
+    return {
+        "icd10": (*mapping.conditions.icd10_systems, ""),
+        "icd9": (*mapping.conditions.icd9_systems, *SYSTEMS["icd9"], *mapping.procedures.icd9_systems, ""),
+        "atc": (*mapping.medications.atc_systems, ""),
+        "icd10pcs": (*SYSTEMS["icd10pcs"], *mapping.procedures.icd10pcs_systems),
+        "ops": (*SYSTEMS["ops"], *mapping.procedures.ops_systems),
+    }
 
 
 def derived_event(name: str, defined: EventDefinition) -> Event:

@@ -6,7 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-_SETS = ("codes", "icd10", "icd9", "remission", "relapse", "gives_way_to")
+_SETS = (
+    "codes",
+    "icd10",
+    "icd9",
+    "remission",
+    "relapse",
+    "gives_way_to",
+    "names",
+    "exclude_names",
+    "exclude_routes",
+)
 
 
 def digest(settings: object) -> str:

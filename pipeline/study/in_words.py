@@ -23,6 +23,7 @@ _TAKES = {
     "days": "The number of days with",
     "any": "Whether there is any",
 }
+_MEASURES = {"value": "value", "hours": "length in hours", "hours_since": "age in hours"}
 _FOLLOW_UP = {
     "stay": "Follow-up ends at discharge, which counts as no outcome.",
     "last_contact": "Follow-up ends at the patient's last contact, which counts as censoring. A contact is a stay or "
@@ -143,7 +144,7 @@ def described(
 
 
 def _input(taken: Input, event: str) -> str:
-    what = _TAKES[str(taken.take)].format("length in hours" if taken.of == "hours" else "value")
+    what = _TAKES[str(taken.take)].format(_MEASURES[taken.of])
     start = f"from {_bound(taken.start)}" if taken.start else "at any time"
     words = [
         f"{what} {event}",

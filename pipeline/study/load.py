@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 from pipeline.errors import CohortError
 from pipeline.study.analysis import CLEARED_BY_NAME, Analysis
 from pipeline.study.base import Study
+from pipeline.study.code_lists import is_bundled
 from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.study.model import without_replaced_model
@@ -123,10 +124,20 @@ def operators_settings(settings: dict[str, Any], folder: Path) -> Iterator[str]:
             yield from _clearing(name, column)
     compared = {f"model.compare.{key}": model for key, model in _table(settings, "model.compare").items()}
     for key, model in {"model": settings.get("model"), **compared}.items():
-        file = model.get("file") if isinstance(model, dict) else None
-        # `abspath` removes each "..", and leaves alone the links that the operator has made.
-        if isinstance(file, str) and not Path(abspath(file)).is_relative_to(abspath(folder)):  # noqa: PTH100
+        if _lies_outside(model, folder):
             yield f"{key}.file, which lies outside that file's folder"
+    for table in ("definition.events", "mapping.events"):
+        for name in _table(settings, table):
+            lists = _table(settings, f"{table}.{name}").get("lists", [])
+            entries = lists.get("replace", [lists]) if isinstance(lists, dict) else lists
+            if isinstance(entries, list) and any(_lies_outside(entry, folder) for entry in entries):
+                yield f"{table}.{name}.lists, with a file that lies outside that file's folder"
+
+
+def _lies_outside(table: object, folder: Path) -> bool:
+    """`abspath` removes each "..", and leaves alone the links that the operator has made."""
+    file = table.get("file") if isinstance(table, dict) else None
+    return isinstance(file, str) and not Path(abspath(file)).is_relative_to(abspath(folder))  # noqa: PTH100
 
 
 def _clearing(name: str, column: dict[str, Any]) -> Iterator[str]:
@@ -165,7 +176,7 @@ _ADDING: tuple[str, ...] = (
     "unit_sets",
     "modifiers",
 )
-_ADDING += ("remission", "relapse", "icd10", "icd9")
+_ADDING += ("remission", "relapse", "icd10", "icd9", "lists", "names", "routes")
 
 
 def bundled_names() -> list[str]:
@@ -241,16 +252,19 @@ def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 
     return _merged(settings, {key: value for key, value in own.items() if key != "extends"})
 
 
-def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The path of a model in a study that is extended starts at that study's folder."""
-    return {
-        key: _anchored(value, folder)
-        if isinstance(value, dict)
-        else str((folder / Path(value).expanduser()).absolute())
-        if key == "file" and isinstance(value, str)
-        else value
-        for key, value in settings.items()
-    }
+def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """The path of a model or a code list in a study that is extended starts at that study's folder."""
+    if isinstance(value, dict):
+        return {
+            name: _anchored(part, folder, key if name == "replace" else name) for name, part in value.items()
+        }
+    if key == "lists" and isinstance(value, list):
+        return [_anchored(entry, folder, key) for entry in value]
+    if key == "lists" and isinstance(value, str) and not is_bundled(value):
+        return _anchored({"file": value}, folder)
+    if key == "file" and isinstance(value, str):
+        return str((folder / Path(value).expanduser()).absolute())
+    return value
 
 
 def _with_replacements_named(own: dict[str, Any]) -> dict[str, Any]:

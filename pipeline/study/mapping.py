@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, PositiveFloat, model_validator
 
 from pipeline.study.analytes import AnalyteMapping
+from pipeline.study.code_lists import CodeLists
+from pipeline.study.codes import Code, Words
 from pipeline.study.section import FilePath, Name, Section, Text
 from pipeline.study.stays import EncounterSelectors, StayMapping
 
@@ -73,6 +75,14 @@ class LabMapping(Section):
     """The run stops when none of this many latest admissions has a result for an analyte; 0 turns that off."""
 
 
+class ProcedureMapping(Section):
+    """The site's own names for these systems, beside the usual ones."""
+
+    icd10pcs_systems: tuple[Text, ...] = Field((), examples=[["https://hospital.example.org/pcs"]])
+    icd9_systems: tuple[Text, ...] = Field((), examples=[["https://hospital.example.org/icd9-procedures"]])
+    ops_systems: tuple[Text, ...] = Field((), examples=[["https://hospital.example.org/ops"]])
+
+
 class MedicationMapping(Section):
     atc_systems: tuple[Text, ...] = Field((), examples=[["http://www.whocc.no/atc"]])
 
@@ -80,6 +90,13 @@ class MedicationMapping(Section):
 class EventMapping(EncounterSelectors, AnalyteMapping):
     values: dict[Text, float | Text] = Field({}, examples=[{"alert": 0, "unresponsive": 3}])
     """The study's value for each local code, word or boolean."""
+    codes: tuple[Code, ...] = Field((), examples=[["https://lab.example.org/codes|HB"]])
+    lists: CodeLists = Field((), examples=[["codes/local.csv"]])
+    names: tuple[Words, ...] = Field((), examples=[["Eliquis"]])
+    exclude_names: tuple[Words, ...] = Field((), examples=[["eye drops"]])
+    exclude_routes: tuple[Words, ...] = Field((), examples=[["ophthalmic"]])
+    complete: bool = False
+    """Its codes and names find every such event, although the source has records in other code systems."""
     replaced: tuple[Text, ...] = Field((), examples=[["codes"]])
     """The keys that were written as `{ replace = [...] }`, and so stand in place of the event's own."""
     absent: bool = False
@@ -106,6 +123,7 @@ class Mapping(Section):
     stays: StayMapping = StayMapping()
     patients: PatientMapping = PatientMapping()
     labs: LabMapping = LabMapping()
+    procedures: ProcedureMapping = ProcedureMapping()
     medications: MedicationMapping = MedicationMapping()
     events: dict[Name, EventMapping] = Field({}, examples=[{"haemoglobin": {"codes": ["HB"]}}])
     deaths: Literal["all", "in_hospital"] | None = Field(None, examples=["in_hospital"])

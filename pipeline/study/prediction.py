@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from pipeline.study.base import Definition, Study, with_default
-from pipeline.study.checking import ALWAYS, Types, names_read
+from pipeline.study.checking import ALWAYS, OF_MOMENT, Types, names_read
 from pipeline.study.cohort import FOLLOW_UP_CRITERIA, CohortDefinition, follow_up_criteria
 from pipeline.study.definition import Criterion, EventDefinition, Index, Outcome, SampleInput
 from pipeline.study.events import ADMISSION, BUILT_IN, DEATH, Event, event_of
@@ -52,11 +52,11 @@ class PredictionStudy(Study):
 
     @cached_property
     def given_inputs(self) -> Types:
-        """With the facts of the stay that the study names, and does not define itself."""
+        """With the facts of the stay and the calendar that the study names, and does not define itself."""
         named = names_read(self.cohort, self.model) | {*self.analysis.subgroups, self.analysis.by}
         named.update(name for model in self.model.by_key.values() for name in model.inputs)
         named -= {name.lower() for name in (*self.definition.inputs, *self.columns)}
-        return ALWAYS | {name: type for name, type in STAY_INPUTS.items() if name in named}
+        return ALWAYS | {name: type for name, type in (STAY_INPUTS | OF_MOMENT).items() if name in named}
 
     def _events(self) -> dict[str, Event]:
         stated, local = self.definition, self.mapping.events

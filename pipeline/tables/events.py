@@ -26,8 +26,8 @@ class Fault(StrEnum):
 FAULTS_OF_READING = (Fault.NOT_UNDERSTOOD, Fault.NO_TIME, Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE)
 """With these, something did happen that the study cannot use. Many of them stop a run."""
 
-FAULTS_OF_VALUE = (Fault.NOT_UNDERSTOOD, Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE, Fault.UNDECIDED)
-"""With these, a result or a derived event has a time, and a value that is not understood."""
+FAULTS_OF_VALUE = (Fault.NOT_UNDERSTOOD, Fault.UNKNOWN_UNIT, Fault.IMPOSSIBLE)
+"""With these, a result has a time, and a value that is not understood."""
 
 EVENTS = Table(
     "events",

@@ -76,10 +76,14 @@ def last_instant(column: str) -> str:
     return f"CASE WHEN {column}_precision = {TIME} THEN {column}_at ELSE {column}_known - INTERVAL 1 MICROSECOND END"
 
 
-def local_day(instant: str, zone: ZoneInfo) -> str:
+def local_time(instant: str, zone: ZoneInfo) -> str:
     if zone.key == "UTC":
-        return f"({instant})::DATE"
-    return f"timezone({literal(zone.key)}, make_timestamptz(epoch_us({instant})))::DATE"
+        return f"({instant})"
+    return f"timezone({literal(zone.key)}, make_timestamptz(epoch_us({instant})))"
+
+
+def local_day(instant: str, zone: ZoneInfo) -> str:
+    return f"{local_time(instant, zone)}::DATE"
 
 
 def first_day(text: str) -> str:

@@ -15,6 +15,7 @@ from pipeline.fhir.resources.elements import elements_of
 from pipeline.fhir.source import Request
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
+from pipeline.study.events import MAY_BE_UNTOLD
 
 _MATCHED = {"code", "component", "class", "link", "effectiveDateTime"}
 
@@ -97,8 +98,10 @@ def needs_of(study: Study) -> Needs:
             one.event in study.diagnoses for one in study.cohort.endings.get("event", ())
         ):
             return None  # any Condition shows that a stay has been coded
-        wanted = study.codes_of([event for event in study.cohort.events.values() if event.resource == type])
-        return None if wanted.whole_systems else wanted
+        events = [event for event in study.cohort.events.values() if event.resource == type]
+        # Any record may be in a system of which the event's codes cannot tell anything.
+        is_whole = type in MAY_BE_UNTOLD and any(event.is_declared for event in events)
+        return None if is_whole else study.codes_to_search(events)
 
     return needs_for(
         Request("", type, codes(type), elements=elements_wanted(study, type)) for type in study.types_to_read

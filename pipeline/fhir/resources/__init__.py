@@ -2,6 +2,7 @@
 
 from pipeline.fhir.resources import (
     condition,
+    diagnostics,
     encounter,
     group,
     immunization,
@@ -14,6 +15,7 @@ from pipeline.fhir.resources import (
 
 _ALL = (
     condition.KIND,
+    *diagnostics.KINDS,
     encounter.KIND,
     group.KIND,
     immunization.KIND,
@@ -23,4 +25,4 @@ _ALL = (
     procedure.KIND,
     risk_assessment.KIND,
 )
-KINDS = {each.name: each for each in _ALL}
+KINDS = {kind.name: kind for kind in _ALL}

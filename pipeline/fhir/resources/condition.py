@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from pipeline.fhir.references import Reference
 from pipeline.fhir.resources.elements import (
-    Coding,
     Concept,
     Extension,
     Identified,
@@ -22,25 +21,12 @@ from pipeline.fhir.resources.kind import Kind
 ASSERTED_DATE = "http://hl7.org/fhir/StructureDefinition/condition-assertedDate"
 
 
-class _Shown(Coding, frozen=True):
-    display: str | None = None
-
-
-class Status(Concept, frozen=True):
-    coding: tuple[_Shown, ...] = ()
-
-    @property
-    def words(self) -> set[str]:
-        texts = (self.text, *(each.display for each in self.coding))
-        return {text.strip() for text in texts if text and text.strip()}
-
-
 class Statement(Struct, frozen=True, gc=False):
     """What a Condition says, without whose it is and when it was. A great many Conditions say the same."""
 
     code: Concept
     category: tuple[Concept, ...]
-    verificationStatus: Status
+    verificationStatus: Concept
     extension: tuple[Extension, ...]
     modifiers: tuple[str, ...]
 
@@ -58,7 +44,7 @@ class Condition(Identified):
     encounter: Reference | None = None
     code: Concept = Concept()
     category: tuple[Concept, ...] = ()
-    verificationStatus: Status = Status()
+    verificationStatus: Concept = Concept()
     onsetDateTime: Time | None = None
     onsetPeriod: Period = Period()
     onsetString: str | None = None

@@ -55,6 +55,7 @@ class _Extended(Struct, frozen=True, gc=False):
 class Coding(Struct, frozen=True, gc=False):
     system: str | None = None
     code: str | None = None
+    display: str | None = None
     extension: tuple[Extension, ...] = ()
     of_code: _Extended | None = field(default=None, name="_code")
 
@@ -75,6 +76,12 @@ class Concept(Struct, frozen=True, gc=False):
     @property
     def tokens(self) -> list[tuple[str | None, str]]:
         return [(coding.system, coding.code) for coding in self.coding if coding.code]
+
+    @property
+    def words(self) -> list[str]:
+        """Its text and its displays."""
+        texts = (self.text, *(coding.display for coding in self.coding))
+        return [text.strip() for text in texts if text and text.strip()]
 
 
 class Period(Struct, frozen=True, gc=False):

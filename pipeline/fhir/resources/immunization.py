@@ -21,7 +21,13 @@ def _occurrences(dose: Immunization, referenced: Referenced) -> Iterator[Occurre
     doubt = "the dose is marked as subpotent" if dose.isSubpotent else None
     vague = when(text=dose.occurrenceString)
     start = dose.occurrenceDateTime or (vague and (vague.earliest or vague.latest))
-    yield Occurrence(dose.vaccineCode.tokens, start, doubt=doubt, leaves_its_stay=vague is not None)
+    yield Occurrence(
+        dose.vaccineCode.tokens,
+        start,
+        words=dose.vaccineCode.words,
+        doubt=doubt,
+        leaves_its_stay=vague is not None,
+    )
 
 
 KIND = Kind(

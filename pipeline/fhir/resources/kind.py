@@ -10,6 +10,8 @@ Token = tuple[str | None, str]
 """A system, and a code in it."""
 Referenced = Mapping[tuple[str, str], Any]
 """By type and key, the decoded resources that others refer to for their code."""
+NO_ORDER = ("proposal", "option")
+"""The intents of a request with which nothing has been ordered."""
 
 
 class Occurrence(NamedTuple):
@@ -23,7 +25,11 @@ class Occurrence(NamedTuple):
     is_open: bool = False
     """It has no end because it is still under way."""
     value: Any = None
-    """A number, or a part of an Observation."""
+    """A number, a part of an Observation, or the quantities that state a dose and its rate."""
+    words: Sequence[str] = ()
+    """The texts and displays that go with its codes."""
+    route: Sequence[str] = ()
+    """Of a drug: the codes and words of its route."""
     modifiers: Sequence[str] = ()
     """Of the part of the resource that it comes from."""
     doubt: str | None = None

@@ -1,18 +1,18 @@
 """The three resources about a patient's medication, and the Medication and Substance that may hold their code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import chain
 
 import msgspec
 from msgspec import Raw, Struct
 
 from pipeline.fhir.references import Reference, key_of
 from pipeline.fhir.resources.elements import Concept, Identified, Modified, Period, Quantity, Time
-from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
+from pipeline.fhir.resources.kind import NO_ORDER, Kind, Occurrence, Referenced
 
 _DRUGS = ("Medication", "Substance")
 _UNDER_WAY = ("active", "in-progress")
-_NO_ORDER = ("proposal", "option")
 _TO_TAKE_HOME = {"discharge", "community", "outpatient"}
 
 
@@ -28,14 +28,13 @@ class Drug(Identified):
 
     id: str | None = None
     code: Concept = Concept()
+    form: Concept = Concept()
     ingredient: tuple[_Ingredient, ...] = ()
 
     @property
-    def tokens(self) -> list[Token]:
-        concepts = (
-            c for part in self.ingredient for c in (part.itemCodeableConcept, part.substanceCodeableConcept)
-        )
-        return [token for concept in (self.code, *concepts) for token in concept.tokens]
+    def concepts(self) -> list[Concept]:
+        parts = ((part.itemCodeableConcept, part.substanceCodeableConcept) for part in self.ingredient)
+        return [self.code, *chain.from_iterable(parts)]
 
     @property
     def references(self) -> list[Reference]:
@@ -56,8 +55,41 @@ class _Schedule(Struct, frozen=True, gc=False):
     repeat: _Timing = _Timing()
 
 
-class _Dosage(Struct, gc=False):
+class _Ratio(Struct, frozen=True, gc=False):
+    numerator: Quantity = Quantity()
+    denominator: Quantity = Quantity()
+
+    @property
+    def quantity(self) -> Quantity:
+        amount, time = self.numerator, self.denominator
+        if amount.value is None or time.value == 0:
+            return Quantity()
+        unit = f"{amount.code or amount.unit}/{time.code or time.unit}"
+        return Quantity(amount.value / (time.value or 1), code=unit)
+
+
+class _Amounts(Struct, frozen=True, gc=False):
+    dose: Quantity = Quantity()
+    doseQuantity: Quantity = Quantity()
+    rateQuantity: Quantity = Quantity()
+    rateRatio: _Ratio = _Ratio()
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        stated = (self.dose, self.doseQuantity, self.rateQuantity, self.rateRatio.quantity)
+        return [quantity for quantity in stated if quantity.value is not None]
+
+
+class _Dosage(_Amounts, frozen=True):
+    """What was given has its amounts itself. A prescription has them under `doseAndRate`."""
+
+    route: Concept = Concept()
     timing: _Schedule = _Schedule()
+    doseAndRate: tuple[_Amounts, ...] = ()
+
+
+class _Named(Reference):
+    display: str | None = None
 
 
 class _Dispensing(Struct, frozen=True, gc=False):
@@ -68,7 +100,7 @@ class _Use(Modified):
     subject: Reference | None = None
     status: str | None = None
     medicationCodeableConcept: Concept = Concept()
-    medicationReference: Reference | None = None
+    medicationReference: _Named | None = None
     contained: tuple[Raw, ...] = ()
 
     def __post_init__(self) -> None:
@@ -94,7 +126,12 @@ class _Taken(_Use):
     effectivePeriod: Period = Period()
 
 
+class _Given(_Taken):
+    dosage: _Dosage = _Dosage()
+
+
 class _Stated(_Taken):
+    dosage: tuple[_Dosage, ...] = ()
     dateAsserted: Time | None = None
 
 
@@ -115,39 +152,51 @@ def _targets(resource: _Use | Drug) -> Iterator[tuple[str, str]]:
     return filter(None, map(_target, resource.references))
 
 
-def _codes(use: _Use, referenced: Referenced) -> tuple[list[Token], str | None]:
-    """Its own, its Medication's and those of the ingredients. And why there are none, if one of those is lost."""
-    codes, seen, is_lost = use.medicationCodeableConcept.tokens, set[int](), False
-    inside = use.drugs()
-    waiting = [use.medicationReference] if use.medicationReference else []
+def _drug(use: _Use, dosages: Sequence[_Dosage], referenced: Referenced) -> Occurrence:
+    """What is taken, by its own concept, its Medication's and those of the ingredients. It has no time yet."""
+    concepts, words, seen, is_lost = [use.medicationCodeableConcept], list[str](), set[int](), False
+    inside, waiting = use.drugs(), list[Reference]()
+    if use.medicationReference:
+        waiting.append(use.medicationReference)
+        words += filter(None, [use.medicationReference.display])
     for reference in waiting:
         drug = inside.get(reference.reference or "") or referenced.get(_target(reference) or ("", ""))
         if drug is None:
             is_lost = True
         elif id(drug) not in seen:
             seen.add(id(drug))
-            codes += drug.tokens
+            concepts += drug.concepts
+            words += drug.form.words
             waiting += drug.references
-    return codes, "the Medication that it refers to is not in the source" if is_lost and not codes else None
-
-
-def _taken(use: _Taken, referenced: Referenced) -> Iterator[Occurrence]:
-    codes, doubt = _codes(use, referenced)
-    start, end = use.effectiveDateTime or use.effectivePeriod.start, use.effectivePeriod.end
-    yield Occurrence(
+    codes = [token for concept in concepts for token in concept.tokens]
+    words += (word for concept in concepts for word in concept.words)
+    return Occurrence(
         codes,
-        start or end or getattr(use, "dateAsserted", None),
-        end=end,
+        None,
         is_open=use.status in _UNDER_WAY,
-        is_only_reported=not (start or end),
-        doubt=doubt,
+        value=[
+            amount
+            for dosage in dosages
+            for part in (dosage, *dosage.doseAndRate)
+            for amount in part.quantities
+        ],
+        words=words,
+        route=[word for dosage in dosages for word in (*sorted(dosage.route.codes), *dosage.route.words)],
+        doubt="the Medication that it refers to is not in the source" if is_lost and not codes else None,
+    )
+
+
+def _taken(use: _Given | _Stated, referenced: Referenced) -> Iterator[Occurrence]:
+    start, end = use.effectiveDateTime or use.effectivePeriod.start, use.effectivePeriod.end
+    dosages, asserted = (use.dosage, use.dateAsserted) if isinstance(use, _Stated) else ((use.dosage,), None)
+    yield _drug(use, dosages, referenced)._replace(
+        start=start or end or asserted, end=end, is_only_reported=not (start or end)
     )
 
 
 def _requested(request: _Request, referenced: Referenced) -> Iterator[Occurrence]:
-    if request.doNotPerform or (request.intent or "").lower() in _NO_ORDER:
+    if request.doNotPerform or (request.intent or "").lower() in NO_ORDER:
         return
-    codes, doubt = _codes(request, referenced)
     timings, validity = (
         [dosage.timing for dosage in request.dosageInstruction],
         request.dispenseRequest.validityPeriod,
@@ -159,12 +208,9 @@ def _requested(request: _Request, referenced: Referenced) -> Iterator[Occurrence
     days = [timing.repeat.boundsDuration.days for timing in timings]
     end = max(filter(None, ends)) if ends and all(ends) else None
     lasts = timedelta(days=max(filter(None, days))) if days and all(days) else None
-    yield Occurrence(
-        codes,
-        request.authoredOn or min(starts, default=None) or validity.start or end,
+    yield _drug(request, request.dosageInstruction, referenced)._replace(
+        start=request.authoredOn or min(starts, default=None) or validity.start or end,
         end=end or (None if lasts else validity.end),
-        is_open=request.status in _UNDER_WAY,
-        doubt=doubt,
         lasts=lasts,
         leaves_its_stay=any(category.codes & _TO_TAKE_HOME for category in request.category),
     )
@@ -174,7 +220,7 @@ KINDS = (
     *(Kind(type, Drug, refers_to=_targets, patient=None) for type in _DRUGS),
     Kind(
         "MedicationAdministration",
-        _Taken,
+        _Given,
         ("effective-time", "effectiveDateTime"),
         occurrences=_taken,
         statuses=("in-progress", "on-hold", "completed", "stopped", "unknown"),

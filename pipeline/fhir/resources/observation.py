@@ -73,6 +73,7 @@ def _occurrences(observation: Observation, referenced: Referenced) -> Iterator[O
             observation.taken,
             observation.issued,
             value=part,
+            words=part.code.words,
             modifiers=part.modifiers,
             is_only_reported=not observation.effective,
         )

@@ -26,6 +26,7 @@ def _occurrences(procedure: Procedure, referenced: Referenced) -> Iterator[Occur
         procedure.code.tokens,
         start or end or (told and (told.earliest or told.latest)),
         end=end,
+        words=procedure.code.words,
         is_open=procedure.status == "in-progress",
         leaves_its_stay=told is not None,
     )

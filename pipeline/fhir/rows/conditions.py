@@ -6,7 +6,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from pipeline.fhir.references import key_of
-from pipeline.fhir.resources.condition import Condition, Statement, Status
+from pipeline.fhir.resources.condition import Condition, Statement
 from pipeline.fhir.resources.elements import Coding, Concept, Extension, When
 from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named
 from pipeline.fhir.source import Resource
@@ -58,11 +58,12 @@ class ConditionRule:
         """What holds for every Condition with these codes and statuses."""
         rows = []
         for event in self._events:
-            if codings := [
-                each for each in condition.code.coding if event.codes.matches(each.system, each.code)
-            ]:
+            if (code := event.selecting(condition.code.tokens, condition.code.words)) is not None:
+                codings = [
+                    each for each in condition.code.coding if event.codes.matches(each.system, each.code)
+                ]
                 certainties = self._certainties(condition, codings, event.codes)
-                row: Row = {"name": event.name, "code": codings[0].code, "is_history": event.is_history}
+                row: Row = {"name": event.name, "code": code or None, "is_history": event.is_history}
                 if reason := self._ignored_because(condition, event, certainties):
                     row |= {"fault": Fault.IGNORED, "doubt": reason}
                 elif doubt := self._doubt(condition, certainties):
@@ -73,14 +74,14 @@ class ConditionRule:
     def _of_malformed(self, resource: Resource, problem: Malformed) -> Iterator[Row]:
         remains = Remains(resource)
         code = remains.get("code", Concept)
-        reason = self._ignored_status(remains.get("verificationStatus", Status) or Status())
+        reason = self._ignored_status(remains.get("verificationStatus", Concept) or Concept())
         for event in self._events:
             readable = code and any(event.codes.matches(each.system, each.code) for each in code.coding)
             if readable or (code is None and remains.mentions(event.codes)):
                 said = {"fault": Fault.IGNORED, "doubt": reason} if reason else {"problem": str(problem)}
                 yield {"name": event.name, "is_history": event.is_history, "identifiers": [], **said}
 
-    def _ignored_status(self, status: Status) -> str | None:
+    def _ignored_status(self, status: Concept) -> str | None:
         ignored = _among(_statuses(status), self._mapping.ignored_statuses)
         return f"verificationStatus is {min(ignored).lower()}" if ignored else None
 
@@ -160,9 +161,9 @@ def checked(db: Database, judged: str, study: Study) -> str:
         WHERE patient_key IS NOT NULL OR (fault IS NULL AND NOT is_history)"""
 
 
-def _statuses(status: Status) -> set[str]:
+def _statuses(status: Concept) -> set[str]:
     """A status that says "unknown" is no status."""
-    written = status.codes or status.words
+    written = status.codes or {*status.words}
     return written - _among(written, _NO_STATUS)
 
 

@@ -17,7 +17,7 @@ from pipeline.fhir.resources.elements import Period, Time
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 from pipeline.fhir.resources.observation import Valued
 from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named, status_doubt
-from pipeline.fhir.rows.values import not_understood, result_columns
+from pipeline.fhir.rows.values import dose_columns, not_understood, result_columns
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.events import Event
@@ -32,7 +32,10 @@ ANSWERS = pa.schema(
         *((name, TEXT) for name in ("text", "comparator", "unit", "fault", "doubt", "problem")),
         *((name, COUNT) for name in ("part", "rank", "microseconds")),
         *((name, NUMBER) for name in ("value", "value_low", "value_high", "original_value", "other_horizon")),
-        *((name, FLAG) for name in ("is_open", "needs_day", "leaves_its_stay", "is_only_reported")),
+        *(
+            (name, FLAG)
+            for name in ("is_open", "needs_day", "leaves_its_stay", "is_only_reported", "is_by_stay")
+        ),
     ]
 )
 AS_WRITTEN = ("start", "known", "end")
@@ -68,7 +71,9 @@ class EventRule:
     def _is_needed(self, remains: Remains) -> bool:
         if remains.get("status", str) in self._void:
             return False
-        return not self._kind.has_code or any(remains.mentions(event.codes) for event in self._events)
+        return not self._kind.has_code or any(
+            remains.mentions(event.codes) for event in self._events if not event.sorts
+        )
 
     def _time_of(self, remains: Remains) -> str | None:
         """Its first time that can be read, which may show that it lies outside every window."""
@@ -79,36 +84,35 @@ class EventRule:
                 return written.start if isinstance(written, Period) else written
         return None
 
-    def _selecting(self, codes: tuple[Token, ...]) -> list[tuple[Event, str | None]]:
-        """An event with no codes, which only a RiskAssessment can be, takes every resource of its type."""
-        matches = (
-            (event, [code for system, code in codes if event.codes.matches(system, code)])
-            for event in self._events
-        )
-        return [
-            (event, next(iter(matching), None)) for event, matching in matches if matching or not event.codes
-        ]
+    def _selecting(
+        self, codes: tuple[Token, ...], words: tuple[str, ...], route: tuple[str, ...]
+    ) -> dict[str, str]:
+        """By the name of each event that takes it, the code that selected it."""
+        selected = {event.name: event.selecting(codes, words, route) for event in self._events}
+        return {name: code for name, code in selected.items() if code is not None}
 
     def _rows(self, resource: Any, referenced: Referenced) -> Iterator[Row]:
         assert self._kind.occurrences
         status = (resource.status or "").lower()
         for part, occurrence in enumerate(self._kind.occurrences(resource, referenced)):
-            is_unnamed = occurrence.doubt and not occurrence.codes  # it might be any of them
-            selecting = (
-                [(event, None) for event in self._events]
-                if is_unnamed
-                else self._matching(tuple(occurrence.codes))
+            selected = self._matching(
+                tuple(occurrence.codes), tuple(occurrence.words), tuple(occurrence.route)
             )
-            for event, code in selecting:
-                is_result = isinstance(occurrence.value, Valued)
-                value = result_columns(occurrence.value, event) if is_result else {"value": occurrence.value}
-                if value is not None:
-                    row = {"name": event.name, "part": part, "code": code, "status": status or None}
-                    row |= {"rank": _RANKS.get(status, 2), **_times(occurrence, event), **value}
-                    row["other_horizon"] = self._other_horizon(occurrence, event)
-                    yield row | self._fault(
-                        status, [*resource.modifiers, *occurrence.modifiers], occurrence.doubt
-                    )
+            is_unnamed = occurrence.doubt and not occurrence.codes  # it might be any of them
+            for event in self._events:
+                is_named = event.name in selected and event.names and not occurrence.codes
+                if not (event.name in selected or is_unnamed) or (value := _value(occurrence, event)) is None:
+                    continue
+                row = {"name": event.name, "part": part, "code": selected.get(event.name) or None}
+                row |= {
+                    "status": status or None,
+                    "rank": _RANKS.get(status, 2),
+                    **_times(occurrence, event),
+                    **value,
+                }
+                row["other_horizon"] = self._other_horizon(occurrence, event)
+                modifiers = [*resource.modifiers, *occurrence.modifiers]
+                yield row | self._fault(status, modifiers, None if is_named else occurrence.doubt)
 
     def _other_horizon(self, occurrence: Occurrence, event: Event) -> float | None:
         """The days that a risk covers, unless those are the ones that the study asks for."""
@@ -133,6 +137,14 @@ class EventRule:
         return not_understood(doubt) if doubt else {}
 
 
+def _value(occurrence: Occurrence, event: Event) -> Row | None:
+    if isinstance(occurrence.value, Valued):
+        return result_columns(occurrence.value, event)
+    if isinstance(occurrence.value, list):
+        return dose_columns(occurrence.value, event)
+    return {"value": occurrence.value}
+
+
 def _times(occurrence: Occurrence, event: Event) -> Row:
     return {
         "start": occurrence.start or None,
@@ -140,6 +152,7 @@ def _times(occurrence: Occurrence, event: Event) -> Row:
         "end": occurrence.end or None,
         "microseconds": occurrence.lasts and occurrence.lasts // timedelta(microseconds=1),
         "is_open": occurrence.is_open and event.lasts,
+        "is_by_stay": event.sorts is not None,
         "needs_day": event.needs_day,
         "leaves_its_stay": occurrence.leaves_its_stay,
         "is_only_reported": occurrence.is_only_reported,
@@ -174,7 +187,7 @@ def dated(db: Database, judged: str, kind: Kind, study: Study) -> str:
     # Only a time that is not exact, or a missing end, can be narrowed by an Encounter.
     rows = f"""
         SELECT patient_id, patient_key, patient_base, id AS resource_id, {columns},
-            CASE WHEN (is_open OR coalesce(length(start) <= 10, NOT needs_day)) AND NOT leaves_its_stay
+            CASE WHEN (is_open OR is_by_stay OR coalesce(length(start) <= 10, NOT needs_day)) AND NOT leaves_its_stay
                 THEN {kind.encounter or "NULL::VARCHAR"} END AS reference
         FROM ({judged})"""
     timed = with_times(db, rows, study.mapping.time_zone, "start", "known", "end")

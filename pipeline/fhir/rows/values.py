@@ -1,4 +1,4 @@
-"""The value of an Observation: a number in the study's unit, a range, a code, or why it is not understood."""
+"""The value of an Observation or a dose: a number in the study's unit, a range, a code, or why there is none."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw
 
-from pipeline.fhir.resources.elements import Concept, Range
+from pipeline.fhir.resources.elements import Concept, Quantity, Range
 from pipeline.fhir.resources.observation import Valued
 from pipeline.fhir.rows.malformed import Malformed, named
 from pipeline.study.events import Event
@@ -106,6 +106,18 @@ def result_columns(result: Valued, event: Event) -> Row | None:
     if is_panel:
         return None
     return _NO_NUMBER if event.type or "not-performed" in result.dataAbsentReason.codes else {}
+
+
+def dose_columns(amounts: list[Quantity], event: Event) -> Row:
+    """The dose or the rate, whichever is in the event's unit. Without one, the drug was still given, in some amount."""
+    if event.measured is None:
+        return {}
+    values = (Value(one.value, _COMPARATORS.get(one.comparator or ""), one.code, one.unit) for one in amounts)
+    converted = [_converted(value, value.number, event) for value in values if value.number is not None]
+    if usable := [row for row in converted if "value" in row]:
+        return max(usable, key=lambda row: row["value"])
+    lowest, highest = event.measured.possible or (0, inf)
+    return {"unit": converted[0]["unit"] if converted else None, "value_low": lowest, "value_high": highest}
 
 
 def _said_by_code(result: Valued, event: Event, value: Value, words: list[str]) -> Row | None:
