@@ -1,6 +1,7 @@
 """From what the resources say to the table of events: each with its stay and its times, and each counted once."""
 
 from collections.abc import Collection
+from datetime import timedelta
 
 from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.study.base import Study
@@ -13,6 +14,8 @@ CODED = "coded for "
 """Before an event's name, the name of any Condition in a system for which that event has codes."""
 _HAS_NO_END = "(happened_at IS NOT NULL AND end_known_at IS NULL)"
 _KNOWN_IN_STAY = "greatest(coalesce(least(known_at, discharged_at), stay_until), admitted_at)"
+_CODED_WITHIN = literal(timedelta(days=30))
+"""Of a discharge. An unlinked diagnosis that is recorded by then, and before a new stay, is taken for that one's."""
 _NO_USE = "no Encounter lists it with a use that the site asks for"
 
 
@@ -149,7 +152,8 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
         is_main = """EXISTS (
             FROM main_diagnoses m WHERE m.encounter_id = l.encounter_id AND list_contains(c.keys, m.key))"""
     stated = f"""
-        SELECT c.* EXCLUDE (encounter_id, link, is_dangling, is_stay_unclear, happened_at, earliest_at, latest_at),
+        SELECT c.* EXCLUDE (encounter_id, link, is_dangling, is_stay_unclear, happened_at, earliest_at, latest_at,
+            known_at),
             l.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_open,
             {lacks_use} AS lacks_use,
             c.name IN {of_ranked} AND {is_ranked} AND NOT {is_main} AS is_secondary,
@@ -159,10 +163,14 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
             coalesce(onset_at, born_at + to_days(youngest::INT)) AS onset_first,
             least({last_instant("onset_by")}, {last_instant("abated")}, born_at + to_days(oldest::INT)) AS onset_last,
             coalesce(s.admitted_at, recorded_at) AS seen_at,
-            coalesce(s.discharged_at, {last_instant("recorded")}) AS seen_by
+            coalesce(s.discharged_at, {last_instant("recorded")}) AS seen_by,
+            CASE WHEN l.link IN ('none', 'recorded date') AND recorded_at <= earlier.discharged_at + {_CODED_WITHIN}
+                THEN earlier.admitted_at END AS coded_after
         FROM (SELECT rowid AS row, * FROM diagnosed) c JOIN links l USING (row)
         LEFT JOIN stays s ON s.encounter_id = l.encounter_id
-        LEFT JOIN people p ON p.patient_id = c.patient_id"""
+        LEFT JOIN people p ON p.patient_id = c.patient_id
+        ASOF LEFT JOIN (SELECT patient_id, admitted_at, discharged_at FROM stays WHERE is_inpatient) earlier
+            ON earlier.patient_id = c.patient_id AND earlier.admitted_at <= c.recorded_at"""
     # What the Condition says of its onset decides, if that lies before it was seen. An onset that may lie in its stay
     # is taken to lie there.
     placed = f"""
@@ -195,6 +203,7 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
             END AS latest_at,
             coalesce(recorded_known, discharged_at, CASE WHEN dated_by != 'stay' THEN onset_known END,
                 admission_known_at, onset_last) AS known_at,
+            least(known_at, admitted_at, coded_after) AS in_hindsight_at,
             CASE WHEN dated_by IN ('stay', 'vague') AND admitted_at IS NOT NULL THEN coalesce(
                 discharged_at, CASE WHEN is_open THEN admitted_at + {LONGEST_STAY} END) END AS undated_until,
             coalesce(fault, CASE WHEN lacks_use OR is_secondary THEN {literal(Fault.IGNORED)}

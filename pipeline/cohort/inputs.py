@@ -91,6 +91,7 @@ def window_of(taken: Input, types: Typed, looks_ahead: bool) -> Window:
         taken.where,
         None if taken.hindsight else f"_known_at - {delay}",
         f'"at" - {delay}' if taken.active else None,
+        f'greatest("at", {last})' if taken.hindsight else None,
         COURSE_UNTIL if _takes_courses(taken, types) else None,
     )
 

@@ -67,7 +67,7 @@ def batches(
             "history",
             f"""SELECT patient_id, name, resource, resource_id, part, encounter_id, happened_at, known_at, day,
                 earliest_at, latest_at, ended_at, end_known_at, lasts_until, code, coalesce(rank, 2) AS rank,
-                undated_until, coalesce(is_past, false) AS is_past, superseded_at,
+                in_hindsight_at, undated_until, coalesce(is_past, false) AS is_past, superseded_at,
                 CASE WHEN fault IS NULL THEN value END AS value, CASE WHEN fault IS NULL THEN text END AS text,
                 coalesce(fault = {literal(Fault.OPEN)}, false) AS _is_open,
                 coalesce(fault = {literal(Fault.IMPOSSIBLE)}, false) AS _is_impossible,
@@ -138,6 +138,8 @@ class Window(NamedTuple):
     known_by: str | None = None
     """None looks with hindsight: it sees what became known later, and so no result that is ever superseded."""
     under_way_at: str | None = None
+    stays_begun_by: str | None = None
+    """Bounds hindsight. What a later stay says of the past was often noted only because of the outcome."""
     reach: str | None = None
     """An event's last instant, where it is in every window that it overlaps. Otherwise it goes by its start."""
 
@@ -175,6 +177,9 @@ class Window(NamedTuple):
             joined.append("_until >= _from")
         if self.known_by:
             joined.append("known_at <= _by AND coalesce(superseded_at > _by, true)")
+        if self.stays_begun_by:
+            moments.append(f"{self.stays_begun_by} AS _begun_by")
+            joined.append("coalesce(in_hindsight_at <= _begun_by, true)")
         if self.under_way_at:
             joined.append("coalesce(end_known_at > _during, true)")
         if self.width is not None:  # or a patient with a long history would cost the square of its length

@@ -47,6 +47,9 @@ EVENTS = Table(
         Column("earliest_at", INSTANT, "The earliest that it can have happened, where that is another time"),
         Column("latest_at", INSTANT, "The latest that it can have happened; null where its time is exact"),
         Column("known_at", INSTANT, "A bare date is the end of that day"),
+        Column(
+            "in_hindsight_at", INSTANT, "Of a Condition: the earliest moment from which `hindsight` sees it"
+        ),
         Column("day", DAY, "The calendar day on which it happened, in the study's time zone"),
         Column("ended_at", INSTANT, "Of what lasts, if its end is given"),
         Column("end_known_at", INSTANT, "From when it is known to be over; null while it is under way"),

@@ -88,9 +88,32 @@ def test_an_old_diagnosis_that_is_listed_again_is_history_and_never_an_outcome()
     check(
         examples,
         ("ended_by", "earlier"),
-        inputs={"earlier": {"event": "stroke", "take": "any", "hindsight": True}},
+        inputs={
+            "earlier": {
+                "event": "stroke",
+                "take": "any",
+                "hindsight": True,
+                "to": "30d",
+                "where": "hours_since > 0",
+            }
+        },
         outcome={"events": ["stroke"], "within": "30d"},
     )
+
+
+def test_hindsight_sees_only_the_records_of_stays_that_began_by_the_moment():
+    def old(stay, recorded):
+        return [stroke(stay, onsetDateTime="2011-04-01", recordedDate=time(recorded))]
+
+    examples = {
+        "of-this-stay": (old(10, 2000), (True,)),
+        "of-a-later-stay": (old(250, 260), (False,)),
+        "unlinked-and-soon": (old(None, 200), (True,)),
+        "unlinked-in-a-later-stay": (old(None, 260), (False,)),
+        "unlinked-after-a-later-stay": (old(None, 400), (False,)),
+        "long-known": (old(None, -500), (True,)),
+    }
+    check(examples, ["had"], inputs={"had": {"event": "stroke", "take": "any", "hindsight": True}})
 
 
 def test_what_may_lie_on_either_side_of_the_moment_makes_no_control():
