@@ -91,7 +91,7 @@ def compare(previous: Path, db: Database, study: Study) -> Comparison:
     db.add("opted_out", pd.DataFrame({"patient_id": sorted(opted_out)}, dtype="str"))
     lost = losses(db, set(comparable(*definitions)) if causes else None, is_upgraded, study)
 
-    members = "patients" if study.cohort.is_once else "samples"
+    members = "samples" if study.target else "patients"
     objections, exactly = (
         list(too_much(lost, study.operation.max_shrink, members, disclosure.rounded, disclosure.min_count))
         for disclosure in (Disclosure(study.analysis.min_count), INTERNAL)
