@@ -28,7 +28,7 @@ from pipeline.fhir.elements import elements_wanted
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.load import load
 from pipeline.fhir.pyrate import import_pyrate
-from pipeline.fhir.search import changes
+from pipeline.fhir.search import refresh
 from pipeline.fhir.search.bundle import HEADERS
 from pipeline.fhir.search.source import SearchSource
 from pipeline.fhir.source import Extraction, Request
@@ -209,7 +209,7 @@ class _Hospital(ExitStack):
     def quiet_nights(self) -> Iterator[Deferred]:
         def sides(is_busy: bool) -> tuple[Side, list[Side]]:
             url = self.url
-            with patch.object(changes, "SMALL_SERVER", 0 if is_busy else changes.SMALL_SERVER):
+            with patch.object(refresh, "SMALL_SERVER", 0 if is_busy else refresh.SMALL_SERVER):
                 full, quiet = _nights(self._run, url, 2, is_busy)
             return _replayed("its requests", url, quiet), [_replayed("the full run's requests", url, full, 5)]
 

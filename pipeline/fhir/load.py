@@ -13,7 +13,7 @@ import msgspec
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.client import Client
-from pipeline.fhir.search.bundle import HEADERS, decode_page, stamp_of
+from pipeline.fhir.search.bundle import HEADERS, decode_page, instant_in
 from pipeline.progress import Progress, silent
 
 TAG_SYSTEM, TAG_CODE = "urn:fhir-cohort", "test-data"
@@ -49,7 +49,7 @@ def holds_other_data(client: Client, types: Iterable[str] = ("Patient",)) -> boo
         return decode_page(client.get(type, {**criteria, "_summary": "count"}, HEADERS)).total
 
     def is_ours(type: str) -> bool:
-        if not decode_page(client.get(type, {"_count": "1"}, HEADERS)).found:
+        if not decode_page(client.get(type, {"_count": "1"}, HEADERS)).entries:
             return True
         is_tag_searched = count(type, _tag=f"{TAG}-none") == 0
         return is_tag_searched and count(type) == count(type, _tag=TAG)
@@ -59,7 +59,7 @@ def holds_other_data(client: Client, types: Iterable[str] = ("Patient",)) -> boo
 
 def load(path: Path, client: Client, progress: Progress = silent) -> int:
     """Writes each resource under its own id, and gives their number. Every line is checked first."""
-    files = sorted(each for each in (path, *path.rglob("*")) if each.name.lower().endswith(_SUFFIXES))
+    files = sorted(file for file in (path, *path.rglob("*")) if file.name.lower().endswith(_SUFFIXES))
     turns = _latest_copies(files)
     if not turns:
         raise CohortError(f"{path} holds no FHIR resources. Give a folder of .ndjson or .ndjson.gz files.")
@@ -97,7 +97,7 @@ def _require_all_written(reply: bytes, batch: list[Entry]) -> None:
         answers = []
     if answers is None:  # an empty reply, which `return=minimal` allows
         return
-    statuses = [str(each.response.get("status", "none")).strip()[:3] for each in answers]
+    statuses = [str(answer.response.get("status", "none")).strip()[:3] for answer in answers]
     statuses += ["none"] * (len(batch) - len(statuses))
     rejected = Counter(
         f"{entry['request']['url'].partition('/')[0]} with status {status}"
@@ -134,8 +134,8 @@ def _latest_copies(files: list[Path]) -> dict[tuple[Path, int], int]:
             continue
         if not (head.resource_type and head.id):
             raise CohortError(f"{place[0]}, line {place[1]}, has no id to be loaded under. Give it one.")
-        stamp = stamp_of(head.meta.get("lastUpdated"))
-        copy = (stamp.timestamp() if stamp else 0, place, head.turn)
+        updated = instant_in(head.meta.get("lastUpdated"))
+        copy = (updated.timestamp() if updated else 0, place, head.turn)
         latest[head.resource_type, head.id] = max(copy, latest.get((head.resource_type, head.id), copy))
     return {place: turn for _, place, turn in latest.values()}
 

@@ -1,9 +1,11 @@
-"""How a server is reached and searched. Secrets are never here: they come from the environment."""
+"""How a server is reached and searched. Secrets are never in a study file: they come from the environment."""
 
+import os
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from pipeline.errors import CohortError
 from pipeline.study.section import FilePath, Name, Section, Text
 
 
@@ -13,7 +15,9 @@ class Search(Section):
     patients_per_search: int = Field(250, ge=1)
     group_days: float = Field(25, ge=0)
     """Patients whose windows begin within this many days may share a search for results."""
-    observation_category: Text | None = Field(None, examples=["laboratory"])
+    observation_category: Text | tuple[Text, ...] | None = Field(
+        None, examples=[["laboratory", "vital-signs"]]
+    )
     incremental: bool = True
     overlap_minutes: float = Field(10, ge=0, le=100_000)
     """The longest that a transaction on the server stays open."""
@@ -21,7 +25,12 @@ class Search(Section):
     """The most resources that are read, and filtered here, in place of a search that does not work."""
     find_merged_patients: bool = True
     trust_paging: bool = False
-    """Accept a search's last page as its end, from a server that gives no count."""
+    """Accept a search's last page as its end, with no second reading, from a server that gives no count."""
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        given = self.observation_category
+        return (given,) if isinstance(given, str) else given or ()
 
 
 LoginMethod = Literal["none", "basic", "bearer", "command", "ahoy", "client-credentials", "smart"]
@@ -67,3 +76,18 @@ class Connection(Section):
     """How long one run waits for an export. The next run goes on waiting for the same one."""
     export_changes: bool = False
     """Keep the export, and from then on ask only for changes. Only for a server that reports deletions."""
+
+    def variable(self, name: str) -> str:
+        """The environment variable that holds this secret."""
+        return f"FHIR_COHORT_{self.credentials.upper()}_{name}" if self.credentials else f"FHIR_COHORT_{name}"
+
+    def secret(self, name: str) -> str:
+        """Empty when unset. The line break that a pasted secret ends in is no part of it."""
+        return os.environ.get(self.variable(name), "").rstrip("\r\n")
+
+    def required_secret(self, name: str) -> str:
+        if not (value := self.secret(name)):
+            raise CohortError(
+                f"The login needs {self.variable(name)}, which is not set. Set it, and run again."
+            )
+        return value

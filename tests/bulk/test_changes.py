@@ -1,7 +1,6 @@
 import pytest
 
-from pipeline.fhir.bulk.changes import Unsure, carry_over, cursor
-from pipeline.fhir.bulk.lines import resources_in
+from pipeline.fhir.bulk.files import UnreliableChanges, carry_over, cursor, resources_in
 from tests.fhir import encounter, patient, write
 
 
@@ -24,7 +23,7 @@ def test_what_is_changed_or_deleted_is_not_carried_over(tmp_path):
 
 @pytest.mark.parametrize("deleted", ["Patient/a", "b", "Patient?identifier=https://fhir.invalid/id|1"])
 def test_a_doubtful_deletion_calls_for_a_full_export(tmp_path, deleted):
-    with pytest.raises(Unsure):
+    with pytest.raises(UnreliableChanges):
         carried(tmp_path, [patient("b")], [patient("a")], [deleted])
 
 

@@ -52,7 +52,7 @@ def test_hapi_reports_no_deletions_so_it_is_read_in_full(hapi, proxy, nights):
 
 def test_changes_and_deletions_give_what_a_full_export_does(hapi, proxy, nights, tmp_path, monkeypatch):
     """The proxy adds the list of deletions that HAPI lacks."""
-    monkeypatch.setattr("pipeline.fhir.bulk.changes._OVERLAP", timedelta(0))
+    monkeypatch.setattr("pipeline.fhir.bulk.files._OVERLAP", timedelta(0))
     hapi.hold(HOSPITAL)
     time.sleep(1)  # the cursor is in whole seconds
     gone = ["Observation/ob", "Condition/cb", "Encounter/eb", "Patient/b"]

@@ -64,7 +64,7 @@ class RealServer:
             )
         for type in TYPES:
             ours = {"_tag": TAG, "_elements": "id", "_count": "1000"}
-            while found := decode_page(self._client.get(type, ours, HEADERS)).found:
+            while found := decode_page(self._client.get(type, ours, HEADERS)).entries:
                 self.delete(*(f"{type}/{each.id}" for each in found[type]))
 
 

@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.client import Gate
-from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.http.reply import retry_after
+from pipeline.fhir.http.client import RateLimiter
+from pipeline.fhir.http.reply import HttpError, retry_after
 from tests.http.server import hang_up, reply
 
 NOON = "Mon, 01 Jan 2001 12:00:00 GMT"
@@ -127,10 +126,10 @@ def test_the_rate_is_limited(serve, connect):
 
 
 def test_closing_ends_a_wait():
-    gate = Gate(1, 1)
-    gate.hold(3600)
-    threading.Timer(0.05, gate.close).start()
-    with pytest.raises(CohortError, match="stopped"), gate.passage():
+    limiter = RateLimiter(1, 1)
+    limiter.hold(3600)
+    threading.Timer(0.05, limiter.close).start()
+    with pytest.raises(CohortError, match="stopped"), limiter.slot():
         pass
 
 

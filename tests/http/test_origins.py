@@ -7,8 +7,7 @@ from base64 import b64encode
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.address import origin_of
-from pipeline.fhir.http.transport import Transport
+from pipeline.fhir.http.transport import Transport, origin_of
 from pipeline.study.connection import Connection
 from tests.http.server import reply
 

@@ -7,7 +7,7 @@ import jwt
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.client import Client, Gate
+from pipeline.fhir.http.client import Client, RateLimiter
 from pipeline.fhir.http.login import require_scope
 from pipeline.study.connection import Connection
 from tests.http.server import reply
@@ -100,7 +100,7 @@ def test_a_narrower_scope_fails_before_anything_is_read(serve, secrets, where):
 )
 def test_a_limit_by_the_minute_is_waited_out(serve, connect, monkeypatch, headers, waits):
     held = []
-    monkeypatch.setattr(Gate, "hold", lambda self, seconds: held.append(seconds))
+    monkeypatch.setattr(RateLimiter, "hold", lambda self, seconds: held.append(seconds))
     assert connect(serve(*[reply(429, **headers)] * 8, reply()).url).get("Patient").status == 200
     assert held == waits
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from pipeline.fhir.search import changes
+from pipeline.fhir.search import refresh
 from tests.fhir import PANEL, concept, condition, encounter, history, ref, result, study_with, tables_from
 from tests.search.hospital import assert_same_tables
 
@@ -111,7 +111,7 @@ EVENTS = [event for name, event in vars(Hospital).items() if not name.startswith
 
 @pytest.mark.parametrize(("seed", "small_server", "overlap_minutes"), [(0, 1000, 10), (1, 0, 0)])
 def test_every_night_equals_a_full_run(hapi, tmp_path, monkeypatch, seed, small_server, overlap_minutes):
-    monkeypatch.setattr(changes, "SMALL_SERVER", small_server)
+    monkeypatch.setattr(refresh, "SMALL_SERVER", small_server)
     hospital, stored, cohorts = Hospital(seed), {}, set()
     hapi.clear()
     events = hospital.random.sample(EVENTS, len(EVENTS)) + hospital.random.choices(EVENTS, k=9)

@@ -2,7 +2,7 @@ import pytest
 import requests
 
 from pipeline.fhir.search import complete
-from pipeline.fhir.search.paging import rebase
+from pipeline.fhir.search.bundle import rebase
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
 from tests.fhir import ICD, condition

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.search import changes, reading
+from pipeline.fhir.search import reading, refresh
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
 from tests.fhir import PANEL, panel, patient, result
@@ -68,7 +68,7 @@ def uncommitted(id):
 @pytest.fixture(params=["small server", "large server"])
 def watched(request, hapi, proxy, monkeypatch):
     if request.param == "large server":
-        monkeypatch.setattr(changes, "SMALL_SERVER", 0)
+        monkeypatch.setattr(refresh, "SMALL_SERVER", 0)
     monkeypatch.setattr(reading, "JOINED_PER_SEARCH", 0)  # each patient has a search of their own
     hapi.hold(DATA)
     return proxy()

@@ -67,7 +67,7 @@ MERGED = Request("merged", "Patient", linked_to=frozenset(["p0", "p1"]))
 @pytest.fixture(autouse=True)
 def _data(hapi, monkeypatch):
     monkeypatch.setattr(
-        "pipeline.fhir.search.inquiry.WHOLE_TYPE", 0
+        "pipeline.fhir.search.reading.WHOLE_TYPE", 0
     )  # as on a server too large to read whole
     hapi.hold(DATA)
 
@@ -123,6 +123,7 @@ def too_long(code):
 NO_TOTALS = edit(lambda bundle: bundle.pop("total", None))
 SURVIVED = {
     "paging ends early": capped_at(4),
+    "no counts": NO_TOTALS,
     "next is relative": with_next(lambda url: "?" + urlsplit(url).query),
     "next has another path": with_next(lambda url: url.replace("/fhir", "/internal/r4")),
     "next has another scheme": with_next(lambda url: url.replace("http:", "https:")),
@@ -156,7 +157,6 @@ FATAL = {
     ),
     "an outcome for a Bundle": (when(is_later_page, status(200)), "other than a Bundle"),
     "a cap that no split mends": (capped_at(0), "do not agree with its own count"),
-    "no counts": (NO_TOTALS, "trust_paging"),
     "no search across patients": (when(lambda call: not call.param("patient"), status(400)), "or a Group"),
     "no right to one": (when(lambda call: not call.param("patient"), status(403)), "or a Group"),
 }
@@ -203,7 +203,7 @@ def test_one_code_in_one_transaction_is_split_by_date(proxy, tmp_path):
 
 def test_a_server_with_no_summary_count_is_held_to_its_first_total(proxy, tmp_path):
     answer = read(proxy(refuse("_summary")).url, AML, tmp_path, page_size=7)
-    assert ids(answer) == AML_IDS and answer.receipts[0].method == "first page's total"
+    assert ids(answer) == AML_IDS and "first page's total" in {each.method for each in answer.receipts}
 
 
 def test_paging_with_no_counts_is_trusted_only_by_a_setting(proxy, tmp_path):

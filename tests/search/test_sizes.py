@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.search import changes, complete, reading
-from pipeline.fhir.search.bundle import Found
-from pipeline.fhir.search.server import Crew
-from pipeline.fhir.search.spool import Collected
+from pipeline.fhir.search import audit, complete, reading, refresh
+from pipeline.fhir.search.bundle import Entry
+from pipeline.fhir.search.server import ThreadPool
+from pipeline.fhir.search.storage import ResourceSet
 from pipeline.fhir.source import Request
 from pipeline.study.codes import CodeSet
 from tests.fhir import encounter, patient, result
@@ -114,7 +114,7 @@ def test_one_count_shows_that_a_patient_was_changed_or_deleted(mock, tmp_path, m
         answer = read(server.url, Request("people", "Patient", keys=frozenset(PEOPLE)), tmp_path)
         return {each.id: json.loads(each.json).get("gender") for each in answer.resources}
 
-    monkeypatch.setattr(changes, "SMALL_SERVER", 0)
+    monkeypatch.setattr(refresh, "SMALL_SERVER", 0)
     server = mock([*map(patient, PEOPLE)])
     first = night()
     server.log.clear()
@@ -143,17 +143,20 @@ def test_no_more_requests_are_under_way_than_the_site_allows(mock, monkeypatch, 
 
 
 def test_work_that_waits_for_other_work_needs_no_free_thread():
-    with closing(Crew(1)) as crew:
-        sums = crew.map(lambda n: sum(crew.map(abs, range(n))), range(6))
+    with closing(ThreadPool(1)) as pool:
+        sums = pool.map(lambda n: sum(pool.map(abs, range(n))), range(6))
     assert sums == [0, 0, 1, 3, 6, 10]
 
 
 def test_of_copies_from_several_searches_the_latest_is_kept(tmp_path):
-    older, newer = (Found("a", datetime(year, 1, 1, tzinfo=UTC), b"%d" % year) for year in (2020, 2021))
-    with closing(Collected(tmp_path)) as found:
-        for search, copy in enumerate([older, newer, older]):
-            found.add([[copy, Found("filtered", None, b"")]], str(search))
-        assert list(found) == [("a", b"2021", "1")]
+    older, newer = (Entry("a", datetime(year, 1, 1, tzinfo=UTC), b"%d" % year) for year in (2020, 2021))
+    answer = ResourceSet(tmp_path)
+    for search, copy in enumerate([older, newer, older]):
+        resources = ResourceSet()
+        resources.add([copy, Entry("filtered", None, b"")])
+        answer.update_with_kept(resources, str(search))
+    assert list(answer) == [("a", b"2021", "1")] and len(answer) == 1 and answer.newest == newer.last_updated
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_read_that_fails_leaves_no_resource_on_disk(mock, tmp_path):
@@ -172,3 +175,15 @@ def test_a_kept_search_that_was_cut_short_is_read_again(mock, tmp_path):
     [kept] = [path for path in tmp_path.iterdir() if b"p3-e1" in path.read_bytes()]
     kept.write_bytes(kept.read_bytes()[: kept.stat().st_size // 2])
     assert ids(read(server.url, request, tmp_path)) == EVERY_STAY
+
+
+def test_the_probes_that_are_sent_ahead_are_those_that_the_audit_needs(mock, monkeypatch):
+    monkeypatch.setattr(audit, "CENSUS", 0)
+    server = mock(flat(hospital(6)))
+    assert cohort_from(server.url) == everyone(6)
+    latest = [
+        each.call.path
+        for each in server.log
+        if each.call.param("_sort") and each.call.param("_count") == "200"
+    ]
+    assert sorted(latest) == ["/fhir/Encounter", "/fhir/Observation"]

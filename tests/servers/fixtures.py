@@ -38,6 +38,6 @@ def server(request):
 
 @pytest.fixture
 def mock():
-    """Makes servers with habits: `mock(resources, *habits).url`."""
+    """Makes servers with quirks: `mock(resources, *quirks).url`."""
     with ExitStack() as running:
         yield lambda *arguments, **options: running.enter_context(serving(*arguments, **options))

@@ -1,4 +1,4 @@
-"""A small FHIR server in this process, which can take on the habits of real ones."""
+"""A small FHIR server in this process, which can behave like real ones."""
 
 import json
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from pipeline.fhir.resources import KINDS
 from tests.hapi.faults import outcome
 from tests.hapi.proxy import Answer, Proxy
 
-HABITS = {
+QUIRKS = {
     "plain references only": "`patient` misses versioned and absolute references",
     "identifiers match nothing": "`subject:identifier` and `subject:missing` answer 200 with no match",
     "no subject:identifier": "it is refused, as by HAPI",
@@ -31,7 +31,13 @@ HABITS = {
     "a cap on counts too": "no search has, or counts, more than 50",
     "small pages": "400 to a `_count` of over 100",
     "needs a patient": "one in every search, and a code or category for Observations",
+    "a page's size as total": "as Epic, which also ignores `_summary` and repeats the first `self` link",
+    "no totals": "as Oracle Health, which also ignores `_summary`",
+    "counts of zero": "`_summary=count` gets an empty page, with that page's size as its total",
+    "panels by their own code": "`combo-code` does not look at components",
+    "one category": "400 to a list of them",
 }
+UNCOUNTED = ("a page's size as total", "no totals")
 _OPTIONS = ("_count", "_offset", "_summary", "_total", "_sort", "_elements")
 _UNKNOWN = ("combo-code", "link", "link:identifier")
 _LONG_AGO = "2020-01-01T00:00:00+00:00"
@@ -74,9 +80,9 @@ def _usual(type, name):
 
 
 class Store:
-    def __init__(self, resources, habits, page_size=1000):
-        assert set(habits) <= HABITS.keys()
-        self.habits, self.page_size, self.base, self.resources = set(habits), page_size, "", {}
+    def __init__(self, resources, quirks, page_size=1000):
+        assert set(quirks) <= QUIRKS.keys()
+        self.quirks, self.page_size, self.base, self.resources = set(quirks), page_size, "", {}
         self.clock_ahead = timedelta()
         self.put(*resources, stamp=_LONG_AGO)
 
@@ -96,14 +102,14 @@ class Store:
 
     def _answer(self, call):
         type, _, id = call.path.removeprefix("/fhir/").partition("/")
-        if "short queries" in self.habits and len(call.target.partition("?")[2]) > 2048:
+        if "short queries" in self.quirks and len(call.target.partition("?")[2]) > 2048:
             raise Refused(404)
-        if "a firewall" in self.habits and (len(call.target) > 2048 or int(call.param("_count") or 0) > 100):
+        if "a firewall" in self.quirks and (len(call.target) > 2048 or int(call.param("_count") or 0) > 100):
             raise Refused(403)
         if any(name in _UNKNOWN or name.endswith(":missing") for name, _ in call.params):
-            if "unknown parameters crash" in self.habits:
+            if "unknown parameters crash" in self.quirks:
                 raise Refused(500)
-            if "unknown parameters get an outcome" in self.habits:
+            if "unknown parameters get an outcome" in self.quirks:
                 raise Refused(200)
         if id or type == "metadata":
             if unquote(id) not in self.resources.get(type, ()):
@@ -114,7 +120,7 @@ class Store:
         self._require_allowed(type, dict(params))
         tests = [self._test(name, value) for name, value in criteria]
         found = [each for each in self.resources.get(type, {}).values() if all(test(each) for test in tests)]
-        found = found[:50] if "a cap on counts too" in self.habits else found
+        found = found[:50] if "a cap on counts too" in self.quirks else found
         if call.param("_sort"):
             found.sort(
                 key=lambda each: each["meta"]["lastUpdated"], reverse=call.param("_sort").startswith("-")
@@ -127,13 +133,15 @@ class Store:
             "no combo-code": "combo-code",
             "no _summary": "_summary",
         }
-        if any(refused[habit] in params for habit in self.habits & refused.keys()):
+        if any(refused[quirk] in params for quirk in self.quirks & refused.keys()):
             raise Refused(400)
-        if "small pages" in self.habits and int(params.get("_count", 0)) > 100:
+        if "one category" in self.quirks and "," in params.get("category", ""):
             raise Refused(400)
-        if "offset limit" in self.habits and int(params.get("_offset", 0)) > 40:
+        if "small pages" in self.quirks and int(params.get("_count", 0)) > 100:
             raise Refused(400)
-        if "needs a patient" in self.habits:
+        if "offset limit" in self.quirks and int(params.get("_offset", 0)) > 40:
+            raise Refused(400)
+        if "needs a patient" in self.quirks:
             patient = (
                 params.get("_id") or params.get("identifier") if type == "Patient" else params.get("patient")
             )
@@ -147,14 +155,14 @@ class Store:
 
     def _page(self, call, found):
         offset, size = int(call.param("_offset") or 0), min(int(call.param("_count") or 20), self.page_size)
-        is_count = call.param("_summary") == "count"
+        is_count = call.param("_summary") == "count" and self.quirks.isdisjoint(UNCOUNTED)
         has_more = is_count or offset + size < len(found)
-        is_estimate = has_more and "estimated totals" in self.habits
+        is_estimate = has_more and "estimated totals" in self.quirks
         now = (datetime.now(UTC) + self.clock_ahead).isoformat()
         bundle = {"resourceType": "Bundle", "type": "searchset", "meta": {"lastUpdated": now}}
         bundle["total"] = int(len(found) * 1.2) if is_estimate else len(found)
         if is_count:
-            return bundle
+            return bundle | {"total": 0} if "counts of zero" in self.quirks else bundle
         names = call.param("_elements") and {
             "resourceType",
             "id",
@@ -166,25 +174,32 @@ class Store:
             for each in found[offset : offset + size]
         ]
         bundle["entry"] = [{"resource": each} for each in page]
-        if has_more:
-            params = [*(each for each in call.params if each[0] != "_offset"), ("_offset", offset + size)]
-            bundle["link"] = [{"relation": "next", "url": f"{call.path}?{urlencode(params, safe=',:/')}"}]
+        search = [each for each in call.params if each[0] != "_offset"]
+        links = {"next": [*search, ("_offset", offset + size)]} if has_more else {}
+        if not self.quirks.isdisjoint(("a page's size as total", "counts of zero")):
+            bundle["total"], links["self"] = len(page), search
+        if "no totals" in self.quirks:
+            del bundle["total"]
+        bundle["link"] = [
+            {"relation": relation, "url": f"{call.path}?{urlencode(params, safe=',:/')}"}
+            for relation, params in links.items()
+        ]
         return bundle
 
     def _test(self, name, value):
-        habits, values = self.habits, value.split(",")
+        quirks, values = self.quirks, value.split(",")
         is_key = name in ("patient", "subject", "_id")
         if name in _UNKNOWN or name.endswith(":missing"):
-            if "unknown parameters match nothing" in habits:
+            if "unknown parameters match nothing" in quirks:
                 values = []
-            elif "unknown parameters are ignored" in habits:
+            elif "unknown parameters are ignored" in quirks:
                 return lambda each: True
-        if name.startswith("subject:") and "identifiers match nothing" in habits:
+        if name.startswith("subject:") and "identifiers match nothing" in quirks:
             values = []
-        if "lists match nothing" in habits and is_key and len(values) > 1:
+        if "lists match nothing" in quirks and is_key and len(values) > 1:
             values = []
-        values = values[-1:] if "last of a list" in habits and is_key else values
-        values = values[: 1 if "first of a list" in habits else 10 if "ten of a list" in habits else None]
+        values = values[-1:] if "last of a list" in quirks and is_key else values
+        values = values[: 1 if "first of a list" in quirks else 10 if "ten of a list" in quirks else None]
         if name in ("date", "_lastUpdated", "recorded-date", "birthdate"):
             return lambda each: any(_compares(at, value) for at in self._dates(name, each))
         if name.endswith(":missing"):
@@ -204,7 +219,7 @@ class Store:
         text = text.replace(self.base, "{base}")
         return (
             text
-            if "plain references only" in self.habits
+            if "plain references only" in self.quirks
             else text.removeprefix("{base}/").partition("/_history")[0]
         )
 
@@ -223,6 +238,8 @@ class Store:
                 return {self._reference(each["other"]["reference"]) for each in resource.get("link", ())}
             case "code":
                 return _tokens(resource.get("code", {}))
+            case "combo-code" if "panels by their own code" in self.quirks:
+                return _tokens(resource.get("code", {}))
             case "combo-code":
                 return _tokens(*(each.get("code", {}) for each in (resource, *resource.get("component", ()))))
             case "category":
@@ -232,7 +249,7 @@ class Store:
         raise Refused(400)
 
     def _dates(self, name, resource):
-        period = {} if "periods are not indexed" in self.habits else resource.get("effectivePeriod", {})
+        period = {} if "periods are not indexed" in self.quirks else resource.get("effectivePeriod", {})
         texts = {
             "_lastUpdated": [resource["meta"]["lastUpdated"]],
             "date": [
@@ -248,9 +265,9 @@ class Store:
 
 
 @contextmanager
-def serving(resources, *habits, faults=(), **options):
+def serving(resources, *quirks, faults=(), **options):
     """A proxy whose last fault is the server. Its `store` may be changed while it runs."""
-    store = Store(resources, habits, **options)
+    store = Store(resources, quirks, **options)
     with Proxy("http://127.0.0.1/fhir", *faults, store) as proxy:
         proxy.store, store.base = store, proxy.url
         yield proxy

@@ -60,7 +60,7 @@ def assert_as_from_files(url, resources, doses, folder):
 
 
 @pytest.mark.parametrize(
-    ("form", "habits"),
+    ("form", "quirks"),
     [
         ("plain", ()),
         ("versioned", ("plain references only",)),
@@ -70,8 +70,8 @@ def assert_as_from_files(url, resources, doses, folder):
     ],
     ids=str,
 )
-def test_the_mock_gives_the_tables_that_files_do(mock, form, habits, tmp_path):
-    server = mock(hospital(form), *habits)
+def test_the_mock_gives_the_tables_that_files_do(mock, form, quirks, tmp_path):
+    server = mock(hospital(form), *quirks)
     assert_as_from_files(server.url, hospital(form), [0, 1, 2, 3], tmp_path)
     calls = [each.call for each in server.log if each.call.path.endswith("Immunization")]
     assert not any("subject" in call.target for call in calls)

@@ -9,15 +9,17 @@ from urllib.parse import parse_qsl, unquote, urljoin
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.address import base_url, origin_of
 from pipeline.fhir.http.client import Client
-from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.http.reply import Reply, retry_after
-from pipeline.fhir.search.paging import rebase
+from pipeline.fhir.http.reply import HttpError, Reply, retry_after
+from pipeline.fhir.http.transport import base_url, origin_of
+from pipeline.fhir.search.bundle import rebase
 from pipeline.progress import Progress
 
 TYPES = ("Condition", "Encounter", "Observation", "Patient")
 _NARROWING = ("_since", "_until", "_till", "_elements", "allowpartialmanifests")  # Azure writes _till
+# Without no-cache, HAPI answers with the export that it made for the same request within the last hour.
+_START = {"Prefer": "respond-async", "Cache-Control": "no-cache"}
+_STATUS = {"Accept": "application/json", "Cache-Control": "no-cache"}
 
 
 class KickOff(NamedTuple):
@@ -40,23 +42,18 @@ def kick_off_of(location: str, types: Iterable[str] = TYPES) -> KickOff:
     """The operator's own parameters, such as `_typeFilter`, are passed on."""
     address, _, query = location.strip().partition("?")
     parts = base_url(address if "@" not in query else location).split("/")
-    own = 3 if parts[-3] == "Group" else 2 if parts[-2] == "Patient" else 1
+    in_path = 3 if parts[-3] == "Group" else 2 if parts[-2] == "Patient" else 1
     params = [(name, value) for name, value in parse_qsl(query) if name != "_type"]
     for name, _ in params:
         if name.strip().lower() in _NARROWING:
             raise CohortError(
                 f"With {name}, an export gives part of the data as if it were all. Take it out of the URL."
             )
-    path = "/".join([*parts[-own:-1], unquote(parts[-1])])
-    return KickOff("/".join(parts[:-own]), path, [("_type", ",".join(types)), *params])
+    path = "/".join([*parts[-in_path:-1], unquote(parts[-1])])
+    return KickOff("/".join(parts[:-in_path]), path, [("_type", ",".join(types)), *params])
 
 
-# Without no-cache, HAPI answers with the export that it made for the same request within the last hour.
-_START = {"Prefer": "respond-async", "Cache-Control": "no-cache"}
-_STATUS = {"Accept": "application/json", "Cache-Control": "no-cache"}
-
-
-class Spoiled(CohortError):
+class ExportFailed(CohortError):
     """This export will never give the whole data."""
 
 
@@ -130,7 +127,7 @@ def _manifest(reply: Reply) -> Manifest:
     except msgspec.DecodeError:
         manifest = None
     if manifest is None or any(link.relation == "next" for link in manifest.link or ()):
-        raise Spoiled(
+        raise ExportFailed(
             "The export ended without a whole manifest. Show the server's reply to its operator.",
             [f"GET {reply.url}", reply.body[:4000].decode(errors="replace")],
         )

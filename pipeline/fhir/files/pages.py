@@ -1,7 +1,16 @@
-"""Saved pages of a search, which are a whole answer only when none is missing."""
+"""Saved pages of a search, which are a whole answer only when none is missing.
+
+Most servers give each page the `self` link that the page before it has as `next`. Some spell the two differently, and
+then only `total` tells. Epic gives every page the first one's `self` link, and its own size as `total`. Its pages are
+whole if one of them is the last, and their `next` links skip no number. If those hold no number, a missing page in the
+middle cannot be told.
+"""
 
 import hashlib
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,36 +20,90 @@ MISSING_PAGE = (
     "this Bundle is one page of a search, and not all of the others are in the source. "
     "Save every page, or give the server's URL as the source."
 )
+_NUMBERED = re.compile(r"[A-Za-z_-]{0,8}([0-9]{1,6})")
 
 
 class Page(msgspec.Struct, array_like=True):
+    """Its links are digests, since they can name a patient."""
+
     line: int
     entries: int
     total: int
-    own: str | None
-    next: str | None
+    self_link: str | None
+    next_link: str | None
     follows_another: bool
+    next_numbers: dict[str, int] = {}
+    """The parameters by which `next` differs from `self`, where they may be a page's number or an offset."""
 
     @classmethod
     def of(cls, line: int, entries: int, total: Any, links: Any) -> "Page":
-        listed = [each for each in links if isinstance(each, dict)] if isinstance(links, list) else []
-        urls = {str(each.get("relation")): _digest(str(each["url"])) for each in listed if each.get("url")}
+        listed = [link for link in links if isinstance(link, dict)] if isinstance(links, list) else []
+        urls = {str(link.get("relation")): str(link["url"]) for link in listed if link.get("url")}
         total = total if isinstance(total, int) and 0 <= total < 2**63 else 0
         follows = "previous" in urls or "prev" in urls or ("next" not in urls and entries < total)
-        return cls(line, entries, total, urls.get("self"), urls.get("next"), follows)
+        added = set(_parameters(urls.get("next", ""))) - set(_parameters(urls.get("self", "")))
+        numbers = {
+            name: int(number[1])
+            for name, value in added
+            if name not in ("patient", "subject") and (number := _NUMBERED.fullmatch(value))
+        }
+        return cls(
+            line, entries, total, _digest(urls.get("self")), _digest(urls.get("next")), follows, numbers
+        )
 
 
 def first_with_missing_successor(pages: Sequence[Page]) -> int | None:
-    """Some servers spell a page's own link unlike the link to it, so an unmatched link alone proves nothing."""
-    present, entries = {page.own for page in pages}, sum(page.entries for page in pages)
-    links_match = any(page.next in present for page in pages if page.next)
-    is_proof = links_match or not any(page.follows_another for page in pages)
-    unmatched = (n for n, page in enumerate(pages) if page.next and page.next not in present)
-    return next((n for n in unmatched if is_proof or pages[n].total > entries), None)
+    by_self_link = defaultdict[str | None, dict[str | None, Page]](dict)
+    for page in pages:
+        by_self_link[page.self_link][page.next_link] = page
+    unmatched = [n for n, page in enumerate(pages) if page.next_link and page.next_link not in by_self_link]
+    # Pages that share a `self` link, and go on differently, are those of one search.
+    is_whole = {
+        link: _is_whole(list(search.values()))
+        for link, search in by_self_link.items()
+        if link
+        and len(search) > 1
+        and not any(next_link and next_link in by_self_link for next_link in search)
+    }
+    links_match = len(unmatched) < sum(bool(page.next_link) for page in pages)
+    links_tell = links_match or bool(is_whole) or not any(page.follows_another for page in pages)
+    entries = sum(page.entries for page in pages)
+    for n in unmatched:
+        link = pages[n].self_link
+        if not is_whole[link] if link in is_whole else links_tell or pages[n].total > entries:
+            return n
+    return None
 
 
-def _digest(url: str) -> str:
-    """A page's link can name a patient, and a proxy can change its host."""
-    path, _, query = url.partition("?")
-    parts = path.rstrip("/").split("/")[3 if "://" in path else 0 :], sorted(parse_qsl(query))
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+def _is_whole(search: list[Page]) -> bool:
+    continued = [page for page in search if page.next_link]
+    if len(continued) == len(search) or max(page.total for page in search) > sum(p.entries for p in search):
+        return False
+    names = set.intersection(*(set(page.next_numbers) for page in continued))
+    size = continued[0].entries
+    return not any(
+        _skips(name, sorted({page.next_numbers[name] for page in continued}), size) for name in names
+    )
+
+
+def _skips(name: str, numbers: list[int], page_size: int) -> bool:
+    """Whether pages' numbers, or their offsets, leave one out. Numbers at uneven distances are neither."""
+    gaps = [later - earlier for earlier, later in pairwise(numbers)]
+    if name == "page":
+        return numbers[0] > 2 or any(gap > 1 for gap in gaps)
+    may_be_offsets = numbers[0] > 2 or numbers[0] == page_size > 0
+    step = min([numbers[0], *gaps]) if may_be_offsets else 1
+    return any(gap > step for gap in gaps) and all(gap % step == 0 for gap in gaps)
+
+
+def _parameters(url: str) -> list[tuple[str, str]]:
+    return sorted(parse_qsl(url.partition("?")[2]))
+
+
+def _digest(url: str | None) -> str | None:
+    """Without the host, which a proxy can change."""
+    if url is None:
+        return None
+    path = url.partition("?")[0]
+    segments = path.rstrip("/").split("/")[3 if "://" in path else 0 :]
+    return hashlib.sha256(ascii((segments, _parameters(url))).encode()).hexdigest()[:16]

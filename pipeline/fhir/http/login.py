@@ -13,7 +13,6 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.secrets import Secrets
 from pipeline.study.connection import Connection, LoginMethod
 
 _SHARE_OF_LIFE_USED = 0.75
@@ -21,6 +20,7 @@ _SHARE_OF_LIFE_USED = 0.75
 
 class Grant(NamedTuple):
     header: str
+    """The value of `Authorization`."""
     seconds: float = inf
     scope: str | None = None
 
@@ -63,7 +63,6 @@ class Login:
 def method_of(connection: Connection) -> LoginMethod:
     if connection.login:
         return connection.login
-    secrets = Secrets(connection)
     with_password: LoginMethod = "ahoy" if connection.token_url else "basic"
     signs: dict[str, LoginMethod] = {
         "TOKEN": "bearer",
@@ -73,22 +72,22 @@ def method_of(connection: Connection) -> LoginMethod:
         "CLIENT_SECRET": "client-credentials",
         "PRIVATE_KEY": "smart",
     }
-    methods = sorted({method for name, method in signs.items() if secrets.get(name)})
+    methods = sorted({method for name, method in signs.items() if connection.secret(name)})
     if len(methods) > 1:
         raise CohortError(
             f"Variables are set for several logins: {', '.join(methods)}. Unset the others, or choose one "
             f'under [connection], as in login = "{methods[0]}".'
         )
-    if not methods and (connection.token_url or connection.credentials or secrets.get("CLIENT_ID")):
+    if not methods and (connection.token_url or connection.credentials or connection.secret("CLIENT_ID")):
         raise CohortError(
-            f"A login is configured, but has no secret. Set {secrets.variable('TOKEN')}, _TOKEN_COMMAND, _USERNAME and "
-            "_PASSWORD, or _CLIENT_ID with _CLIENT_SECRET or _PRIVATE_KEY."
+            f"A login is configured, but has no secret. Set {connection.variable('TOKEN')}, _TOKEN_COMMAND, "
+            "_USERNAME and _PASSWORD, or _CLIENT_ID with _CLIENT_SECRET or _PRIVATE_KEY."
         )
     return methods[0] if methods else "none"
 
 
-def basic(secrets: Secrets) -> Grant:
-    pair = f"{secrets.require('USERNAME')}:{secrets.require('PASSWORD')}"
+def basic(connection: Connection) -> Grant:
+    pair = f"{connection.required_secret('USERNAME')}:{connection.required_secret('PASSWORD')}"
     return Grant(f"Basic {b64encode(pair.encode(errors='surrogateescape')).decode()}")
 
 
@@ -145,7 +144,7 @@ def require_scope(asked: str | None, granted: str | None, types: Iterable[str]) 
     if given:
         lacking = [type for type in types if not _covers(given, wanted, type)]
     else:
-        words = {each for each in (asked or "").split() if not _NOT_ABOUT_DATA.fullmatch(each)}
+        words = {word for word in (asked or "").split() if not _NOT_ABOUT_DATA.fullmatch(word)}
         is_comparable = bool(wanted) and all(map(_NOT_ABOUT_DATA.fullmatch, granted.split()))
         lacking = sorted(words - {*granted.split()}) if is_comparable or words & {*granted.split()} else []
     if lacking:
@@ -159,21 +158,21 @@ def require_scope(asked: str | None, granted: str | None, types: Iterable[str]) 
 def _smart(scope: str) -> list[_Scope]:
     """Microsoft Entra writes `system.Observation.read` and `all`, after the address of the service."""
     words = (
-        re.sub(r"^(?:\S+/)?(patient|user|system)\.(?=.+\.)", r"\1/", each)
-        for each in scope.replace(",", " ").split()
+        re.sub(r"^(?:\S+/)?(patient|user|system)\.(?=.+\.)", r"\1/", word)
+        for word in scope.replace(",", " ").split()
     )
     return [
-        _Scope(*form.groups()) for each in words if (form := _SMART.fullmatch(each.replace("/all.", "/*.")))
+        _Scope(*form.groups()) for word in words if (form := _SMART.fullmatch(word.replace("/all.", "/*.")))
     ]
 
 
 def _covers(given: list[_Scope], wanted: list[_Scope], type: str) -> bool:
     filters = {
-        each.filter
-        for each in given
-        if each.is_about(type) and (each.can_search or each in wanted) and each.context != "patient"
+        scope.filter
+        for scope in given
+        if scope.is_about(type) and (scope.can_search or scope in wanted) and scope.context != "patient"
     }
-    chosen = {each.filter for each in wanted if each.is_about(type)} or {None}
+    chosen = {scope.filter for scope in wanted if scope.is_about(type)} or {None}
     return None in filters or chosen <= filters
 
 
@@ -186,15 +185,15 @@ class _Printed(msgspec.Struct):
     accessToken: str = ""  # as `az account get-access-token` has it
 
 
-def token_from_command(secrets: Secrets, name: str, timeout_seconds: float) -> Grant:
+def token_from_command(connection: Connection, name: str) -> Grant:
     """Neither the command nor what it prints is ever shown: both may hold a secret."""
-    variable = secrets.variable(name)
+    variable, timeout_seconds = connection.variable(name), connection.timeout_seconds
 
     def failed(how: str) -> CohortError:
         return CohortError(f"The command in {variable} {how}. Run it by hand, as this user, to see why.")
 
     try:
-        words = shlex.split(secrets.require(name)) or [""]
+        words = shlex.split(connection.required_secret(name)) or [""]
         done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_seconds)
     except subprocess.TimeoutExpired:
         raise failed(f"gave no token within {timeout_seconds:g} seconds") from None

@@ -1,18 +1,33 @@
-"""A whole reply, and the checks that make it one."""
+"""A whole reply, or what went wrong with it, in words that name no patient and no secret."""
 
 import re
-from collections.abc import Iterator, Mapping
+import socket
+import ssl
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from http.client import responses
 
 import msgspec
 import requests
+import urllib3.exceptions as urllib3
 
-from pipeline.fhir.http.address import Origin
-from pipeline.fhir.http.failures import HttpError, refusal
+from pipeline.errors import CohortError
+from pipeline.fhir.http.transport import Origin
 
-_PIECE = 2**18
+NETWORK_ERRORS = (requests.RequestException, urllib3.HTTPError)
+
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+_REMEDIES = {
+    401: "The login was refused. Check the credentials in the FHIR_COHORT_* variables.",
+    403: "The login was refused, or may not read what was asked for. Check the credentials and their rights.",
+    404: "Check that the address is the server's FHIR base URL, as in https://fhir.example.org/fhir.",
+    407: "The proxy wants a login. Set FHIR_COHORT_PROXY_USERNAME and FHIR_COHORT_PROXY_PASSWORD.",
+    429: "Lower connection.requests_per_second in the site file, or run at a quieter hour.",
+}
+_LATER = "Run again later; if it persists, ask the server's operator."
+_CHUNK = 2**18
 _DETAILS = 4000
 _POLICY = re.compile(r"\br=(\d{1,12})\s*;\s*t=(\d{1,12})")
 _RESET = re.compile(r"\b(?:reset|t)=(\d{1,12})")
@@ -34,6 +49,129 @@ class Reply:
     def date(self) -> datetime | None:
         """The server's clock."""
         return _http_date(self.headers.get("Date", ""))
+
+
+class HttpError(CohortError):
+    """A request that failed. `status` is None when no whole reply came.
+
+    It `may_pass` if trying again can help, and `wait` is the seconds that the server asks for first.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        private: Iterable[str] = (),
+        *,
+        status: int | None = None,
+        may_pass: bool = False,
+        was_sent: bool = True,
+        wait: float | None = None,
+    ) -> None:
+        super().__init__(message, private)
+        self.status, self.may_pass, self.was_sent, self.wait = status, may_pass, was_sent, wait
+
+
+class TimedOut(HttpError):
+    """The server was reached, and took too long."""
+
+
+def chunks(response: requests.Response, origin: Origin, max_mb: float) -> Iterator[bytes]:
+    """The body, unpacked. A web page, or a body past the limit, is an error."""
+    size = 0
+    while chunk := response.raw.read(_CHUNK, decode_content=True):
+        if size == 0 and chunk.removeprefix(_BOM).lstrip().startswith(b"<"):
+            raise HttpError(
+                f"{origin} answered with a web page or XML, not FHIR JSON. If that is a login page, check the "
+                "credentials; else check that the address is the server's FHIR base URL.",
+                may_pass=True,
+            )
+        size += len(chunk)
+        if size > max_mb * 1e6:
+            raise HttpError(
+                f"A reply of {origin} is over the limit of {max_mb:,.0f} MB. If that is expected, raise "
+                "connection.max_reply_mb."
+            )
+        yield chunk
+
+
+def json_body(response: requests.Response, origin: Origin, max_mb: float) -> bytes:
+    """Checked to its end, since a reply that declares no length can be cut short without a sign."""
+    body = b"".join(chunks(response, origin, max_mb)).removeprefix(_BOM)
+    if response.status_code in (202, 204) or (response.request.method != "GET" and not body):
+        return body
+    try:
+        msgspec.json.decode(body, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        raise HttpError(
+            f"The reply of {origin} was cut short, or is not JSON. Check that the address is the server's "
+            "FHIR base URL, and run again.",
+            may_pass=True,
+        ) from None
+    return body
+
+
+def refusal_of(response: requests.Response, origin: Origin) -> HttpError:
+    """The server's own words are private, and lose the credentials if they repeat them."""
+    details = response.raw.read(_DETAILS, decode_content=True).decode(errors="replace")
+    if secret := str(response.request.headers.get("Authorization", "")).partition(" ")[2]:
+        details = details.replace(secret, "...") if response.status_code not in (401, 407) else ""
+    wait = retry_after(response.headers)
+    if wait is None and response.status_code == 429:
+        wait = _limit_reset(response.headers) or None
+    return refusal(origin, response.status_code, details, wait)
+
+
+def refusal(origin: Origin, status: int, details: str, wait: float | None, remedy: str = "") -> HttpError:
+    may_pass = status in _TRANSIENT
+    usual = _LATER if status >= 500 else "`fhir-cohort doctor` shows what the server supports."
+    message = f"{origin} answered {status} {responses.get(status, '')}".strip()
+    message += f". {remedy or _REMEDIES.get(status, usual)}"
+    return HttpError(message, [details], status=status, may_pass=may_pass, wait=wait)
+
+
+def network_failure(origin: Origin, error: Exception) -> HttpError:
+    """The libraries' own words hold the URL, so only the kind of failure is passed on."""
+    causes = list(_causes(error))
+
+    def caused_by(*kinds: type[BaseException]) -> BaseException | None:
+        return next((cause for cause in causes if isinstance(cause, kinds)), None)
+
+    def unsent(message: str, may_pass: bool = True) -> HttpError:
+        return HttpError(message, may_pass=may_pass, was_sent=False)
+
+    if untrusted := caused_by(ssl.SSLCertVerificationError):
+        return unsent(
+            f"The certificate of {origin} is not trusted: {getattr(untrusted, 'verify_message', '')}. For a "
+            "private authority, set connection.ca_bundle in the site file to its PEM file.",
+            may_pass=False,
+        )
+    if caused_by(urllib3.ProxyError, requests.exceptions.InvalidSchema, requests.exceptions.InvalidProxyURL):
+        return unsent(
+            f"The proxy did not connect to {origin}. Check connection.proxy or HTTPS_PROXY, and its login."
+        )
+    if caused_by(socket.gaierror, urllib3.LocationParseError):
+        return unsent(f"The name {origin.host} is not known. Check the address for a typing error.")
+    if caused_by(urllib3.ConnectTimeoutError):  # a refused connection is one too
+        return unsent(
+            f"{origin} cannot be reached. Check the address and port, and that the server is running.",
+            may_pass=not caused_by(TimeoutError),
+        )
+    if caused_by(TimeoutError):
+        message = f"{origin} timed out. Run at a quieter hour, or raise connection.timeout_seconds."
+        return TimedOut(message, may_pass=True)
+    if origin.scheme == "https":  # a server that misses a client's certificate may just hang up
+        return HttpError(
+            f"The connection to {origin} broke off. If it has never worked, check that the port speaks HTTPS "
+            f"and whether the server wants a connection.client_certificate. {_LATER}",
+            may_pass=True,
+        )
+    return HttpError(f"The reply of {origin} was cut short or damaged. {_LATER}", may_pass=True)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -69,49 +207,3 @@ def _http_date(text: str) -> datetime | None:
     except (ValueError, OverflowError):
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def pieces(response: requests.Response, origin: Origin, max_mb: float) -> Iterator[bytes]:
-    """The body, unpacked. A web page, or a body past the limit, is an error."""
-    size = 0
-    while piece := response.raw.read(_PIECE, decode_content=True):
-        if size == 0 and piece.removeprefix(_BOM).lstrip().startswith(b"<"):
-            raise HttpError(
-                f"{origin} answered with a web page or XML, not FHIR JSON. If that is a login page, check the "
-                "credentials; else check that the address is the server's FHIR base URL.",
-                may_pass=True,
-            )
-        size += len(piece)
-        if size > max_mb * 1e6:
-            raise HttpError(
-                f"A reply of {origin} is over the limit of {max_mb:,.0f} MB. If that is expected, raise "
-                "connection.max_reply_mb."
-            )
-        yield piece
-
-
-def json_body(response: requests.Response, origin: Origin, max_mb: float) -> bytes:
-    """Checked to its end, since a reply that declares no length can be cut short without a sign."""
-    body = b"".join(pieces(response, origin, max_mb)).removeprefix(_BOM)
-    if response.status_code in (202, 204) or (response.request.method != "GET" and not body):
-        return body
-    try:
-        msgspec.json.decode(body, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
-        raise HttpError(
-            f"The reply of {origin} was cut short, or is not JSON. Check that the address is the server's "
-            "FHIR base URL, and run again.",
-            may_pass=True,
-        ) from None
-    return body
-
-
-def refusal_of(response: requests.Response, origin: Origin) -> HttpError:
-    """The server's own words are private, and lose the credentials if they repeat them."""
-    said = response.raw.read(_DETAILS, decode_content=True).decode(errors="replace")
-    if secret := str(response.request.headers.get("Authorization", "")).partition(" ")[2]:
-        said = said.replace(secret, "...") if response.status_code not in (401, 407) else ""
-    wait = retry_after(response.headers)
-    if wait is None and response.status_code == 429:
-        wait = _limit_reset(response.headers) or None
-    return refusal(origin, response.status_code, said, wait)

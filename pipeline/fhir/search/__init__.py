@@ -1,1 +1,14 @@
-"""FHIR search as a source: complete or loudly failed, and after the first night only what changed."""
+"""FHIR search as a source: complete or loudly failed, and after the first night only what changed.
+
+From the top down:
+
+    source     answers a study's requests
+    reading    reads one request, audits it, and reads again until the audit finds nothing more
+    audit      looks for what the searches should have found, in other ways
+    known      turns what the audit saw into the searches that must find it
+    proof      tries those searches, and changes the strategy where they fail
+    plan       turns a request into searches that fit in a URL, by the strategies in use
+    refresh    tells from counts that a search is as it was last night
+    complete   reads one search, and shows that nothing of it is missing
+    server     sends single requests, and follows pages
+"""

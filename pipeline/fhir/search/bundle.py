@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.http.reply import Reply
-from pipeline.fhir.outcomes import said_in
+from pipeline.fhir.http.reply import HttpError, Reply
+from pipeline.fhir.outcomes import Outcome, read_outcome
 from pipeline.study.dates import parse_moment
 
 # Never `no-store`: HAPI then returns the first page alone.
@@ -16,26 +16,31 @@ HEADERS = {"Prefer": "handling=strict", "Cache-Control": "no-cache"}
 _WITHHOLDING_LABELS = ("REDACTED", "MASKED")
 
 
-class Found(msgspec.Struct, array_like=True, gc=False):
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """A resource as a server sent it."""
+
     id: str
-    stamp: datetime | None
-    """`meta.lastUpdated`."""
+    last_updated: datetime | None
     json: bytes
 
 
 class Page(NamedTuple):
-    found: dict[str, list[Found]]
+    entries: dict[str, list[Entry]]
     """By resource type."""
-    total: int | None
-    next: str | None
-    has_deletion: bool
+    total: int | None = None
+    next: str | None = None
+    has_deletion: bool = False
     """In a history, an entry stands for a deletion."""
-    clock: datetime | None
+    clock: datetime | None = None
     """When the server made the Bundle. The Date header, which may be a proxy's, comes second."""
     withheld: tuple[str, ...] = ()
     """The server's warnings that it left resources out. Private."""
+    notes: tuple[str, ...] = ()
     base: str | None = None
     """The address that the server gives itself, which behind a proxy is not the one that was asked."""
+
+    def of(self, type: str) -> list[Entry]:
+        return self.entries.get(type, [])
 
 
 class _Meta(msgspec.Struct, rename="camel", gc=False):
@@ -53,13 +58,13 @@ class _Link(msgspec.Struct):
     url: str | None = None
 
 
-class _Method(msgspec.Struct, gc=False):
+class _Request(msgspec.Struct, gc=False):
     method: str | None = None
 
 
-class _Entry(msgspec.Struct, gc=False):
+class _BundleEntry(msgspec.Struct, gc=False):
     resource: msgspec.Raw = msgspec.Raw(b"null")
-    request: _Method | None = None
+    request: _Request | None = None
     fullUrl: object = None
 
 
@@ -67,60 +72,80 @@ class _Label(msgspec.Struct):
     code: str | None = None
 
 
-class _Labelled(_Meta):
+class _BundleMeta(_Meta):
     security: list[_Label] | None = None
 
 
 class _Bundle(_Head):
-    meta: _Labelled | None = None
+    meta: _BundleMeta | None = None
     total: int | None = None
     link: list[_Link] | None = None
-    entry: list[_Entry] | None = None
+    entry: list[_BundleEntry] | None = None
 
 
 _decode_bundle = msgspec.json.Decoder(_Bundle).decode
 _decode_head = msgspec.json.Decoder(_Head | None).decode
 
 
-def stamp_of(written: object) -> datetime | None:
+def decode_page(reply: Reply, read_type: str | None = None) -> Page:
+    """The reply to a read of one resource, of the type `read_type`, is a page with that resource."""
     try:
-        return parse_moment(written, UTC).instant if isinstance(written, str) else None
-    except ValueError:
-        return None
-
-
-def decode_page(reply: Reply, single: str | None = None) -> Page:
-    """The reply to a read of one resource, of the type `single`, is a page with that resource."""
-    try:
-        if single and (head := _decode_head(reply.body)) and head.resource_type == single:
-            bundle = _Bundle("Bundle", total=1, entry=[_Entry(msgspec.Raw(reply.body))])
+        if read_type and (head := _decode_head(reply.body)) and head.resource_type == read_type:
+            bundle = _Bundle("Bundle", total=1, entry=[_BundleEntry(msgspec.Raw(reply.body))])
         else:
             bundle = _decode_bundle(reply.body)
-        if bundle.resource_type == "OperationOutcome" and said_in(reply.body).is_refusal:
-            _warning(reply.body, reply.url)
+        if bundle.resource_type == "OperationOutcome" and read_outcome(reply.body).is_refusal:
+            _checked_outcome(reply.body, reply.url)
         if bundle.resource_type != "Bundle":
             raise msgspec.ValidationError
-        found = _resources(bundle.entry or [])
-        withheld = [_warning(each.json, reply.url) for each in found.pop("OperationOutcome", ())]
+        entries = _by_type(bundle.entry or [])
+        outcomes = [_checked_outcome(entry.json, reply.url) for entry in entries.pop("OperationOutcome", ())]
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         raise CohortError(
             "The server answered a search with something other than a Bundle of resources that have ids. "
             "Check that the address is the base URL of a FHIR R4 server.",
             [f"GET {reply.url}", reply.body[:4000].decode(errors="replace")],
         ) from None
-    labels = {each.code for each in (bundle.meta and bundle.meta.security) or ()}
-    withheld += [
-        f"The Bundle has the security label {each}." for each in _WITHHOLDING_LABELS if each in labels
-    ]
+    meta = bundle.meta or _BundleMeta()
+    labels = [label.code for label in meta.security or () if label.code in _WITHHOLDING_LABELS]
     return Page(
-        found,
+        entries,
         bundle.total,
         next((link.url for link in bundle.link or () if link.relation == "next"), None),
         any(entry.request and entry.request.method == "DELETE" for entry in bundle.entry or ()),
-        stamp_of(bundle.meta and bundle.meta.last_updated) or reply.date,
-        tuple(filter(None, withheld)),
+        instant_in(meta.last_updated) or reply.date,
+        (
+            *(warning for outcome in outcomes for warning in outcome.withheld),
+            *(f"The Bundle has the security label {label}." for label in labels),
+        ),
+        tuple(note for outcome in outcomes for note in outcome.notes),
         _base(bundle.entry[0].fullUrl) if bundle.entry else None,
     )
+
+
+def instant_in(written: object) -> datetime | None:
+    try:
+        return parse_moment(written, UTC).instant if isinstance(written, str) else None
+    except ValueError:
+        return None
+
+
+def rebase(link: str, base: str, current: str = "", type: str | None = None) -> str:
+    """A link of the page `current`, under our base. Behind a proxy, a server does not know its address."""
+    ours = urlsplit(base)
+    try:
+        theirs = urlsplit(urljoin(current if link.startswith("?") else f"{base}/", link))
+    except ValueError:
+        return current
+    segments = theirs.path.split("/")
+    starts = [at for at, segment in enumerate(segments) if segment == type or segment.startswith(("_", "$"))]
+    if f"{theirs.path}/".startswith(f"{ours.path}/") and (ours.path or theirs.netloc == ours.netloc):
+        path = theirs.path
+    elif starts:
+        path = "/".join([ours.path, *segments[starts[0] :]])
+    else:
+        path = ours.path if theirs.query else theirs.path
+    return ours._replace(path=path, query=theirs.query).geturl()
 
 
 def _base(full_url: object) -> str | None:
@@ -128,24 +153,25 @@ def _base(full_url: object) -> str | None:
     return str(full_url).partition("/_history/")[0].rsplit("/", 2)[0] if is_address else None
 
 
-def _resources(entries: list[_Entry]) -> dict[str, list[Found]]:
-    found: dict[str, list[Found]] = {}
-    for entry in entries:
-        if (head := _decode_head(entry.resource)) is None:
+def _by_type(bundle_entries: list[_BundleEntry]) -> dict[str, list[Entry]]:
+    entries: dict[str, list[Entry]] = {}
+    for bundle_entry in bundle_entries:
+        if (head := _decode_head(bundle_entry.resource)) is None:
             continue
         if not head.id and head.resource_type != "OperationOutcome":
             raise msgspec.ValidationError
-        stamp = stamp_of(head.meta.last_updated) if head.meta else None
-        found.setdefault(head.resource_type, []).append(Found(head.id or "", stamp, bytes(entry.resource)))
-    return found
+        last_updated = instant_in(head.meta.last_updated) if head.meta else None
+        entry = Entry(head.id or "", last_updated, bytes(bundle_entry.resource))
+        entries.setdefault(head.resource_type, []).append(entry)
+    return entries
 
 
-def _warning(outcome: bytes, url: str) -> str | None:
-    said = said_in(outcome)
-    if said.trouble:
+def _checked_outcome(json: bytes, url: str) -> Outcome:
+    outcome = read_outcome(json)
+    if outcome.trouble:
         raise HttpError(
-            f"The server {said.trouble} of a search. Show its message to its operator, or read from its $export.",
-            [f"GET {url}", outcome.decode(errors="replace")],
-            status=400 if said.is_refusal else None,
+            f"The server {outcome.trouble} of a search. Show its message to its operator, or read from its $export.",
+            [f"GET {url}", json.decode(errors="replace")],
+            status=400 if outcome.is_refusal else None,
         )
-    return said.withheld
+    return outcome

@@ -1,242 +1,58 @@
-"""Reads a search until its distinct ids are as many as the server counts, in parts if need be."""
+"""Reads one search, and shows that nothing of it is missing.
+
+A server can end a search early with status 200, as HAPI does at 2,004 results. So the distinct ids must come to the
+server's own count. If they do not, the search is repeated, and then split: by its lists, by `_lastUpdated`, and by
+clinical date. Where a server gives no count, as Epic and Oracle Health do not, smaller searches must bring no more.
+"""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from math import ceil
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.failures import HttpError
+from pipeline.fhir.http.reply import HttpError
 from pipeline.fhir.resources import KINDS
-from pipeline.fhir.search.bundle import Found
-from pipeline.fhir.search.paging import Walk, walk
-from pipeline.fhir.search.query import OF_PEOPLE, READ, Query, escaped, instant
-from pipeline.fhir.search.server import NOTHING, REFUSED, Server
-from pipeline.fhir.search.spool import Spooled, keep_latest
-
-
-def divisions(
-    query: Query, sample: Collection[Found], by_stamp: bool
-) -> Iterator[tuple[list[Query], Query | None]]:
-    """Two halves, and the search for whatever falls in neither. The caller checks that a server heeds them."""
-    for name in query.divisible:
-        yield query.halves(name), None
-    for name, pivot in _pivots(query.type, sample, by_stamp):
-        for prefixes in (("lt", "ge"), ("le", "gt")):
-            rest = None if name == "_lastUpdated" else query.where(f"{name}:missing", ["true"])
-            yield [query.bounded(name, prefix, pivot) for prefix in prefixes], rest
-
-
-def _pivots(type: str, sample: Collection[Found], by_stamp: bool) -> Iterator[tuple[str, str]]:
-    """Median dates. They need not be exact, since the parts together are held against the whole."""
-    stamps = sorted(instant(each.stamp) for each in sample if each.stamp and by_stamp)
-    if stamps:
-        yield "_lastUpdated", stamps[len(stamps) // 2]
-    if split_by := KINDS[type].split_by:
-        parameter, element = split_by
-        form = re.compile(rb'"%b"\s*:\s*"([-+:.0-9TZ]+)"' % element.encode())
-        if dates := sorted(date[1].decode() for each in sample if (date := form.search(each.json))):
-            yield parameter, dates[len(dates) // 2]
-
-
-# Divides a large search into pieces that can be read side by side. Pages come one after another, and a later page
-# costs HAPI about twice as much as a first one.
+from pipeline.fhir.search.query import PATIENT_PARAMETERS, READ, Query, escaped, instant
+from pipeline.fhir.search.server import NOTHING, REFUSED, Pages, Server
+from pipeline.fhir.search.storage import ResourceSet
 
 PIECE = 850
-"""Resources. Patients differ, so this leaves room in a page of 1,000."""
-_FOR_EACH_THREAD = 4
-"""Pieces by stamp. Some servers go through the whole search to count each of them, so they are few."""
-_TICK = timedelta(milliseconds=1)
-
-
-class Piece(NamedTuple):
-    query: Query
-    counted: int | None = None
-
-
-def pieces_of(server: Server, query: Query, expected: int) -> list[Piece]:
-    """No piece, or at least two. Whether they bring all that was counted is for the caller to check."""
-    if expected <= PIECE or server.habits.estimates:
-        return []
-    pieces = _by_patient(query, expected) or _by_stamp(server, query, expected)
-    return pieces if len(pieces) > 1 else []
-
-
-def _by_patient(query: Query, expected: int) -> list[Piece]:
-    name = next((each for each in query.divisible if each in OF_PEOPLE), None)
-    if name is None:
-        return []
-    number = min(ceil(expected / PIECE), len(query.lists[name]))
-    return [Piece(query.where(name, query.lists[name][n::number])) for n in range(number)]
-
-
-def _by_stamp(server: Server, query: Query, expected: int) -> list[Piece]:
-    if expected <= 2 * PIECE or server.habits.is_slow or "_lastUpdated" in dict(query.params):
-        return []
-    largest = max(PIECE, expected // (_FOR_EACH_THREAD * server.client.connection.concurrency))
-
-    def stamp(order: str) -> datetime | None:
-        found = server.one(query, {"_sort": order, "_elements": "meta"})
-        return found.stamp if found else None
-
-    def halved(whole: Query, count: int, start: datetime, end: datetime) -> list[Piece]:
-        """A stretch of time is divided only where the counts of its halves add up to its own."""
-        middle = start + (end - start) // _TICK // 2 * _TICK
-        if count <= largest or middle <= start:
-            return [Piece(whole, count)] * bool(count)
-        earlier, later = whole.updated("lt", middle), whole.updated("ge", middle)
-        before, after = server.crew.map(server.count_by_stamp, (earlier, later))
-        if before is None or after is None or before + after != count:
-            return [Piece(whole, count)]
-        halves = (earlier, before, start, middle), (later, after, middle, end)
-        return [each for pieces in server.crew.map(lambda half: halved(*half), halves) for each in pieces]
-
-    oldest, newest = server.crew.map(stamp, ("_lastUpdated", "-_lastUpdated"))
-    return halved(query, expected, oldest, newest + _TICK) if oldest and newest else []
-
-
-# Tells a count that is an estimate, as Google's is, from a search that was cut short. Both end on a page whose total
-# is what was sent. They differ in what smaller searches bring: past a cap, more.
-
-_KNOWN_IDS = 25
-
-
-def is_whole_despite(server: Server, query: Query, pages: Walk, counted: int) -> bool:
-    """Whether the pages hold every match, although the server counted another number."""
-    if not pages.has_ended or pages.totals[1] != len(pages.found):
-        return False
-    is_inexact = server.habits.estimates or counted < len(pages.found) or _miscounts(server, query, pages)
-    if not (is_inexact or _total_changes(server, query, pages)):
-        return False
-    same = _parts_bring_the_same(server, query, pages, None if is_inexact else counted)
-    is_whole = is_inexact if same is None else same
-    server.habits.estimates |= is_whole
-    return is_whole
-
-
-def _miscounts(server: Server, query: Query, pages: Walk) -> bool:
-    """Whether it counts too many of a search whose size is known."""
-    ids = sorted(pages.found)[:_KNOWN_IDS]
-    known = Query(query.type).where("_id", map(escaped, ids or [NOTHING]))
-    counted = server.count(known, optional=True)
-    if counted is None or counted == len(ids):
-        return False
-    page = server.attempt(known, {"_count": str(_KNOWN_IDS)}, optional=True)
-    return page is not None and len(page.found.get(query.type, ())) == len(ids)
-
-
-def _total_changes(server: Server, query: Query, pages: Walk) -> bool:
-    """Whether a page that is not the last has another total than the last."""
-    if pages.totals[0] not in (None, pages.totals[1]):
-        return True
-    page = server.attempt(query, {"_count": "1"}, optional=True)
-    return bool(page and page.next and page.total not in (None, len(pages.found)))
-
-
-def _parts_bring_the_same(server: Server, query: Query, pages: Walk, counted: int | None) -> bool | None:
-    """None when the search cannot be divided into smaller ones.
-
-    Counts of the parts that add up to what was `counted` are no estimates: results are being held back.
-    """
-    if len(pages.found) <= 1:
-        return None
-    for halves, rest in divisions(query, pages.sample, not server.habits.is_slow):
-        try:
-            parts = [walk(server, each) for each in halves]
-            if rest and not set(pages.found) <= {id for each in parts for id in each.found}:
-                halves, parts = [*halves, rest], [*parts, walk(server, rest)]
-        except HttpError as error:
-            if error.status not in REFUSED:
-                raise
-            continue
-        together = {id for each in parts for id in each.found}
-        if together - pages.found.keys():
-            return False
-        if len(together) == len(pages.found) and all(len(each.found) < len(together) for each in parts):
-            twice = sum(len(each.found) for each in parts) - len(together)
-            return counted is None or sum(server.count(each) or 0 for each in halves) - twice != counted
-    return None
-
-
-UNCOUNTED = "last page, trusted"
-
-_ATTEMPTS = 3
+"""The resources in each piece of a large search. Patients differ, so this leaves room in a page of 1,000."""
+# The methods that a receipt can name, beside the counts.
+TRUSTED = "last page, trusted"
+READ_TWICE = "last page, and no more in pages of another size"
+_NO_MORE_IN_PARTS = "last page, and no more in smaller searches"
+_SHORT_PAGE = "one page, which is not full"
 _ESTIMATED = "last page's total, where counts are estimates"
 _WITHHELD = "last page, of what the server does not withhold"
 
-Parts = list[tuple[Query, int]]
+_ATTEMPTS, _MOST_SPLITS = 3, 200
+_PIECES_FOR_EACH_THREAD = 4
+"""By `_lastUpdated`. Some servers go through the whole search to count each piece, so they are few."""
+_TICK = timedelta(milliseconds=1)
+_KNOWN_IDS = 25
 
 
 class Result(NamedTuple):
-    found: dict[str, Spooled]
-    expected: int
+    resources: ResourceSet
     method: str
+    """How it is known to be complete."""
 
 
 class Incomplete(CohortError):
-    """A search whose results cannot be brought to agree with the server's count."""
+    """A search whose results cannot be shown to be complete."""
 
 
 def read_whole(server: Server, query: Query) -> Result:
     if READ in query.lists:
-        found = walk(server, query).found
-        return Result(found, len(found), "read by id")
-    if (expected := server.count(query)) is None:
+        return Result(server.follow(query).resources, "read by id")
+    # A count from earlier in the extraction will do, since pages that differ from it are counted again.
+    if (expected := server.earlier_size(query) or server.count(query)) is None:
         return _uncounted(server, query)
     server.expected = expected
     return _in_pieces(server, query, expected) or _counted(server, query, expected)
-
-
-def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
-    """None when the search is small, or its pieces do not come to its count."""
-
-    def read(piece: Piece) -> dict[str, Spooled]:
-        found = walk(server, piece.query).found
-        if piece.counted is None or piece.counted == len(found):
-            return found
-        return _counted(server, piece.query, piece.counted).found
-
-    try:
-        each_found = server.crew.map(read, pieces_of(server, query, expected))
-    except HttpError as error:
-        if error.status not in REFUSED:
-            raise
-        return None
-    if not each_found or max(map(len, each_found)) >= expected:  # the count itself may be capped
-        return None
-    found: dict[str, Spooled] = {}
-    for each in each_found:
-        keep_latest(found, each.values())
-    is_whole = len(found) == expected or len(found) == _recount(server, query, expected)
-    return Result(found, len(found), "count") if is_whole else None
-
-
-def _counted(server: Server, query: Query, expected: int) -> Result:
-    """Tries again when pages expired or the data changed meanwhile, and splits when that does not help."""
-    if expected == 0 and not server.habits.estimates:
-        return Result({}, 0, "count")
-    for _ in range(_ATTEMPTS):
-        pages = walk(server, query)
-        if len(pages.found) == expected and not (server.habits.estimates and pages.totals[1] != expected):
-            return _past_a_cap(server, query, pages) or Result(pages.found, expected, "count")
-        before, expected = expected, _recount(server, query, expected)
-        if len(pages.found) == expected != before:
-            return Result(pages.found, expected, "count")
-        if pages.is_refused or (pages.has_ended and expected == before):
-            break
-    if result := _explained(server, query, pages, expected):
-        return result
-    found = pages.found
-    if len(found) < expected and (parts := _parts(server, query, expected, pages.sample)):
-        found = {}
-        for part in parts:
-            found |= _counted(server, *part).found
-        if len(found) == expected or len(found) == (expected := _recount(server, query, expected)):
-            return Result(found, expected, "count, after splitting")
-        if server.habits.estimates and found.keys() >= pages.found.keys():  # as one of the parts has shown
-            return Result(found, len(found), _ESTIMATED)
-    raise _incomplete(server, query, f"counted {expected}, received {len(found)}")
 
 
 def may_be_a_cap(count: int) -> bool:
@@ -244,33 +60,33 @@ def may_be_a_cap(count: int) -> bool:
     return count >= 50 and (count % 50 == 0 or count.bit_count() == 1)
 
 
-def _past_a_cap(server: Server, query: Query, pages: Walk) -> Result | None:
-    """Everything, if a search with a round count brings more in parts than as a whole."""
-    size = len(pages.found)
-    for halves, rest in (
-        divisions(query, pages.sample, not server.habits.is_slow) if may_be_a_cap(size) else ()
-    ):
-        counts = [count for _, count in _with_counts(server, halves)]
-        if sum(counts) == size and max(counts) < size:
+# With a count
+
+
+def _counted(server: Server, query: Query, expected: int) -> Result:
+    """Tries again when pages expired or the data changed meanwhile, and splits when that does not help."""
+    capabilities = server.capabilities
+    if expected == 0 and not capabilities.has_estimates:
+        return Result(ResourceSet(), "count")
+    for _ in range(_ATTEMPTS):
+        pages = server.follow(query)
+        resources = pages.resources
+        if len(resources) == expected and not (capabilities.has_estimates and pages.last_total != expected):
+            return _past_a_cap(server, query, pages) or Result(resources, "count")
+        before, expected = expected, _recount(server, query, expected)
+        if len(resources) == expected != before:
+            return _past_a_cap(server, query, pages) or Result(resources, "count")
+        if pages.is_refused or (pages.has_ended and expected == before):
             break
-        if sum(counts) > size and any(
-            walk(server, each).found.keys() - pages.found.keys() for each in halves
-        ):
-            parts = [*halves, rest] if rest and server.count(rest, optional=True) else halves
-            found = pages.found | {
-                id: each for part in parts for id, each in read_whole(server, part).found.items()
-            }
-            return Result(found, len(found), "count, after splitting")
-    return None
-
-
-def _explained(server: Server, query: Query, pages: Walk, counted: int) -> Result | None:
-    """The pages as the result, if there is a known reason why they are not as many as were counted."""
-    if server.withheld and pages.has_ended:  # whether that is acceptable is the site's to say
-        return Result(pages.found, len(pages.found), _WITHHELD)
-    if is_whole_despite(server, query, pages, counted):
-        return Result(pages.found, len(pages.found), _ESTIMATED)
-    return None
+    if result := _explained(server, query, pages, expected):
+        return result
+    if len(resources) < expected and (parts := _counted_parts(server, query, pages, expected)):
+        resources = _union(server, (_counted(server, *part).resources for part in parts))
+        if len(resources) == expected or len(resources) == (expected := _recount(server, query, expected)):
+            return Result(resources, "count, after splitting")
+        if capabilities.has_estimates and resources.includes(pages.resources):  # as a part has shown
+            return Result(resources, _ESTIMATED)
+    raise _incomplete(server, query, "its own count", f"counted {expected}, received {len(resources)}")
 
 
 def _recount(server: Server, query: Query, before: int) -> int:
@@ -278,38 +94,9 @@ def _recount(server: Server, query: Query, before: int) -> int:
     return before if now is None else now
 
 
-def _uncounted(server: Server, query: Query) -> Result:
-    """Without `_summary=count`, the total on the first page stands in for it."""
-    for _ in range(_ATTEMPTS):
-        pages = walk(server, query, with_total=True)
-        total = pages.totals[0]
-        if total is None and pages.has_ended:
-            return _trusted(server, query, pages)
-        if len(pages.found) == total:
-            return _past_a_cap(server, query, pages) or Result(pages.found, total, "first page's total")
-        if total is not None and (result := _explained(server, query, pages, total)):
-            return result
-    if not query.divisible:
-        raise _incomplete(server, query, f"total {total}, received {len(pages.found)}")
-    halves = (_uncounted(server, half) for half in query.halves(query.divisible[0]))
-    found = {id: each for half in halves for id, each in half.found.items()}
-    return Result(found, len(found), "first page's total, after splitting")
-
-
-def _trusted(server: Server, query: Query, pages: Walk) -> Result:
-    if pages.found and not server.settings.trust_paging:
-        raise CohortError(
-            f"The server does not count its {query.type} results, so a search that it cuts short would go "
-            "unnoticed. Read from its $export; or, if its operator confirms that searches have no cap, set "
-            "trust_paging = true under [connection.search].",
-            [f"GET {server.url(query)}"],
-        )
-    return Result(pages.found, len(pages.found), UNCOUNTED)
-
-
-def _parts(server: Server, query: Query, expected: int, sample: Collection[Found]) -> Parts:
+def _counted_parts(server: Server, query: Query, pages: Pages, expected: int) -> list[tuple[Query, int]]:
     """The first division that the server heeds. Each part has fewer values, or fewer results."""
-    for halves, rest in divisions(query, sample, not server.habits.is_slow):
+    for halves, rest in _divisions(server, query, pages):
         parts = _with_counts(server, halves)
         if parts and rest and sum(count for _, count in parts) < expected:
             parts += _with_counts(server, [rest])
@@ -319,14 +106,263 @@ def _parts(server: Server, query: Query, expected: int, sample: Collection[Found
     return []
 
 
-def _with_counts(server: Server, queries: list[Query]) -> Parts:
+def _with_counts(server: Server, queries: list[Query]) -> list[tuple[Query, int]]:
     parts = [(query, count) for query in queries if (count := server.count(query, optional=True)) is not None]
     return parts if len(parts) == len(queries) else []
 
 
-def _incomplete(server: Server, query: Query, figures: str) -> CohortError:
+def _past_a_cap(server: Server, query: Query, pages: Pages) -> Result | None:
+    """Everything, if a search with a round count brings more in parts than as a whole."""
+    size = len(pages.resources)
+    for halves, rest in _divisions(server, query, pages) if may_be_a_cap(size) else ():
+        counts = [count for _, count in _with_counts(server, halves)]
+        if sum(counts) == size and max(counts) < size:
+            break
+        if sum(counts) > size and not all(
+            pages.resources.includes(server.follow(half).resources) for half in halves
+        ):
+            for part in [*halves, rest] if rest and server.count(rest, optional=True) else halves:
+                pages.resources.update(read_whole(server, part).resources)
+            return Result(pages.resources, "count, after splitting")
+    return None
+
+
+def _explained(server: Server, query: Query, pages: Pages, counted: int) -> Result | None:
+    """The pages as the result, if there is a known reason why they are not as many as were counted."""
+    if server.withheld and pages.has_ended:  # whether that is acceptable is the site's to say
+        return Result(pages.resources, _WITHHELD)
+    if _is_estimate(server, query, pages, counted):
+        server.capabilities.has_estimates = True
+        return Result(pages.resources, _ESTIMATED)
+    return None
+
+
+def _is_estimate(server: Server, query: Query, pages: Pages, counted: int) -> bool:
+    """Tells a count that is an estimate, as Google's is, from a search that was cut short.
+
+    Both end on a page whose total is what was sent. They differ in what smaller searches bring: past a cap, more.
+    """
+    size = len(pages.resources)
+    if not pages.has_ended or pages.last_total != size:
+        return False
+    is_inexact = server.capabilities.has_estimates or counted < size or _miscounts(server, query, pages)
+    if not (is_inexact or _total_changes(server, query, pages)):
+        return False
+    parts = _read_in_parts(server, query, pages, {})
+    if parts is None or parts.bring_more:
+        return is_inexact and parts is None
+    # Counts of the parts that add up to the whole count are no estimates: results are being held back.
+    return is_inexact or sum(server.count(part) or 0 for part in parts.queries) - parts.overlap != counted
+
+
+def _miscounts(server: Server, query: Query, pages: Pages) -> bool:
+    """Whether the server counts too many of a search whose size is known."""
+    ids = [entry.id for entry in pages.resources.sample(_KNOWN_IDS)]
+    known = Query(query.type).where("_id", map(escaped, ids or [NOTHING]))
+    if server.count(known, optional=True) in (None, len(ids)):
+        return False
+    page = server.attempt(known, {"_count": str(_KNOWN_IDS)}, optional=True)
+    return page is not None and len(page.of(query.type)) == len(ids)
+
+
+def _total_changes(server: Server, query: Query, pages: Pages) -> bool:
+    """Whether a page that is not the last has another total than the last."""
+    if pages.first_total not in (None, pages.last_total):
+        return True
+    page = server.attempt(query, {"_count": "1"}, optional=True)
+    return bool(page and page.next and page.total not in (None, len(pages.resources)))
+
+
+# A large search in pieces, which are read side by side. Pages come one after another, and a later page costs HAPI
+# about twice as much as a first one.
+
+
+class _Piece(NamedTuple):
+    query: Query
+    counted: int | None = None
+
+
+def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
+    """None when the search is small, or its pieces do not come to its count."""
+    if expected <= PIECE or server.capabilities.has_estimates:
+        return None
+    resources = ResourceSet(server.folder)
+
+    def read(piece: _Piece) -> int:
+        of_piece = server.follow(piece.query).resources
+        if piece.counted is not None and piece.counted != len(of_piece):
+            of_piece = _counted(server, piece.query, piece.counted).resources
+        resources.update(of_piece)
+        return len(of_piece)
+
+    try:
+        pieces = _pieces_by_patient(query, expected) or _pieces_by_update(server, query, expected)
+        if len(pieces) < 2 or max(server.pool.map(read, pieces)) >= expected:  # the count may be capped
+            return None
+    except HttpError as error:
+        if error.status not in REFUSED:
+            raise
+        return None
+    is_whole = len(resources) == expected or len(resources) == _recount(server, query, expected)
+    return Result(resources, "count") if is_whole else None
+
+
+def _pieces_by_patient(query: Query, expected: int) -> list[_Piece]:
+    name = next((name for name in query.divisible if name in PATIENT_PARAMETERS), None)
+    if name is None:
+        return []
+    number = min(ceil(expected / PIECE), len(query.lists[name]))
+    return [_Piece(query.where(name, query.lists[name][n::number])) for n in range(number)]
+
+
+def _pieces_by_update(server: Server, query: Query, expected: int) -> list[_Piece]:
+    if expected <= 2 * PIECE or server.capabilities.is_slow or "_lastUpdated" in dict(query.params):
+        return []
+    largest = max(PIECE, expected // (_PIECES_FOR_EACH_THREAD * server.client.connection.concurrency))
+
+    def first_update(order: str) -> datetime | None:
+        entry = server.first_match(query, {"_sort": order, "_elements": "meta"})
+        return entry.last_updated if entry else None
+
+    def halved(whole: Query, count: int, start: datetime, end: datetime) -> list[_Piece]:
+        """A stretch of time is divided only where the counts of its halves add up to its own."""
+        middle = start + (end - start) // _TICK // 2 * _TICK
+        if count <= largest or middle <= start:
+            return [_Piece(whole, count)] if count else []
+        earlier, later = whole.updated("lt", middle), whole.updated("ge", middle)
+        before, after = server.pool.map(server.count_updates, (earlier, later))
+        if before is None or after is None or before + after != count:
+            return [_Piece(whole, count)]
+        halves = (earlier, before, start, middle), (later, after, middle, end)
+        return [piece for pieces in server.pool.map(lambda half: halved(*half), halves) for piece in pieces]
+
+    oldest, newest = server.pool.map(first_update, ("_lastUpdated", "-_lastUpdated"))
+    return halved(query, expected, oldest, newest + _TICK) if oldest and newest else []
+
+
+# With no count
+
+
+def _uncounted(server: Server, query: Query, cut_sizes: tuple[int, ...] = ()) -> Result:
+    """`cut_sizes` are those at which the searches that this one is part of were seen to be cut short."""
+    for _ in range(_ATTEMPTS):
+        pages = server.follow(query, {"_total": "accurate"})
+        size, total = len(pages.resources), pages.first_total
+        if size == total and size > pages.first_size and not may_be_a_cap(size):
+            return Result(pages.resources, "first page's total")
+        if size == total or (total is None and pages.has_ended):
+            if result := _confirmed(server, query, pages, cut_sizes):
+                return result
+        elif total is not None and (result := _explained(server, query, pages, total)):
+            return result
+    if not query.divisible:
+        against = "each other" if total is None else "its own count"
+        raise _incomplete(server, query, against, f"total {total}, received {size}")
+    halves = [_uncounted(server, half, cut_sizes) for half in query.halves(query.divisible[0])]
+    return _joined(server, halves)
+
+
+def _confirmed(server: Server, query: Query, pages: Pages, cut_sizes: tuple[int, ...]) -> Result | None:
+    """For pages with no total but their own size, which a cap or a lost page would not contradict."""
+    resources, size = pages.resources, len(pages.resources)
+    is_short = size == pages.first_size < server.fullest_page.get(query.type, 0)
+    if size == 0 or (is_short and size not in cut_sizes):
+        return Result(resources, _SHORT_PAGE)
+    if (ids := query.lists.get("_id")) and all(id in resources for id in ids):
+        return Result(resources, "every id that was asked for")
+    if server.settings.trust_paging:
+        return Result(resources, TRUSTED)
+    # Smaller pages begin at other results, so a server that loses one does not lose the same results again.
+    smaller_pages = {"_count": str(max(1, pages.first_size * 2 // 3))}
+    parts = _read_in_parts(server, query, pages, smaller_pages)
+    if parts is None:
+        again = server.follow(query, smaller_pages)
+        is_same = again.has_ended and len(again.resources) == size and resources.includes(again.resources)
+        return Result(resources, READ_TWICE) if is_same and size not in cut_sizes else None
+    if not parts.bring_more:
+        return Result(resources, _NO_MORE_IN_PARTS)
+    if len(cut_sizes) >= _MOST_SPLITS:
+        return None
+    result = _joined(server, [_uncounted(server, part, (*cut_sizes, size)) for part in parts.queries])
+    return result if result.resources.includes(resources) else None
+
+
+def _joined(server: Server, parts: list[Result]) -> Result:
+    return Result(_union(server, (part.resources for part in parts)), "smaller searches, each to its end")
+
+
+# Smaller searches
+
+
+class _Parts(NamedTuple):
+    queries: list[Query]
+    bring_more: bool
+    """Than the search as a whole did."""
+    overlap: int
+    """How many results came twice."""
+
+
+def _read_in_parts(server: Server, query: Query, pages: Pages, options: dict[str, str]) -> _Parts | None:
+    """None when the search cannot be divided into smaller ones."""
+    whole = pages.resources
+    for queries, rest in _divisions(server, query, pages) if len(whole) > 1 else ():
+        halves = [half for part in queries if (half := _unless_refused(server, part, options)) is not None]
+        if len(halves) < len(queries):
+            continue
+        together, sizes = _union(server, halves), list(map(len, halves))
+        if rest and not (len(together) == len(whole) and whole.includes(together)):
+            undated = _unless_refused(server, rest, options)
+            if undated and not undated.includes(whole):  # or `:missing` is ignored
+                together.update(undated)
+                queries, sizes = [*queries, rest], [*sizes, len(undated)]
+        bring_more = not whole.includes(together)
+        if bring_more or max(sizes) < len(together) == len(whole):
+            return _Parts(queries, bring_more, sum(sizes) - len(together))
+    return None
+
+
+def _unless_refused(server: Server, query: Query, options: dict[str, str]) -> ResourceSet | None:
+    try:
+        return server.follow(query, options).resources
+    except HttpError as error:
+        if error.status not in REFUSED:
+            raise
+        return None
+
+
+def _divisions(server: Server, query: Query, pages: Pages) -> Iterator[tuple[list[Query], Query | None]]:
+    """Two halves, and the search for whatever falls in neither. The caller checks that the server heeds them."""
+    for name in query.divisible:
+        yield query.halves(name), None
+    for name, dates in _dates_in(server, query.type, pages).items():
+        rest = None if name == "_lastUpdated" else query.where(f"{name}:missing", ["true"])
+        for prefixes in (("lt", "ge"), ("le", "gt")) if dates else ():
+            # The median need not be exact, since the parts together are held against the whole.
+            yield [query.bounded(name, prefix, sorted(dates)[len(dates) // 2]) for prefix in prefixes], rest
+
+
+def _dates_in(server: Server, type: str, pages: Pages) -> dict[str, list[str]]:
+    """By each parameter that can divide a search: its values in a sample of the results."""
+    dates = {}
+    if not server.capabilities.is_slow:
+        dates["_lastUpdated"] = [instant(entry.last_updated) for entry in pages.sample if entry.last_updated]
+    if split_by := KINDS[type].split_by:
+        parameter, element = split_by
+        form = re.compile(rb'"%b"\s*:\s*"([-+:.0-9TZ]+)"' % element.encode())
+        dates[parameter] = [date[1].decode() for entry in pages.sample if (date := form.search(entry.json))]
+    return dates
+
+
+def _union(server: Server, parts: Iterable[ResourceSet]) -> ResourceSet:
+    resources = ResourceSet(server.folder)
+    for part in parts:
+        resources.update(part)
+    return resources
+
+
+def _incomplete(server: Server, query: Query, against: str, figures: str) -> CohortError:
     return Incomplete(
-        f"The server's {query.type} results do not agree with its own count, and splitting the search did "
+        f"The server's {query.type} results do not agree with {against}, and splitting the search did "
         "not mend that. Ask its operator whether searches are capped or results withheld, or read from "
         "its $export.",
         [f"GET {server.url(query)}", figures],

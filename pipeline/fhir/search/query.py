@@ -1,17 +1,20 @@
-"""A search as a value: its URL, and its halves."""
+"""A search as a value: its parameters, how it is narrowed, and its halves."""
 
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from pipeline.fhir.resources import KINDS
+from pipeline.fhir.source import Window
 
 READ = "read"
 """In place of a parameter: the one resource with this id is read, not searched for."""
-OF_PEOPLE = ("patient", "subject", "subject:identifier")
-"""The parameters that name the patients of a search. Here `subject` stands for the type's own: see `named`."""
+PATIENT_PARAMETERS = ("patient", "subject", "subject:identifier")
+"""Those that name the patients of a search. Here `subject` stands for the type's own: see `parameter_name`."""
+_ANY_ZONE = timedelta(days=1)
+"""Servers differ in the zone that they assume for a time with no offset, so a window is widened by this."""
 _SPECIAL = re.compile(r"([\\,|$])")
 _SIDES = {"lt": "upper", "le": "upper", "gt": "lower", "ge": "lower"}
 
@@ -25,12 +28,17 @@ class Query:
     """By parameter and side."""
     elements: tuple[str, ...] | None = None
     keeps: Callable[[bytes], bool] | None = field(default=None, compare=False)
-    """Of a search that is wider than what is wanted: which resources to keep more of than id and stamp."""
+    """Of a search that is wider than what is wanted: which resources to keep more of than id and `lastUpdated`."""
 
     @property
     def params(self) -> list[tuple[str, str]]:
-        lists = [(named(self.type, name), ",".join(values)) for name, values in self.lists.items()]
+        lists = [(parameter_name(self.type, name), ",".join(values)) for name, values in self.lists.items()]
         return lists + [(name, bound) for (name, _), bound in self.bounds.items()]
+
+    def options(self, page_size: int) -> dict[str, str]:
+        """What shapes the pages of its results. A server may refuse these and still answer the search."""
+        elements = {"_elements": ",".join(self.elements)} if self.elements else {}
+        return {"_count": str(page_size), **elements}
 
     def where(self, name: str, values: Iterable[str]) -> "Query":
         return replace(self, lists={**self.lists, name: tuple(sorted(values))})
@@ -40,11 +48,22 @@ class Query:
         text = moment if isinstance(moment, str) else instant(moment)
         return replace(self, bounds={**self.bounds, (name, _SIDES[prefix]): prefix + text})
 
-    def latest_first(self) -> "Query":
-        return self.where("_sort", ["-_lastUpdated"])
+    def during(self, window: Window | None) -> "Query":
+        """None stands for the resources that have no date."""
+        if window is None:
+            return self.where("date:missing", ["true"])
+        start, end = (side.replace(microsecond=0) for side in (window[0] - _ANY_ZONE, window[1] + _ANY_ZONE))
+        return self.bounded("date", "ge", start).bounded("date", "le", end)
 
     def updated(self, prefix: str, moment: datetime) -> "Query":
         return self.bounded("_lastUpdated", prefix, moment)
+
+    def latest_first(self) -> "Query":
+        return self.where("_sort", ["-_lastUpdated"])
+
+    def by_category(self) -> list["Query"]:
+        """A search for each of its categories, since the servers that need one may not take a list."""
+        return [self.where("category", [category]) for category in self.lists.get("category", ())] or [self]
 
     @property
     def divisible(self) -> list[str]:
@@ -56,7 +75,7 @@ class Query:
         return [self.where(name, half) for half in halve(self.lists[name], scatter)]
 
 
-def named(type: str, parameter: str) -> str:
+def parameter_name(type: str, parameter: str) -> str:
     """As a server knows it. A type's patient element has a search parameter of the same name."""
     name, colon, modifier = parameter.partition(":")
     return f"{KINDS[type].patient or name}{colon}{modifier}" if name == "subject" else parameter
@@ -79,6 +98,7 @@ def token(key: str) -> str:
 
 
 def scatter(value: str) -> int:
+    """A key that sorts values as if at random, and the same on every night."""
     return zlib.crc32(value.encode(errors="replace"))
 
 

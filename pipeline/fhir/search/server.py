@@ -1,4 +1,8 @@
-"""Single requests to a server's search: a page, a count, a trial. They are tallied for the receipts."""
+"""Requests to a server's search: a page, all pages, a count, a probe. They are tallied for the receipts.
+
+We follow pages ourselves, because FHIR-PYrate 0.2.6 returns the rows that it has so far when a later page fails.
+Whether the pages held everything is for `complete` to say.
+"""
 
 import re
 import threading
@@ -6,218 +10,324 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from copy import copy
 from datetime import UTC, datetime
-from io import BytesIO
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from pipeline.fhir.http.client import Client
-from pipeline.fhir.http.failures import HttpError
-from pipeline.fhir.search.bundle import HEADERS, Found, Page, decode_page
+from pipeline.fhir.http.reply import HttpError
+from pipeline.fhir.outcomes import fewest_warnings
+from pipeline.fhir.search.bundle import HEADERS, Entry, Page, decode_page, rebase
 from pipeline.fhir.search.query import READ, Query
-from pipeline.fhir.search.spool import Spool
-from pipeline.fhir.search.ways import Habits
-
-# The threads that send one extraction's requests. The client's gate limits how many are under way.
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-
-class Crew:
-    def __init__(self, size: int) -> None:
-        self._pool, self._errands = ThreadPoolExecutor(size), list[Future[Any]]()
-        self.submit = self._pool.submit
-
-    def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """Side by side. The caller does whatever no thread has begun, so work may call this too."""
-        own = list(items)
-        futures, results = {n: self.submit(work, own[n]) for n in range(1, len(own))}, dict[int, _Result]()
-        try:
-            for n, item in enumerate(own):
-                if n not in futures or futures[n].cancel():
-                    results[n] = work(item)
-            return [results[n] if n in results else futures[n].result() for n in range(len(own))]
-        except Exception:
-            wait([each for each in futures.values() if not each.cancel()])  # they may change the habits
-            raise
-
-    def ahead(self, work: Callable[[], object]) -> None:
-        """Begins work whose answers are remembered. If it fails, whoever needs them asks again and sees why."""
-        self._errands.append(self.submit(work))
-
-    def settle(self) -> None:
-        """Drops what was to be done ahead and has not begun, and waits for the rest."""
-        wait([each for each in self._errands if not each.cancel()])
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-
-_Value = TypeVar("_Value")
-
-
-class Once:
-    def __init__(self) -> None:
-        self._locks: dict[Hashable, threading.Lock] = {}
-        self._values: dict[Hashable, Any] = {}
-
-    def __call__(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._values:
-                self._values[key] = compute()
-        value: _Value = self._values[key]
-        return value
-
+from pipeline.fhir.search.storage import ResourceSet
+from pipeline.fhir.search.strategy import Capabilities
 
 NOTHING = "fhir-cohort-none"
 """An id, or a value, that nothing has."""
 NOT_TAKEN = (400, 404, 405, 413, 414, 422, 431, 501)
 """How servers turn down the form of a search. IIS answers 404 to a long one."""
 REFUSED = (*NOT_TAKEN, 403)
+MAX_IDLE_PAGES = 200
+"""Pages in a row that bring nothing new."""
 
+_GONE = (404, 410)
 _COUNT = {"_summary": "count", "_total": "accurate"}
 _SMALLER_PAGES = (100, 50, 10)
+_SAMPLE, _MOST_BASES = 200, 10
 _ID = re.compile(r"\w[\w.-]*|[.-]+\w[\w.-]*", re.ASCII)
+_Item = TypeVar("_Item")
+_Value = TypeVar("_Value")
+
+
+class Pages(NamedTuple):
+    """What following a search from page to page has brought."""
+
+    resources: ResourceSet
+    first_size: int
+    """The number of results on the first page."""
+    first_total: int | None
+    """None also where it is only that page's own size, as Epic's is."""
+    last_total: int | None
+    has_ended: bool
+    """False when the pages expired, went round in a loop, or were refused."""
+    is_refused: bool
+    """The server refuses to page this far, as Medplum does past 10,000 results."""
+    sample: list[Entry]
+    """Some whole resources, evenly spread over the pages."""
 
 
 class Server:
     def __init__(self, client: Client) -> None:
-        self.client, self.settings, self.habits = client, client.connection.search, Habits()
-        self.crew, self.once = Crew(client.connection.concurrency), Once()
-        self.spool = Spool(BytesIO())
-        """In memory, since samples are small and may be of anyone. A search that is read whole has its own."""
-        self._accepted: set[str] = set()
+        self.client, self.settings, self.capabilities = client, client.connection.search, Capabilities()
+        self.pool = ThreadPool(client.connection.concurrency)
+        self.folder: Path | None = None
+        """Where results lie while they are read. Probes stay in memory, since they are small and may be of anyone."""
+        self.fullest_page: dict[str, int] = {}
+        """By type, the most results that one page has had in this extraction."""
+        self.longest_url: dict[str, int] = {}
+        """By type, the length of the longest search that it has answered in this extraction."""
+        self._accepted_options, self._counted_types = set[str](), set[str]()
+        self._answers, self._locks = dict[Hashable, Any](), dict[Hashable, threading.Lock]()
+        self._lock = threading.Lock()
         self._start_tally()
 
-    def fork(self) -> "Server":
-        """The same server, with a tally of its own."""
+    def fork(self, folder: Path) -> "Server":
+        """The same server for one planned search, with a tally of its own and its results on disk."""
         other = copy(self)
+        other.folder = folder
         other._start_tally()
         return other
 
     def _start_tally(self) -> None:
         self.requests = self.bytes = self.received = 0
         self.expected: int | None = None
-        self.withheld: set[str] = set()
-        self._clock: datetime | None = None
-        self._lock = threading.Lock()
-
-    @property
-    def clock(self) -> datetime | None:
+        self.withheld: tuple[str, ...] = ()
+        self.notes: set[str] = set()
+        self.clock: datetime | None = None
         """The server's time at its first reply."""
-        return self._clock
 
     @property
     def began(self) -> datetime:
-        return self._clock or datetime.now(UTC)
+        return self.clock or datetime.now(UTC)
+
+    def once(self, key: Hashable, ask: Callable[[], _Value]) -> _Value:
+        """The answer to a question that is asked once in an extraction, whichever threads want it."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._answers:
+                self._answers[key] = ask()
+        answer: _Value = self._answers[key]
+        return answer
 
     def url(self, query: Query, options: Mapping[str, str] | None = None) -> str:
         if READ in query.lists:
             return self.client.url(f"{query.type}/{query.lists[READ][0]}")
         return self.client.url(query.type, [*query.params, *(options or {}).items()])
 
-    def page(self, url: str, optional: bool = False, single: str | None = None) -> Page:
+    # Pages
+
+    def page(self, url: str, optional: bool = False, read_type: str | None = None) -> Page:
+        """What is `optional` is given up sooner: the caller can do without it."""
         reply = self.client.get(url, headers=HEADERS, optional=optional)
-        page = decode_page(reply, single)
+        page = decode_page(reply, read_type)
         with self._lock:
             self.requests += 1
             self.bytes += reply.size
-            self.received += sum(map(len, page.found.values()))
-            self._clock = self._clock or page.clock
-            self.withheld.update(page.withheld[: 10 - len(self.withheld)])
-            self.habits.bases.update(filter(None, [page.base] if len(self.habits.bases) < 10 else []))
+            self.clock = self.clock or page.clock
+            self.withheld = fewest_warnings([*self.withheld, *page.withheld])
+            self.notes.update(page.notes)
+            for type, entries in page.entries.items():
+                self.received += len(entries)
+                self.fullest_page[type] = max(len(entries), self.fullest_page.get(type, 0))
+            if page.base and len(self.capabilities.bases) < _MOST_BASES:
+                self.capabilities.bases = self.capabilities.bases | {page.base}
         return page
 
-    def first(self, query: Query, options: Mapping[str, str], optional: bool = False) -> tuple[str, Page]:
-        """The first page and its URL. Options that the server refuses are left out, from then on."""
+    def first_page(
+        self, query: Query, options: Mapping[str, str], optional: bool = False
+    ) -> tuple[str, Page]:
+        """With its URL. Options that the server refuses are left out, from then on."""
         if READ in query.lists:
-            return self.url(query), self._read(query, optional)
+            return self.url(query), self._read_by_id(query, optional)
         usable = self._usable(options)
         try:
-            page = self.page(self.url(query, usable), optional)
+            page = self.page(url := self.url(query, usable), optional)
         except HttpError as error:
             if error.status in REFUSED:
-                self._try_each(query, usable)
+                self._find_refused_options(query, usable)
             if self._usable(options) == usable:
                 raise
-            return self.first(query, options, optional)
-        self._accepted.update(f"{name}={value}" for name, value in usable.items())
-        return self.url(query, usable), page
+            return self.first_page(query, options, optional)
+        self._accepted_options.update(f"{name}={value}" for name, value in usable.items())
+        self.longest_url[query.type] = max(len(url), self.longest_url.get(query.type, 0))
+        return url, page
 
     def attempt(self, query: Query, options: Mapping[str, str], optional: bool = False) -> Page | None:
-        """None when the server refuses; for what is `optional`, also when it fails."""
+        """The first page. None when the server refuses; for what is `optional`, also when it fails."""
         try:
-            return self.first(query, options, optional)[1]
+            return self.first_page(query, options, optional)[1]
         except HttpError as error:
             if error.status not in REFUSED and not (optional and error.may_pass):
                 raise
-            self.habits.is_slow |= error.may_pass and "_lastUpdated" in self.url(query, options)
+            if error.may_pass and "_lastUpdated" in self.url(query, options):
+                self.capabilities.is_slow = True
             return None
+
+    def follow(
+        self, query: Query, options: Mapping[str, str] | None = None, most: int | None = None
+    ) -> Pages:
+        """All pages of a search. With `most` it is optional, and ends on the page that brings that many."""
+        page_size, optional = min(self.settings.page_size, most or self.settings.page_size), most is not None
+        url, first = self.first_page(query, {**query.options(page_size), **(options or {})}, optional)
+        page, resources, urls, idle_pages, is_refused = first, ResourceSet(self.folder), {url}, 0, False
+        sample, stride = list[Entry](), 1
+        while True:
+            before, entries = len(resources), page.of(query.type)
+            sample += entries[-before % stride :: stride]
+            while len(sample) > _SAMPLE:
+                sample, stride = sample[::2], 2 * stride
+            resources.add(_filtered(entry, query) for entry in entries)
+            idle_pages = 0 if len(resources) > before else idle_pages + 1
+            if not page.next or (most and len(resources) >= most):
+                break
+            url = rebase(page.next, self.client.base, url, query.type)
+            if url in urls or idle_pages > MAX_IDLE_PAGES:
+                break
+            urls.add(url)
+            try:
+                page = self.page(url, optional)
+            except HttpError as error:
+                if error.status not in (*_GONE, *NOT_TAKEN):
+                    raise
+                is_refused = error.status not in _GONE
+                break
+        first_size = len(first.of(query.type))
+        first_total = None if first.next and first.total == first_size else first.total
+        return Pages(resources, first_size, first_total, page.total, not page.next, is_refused, sample)
+
+    # Counts
 
     def count(self, query: Query, optional: bool = False) -> int | None:
         """None when the server does not count, or refuses the search."""
-        if "_summary" not in self._usable(_COUNT):
+        page = self.attempt(query, _COUNT, optional) if self._may_count(query.type) else None
+        if page is None or not self._may_count(query.type):
             return None
-        page = self.attempt(query, _COUNT, optional)
-        return page.total if page and "_summary" in self._usable(_COUNT) else None
+        if self._is_page_size(query, page):
+            self.capabilities.uncounted.add(query.type)
+            return None
+        return page.total
 
     def size(self, query: Query) -> int | None:
         """A count that the caller can do without. It is asked once in an extraction."""
         return self.once(("size", self.url(query)), lambda: self.count(query, optional=True))
 
-    def one(self, query: Query, options: Mapping[str, str]) -> Found | None:
-        """The first match, which the caller can do without."""
-        page = self.attempt(query, {"_count": "1", **options}, optional=True)
-        return next(iter(page.found.get(query.type, ())), None) if page else None
+    def earlier_size(self, query: Query) -> int | None:
+        """What `size` has said, if it was asked."""
+        return self._answers.get(("size", self.url(query)))
 
-    def count_by_stamp(self, query: Query) -> int | None:
+    def count_updates(self, query: Query) -> int | None:
         """A count by `_lastUpdated` only saves work, and Blaze walks every match for it. So it may fail."""
-        return self.count(query, optional=True) if self.habits.counts_by_stamp else None
+        return self.count(query, optional=True) if self.capabilities.counts_updates else None
 
-    def heeds(self, query: Query) -> bool:
-        """Whether a search that should find nothing does so. That it finds what it should is for a proof."""
+    count_by_stamp = count_updates  # the name by which `doctor` still calls it
+
+    def _may_count(self, type: str) -> bool:
+        return "_summary" in self._usable(_COUNT) and type not in self.capabilities.uncounted
+
+    def _is_page_size(self, query: Query, page: Page) -> bool:
+        """Whether the answer to a count is an ordinary page, whose `total` says no more than its length."""
+        sent = len(page.of(query.type))
+        if page.total is None:
+            return sent > 0
+        if page.total > sent:
+            self._counted_types.add(query.type)
+        elif sent and page.next:
+            return True
+        elif not self._counted_types and (smallest := self.attempt(query, {"_count": "1"}, optional=True)):
+            return smallest.total != page.total if sent else bool(smallest.of(query.type))
+        return False
+
+    # Probes: small searches that the caller can do without
+
+    def probe(self, query: Query, most: int) -> list[Entry] | None:
+        """The start of a search; None when the server does not answer it."""
+        if "_sort" in query.lists and self.capabilities.is_slow:
+            return None
+        try:
+            sets = [self.follow(search, most=most).resources for search in query.by_category()]
+        except HttpError as error:
+            if error.status in REFUSED or error.may_pass:
+                return None
+            raise
+        return [entry for resources in sets for page in resources.pages() for entry in page if entry.json]
+
+    def first_match(self, query: Query, options: Mapping[str, str]) -> Entry | None:
+        page = self.attempt(query, {"_count": "1", **options}, optional=True)
+        return next(iter(page.of(query.type)), None) if page else None
+
+    def finds_nothing(self, query: Query) -> bool:
+        """Whether a search that should find nothing does so. If not, a parameter is refused or ignored."""
         try:
             page = self.attempt(query, {"_count": "1"})
         except HttpError as error:
             if error.status != 500:  # which is how some servers say that they do not know a parameter
                 raise
             return False
-        return page is not None and query.type not in page.found
+        return page is not None and not page.of(query.type)
 
-    def _read(self, query: Query, optional: bool) -> Page:
+    def _read_by_id(self, query: Query, optional: bool) -> Page:
         try:
             if _ID.fullmatch(query.lists[READ][0]):
                 return self.page(self.url(query), optional, query.type)
         except HttpError as error:
-            if error.status not in (404, 410):
+            if error.status not in _GONE:
                 raise
-        return Page({}, 0, None, False, None)
+        return Page({}, total=0)
 
     def _usable(self, options: Mapping[str, str]) -> dict[str, str]:
-        usable = {name: each for name, each in options.items() if f"{name}={each}" not in self.habits.refused}
-        if "_count" in usable and (most := self.habits.page_size) is not None:
+        refused = self.capabilities.refused_options
+        usable = {name: value for name, value in options.items() if f"{name}={value}" not in refused}
+        if "_count" in usable and (most := self.capabilities.page_size) is not None:
             usable["_count"] = str(min(int(usable["_count"]), most))
-        return {name: each for name, each in usable.items() if (name, each) != ("_count", "0")}
+        return {name: value for name, value in usable.items() if (name, value) != ("_count", "0")}
 
-    def _try_each(self, query: Query, options: Mapping[str, str]) -> None:
+    def _find_refused_options(self, query: Query, options: Mapping[str, str]) -> None:
         """Finds which options are at fault for a refusal, if it is not the search itself."""
 
-        def takes(**own: str) -> bool:
+        def takes(**option: str) -> bool:
             try:
-                self.page(self.url(query, own), optional=True)
+                self.page(self.url(query, option), optional=True)
             except HttpError as error:
                 if error.status not in REFUSED:
                     raise
                 return False
             return True
 
-        unknown = {name: each for name, each in options.items() if f"{name}={each}" not in self._accepted}
-        if not unknown or not takes():
+        accepted = self._accepted_options
+        untried = {name: value for name, value in options.items() if f"{name}={value}" not in accepted}
+        if not untried or not takes():
             return
-        for name, value in unknown.items():
+        for name, value in untried.items():
             if takes(**{name: value}):
-                self._accepted.add(f"{name}={value}")
+                accepted.add(f"{name}={value}")
             elif name == "_count":
-                sizes = (each for each in _SMALLER_PAGES if each < int(value) and takes(_count=str(each)))
-                self.habits.page_size = next(sizes, 0)
+                sizes = (size for size in _SMALLER_PAGES if size < int(value) and takes(_count=str(size)))
+                self.capabilities.page_size = next(sizes, 0)
             else:
-                self.habits.refused.add(f"{name}={value}")
+                self.capabilities.refused_options.add(f"{name}={value}")
+
+
+def _filtered(entry: Entry, query: Query) -> Entry:
+    is_wanted = query.keeps is None or query.keeps(entry.json)
+    return entry if is_wanted else Entry(entry.id, entry.last_updated, b"")
+
+
+class ThreadPool:
+    """The threads that send one extraction's requests. The client limits how many are under way."""
+
+    def __init__(self, size: int) -> None:
+        self._executor, self._prefetches = ThreadPoolExecutor(size), list[Future[Any]]()
+        self.submit = self._executor.submit
+
+    def map(self, work: Callable[[_Item], _Value], items: Iterable[_Item]) -> list[_Value]:
+        """Side by side. The caller does whatever no thread has begun, so work may call this too."""
+        listed = list(items)
+        futures = {n: self.submit(work, listed[n]) for n in range(1, len(listed))}
+        try:
+            done = {n: work(item) for n, item in enumerate(listed) if n not in futures or futures[n].cancel()}
+            return [done[n] if n in done else futures[n].result() for n in range(len(listed))]
+        except Exception:
+            cancel_or_wait(futures.values())  # they may change the capabilities
+            raise
+
+    def prefetch(self, work: Callable[[], object]) -> None:
+        """Begins work whose answers are remembered. If it fails, whoever needs them asks again and sees why."""
+        self._prefetches.append(self.submit(work))
+
+    def end_prefetches(self) -> None:
+        cancel_or_wait(self._prefetches)
+
+    def close(self) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+
+def cancel_or_wait(futures: Iterable[Future[Any]]) -> None:
+    wait([future for future in futures if not future.cancel()])

@@ -1,229 +1,183 @@
 """A FHIR server's search, behind the interface of every source."""
 
-from collections.abc import Callable, Collection
-from contextlib import closing
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-
-import msgspec
 
 from pipeline.disk import discard
 from pipeline.errors import CohortError
-from pipeline.fhir.elements import elements_from, no_elements
+from pipeline.fhir.elements import elements_from, elements_wanted, no_elements
 from pipeline.fhir.http.client import Client
+from pipeline.fhir.matching import linked_keys
 from pipeline.fhir.pyrate import import_pyrate
-from pipeline.fhir.references import Reference, key_of, same_base
+from pipeline.fhir.references import same_base
+from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.audit import Auditor
-from pipeline.fhir.search.cache import SearchCache
-from pipeline.fhir.search.changes import Changes
-from pipeline.fhir.search.inquiry import Inquiry
-from pipeline.fhir.search.paging import glance
-from pipeline.fhir.search.plan import bare, digest_of
+from pipeline.fhir.search.plan import base_query
 from pipeline.fhir.search.proof import Prover, Unsearchable
-from pipeline.fhir.search.query import OF_PEOPLE, READ, Query
-from pipeline.fhir.search.reading import Searches
+from pipeline.fhir.search.query import READ, Query
+from pipeline.fhir.search.reading import RequestReader
+from pipeline.fhir.search.refresh import Refresher
 from pipeline.fhir.search.server import REFUSED, Server
-from pipeline.fhir.search.spool import Collected
-from pipeline.fhir.search.ways import LEFT_OUT, Habits
-from pipeline.fhir.source import Answer, Audit, Extraction, Receipt, Request, Resource, ResourceType
+from pipeline.fhir.search.storage import SearchCache
+from pipeline.fhir.search.strategy import LEFT_OUT, Capabilities
+from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
+from pipeline.study.codes import CodeSet
 from pipeline.tables.database import Database
 
-SKIPPED = "Merged Patients were not searched for: find_merged_patients is off."
-_FOLLOWED = (
+_MERGES_SKIPPED = "Merged Patients were not searched for: find_merged_patients is off."
+_MERGES_FOLLOWED = (
     "The server cannot search by `link`, so a merge is seen only where a listed Patient links to the other."
 )
 
 
-def linked_patients(
-    answer: Callable[[Request], Answer], request: Request, prover: Prover, has_list: bool, db: Database
-) -> Answer:
-    """Reading only the links of all Patients serves every night, whoever is asked about."""
-    prover.drop_ignored_ways()
-    if LEFT_OUT not in (prover.ways["link"], prover.ways["link by identifier"]):
-        return answer(request)
-    try:
-        everyone = answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
-    except CohortError as error:
-        if has_list and (isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED):
-            return Answer(no_elements(request), notes=(_FOLLOWED,))
-        raise _unfindable(error) from None
-    keys = _linking(everyone, request.linked_to or frozenset(), db)
-    found = answer(replace(request, linked_to=None, keys=keys))
-    return replace(
-        found, receipts=everyone.receipts + found.receipts, withheld=everyone.withheld + found.withheld
-    )
-
-
-class _Link(msgspec.Struct, gc=False):
-    other: Reference | None = None
-
-
-def _linking(patients: Answer, keys: frozenset[str], db: Database) -> frozenset[str]:
-    """The ids of those with a link to one of the keys."""
-    batches = db.batches(f"SELECT id, link FROM ({patients.elements.sql}) WHERE link IS NOT NULL")
-    return frozenset(
-        row["id"] for batch in batches for row in batch.to_pylist() if _links_to(row["link"], keys)
-    )
-
-
-def _links_to(element: str, keys: frozenset[str]) -> bool:
-    try:
-        links = msgspec.json.decode(element, type=list[_Link])
-    except msgspec.ValidationError:  # the caller reports it, if it may be about a study patient
-        return any(key in element for key in keys)
-    return any(key_of(link.other, "Patient") in keys for link in links)
-
-
-def _unfindable(error: CohortError) -> CohortError:
-    return CohortError(
-        "The server cannot search Patients by `link`, and reading all Patients to find merges failed. "
-        f"{error} If it moves a merged patient's resources to the survivor, set find_merged_patients = "
-        "false under [connection.search].",
-        error.private,
-    )
-
-
-class _Audited(msgspec.Struct):
-    """An audit holds for as long as the request, and every resource of its type, stay the same."""
-
-    request: str
-    version: str
-    audit: Audit
-    contained: int
-
-
 class SearchSource:
     def __init__(self, location: str, study: Study, extraction: Extraction) -> None:
-        connection = study.connection
-        self._client, self._settings = Client(location, connection, study.types_to_read), connection.search
-        self._cache, self._mapping = SearchCache(extraction), study.mapping
-        self._server, self._types = Server(self._client), study.resource_types
-        self._changes = Changes(self._server, self._cache)
-        self._progress = extraction.progress
-        self._tallied, self._state = (0, 0), extraction.state / "tonight"
+        self._study, self._settings, self._progress = study, study.connection.search, extraction.progress
+        self._server = Server(Client(location, study.connection, study.types_to_read))
+        self._cache = SearchCache(extraction)
+        self._refresher = Refresher(self._server, self._cache)
+        self._has_begun, self._tallied = False, (0, 0)
+        self._state = extraction.state / "tonight"
         self._db = Database.open(self._state)
         if study.columns:  # FHIRPath is slow to import, and the reads of one night should lie close together
             import_pyrate()
 
     @property
     def description(self) -> str:
-        return f"FHIR search at {self._client.base}"
+        return f"FHIR search at {self._server.client.base}"
 
     def version(self) -> str | None:
         return None
 
     def read(self, request: Request) -> Answer:
+        server = self._server
         if request.type == "Group":
-            return read_by_id(self._client, request, self._state)
-        server, habits = self._server, self._habits
-        answer = self._linked(request) if request.linked_to else self._answer(request)
+            return read_by_id(server.client, request, self._state)
+        if not self._has_begun:
+            self._begin()
+        answer = self._linked_patients(request) if request.linked_to else self._answer(request)
         if self._settings.incremental:
-            self._cache.put("habits", habits)
+            self._cache.put("capabilities", server.capabilities)
+        # While the run works on this answer, the server answers what the next reads ask whoever the patients are.
+        if self._cache.is_first_use:
+            server.pool.prefetch(partial(self._prepare, "Encounter", None))
+        if request.type == "Encounter" and request.patients:
+            for type, codes in _codes_of_inputs(self._study).items():
+                server.pool.prefetch(partial(self._prepare, type, codes))
         self._cache.note_use()
         (requests, size), self._tallied = self._tallied, (server.requests, server.bytes)
         checks = Receipt("checks of the server", 0, 0, self._tallied[0] - requests, self._tallied[1] - size)
         return replace(
             answer,
-            receipts=[*answer.receipts, *[checks] * bool(checks.requests)],
-            bases=frozenset(map(same_base, [self._client.base, *habits.bases])),
+            receipts=[*answer.receipts, checks] if checks.requests else answer.receipts,
+            bases=frozenset(map(same_base, [server.client.base, *server.capabilities.bases])),
         )
 
     def sample(self, type: ResourceType, size: int) -> list[Resource]:
-        """The first and the latest, since codes change over the years."""
-        server, most = self._server, min(size // 2, 1000)
-        query = bare(server, Request("sample", type))
-        both = server.once(
-            ("sample", type, most),
-            lambda: server.crew.map(lambda each: glance(server, each, most), (query, query.latest_first())),
-        )
-        return [Resource(each.id, each.json, "") for found in both for each in found or ()]
+        most = min(size // 2, 1000)
+        return self._server.once(("sample", type, most), partial(first_and_latest, self._server, type, most))
 
     def finish(self, patients: Collection[str]) -> None:
-        self._server.crew.settle()
+        self._server.pool.end_prefetches()
         self._cache.drop_unused()
 
     def close(self) -> None:
-        self._client.close()
-        self._server.crew.close()
+        self._server.client.close()
+        self._server.pool.close()
         self._db.close()
         discard(self._state)
 
-    @cached_property
-    def _habits(self) -> Habits:
-        """Those of earlier nights, unless a full read is due. The first request also tells the server's time."""
-        is_first = self._cache.is_first_use
-        self._changes.is_small()
-        if self._settings.incremental and not self._cache.expire(self._server.clock):
-            self._server.habits = self._cache.get("habits", Habits) or self._server.habits
-        if is_first:
-            self._begin_what_later_reads_need()
-        return self._server.habits
+    def _begin(self) -> None:
+        """Takes up what earlier nights found out, unless a full read is due."""
+        server = self._server
+        self._refresher.is_small()  # the first reply also tells the server's time
+        if self._settings.incremental:
+            if not self._cache.expire(server.clock):
+                server.capabilities = self._cache.get("capabilities", Capabilities) or server.capabilities
+            server.pool.prefetch(partial(self._refresher.version, Query("Patient")))
+        self._has_begun = True
 
-    def _begin_what_later_reads_need(self) -> None:
-        for type in self._types if self._settings.incremental else ():
-            self._server.crew.ahead(partial(self._changes.version, Query(type)))
-
-    def _linked(self, request: Request) -> Answer:
-        if not self._settings.find_merged_patients:
-            return Answer(no_elements(request), notes=(SKIPPED,))
-        return linked_patients(
-            self._answer, request, self._prover(request), self._mapping.patients.is_restricted, self._db
-        )
-
-    def _prover(self, request: Request) -> Prover:
-        return Prover(self._server, request)
-
-    def _may_keep(self, request: Request, query: Query) -> bool:
-        """Where anyone is left out, a search is kept only if it names those who take part, or their resources."""
-        if not self._mapping.patients.leaves_some_out:
-            return True
-        return not request.may_hold_left_out and not query.lists.keys().isdisjoint(
-            (*OF_PEOPLE, "_id", "identifier")
-        )
+    def _prepare(self, type: str, codes: CodeSet | None) -> None:
+        """For a read by patient that is likely to follow. A wrong guess only wastes a few probes."""
+        if self._settings.incremental and not self._refresher.may_have_changed(type):
+            return  # its audit still holds
+        request = Request("", type, codes, patients=frozenset(), elements=elements_wanted(self._study, type))
+        prover = Prover(self._server, request)
+        if type == "Observation":
+            prover.is_heeded("date")
+        if codes is None or prover.is_heeded("code"):
+            Auditor(self._server, request, self._refresher.is_small()).prefetch()
 
     def _answer(self, request: Request) -> Answer:
-        with closing(Collected(self._cache.folder)) as found:
-            return self._collect(request, found)
-
-    def _collect(self, request: Request, found: Collected) -> Answer:
-        prover = self._prover(request)
-        searches = Searches(
-            self._changes, self._cache, self._progress, partial(self._may_keep, request), found
-        )
-        inquiry = Inquiry(self._server, request, prover, searches, [*map(same_base, self._mapping.own_bases)])
-        key, wanted = f"audit of {request.stage} {request.type}", digest_of(request)
-        version = self._changes.version(Query(request.type)) if self._settings.incremental else None
-        last = self._cache.get(key, _Audited)
-        if version and last and (last.request, last.version) == (wanted, version.id):
-            read = inquiry.as_planned()[1]
-        else:
-            inquiry.prepare()
-            read, seen = inquiry.audited(Auditor(self._server, request, self._changes.is_small()))
-            last = _Audited(wanted, version.id if version else "", seen.audit, seen.contained)
-        if version:
-            self._cache.put(key, last)
+        reading, audited = RequestReader(
+            request, self._server, self._refresher, self._cache, self._study.mapping, self._progress
+        ).read()
         return Answer(
-            elements_from(found, request, self._state, self._db),
-            read.receipts,
-            notes=(*sorted(prover.ways.reasons), *sorted(read.notes)),
-            audits=(last.audit,),
-            withheld=tuple(sorted(read.withheld)),
-            contained=last.contained,
+            elements_from(reading.resources, request, self._state, self._db),
+            reading.receipts,
+            notes=tuple(sorted(reading.notes)),
+            audits=(audited.audit,),
+            withheld=reading.withheld,
+            contained=audited.contained,
         )
+
+    def _linked_patients(self, request: Request) -> Answer:
+        """With no search by `link`, the links of all Patients are read. That serves whoever is asked about."""
+        if not self._settings.find_merged_patients:
+            return Answer(no_elements(request), notes=(_MERGES_SKIPPED,))
+        prover = Prover(self._server, request)
+        prover.drop_ignored_strategies()
+        if LEFT_OUT not in (prover.strategies["link"], prover.strategies["link by identifier"]):
+            return self._answer(request)
+        try:
+            everyone = self._answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
+        except CohortError as error:
+            is_refused = isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED
+            if is_refused and self._study.mapping.patients.is_restricted:
+                return Answer(no_elements(request), notes=(_MERGES_FOLLOWED,))
+            raise CohortError(
+                "The server cannot search Patients by `link`, and reading all Patients to find merges failed. "
+                f"{error} If it moves a merged patient's resources to the survivor, set find_merged_patients = "
+                "false under [connection.search].",
+                error.private,
+            ) from None
+        batches = self._db.batches(f"SELECT id, link FROM ({everyone.elements.sql}) WHERE link IS NOT NULL")
+        rows, others = (
+            (row for batch in batches for row in batch.to_pylist()),
+            request.linked_to or frozenset(),
+        )
+        ids = frozenset(row["id"] for row in rows if not others.isdisjoint(linked_keys(row["link"].encode())))
+        answer = self._answer(replace(request, linked_to=None, keys=ids))
+        return replace(
+            answer, receipts=everyone.receipts + answer.receipts, withheld=everyone.withheld + answer.withheld
+        )
+
+
+def _codes_of_inputs(study: Study) -> dict[str, CodeSet | None]:
+    """For each type that the inputs add to the index: the codes by which it will be searched, if any."""
+    stages, by_type = study.cohort.stages, dict[str, CodeSet | None]()
+    inputs = [event for event in stages["input"] if event not in stages["index"] and not event.derivation]
+    for type in sorted({event.resource for event in inputs} - {"Encounter", "Patient"}):
+        codes = study.codes_of([event for event in inputs if event.resource == type])
+        by_type[type] = codes if KINDS[type].has_code and not codes.whole_systems else None
+    return by_type
+
+
+def first_and_latest(server: Server, type: ResourceType, most: int) -> list[Resource]:
+    """A sample of a type with up to `most` of each, since codes change over the years."""
+    query = base_query(server, Request("sample", type))
+    both = server.pool.map(partial(server.probe, most=most), (query, query.latest_first()))
+    return [Resource(entry.id, entry.json, "") for entries in both for entry in entries or ()]
 
 
 def read_by_id(client: Client, request: Request, state: Path) -> Answer:
     """The few resources that `request.keys` names, each read on its own."""
-    server = Server(client)
-    pages = [server.first(Query(request.type).where(READ, [id]), {}) for id in sorted(request.keys or ())]
-    found = [
-        Resource(each.id, each.json, f"GET {url}")
-        for url, page in pages
-        for each in page.found.get(request.type, ())
-    ]
-    return Answer(
-        elements_from(found, request, state),
-        [Receipt("read by id", len(found), len(found), server.requests, server.bytes)],
-    )
+    server, resources = Server(client), list[Resource]()
+    for id in sorted(request.keys or ()):
+        url, page = server.first_page(Query(request.type).where(READ, [id]), {})
+        resources += [Resource(entry.id, entry.json, f"GET {url}") for entry in page.of(request.type)]
+    receipt = Receipt("read by id", len(resources), len(resources), server.requests, server.bytes)
+    return Answer(elements_from(resources, request, state), [receipt])

@@ -11,8 +11,8 @@ import pytest
 
 from assets import factory
 from pipeline.errors import CohortError
-from pipeline.fhir.outcomes import said_in
-from pipeline.fhir.search import audit, changes, inquiry
+from pipeline.fhir.outcomes import read_outcome
+from pipeline.fhir.search import audit, reading, refresh
 from pipeline.store.runs import manifest
 from pipeline.tasks.settings import Settings
 from tests.early_warning import histories
@@ -31,15 +31,15 @@ from tests.servers.hospital import (
     hospital,
     rewritten,
 )
-from tests.servers.mock import HABITS
+from tests.servers.mock import QUIRKS
 
 
 @pytest.fixture
 def large(monkeypatch):
     """A server on which nothing is small enough to be read whole, so that the audit has only its samples."""
     monkeypatch.setattr(audit, "CENSUS", 0)
-    monkeypatch.setattr(inquiry, "WHOLE_TYPE", 0)
-    monkeypatch.setattr(changes, "SMALL_SERVER", 0)
+    monkeypatch.setattr(reading, "WHOLE_TYPE", 0)
+    monkeypatch.setattr(refresh, "SMALL_SERVER", 0)
 
 
 @pytest.fixture(params=["small", "large"])
@@ -60,6 +60,7 @@ SILENT = [
     ("periods", ("periods are not indexed",)),
     ("issued only", ("unknown parameters match nothing",)),
     ("panels", ("no combo-code",)),
+    ("panels", ("panels by their own code",)),
     ("merged", ("unknown parameters match nothing",)),
     ("two codes in one", ()),
     *(
@@ -69,14 +70,14 @@ SILENT = [
 ]
 
 
-@pytest.mark.parametrize(("form", "habits"), SILENT, ids=str)
-def test_what_a_search_misses_in_silence_is_found_another_way(mock, any_size, form, habits):
-    server = mock(every_fifth(form, 20), *habits)
+@pytest.mark.parametrize(("form", "quirks"), SILENT, ids=str)
+def test_what_a_search_misses_in_silence_is_found_another_way(mock, any_size, form, quirks):
+    server = mock(every_fifth(form, 20), *quirks)
     assert cohort_from(server.url) == everyone(20)
 
 
 @pytest.mark.parametrize(
-    "habits",
+    "quirks",
     [
         ("estimated totals",),
         ("estimated totals", "no _summary"),
@@ -86,18 +87,23 @@ def test_what_a_search_misses_in_silence_is_found_another_way(mock, any_size, fo
         ("a firewall",),
         ("unknown parameters get an outcome",),
         ("a cap on counts too",),
+        ("a page's size as total",),
+        ("a page's size as total", "no _summary"),
+        ("a page's size as total", "a cap on counts too"),
+        ("no totals",),
+        ("counts of zero",),
     ],
     ids=str,
 )
-def test_ordinary_servers_need_no_setting(mock, any_size, habits, tmp_path):
-    server = mock(flat(hospital()), *habits, page_size=25)
+def test_ordinary_servers_need_no_setting(mock, any_size, quirks, tmp_path):
+    server = mock(flat(hospital()), *quirks, page_size=25)
     assert cohort_from(server.url, out=tmp_path) == everyone()
     server.store.resources["Observation"].pop("p7-2532-0")
     assert cohort_from(server.url, out=tmp_path) == everyone() | {"p7": 900}
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_any_mix_of_habits_gives_the_exact_cohort_or_none(mock, seed, request):
+def test_any_mix_of_quirks_gives_the_exact_cohort_or_none(mock, seed, request):
     """Each form touches one patient in twenty, among enough bystanders to fill every sample."""
     chance, people = random.Random(seed), hospital(40)
     if is_large := seed % 2:
@@ -107,19 +113,19 @@ def test_any_mix_of_habits_gives_the_exact_cohort_or_none(mock, seed, request):
         chance.sample(forms, 4), zip(*[iter(chance.sample(sorted(people), 8))] * 2, strict=True), strict=True
     ):
         people = rewritten(people, form, ids)
-    habits = chance.sample(
+    quirks = chance.sample(
         sorted(
-            HABITS.keys()
+            QUIRKS.keys()
             - {"needs a patient", "first of a list", "unknown parameters crash", "a cap on counts too"}
         ),
         chance.randint(1, 4),
     )
     others = list(bystanders(420 if is_large else 0))
-    server = mock([*others[: len(others) // 2], *flat(people), *others[len(others) // 2 :]], *habits)
+    server = mock([*others[: len(others) // 2], *flat(people), *others[len(others) // 2 :]], *quirks)
     try:
-        assert cohort_from(server.url) == everyone(40), habits
+        assert cohort_from(server.url) == everyone(40), quirks
     except CohortError as error:
-        assert "$export" in str(error) and "offset limit" in habits, (habits, str(error))
+        assert "$export" in str(error) and "offset limit" in quirks, (quirks, str(error))
 
 
 def test_a_failed_form_is_named_and_the_manifest_says_what_the_audit_could_miss(mock, large, tmp_path):
@@ -227,12 +233,13 @@ def test_a_new_resource_with_no_stamp_is_found_that_night(mock, any_size, tmp_pa
         (("warning", "business-rule", "Break-the-glass applies"), False, True),
         (("warning", "processing", "Some results were withheld"), False, True),
         (("warning", "processing", "The request returns no results"), False, False),
+        (("warning", "processing", "Search exceeded 100 results"), True, False),
         (("warning", "not-supported", "A parameter was ignored"), False, False),
     ],
 )
 def test_what_a_warning_means(issue, is_trouble, is_withheld):
-    said = said_in(json.dumps(faults.outcome(*issue)).encode())
-    assert (bool(said.trouble), bool(said.withheld)) == (is_trouble, is_withheld)
+    outcome = read_outcome(json.dumps(faults.outcome(*issue)).encode())
+    assert (bool(outcome.trouble), bool(outcome.withheld)) == (is_trouble, is_withheld)
 
 
 def test_a_bundle_that_is_labelled_as_redacted_is_not_whole(mock):
@@ -272,7 +279,7 @@ def test_a_change_that_keeps_its_old_stamp_is_found_within_a_week(mock, passes, 
     assert cohort_from(server.url, out=tmp_path) == everyone(3) | {"p1": 555}
 
 
-def test_a_habit_that_begins_on_a_later_night_is_found_that_night(mock, any_size, tmp_path):
+def test_a_quirk_that_begins_on_a_later_night_is_found_that_night(mock, any_size, tmp_path):
     server = mock(flat(hospital(20)), "identifiers match nothing")
     cohort_from(server.url, out=tmp_path)
     earlier = result("new", "LDH_UI_L", 555, at=FIRST.isoformat(), status="corrected")
