@@ -59,7 +59,7 @@ def test_the_readme_lists_every_page():
 
 def test_commands_and_their_options():
     commands = typer.main.get_command(app).commands
-    lines = found(r"(?m)(?:^\s*|`|uv run )fhir-cohort ([a-z]+)([^`\n#]*)")
+    lines = found(r"(?m)(?:^\s*|`|\.venv/bin/)fhir-cohort ([a-z]+)([^`\n#]*)")
     assert len(lines) > 20
     for page, (name, rest) in lines:
         options = {"--help", *(option for parameter in commands[name].params for option in parameter.opts)}
