@@ -108,6 +108,7 @@ def _ours(file: Path, folder: Path) -> Work:
     from pipeline.progress import silent
     from pipeline.study.load import parse_study
     from pipeline.tables import events as declared
+    from pipeline.tables import stays
     from pipeline.tables.database import Database, as_table, literal, parquet
 
     study, db = parse_study(tomllib.loads(_STUDY)), Database.open(folder, file.parent)
@@ -119,12 +120,12 @@ def _ours(file: Path, folder: Path) -> Work:
     def work() -> Work:
         db.table("read", read)
         db.view("events", as_table(declared.EVENTS, "FROM read"))
-        db.table("people", as_table(declared.PEOPLE, people))
+        db.table("people", as_table(stays.PEOPLE, people))
         db.view("subjects", """SELECT patient_id, 'samples' AS "group", false AS is_left_out FROM people""")
         db.view("patients", "FROM subjects")
-        for table in (declared.STAYS, declared.UNCODED_STAYS):
+        for table in (stays.STAYS, declared.UNCODED_STAYS):
             db.table(table.name, as_table(table))
-        db.table("remaining", index.candidates(db, "events", types.values, study))
+        db.table("remaining", index.candidates(db, "events", types, study))
         outcomes = []
         for batch in batches(db, "remaining", "events", _READ, silent, ""):
             db.table("inputs", f'FROM ({find_inputs(db, batch, types, study)}) ORDER BY patient_id, "at"')
@@ -134,7 +135,7 @@ def _ours(file: Path, folder: Path) -> Work:
                     "verdicts",
                     criteria.criterion(name, study.cohort.criteria[name]).apply(db, "verdicts", study),
                 )
-            samples = settle(db, batch, types.values, study)[1]
+            samples = settle(db, batch, types, study)[1]
             outcomes.append(
                 db.arrow(f'SELECT patient_id::BIGINT, epoch_us("at"), outcome::INT FROM ({samples})')
             )

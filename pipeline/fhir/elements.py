@@ -24,7 +24,6 @@ from pipeline.fhir.extras import elements_read
 from pipeline.fhir.matching import patient_of
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.elements import elements_of
-from pipeline.fhir.resources.encounter import Described
 from pipeline.fhir.source import Request, Resource
 from pipeline.fhir.versions import SIGNS
 from pipeline.study.base import Study
@@ -77,24 +76,23 @@ class Elements(NamedTuple):
 
 def elements_wanted(study: Study, type: str) -> tuple[str, ...] | None:
     """The top-level elements that a study reads of a type of resource; None for all."""
-    struct = Described if type == "Encounter" and study.encounter_selectors else KINDS[type].struct
     extra = elements_read(study.columns_of(type).values())
-    return None if extra is None else tuple(sorted({*elements_of(struct), *_links(type), *extra}))
-
-
-def _links(type: str) -> list[str]:
-    return [element] if (element := KINDS[type].encounter) else []
+    return None if extra is None else tuple(sorted({*_always_read(type), *extra}))
 
 
 def columns_of(type: str, elements: tuple[str, ...] | None) -> list[str]:
     """Those that were asked for, and those that show another version of FHIR."""
-    struct = Described if type == "Encounter" else KINDS[type].struct
-    asked = (*elements_of(struct), *_links(type), WHOLE) if elements is None else elements
+    asked = (*_always_read(type), WHOLE) if elements is None else elements
     return sorted({*asked, *SIGNS.get(type, ())} - {"id", "resourceType"})
 
 
+def _always_read(type: str) -> list[str]:
+    kind = KINDS[type]
+    return [*elements_of(kind.struct), *filter(None, [kind.encounter])]
+
+
 @contextmanager
-def in_own_words() -> Iterator[None]:
+def private_errors() -> Iterator[None]:
     """DuckDB's errors quote the data, so they are private."""
     try:
         yield
@@ -142,7 +140,7 @@ def elements_from(
     columns = sorted(
         {*columns_of(request.type, request.elements), *filter(None, [KINDS[request.type].patient])}
     )
-    with in_own_words(), db.session() if db else closing(Database.open(folder)) as database:
+    with private_errors(), db.session() if db else closing(Database.open(folder)) as database:
         with rows_writer(rows, pa.schema(dict.fromkeys(["id", *columns], pa.string()))) as writer:
             for batch in database.batches(parsed(database, lines, columns, longest)):
                 if (flaws := flaws_in(batch, columns)).null_count < len(batch):

@@ -51,7 +51,9 @@ class _Link(msgspec.Struct, gc=False):
     other: Reference
 
 
-class Elements(msgspec.Struct, gc=False):
+class Searched(msgspec.Struct, gc=False):
+    """The elements of a resource by which it can meet a request."""
+
     id: Any = None
     subject: Raw = _NOTHING
     """The element by which its type refers to the patient."""
@@ -65,11 +67,11 @@ class Elements(msgspec.Struct, gc=False):
 
 def _decoder(patient: str) -> Callable[[bytes], Any]:
     subject = ("subject", Raw, msgspec.field(default=_NOTHING, name=patient))
-    return msgspec.json.Decoder(msgspec.defstruct("Elements", [subject], bases=(Elements,), gc=False)).decode
+    return msgspec.json.Decoder(msgspec.defstruct("Searched", [subject], bases=(Searched,), gc=False)).decode
 
 
 _DECODERS = {name: _decoder(kind.patient or "subject") for name, kind in KINDS.items()}
-_AFTER_SUBJECT = [field.encode_name for field in msgspec.structs.fields(Elements)][2:]
+_AFTER_SUBJECT = [field.encode_name for field in msgspec.structs.fields(Searched)][2:]
 _reference = msgspec.json.Decoder(Reference).decode
 _concept = msgspec.json.Decoder(_Concept).decode
 _components = msgspec.json.Decoder(list[_Component] | None).decode
@@ -97,18 +99,18 @@ class Criteria(NamedTuple):
         return cls(replace(request, windows=None, speculative=frozenset(), expects=None), days)
 
 
-def elements_of(json: bytes, type: str) -> Elements:
-    elements: Elements = _DECODERS[type](json)
+def elements_of(json: bytes, type: str) -> Searched:
+    elements: Searched = _DECODERS[type](json)
     return elements
 
 
-def elements_in(row: Mapping[str, Any], patient: str | None) -> Elements:
+def elements_in(row: Mapping[str, Any], patient: str | None) -> Searched:
     """Of a row with a column of JSON text for each element. `patient` names the one that refers to the patient."""
     texts = map(row.get, (patient or "", *_AFTER_SUBJECT))
-    return Elements(row["id"], *[Raw(text) if text else _NOTHING for text in texts])
+    return Searched(row["id"], *[Raw(text) if text else _NOTHING for text in texts])
 
 
-def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
+def matcher(criteria: Criteria) -> Callable[[Searched], bool]:
     request, days = criteria
     codes, patients, keys, linked_to = request.codes, request.patients, request.keys, request.linked_to
     classes = request.classes
@@ -119,13 +121,13 @@ def matcher(criteria: Criteria) -> Callable[[Elements], bool]:
     def wanted_patients(subject: bytes) -> list[str]:
         return [key for key in patient_keys(subject) if key in (patients or ())]
 
-    def has_patient_and_time(resource: Elements) -> bool:
-        found = wanted_patients(bytes(resource.subject))
-        if len(found) == 1 and found[0] in days and (day := _DAY.match(resource.effectiveDateTime)):
-            return days[found[0]][0] <= day[1] <= days[found[0]][1]
-        return bool(found)
+    def has_patient_and_time(resource: Searched) -> bool:
+        wanted = wanted_patients(bytes(resource.subject))
+        if len(wanted) == 1 and wanted[0] in days and (day := _DAY.match(resource.effectiveDateTime)):
+            return days[wanted[0]][0] <= day[1] <= days[wanted[0]][1]
+        return bool(wanted)
 
-    def matches(resource: Elements) -> bool:
+    def matches(resource: Searched) -> bool:
         return (
             (
                 codes is None
@@ -160,7 +162,7 @@ def component_codes(component: Raw | bytes) -> list[bytes]:
     if component is _NOTHING:
         return []
     try:
-        return [bytes(each.code) for each in _components(component) or ()]
+        return [bytes(part.code) for part in _components(component) or ()]
     except _ODD:
         return [bytes(component)]
 
@@ -193,14 +195,18 @@ def has_class(element: Raw | bytes, classes: Iterable[str]) -> bool:
 
 def own_keys(element: Raw | bytes) -> list[str | None]:
     try:
-        return [] if element is _NOTHING else [identifier_key(each) for each in _identifiers(element)]
+        return (
+            []
+            if element is _NOTHING
+            else [identifier_key(identifier) for identifier in _identifiers(element)]
+        )
     except _ODD:
         return list(_possible_keys(_leniently(element)))
 
 
 def linked_keys(element: Raw | bytes) -> list[str | None]:
     try:
-        return [] if element is _NOTHING else [key_of(each.other, "Patient") for each in _links(element)]
+        return [] if element is _NOTHING else [key_of(link.other, "Patient") for link in _links(element)]
     except _ODD:
         return list(_possible_keys(_leniently(element)))
 
@@ -215,10 +221,10 @@ def _leniently(element: Raw | bytes) -> Any:
 
 def _texts(value: Any, but: str | None = None) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [each for name, each in value.items() if name != but]
+        value = [child for name, child in value.items() if name != but]
     if isinstance(value, list):
-        for each in value:
-            yield from _texts(each, but)
+        for child in value:
+            yield from _texts(child, but)
     elif value is not None:
         yield str(value)
 
@@ -229,7 +235,7 @@ def _possible_keys(value: Any) -> Iterator[str]:
             yield f"{value.get('system') or ''}|{value['value']}"
         value = list(value.values())
     if isinstance(value, list):
-        for each in value:
-            yield from _possible_keys(each)
+        for child in value:
+            yield from _possible_keys(child)
     elif value is not None and (key := literal_key(str(value), "Patient")):
         yield key

@@ -159,13 +159,12 @@ class Reader:
         known, asked = dict[tuple[str, str], Any](), set[tuple[str, str]]()
         holders = [holder for _, holder in _decoded(kind, resources)]
         for _ in range(MAX_LINKS):
-            if not (
-                kind.refers_to and (wanted := {to for one in holders for to in kind.refers_to(one)} - asked)
-            ):
+            wanted = {to for holder in holders for to in kind.refers_to(holder)} if kind.refers_to else set()
+            if not (wanted := wanted - asked):
                 break
             asked, holders = asked | wanted, []
             for type in sorted({type for type, _ in wanted}):
-                keys = frozenset(key for own_type, key in wanted if own_type == type)
+                keys = frozenset(key for its_type, key in wanted if its_type == type)
                 for id, holder in _decoded(KINDS[type], self.resources(type, keys=keys)):
                     known |= {(type, key): holder for key in holder.keys(id)}
                     holders.append(holder)
@@ -224,14 +223,12 @@ class Reader:
         view = self.db.new_name()
         if columns := self.study.columns_of(type):
             extra = with_extra_columns(self.db, element_rows, type, columns)
-            own = (
+            selected = (
                 f"CASE WHEN {f'name = {literal(column.analyte)}' if column.analyte else 'true'} "
                 f"THEN x.{quoted(name)} END AS {quoted(name)}"
                 for name, column in columns.items()
             )
-            rows = (
-                f"SELECT r.*, {', '.join(own)} FROM ({rows}) r LEFT JOIN ({extra}) x ON x._id = r.resource_id"
-            )
+            rows = f"SELECT r.*, {', '.join(selected)} FROM ({rows}) r LEFT JOIN ({extra}) x ON x._id = r.resource_id"
         if foreign := self._foreign(type, rows):
             self.db.add(f"{view}_foreign", pd.DataFrame(foreign, columns=["patient_key", "patient_base"]))
             rows = f"FROM ({rows}) ANTI JOIN {view}_foreign USING (patient_key, patient_base)"

@@ -31,8 +31,8 @@ ASSET = Asset(
 def after_shards(assets: Sequence[Asset]) -> list[Asset]:
     """The same assets, with the one that would start the extraction waiting for the shards instead."""
     return [
-        replace(each, needs=(ASSET.name,)) if each.reads_source and not each.needs else each
-        for each in assets
+        replace(asset, needs=(ASSET.name,)) if asset.reads_source and not asset.needs else asset
+        for asset in assets
     ]
 
 

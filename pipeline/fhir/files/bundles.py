@@ -20,7 +20,7 @@ _URN_REFERENCE = re.compile(rb'("reference"\s*:\s*)"(urn:[^"]*)"')
 _NOT_IN_AN_ID = re.compile(r"[^\w.-]")
 _LIKE_FHIR = re.compile(PATIENT_ELEMENT + rb'"(reference|identifier)"|"birthDate"\s*:')
 _NOTHING = Raw(b"null")
-_FOR_GOOD = "9999"
+_LATEST_YEAR = "9999"
 
 
 class _Node(msgspec.Struct, gc=False):
@@ -41,7 +41,9 @@ class _Exchange(msgspec.Struct):
     response: dict[str, Any] = {}
 
 
-class Found(NamedTuple):
+class Parsed(NamedTuple):
+    """One JSON value of a file, which is nearly always a resource."""
+
     type: str | None
     """None for JSON that is no FHIR resource."""
     line: int
@@ -61,12 +63,12 @@ def is_type_name(value: object) -> bool:
     return isinstance(value, str) and _TYPE_NAME.fullmatch(value) is not None
 
 
-def resources_in(text: bytes, line: int) -> list[Found]:
+def resources_in(text: bytes, line: int) -> list[Parsed]:
     """`line` is the number of the line on which the text begins."""
     text = whole_characters(text.removeprefix(BOM_UTF8))
     walk = _Walk(text, line)
     try:
-        return [found for value in _values(text) for found in walk.resources(value)]
+        return [resource for value in _values(text) for resource in walk.resources(value)]
     except RecursionError:
         raise Damage(TOO_DEEP, line) from None
     except msgspec.ValidationError:
@@ -85,18 +87,18 @@ class _Walk:
     def __init__(self, text: bytes, line: int) -> None:
         self._text, self._position, self.line = text, 0, line
 
-    def resources(self, value: Raw) -> Iterator[Found]:
+    def resources(self, value: Raw) -> Iterator[Parsed]:
         values = _array(value) or [] if memoryview(value)[0] == ord("[") else [value]
         return self._entries(values, ChainMap(), 0)
 
-    def _entries(self, values: list[Raw], outer: Urns, depth: int) -> Iterator[Found]:
+    def _entries(self, values: list[Raw], outer: Urns, depth: int) -> Iterator[Parsed]:
         entries = [_unwrapped(value) for value in values]
-        own = {
+        inner = {
             url.encode(): msgspec.json.encode(f"{node.resourceType}/{_id(value, node, url)}")
             for value, node, url in entries
             if url.startswith("urn:")
         }
-        urns = outer.new_child(own)
+        urns = outer.new_child(inner)
         for whole, (value, node, url) in zip(values, entries, strict=True):
             is_empty_entry = depth and value is whole and node.resourceType is None and node.id is None
             if node.resourceType == "Bundle":
@@ -106,27 +108,27 @@ class _Walk:
             elif node.request != _NOTHING:
                 yield from _deletion(value, self.line)
 
-    def _bundle(self, node: _Node, urns: Urns, depth: int) -> Iterator[Found]:
+    def _bundle(self, node: _Node, urns: Urns, depth: int) -> Iterator[Parsed]:
         if depth > MAX_NESTED_BUNDLES:
             raise Damage(f"over {MAX_NESTED_BUNDLES} Bundles lie inside each other. {COPY_AGAIN}", self.line)
         values = _array(node.entry) or []
         page = Page.of(self.line, len(values), *map(msgspec.json.decode, (node.total, node.link)))
-        yield Found("Bundle", self.line, page=page)
+        yield Parsed("Bundle", self.line, page=page)
         yield from self._entries(values, urns, depth)
 
-    def _resource(self, json: bytes, node: _Node, url: str, urns: Urns) -> Found:
+    def _resource(self, json: bytes, node: _Node, url: str, urns: Urns) -> Parsed:
         position = self._text.find(json, self._position)
         self.line += self._text.count(b"\n", self._position, position)
         self._position = position
         if not is_type_name(node.resourceType):
             if _LIKE_FHIR.search(json):
                 raise Damage(NO_TYPE, self.line)
-            return Found(None, self.line, json=json)
+            return Parsed(None, self.line, json=json)
         if b'"urn:' in json:
             json = _URN_REFERENCE.sub(lambda at: at[1] + urns[at[2]] if at[2] in urns else at[0], json)
         if node.id in (None, ""):
             json = msgspec.json.encode({**top_level(json), "id": _id(json, node, url)})
-        return Found(node.resourceType, self.line, json)
+        return Parsed(node.resourceType, self.line, json)
 
 
 def _unwrapped(value: Raw) -> tuple[Raw, _Node, str]:
@@ -150,13 +152,13 @@ def _id(json: Raw | bytes, node: _Node, url: str) -> str:
     return _NOT_IN_AN_ID.sub("-", last) or hashlib.sha256(json).hexdigest()[:32]
 
 
-def _deletion(entry: Raw, line: int) -> Iterator[Found]:
+def _deletion(entry: Raw, line: int) -> Iterator[Parsed]:
     """A DELETE in a history or an export is a copy that meets no request. Undated, it is the latest."""
     exchange = msgspec.json.decode(entry, type=_Exchange)
     url = str(exchange.request.get("url")).partition("/_history/")[0]
     type, _, id = "/".join(url.split("/")[-2:]).partition("/")
     if exchange.request.get("method") == "DELETE" and id:
-        meta = {"lastUpdated": exchange.response.get("lastModified") or _FOR_GOOD}
-        yield Found(
+        meta = {"lastUpdated": exchange.response.get("lastModified") or _LATEST_YEAR}
+        yield Parsed(
             type, line, msgspec.json.encode({"resourceType": type, "id": id, "meta": meta}), is_deletion=True
         )

@@ -1,4 +1,9 @@
-"""The shards' Parquet files between runs: when a shard is read again, and what stays of it after a run."""
+"""The shards' Parquet files between runs: when a shard is read again, and what stays of it after a run.
+
+A shard's name is a hash of its files' paths, sizes, inodes and times, and of the code that reads them. So a changed
+file, or a small one that joins or leaves the shard, gives a new shard. One that holds an export's manifest or a warning
+of withheld resources is never kept.
+"""
 
 import shutil
 from collections.abc import Collection
@@ -14,7 +19,7 @@ from msgspec.structs import replace
 
 from pipeline.cores import ahead, usable_cores
 from pipeline.disk import private_folder
-from pipeline.fhir.elements import in_own_words, new_file, patients_in, rows_writer
+from pipeline.fhir.elements import new_file, patients_in, private_errors, rows_writer
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.shards import File, Part, Shard, Summaries, Summary, direct_path, read_shard
 from pipeline.fhir.resources import KINDS
@@ -71,13 +76,13 @@ class Cache:
         """For one request. Nothing of it is kept."""
         return self._read(shards, {need.type: need}, self.answers)
 
-    @in_own_words()
+    @private_errors()
     def keep_only(self, patients: Collection[str]) -> None:
         """Leaves the study's elements and codes of these patients, and hashes."""
         summaries = {  # a warning can quote a patient, and the addresses in a manifest can be signed
             shard: summary
             for shard, summary in self._usable(self.shards).items()
-            if not any(tally.withheld or tally.listed for tally in summary.tallies)
+            if not any(file.withheld or file.listed for file in summary.contents)
         }
         narrowed = {type: self._narrowed(need, summaries, patients) for type, need in self._needs.items()}
         kept = set[Path]()
@@ -107,7 +112,7 @@ class Cache:
                 self._verified.add(part)
         return part in self._verified
 
-    @in_own_words()
+    @private_errors()
     def _read(self, shards: list[Shard], needs: Needs, folder: Path) -> Summaries:
         if not shards:
             return {}

@@ -36,7 +36,7 @@ _NO_DATA_NAME = re.compile(
 )
 
 
-def is_neighbour(file: Member) -> bool:
+def is_unrelated(file: Member) -> bool:
     """Whether a file plainly holds no FHIR. It may then change during a run, as the run's own log does."""
     if _DATA_NAME.search(file.name):
         return False
@@ -58,7 +58,7 @@ def head_of(stream: BufferedIOBase) -> bytes:
 
 
 def format_of(member: Member, head: bytes) -> Format:
-    """Content alone makes a file FHIR. Its name only helps to tell a damaged one from a neighbour."""
+    """Content alone makes a file FHIR. Its name only helps to tell a damaged one from an unrelated file."""
     is_named_otherwise = _NO_DATA_NAME.search(member.name)
     if _JSON.match(head) and (_RESOURCE.search(head) or not is_named_otherwise):
         return "lines" if _is_by_lines(head) else "document"

@@ -10,6 +10,8 @@ _OUTCOME, _DELETIONS = "OperationOutcome", "deletion"
 
 
 class Listed(msgspec.Struct, frozen=True):
+    """A file that a manifest lists."""
+
     url: str = ""
     type: str = ""
     count: int | None = None
@@ -40,10 +42,13 @@ def listed_in(json: bytes) -> list[Listed]:
         manifest = msgspec.json.decode(json, type=_Manifest, strict=False)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return []
-    marks = "_since=" in str(manifest.request), any(each.relation == "next" for each in manifest.link or ())
-    parts = (("", manifest.output), (_OUTCOME, manifest.error), (_DELETIONS, manifest.deleted))
+    is_of_changes = "_since=" in str(manifest.request)
+    has_next_page = any(link.relation == "next" for link in manifest.link or ())
+    sections = (("", manifest.output), (_OUTCOME, manifest.error), (_DELETIONS, manifest.deleted))
     return [
-        Listed(each.url, type or each.type, each.count, *marks) for type, own in parts for each in own or ()
+        Listed(file.url, type or file.type, file.count, is_of_changes, has_next_page)
+        for type, files in sections
+        for file in files or ()
     ]
 
 
@@ -54,24 +59,25 @@ def shortfall(
 
     Tools rename the files that they save, so names count only where one of a type has kept its own.
     """
-    promised = {each.url: each for each in listed if each.count != 0}.values()
-    if promised and all(each.has_next_page for each in promised):
+    promised = {file.url: file for file in listed if file.count != 0}.values()
+    if promised and all(file.has_next_page for file in promised):
         return "a further page of files, and that page is not there"
-    if promised and all(each.is_of_changes for each in promised):
+    if promised and all(file.is_of_changes for file in promised):
         return "only what changed after a date (`_since`), and no manifest lists the rest"
     names = Counter(_stem(name) for name, _ in files)
     filled = Counter(_stem(name) for name, held in files if held)
     for type in (*types, _OUTCOME):
-        own = [each for each in promised if each.type == type]
+        of_type = [file for file in promised if file.type == type]
         held = [counts[type] for _, counts in files if counts.get(type)]
-        counted = sum(each.count or 0 for each in own)
+        counted = sum(file.count or 0 for file in of_type)
         if sum(held) < counted:
             return f"{counted:,} {type}s, and the files hold {sum(held):,}"
-        named = (Counter(each.stem for each in own) & (names if type == _OUTCOME else filled)).total()
-        if (named or not all(each.count for each in own)) and (present := named or len(held)) < len(own):
-            return f"{len(own):,} files of {type}s, and the source has {present:,} of them"
-    has_own_names = any(each.stem in names for each in promised)
-    if has_own_names and any(each.type == _DELETIONS and each.stem not in names for each in promised):
+        named = (Counter(file.stem for file in of_type) & (names if type == _OUTCOME else filled)).total()
+        lacks_counts, present = not all(file.count for file in of_type), named or len(held)
+        if (named or lacks_counts) and present < len(of_type):
+            return f"{len(of_type):,} files of {type}s, and the source has {present:,} of them"
+    has_own_names = any(file.stem in names for file in promised)
+    if has_own_names and any(file.type == _DELETIONS and file.stem not in names for file in promised):
         return "a file of deletions that the source lacks"
     return None
 

@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 from pipeline.fhir.contained import contained_in
 from pipeline.fhir.elements import USUAL_LINE_BYTES, as_line, parsed
 from pipeline.fhir.files import limits
-from pipeline.fhir.files.bundles import Found, is_type_name, resources_in
+from pipeline.fhir.files.bundles import Parsed, is_type_name, resources_in
 from pipeline.fhir.files.formats import HEAD_BYTES, format_of, head_of
 from pipeline.fhir.files.limits import MIB, Damage
 from pipeline.fhir.files.manifests import Listed, listed_in
@@ -35,8 +35,9 @@ from pipeline.fhir.source import CONTAINERS
 from pipeline.tables.database import Database, literal
 
 ORDINARY, DELETION, CONTAINED = range(3)
-"""The roles of rows."""
+"""The roles of rows: a resource, the deletion of one, and a resource inside another."""
 PLACE = pa.schema({"_member": pa.int64(), "_line": pa.int64(), "_role": pa.int64()})
+"""Where a row was read: the number of its file in the shard, its line, and its role."""
 CONVERTED_BYTES = 16 * MIB
 """How much is converted before DuckDB reads it."""
 _ROWS_AT_ONCE = 2**14
@@ -46,7 +47,7 @@ Receiver = Callable[[pa.Table], None]
 """It is given `resourceType`, `id`, the id's `_hash`, the elements that are needed and the columns of `PLACE`."""
 
 
-class Tally(msgspec.Struct):
+class Contents(msgspec.Struct):
     """What one file held."""
 
     types: dict[str, int] = {}
@@ -77,7 +78,7 @@ class _Head(msgspec.Struct, gc=False):
 _head = msgspec.json.Decoder(_Head).decode
 
 
-def parse_directly(database: Database, member: Member, needs: Needs, receive: Receiver) -> Tally | None:
+def parse_directly(database: Database, member: Member, needs: Needs, receive: Receiver) -> Contents | None:
     """None if the file must be converted after all. `_line` passes over blank lines, as DuckDB does."""
     with damage_if_unreadable(), member.path.open("rb") as file:
         expected = needs.keys() & {name.decode() for name in _TYPE.findall(file.read(HEAD_BYTES))}
@@ -88,7 +89,7 @@ def parse_directly(database: Database, member: Member, needs: Needs, receive: Re
     query = f"""
         SELECT *, hash(id) AS _hash, coalesce(id, '') = '' OR regexp_matches(contained, {container}) AS _is_unusual
         FROM ({rows})"""
-    tally, line = Tally(), 1
+    contents, line = Contents(), 1
     with suppress(duckdb.Error, OSError), database.session() as session:
         for batch in session.batches(query, _ROWS_AT_ONCE):
             types = {
@@ -101,11 +102,11 @@ def parse_directly(database: Database, member: Member, needs: Needs, receive: Re
             ):
                 return None
             for type, number in types.items():
-                tally.count(type, number)
+                contents.count(type, number)
             receive(_placed(batch, _places(0, line, len(batch))))
             line += len(batch)
         require_unchanged(member)
-        return tally
+        return contents
     return None
 
 
@@ -114,11 +115,11 @@ class Converter:
 
     def __init__(self, database: Database, needs: Needs, scratch: IO[bytes], receive: Receiver) -> None:
         self._database, self._needs, self._scratch, self._receive = database, needs, scratch, receive
-        self.tallies: list[Tally] = []
+        self.contents: list[Contents] = []
         self._places, self._types, self._longest = list[np.ndarray](), set[str](), 0
 
     def add(self, opener: Opener, member: Member) -> None:
-        self.tallies.append(Tally())
+        self.contents.append(Contents())
         with opener.open(member) as stream:
             form = format_of(member, head_of(stream))
             if form == "document":
@@ -167,37 +168,37 @@ class Converter:
         if not (_are_ordinary(types) and all(map(attrgetter("id"), heads)) and inside.isdisjoint(CONTAINERS)):
             return False
         for type, number in types.items():
-            self.tallies[-1].count(type, number)
+            self.contents[-1].count(type, number)
         if needed := self._needs.keys() & types:
-            self._pass_on(needed, lines, _places(len(self.tallies) - 1, first, len(lines)))
+            self._pass_on(needed, lines, _places(len(self.contents) - 1, first, len(lines)))
         return True
 
-    def _add_resources(self, resources: Iterable[Found]) -> None:
-        tally = self.tallies[-1]
+    def _add_resources(self, resources: Iterable[Parsed]) -> None:
+        contents = self.contents[-1]
         for resource in resources:
             if resource.type is None:
-                tally.listed += listed_in(resource.json)
-                tally.first_foreign_line = tally.first_foreign_line or resource.line
+                contents.listed += listed_in(resource.json)
+                contents.first_foreign_line = contents.first_foreign_line or resource.line
                 continue
-            tally.count(resource.type)
+            contents.count(resource.type)
             if resource.page:
-                tally.pages.append(resource.page)
+                contents.pages.append(resource.page)
             elif resource.type == "OperationOutcome":
                 said = said_in(resource.json)
                 if said.trouble:
                     reason = f"the server that wrote it {said.trouble}, so the export is not whole. Export it again."
                     raise Damage(reason, resource.line)
-                tally.withheld = tally.withheld or said.withheld
+                contents.withheld = contents.withheld or said.withheld
             self._add_row(
                 resource.type, resource.json, resource.line, DELETION if resource.is_deletion else ORDINARY
             )
             for type, json in contained_in(resource.json) if b'"contained"' in resource.json else ():
-                tally.contained_types.add(type)
+                contents.contained_types.add(type)
                 self._add_row(type, json, resource.line, CONTAINED)
 
     def _add_row(self, type: str, json: bytes, line: int, role: int) -> None:
         if type in self._needs:
-            self._pass_on([type], [as_line(json)], np.array([[len(self.tallies) - 1, line, role]]))
+            self._pass_on([type], [as_line(json)], np.array([[len(self.contents) - 1, line, role]]))
 
     def _pass_on(self, types: Iterable[str], lines: list[bytes], places: np.ndarray) -> None:
         self._types.update(types)

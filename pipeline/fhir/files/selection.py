@@ -19,7 +19,15 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import CohortError
 from pipeline.fhir import matching
-from pipeline.fhir.elements import WHOLE, Elements, in_own_words, patients_in, selected, stored, with_patients
+from pipeline.fhir.elements import (
+    WHOLE,
+    Elements,
+    patients_in,
+    private_errors,
+    selected,
+    stored,
+    with_patients,
+)
 from pipeline.fhir.files.formats import damaged
 from pipeline.fhir.files.limits import Damage
 from pipeline.fhir.files.members import Member
@@ -61,7 +69,7 @@ class Copy(NamedTuple):
 
 
 def latest(copies: list[Copy], origins: Callable[[list[Copy]], list[str]]) -> list[Copy]:
-    """By `meta.lastUpdated`, then `versionId`. Those that draw and differ are in the order of their content."""
+    """By `meta.lastUpdated`, then `versionId`. Those that tie and differ are in the order of their content."""
     if all(copy.json == copies[0].json for copy in copies):
         return copies[:1]
     versions = [_version(copy) for copy in copies]
@@ -72,21 +80,19 @@ def latest(copies: list[Copy], origins: Callable[[list[Copy]], list[str]]) -> li
             private=origins([copies[versions.index(None)]]),
         )
     newest = max(filter(None, versions))
-    drawn = {
-        _content(copy): copy for copy, version in zip(copies, versions, strict=True) if version == newest
-    }
+    tied = {_content(copy): copy for copy, version in zip(copies, versions, strict=True) if version == newest}
     # A `urn:` means something only inside its Bundle. A copy from outside it says nothing of whose it is.
-    drawn = {
-        content: copy for content, copy in drawn.items() if not _URN_REFERENCE.search(copy.subject)
-    } or drawn
-    subjects = {key for copy in drawn.values() for key in patient_keys(copy.subject)}
+    tied = {
+        content: copy for content, copy in tied.items() if not _URN_REFERENCE.search(copy.subject)
+    } or tied
+    subjects = {key for copy in tied.values() for key in patient_keys(copy.subject)}
     if sum(not is_identifier(key) for key in subjects) > 1:
         raise CohortError(
             "Resources of different patients have the same type and id, and no meta.lastUpdated shows that "
             "one replaced the other. Export them with ids that are unique across all the files.",
-            private=origins([*drawn.values()]),
+            private=origins([*tied.values()]),
         )
-    return [drawn[content] for content in sorted(drawn, reverse=True)]
+    return [tied[content] for content in sorted(tied, reverse=True)]
 
 
 def _version(copy: Copy) -> tuple[datetime, int, str] | None:
@@ -125,15 +131,16 @@ class Selection:
                 file_index::BIGINT AS _part, _part * {_ROWS_A_PART} + file_row_number AS _row
             FROM {parquet(*(folder.parent / part.rows.name for part in self._parts))})"""
         self._candidates = self._meeting_criteria(need)
-        self._standing = f"(FROM {self._candidates} WHERE _role = {ORDINARY})"
-        self.duplicates, self.has_draws = 0, False
+        self._current = f"(FROM {self._candidates} WHERE _role = {ORDINARY})"
+        """For a FROM clause: the answer, from which `choose_copies` takes the copies that were replaced."""
+        self.duplicates, self.has_ties = 0, False
 
     def repeated_ids(self) -> str | None:
         """For a FROM clause: the hashes of the wanted ids that the files hold more than once, if there are any."""
         if self._has_no_id_twice():
             return None
         repeated = self._database.arrow(f"""
-            SELECT _hash FROM {parquet(*self._hash_files)} WHERE _hash IN (SELECT hash(id) FROM {self._standing})
+            SELECT _hash FROM {parquet(*self._hash_files)} WHERE _hash IN (SELECT hash(id) FROM {self._current})
             GROUP BY _hash HAVING count(*) > 1""")
         return stored(repeated, self._folder) if len(repeated) else None
 
@@ -153,16 +160,16 @@ class Selection:
         for _, group in groupby(map(self._copy, self._rows(rows)), attrgetter("id")):
             copies, winner = list(group), None
             if any(copy.is_match for copy in copies):
-                winner, *drawn = latest(copies, self._origins_of_copies)
+                winner, *tied = latest(copies, self._origins_of_copies)
                 self.duplicates += len(copies) - 1 if winner.is_match else 0
-                self.has_draws |= bool(drawn)
+                self.has_ties |= bool(tied)
             losers.extend(copy.row for copy in copies if copy is not winner)
         gone = stored(pa.table({"_row": pa.array(losers, pa.int64())}), self._folder)
-        self._standing = f"(FROM {self._standing} ANTI JOIN {gone} USING (_row))"
+        self._current = f"(FROM {self._current} ANTI JOIN {gone} USING (_row))"
 
     def require_readable(self) -> None:
         if any(part.has_flaws for part in self._parts):
-            for row in self._rows(f"{self._standing} WHERE _flaw IS NOT NULL ORDER BY _row"):
+            for row in self._rows(f"{self._current} WHERE _flaw IS NOT NULL ORDER BY _row"):
                 if self._is_match(row):
                     member, line = self._place(row)
                     raise damaged(self._root, member, Damage(row["_flaw"], line))
@@ -171,7 +178,7 @@ class Selection:
         return sum(map(self._is_match, self._rows(f"{self._candidates} WHERE _role = {CONTAINED}")))
 
     def elements(self) -> Elements:
-        return Elements(selected(self._standing, self._request), self._origins, self._resources)
+        return Elements(selected(self._current, self._request), self._origins, self._resources)
 
     def _has_no_id_twice(self) -> bool:
         """False also for too many to sort in memory, which takes a tenth of the time of grouping them in SQL."""
@@ -215,14 +222,14 @@ class Selection:
 
     def _rows(self, source: str, columns: str = "*") -> Iterator[Row]:
         """Each has the resource too, as `_json`."""
-        with in_own_words(), self._database.session() as session:
+        with private_errors(), self._database.session() as session:
             for batch in session.batches(
                 f"SELECT {columns}, {self._json} AS _json FROM {source}", _ROWS_IN_PYTHON
             ):
                 yield from batch.to_pylist()
 
     @cached_property
-    def _matches(self) -> Callable[[matching.Elements], bool]:
+    def _matches(self) -> Callable[[matching.Searched], bool]:
         return matching.matcher(matching.Criteria.of(self._request))
 
     def _is_match(self, row: Row) -> bool:
@@ -236,7 +243,7 @@ class Selection:
     def _resources(self) -> list[Resource]:
         locations = [[member.location for member in shard.members] for shard in self._shards]
         is_exact = self._request.codes is None and self._request.windows is None
-        rows = self._rows(f"{self._standing} ORDER BY id", "id, _part, _member" if is_exact else "*")
+        rows = self._rows(f"{self._current} ORDER BY id", "id, _part, _member" if is_exact else "*")
         return [
             Resource(row["id"], row["_json"].encode(), locations[row["_part"]][row["_member"]])
             for row in rows
@@ -246,7 +253,7 @@ class Selection:
     def _origins(self, ids: Collection[str]) -> dict[str, str]:
         return {
             row["id"]: self._origin(row)
-            for row in self._rows(f"{self._standing} WHERE {self._among('id', ids)}")
+            for row in self._rows(f"{self._current} WHERE {self._among('id', ids)}")
         }
 
     def _origins_of_copies(self, copies: list[Copy]) -> list[str]:

@@ -19,7 +19,7 @@ from pipeline.fhir.files.formats import damaged, format_of, head_of
 from pipeline.fhir.files.limits import MIB, Damage
 from pipeline.fhir.files.members import GZIP, Member, Opener, damage_if_unreadable, entries_of
 from pipeline.fhir.files.needs import Need, Needs
-from pipeline.fhir.files.parsing import CONTAINED, PLACE, Converter, Tally, parse_directly
+from pipeline.fhir.files.parsing import CONTAINED, PLACE, Contents, Converter, parse_directly
 from pipeline.fhir.resources import KINDS
 from pipeline.study.hashing import digest, edition
 from pipeline.tables.database import Database
@@ -47,7 +47,7 @@ class Shard(NamedTuple):
 
 
 class File(msgspec.Struct, frozen=True):
-    """One that a crash may have left unwritten."""
+    """A Parquet file of a shard, with a checksum, since a crash may have left it unwritten."""
 
     name: str
     """Within the source's `state`."""
@@ -85,13 +85,14 @@ class Summary(msgspec.Struct):
     """What reading a shard gave."""
 
     extraction: str
-    tallies: list[Tally]
-    """For each member."""
+    contents: list[Contents]
+    """Of each of its files."""
     parts: dict[str, Part]
+    """By type of resource."""
     was_converted: bool
 
     def holds(self, type: str) -> bool:
-        return any(type in tally.types or type in tally.contained_types for tally in self.tallies)
+        return any(type in file.types or type in file.contained_types for file in self.contents)
 
     @staticmethod
     def load(path: Path) -> "Summary | None":
@@ -156,8 +157,8 @@ def read_shard(
     try:
         if direct_path(shard) and _is_plain_ndjson(member):
             with _Writer(shard, needs, folder) as writer:
-                if tally := parse_directly(database, member, needs, writer.add):
-                    return Summary(extraction, [tally], writer.parts(), was_converted=False)
+                if contents := parse_directly(database, member, needs, writer.add):
+                    return Summary(extraction, [contents], writer.parts(), was_converted=False)
         with _Writer(shard, needs, folder) as writer, Opener() as opener:
             converter = Converter(
                 database, needs, writer.enter_context(writer.new_file("ndjson").open("r+b")), writer.add
@@ -165,7 +166,7 @@ def read_shard(
             for member in shard.members:
                 converter.add(opener, member)
             converter.flush()
-            return Summary(extraction, converter.tallies, writer.parts(), was_converted=True)
+            return Summary(extraction, converter.contents, writer.parts(), was_converted=True)
     except Damage as damage:
         raise damaged(root, member, damage) from None
 

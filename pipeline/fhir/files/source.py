@@ -8,15 +8,15 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from pipeline.errors import CohortError
-from pipeline.fhir.elements import in_own_words, no_elements
+from pipeline.fhir.elements import no_elements, private_errors
 from pipeline.fhir.files.cache import Cache
-from pipeline.fhir.files.formats import damaged, is_neighbour
+from pipeline.fhir.files.formats import damaged, is_unrelated
 from pipeline.fhir.files.limits import NO_TYPE, Damage
 from pipeline.fhir.files.manifests import shortfall
 from pipeline.fhir.files.members import Member, files_under, require_unchanged
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
-from pipeline.fhir.files.parsing import Tally
+from pipeline.fhir.files.parsing import Contents
 from pipeline.fhir.files.selection import Selection
 from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, plan
 from pipeline.fhir.resources import KINDS
@@ -32,7 +32,7 @@ class FileSource:
 
     def __init__(self, path: Path, extraction: Extraction, needs: Needs | None = None) -> None:
         self._root, self._extraction, self._needs = path, extraction, needs or {}
-        self._neighbours = 0
+        self._unrelated_files = 0
 
     @property
     def description(self) -> str:
@@ -56,7 +56,7 @@ class FileSource:
 
     def count(self, type: ResourceType) -> int:
         """How many resources of a type the files hold, each copy counted."""
-        return sum(tally.types.get(type, 0) for _, tally in _tallies(self._summaries))
+        return sum(contents.types.get(type, 0) for _, contents in _contents_of(self._summaries))
 
     @property
     def shards(self) -> list[Shard]:
@@ -92,8 +92,8 @@ class FileSource:
         files = files_under(
             self._root, [state, *(up.parent for up in state.parents[:2] if up.name == "work")]
         )
-        listed = [file for file in files if not is_neighbour(file)]
-        self._neighbours = len(files) - len(listed)
+        listed = [file for file in files if not is_unrelated(file)]
+        self._unrelated_files = len(files) - len(listed)
         return listed
 
     @cached_property
@@ -103,12 +103,12 @@ class FileSource:
     @cached_property
     def _summaries(self) -> Summaries:
         summaries = self._cache.up_to_date(self.shards)
-        _require_whole(self._root, _tallies(summaries))
+        _require_whole(self._root, _contents_of(summaries))
         return summaries
 
-    @in_own_words()
+    @private_errors()
     def _answer(self, request: Request, need: Need) -> Answer:
-        type, tallies = request.type, [tally for _, tally in _tallies(self._summaries)]
+        type, files = request.type, [contents for _, contents in _contents_of(self._summaries)]
         summaries = {shard: summary for shard, summary in self._summaries.items() if summary.holds(type)}
         members = [member for shard in summaries for member in shard.members]
         for member in members:
@@ -117,27 +117,27 @@ class FileSource:
             except Damage as damage:
                 raise damaged(self._root, member, damage) from None
         if type in self._needs and self._needs[type].covers(need):
-            meeting = self._cache.with_patients(need, summaries)
-            self._summaries.update(meeting)
+            covering = self._cache.with_patients(need, summaries)
+            self._summaries.update(covering)
         else:
-            meeting = self._cache.read_apart(list(summaries), need)
-        received = sum(summary.parts[type].count for summary in meeting.values())
+            covering = self._cache.read_apart(list(summaries), need)
+        received = sum(summary.parts[type].count for summary in covering.values())
         size = sum(member.size for member in members)
         receipts = [Receipt("every file parsed to its end", self.count(type), received, bytes=size)]
         notes = []
-        if passed_over := self._neighbours + sum(not tally.types for tally in tallies):
+        if passed_over := self._unrelated_files + sum(not contents.types for contents in files):
             notes.append(f"Files that hold no FHIR resource were passed over: {passed_over}.")
-        withheld = tuple(tally.withheld for tally in tallies if tally.withheld)
-        if not meeting:
+        withheld = tuple(contents.withheld for contents in files if contents.withheld)
+        if not covering:
             return Answer(no_elements(request), receipts, notes=tuple(notes), withheld=withheld)
-        selection = self._selection(request, need, meeting)
-        if selection.has_draws:
+        selection = self._selection(request, need, covering)
+        if selection.has_ties:
             notes.append(
                 f"Some {type}s have copies that differ, with no meta.lastUpdated to tell the latest. "
                 "One copy of each was taken, the same one every time."
             )
         contained = (
-            selection.count_contained() if any(type in tally.contained_types for tally in tallies) else 0
+            selection.count_contained() if any(type in contents.contained_types for contents in files) else 0
         )
         return Answer(
             selection.elements(),
@@ -162,29 +162,29 @@ class FileSource:
         return selection
 
 
-def _tallies(summaries: Summaries) -> list[tuple[Member, Tally]]:
+def _contents_of(summaries: Summaries) -> list[tuple[Member, Contents]]:
     return [
         pair
         for shard, summary in summaries.items()
-        for pair in zip(shard.members, summary.tallies, strict=True)
+        for pair in zip(shard.members, summary.contents, strict=True)
     ]
 
 
-def _require_whole(root: Path, files: list[tuple[Member, Tally]]) -> None:
-    """What no file can show by itself. JSON with no resource at all is a log or a manifest."""
-    for member, tally in files:
-        if tally.first_foreign_line and (tally.types or NAMED_FOR_A_TYPE.match(member.name)):
-            raise damaged(root, member, Damage(NO_TYPE, tally.first_foreign_line))
-    if not any(tally.types for _, tally in files):
+def _require_whole(root: Path, files: list[tuple[Member, Contents]]) -> None:
+    """Fails on a loss that no file can show by itself. JSON with no resource at all is a log or a manifest."""
+    for member, contents in files:
+        if contents.first_foreign_line and (contents.types or NAMED_FOR_A_TYPE.match(member.name)):
+            raise damaged(root, member, Damage(NO_TYPE, contents.first_foreign_line))
+    if not any(contents.types for _, contents in files):
         raise CohortError(
             f"{root} holds no FHIR resources. Give NDJSON or Bundles in JSON, or a folder or zip of them."
         )
-    listed = (entry for _, tally in files for entry in tally.listed)
-    if lacking := shortfall(listed, [(member.name, tally.types) for member, tally in files], KINDS):
+    listed = (entry for _, contents in files for entry in contents.listed)
+    if missing := shortfall(listed, [(member.name, contents.types) for member, contents in files], KINDS):
         raise CohortError(
-            f"The export in {root} is not whole: its manifest lists {lacking}. Download the export "
+            f"The export in {root} is not whole: its manifest lists {missing}. Download the export "
             "again. If its files were joined or filtered on purpose, move the manifest out of the source."
         )
-    pages = [(member, page) for member, tally in files for page in tally.pages]
+    pages = [(member, page) for member, contents in files for page in contents.pages]
     if (first := first_with_missing_successor([page for _, page in pages])) is not None:
         raise damaged(root, pages[first][0], Damage(MISSING_PAGE, pages[first][1].line))

@@ -106,11 +106,13 @@ def judged(
 
 
 def _restored(column: str, type: pa.DataType, placeholders: list[_Placeholder]) -> str:
-    placeholders = [each._replace(element=f"${each.element}") for each in placeholders]
+    placeholders = [placeholder._replace(element=f"${placeholder.element}") for placeholder in placeholders]
     if pa.types.is_list(type):  # of keys, in which an identifier's value follows its system
-        for identifier in (each for each in placeholders if each.name == "@identifier"):
+        for identifier in (placeholder for placeholder in placeholders if placeholder.name == "@identifier"):
             return f"list_transform({quoted(column)}, lambda key: replace(key, '@identifier', {identifier.value}))"
-    cases = " ".join(f"WHEN {literal(each.name)} THEN {each.value}" for each in placeholders)
+    cases = " ".join(
+        f"WHEN {literal(placeholder.name)} THEN {placeholder.value}" for placeholder in placeholders
+    )
     return f"CASE {quoted(column)} {cases} ELSE {quoted(column)} END" if cases else quoted(column)
 
 
