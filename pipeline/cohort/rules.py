@@ -69,8 +69,8 @@ class Candidate:
     def labels(self) -> list[str]:
         """Those of the index stay's records, the past ones only if there is no other, in the study's order."""
         rows = self.in_index_stay(self.records)
-        found = {row["name"] for row in [row for row in rows if not row["is_past"]] or rows}
-        return [label for label in self.definition.labels if label in found]
+        present = {row["name"] for row in [row for row in rows if not row["is_past"]] or rows}
+        return [label for label in self.definition.labels if label in present]
 
 
 def inpatient(candidate: Candidate) -> Reason | None:
@@ -109,7 +109,7 @@ def initial_diagnosis(candidate: Candidate) -> Reason | None:
 def _any_is_earlier(candidate: Candidate, rows: list[Row]) -> bool:
     dates = filter(None, (candidate.moment(row[name]) for row in rows for name in ("recorded", "admitted")))
     day, limit = candidate.admission.day, candidate.definition.earlier_disease_days
-    return any(_days_after(each, day) < -limit for each in dates)
+    return any(_days_after(moment, day) < -limit for moment in dates)
 
 
 def _days_after(moment: Moment, day: date) -> int:
@@ -119,18 +119,18 @@ def _days_after(moment: Moment, day: date) -> int:
 
 def single_diagnosis(candidate: Candidate) -> Reason | None:
     """Settles the diagnosis. With the step off, the first of several in the study file stands."""
-    found, labels = candidate.labels(), candidate.definition.labels
-    left = [label for label in found if set(labels[label].gives_way_to).isdisjoint(found)]
+    present, labels = candidate.labels(), candidate.definition.labels
+    left = [label for label in present if set(labels[label].gives_way_to).isdisjoint(present)]
     if len(left) != 1 and candidate.definition.steps.single_diagnosis:
         return Reason.SEVERAL_DIAGNOSES
-    candidate.decision["diagnosis"] = (left or found)[0]
+    candidate.decision["diagnosis"] = (left or present)[0]
     return None
 
 
 def earliest_onset(candidate: Candidate) -> Moment | None:
     onsets = list(filter(None, (candidate.moment(row["onset"]) for row in candidate.records)))
-    finer_years = {each.day.year for each in onsets if each.precision != "year"}
-    onsets = [each for each in onsets if each.precision != "year" or each.day.year not in finer_years]
+    finer_years = {moment.day.year for moment in onsets if moment.precision != "year"}
+    onsets = [moment for moment in onsets if moment.precision != "year" or moment.day.year not in finer_years]
     return min(onsets, key=lambda each: (each.middle_day, each.precision == "month"), default=None)
 
 

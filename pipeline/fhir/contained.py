@@ -25,8 +25,8 @@ def contained_in(json: bytes) -> Iterator[tuple[str, bytes]]:
         outer = msgspec.json.decode(json, type=_Resource)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return
-    for each in outer.contained or ():
-        if isinstance(each.resourceType, str) and each.resourceType in CONTAINERS:
-            if each.subject == _NOTHING or b'"#' in bytes(each.subject):
-                each.subject = outer.subject
-            yield each.resourceType, msgspec.json.encode(each)
+    for inner in outer.contained or ():
+        if isinstance(inner.resourceType, str) and inner.resourceType in CONTAINERS:
+            if inner.subject == _NOTHING or b'"#' in bytes(inner.subject):
+                inner.subject = outer.subject
+            yield inner.resourceType, msgspec.json.encode(inner)

@@ -59,8 +59,8 @@ def form_of(reference: Reference | None) -> str | None:
 
 def base_of(reference: Reference | None) -> str | None:
     """The server that an absolute reference to a Patient names, in the form that `same_base` gives."""
-    base, found, _ = ((reference and reference.reference) or "").partition("?")[0].rpartition("/Patient/")
-    return same_base(base) if found and "://" in base else None
+    base, separator, _ = ((reference and reference.reference) or "").partition("?")[0].rpartition("/Patient/")
+    return same_base(base) if separator and "://" in base else None
 
 
 def same_base(url: str) -> str:

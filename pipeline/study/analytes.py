@@ -62,7 +62,7 @@ def joined_units(
     """The factor of each spelling, the study's own unit first. `key` is where `local` stands in the file."""
     require_known(f"{key}.unit_sets", local.unit_sets, sets)
     units, by_key = dict[str, float](), dict[str, float]()
-    for spellings in ({unit: 1.0} if unit else {}, *(sets[each] for each in local.unit_sets), local.units):
+    for spellings in ({unit: 1.0} if unit else {}, *(sets[unit_set] for unit_set in local.unit_sets), local.units):
         for spelling, factor in spellings.items():
             units[spelling] = factor
             if by_key.setdefault(unit_key(spelling), factor) != factor:
@@ -96,21 +96,21 @@ class Analyte:
 
         An analyte with no unit takes any. One whose unit is 1, as for INR, takes a result with none.
         """
-        given = [each for each in spellings if each and each.strip()]
+        given = [spelling for spelling in spellings if spelling and spelling.strip()]
         first = next(iter(given), None)
         if self.unit is None:
             return first, 1.0
-        for each in given or [""]:
-            if factor := self._by_key.get(unit_key(each)):
-                return each or None, factor
-        if all(_PURE_NUMBER.fullmatch(each) for each in (self.unit, *given)):
+        for spelling in given or [""]:
+            if factor := self._by_key.get(unit_key(spelling)):
+                return spelling or None, factor
+        if all(_PURE_NUMBER.fullmatch(spelling) for spelling in (self.unit, *given)):
             return first, 1.0
-        for each in given:
-            for plain in (_ANNOTATION.sub("", each), as_ucum(each), _ANNOTATION.sub("", as_ucum(each))):
+        for spelling in given:
+            for plain in (_ANNOTATION.sub("", spelling), as_ucum(spelling), _ANNOTATION.sub("", as_ucum(spelling))):
                 if plain and (factor := self._by_key.get(unit_key(plain))):
-                    return each, factor
-        converted = ((each, ucum_factor(each, self.units)) for each in given)
-        return next((each for each in converted if each[1]), (first, None))
+                    return spelling, factor
+        converted = ((spelling, ucum_factor(spelling, self.units)) for spelling in given)
+        return next((pair for pair in converted if pair[1]), (first, None))
 
     def factor(self, *spellings: str | None) -> float | None:
         return self.conversion(*spellings)[1]

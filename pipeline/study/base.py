@@ -104,7 +104,7 @@ class Study(Section):
     def title_of(self, name: str) -> str:
         """The label of an input, a column, an event or the outcome: the study file's `title`, or the name as words."""
         places = (self.cohort.inputs, self.columns, self.cohort.events)
-        stated = (each[name].title for each in places if name in each and name not in self.cohort.groups)
+        stated = (place[name].title for place in places if name in place and name not in self.cohort.groups)
         usual = self.target.title if self.target and name == self.target.name else _TITLES.get(name, name)
         return next(filter(None, stated), None) or capitalised(usual.replace("_", " "))
 
@@ -139,11 +139,11 @@ class Study(Section):
     @cached_property
     def measurements(self) -> dict[str, str]:
         """The title, with its unit, of each column that holds a number."""
-        valued = {name: each for name, each in self.definition.analytes.items() if not each.detected}
+        valued = {name: analyte for name, analyte in self.definition.analytes.items() if not analyte.detected}
         defined: dict[str, AnalyteDefinition | Ratio] = {**valued, **self.definition.ratios}
         titles = {
-            name: f"{each.title}, {each.unit.replace('10*', '10^')}" if each.unit else each.title
-            for name, each in defined.items()
+            name: f"{quantity.title}, {quantity.unit.replace('10*', '10^')}" if quantity.unit else quantity.title
+            for name, quantity in defined.items()
         }
         numbers = {
             name: self.title_of(name) for name, column in self.columns.items() if column.type == "number"
@@ -369,7 +369,7 @@ class Study(Section):
             self._analyte(name)
         for name, column in self.columns_of("Observation").items():
             require_known(f"columns.{name}.analyte", [str(column.analyte)], analytes)
-        numbers = ["age", *analytes, *(name for name, each in self.columns.items() if each.type == "number")]
+        numbers = ["age", *analytes, *(name for name, column in self.columns.items() if column.type == "number")]
         for name, ratio in self.definition.ratios.items():
             require_known(f"definition.ratios.{name}", [ratio.numerator, ratio.denominator], numbers)
         return self
@@ -390,9 +390,9 @@ class Study(Section):
             f"monitoring.{key}" for key in Monitoring.model_fields if not self.is_scored and key != "enabled"
         ]
         keys += ["monitoring.update_years"] * bool(target and not self.gives_risk)
-        for table, _, key in (each.partition(".") for each in keys):
+        for table, _, key in (setting.partition(".") for setting in keys):
             sections = [getattr(self, table), *(self.model.compare.values() if table == "model" else ())]
-            if any(key in each.model_fields_set for each in sections):
+            if any(key in section.model_fields_set for section in sections):
                 raise ValueError(f"{table}.{key} does not apply to this study. Remove it")
         columns = [*self.types, *self.columns]
         labels = [] if target else ["diagnosis"]

@@ -192,10 +192,10 @@ def _all_inputs(definition: CohortDefinition) -> list[tuple[str, Input]]:
 
 
 def _expressions(definition: CohortDefinition, model: ModelSettings) -> Iterator[str | None]:
-    yield from (text for each in model.by_key.values() for text in (each.score, each.risk))
-    yield from (each.keep for each in definition.criteria.values())
-    yield from (text for _, each in _all_inputs(definition) for text in (each.formula, each.where))
-    yield from (text for each in _derivations(definition) for text in (each.where, each.value))
+    yield from (text for spec in model.by_key.values() for text in (spec.score, spec.risk))
+    yield from (criterion.keep for criterion in definition.criteria.values())
+    yield from (text for _, taken in _all_inputs(definition) for text in (taken.formula, taken.where))
+    yield from (text for derivation in _derivations(definition) for text in (derivation.where, derivation.value))
     yield from (one.where for own in definition.endings.values() for one in own)
 
 
@@ -208,17 +208,17 @@ def _texts(text: str | None) -> frozenset[str]:
 
 def _check(key: str, text: str | None, row: Types, wanted: Type | None = None) -> Type:
     try:
-        found = type_of(text, row) if text else wanted
+        given = type_of(text, row) if text else wanted
     except ValueError as error:
         raise ValueError(f"{key}: {error}") from None
-    if found is None or wanted not in (None, found):
+    if given is None or wanted not in (None, given):
         example = (
             "be true or false, as in age >= 18"
             if wanted == "flag"
             else "give a number, as in 2 * (age >= 65)::INT"
         )
         raise ValueError(f"{key} must {example}")
-    return found
+    return given
 
 
 def _taken(key: str, taken: Input, seen: Types) -> Type:

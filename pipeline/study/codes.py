@@ -162,7 +162,7 @@ def certainty_marks(system: str | None, text: str) -> tuple[tuple[str, str], ...
         elif _CODE.match(word):
             code, word = word, ""
         marks.append((code, word.translate(_SIDE) if len(word) <= 2 else word))
-    return tuple(each for each in marks if each[1])
+    return tuple(mark for mark in marks if mark[1])
 
 
 @dataclass(frozen=True)
@@ -237,7 +237,7 @@ class CodeSet:
         if self.whole_systems and not self.whole_systems.isdisjoint((system, None)):
             return True
         return bool(self.prefixes) and any(
-            (system, each[:length]) in self.prefixes for each in icd_codes(code) for length in range(1, 9)
+            (system, written[:length]) in self.prefixes for written in icd_codes(code) for length in range(1, 9)
         )
 
     def mentioned_in(self, text: str) -> bool:

@@ -187,7 +187,7 @@ class Selected(Section):
 
 def _selections(written: object) -> object:
     listed = written if isinstance(written, list | tuple) else [written]
-    return [{"event": each} if isinstance(each, str) else each for each in listed]
+    return [{"event": entry} if isinstance(entry, str) else entry for entry in listed]
 
 
 Selections = Annotated[tuple[Selected, ...], BeforeValidator(_selections)]
@@ -211,18 +211,18 @@ class Outcome(Section):
     def selected(self) -> dict[str, list[Selected]]:
         """By how they end a sample. Death competes, unless it is named."""
         own = []
-        for each in self.events:
-            shared = self.where.get(each.event) if isinstance(self.where, dict) else self.where
-            both = f"({each.where}\n) AND ({shared}\n)" if each.where and shared else each.where or shared
-            own.append(Selected(event=each.event, where=both))
-        is_named = any(each.event == "death" for each in (*self.events, *self.competing, *self.censor))
+        for one in self.events:
+            shared = self.where.get(one.event) if isinstance(self.where, dict) else self.where
+            both = f"({one.where}\n) AND ({shared}\n)" if one.where and shared else one.where or shared
+            own.append(Selected(event=one.event, where=both))
+        is_named = any(one.event == "death" for one in (*self.events, *self.competing, *self.censor))
         competing = [*self.competing, *[Selected(event="death")] * (not is_named)]
         return {"event": own, "competing": competing, "censored": [*self.censor]}
 
     @property
     def counts_later_deaths(self) -> bool:
         return self.follow_up != "stay" and any(
-            each.event == "death" for each in (*self.events, *self.competing)
+            one.event == "death" for one in (*self.events, *self.competing)
         )
 
     @model_validator(mode="after")

@@ -175,7 +175,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         codes |= codes.systems
     if not (codes or names or defined.resource in ("Encounter", "RiskAssessment")):
         raise ValueError(f'definition.events.{name} selects nothing. Give it codes, as in codes = ["718-7"]')
-    kinds: set[Type] = {"text" if isinstance(each, str) else "number" for each in local.values.values()}
+    kinds: set[Type] = {"text" if isinstance(mapped, str) else "number" for mapped in local.values.values()}
     if defined.unit or defined.possible or defined.resource == "RiskAssessment":
         kinds.add("number")
     if len(kinds) > 1:

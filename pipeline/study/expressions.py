@@ -211,7 +211,7 @@ def type_of(text: str, row: Mapping[str, Type]) -> Type:
     """What the expression gives on a row with these names. Raises ValueError."""
     import duckdb
 
-    expression, types = parse(text), {name.lower(): each for name, each in row.items()}
+    expression, types = parse(text), {name.lower(): kind for name, kind in row.items()}
     for name in expression.names:
         if name not in types:
             nearest = get_close_matches(name, list(row), n=1)
@@ -219,15 +219,15 @@ def type_of(text: str, row: Mapping[str, Type]) -> Type:
             raise ValueError(f"it names {name}, which is not defined here. {hint} Text goes in single quotes")
         if name in expression.compared_with_text and types[name] != "text":
             raise ValueError(f"it compares {name}, which is no text, with text")
-    columns = ", ".join(f'NULL::{SQL_TYPES[each]} AS "{name}"' for name, each in types.items())
+    columns = ", ".join(f'NULL::{SQL_TYPES[kind]} AS "{name}"' for name, kind in types.items())
     try:
         with connect() as database:
-            found = str(database.sql(f"SELECT {expression.sql} FROM (SELECT {columns})").types[0])
+            result = str(database.sql(f"SELECT {expression.sql} FROM (SELECT {columns})").types[0])
     except duckdb.Error as error:
         cause = str(error).splitlines()[0]
         hint = ". Turn true or false into a number with ::INT" if "BOOLEAN" in cause else ""
         raise ValueError(cause.partition(": ")[2].partition(". You might")[0] + hint) from None
-    return "flag" if found == "BOOLEAN" else "text" if found == "VARCHAR" else "number"
+    return "flag" if result == "BOOLEAN" else "text" if result == "VARCHAR" else "number"
 
 
 def _frame(query: dict[str, Any]) -> str:
@@ -261,7 +261,7 @@ def _compared_with_text(node: dict[str, Any]) -> list[str]:
     if node["class"] != "COMPARISON" and node["type"] not in ("COMPARE_IN", "COMPARE_NOT_IN"):
         return []
     sides = node.get("children") or [node["left"], node["right"]]
-    has_text = any(each["class"] == "CONSTANT" and each["literal"]["kind"] == "STRING" for each in sides)
+    has_text = any(side["class"] == "CONSTANT" and side["literal"]["kind"] == "STRING" for side in sides)
     return list(filter(None, map(_name, sides))) if has_text else []
 
 

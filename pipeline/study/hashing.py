@@ -32,6 +32,6 @@ def edition(code: Path) -> str:
 def meaning(settings: Any, key: str = "") -> Any:
     """Without titles, and with lists of codes in one order."""
     if isinstance(settings, dict):
-        kept = {name: each for name, each in settings.items() if name != "title" or isinstance(each, dict)}
-        return {name: meaning(each, name) for name, each in kept.items()}
+        kept = {name: value for name, value in settings.items() if name != "title" or isinstance(value, dict)}
+        return {name: meaning(value, name) for name, value in kept.items()}
     return sorted(set(settings)) if key in _SETS and isinstance(settings, list) else settings

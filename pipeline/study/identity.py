@@ -12,7 +12,7 @@ def format_1_hashes(study: Study) -> list[str]:
     as the bundled study of the same meaning writes it.
     """
     alike = [study, *(load_study(name) for name in bundled_names() if name == study.name)]
-    return sorted({_in_format_1(each) for each in alike if each.definition_hash == study.definition_hash})
+    return sorted({_in_format_1(version) for version in alike if version.definition_hash == study.definition_hash})
 
 
 def _in_format_1(study: Study) -> str:
@@ -26,16 +26,16 @@ def _in_format_1(study: Study) -> str:
 
 def local_mapping(study: Study) -> dict[str, str]:
     """How the site finds stays and diagnoses, by key of the study file. That changes who is in the cohort."""
-    found = {}
+    settings = {}
 
     def enter(key: str, value: object) -> None:
         if isinstance(value, dict):
-            for name, each in value.items():
-                enter(f"{key}.{name}", each)
+            for name, part in value.items():
+                enter(f"{key}.{name}", part)
         elif value not in (None, [], False):
-            found[key] = ", ".join(sorted(map(str, value))) if isinstance(value, list) else str(value)
+            settings[key] = ", ".join(sorted(map(str, value))) if isinstance(value, list) else str(value)
 
     enter(
         "mapping", study.mapping.model_dump(mode="json", include={"stays", "conditions", "labels", "events"})
     )
-    return found
+    return settings

@@ -124,15 +124,15 @@ def described(
         + f"Follow-up is censored at {censoring}. " * bool(censoring)
         + _FOLLOW_UP["data_end" if is_never_lost else cohort.outcome.follow_up],
         **{
-            f"Event: {title_of(name)}": derived(each.derivation)
-            for name, each in cohort.used.items()
-            if each.derivation
+            f"Event: {title_of(name)}": derived(used.derivation)
+            for name, used in cohort.used.items()
+            if used.derivation
         },
-        **{f"Input: {titles[name]}": input_of(each) for name, each in cohort.inputs.items()},
+        **{f"Input: {titles[name]}": input_of(taken) for name, taken in cohort.inputs.items()},
         **{
-            f"Criterion: {each.title}": with_titles(each.keep, titles)
-            for each in cohort.criteria.values()
-            if each.keep
+            f"Criterion: {criterion.title}": with_titles(criterion.keep, titles)
+            for criterion in cohort.criteria.values()
+            if criterion.keep
         },
         **{
             f"The model's {key}": with_titles(text, titles)

@@ -26,7 +26,7 @@ _MOST_SHOWN = 5
 
 
 def mistakes_in_words(error: ValidationError, root: type[BaseModel]) -> str:
-    return "\n".join(_describe(each, root) for each in error.errors(include_input=False)[:_MOST_SHOWN])
+    return "\n".join(_describe(mistake, root) for mistake in error.errors(include_input=False)[:_MOST_SHOWN])
 
 
 def _describe(mistake: ErrorDetails, root: type[BaseModel]) -> str:
@@ -82,7 +82,7 @@ def _example(field: FieldInfo) -> object:
         table = {name: _example(fields[name]) for name in shown}
         return {"my_name": table} if _is_keyed(field) else table
     if field.is_required() or field.default is None:
-        return next((each for each in get_args(field.annotation) if isinstance(each, str)), "...")
+        return next((choice for choice in get_args(field.annotation) if isinstance(choice, str)), "...")
     return field.default
 
 
@@ -271,9 +271,9 @@ def _with_replacements_named(own: dict[str, Any]) -> dict[str, Any]:
     """Under `[mapping.events]`, a list that replaces does so for the event's own list too."""
     with suppress(AttributeError, KeyError, TypeError):  # a mistake is reported with its own key
         events = {
-            name: each
-            | ({"replaced": keys} if (keys := [key for key in each if _replaces(each[key])]) else {})
-            for name, each in own["mapping"]["events"].items()
+            name: event
+            | ({"replaced": keys} if (keys := [key for key in event if _replaces(event[key])]) else {})
+            for name, event in own["mapping"]["events"].items()
         }
         return own | {"mapping": own["mapping"] | {"events": events}}
     return own
@@ -296,5 +296,5 @@ def _joined(key: str, base: object, own: object) -> object:
     if isinstance(base, dict) and isinstance(own, dict):
         return _merged(base, own)
     if isinstance(base, list) and isinstance(own, list) and key.endswith(_ADDING):
-        return base + [each for each in own if each not in base]
+        return base + [entry for entry in own if entry not in base]
     return own

@@ -78,7 +78,7 @@ class PredictionStudy(Study):
         try:
             own = {"classes": [settings["definition"]["outcome"]["name"]]}
             model = own | settings.get("model", {"name": "No model", "format": "none"})
-            compared = {key: own | each for key, each in model.get("compare", {}).items()}
+            compared = {key: own | spec for key, spec in model.get("compare", {}).items()}
             return settings | {"model": model | ({"compare": compared} if compared else {})}
         except (AttributeError, KeyError, TypeError):  # the mistake is reported with its own key
             return {"model": {"name": "No model", "format": "none", "classes": ["outcome"]}} | settings
@@ -88,8 +88,8 @@ class PredictionStudy(Study):
         definition = self.definition
         mapped = (
             name
-            for name, each in self.mapping.events.items()
-            if name != ADMISSION or each.model_fields_set != {"absent"}
+            for name, local in self.mapping.events.items()
+            if name != ADMISSION or local.model_fields_set != {"absent"}
         )
         require_known("mapping.events", mapped, definition.events)
         predicted = (f"p_{definition.outcome.name}", f"excluded_{definition.outcome.name}")
@@ -101,7 +101,7 @@ class PredictionStudy(Study):
         for name, event in definition.events.items():
             tables[f"events.{name}.inputs"] = event.inputs, (*ALWAYS, *COLUMNS)
         for table, (names, reserved) in tables.items():
-            for name, count in Counter(each.lower() for each in (*reserved, *names)).items():
+            for name, count in Counter(given.lower() for given in (*reserved, *names)).items():
                 if count > 1:
                     raise ValueError(
                         f"definition.{table}.{name}: that name is taken. Choose another, such as my_{name}"
@@ -116,13 +116,13 @@ class PredictionStudy(Study):
                 'definition.index.event: nobody is a sample once dead. Example: event = "admission"'
             )
         if isinstance(outcome.where, dict):
-            require_known("definition.outcome.where", outcome.where, [each.event for each in outcome.events])
-        if outcome.undated and not any(each.event in self.diagnoses for each in outcome.events):
+            require_known("definition.outcome.where", outcome.where, [one.event for one in outcome.events])
+        if outcome.undated and not any(one.event in self.diagnoses for one in outcome.events):
             raise ValueError(
                 "definition.outcome.undated applies only to an outcome that is a Condition. Remove it"
             )
         used = self.cohort.used
-        if idle := [name for name, each in definition.events.items() if each.required and name not in used]:
+        if idle := [name for name, event in definition.events.items() if event.required and name not in used]:
             raise ValueError(
                 f"definition.events.{idle[0]}.required applies to an event that the study uses. Remove it"
             )

@@ -46,7 +46,7 @@ def as_ucum(unit: str) -> str:
 def in_degrees(number: float, spellings: Iterable[str | None], unit: str | None) -> float | None:
     """A temperature on the scale `unit`, which no factor can give. None unless both are scales of temperature."""
     given, wanted = (
-        "".join((each or "").lower().split()) for each in (next(filter(None, spellings), None), unit)
+        "".join((spelling or "").lower().split()) for spelling in (next(filter(None, spellings), None), unit)
     )
     if given not in _SCALES or wanted not in _SCALES:
         return None

@@ -72,8 +72,8 @@ class Table:
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The same, with nulls for the columns that the frame lacks."""
         arrays = [
-            as_array(frame[each.name], each.type) if each.name in frame else pa.nulls(len(frame), each.type)
-            for each in self.columns
+            as_array(frame[column.name], column.type) if column.name in frame else pa.nulls(len(frame), column.type)
+            for column in self.columns
         ]
         return to_frame(pa.Table.from_arrays(arrays, schema=self.schema))
 
@@ -124,6 +124,6 @@ def _values(column: pa.Array) -> list[Any]:
         values = column.to_pylist()
     else:  # Arrow looks the zone up for each value
         values = [
-            each and each.replace(tzinfo=UTC) for each in column.to_numpy(zero_copy_only=False).tolist()
+            value and value.replace(tzinfo=UTC) for value in column.to_numpy(zero_copy_only=False).tolist()
         ]
     return values

@@ -36,7 +36,7 @@ class Statement(Struct, frozen=True, gc=False):
         yield from self.extension
         for concept in (self.code, self.verificationStatus):
             yield from concept.extension
-            yield from (each for coding in concept.coding for each in coding.extensions)
+            yield from (extension for coding in concept.coding for extension in coding.extensions)
 
 
 class Condition(Identified):
@@ -64,7 +64,7 @@ class Condition(Identified):
             return When(self.onsetDateTime, self.onsetDateTime)
         if onset := when(self.onsetPeriod, self.onsetString, self.onsetAge, self.onsetRange):
             return onset
-        dates = (each.valueDateTime or each.valueDate for each in self.extension if each.url == ASSERTED_DATE)
+        dates = (extension.valueDateTime or extension.valueDate for extension in self.extension if extension.url == ASSERTED_DATE)
         return When(asserted, asserted) if (asserted := next(dates, None)) else None
 
     @property
@@ -80,7 +80,7 @@ class Condition(Identified):
 
     @property
     def statement(self) -> Statement:
-        others = self.extension and tuple(each for each in self.extension if each.url != ASSERTED_DATE)
+        others = self.extension and tuple(extension for extension in self.extension if extension.url != ASSERTED_DATE)
         extensions, modifiers = others + self.modifierExtension, tuple(self.modifiers)
         return Statement(self.code, self.category, self.verificationStatus, extensions, modifiers)
 

@@ -159,7 +159,7 @@ class Modified(Struct, gc=False):
 
     @property
     def modifiers(self) -> list[str]:
-        urls = [each.url for each in self.modifierExtension] if self.modifierExtension else []
+        urls = [extension.url for extension in self.modifierExtension] if self.modifierExtension else []
         return [*urls, self.implicitRules] if self.implicitRules else urls
 
 
@@ -175,4 +175,4 @@ class Identified(Modified):
 
 
 def elements_of(struct: type[Struct]) -> tuple[str, ...]:
-    return tuple(each.encode_name for each in structs.fields(struct))
+    return tuple(member.encode_name for member in structs.fields(struct))

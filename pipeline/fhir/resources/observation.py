@@ -56,9 +56,9 @@ class Observation(Valued):
         if not self.focus:
             return False
         own = key_of(self.subject, "Patient")
-        literal = (each for each in self.focus if "/" in (each.reference or ""))
+        literal = (focus for focus in self.focus if "/" in (focus.reference or ""))
         return any(
-            key_of(each, "RelatedPerson") or key_of(each, "Patient") not in (None, own) for each in literal
+            key_of(focus, "RelatedPerson") or key_of(focus, "Patient") not in (None, own) for focus in literal
         )
 
     @property

@@ -60,7 +60,7 @@ class ConditionRule:
         for event in self._events:
             if (code := event.selecting(condition.code.tokens, condition.code.words)) is not None:
                 codings = [
-                    each for each in condition.code.coding if event.codes.matches(each.system, each.code)
+                    coding for coding in condition.code.coding if event.codes.matches(coding.system, coding.code)
                 ]
                 certainties = self._certainties(condition, codings, event.codes)
                 row: Row = {"name": event.name, "code": code or None, "is_history": event.is_history}
@@ -76,7 +76,7 @@ class ConditionRule:
         code = remains.get("code", Concept)
         reason = self._ignored_status(remains.get("verificationStatus", Concept) or Concept())
         for event in self._events:
-            readable = code and any(event.codes.matches(each.system, each.code) for each in code.coding)
+            readable = code and any(event.codes.matches(coding.system, coding.code) for coding in code.coding)
             if readable or (code is None and remains.mentions(event.codes)):
                 said = {"fault": Fault.IGNORED, "doubt": reason} if reason else {"problem": str(problem)}
                 yield {"name": event.name, "is_history": event.is_history, "identifiers": [], **said}
@@ -112,22 +112,22 @@ class ConditionRule:
         """Marks in the matching codes, and the extension: on those codings, and failing that anywhere."""
         marks = {
             mark
-            for each in codings
-            if (each.system, each.code) not in codes.exact and (None, each.code) not in codes.exact
-            for code, mark in certainty_marks(each.system, each.code or "")
-            if codes.matches(each.system, code)
+            for coding in codings
+            if (coding.system, coding.code) not in codes.exact and (None, coding.code) not in codes.exact
+            for code, mark in certainty_marks(coding.system, coding.code or "")
+            if codes.matches(coding.system, code)
         }
 
         def coded(extensions: Iterable[Extension]) -> set[str]:
             url = self._mapping.certainty_extension
-            return {each.code or _IN_WORDS for each in extensions if each.url.partition("|")[0] == url}
+            return {extension.code or _IN_WORDS for extension in extensions if extension.url.partition("|")[0] == url}
 
-        own = coded(each for coding in codings for each in coding.extensions)
+        own = coded(extension for coding in codings for extension in coding.extensions)
         return marks | (own or coded(condition.extensions))
 
     def _state(self, event: Event, codings: list[Coding], certainties: set[str]) -> dict[str, bool]:
-        is_relapse = any(event.relapse.matches(each.system, each.code) for each in codings)
-        is_remission = any(event.remission.matches(each.system, each.code) for each in codings)
+        is_relapse = any(event.relapse.matches(coding.system, coding.code) for coding in codings)
+        is_remission = any(event.remission.matches(coding.system, coding.code) for coding in codings)
         is_after = bool(_among(certainties, self._mapping.past_certainties))
         return {"is_relapse": is_relapse, "is_past": is_relapse or is_remission or is_after}
 

@@ -31,7 +31,7 @@ def modifier_doubt(
     modifiers: Iterable[str], study: Study, understood: Collection[str | None] = ()
 ) -> str | None:
     cleared = (*study.mapping.cleared_modifiers, *understood)
-    url = next((each for each in modifiers if each not in cleared), None)
+    url = next((modifier for modifier in modifiers if modifier not in cleared), None)
     return None if url is None else f"the modifier {named(url)} is not in mapping.cleared_modifiers"
 
 
@@ -114,8 +114,8 @@ def _texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
 
 
 class Refusals:
