@@ -83,7 +83,7 @@ def inpatient(candidate: Candidate) -> Reason | None:
     options = [(row["admitted"], row["encounter_id"]) for row in rows]
     options = options or [(row["recorded"], None) for row in candidate.records]
     dated = [(start, stay) for text, stay in options if (start := candidate.moment(text))]
-    start, stay = min(dated, key=lambda each: (each[0].instant, each[1] or ""), default=(None, None))
+    start, stay = min(dated, key=lambda pair: (pair[0].instant, pair[1] or ""), default=(None, None))
     if start is None or start.precision in ("year", "month"):
         return Reason.NO_ADMISSION_DATE
     if all(row["is_stay_unclear"] for row in rows if row["encounter_id"] == stay) and stay:
@@ -131,7 +131,7 @@ def earliest_onset(candidate: Candidate) -> Moment | None:
     onsets = list(filter(None, (candidate.moment(row["onset"]) for row in candidate.records)))
     finer_years = {moment.day.year for moment in onsets if moment.precision != "year"}
     onsets = [moment for moment in onsets if moment.precision != "year" or moment.day.year not in finer_years]
-    return min(onsets, key=lambda each: (each.middle_day, each.precision == "month"), default=None)
+    return min(onsets, key=lambda moment: (moment.middle_day, moment.precision == "month"), default=None)
 
 
 def onset(candidate: Candidate) -> Reason | None:

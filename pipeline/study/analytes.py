@@ -62,7 +62,11 @@ def joined_units(
     """The factor of each spelling, the study's own unit first. `key` is where `local` stands in the file."""
     require_known(f"{key}.unit_sets", local.unit_sets, sets)
     units, by_key = dict[str, float](), dict[str, float]()
-    for spellings in ({unit: 1.0} if unit else {}, *(sets[unit_set] for unit_set in local.unit_sets), local.units):
+    for spellings in (
+        {unit: 1.0} if unit else {},
+        *(sets[unit_set] for unit_set in local.unit_sets),
+        local.units,
+    ):
         for spelling, factor in spellings.items():
             units[spelling] = factor
             if by_key.setdefault(unit_key(spelling), factor) != factor:
@@ -106,7 +110,11 @@ class Analyte:
         if all(_PURE_NUMBER.fullmatch(spelling) for spelling in (self.unit, *given)):
             return first, 1.0
         for spelling in given:
-            for plain in (_ANNOTATION.sub("", spelling), as_ucum(spelling), _ANNOTATION.sub("", as_ucum(spelling))):
+            for plain in (
+                _ANNOTATION.sub("", spelling),
+                as_ucum(spelling),
+                _ANNOTATION.sub("", as_ucum(spelling)),
+            ):
                 if plain and (factor := self._by_key.get(unit_key(plain))):
                     return spelling, factor
         converted = ((spelling, ucum_factor(spelling, self.units)) for spelling in given)

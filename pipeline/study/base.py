@@ -142,7 +142,9 @@ class Study(Section):
         valued = {name: analyte for name, analyte in self.definition.analytes.items() if not analyte.detected}
         defined: dict[str, AnalyteDefinition | Ratio] = {**valued, **self.definition.ratios}
         titles = {
-            name: f"{quantity.title}, {quantity.unit.replace('10*', '10^')}" if quantity.unit else quantity.title
+            name: f"{quantity.title}, {quantity.unit.replace('10*', '10^')}"
+            if quantity.unit
+            else quantity.title
             for name, quantity in defined.items()
         }
         numbers = {
@@ -301,7 +303,7 @@ class Study(Section):
     @property
     def types_to_read(self) -> tuple[str, ...]:
         """What a login must be allowed to read."""
-        return (*self.resource_types, *["Group"] * bool(self.mapping.patients.group))
+        return (*self.resource_types, "Group") if self.mapping.patients.group else self.resource_types
 
     @cached_property
     def definition_hash(self) -> str:
@@ -369,7 +371,11 @@ class Study(Section):
             self._analyte(name)
         for name, column in self.columns_of("Observation").items():
             require_known(f"columns.{name}.analyte", [str(column.analyte)], analytes)
-        numbers = ["age", *analytes, *(name for name, column in self.columns.items() if column.type == "number")]
+        numbers = [
+            "age",
+            *analytes,
+            *(name for name, column in self.columns.items() if column.type == "number"),
+        ]
         for name, ratio in self.definition.ratios.items():
             require_known(f"definition.ratios.{name}", [ratio.numerator, ratio.denominator], numbers)
         return self
@@ -377,19 +383,21 @@ class Study(Section):
     def require_settings_apply(self, *unused: str) -> None:
         """For each kind's last validator: no setting is accepted and ignored. `unused` are the kind's own."""
         target, keys = self.target, [*unused]
-        keys += [f"analysis.{key}" for key in _OF_CLASSES if target]
-        keys += ["analysis.local_models"] * bool(target and target.may_be_censored)
-        keys += [
-            f"analysis.{key}"
-            for key in ("expected_auroc", "margin", "published")
-            if not self.has_model and target
-        ]
-        keys += ["analysis.min_cases"] * (not self.is_scored)
-        keys += ["alerting.ppv", "alerting.threshold"] * (not self.has_episodes)
-        keys += [
-            f"monitoring.{key}" for key in Monitoring.model_fields if not self.is_scored and key != "enabled"
-        ]
-        keys += ["monitoring.update_years"] * bool(target and not self.gives_risk)
+        if target:
+            keys += (f"analysis.{key}" for key in _OF_CLASSES)
+            if target.may_be_censored:
+                keys.append("analysis.local_models")
+            if not self.has_model:
+                keys += ("analysis.expected_auroc", "analysis.margin", "analysis.published")
+            if not self.gives_risk:
+                keys.append("monitoring.update_years")
+        if not self.has_episodes:
+            keys += ("alerting.ppv", "alerting.threshold")
+        if not self.is_scored:
+            keys += (
+                "analysis.min_cases",
+                *(f"monitoring.{key}" for key in Monitoring.model_fields if key != "enabled"),
+            )
         for table, _, key in (setting.partition(".") for setting in keys):
             sections = [getattr(self, table), *(self.model.compare.values() if table == "model" else ())]
             if any(key in section.model_fields_set for section in sections):

@@ -161,9 +161,11 @@ def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]
         )
         if any("value" in _texts(text) for text in expressions):
             events.update(derivation.at)
-    for name, each in _all_inputs(definition):
-        if "value" in _texts(each.where) or (name.lower() in everywhere and each.take in ("first", "last")):
-            events.update(each.event)
+    for name, reading in _all_inputs(definition):
+        if "value" in _texts(reading.where) or (
+            name.lower() in everywhere and reading.take in ("first", "last")
+        ):
+            events.update(reading.event)
     selected = (one for own in definition.endings.values() for one in own)
     events |= {one.event for one in selected if "value" in _texts(one.where)}
     for name in (waiting := list(events)):  # a derived event with no `value` has that of its `at` event
@@ -195,7 +197,9 @@ def _expressions(definition: CohortDefinition, model: ModelSettings) -> Iterator
     yield from (text for spec in model.by_key.values() for text in (spec.score, spec.risk))
     yield from (criterion.keep for criterion in definition.criteria.values())
     yield from (text for _, taken in _all_inputs(definition) for text in (taken.formula, taken.where))
-    yield from (text for derivation in _derivations(definition) for text in (derivation.where, derivation.value))
+    yield from (
+        text for derivation in _derivations(definition) for text in (derivation.where, derivation.value)
+    )
     yield from (one.where for own in definition.endings.values() for one in own)
 
 

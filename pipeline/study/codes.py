@@ -237,7 +237,9 @@ class CodeSet:
         if self.whole_systems and not self.whole_systems.isdisjoint((system, None)):
             return True
         return bool(self.prefixes) and any(
-            (system, written[:length]) in self.prefixes for written in icd_codes(code) for length in range(1, 9)
+            (system, written[:length]) in self.prefixes
+            for written in icd_codes(code)
+            for length in range(1, 9)
         )
 
     def mentioned_in(self, text: str) -> bool:

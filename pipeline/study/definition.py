@@ -27,7 +27,9 @@ EventResource = Literal[
 ]
 Take = Literal["first", "last", "min", "max", "mean", "median", "sd", "sum", "count", "days", "any"]
 AtcPrefix = Annotated[str, StringConstraints(pattern=r"^[A-Za-z](\d\d([A-Za-z]{1,2}(\d\d)?)?)?$")]
-Names = Annotated[tuple[Name, ...], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)]
+Names = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
 """One name, or a list."""
 
 _SHORTEST_REPEAT = timedelta(minutes=15)
@@ -216,7 +218,7 @@ class Outcome(Section):
             both = f"({one.where}\n) AND ({shared}\n)" if one.where and shared else one.where or shared
             own.append(Selected(event=one.event, where=both))
         is_named = any(one.event == "death" for one in (*self.events, *self.competing, *self.censor))
-        competing = [*self.competing, *[Selected(event="death")] * (not is_named)]
+        competing = [*self.competing] if is_named else [*self.competing, Selected(event="death")]
         return {"event": own, "competing": competing, "censored": [*self.censor]}
 
     @property

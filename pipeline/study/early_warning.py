@@ -64,7 +64,7 @@ class Outcome(Section):
         if self.type == "death":
             return "death in hospital: during the stay, or on the day of discharge"
         if self.type == "icd":
-            older = f" or ICD-9 {', '.join(self.icd9)}" * bool(self.icd9)
+            older = f" or ICD-9 {', '.join(self.icd9)}" if self.icd9 else ""
             return (
                 f"a diagnosis of the stay under ICD-10 {', '.join(self.codes)}{older}, at its documented onset. A stay "
                 "that is not coded yet, or only in another system, is left out"
@@ -246,7 +246,7 @@ class EarlyWarningStudy(Study):
         limit = f", at most {rules.max_steps} a stay," if rules.max_steps else ""
         return {
             "Design": f"Finished inpatient stays of patients aged {rules.adult_age} or more"
-            f"{f', admitted{limits},' * bool(limits)} had a prediction every "
+            f"{f', admitted{limits},' if limits else ''} had a prediction every "
             f"{rules.step_hours:g} hours{limit} until the outcome, discharge or death.",
             "Outcome": f"It is {rules.outcome.words}.",
             "Inputs": "Each prediction can read the age, the hours since admission and, for each of "

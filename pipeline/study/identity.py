@@ -12,7 +12,9 @@ def format_1_hashes(study: Study) -> list[str]:
     as the bundled study of the same meaning writes it.
     """
     alike = [study, *(load_study(name) for name in bundled_names() if name == study.name)]
-    return sorted({_in_format_1(version) for version in alike if version.definition_hash == study.definition_hash})
+    return sorted(
+        {_in_format_1(version) for version in alike if version.definition_hash == study.definition_hash}
+    )
 
 
 def _in_format_1(study: Study) -> str:

@@ -65,13 +65,12 @@ def missing_data(model: ModelSpec, title_of: Callable[[str], str]) -> dict[str, 
     if model.format in ("none", "scores"):
         return {}
     filled = "; ".join(f"{value:g} for “{title_of(name)}”" for name, value in model.fill.items())
-    words = [
-        f"A missing input is filled with a fixed value: {filled}." if filled else "No value is imputed.",
-        *["The model's trees take a missing input as it is."] * model.format.startswith("xgboost"),
-        *[f"With more than {model.max_missing} inputs missing, there is no score."]
-        * (model.max_missing is not None),
-        "Whatever the model cannot score is left out of its figures.",
-    ]
+    words = [f"A missing input is filled with a fixed value: {filled}." if filled else "No value is imputed."]
+    if model.format.startswith("xgboost"):
+        words.append("The model's trees take a missing input as it is.")
+    if model.max_missing is not None:
+        words.append(f"With more than {model.max_missing} inputs missing, there is no score.")
+    words.append("Whatever the model cannot score is left out of its figures.")
     return {"Missing data": " ".join(words)}
 
 
@@ -116,12 +115,13 @@ def described(
     events, competing, censoring = (
         " or ".join(event([one.event], one.where) for one in own) for own in cohort.endings.values()
     )
+    dated = f", of index events{limits}" if limits else ""
     return {
-        "Design": f"A retrospective cohort from routine records in FHIR{f', of index events{limits}' * bool(limits)}.",
+        "Design": f"A retrospective cohort from routine records in FHIR{dated}.",
         "Moment of prediction": f"It is {when} {which} {event(index.event, index.where)}{again}.",
         "Outcome": f"It is {target.words}: the first {events} after the moment. "
-        + f"Where {competing} comes first, that counts as no outcome. " * bool(competing)
-        + f"Follow-up is censored at {censoring}. " * bool(censoring)
+        + (f"Where {competing} comes first, that counts as no outcome. " if competing else "")
+        + (f"Follow-up is censored at {censoring}. " if censoring else "")
         + _FOLLOW_UP["data_end" if is_never_lost else cohort.outcome.follow_up],
         **{
             f"Event: {title_of(name)}": derived(used.derivation)
@@ -146,13 +146,12 @@ def described(
 def _input(taken: Input, event: str) -> str:
     what = _TAKES[str(taken.take)].format(_MEASURES[taken.of])
     start = f"from {_bound(taken.start)}" if taken.start else "at any time"
-    words = [
-        f"{what} {event}",
-        *["still under way"] * taken.active,
-        f"{start} {'until just before' if taken.before else 'up to'} {_bound(taken.end)}",
-        *["even if it was only recorded later"] * taken.hindsight,
-        *[f"as known {in_words(taken.delay)} earlier"] * bool(length(taken.delay)),
-    ]
+    words = [f"{what} {event}, still under way" if taken.active else f"{what} {event}"]
+    words.append(f"{start} {'until just before' if taken.before else 'up to'} {_bound(taken.end)}")
+    if taken.hindsight:
+        words.append("even if it was only recorded later")
+    if length(taken.delay):
+        words.append(f"as known {in_words(taken.delay)} earlier")
     return ", ".join(words) + "."
 
 

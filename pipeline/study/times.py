@@ -41,7 +41,7 @@ def length(text: str) -> timedelta:
 def in_words(text: str) -> str:
     number, unit = re.findall(_LENGTH, text.lower())[0]
     name = {"min": "minute", "h": "hour", "d": "day", "w": "week", "y": "year"}[unit]
-    return f"{number} {name}{'s' * (number != '1')}"
+    return f"1 {name}" if number == "1" else f"{number} {name}s"
 
 
 def _checked_length(text: str) -> str:

@@ -186,15 +186,19 @@ def prediction_columns(model: ModelSpec) -> list[Column]:
     ]
 
 
+def _predicted(study: Study) -> list[Column]:
+    """With several classes there is no one score."""
+    return [SCORE, *prediction_columns(study.model)] if study.target else prediction_columns(study.model)
+
+
 def predictions_table(study: Study) -> Table:
-    columns = (*sample_columns(study), *[SCORE] * bool(study.target), *prediction_columns(study.model))
+    columns = (*sample_columns(study), *_predicted(study))
     return Table("predictions", "The model's verdict on each sample", columns)
 
 
 def table_predictions(study: Study) -> Table:
     columns = (
         Column("line", COUNT, "The row's line in the table"),
-        *[SCORE] * bool(study.target),
-        *prediction_columns(study.model),
+        *_predicted(study),
     )
     return Table("predictions", "The model's verdict on each row of a table", columns, key=("line",))

@@ -72,7 +72,9 @@ class Table:
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The same, with nulls for the columns that the frame lacks."""
         arrays = [
-            as_array(frame[column.name], column.type) if column.name in frame else pa.nulls(len(frame), column.type)
+            as_array(frame[column.name], column.type)
+            if column.name in frame
+            else pa.nulls(len(frame), column.type)
             for column in self.columns
         ]
         return to_frame(pa.Table.from_arrays(arrays, schema=self.schema))

@@ -64,7 +64,11 @@ class Condition(Identified):
             return When(self.onsetDateTime, self.onsetDateTime)
         if onset := when(self.onsetPeriod, self.onsetString, self.onsetAge, self.onsetRange):
             return onset
-        dates = (extension.valueDateTime or extension.valueDate for extension in self.extension if extension.url == ASSERTED_DATE)
+        dates = (
+            extension.valueDateTime or extension.valueDate
+            for extension in self.extension
+            if extension.url == ASSERTED_DATE
+        )
         return When(asserted, asserted) if (asserted := next(dates, None)) else None
 
     @property
@@ -80,7 +84,9 @@ class Condition(Identified):
 
     @property
     def statement(self) -> Statement:
-        others = self.extension and tuple(extension for extension in self.extension if extension.url != ASSERTED_DATE)
+        others = self.extension and tuple(
+            extension for extension in self.extension if extension.url != ASSERTED_DATE
+        )
         extensions, modifiers = others + self.modifierExtension, tuple(self.modifiers)
         return Statement(self.code, self.category, self.verificationStatus, extensions, modifiers)
 

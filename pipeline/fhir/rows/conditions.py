@@ -60,7 +60,9 @@ class ConditionRule:
         for event in self._events:
             if (code := event.selecting(condition.code.tokens, condition.code.words)) is not None:
                 codings = [
-                    coding for coding in condition.code.coding if event.codes.matches(coding.system, coding.code)
+                    coding
+                    for coding in condition.code.coding
+                    if event.codes.matches(coding.system, coding.code)
                 ]
                 certainties = self._certainties(condition, codings, event.codes)
                 row: Row = {"name": event.name, "code": code or None, "is_history": event.is_history}
@@ -120,7 +122,11 @@ class ConditionRule:
 
         def coded(extensions: Iterable[Extension]) -> set[str]:
             url = self._mapping.certainty_extension
-            return {extension.code or _IN_WORDS for extension in extensions if extension.url.partition("|")[0] == url}
+            return {
+                extension.code or _IN_WORDS
+                for extension in extensions
+                if extension.url.partition("|")[0] == url
+            }
 
         own = coded(extension for coding in codings for extension in coding.extensions)
         return marks | (own or coded(condition.extensions))
