@@ -67,11 +67,28 @@ def read_outcome(json: bytes) -> Outcome:
     return Outcome(withheld=tuple(withheld), notes=tuple(notes))
 
 
+def is_sub_resource(warning: str) -> bool:
+    return _SUB_RESOURCE.fullmatch(warning) is not None
+
+
+def unaccepted(warnings: Iterable[str], accepted: bool | tuple[str, ...]) -> list[str]:
+    """`accepted` is the site's setting: all or none, or sub-resources by their names, with or without the type."""
+    if isinstance(accepted, bool):
+        return [] if accepted else list(warnings)
+    names = {name.lower() for name in accepted}
+    return [
+        warning
+        for warning in warnings
+        if not is_sub_resource(warning)
+        or names.isdisjoint((warning.lower(), warning.lower().partition(" - ")[2]))
+    ]
+
+
 def fewest_warnings(warnings: Iterable[str]) -> tuple[str, ...]:
     """Each sub-resource once, since a site accepts those one by one, and a few of the other warnings."""
     distinct = sorted(set(warnings))
-    others = [warning for warning in distinct if not _SUB_RESOURCE.fullmatch(warning)]
-    return (*filter(_SUB_RESOURCE.fullmatch, distinct), *others[:_MOST_WARNINGS])
+    others = [warning for warning in distinct if not is_sub_resource(warning)]
+    return (*filter(is_sub_resource, distinct), *others[:_MOST_WARNINGS])
 
 
 def _codes(issues: list[dict[str, Any]], *severities: str) -> set[str]:
@@ -83,14 +100,3 @@ def _codes(issues: list[dict[str, Any]], *severities: str) -> set[str]:
 def _sub_resource(issue: dict[str, Any]) -> str | None:
     form = _NOT_AUTHORIZED.fullmatch(str(issue.get("diagnostics")).strip())
     return form[1].strip() if form else None
-
-
-class _Said(NamedTuple):
-    trouble: str | None
-    withheld: str | None
-
-
-def said_in(json: bytes) -> _Said:
-    """The form in which files still read an outcome."""
-    outcome = read_outcome(json)
-    return _Said(outcome.trouble, next(iter(outcome.withheld), None))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.fhir.elements import Elements, elements_wanted, no_elements
+from pipeline.fhir.outcomes import unaccepted
 from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.kind import Kind, Referenced
@@ -194,12 +195,12 @@ class Reader:
         if any(keys is not None and not keys for keys in (request.patients, request.keys, request.linked_to)):
             return Answer(no_elements(request))
         answer = self.context.source.read(request)
-        if answer.withheld and not self.study.connection.accept_withheld:
+        if withheld := unaccepted(answer.withheld, self.study.connection.accept_withheld):
             raise CohortError(
                 "The source warns that it withholds resources from this login, so the cohort would lack patients "
                 "or results. Ask its operator for access. If what is withheld should be, set accept_withheld = "
-                "true under [connection]: the report then says so.",
-                answer.withheld,
+                "true under [connection], or to a list of Epic's sub-resources: the report then says so.",
+                withheld,
             )
         self.bases |= answer.bases
         self.account.enter(type, answer)

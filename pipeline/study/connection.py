@@ -52,8 +52,8 @@ class Connection(Section):
     retries: int = Field(8, ge=0, le=100)
     max_reply_mb: float = Field(256, gt=0)
     search: Search = Search()
-    accept_withheld: bool = False
-    """Go on when the source says that it withholds resources. The report then says so."""
+    accept_withheld: bool | tuple[Text, ...] = False
+    """Go on when the source withholds resources, or only these of Epic's sub-resources. The report then says so."""
 
     login: LoginMethod | None = Field(None, examples=["smart"])
     """Left out, it follows from the variables that are set."""

@@ -225,6 +225,15 @@ def test_any_other_withholding_still_stops_the_run(warned, other):
         warned(UNREAD, other)
 
 
+def test_a_site_accepts_sub_resources_one_by_one(warned):
+    site = 'accept_withheld = ["Condition - Medical History", "health concerns"]'
+    accepted = warning("Condition - Medical History", "Condition - Health Concerns")
+    assert warned(accepted, site=site) == everyone(2)
+    for other in (warning("Observation - Labs"), faults.outcome("warning", "suppressed", "Medical History")):
+        with pytest.raises(CohortError, match="withholds"):
+            warned(accepted, other, site=site)
+
+
 def test_what_is_passed_over_is_noted(mock, tmp_path):
     warn = faults.edit(lambda bundle: bundle["entry"].append({"resource": UNREAD}))
     answer = read(mock(results(3), *EPIC, faults=[warn]).url, RESULTS, tmp_path)

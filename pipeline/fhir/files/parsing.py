@@ -30,7 +30,7 @@ from pipeline.fhir.files.manifests import Listed, listed_in
 from pipeline.fhir.files.members import Member, Opener, blocks_of, damage_if_unreadable, require_unchanged
 from pipeline.fhir.files.needs import Needs
 from pipeline.fhir.files.pages import Page
-from pipeline.fhir.outcomes import said_in
+from pipeline.fhir.outcomes import fewest_warnings, read_outcome
 from pipeline.fhir.source import CONTAINERS
 from pipeline.tables.database import Database, literal
 
@@ -56,8 +56,9 @@ class Contents(msgspec.Struct):
     first_foreign_line: int | None = None
     """Of JSON that is no resource."""
     pages: list[Page] = []
-    withheld: str | None = None
-    """The first OperationOutcome that warns of resources left out."""
+    withheld: tuple[str, ...] = ()
+    """What its OperationOutcomes say was left out."""
+    notes: set[str] = set()
     listed: list[Listed] = []
     """The files that it lists, if it is an export's manifest."""
 
@@ -184,11 +185,12 @@ class Converter:
             if resource.page:
                 contents.pages.append(resource.page)
             elif resource.type == "OperationOutcome":
-                said = said_in(resource.json)
-                if said.trouble:
-                    reason = f"the server that wrote it {said.trouble}, so the export is not whole. Export it again."
+                outcome = read_outcome(resource.json)
+                if outcome.trouble:
+                    reason = f"the server that wrote it {outcome.trouble}, so the export is not whole. Export it again."
                     raise Damage(reason, resource.line)
-                contents.withheld = contents.withheld or said.withheld
+                contents.withheld = fewest_warnings([*contents.withheld, *outcome.withheld])
+                contents.notes.update(outcome.notes)
             self._add_row(
                 resource.type, resource.json, resource.line, DELETION if resource.is_deletion else ORDINARY
             )

@@ -19,6 +19,7 @@ from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
 from pipeline.fhir.files.parsing import Contents
 from pipeline.fhir.files.selection import Selection
 from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, plan
+from pipeline.fhir.outcomes import fewest_warnings
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.hashing import digest
@@ -124,10 +125,10 @@ class FileSource:
         received = sum(summary.parts[type].count for summary in covering.values())
         size = sum(member.size for member in members)
         receipts = [Receipt("every file parsed to its end", self.count(type), received, bytes=size)]
-        notes = []
+        notes = sorted({note for contents in files for note in contents.notes})
         if passed_over := self._unrelated_files + sum(not contents.types for contents in files):
             notes.append(f"Files that hold no FHIR resource were passed over: {passed_over}.")
-        withheld = tuple(contents.withheld for contents in files if contents.withheld)
+        withheld = fewest_warnings(warning for contents in files for warning in contents.withheld)
         if not covering:
             return Answer(no_elements(request), receipts, notes=tuple(notes), withheld=withheld)
         selection = self._selection(request, need, covering)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.reply import HttpError
+from pipeline.fhir.outcomes import is_sub_resource
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.query import PATIENT_PARAMETERS, READ, Query, escaped, instant
 from pipeline.fhir.search.server import NOTHING, REFUSED, Pages, Server
@@ -129,7 +130,8 @@ def _past_a_cap(server: Server, query: Query, pages: Pages) -> Result | None:
 
 def _explained(server: Server, query: Query, pages: Pages, counted: int) -> Result | None:
     """The pages as the result, if there is a known reason why they are not as many as were counted."""
-    if server.withheld and pages.has_ended:  # whether that is acceptable is the site's to say
+    # Whether withholding is acceptable is the site's to say. A sub-resource that is not searched is not counted either.
+    if pages.has_ended and not all(map(is_sub_resource, server.withheld)):
         return Result(pages.resources, _WITHHELD)
     if _is_estimate(server, query, pages, counted):
         server.capabilities.has_estimates = True

@@ -236,6 +236,3 @@ def _elements(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
     if names is None or not all(choice[2] for choice in choices):
         return None
     return tuple(sorted({"meta", *names, *(choice[1] for choice in choices)}))
-
-
-bare = base_query  # the name by which `doctor` still imports it

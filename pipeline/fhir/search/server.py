@@ -207,8 +207,6 @@ class Server:
         """A count by `_lastUpdated` only saves work, and Blaze walks every match for it. So it may fail."""
         return self.count(query, optional=True) if self.capabilities.counts_updates else None
 
-    count_by_stamp = count_updates  # the name by which `doctor` still calls it
-
     def _may_count(self, type: str) -> bool:
         return "_summary" in self._usable(_COUNT) and type not in self.capabilities.uncounted
 

@@ -8,10 +8,10 @@ from pipeline.errors import CohortError
 from pipeline.fhir.files.needs import needs_for
 from pipeline.fhir.files.source import FileSource
 from pipeline.fhir.rows.roster import roster_of
-from pipeline.fhir.search.paging import glance
-from pipeline.fhir.search.plan import Planner, bare
+from pipeline.fhir.search.plan import Planner
 from pipeline.fhir.search.query import Query, scatter
 from pipeline.fhir.search.server import Server
+from pipeline.fhir.search.source import first_and_latest
 from pipeline.fhir.source import Request, Resource, ResourceType, Source
 from pipeline.progress import Progress
 from pipeline.study.base import Study
@@ -44,9 +44,8 @@ class ServerSampler:
         self._server, self._progress = server, progress
 
     def some(self, type: ResourceType) -> list[Resource]:
-        """The first and the latest, since codes change over the years."""
-        query = bare(self._server, Request("doctor", type))
-        return self._first(query) + self._first(query.latest_first())
+        self._progress(f"Sampling {type}s")
+        return first_and_latest(self._server, type, _RESOURCES)
 
     def matching(self, request: Request) -> list[Resource]:
         """One patient's results would fill a page, so each gets a search of their own."""
@@ -60,7 +59,7 @@ class ServerSampler:
     def _first(self, query: Query) -> list[Resource]:
         """Nothing when the server refuses: the trial run then says what that means."""
         self._progress(f"Sampling {query.type}s")
-        return [Resource(each.id, each.json, "") for each in glance(self._server, query, _RESOURCES) or ()]
+        return [Resource(each.id, each.json, "") for each in self._server.probe(query, _RESOURCES) or ()]
 
 
 class ListSampler:

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pipeline.errors import CohortError
 from pipeline.fhir.bulk.job import TYPES
 from pipeline.fhir.http.client import Client
-from pipeline.fhir.http.failures import HttpError
 from pipeline.fhir.http.login import method_of
+from pipeline.fhir.http.reply import HttpError
 from pipeline.fhir.search.query import Query
 from pipeline.fhir.search.server import NOTHING, REFUSED, Server
 from pipeline.tasks.doctor.findings import MOST_ROWS, Findings
@@ -145,6 +145,6 @@ def _declarations(
 def _trial(server: Server, kind: str, declared: dict[str, set[str]] | None) -> list[str]:
     """By searches that find nothing, since counting a whole type is heavy work."""
     counts = server.count(Query(kind, {"_id": (NOTHING,)})) is not None
-    heeds = server.count_by_stamp(Query(kind).updated("gt", _FAR_FUTURE)) == 0
+    heeds = server.count_updates(Query(kind).updated("gt", _FAR_FUTURE)) == 0
     lacking = "?" if declared is None else ", ".join(sorted(set(_NEEDED[kind]) - declared.get(kind, set())))
     return [kind, lacking or "none", "yes" if counts else "no", "yes" if heeds else "no"]
