@@ -250,7 +250,8 @@ class EarlyWarningStudy(Study):
             f"{rules.step_hours:g} hours{limit} until the outcome, discharge or death.",
             "Outcome": f"It is {rules.outcome.words}.",
             "Inputs": "Each prediction can read the age, the hours since admission and, for each of "
-            f"{', '.join(analyte.title for analyte in self.analytes.values())}: the count, mean, median, SD, minimum and "
+            f"{', '.join(analyte.title for analyte in self.analytes.values())}: "
+            "the count, mean, median, SD, minimum and "
             f"maximum of the last {rules.lookback_hours:g} hours, the last value, that of the prediction before, and "
             "their difference. A result counts only from when it was issued.",
             **missing_data(self.model, self.title_of),

@@ -51,28 +51,24 @@ def _mapping(study: PredictionStudy) -> str:
 def _event(study: PredictionStudy, name: str) -> str:
     """What the study looks for, and the keys under which a site adds to that."""
     event = study.definition.events[name]
-    selecting = {
-        key: own
-        for key in event.own_keys
-        if key != "possible" and isinstance(own := getattr(event, key), tuple) and own
-    }
-    sought = "; ".join(f"{key} {_shortened(own)}" for key, own in selecting.items())
+    if event.resource in (None, "Encounter"):
+        return ""
+    selecting = {key: getattr(event, key) for key in ("codes", "icd10", "icd9", "atc", "names")}
+    selecting["listed codes"] = tuple(listed.code for listed in event.lists)
+    sought = "; ".join(f"{key} {_shortened(codes)}" for key, codes in selecting.items() if codes)
     if event.whole_systems:
-        sought = "any code in ICD-10, in ICD-9, or in the system of a code that you add"
+        sought = "any code in its systems, or in the system of a code that you add"
     unit = f", in {event.unit}" if event.unit and event.unit != "1" else ""
     about = f"{event.title or name}: {event.resource}{unit}. The study has {sought}."
-    if event.resource == "Encounter":
-        return ""
-    lines = [
-        f"[mapping.events.{name}]",
-        'codes = ["YOUR-SYSTEM|YOUR-CODE"]',
-        *['units = { "YOUR-UNIT" = 1 }'] * bool(event.unit),
-        *['values = { "YOUR-ANSWER" = 0 }'] * bool(study.cohort.events[name].values),
-    ]
+    lines = [f"[mapping.events.{name}]", 'codes = ["YOUR-SYSTEM|YOUR-CODE"]']
+    if event.unit:
+        lines.append('units = { "YOUR-UNIT" = 1 }')
+    if study.cohort.events[name].values:
+        lines.append('values = { "YOUR-ANSWER" = 0 }')
     comment = textwrap.wrap(about, _WIDTH, break_on_hyphens=False, break_long_words=False)
-    return "".join([*(f"## {each}\n" for each in comment), *(f"# {each}\n" for each in lines)])
+    return "".join([*(f"## {line}\n" for line in comment), *(f"# {line}\n" for line in lines)])
 
 
 def _shortened(codes: tuple[str, ...]) -> str:
     more = len(codes) - _MOST_CODES_SHOWN
-    return ", ".join(codes[:_MOST_CODES_SHOWN]) + f" and {more} more" * (more > 0)
+    return ", ".join(codes[:_MOST_CODES_SHOWN]) + (f" and {more} more" if more > 0 else "")

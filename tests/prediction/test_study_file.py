@@ -133,7 +133,7 @@ MODEL = {"name": "Points", "format": "formula", "score": "age"}
             "join_on must tie each score to one sample",
         ),
         ({"mapping": {"events": {"labs": {"codes": ["x"]}}}}, "mapping.events names 'labs'"),
-        ({"mapping": {"events": {"drug": {"units": {"g": 1}}}}}, "mapping.events.drug.units does not apply"),
+        ({"mapping": {"events": {"drug": {"units": {"g": 1}}}}}, "mapping.events.drug.units needs a unit"),
         ({"analysis": {"local_models": True}}, "analysis.local_models does not apply"),
         ({"analysis": {"expected_auroc": 0.8}}, "analysis.expected_auroc does not apply"),
     ],
