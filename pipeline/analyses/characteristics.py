@@ -16,7 +16,8 @@ from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.shares import NOT_INDEPENDENT, quartiles, share
 from pipeline.report.blocks import Grid, Section
 from pipeline.report.disclosure import Level, Tally
-from pipeline.report.wording import NONE, sentences
+from pipeline.report.wording import NONE
+from pipeline.study.analysis import Published
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure, figure_table
@@ -35,6 +36,8 @@ _IQR_IN_SDS, _MARKED_SHIFT = 1.349, 0.5
 
 Line = dict[tuple[str, str], Row]
 """By whom they describe, and by metric."""
+Lines = dict[tuple[str, str], Line]
+"""By input and level. The level of a number's quartiles is empty."""
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -146,56 +149,64 @@ def _digest(study: Study, tables: Tables) -> Iterator[Row]:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    study, lines = results.study, _lines(results)
-    published = study.analysis.published_beside(study.model)
-    unit, counted = ("patients", "patients") if results.counts_patients else (results.unit, "samples")
-    sizes = {group: row[counted] for (group, _), row in lines.get((_SIZE, ALL), {}).items()}
-    groups = results.targets or [group for group, size in sizes.items() if size or group != _CENSORED]
-    table = []
-    for (name, level), line in lines.items():
-        title = f"All {unit}" if name == _SIZE else study.measurements.get(name) or study.title_of(name)
-        if level and name != _SIZE:
-            title += f": {results.level(next(iter(line.values())))}"
-        cells = [
-            results.count(line[group, "share"][counted]) if level else _median(line, group)
-            for group in groups
-        ]
-        table.append([title, "here", *cells] if published else [title, *cells])
-        if published and name == _SIZE and (theirs := published.patients):
-            table.append(
-                ["", "published", *(f"{theirs[group]:,}" if group in theirs else NONE for group in groups)]
-            )
-        elif published and not level and (values := published.quartiles.get(name)):
-            table.append(
-                [
-                    "",
-                    "published",
-                    *(in_quartiles(*values[group]) if group in values else NONE for group in groups),
-                ]
-            )
+    """What can be set beside the published patients stands in a table of its own, and the rest is folded away."""
+    lines, published = _lines(results), results.study.analysis.published_beside(results.study.model)
     if len(lines) < 2 or not results.has_figures:
         return
-    note = sentences(
-        "A measurement is given as its median, with the quartiles in brackets. Everything else is a count.",
-        f"It is of patients, who stand under every heading and value that one of their {results.unit} has."
-        if results.counts_patients
-        else "",
-        "▲ ▼ Clearly higher or lower than in the published patients: by over half a standard deviation."
-        if published and published.quartiles
-        else "",
-    )
-    labels = ["Input", "Source"] if published else ["Input"]
-    header = [*labels, *(_HEADINGS.get(group) or f"With {results.named(group)}" for group in groups)]
+    size, quoted = {(_SIZE, ALL): lines.pop((_SIZE, ALL))}, published.quartiles if published else {}
+    compared = {(name, level): line for (name, level), line in lines.items() if name in quoted and not level}
+    tables = [_beside(results, size | compared, published)] if published and compared else []
+    if others := {key: line for key, line in lines.items() if key not in compared}:
+        name, title = ("other_inputs", "Every other input") if tables else (TABLE.name, "Every input")
+        tables.append(
+            replace(_table(results, size | others, name, f"{title}, by {results.noun}"), folded=True)
+        )
+    yield Section(participants.TITLE, tables)
+
+
+def _columns(results: Results, lines: Lines) -> list[str]:
+    counted = "patients" if results.counts_patients else "samples"
+    sizes = {group: row[counted] for (group, _), row in lines[_SIZE, ALL].items()}
+    return results.targets or [group for group, size in sizes.items() if size or group != _CENSORED]
+
+
+def _table(results: Results, lines: Lines, name: str, title: str) -> Grid:
+    study, groups, rows = results.study, _columns(results, lines), []
+    unit, counted = ("patients", "patients") if results.counts_patients else (results.unit, "samples")
+    for (column, level), line in lines.items():
+        label = study.measurements.get(column) or study.title_of(column)
+        if level:
+            label = (
+                f"All {unit}" if column == _SIZE else f"{label}: {results.level(next(iter(line.values())))}"
+            )
+            rows.append([label, *(results.count(line[group, "share"][counted]) for group in groups)])
+        else:
+            rows.append([label, *(_median(line, group) for group in groups)])
+    note = "A measurement is given as its median, with the quartiles in brackets. Everything else is a count."
+    if results.counts_patients:
+        note += f" It is of patients, who stand under every heading and value that one of their {results.unit} has."
+    header = ["Input", *(_HEADINGS.get(group) or f"With {results.named(group)}" for group in groups)]
     whom = f"all {results.unit} of the cohort under these headings, whether or not they got a score"
-    title = f"Every input, by {results.noun}"
-    yield Section(
-        participants.TITLE,
-        [Grid(TABLE.name, title, header, table, note, len(labels), whom=whom, folded=not published)],
-    )
+    return Grid(name, title, header, rows, note, whom=whom)
 
 
-def _lines(results: Results) -> dict[tuple[str, str], Line]:
-    """By input and level. Levels that are too rare to share have no line, and nor has `no` beside `yes`."""
+def _beside(results: Results, lines: Lines, published: Published) -> Grid:
+    """Each row is followed by that of the published patients."""
+    table, rows = _table(results, lines, TABLE.name, "The patients beside the published ones"), []
+    for (column, _), (label, *cells) in zip(lines, table.rows, strict=True):
+        if column == _SIZE:
+            theirs = {group: f"{size:,}" for group, size in published.patients.items()}
+        else:
+            theirs = {group: in_quartiles(*values) for group, values in published.quartiles[column].items()}
+        rows.append([label, "here", *cells])
+        if theirs:
+            rows.append(["", "published", *(theirs.get(group, NONE) for group in _columns(results, lines))])
+    note = f"{table.note} ▲ ▼ Clearly higher or lower than published: by over half a standard deviation."
+    return replace(table, header=["Input", "Source", *table.header[1:]], rows=rows, note=note, labels=2)
+
+
+def _lines(results: Results) -> Lines:
+    """Levels that are too rare to share have no line, and nor has `no` beside `yes`."""
     by_input: dict[str, dict[str, Line]] = {}
     for row in sorted((row for row in results.rows(TABLE) if row["level"] is not None), key=results.place):
         by_input.setdefault(row["input"], {}).setdefault(row["level"], {})[row["class"], row["metric"]] = row

@@ -266,6 +266,8 @@ def _table(results: Results, models: Mapping[str, Figures]) -> Grid:
         "observed_expected": "Its cases observed over predicted",
     }
     given = {metric for figures in models.values() for _, metric in figures}
+    if not study.model.compare:  # a baseline's risks are right on average by design
+        given.discard("observed_expected")
     headings = {metric: heading for metric, heading in headings.items() if metric in given}
 
     def cell(metric: str, figure: Figure) -> str:

@@ -177,12 +177,15 @@ def _caveats(results: Results) -> Iterator[Block]:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    if results.has_figures:
-        published = results.study.analysis.published_beside(results.study.model)
+    study = results.study
+    if not results.has_figures:
+        return
+    published = study.analysis.published_beside(study.model)
+    if published or not study.has_episodes:  # else the sections on alerts say it all
         charts = [_beside_published(results, published)] if published else []
         yield Section(RANKING, [_conclusion(results), *charts, _areas(results)])
-        if has_classes(results.study):
-            yield calls.section(results)
+    if has_classes(study):
+        yield calls.section(results)
 
 
 def _conclusion(results: Results) -> Finding:

@@ -95,10 +95,9 @@ def cross_validated(
         return fit(seen[rows], labels[chosen[rows]], seed, None if weights is None else weights[rows])
 
     def predict(rows: slice) -> None:
-        piece = inputs[rows]
         for fold, model in zip(learned, models, strict=True):
-            if (held := fold_of[rows] == fold).any():
-                probabilities[rows][held] = model(piece[held])
+            if len(held := rows.start + np.flatnonzero(fold_of[rows] == fold)):
+                probabilities[held] = model(inputs[held])
 
     models = in_parallel(fitted, learned.values())
     in_parallel(predict, pieces(len(labels)))

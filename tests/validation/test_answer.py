@@ -76,6 +76,13 @@ def test_refusals_are_counted_by_reason(tmp_path):
     assert "no prediction for 10 of the included patients" in written.text()
 
 
+def test_inputs_that_were_not_published_stand_in_a_table_of_their_own(tmp_path):
+    frame = patients({"ALL": 60, "AML": 60}).assign(blasts_detected=[1.0] * 40 + [0.0] * 80)
+    written = Written(tmp_path, frame)
+    assert ["Blasts: yes", "40", "0", "0"] in written.rows("other_inputs", "report-internal")
+    assert [row[0] for row in written.rows("characteristics")] == ["All patients", "", "Age, years", ""]
+
+
 def test_a_shifted_input_is_marked(tmp_path):
     frame = patients({"ALL": 60, "AML": 60}).assign(MCV_fL=[86.0] * 60 + [80.0] * 60)
     row = next(row for row in Written(tmp_path, frame).rows("characteristics") if row[0] == "MCV, fL")
