@@ -178,6 +178,8 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
     kinds: set[Type] = {"text" if isinstance(mapped, str) else "number" for mapped in local.values.values()}
     if defined.unit or defined.possible or defined.resource == "RiskAssessment":
         kinds.add("number")
+    if defined.resource == "Encounter":  # its value is its own urgency
+        kinds.add("text")
     if len(kinds) > 1:
         raise ValueError(
             f"mapping.events.{name}.values must be all numbers, or for an event with no unit all text"
@@ -198,7 +200,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         else None,
         values={written.casefold(): value for written, value in local.values.items()},
         type=next(iter(kinds), None),
-        has_value=is_measured or defined.resource == "RiskAssessment",
+        has_value=is_measured or bool(kinds),
         lasts=str(defined.resource).startswith(("Encounter", "Procedure", "Medication")),
         horizon=length(defined.horizon) if defined.horizon else None,
         is_absent=local.absent,

@@ -31,7 +31,9 @@ def test_the_site_file_offers_every_event_and_what_the_outcome_needs(tmp_path, n
     assert CliRunner().invoke(app, ["init", str(path), "--study", name]).exit_code == 0
     offered = tomllib.loads(re.sub(r"(?m)^# ", "", path.read_text(encoding="utf-8")))["mapping"]
     events = load_study(path).definition.events
-    assert list(offered["events"]) == [name for name in events if events[name].resource != "Encounter"]
+    assert list(offered["events"]) == [
+        name for name in events if events[name].resource not in ("Encounter", "derived", None)
+    ]
     assert all(offered["events"].values())
     assert ("deaths" in offered) == (name in ("lace", "meld-na"))
     assert ("complete_until" in offered) == (name in ("lace", "meld-na"))
