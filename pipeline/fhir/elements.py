@@ -24,8 +24,8 @@ from pipeline.fhir.extras import elements_read
 from pipeline.fhir.matching import patient_of
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.elements import elements_of
+from pipeline.fhir.rows.malformed import SIGNS
 from pipeline.fhir.source import Request, Resource
-from pipeline.fhir.versions import SIGNS
 from pipeline.study.base import Study
 from pipeline.tables.database import Database, literal, parquet, quoted
 

@@ -7,10 +7,9 @@ builders, which refuse it by name, while an oddity in a resource that nobody ask
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import MAXYEAR, MINYEAR, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -82,23 +81,6 @@ _anything = msgspec.json.Decoder(float_hook=str).decode
 _ODD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-class Criteria(NamedTuple):
-    """A request in the form in which it is quickest to test."""
-
-    request: Request
-    days: dict[str, tuple[bytes, bytes]]
-    """For each patient with a window, days that lie before and after it in every time zone."""
-
-    @classmethod
-    def of(cls, request: Request) -> "Criteria":
-        days = {
-            key: (str(start.date() - _MARGIN).encode(), str(end.date() + _MARGIN).encode())
-            for key, (start, end) in (request.windows or {}).items()
-            if start.year > MINYEAR and end.year < MAXYEAR
-        }
-        return cls(replace(request, windows=None, speculative=frozenset(), expects=None), days)
-
-
 def elements_of(json: bytes, type: str) -> Searched:
     elements: Searched = _DECODERS[type](json)
     return elements
@@ -110,8 +92,12 @@ def elements_in(row: Mapping[str, Any], patient: str | None) -> Searched:
     return Searched(row["id"], *[Raw(text) if text else _NOTHING for text in texts])
 
 
-def matcher(criteria: Criteria) -> Callable[[Searched], bool]:
-    request, days = criteria
+def matcher(request: Request) -> Callable[[Searched], bool]:
+    days = {  # for each patient with a window, days that lie before and after it in every time zone
+        key: (str(start.date() - _MARGIN).encode(), str(end.date() + _MARGIN).encode())
+        for key, (start, end) in (request.windows or {}).items()
+        if start.year > MINYEAR and end.year < MAXYEAR
+    }
     codes, patients, keys, linked_to = request.codes, request.patients, request.keys, request.linked_to
     classes = request.classes
 

@@ -1,6 +1,5 @@
 """Chooses the source that an address stands for."""
 
-import shutil
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,9 +28,3 @@ def open_source(location: str, study: Study, extraction: Extraction) -> Source:
     from pipeline.fhir.search.source import SearchSource
 
     return SearchSource(location, study, extraction)
-
-
-def discard_elements(states: Path) -> None:
-    """Deletes the elements that any source has kept under this folder."""
-    for folder in [*states.rglob("answers*/"), *states.rglob("shards/")]:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,5 +1,6 @@
 """The one interface behind which servers, exports and files stand."""
 
+import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -130,6 +131,15 @@ class Extraction:
     full: bool = False
     """Trust nothing that an earlier extraction left in `state`."""
     progress: Progress = silent
+
+
+def discard_elements(state: Path) -> None:
+    """Deletes the elements that sources keep anywhere under this folder.
+
+    It needs no open source, since it must also work after a failure to open one.
+    """
+    for folder in [*state.rglob("answers*/"), *state.rglob("shards/")]:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class Source(Protocol):

@@ -23,7 +23,7 @@ import pyarrow as pa
 import pipeline
 from pipeline.cores import one_thread
 from pipeline.errors import CohortError
-from pipeline.fhir.open import discard_elements
+from pipeline.fhir.source import discard_elements
 from pipeline.progress import STEPS
 from pipeline.run.account import COMPLETE
 from pipeline.run.asset import Asset

@@ -151,11 +151,7 @@ def _index_occurrences(reader: Reader) -> dict[str, str]:
     found = set[str]()
     for type, view in views.items():
         reader.count_unused(type, view)
-        found.update(
-            db.values(
-                f"SELECT DISTINCT name FROM {view} WHERE fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)}"
-            )
-        )
+        found.update(reader.names_found(view))
         if type != "Condition":
             named = f"(FROM {view} WHERE problem IS NULL)"
             reader.account.stops += filter(None, [stops.unconvertible(db, named, reader.study)])

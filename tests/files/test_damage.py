@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.errors import CohortError
 from pipeline.fhir.elements import MAX_NESTING
-from pipeline.fhir.files import limits, shards
+from pipeline.fhir.files import members, shards
 from tests.fhir import result
 from tests.files.reading import bundle, ids, ndjson, pretty, read, zipped
 
@@ -127,7 +127,7 @@ def test_nesting_is_limited_in_what_is_read():
 
 def test_bundles_inside_bundles_are_limited():
     value = RESULTS[0]
-    for _ in range(limits.MAX_NESTED_BUNDLES):
+    for _ in range(members.MAX_NESTED_BUNDLES):
         value = bundle(value)
     assert ids(read({"a": ndjson(value)})) == ["o0"]
     assert "inside each other" in str(failure({"a": ndjson(bundle(value))}))
@@ -135,7 +135,7 @@ def test_bundles_inside_bundles_are_limited():
 
 @pytest.mark.parametrize("save", [lambda each: LINES + ndjson(each), pretty])
 def test_the_size_of_one_value_is_limited(monkeypatch, save):
-    monkeypatch.setattr(limits, "MAX_VALUE_BYTES", 3_000_000)
+    monkeypatch.setattr(members, "MAX_VALUE_BYTES", 3_000_000)
     monkeypatch.setattr(shards, "LARGE_FILE_BYTES", 2**30)  # DuckDB refuses lines far below the real limit
     assert "long" in ids(read({"a": save(result("long", "MCV_fL", text="x" * 2_900_000))}))
     assert "over the limit" in str(failure({"a": save(result("long", "MCV_fL", text="x" * 3_100_000))}))

@@ -15,8 +15,7 @@ import msgspec
 
 from pipeline.disk import private_folder, replacing
 from pipeline.fhir.bulk.job import ExportFailed, File, Manifest
-from pipeline.fhir.files.limits import Damage
-from pipeline.fhir.files.members import Opener, blocks_of, files_under
+from pipeline.fhir.files.members import Damage, Opener, blocks_of, files_under
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.http.reply import HttpError
 from pipeline.fhir.outcomes import read_outcome

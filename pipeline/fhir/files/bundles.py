@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from pipeline.fhir.elements import NOT_UTF8, TOO_DEEP, top_level, whole_characters
 from pipeline.fhir.files.formats import PATIENT_ELEMENT
-from pipeline.fhir.files.limits import COPY_AGAIN, MAX_NESTED_BUNDLES, NO_TYPE, Damage
+from pipeline.fhir.files.members import COPY_AGAIN, MAX_NESTED_BUNDLES, NO_TYPE, Damage
 from pipeline.fhir.files.pages import Page
 
 _TYPE_NAME = re.compile(r"[A-Z][a-z][A-Za-z]*")

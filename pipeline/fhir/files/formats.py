@@ -9,8 +9,17 @@ from typing import Literal
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.files.limits import COPY_AGAIN, Damage
-from pipeline.fhir.files.members import GZIP, UNREADABLE, ZIP, Member, Opener, last_line, unreadable
+from pipeline.fhir.files.members import (
+    COPY_AGAIN,
+    GZIP,
+    UNREADABLE,
+    ZIP,
+    Damage,
+    Member,
+    Opener,
+    last_line,
+    unreadable,
+)
 from pipeline.fhir.resources import KINDS
 
 Format = Literal["lines", "document", "empty", "other"]

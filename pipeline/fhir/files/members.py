@@ -1,4 +1,4 @@
-"""The files under a path and inside its zip archives, and their bytes once unpacked."""
+"""The files under a path and inside its zip archives, their bytes once unpacked, and the limits on those."""
 
 import lzma
 import os
@@ -13,8 +13,26 @@ from typing import NamedTuple, cast
 from isal import igzip, isal_zlib
 
 from pipeline.errors import CohortError
-from pipeline.fhir.files import limits
-from pipeline.fhir.files.limits import CHANGED, COPY_AGAIN, MIB, Damage
+
+MIB = 2**20
+MAX_VALUE_BYTES = 512 * MIB
+"""Of one line, or of one JSON document that spans lines."""
+MAX_NESTED_BUNDLES = 16
+MAX_UNPACKED_RATIO = 500
+"""FHIR packs 10 to 60 times."""
+FREELY_UNPACKED_BYTES = 16 * MIB
+
+COPY_AGAIN = "Export or copy the file again, or move it out of the source."
+TOO_LONG = (
+    f"one JSON value is over the limit of {MAX_VALUE_BYTES // MIB} MiB. "
+    "Export NDJSON with one resource a line, or smaller Bundles."
+)
+NO_TYPE = f"this JSON is no FHIR resource: it has no valid resourceType at its top. {COPY_AGAIN}"
+CHANGED = "it changed while it was being read. Run again once the export has finished."
+TOO_PACKED = (
+    f"it unpacks to over {MAX_UNPACKED_RATIO} times its size, which is the limit. "
+    "If it really is FHIR, unpack it first."
+)
 
 BLOCK_BYTES = MIB // 2
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
@@ -27,6 +45,14 @@ UNREADABLE = (
     lzma.LZMAError,
     cast(type[Exception], isal_zlib.error),
 )
+
+
+class Damage(Exception):
+    """Why a file cannot be read, with the remedy. It quotes nothing from the file."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason, line)
+        self.reason, self.line = reason, line
 
 
 class Member(NamedTuple):
@@ -134,17 +160,27 @@ def blocks_of(stream: BufferedIOBase, member: Member) -> Iterator[tuple[int, lis
     offset, number = 0, 1
     try:
         while block := stream.read(BLOCK_BYTES):
-            lines, rest = block.split(b"\n"), stream.readline(limits.MAX_VALUE_BYTES + 1)
+            lines, rest = block.split(b"\n"), stream.readline(MAX_VALUE_BYTES + 1)
             if last := lines.pop() + rest:
                 lines.append(last.removesuffix(b"\n"))
-            if len(lines[-1]) > limits.MAX_VALUE_BYTES:
-                raise Damage(limits.TOO_LONG, number + len(lines) - 1)
-            if offset + len(block) + len(rest) > limits.max_unpacked_bytes(member.size):
-                raise Damage(limits.TOO_PACKED, number)
+            if len(lines[-1]) > MAX_VALUE_BYTES:
+                raise Damage(TOO_LONG, number + len(lines) - 1)
+            if offset + len(block) + len(rest) > FREELY_UNPACKED_BYTES + MAX_UNPACKED_RATIO * member.size:
+                raise Damage(TOO_PACKED, number)
             yield number, lines
             offset, number = offset + len(block) + len(rest), number + len(lines)
     except UNREADABLE as error:
         raise unreadable(error, last_line(stream, offset, number)) from None
+
+
+def whole(stream: BufferedIOBase, member: Member) -> bytes:
+    """For one JSON document that spans lines."""
+    parts, size = [], 0
+    for _, lines in blocks_of(stream, member):
+        parts.append(b"\n".join(lines))
+        if (size := size + len(parts[-1]) + 1) > MAX_VALUE_BYTES:
+            raise Damage(TOO_LONG, 1)
+    return b"\n".join(parts)
 
 
 def last_line(stream: BufferedIOBase, offset: int, line: int) -> int:

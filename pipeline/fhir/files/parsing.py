@@ -22,12 +22,19 @@ import pyarrow.compute as pc
 
 from pipeline.fhir.contained import contained_in
 from pipeline.fhir.elements import USUAL_LINE_BYTES, as_line, parsed
-from pipeline.fhir.files import limits
 from pipeline.fhir.files.bundles import Parsed, is_type_name, resources_in
 from pipeline.fhir.files.formats import HEAD_BYTES, format_of, head_of
-from pipeline.fhir.files.limits import MIB, Damage
 from pipeline.fhir.files.manifests import Listed, listed_in
-from pipeline.fhir.files.members import Member, Opener, blocks_of, damage_if_unreadable, require_unchanged
+from pipeline.fhir.files.members import (
+    MIB,
+    Damage,
+    Member,
+    Opener,
+    blocks_of,
+    damage_if_unreadable,
+    require_unchanged,
+    whole,
+)
 from pipeline.fhir.files.needs import Needs
 from pipeline.fhir.files.pages import Page
 from pipeline.fhir.outcomes import fewest_warnings, read_outcome
@@ -124,7 +131,7 @@ class Converter:
         with opener.open(member) as stream:
             form = format_of(member, head_of(stream))
             if form == "document":
-                self._add_resources(resources_in(_whole(blocks_of(stream, member)), 1))
+                self._add_resources(resources_in(whole(stream, member), 1))
             elif form == "lines":
                 for first, lines in blocks_of(stream, member):
                     if not self._add_if_ordinary(first, lines):
@@ -214,15 +221,6 @@ def blank_lines(member: Member) -> list[int]:
     """Those that `parse_directly` did not count."""
     with Opener() as opener, opener.open(member) as stream:
         return [number for number, line in enumerate(stream, 1) if not line.removeprefix(BOM_UTF8).strip()]
-
-
-def _whole(blocks: Iterable[tuple[int, list[bytes]]]) -> bytes:
-    parts, size = [], 0
-    for _, lines in blocks:
-        parts.append(b"\n".join(lines))
-        if (size := size + len(parts[-1]) + 1) > limits.MAX_VALUE_BYTES:
-            raise Damage(limits.TOO_LONG, 1)
-    return b"\n".join(parts)
 
 
 def _are_ordinary(types: Collection[str]) -> bool:

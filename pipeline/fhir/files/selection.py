@@ -29,8 +29,7 @@ from pipeline.fhir.elements import (
     with_patients,
 )
 from pipeline.fhir.files.formats import damaged
-from pipeline.fhir.files.limits import Damage
-from pipeline.fhir.files.members import Member
+from pipeline.fhir.files.members import Damage, Member
 from pipeline.fhir.files.needs import Need
 from pipeline.fhir.files.parsing import CONTAINED, ORDINARY, blank_lines
 from pipeline.fhir.files.shards import Shard, Summaries
@@ -230,7 +229,7 @@ class Selection:
 
     @cached_property
     def _matches(self) -> Callable[[matching.Searched], bool]:
-        return matching.matcher(matching.Criteria.of(self._request))
+        return matching.matcher(self._request)
 
     def _is_match(self, row: Row) -> bool:
         return self._matches(matching.elements_in(row, self._patient))

@@ -16,8 +16,7 @@ from isal.isal_zlib import crc32
 
 from pipeline.fhir.elements import flaws_in, new_file, rows_writer
 from pipeline.fhir.files.formats import damaged, format_of, head_of
-from pipeline.fhir.files.limits import MIB, Damage
-from pipeline.fhir.files.members import GZIP, Member, Opener, damage_if_unreadable, entries_of
+from pipeline.fhir.files.members import GZIP, MIB, Damage, Member, Opener, damage_if_unreadable, entries_of
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.parsing import CONTAINED, PLACE, Contents, Converter, parse_directly
 from pipeline.fhir.resources import KINDS

@@ -11,9 +11,8 @@ from pipeline.errors import CohortError
 from pipeline.fhir.elements import no_elements, private_errors
 from pipeline.fhir.files.cache import Cache
 from pipeline.fhir.files.formats import damaged, is_unrelated
-from pipeline.fhir.files.limits import NO_TYPE, Damage
 from pipeline.fhir.files.manifests import shortfall
-from pipeline.fhir.files.members import Member, files_under, require_unchanged
+from pipeline.fhir.files.members import NO_TYPE, Damage, Member, files_under, require_unchanged
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
 from pipeline.fhir.files.parsing import Contents
@@ -21,7 +20,15 @@ from pipeline.fhir.files.selection import Selection
 from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, plan
 from pipeline.fhir.outcomes import fewest_warnings
 from pipeline.fhir.resources import KINDS
-from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
+from pipeline.fhir.source import (
+    Answer,
+    Extraction,
+    Receipt,
+    Request,
+    Resource,
+    ResourceType,
+    discard_elements,
+)
 from pipeline.study.hashing import digest
 
 
@@ -70,22 +77,20 @@ class FileSource:
 
     def finish(self, patients: Collection[str]) -> None:
         self._cache.keep_only(patients)
-        self._discard("answers*")
+        answers = self._cache.answers
+        self.close()
+        shutil.rmtree(answers)
 
     def forget(self) -> None:
         """Deletes all that was taken from the files."""
-        self._discard("answers*", "shards")
+        self.close()
+        discard_elements(self._extraction.state)
 
     def close(self) -> None:
-        if "_cache" in vars(self):
-            self._cache.close()
-
-    def _discard(self, *patterns: str) -> None:
-        self.close()
-        for folder in [folder for pattern in patterns for folder in self._extraction.state.glob(pattern)]:
-            shutil.rmtree(folder)
-        for name in ("_cache", "_summaries"):
-            vars(self).pop(name, None)
+        """A later read starts again from what is on the disk."""
+        vars(self).pop("_summaries", None)
+        if cache := vars(self).pop("_cache", None):
+            cache.close()
 
     def _list(self) -> list[Member]:
         """The state lies in DIR/work, and DIR may lie inside the source."""

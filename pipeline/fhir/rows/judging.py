@@ -16,8 +16,8 @@ from pipeline.fhir.extras import elements_read, extra_values
 from pipeline.fhir.references import Identifier, Reference
 from pipeline.fhir.resources.elements import Period, Time
 from pipeline.fhir.resources.kind import Kind
+from pipeline.fhir.rows.malformed import SIGNS
 from pipeline.fhir.source import Resource
-from pipeline.fhir.versions import SIGNS
 from pipeline.study.columns import ExtraColumn
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.schema import NUMBER, TEXT

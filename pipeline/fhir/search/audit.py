@@ -22,9 +22,10 @@ from typing import NamedTuple
 
 from pipeline.errors import CohortError
 from pipeline.fhir.contained import contained_in
-from pipeline.fhir.matching import Criteria, component_codes, elements_of, matcher, own_keys, patient_keys
+from pipeline.fhir.matching import component_codes, elements_of, matcher, own_keys, patient_keys
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.resources import KINDS
+from pipeline.fhir.rows.malformed import other_version
 from pipeline.fhir.search.bundle import Entry
 from pipeline.fhir.search.complete import may_be_a_cap
 from pipeline.fhir.search.known import ELEMENTS
@@ -36,7 +37,6 @@ from pipeline.fhir.search.spellings import codes_to_ask, searches_for
 from pipeline.fhir.search.storage import ResourceSet
 from pipeline.fhir.search.strategy import BY_ID, LEFT_OUT, Strategies, narrowed, takes_values
 from pipeline.fhir.source import CONTAINERS, Audit, Expectation, Request
-from pipeline.fhir.versions import other_version
 from pipeline.study.codes import CodeSet
 
 CENSUS = 2000
@@ -198,7 +198,7 @@ class Auditor:
     def _lacking(self, answer: ResourceSet) -> Lacking:
         type, owners = self._request.type, self._expects.owners
         needs: list[CodeSet | None] = [*self._expects.codes] or [self._request.codes]
-        tests = [matcher(Criteria.of(Request("", type, codes))) for codes in needs]
+        tests = [matcher(Request("", type, codes)) for codes in needs]
         patients_of = cache(lambda subject: [owners.get(key, key) for key in patient_keys(subject)])
         met_by_codes, met = dict[object, list[int]](), defaultdict[str, set[int]](set)
         for resource in answer if self._keys_by_patient else ():
@@ -274,7 +274,7 @@ class Auditor:
     def _contained(self, containers: list[Probe]) -> int:
         outers = (entry for result in self._send(containers) for entry in result or ())
         inside = (resource for outer in outers for resource in contained_in(outer.json))
-        matches = matcher(Criteria.of(self._request))
+        matches = matcher(self._request)
         return sum(type == self._request.type and matches(elements_of(json, type)) for type, json in inside)
 
     # Sending

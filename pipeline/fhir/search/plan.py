@@ -10,7 +10,7 @@ from itertools import product
 from math import inf
 from typing import NamedTuple
 
-from pipeline.fhir.matching import Criteria, elements_of, matcher
+from pipeline.fhir.matching import elements_of, matcher
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.search.query import PATIENT_PARAMETERS, Query, halve, scatter, token
 from pipeline.fhir.search.server import Server
@@ -206,14 +206,14 @@ def _periods(windows: Mapping[str, Window]) -> dict[Window, frozenset[str]]:
 
 
 def _filter(request: Request) -> _Filter:
-    matches = matcher(Criteria.of(request))
+    matches = matcher(request)
     return _Filter(lambda json: matches(elements_of(json, request.type)), digest_of(request))
 
 
 def _in_time(windows: Mapping[str, Window], also: _Filter) -> _Filter:
     """Also drops the results of these patients that lie days away from their own windows."""
     timed = Request("", "", patients=frozenset(windows), windows=windows)
-    is_named, is_in_time = matcher(Criteria.of(replace(timed, windows=None))), matcher(Criteria.of(timed))
+    is_named, is_in_time = matcher(replace(timed, windows=None)), matcher(timed)
 
     def keeps(json: bytes) -> bool:
         elements = elements_of(json, "Observation")
