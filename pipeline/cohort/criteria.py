@@ -1,5 +1,6 @@
 """Applies a criterion: an expression over the inputs, or the function of its name. Then counts what each one left."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -111,31 +112,26 @@ NAMED = {
 def attrition(db: Database, study: Study) -> pd.DataFrame:
     """Of the `decisions`. Until a patient has an index stay, all their stays with a record are counted."""
     steps = ["candidate", *study.cohort.criteria]
-    stays = dict.fromkeys(steps, "count(DISTINCT encounter_id) FILTER (passed >= {})")
+    stays = "count(DISTINCT encounter_id)"
     if "inpatient" in steps:
-        stays |= dict.fromkeys(steps[: steps.index("inpatient")], "sum(encounters) FILTER (passed >= {})")
-        stays["inpatient"] = "sum(inpatient_encounters) FILTER (passed >= {})"
-    counts = ", ".join(
-        f"""[sum(n) FILTER (passed >= {number}), {stays[step].format(number)},
-        count(DISTINCT patient_id) FILTER (passed >= {number})]::BIGINT[] AS {quoted(step)}"""
-        for number, step in enumerate(steps)
-    )
+        stays = f"""CASE WHEN place < {steps.index("inpatient")} THEN sum(encounters)
+            WHEN place = {steps.index("inpatient")} THEN sum(inpatient_encounters) ELSE {stays} END"""
     passed = f"coalesce(list_position({literal(steps)}, excluded_at) - 2, {len(steps)}) AS passed"
     alike = f"""SELECT COLUMNS('^(group|patient_id|encounter_id|encounters|inpatient_encounters)$'), {passed},
         count(*) AS n FROM decisions GROUP BY ALL"""
-    flows = {
-        row["group"]: row for row in db.rows(f'SELECT "group", {counts} FROM ({alike}) GROUP BY "group"')
-    }
+    counts = db.rows(
+        f"""SELECT "group", place, sum(n) AS remaining, coalesce({stays}, 0) AS encounters,
+            count(DISTINCT patient_id) AS patients
+        FROM (SELECT *, unnest(range(least(passed + 1, {len(steps)}))) AS place FROM ({alike}))
+        GROUP BY "group", place"""
+    )
+    after = defaultdict[tuple[str, int], Row](lambda: {"remaining": 0, "encounters": 0, "patients": 0})
+    after.update({(row["group"], row["place"]): row for row in counts})
 
     def rows() -> Iterator[Row]:
-        for before, step in zip([steps[0], *steps], steps, strict=False):
+        for place, step in enumerate(steps):
             for group in dict.fromkeys(study.cohort.groups.values()) or [ONE_FLOW]:
-                flow = flows.get(group, dict.fromkeys(steps, (0, 0, 0)))
-                remaining, encounters, patients = (count or 0 for count in flow[step])
-                yield {"step": step, "group": group, "remaining": remaining} | {
-                    "excluded": (flow[before][0] or 0) - remaining,
-                    "encounters": encounters,
-                    "patients": patients,
-                }
+                excluded = after[group, max(place - 1, 0)]["remaining"] - after[group, place]["remaining"]
+                yield after[group, place] | {"step": step, "group": group, "excluded": excluded}
 
     return ATTRITION.frame(rows())

@@ -55,11 +55,17 @@ def data_quality(
     )
 
 
+def _count(column: str | None, applies: str) -> str:
+    """As SQL: the distinct values of a column, or else the rows, that meet a condition. FILTER would be slower."""
+    return (
+        f"count(DISTINCT CASE WHEN {applies} THEN {column} END)" if column else f"count(*) FILTER ({applies})"
+    )
+
+
 def _faults(db: Database, study: Study) -> Iterator[Row]:
-    def counted(resource: str, rows: str, what: str, findings: Mapping[str, str]) -> Iterator[Row]:
+    def counted(resource: str, rows: str, what: str | None, findings: Mapping[str, str]) -> Iterator[Row]:
         counts = ", ".join(
-            f"[count({what}) FILTER ({applies}), count(DISTINCT patient_id) FILTER ({applies})]"
-            for applies in findings.values()
+            f"[{_count(what, applies)}, {_count('patient_id', applies)}]" for applies in findings.values()
         )
         rows = f"FROM ({rows}) WHERE {' OR '.join(f'({applies})' for applies in findings.values())}"
         for finding, (count, patients) in zip(findings, db.value(f"SELECT [{counts}] {rows}"), strict=True):
@@ -74,13 +80,13 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
             "no onset": f"onset IS NULL AND name NOT IN {history}",
             "no recorded date": "recorded IS NULL",
         }
-        yield from counted("Condition", RECORDS.format("events"), "DISTINCT resource_id", of_conditions)
+        yield from counted("Condition", RECORDS.format("events"), "resource_id", of_conditions)
     of_stays = {"dangling reference to a parent": "has_missing_parent", "partOf cycle": "is_cycle"}
-    yield from counted("Encounter", "FROM stays", "*", of_stays | _of_stays(study))
+    yield from counted("Encounter", "FROM stays", None, of_stays | _of_stays(study))
     untold = f"FROM events WHERE resource = 'Encounter' AND fault = {literal(Fault.OPEN)}"
     for row in db.rows(f"SELECT DISTINCT name, doubt {untold} ORDER BY ALL"):
         applies = f"name = {literal(row['name'])} AND doubt = {literal(row['doubt'])}"
-        yield from counted("Encounter", untold, "*", {f"may be {row['name']}, but {row['doubt']}": applies})
+        yield from counted("Encounter", untold, None, {f"may be {row['name']}, but {row['doubt']}": applies})
     if stragglers := db.value("SELECT stragglers FROM data_period"):
         finding = "dates that lie alone, long after the end of the data"
         yield {"resource": "Encounter", "finding": finding, "count": stragglers, "patients": 1}
@@ -88,14 +94,14 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
         "referred to, but missing": "NOT is_found",
         "no birth date": "is_found AND birth_date IS NULL",
     }
-    yield from counted("Patient", "FROM patients WHERE NOT is_left_out", "*", of_patients)
+    yield from counted("Patient", "FROM patients WHERE NOT is_left_out", None, of_patients)
     if "Observation" in study.resource_types:
         of_results = {"same result under another id": f"fault = {literal(Fault.COPY)}"}
         if study.live_analytes:
             of_results["no time of issue"] = (
                 f"fault IS NULL AND NOT is_issued AND name IN {literal(study.live_analytes)}"
             )
-        yield from counted("Observation", f"FROM events WHERE {_IS_RESULT}", "*", of_results)
+        yield from counted("Observation", f"FROM events WHERE {_IS_RESULT}", None, of_results)
     for name in ranged_among(db.arrow("FROM samples LIMIT 0").schema):
         of_samples = {
             "samples in which an input is a range, such as <60, and a score takes its bound": "IS NOT NULL",
@@ -107,11 +113,11 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
         }
         yield from (
             row | {"analyte": name}
-            for row in counted("Observation", "FROM samples", "*", of_samples)
+            for row in counted("Observation", "FROM samples", None, of_samples)
             if row["count"]
         )
     for name, across in _ratios_across_draws(study).items():
-        yield from counted("Observation", across, "*", {f"patients whose {name} joins two draws": "true"})
+        yield from counted("Observation", across, None, {f"patients whose {name} joins two draws": "true"})
     if study.target:
         # Such a window may lack what the source never had.
         starts = (
@@ -121,7 +127,7 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
         early = f"""FROM decisions WHERE excluded_at IS NULL
             AND least({earliest}) < (SELECT starts_at FROM data_period)"""
         finding = "samples that look back to before the start of the data"
-        yield from counted("Encounter", early, "*", {finding: "true"})
+        yield from counted("Encounter", early, None, {finding: "true"})
 
 
 def _of_stays(study: Study) -> dict[str, str]:
@@ -185,7 +191,7 @@ def _affected(
     db: Database, rows: str, effects: Mapping[str, tuple[str, str]]
 ) -> Iterator[tuple[str, str, int]]:
     """`effects` has, for each rule, what it does, and the condition on a row that it affects."""
-    counts = ", ".join(f"count(DISTINCT patient_id) FILTER ({applies})" for _, applies in effects.values())
+    counts = ", ".join(_count("patient_id", applies) for _, applies in effects.values())
     for (rule, (text, _)), count in zip(
         effects.items(), db.value(f"SELECT [{counts}] FROM ({rows})"), strict=True
     ):

@@ -148,7 +148,8 @@ def _criterion_asset(study: Study, name: str, verdicts: str) -> Asset:
     def compute(context: RunContext, upstream: Tables) -> AssetResult:
         with context.database(upstream) as db:
             after = context.write(db, table, f"FROM ({criterion.apply(db, verdicts, study)}) {_IN_ORDER}")
-            db.add("after", after)
+            if criterion.stops:
+                db.add("after", after)
             checks = {check: fails_with(stop(db, "after")) for check, (_, stop) in criterion.stops.items()}
         return AssetResult({table.name: after}, checks)
 

@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 
 from pipeline.tables.collection import Place, Tables
 from pipeline.tables.database import Database, quoted
-from pipeline.tables.schema import COUNT, Table, pandas_type
+from pipeline.tables.schema import COUNT, INSTANT, Table, pandas_type
 
-_BATCHES_AHEAD = 2
+_BATCHES_AHEAD = 8
+"""Enough for a batch of patients, so that their rows are written while the next batch is worked out."""
 _ATTRIBUTES = "PANDAS_ATTRS"
 """pandas shows what a file's metadata has under this key as `attrs`."""
 
@@ -52,7 +53,9 @@ class Writer:
 @contextmanager
 def writing(folder: Path, table: Table, notice: str | None) -> Iterator[Writer]:
     path, schema = folder / f"{table.name}.parquet", table.schema.with_metadata(_metadata(notice))
-    repeated = [name for name in table.names if name != "resource_id"]
+    repeated = [
+        column.name for column in table.columns if column.name != "resource_id" and column.type != INSTANT
+    ]
     with (
         pq.ParquetWriter(
             path, schema, use_dictionary=repeated, write_statistics=["patient_id", "name"]
