@@ -176,6 +176,18 @@ def test_what_other_code_made_is_not_used(night, tmp_path, monkeypatch):
         assert [night()[1], night()[1]] == [["a", "b"], []]
 
 
+def test_the_receipt_says_which_files_were_parsed_in_this_run(night, tmp_path):
+    def method(extraction):
+        files = source.FileSource(tmp_path / "in", extraction, needs_for([MCV, PATIENTS]))
+        with closing(files):
+            return files.read(replace(MCV, patients=frozenset("p"))).receipts[0].method
+
+    assert method(Extraction("second", tmp_path / "state")).startswith("every file unchanged")
+    (tmp_path / "in" / "c").write_bytes(ndjson(patient("new")))
+    assert method(Extraction("third", tmp_path / "state")).startswith("some files parsed")
+    assert method(Extraction("fourth", tmp_path / "state", full=True)) == "every file parsed to its end"
+
+
 def test_a_sample_reads_no_file_whose_resources_were_all_kept(tmp_path, monkeypatch):
     (tmp_path / "a").write_bytes(RESULTS + ndjson(patient("p"), patient("q")))
     extraction = Extraction("tonight", tmp_path / "state")

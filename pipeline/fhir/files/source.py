@@ -129,7 +129,7 @@ class FileSource:
             covering = self._cache.read_apart(list(summaries), need)
         received = sum(summary.parts[type].count for summary in covering.values())
         size = sum(member.size for member in members)
-        receipts = [Receipt("every file parsed to its end", self.count(type), received, bytes=size)]
+        receipts = [Receipt(self._method(), self.count(type), received, bytes=size)]
         notes = sorted({note for contents in files for note in contents.notes})
         if passed_over := self._unrelated_files + sum(not contents.types for contents in files):
             notes.append(f"Files that hold no FHIR resource were passed over: {passed_over}.")
@@ -153,6 +153,15 @@ class FileSource:
             withheld=withheld,
             contained=contained,
         )
+
+    def _method(self) -> str:
+        """Why an answer is known to be complete."""
+        are_parsed = [summary.extraction == self._extraction.id for summary in self._summaries.values()]
+        if all(are_parsed):
+            return "every file parsed to its end"
+        if any(are_parsed):
+            return "some files parsed to their end, and the others unchanged since they were"
+        return "every file unchanged since it was parsed to its end"
 
     def _selection(self, request: Request, need: Need, summaries: Summaries) -> Selection:
         """A shard is read again, for any code and patient, if it dropped what may be the later copy of a resource."""
