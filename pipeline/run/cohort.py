@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
+from pipeline.cohort.conditions import conditions
 from pipeline.cohort.derived import with_derived
-from pipeline.cohort.events import conditions, results_and_the_like
+from pipeline.cohort.events import results_and_the_like
 from pipeline.cohort.inputs import ranged_inputs
 from pipeline.cohort.people import find_people
 from pipeline.cohort.samples import find_inputs, settle

@@ -7,8 +7,9 @@ from functools import partial
 from itertools import count
 
 from pipeline.cohort import stops, untold
+from pipeline.cohort.conditions import CODED, conditions, uncoded_stays
 from pipeline.cohort.derived import with_derived
-from pipeline.cohort.events import CODED, conditions, results_and_the_like, uncoded_stays
+from pipeline.cohort.events import results_and_the_like
 from pipeline.cohort.spans import Margins, find_spans, margins, new_events
 from pipeline.fhir.source import Expectation, Window
 from pipeline.run.account import READ_CHECKS
