@@ -48,6 +48,7 @@ _IN_THEIR_WINDOW, _ALONE, _KEYS = 15, 3, 60
 _PAGE, _FEW = 200, 20
 _VERSIONED = [f"Patient/{{}}/_history/{version}" for version in (1, 2, 3)]
 _SAFE_URL = 2000
+"""A probe that is refused is not tried again, so none is longer than this."""
 _COMMON = 0.05
 """The share of patients that a fault touches, for which the chance of missing it is stated."""
 _NEVER_SHOWN = "only what the server neither counts nor sends"
@@ -288,9 +289,7 @@ class Auditor:
     def _fitted(self, probe: Probe) -> list[Probe]:
         if probe.most > _PAGE:  # a census, whose search is known to fit
             return [probe]
-        # A refused probe is not tried again, so none is longer than what the server is known to take.
-        longest_url = max(_SAFE_URL, self._server.longest_url.get(probe.query.type, 0))
-        return [Probe(query, probe.most) for query in self._planner.fitted(probe.query, longest_url)]
+        return [Probe(query, probe.most) for query in self._planner.fitted(probe.query, _SAFE_URL)]
 
     def _send(self, probes: list[Probe]) -> list[list[Entry] | None]:
         """None for a probe that the server did not answer. No probe is repeated in an extraction."""

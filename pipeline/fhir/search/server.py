@@ -63,8 +63,6 @@ class Server:
         """Where results lie while they are read. Probes stay in memory, since they are small and may be of anyone."""
         self.fullest_page: dict[str, int] = {}
         """By type, the most results that one page has had in this extraction."""
-        self.longest_url: dict[str, int] = {}
-        """By type, the length of the longest search that it has answered in this extraction."""
         self._accepted_options, self._counted_types = set[str](), set[str]()
         self._answers, self._locks = dict[Hashable, Any](), dict[Hashable, threading.Lock]()
         self._lock = threading.Lock()
@@ -137,7 +135,6 @@ class Server:
                 raise
             return self.first_page(query, options, optional)
         self._accepted_options.update(f"{name}={value}" for name, value in usable.items())
-        self.longest_url[query.type] = max(len(url), self.longest_url.get(query.type, 0))
         return url, page
 
     def attempt(self, query: Query, options: Mapping[str, str], optional: bool = False) -> Page | None:
