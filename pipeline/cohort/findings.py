@@ -9,6 +9,7 @@ import pandas as pd
 from pipeline.cohort.first_diagnosis import RECORDS, candidates
 from pipeline.cohort.ranges import low
 from pipeline.cohort.rules import Candidate, Reason, earliest_onset
+from pipeline.cohort.stops import unseen_services
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS, ranged_among
@@ -153,6 +154,11 @@ def caveats(db: Database, study: Study) -> Iterator[str]:
         yield (
             "Isolated records lie long after all the others, and were not taken for the end of the data. "
             "mapping.complete_until states that end."
+        )
+    for event, services in unseen_services(db, study):
+        yield (
+            f"No Encounter is known to be in {services}, so {event.name} is absent for everyone. "
+            "[mapping.stays.service] can give the hospital's codes for it."
         )
     if "urgency" not in study.stay_facts:
         return

@@ -237,7 +237,10 @@ def phases(db: Database, column: str, names: Collection[str], study: Study) -> s
         FROM (SELECT number, string_split(unnest({column}), '|') AS said FROM contacts)
         WHERE trim(said[1]) IN {literal(names)}"""
     return f"""
-        SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.doubt, c.urgency, name, lies,
+        SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.doubt, name, lies,
+            -- An Encounter's urgency is that of its beginning, and not of a later move.
+            coalesce(p.began_at <= c.began_known + {join_margin(study)}, lies != '{Placing.UNPLACED}') AS is_first,
+            CASE WHEN is_first THEN c.urgency END AS urgency,
             coalesce(c.destination IN ('home', 'against_advice') AND lies = '{Placing.WHOLE}', false) AS has_left,
             -- An outpatient who arrived as an emergency was in that department for the whole visit.
             lies != '{Placing.NO_END}' AND (lies != '{Placing.INFERRED}' OR NOT s.is_inpatient) AS lasts,

@@ -4,7 +4,7 @@ Each gives the message that stops the run, or None.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import groupby
 
@@ -68,29 +68,41 @@ _UNTOLD = {
 
 
 def facts_untold(db: Database, study: Study) -> str | None:
-    """A fact that the study reads is known of no stay, or a service is one that the source may not have codes for."""
+    """A fact that the study reads is known of no stay, or its index or outcome is a service that nobody is in."""
+    cohort = study.cohort
     remedy = "`fhir-cohort doctor` lists the codes of the source's Encounters. Give their meaning under"
-    events = [event for event in study.cohort.used.values() if event.selection and not event.is_absent]
-    selected = [(event, event.selection.facts) for event in events if event.selection]
+    selected = [
+        event.selection.facts for event in cohort.used.values() if event.selection and not event.is_absent
+    ]
     for fact in study.stay_facts:
-        wanted = (getattr(facts, fact) for _, facts in selected)
+        wanted = (getattr(facts, fact) for facts in selected)
         is_needed = fact in study.stay_inputs or any(values and UNKNOWN not in values for values in wanted)
-        if is_needed and db.value(f"SELECT count(*) > 0 AND count({fact}) = 0 FROM stays"):
-            declare = ' If none is urgent, set other_admissions = "planned" under [mapping.stays].'
-            return f"No Encounter tells {_UNTOLD[fact]}. {remedy} [mapping.stays.{fact}]." + (
-                declare if fact == "urgency" else ""
-            )
-    known = {*study.mapping.stays.service.values(), "emergency"}
-    known.update(db.values("SELECT DISTINCT split_part(unnest(services), ' ', 1) FROM contacts"))
-    for event, facts in selected:
-        # An event with standard codes has been looked for in the whole source.
-        if facts.service and known.isdisjoint(facts.service) and "service_types" not in event.selectors:
+        has_visits = any(getattr(facts, fact) and not facts.inpatient for facts in selected)
+        stays = "stays" if has_visits else "stays WHERE is_inpatient"
+        if is_needed and db.value(f"SELECT count(*) > 0 AND count({fact}) = 0 FROM {stays}"):
+            message = f"No Encounter tells {_UNTOLD[fact]}. {remedy} [mapping.stays.{fact}]."
+            if fact == "urgency":
+                message += ' If none is urgent, set other_admissions = "planned" under [mapping.stays].'
+            return message
+    for event, services in unseen_services(db, study):
+        if event in (*cohort.stages["index"], *cohort.stages["outcome"]):
             return (
-                f"No Encounter is known to be in {' or '.join(facts.service)}, so {event.name} would be absent for "
-                f"everyone. {remedy} [mapping.stays.service], or if the hospital has no such service set absent = "
-                f"true under [{event.site_key}]."
+                f"No Encounter is known to be in {services}, so {event.name} would be absent for everyone. {remedy} "
+                "[mapping.stays.service], or if the hospital has no such service set absent = true under "
+                f"[{event.site_key}]."
             )
     return None
+
+
+def unseen_services(db: Database, study: Study) -> Iterator[tuple[Event, str]]:
+    """The events, with their services in words, for which the source may have codes that nobody has mapped."""
+    known = {*study.mapping.stays.service.values(), "emergency"}
+    known.update(db.values("SELECT DISTINCT split_part(unnest(services), ' ', 1) FROM contacts"))
+    for event in study.cohort.used.values():
+        services = event.selection.facts.service if event.selection and not event.is_absent else ()
+        # An event with standard codes has been looked for in the whole source.
+        if services and known.isdisjoint(services) and "service_types" not in event.selectors:
+            yield event, " or ".join(services).replace("_", " ")
 
 
 def unlisted(missing: int, listed: int, study: Study) -> str | None:

@@ -86,7 +86,7 @@ def _episodes(name: str, selection: Selection, study: Study) -> str:
         FROM (
             SELECT episode, any_value(patient_id) AS patient_id, arg_min(stay, place) AS stay,
                 arg_min(encounter_id, place) AS resource_id, arg_min(class, place) AS class, any_value(doubt) AS doubt,
-                arg_min(number = stay AND lies = '{Placing.WHOLE}', place) AS is_top,
+                arg_min(number = stay AND is_first, place) AS is_top,
                 arg_min(urgency, place) FILTER (urgency IS NOT NULL) AS urgency,
                 min(began_at) AS began_at, arg_min(began_known, place) AS began_known, bool_or(is_open) AS is_open,
                 CASE WHEN NOT bool_or(is_open) THEN max(ended_at) END AS ended_at,
@@ -118,7 +118,8 @@ def _as_events(name: str, periods: str, is_known_at_discharge: bool = False) -> 
     known = "greatest(began_known, discharged_at)" if is_known_at_discharge else "began_known"
     return f"""
         SELECT patient_id, {literal(name)} AS name, 'Encounter' AS resource, resource_id, part, encounter_id,
-            class AS code, began_at AS happened_at, {known} AS known_at,
+            class AS code, coalesce(urgency, '{UNKNOWN}') AS text,
+            began_at AS happened_at, {known} AS known_at,
             CASE WHEN is_unplaced THEN began_at END AS earliest_at,
             CASE WHEN is_unplaced THEN coalesce(ended_known, began_at + {LONGEST_STAY})
                 WHEN began_known > began_at THEN began_known - INTERVAL 1 MICROSECOND END AS latest_at,

@@ -56,7 +56,7 @@ def test_an_analyte_that_few_stays_have_is_not_put_down_to_a_code(doctor):
 
 
 def test_a_new_code_with_no_name_is_found_among_the_latest_patients(doctor, monkeypatch):
-    monkeypatch.setattr("pipeline.tasks.doctor.samplers._FROM_FILES", 20)
+    monkeypatch.setattr("pipeline.tasks.doctor.sample._FROM_FILES", 20)
     resources = list(ward(lambda number, result: recoded(result, "X77") if number >= 25 else result))
     problems, tables, _ = doctor(resources)
     assert f"{CREATININE} has stopped coming: 100% of the earlier admissions" in problems
@@ -156,22 +156,50 @@ def test_a_new_code_is_found_on_a_server(mock):
     assert next(each for each in findings.listings if each.title == RESULTS).rows[0][0] == f"{LAB}|X77"
 
 
-def test_encounters_can_be_selected_by_another_key_than_the_studys(doctor):
-    unit = histories.stay("icu", 20, 30, "p0", identifier=[{"system": "urn:icu", "value": "planted"}])
+def test_a_unit_is_mapped_by_a_code_that_is_listed(doctor):
+    unit = histories.stay("icu", 20, 30, "p0", serviceType=fhir.concept("U7", "urn:units"))
     resources = [*examples(test_news2), unit]
     problems, tables, _ = doctor(resources, "news2")
-    assert "has the codes of intensive_care" in problems and "service_types = { replace = [] }" in problems
+    assert "No Encounter in the sample is known to be in intensive care" in problems
+    assert ["serviceType", '"urn:units|U7"'] in [row[:2] for row in tables["What the Encounters' codes say"]]
+    site = '[mapping.stays.service]\n"urn:units|U7" = "intensive_care"'
+    assert "intensive" not in doctor(resources, "news2", site)[0]
+
+
+def test_encounters_can_be_selected_by_another_key_than_the_studys(doctor):
+    unit = histories.stay("icu", 20, 30, "p0", identifier=[{"system": "urn:icu", "value": "planted"}])
+    resources, event = [*examples(test_news2), unit], "[mapping.events.intensive_care]\n"
+    problems, tables, _ = doctor(resources, "news2", event + 'service_types = ["U7"]')
+    assert "has the codes of intensive_care" in problems and "{ replace = [] }" in problems
     assert ["identifier_systems", "urn:icu"] in [
         row[:2] for row in tables["The commonest codes of Encounters"]
     ]
-    site = (
-        '[mapping.events.intensive_care]\nidentifier_systems = ["urn:icu"]\nservice_types = { replace = [] }'
-    )
+    site = event + 'identifier_systems = ["urn:icu"]\nservice_types = { replace = [] }'
     assert "intensive_care" not in doctor(resources, "news2", site)[0]
+
+
+def test_the_descendants_of_a_listed_code_are_shown_by_their_names(doctor):
+    snomed = "http://snomed.info/sct"
+    names = {
+        "19943007": "Cirrhosis of liver (disorder)",
+        "420054005": "Alcoholic cirrhosis of liver",
+        "1": "Cough",
+    }
+    diagnoses = [
+        recoded(fhir.condition(code, "a", stay="a"), code, name, snomed) for code, name in names.items()
+    ]
+    site = 'definition.events.cirrhosis.title = "End-stage liver"\n'
+    site += f'mapping.events.cirrhosis.codes = ["{snomed}|19943007"]'
+    _, tables, lines = doctor([*histories.history("a"), *diagnoses], "meld-na", site)
+    assert [row[1] for row in tables["Unread codes that look related to a diagnosis"]] == [
+        f"{snomed}|420054005"
+    ]
+    assert f'# "{snomed}|420054005",' in lines
 
 
 def test_calling_an_input_absent_does_not_pass_for_a_cure(doctor):
     resources = patients.hospital([test_news2.history("a", scale=2, oxygen=None)])
     site = "mapping.events.oxygen.absent = true\nmapping.events.intensive_care.absent = true"
+    site += "\nmapping.events.inspired_oxygen.absent = true"
     assert "No sample has a value for last_oxygen" in doctor(resources, "news2", site)[0]
     assert "oxygen" not in doctor(resources, "news2", f"{site}\nmodel.fill.last_oxygen = 0")[0]

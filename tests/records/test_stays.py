@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from pipeline.errors import CohortError
+from pipeline.scoring.predict import formula_outputs
 from pipeline.study.load import load_study, parse_study
 from pipeline.tasks.settings import Settings
 from tests import fhir
@@ -301,12 +302,14 @@ def test_urgency_is_told_by_evidence_and_else_not_known(read, declared):
 
 
 def test_a_run_stops_where_no_stay_tells_what_the_study_reads(read):
-    histories = [[patient("p"), stay("p"), diagnosed("p", "J18.9")]]
+    histories = [[patient("p"), stay("p"), stay("v", -900, -899, "p", kind="EMER"), diagnosed("p", "J18.9")]]
     with pytest.raises(CohortError, match=r"urgent or planned.*\[mapping.stays.urgency\]"):
         read(parse_study({"extends": "lace", "mapping": {"deaths": "all"}}), histories)
     births = {"birth": {"resource": "Encounter", "service": "obstetrics"}}
     with pytest.raises(CohortError, match=r"in obstetrics.*\[mapping.stays.service\]"):
-        read(study(births, {"gave_birth": {"event": "birth", "take": "any"}}), histories)
+        read(study(births, outcome={"events": ["birth"]}), histories)
+    tables = read(study(births, {"gave_birth": {"event": "birth", "take": "any"}}), histories)
+    assert "birth is absent for everyone" in tables.gathered("caveats")[0]
 
 
 def test_one_class_can_hold_stays_and_emergency_visits(read_record):
@@ -387,6 +390,11 @@ def test_unplanned_intensive_care_by_a_parts_own_priority(read):
         [patient("planned"), stay("planned", priority=concept("EM")), unit("planned", 24, 48, "EL")],
         [patient("moved"), stay("moved"), unit("moved", 24, 48, "EL"), unit("moved", 48, 72, "EM")],
         [patient("unmarked"), stay("unmarked", priority=concept("EM")), unit("unmarked", 24, 48)],
+        [patient("direct"), stay("direct", priority=concept("EL"), location=at(("ICU", 0.5, 48)))],
+        [
+            patient("later"),
+            stay("later", priority=concept("EL"), location=at(("Ward", 0, 48), ("ICU", 48, 72))),
+        ],
         [patient("unplaced"), stay("unplaced", location=at(("Ward", 0, 100), ("ICU",), ("Bed 3",)))],
     ]
     events = {"unplanned": {"resource": "Encounter", "service": "intensive_care", "urgency": "urgent"}}
@@ -398,6 +406,7 @@ def test_unplanned_intensive_care_by_a_parts_own_priority(read):
         "urgent": ["event"],
         "planned": ["discharge"],
         "moved": ["discharge"],
+        "direct": ["discharge"],
     }
     assert set(tables["decisions"]["excluded_at"].dropna()) == {"outcome_known"}
 
@@ -499,3 +508,37 @@ def test_nothing_is_predicted_after_the_end_of_the_data(read, follow_up):
         == len(moments["far"])
         == {"data_end": 12, "last_contact": 13, "stay": 1}[follow_up]
     )
+
+
+@pytest.mark.parametrize(
+    ("record", "name", "expected"),
+    [
+        (
+            "old-stroke-as-outcome",
+            "outcome",
+            dict.fromkeys(
+                ["bg", "old-onset-age", "old-onset-period-end", "old-onset-string", "old-resolved"], False
+            )
+            | {"stay-not-exported": True, "stroke-then-drug": True},
+        ),
+        (
+            "dialysis-course-missed",
+            "score",
+            dict.fromkeys(["course-until-two-days-ago", "two-sessions", "two-sessions-oid"], 31)
+            | {"never-closed-4-years-ago": 22},
+        ),
+        (
+            "coded-stay-called-uncoded",
+            "ended_by",
+            dict.fromkeys(["no-onset", "onset-3-days-before", "onset-day-before"], "horizon"),
+        ),
+        ("comparator-flips-criterion", "ended_by", {"below-60": "horizon", "control": "horizon"}),
+        ("egfr-unit-times-73", "last_egfr", {f"p{number}": 40 for number in range(10)}),
+        ("oxygen-filled-as-air", "score", {"fio2-40": 2, "flow-6-LPM": 2, "icu-dated": 0}),
+        ("contained-role-refused", "ended_by", {"a": "horizon"}),
+    ],
+)
+def test_the_records_of_times_and_values(read_record, record, name, expected):
+    samples = read_record(record)["samples"]
+    scores, _ = formula_outputs(load_study(RECORDS / record / "site.toml").model, samples)
+    assert {id: values[0] for id, values in column(samples.assign(score=scores), name).items()} == expected

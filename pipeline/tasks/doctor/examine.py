@@ -19,10 +19,16 @@ from pipeline.tasks.doctor.diagnoses import examine_diagnoses
 from pipeline.tasks.doctor.findings import Findings
 from pipeline.tasks.doctor.labs import examine_labs
 from pipeline.tasks.doctor.lacking import examine_lacking, examine_scarce
-from pipeline.tasks.doctor.links import examine_links
-from pipeline.tasks.doctor.sample import SAMPLED, Sampler, take_sample
-from pipeline.tasks.doctor.samplers import FileSampler, ListSampler, ServerSampler
-from pipeline.tasks.doctor.server import examine_server, examine_validity
+from pipeline.tasks.doctor.resources import examine_links, examine_patient_numbers, examine_validity
+from pipeline.tasks.doctor.sample import (
+    SAMPLED,
+    FileSampler,
+    ListSampler,
+    Sampler,
+    ServerSampler,
+    take_sample,
+)
+from pipeline.tasks.doctor.server import examine_server
 from pipeline.tasks.doctor.stays import examine_stays
 from pipeline.tasks.doctor.trial import Trial, coverage_of, trial_run
 
@@ -35,8 +41,8 @@ def examine(location: str, study: Study, progress: Progress = silent) -> Finding
         findings = _examine(location, study, progress)
     except CohortError as error:
         raise CohortError(_POINTING_HERE.sub("", str(error)), error.private) from None
-    findings.problems = [_pointing_above(each) for each in findings.problems]
-    if not findings.problems and any(each.is_sure for each in findings.suggestions):
+    findings.problems = [_pointing_above(problem) for problem in findings.problems]
+    if not findings.problems and any(line.is_sure for line in findings.suggestions):
         findings.problems.append("Without the lines below, a run would not read all that the study needs.")
     return findings
 
@@ -64,7 +70,8 @@ def _examine(location: str, study: Study, progress: Progress) -> Findings:
             examine_validity(sample, findings)
             examine_diagnoses(sample, study, is_url(location) and not is_export(location), findings)
             examine_stays(sample, study, findings)
-            examine_links(sample, study, findings)
+            examine_links(sample, findings)
+            examine_patient_numbers(sample, study, findings)
             examine_labs(sample, study, findings)
             examine_lacking(sample, study, trial, findings)
             examine_scarce(sample, study, trial, coverage, findings)

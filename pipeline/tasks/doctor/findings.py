@@ -1,10 +1,15 @@
-"""What `doctor` has to say. None of it may be a patient's id or value."""
+"""What `doctor` has to say, and the words by which it knows local codes. It never says a patient's id or value."""
 
+import re
 import textwrap
+import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import tomlkit
 
@@ -28,6 +33,8 @@ class Suggestion(NamedTuple):
     why: str
     is_sure: bool = True
     """Else it is written as a comment, for someone who knows the data to decide."""
+    is_key_quoted: bool = False
+    """The key is a code or a unit from the source, and not the name of a setting."""
 
 
 @dataclass
@@ -44,7 +51,7 @@ class Findings:
 def printable(cell: object) -> str:
     """A source's text on one line, with nothing that a terminal would obey."""
     text = "(none)" if cell is None else str(cell)
-    return "".join(each if each.isprintable() else " " for each in text[:400])
+    return "".join(letter if letter.isprintable() else " " for letter in text[:400])
 
 
 def share(part: int, whole: int) -> str:
@@ -72,21 +79,21 @@ def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
 
 def site_lines(suggestions: list[Suggestion]) -> str:
     """As in the file that `init` writes, `##` explains and `#` switches a line off."""
-    tables = grouped((each.table, each) for each in suggestions)
+    tables = grouped((line.table, line) for line in suggestions)
     return "\n\n".join("\n".join(_table(name, tables[name])) for name in sorted(tables))
 
 
 def _table(name: str, suggestions: list[Suggestion]) -> Iterator[str]:
     """One with nothing switched on is switched off itself, so that pasting it a second time does no harm."""
-    off = "" if any(each.is_sure for each in suggestions) else "# "
+    off = "" if any(entry.is_sure for entry in suggestions) else "# "
     yield f"{off}[{name}]"
-    for key, entries in sorted(grouped((each.key, each) for each in suggestions).items()):
+    for key, entries in sorted(grouped((entry.key, entry) for entry in suggestions).items()):
         if isinstance(entries[0].value, list):
             yield f"{off}{key} = ["
-            yield from (f"    {line}" for each in entries for line in _entry(each, ""))
+            yield from (f"    {line}" for entry in entries for line in _entry(entry, ""))
             yield f"{off}]"
         else:
-            yield from _entry(entries[0], f"{key} = ")
+            yield from _entry(entries[0], f"{literal(key) if entries[0].is_key_quoted else key} = ")
 
 
 def _entry(suggestion: Suggestion, start: str) -> Iterator[str]:
@@ -97,7 +104,7 @@ def _entry(suggestion: Suggestion, start: str) -> Iterator[str]:
         )
     )
     value = suggestion.value
-    text = " ".join(f"{literal(each)}," for each in value) if isinstance(value, list) else literal(value)
+    text = " ".join(f"{literal(item)}," for item in value) if isinstance(value, list) else literal(value)
     yield f"{'' if suggestion.is_sure else '# '}{start}{text}"
 
 
@@ -105,7 +112,20 @@ def literal(value: object) -> str:
     """None stands for a number that only the operator knows."""
     if isinstance(value, str):
         escaped = (
-            each if each.isprintable() and each not in '"\\' else f"\\U{ord(each):08x}" for each in value
+            letter if letter.isprintable() and letter not in '"\\' else f"\\U{ord(letter):08x}"
+            for letter in value
         )
         return f'"{"".join(escaped)}"'
     return "FACTOR" if value is None else tomlkit.item(value).as_string()
+
+
+def words_of(*texts: str | None) -> frozenset[str]:
+    """Names are compared as sets of words, without case or accents."""
+    plain = unicodedata.normalize("NFKD", " ".join(filter(None, texts)).casefold())
+    letters = "".join(letter for letter in plain if not unicodedata.combining(letter))
+    return frozenset(re.findall(r"[a-z]+|\d+", letters))
+
+
+@cache
+def vocabulary() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))

@@ -12,10 +12,17 @@ from typing import NamedTuple
 from pipeline.study.analytes import Analyte, unit_key
 from pipeline.study.base import Study
 from pipeline.study.ucum import in_degrees
-from pipeline.tasks.doctor.findings import Findings, Suggestion, commonest, grouped, literal, share
-from pipeline.tasks.doctor.sample import Coding, Observation, Sample
-from pipeline.tasks.doctor.wanted import measurements
-from pipeline.tasks.doctor.words import vocabulary, words_of
+from pipeline.tasks.doctor.findings import (
+    Findings,
+    Suggestion,
+    commonest,
+    grouped,
+    literal,
+    share,
+    vocabulary,
+    words_of,
+)
+from pipeline.tasks.doctor.sample import Coding, Observation, Sample, sought_results
 
 _PREFIXES = {"": 1, "d": 1e-1, "c": 1e-2, "m": 1e-3, "u": 1e-6, "mc": 1e-6, "n": 1e-9, "p": 1e-12}
 _AMOUNTS = {"g": ("mass", 1.0), "mol": ("moles", 1.0), "kat": ("activity", 6e7)}
@@ -33,8 +40,10 @@ class _Size(NamedTuple):
 
 def derived_factor(unit: str, analyte: Analyte) -> float | None:
     """From a known unit of the same kind. None where it would take chemistry, or the spelling is unclear."""
-    size, own = _size(unit_key(unit)), _size(unit_key(analyte.unit or ""))
-    if size is None or (own and (own.kind == "count") != (size.kind == "count")):  # G/L of cells is no mass
+    size, wanted = _size(unit_key(unit)), _size(unit_key(analyte.unit or ""))
+    if size is None or (
+        wanted and (wanted.kind == "count") != (size.kind == "count")
+    ):  # G/L of cells is no mass
         return None
     for spelling, factor in analyte.units.items():
         if (known := _size(unit_key(spelling))) and known.kind == size.kind:
@@ -72,9 +81,9 @@ class Result(NamedTuple):
 def results_of(observations: Iterable[Observation], analyte: Analyte) -> list[Result]:
     """Of those that have a number."""
     results = []
-    for each in observations:
-        quantity = each.valueQuantity
-        if (number := each.valueInteger if quantity.value is None else quantity.value) is not None:
+    for observation in observations:
+        quantity = observation.valueQuantity
+        if (number := observation.valueInteger if quantity.value is None else quantity.value) is not None:
             results.append(
                 _result(number, [unit for unit in (quantity.code, quantity.unit) if unit], analyte)
             )
@@ -86,14 +95,14 @@ def _result(number: float, units: list[str], analyte: Analyte) -> Result:
         return _result(degrees, [], replace(analyte, unit=None))._replace(unit=units[0])
     known = [(unit, analyte.factor(unit)) for unit in units or [""]]
     derived = ((unit, derived_factor(unit, analyte)) for unit in units)
-    unit, factor = next((each for each in (*known, *derived) if each[1]), known[0])
+    unit, factor = next((pair for pair in (*known, *derived) if pair[1]), known[0])
     lowest, highest = analyte.possible or (-inf, inf)
     value = number * factor if factor and lowest <= number * factor <= highest else None
     return Result(number, unit or None, factor, bool(analyte.factor(unit)), value)
 
 
 def values_of(results: Iterable[Result]) -> list[float]:
-    return [each.value for each in results if each.value is not None]
+    return [result.value for result in results if result.value is not None]
 
 
 def are_plausible(results: list[Result]) -> bool:
@@ -113,25 +122,31 @@ class LocalCode(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        own = (coding.display for each in self.observations for coding in each.code.coding)
-        return set(filter(None, own)) or {each.code.text for each in self.observations if each.code.text}
+        displays = (coding.display for result in self.observations for coding in result.code.coding)
+        return set(filter(None, displays)) or {
+            result.code.text for result in self.observations if result.code.text
+        }
 
 
 class Lookalike(NamedTuple):
     code: LocalCode
     results: list[Result]
-    doubt: str | None
+    objection: str | None
+    """What speaks against it."""
 
 
 def lookalikes(analyte: Analyte, codes: list[LocalCode], mapped: list[Result]) -> list[Lookalike]:
-    """At most one is without doubt: two codes of one name may be two specimens."""
-    own = {code for _, code in analyte.codes.exact}
-    lists = [names for loinc, names in vocabulary()["names"].items() if loinc in own]
-    names = [words_of(name) for each in lists or [[analyte.title, analyte.name]] for name in each]
-    found = list(_resembling(analyte, codes, names, values_of(mapped)))
-    if sum(each.doubt is None for each in found) > 1:
-        found = [each._replace(doubt=each.doubt or "another code is as like it") for each in found]
-    return sorted(found, key=lambda each: not are_plausible(each.results))
+    """At most one has no objection: two codes of one name may be two specimens."""
+    known = {code for _, code in analyte.codes.exact}
+    lists = [names for loinc, names in vocabulary()["names"].items() if loinc in known]
+    names = [words_of(name) for listed in lists or [[analyte.title, analyte.name]] for name in listed]
+    alike = list(_resembling(analyte, codes, names, values_of(mapped)))
+    if sum(lookalike.objection is None for lookalike in alike) > 1:
+        alike = [
+            lookalike._replace(objection=lookalike.objection or "another code is as like it")
+            for lookalike in alike
+        ]
+    return sorted(alike, key=lambda lookalike: not are_plausible(lookalike.results))
 
 
 def _resembling(
@@ -146,12 +161,12 @@ def _resembling(
             for words in (in_name, in_code)
         ):
             results = results_of(code.observations, analyte)
-            units = words_of(*(each.unit for each in results))
+            units = words_of(*(result.unit for result in results))
             rest = in_name.difference(*names, units, words_of(vocabulary()["neutral"]))
             is_plain = any(name <= in_name for name in names) and not rest
             is_plain = is_plain and in_code.isdisjoint(words_of(vocabulary()["elsewhere"]))
             unchecked = None if analyte.unit or analyte.detected else "the study gives no unit to check it by"
-            yield Lookalike(code, results, _doubt(code, is_plain, results, usual) or unchecked)
+            yield Lookalike(code, results, _objection(code, is_plain, results, usual) or unchecked)
 
 
 def _is_within(name: frozenset[str], words: frozenset[str]) -> bool:
@@ -161,10 +176,10 @@ def _is_within(name: frozenset[str], words: frozenset[str]) -> bool:
     )
 
 
-def _doubt(code: LocalCode, is_plain: bool, results: list[Result], usual: list[float]) -> str | None:
+def _objection(code: LocalCode, is_plain: bool, results: list[Result], usual: list[float]) -> str | None:
     if not results:
         return "it has no numbers"
-    if not any(each.factor for each in results):
+    if not any(result.factor for result in results):
         return "its unit does not convert"
     if not are_plausible(results):
         return "many of its values are impossible"
@@ -188,18 +203,20 @@ _MOST_LOOKALIKES = 5
 def examine_labs(sample: Sample, study: Study, findings: Findings) -> None:
     if not sample.observations:
         return
-    mapped, local = sorted_out(sample, study)
+    mapped, local = results_by_code(sample, study)
     rows: list[tuple[object, ...]] = []
     others: list[tuple[object, ...]] = []
-    for name, analyte in measurements(study).items():
-        own = mapped.get(name, [])
-        results = results_of((each for _, each in own), analyte)
-        usable = sum(each.is_known and each.value is not None for each in results)
-        units = commonest(each.unit for each in results)
-        rows.append((name, len(own), commonest(code for code, _ in own), units, share(usable, len(results))))
-        findings.problems += _unusable(analyte, results, study) if study.analytes else []
+    for name, analyte in sought_results(study).items():
+        matched = mapped.get(name, [])
+        results = results_of((observation for _, observation in matched), analyte)
+        usable = sum(result.is_known and result.value is not None for result in results)
+        units = commonest(result.unit for result in results)
+        rows.append(
+            (name, len(matched), commonest(code for code, _ in matched), units, share(usable, len(results)))
+        )
+        findings.problems += _unusable(analyte, results, study)
         alike = lookalikes(analyte, local, results)[:_MOST_LOOKALIKES]
-        others += [_row(name, each) for each in alike]
+        others += [_row(name, lookalike) for lookalike in alike]
         findings.suggestions += _suggestions(study.cohort.events[name].site_key, analyte, results, alike)
     findings.show("Model inputs", ("input", "results", "codes", "units", "convert and are possible"), rows)
     findings.show(
@@ -209,27 +226,31 @@ def examine_labs(sample: Sample, study: Study, findings: Findings) -> None:
     )
 
 
-def sorted_out(
+def results_by_code(
     sample: Sample, study: Study
 ) -> tuple[dict[str, list[tuple[str | None, Observation]]], list[LocalCode]]:
     """The results of each analyte, with the code that matched; and the codes of all other results."""
-    wanted = measurements(study)
+    wanted = sought_results(study)
 
     @cache
     def analytes_of(system: str | None, code: str | None) -> list[str]:
-        return [name for name, each in wanted.items() if each.codes.matches(system, code)]
+        return [name for name, analyte in wanted.items() if analyte.codes.matches(system, code)]
 
     loinc = study.mapping.labs.loinc_systems
     mapped, unmapped = [], []
-    for each in sample.results:
-        codings = [coding for coding in each.code.coding if coding.code]
-        if own := {name: c.code for c in codings for name in analytes_of(c.system, c.code)}:
-            mapped += [(name, (code, each)) for name, code in own.items()]
-        elif codings and each.status not in study.mapping.labs.unusable_statuses:
-            unmapped.append((_token(min(codings, key=lambda coding: coding.system in loinc)), each))
+    for result in sample.results:
+        codings = [coding for coding in result.code.coding if coding.code]
+        if matched := {
+            name: coding.code for coding in codings for name in analytes_of(coding.system, coding.code)
+        }:
+            mapped += [(name, (code, result)) for name, code in matched.items()]
+        elif codings and result.status not in study.mapping.labs.unusable_statuses:
+            unmapped.append((_token(min(codings, key=lambda coding: coding.system in loinc)), result))
     return grouped(mapped), [
-        LocalCode(token, own, any(c.system in loinc for each in own for c in each.code.coding))
-        for token, own in grouped(unmapped).items()
+        LocalCode(
+            token, results, any(coding.system in loinc for result in results for coding in result.code.coding)
+        )
+        for token, results in grouped(unmapped).items()
     ]
 
 
@@ -238,11 +259,10 @@ def _token(coding: Coding) -> str:
 
 
 def _unusable(analyte: Analyte, results: list[Result], study: Study) -> list[str]:
-    """For an event, the trial run says this."""
-    bad = [each for each in results if not each.is_known or each.value is None]
+    bad = [result for result in results if not result.is_known or result.value is None]
     if len(bad) <= study.mapping.labs.max_unconvertible_share * len(results):
         return []
-    unit = Counter(each.unit for each in bad).most_common(1)[0][0]
+    unit = Counter(result.unit for result in bad).most_common(1)[0][0]
     return [
         f"{share(len(bad), len(results))} of the results for {analyte.name} have an unknown unit or an impossible "
         f"value. {unit_remedy(study, analyte, unit)} For a run to go on without those results, raise "
@@ -264,28 +284,47 @@ def unit_remedy(study: Study, analyte: Analyte, unit: str | None) -> str:
 
 
 def _row(name: str, lookalike: Lookalike) -> tuple[object, ...]:
-    code, units = lookalike.code, commonest((each.unit for each in lookalike.results), 3)
-    return name, code.token, min(code.names, default=""), len(code.observations), units, lookalike.doubt or ""
+    code, units = lookalike.code, commonest((result.unit for result in lookalike.results), 3)
+    return (
+        name,
+        code.token,
+        min(code.names, default=""),
+        len(code.observations),
+        units,
+        lookalike.objection or "",
+    )
 
 
 def _suggestions(
     table: str, analyte: Analyte, mapped: list[Result], alike: list[Lookalike]
 ) -> Iterator[Suggestion]:
-    offered = [each for each in alike if are_plausible(each.results) or (each.results and not mapped)]
-    for each in offered:
-        called = f"Called {min(each.code.names, default=each.code.token)}"
-        why = f"{called}, but {each.doubt}." if each.doubt else f"{called}; its unit and values fit."
-        yield Suggestion(table, "codes", [each.code.token], why, is_sure=not each.doubt)
-    sure = mapped + [result for each in offered if not each.doubt for result in each.results]
-    unsure = [result for each in offered if each.doubt for result in each.results]
+    offered = [
+        lookalike
+        for lookalike in alike
+        if are_plausible(lookalike.results) or (lookalike.results and not mapped)
+    ]
+    for lookalike in offered:
+        called = f"Called {min(lookalike.code.names, default=lookalike.code.token)}"
+        why = (
+            f"{called}, but {lookalike.objection}."
+            if lookalike.objection
+            else f"{called}; its unit and values fit."
+        )
+        yield Suggestion(table, "codes", [lookalike.code.token], why, is_sure=not lookalike.objection)
+    sure = mapped + [
+        result for lookalike in offered if not lookalike.objection for result in lookalike.results
+    ]
+    unsure = [result for lookalike in offered if lookalike.objection for result in lookalike.results]
     seen = set(vocabulary()["inconvertible"])
     for results in (sure, unsure):
-        unknown = grouped((unit_key(each.unit or ""), each) for each in results if not each.is_known)
+        unknown = grouped((unit_key(result.unit or ""), result) for result in results if not result.is_known)
         for key in sorted(unknown.keys() - seen):
-            own = unknown[key]
-            why = _about_unit(analyte, own, values_of(mapped))
-            is_sure = results is sure and are_plausible(own)
-            yield Suggestion(f"{table}.units", literal(own[0].unit or ""), own[0].factor, why, is_sure)
+            in_unit = unknown[key]
+            why = _about_unit(analyte, in_unit, values_of(mapped))
+            is_sure = results is sure and are_plausible(in_unit)
+            yield Suggestion(
+                f"{table}.units", in_unit[0].unit or "", in_unit[0].factor, why, is_sure, is_key_quoted=True
+            )
         seen.update(unknown)
 
 
@@ -295,7 +334,7 @@ def _about_unit(analyte: Analyte, results: list[Result], usual: list[float]) -> 
         return f"To {analyte.unit}, by the units' prefixes; {possible} of the values are then possible."
     why = f"Ask the laboratory whether this converts to {analyte.unit}, and by what factor."
     why = why if results[0].unit else f"For results with no unit. {why}"
-    middle = median(each.number for each in results)
+    middle = median(result.number for result in results)
     if usual and middle > 0 and 1 / 2 < median(usual) / middle < 2:
         why += " As they stand, the numbers are like those in known units."
     return why

@@ -18,10 +18,9 @@ from pipeline.study.codes import CodeSet
 from pipeline.study.events import Event
 from pipeline.study.stays import EncounterFacts, EncounterSelectors, Selection
 from pipeline.tasks.doctor.findings import Findings, commonest, grouped
-from pipeline.tasks.doctor.labs import LocalCode, are_alike, results_of, sorted_out, values_of
-from pipeline.tasks.doctor.sample import Observation, Sample
+from pipeline.tasks.doctor.labs import LocalCode, are_alike, results_by_code, results_of, values_of
+from pipeline.tasks.doctor.sample import Observation, Sample, sought_diagnoses, sought_events, sought_results
 from pipeline.tasks.doctor.trial import LATEST, Coverage, OutOfTime, Trial
-from pipeline.tasks.doctor.wanted import declared_events, diagnoses, measurements
 
 MOST_CODES = 20
 
@@ -43,13 +42,14 @@ def remedy(
     are_absent: bool = True,
 ) -> str:
     """`title` is that of the table of the codes that the source has instead, if it has any."""
-    offered = {each.table for each in findings.suggestions if each.key == "codes"}
-    left = [name for name in names if study.cohort.events[name].site_key not in offered]
+    events = study.cohort.events
+    offered = {line.table for line in findings.suggestions if line.key == "codes"}
+    left = [events[name] for name in names if events[name].site_key not in offered]
     if not left:
         return "The lines below offer a code."
-    table = f"[{study.cohort.events[left[0]].site_key}]" + " (each name has a table of its own)" * (
-        len(left) > 1
-    )
+    table = f"[{left[0].site_key}]"
+    if len(left) > 1:
+        table += " (each name has a table of its own)"
     if title:
         advice = (
             f'If a code under "{title}" is the right one, add it under {table}. If none is, ask whoever runs the '
@@ -61,12 +61,10 @@ def remedy(
             f"hospital {'does not record' if are_absent else 'seldom records'} it, or not all its {type}s reach the "
             "source and can be read with this login."
         )
-    index = {each.name for each in study.cohort.stages["index"]}
-    if are_absent and (
-        own := [name for name in left if name in declared_events(study) and name not in index]
-    ):
-        advice += f" To go on without it, set absent = true under [{study.cohort.events[own[0]].site_key}]"
-        advice += ", and likewise for the others." if own[1:] else "."
+    optional = [event for event in left if event.is_declared and event not in study.cohort.stages["index"]]
+    if are_absent and optional:
+        advice += f" To go on without it, set absent = true under [{optional[0].site_key}]"
+        advice += ", and likewise for the others." if optional[1:] else "."
     return advice
 
 
@@ -80,38 +78,37 @@ def examine_scarce(
 ) -> None:
     title = f"How many of the {len(coverage.has):,} {coverage.rows} have a usable result"
     findings.show(title, ("input", "of all", f"of the latest {LATEST}"), coverage.listed())
-    wanted, (mapped, local) = measurements(study), sorted_out(sample, study)
-    own = {name: [each for _, each in mapped.get(name, ())] for name in wanted}
-    absent = [name for name in wanted if not own[name] and name not in trial.found]
+    wanted, (mapped, local) = sought_results(study), results_by_code(sample, study)
+    results = {name: [result for _, result in mapped.get(name, ())] for name in wanted}
+    absent = [name for name in wanted if not results[name] and name not in trial.found]
     scarce = {name: lack for name, lack in coverage.scarce.items() if name not in absent}
     if never := [name for name in mapped if name not in scarce and trial.never_found(name)]:
         findings.problems.append(unused(never, "Observations"))
     if absent or scarce:
-        _show_unread(local, [(wanted[name], own[name]) for name in (*absent, *scarce)], findings)
-    needed = {name for name in wanted if wanted[name].required or not study.analytes}
+        _show_unread(local, [(wanted[name], results[name]) for name in (*absent, *scarce)], findings)
+    needed = {name for name in wanted if wanted[name].required or study.cohort.events[name].is_declared}
     table = _TITLE if local else None
     if gone := [name for name in absent if name in needed]:
         advice = remedy(study, gone, "Observation", table, findings)
         findings.problems.append(f"The sample has no result for {', '.join(gone)}. {advice}")
     by_advice: dict[str, list[str]] = {}
     for name in filter(needed.__contains__, scarce):
-        advice = _despite_results(wanted[name], own[name], coverage) or remedy(
+        advice = _despite_results(wanted[name], results[name], coverage) or remedy(
             study, [name], "Observation", table, findings, are_absent=False
         )
         by_advice.setdefault(advice, []).append(scarce[name])
     findings.problems += [" ".join([*lacks, advice]) for advice, lacks in by_advice.items()]
 
 
-def _despite_results(analyte: Analyte, own: list[Observation], coverage: Coverage) -> str | None:
+def _despite_results(analyte: Analyte, observations: list[Observation], coverage: Coverage) -> str | None:
     """The cause, where most of the latest patients who lack a usable result do have one under a known code."""
     patients = coverage.latest_without(analyte.name)
-    theirs = [each for each in own if key_of(each.subject, "Patient") in patients]
-    if 2 * len({patients[key_of(each.subject, "Patient") or ""] for each in theirs}) <= len(
-        {*patients.values()}
-    ):
+    theirs = [result for result in observations if key_of(result.subject, "Patient") in patients]
+    having = {patients[str(key_of(result.subject, "Patient"))] for result in theirs}
+    if 2 * len(having) <= len({*patients.values()}):
         return None
     results = results_of(theirs, analyte)
-    if 2 * sum(each.is_known and each.value is not None for each in results) < len(results):
+    if 2 * sum(result.is_known and result.value is not None for result in results) < len(results):
         return 'Its code is known, but its units or values cannot be used. The table "Model inputs" lists the units.'
     return (
         "Its code is known, and most of the latest such patients do have a result, but not one that counts. Those "
@@ -124,41 +121,53 @@ def _show_unread(
     local: list[LocalCode], lacking: list[tuple[Analyte, list[Observation]]], findings: Findings
 ) -> None:
     """After the commonest come rarer ones that would fit, since a new code has had little time to become common."""
-    usual = [(analyte, values_of(results_of(own, analyte))) for analyte, own in lacking if analyte.unit]
+    usual = [
+        (analyte, values_of(results_of(results, analyte))) for analyte, results in lacking if analyte.unit
+    ]
     rows = []
     for position, code in enumerate(local):
-        own = code.observations
-        fits = [analyte.name for analyte, values in usual if are_alike(results_of(own, analyte), values)]
+        results = code.observations
+        fits = [analyte.name for analyte, values in usual if are_alike(results_of(results, analyte), values)]
         if position < MOST_CODES or fits:
-            first = min(filter(None, (each.taken for each in own)), default="")[: len("2024-01")]
-            units = commonest((each.valueQuantity.code or each.valueQuantity.unit for each in own), 3)
-            month = first if len(own) >= _FOR_A_MONTH else ""
-            rows.append((code.token, min(code.names, default=""), len(own), units, month, ", ".join(fits)))
+            first = min(filter(None, (result.taken for result in results)), default="")[: len("2024-01")]
+            units = commonest(
+                (result.valueQuantity.code or result.valueQuantity.unit for result in results), 3
+            )
+            month = first if len(results) >= _FOR_A_MONTH else ""
+            rows.append(
+                (code.token, min(code.names, default=""), len(results), units, month, ", ".join(fits))
+            )
     header = ("code", "name", "results", "units", "first seen", "its unit and values would fit")
     findings.show(_TITLE, header, rows[: 2 * MOST_CODES])
 
 
 _SAMPLE, _FOR_EACH_KEY = 2000, 10
 _BY_ANOTHER_KEY = (
-    " An Encounter must match under every key of an event. To select it by another key, empty the study's own, "
-    "as in service_types = { replace = [] }."
+    " An Encounter must match under every key of an event, and { replace = [] } drops one of the study's."
 )
 
 
 def examine_lacking(sample: Sample, study: Study, trial: Trial, findings: Findings) -> None:
     _diagnoses(sample, study, trial, findings)
-    others = (each for each in declared_events(study).values() if each.name not in trial.found)
-    for type, events in grouped((each.resource, each) for each in others).items():
+    others = (event for event in sought_events(study).values() if _goes_by_codes(event))
+    for type, events in grouped(
+        (event.resource, event) for event in others if event.name not in trial.found
+    ).items():
         if type not in ("Condition", "Observation") and trial.context:
             # The trial run has said why it failed.
             with suppress(CohortError, OutOfTime), trial.context.database(trial.tables) as db:
                 _events(type, events, Reader(trial.context, db, "doctor"), trial, findings)
 
 
+def _goes_by_codes(event: Event) -> bool:
+    """What selects Encounters by their facts alone is examined with the stays."""
+    return event.is_declared and (event.selection is None or bool(event.selection.codes))
+
+
 def _diagnoses(sample: Sample, study: Study, trial: Trial, findings: Findings) -> None:
     """Any hospital may lack one of the diagnoses that a model tells apart, so that alone is no problem."""
-    codes = {name: sample.in_any_system(study.diagnoses[name].codes) for name in diagnoses(study)}
-    seen = {name for name, own in codes.items() if sample.having(own)} | trial.found
+    codes = {event.name: sample.in_any_system(event.codes) for event in sought_diagnoses(study)}
+    seen = {name for name in codes if sample.having(codes[name])} | trial.found
     absent = [name for name in codes if name not in seen]
     if never := [name for name in codes if name in seen and trial.never_found(name)]:
         findings.problems.append(unused(never, "Conditions"))
@@ -166,16 +175,18 @@ def _diagnoses(sample: Sample, study: Study, trial: Trial, findings: Findings) -
         return
     read = study.codes_of([event for event in study.diagnoses.values() if not event.codes.whole_systems])
     unread = [
-        each for each in sample.conditions.values() if not any(read.matches(*one) for one in each.code.tokens)
+        condition
+        for condition in sample.conditions.values()
+        if not any(read.matches(*token) for token in condition.code.tokens)
     ]
-    codings = [coding for each in unread for coding in each.code.coding if coding.code]
+    codings = [coding for condition in unread for coding in condition.code.coding if coding.code]
     groups = list(
-        grouped((_written((each.system, str(each.code))), each.display) for each in codings).items()
+        grouped((_written((coding.system, str(coding.code))), coding.display) for coding in codings).items()
     )
     rows = [(code, min(filter(None, names), default=""), len(names)) for code, names in groups[:MOST_CODES]]
     title = "The commonest diagnoses that the study does not read"
     findings.show(title, ("code", "name", "codings"), rows)
-    if study.target or len(absent) == len(codes):
+    if len(absent) == len(codes) or any(name not in study.cohort.groups for name in absent):
         lack = "one of the study's codes" if len(absent) == len(codes) else f"a code of {', '.join(absent)}"
         advice = remedy(study, absent, "Condition", title if rows else None, findings)
         if not rows and unread:
@@ -189,43 +200,47 @@ def _events(type: str, events: list[Event], reader: Reader, trial: Trial, findin
     """Of one type of resource. An Encounter has codes under several keys, such as its class and its priority."""
     assert trial.context
     resources = trial.context.source.sample(events[0].resource, _SAMPLE)
-    codes = {each.name: list(codes_in(each, resources, reader)) for each in events}
-    seen = [each.name for each in events if any(_selects(each, own) for own in codes[each.name])]
+    codes = {event.name: list(codes_in(event, resources, reader)) for event in events}
+    seen = [event.name for event in events if any(_selects(event, tokens) for tokens in codes[event.name])]
     if never := [name for name in seen if trial.never_found(name)]:
         findings.problems.append(unused(never, f"{type}s"))
     absent = [name for name in codes if name not in seen]
     if not absent:
         return
     every_key = dict.fromkeys(EncounterSelectors.model_fields if type == "Encounter" else (), CodeSet())
-    found = list(
+    selectable = list(
         codes_in(replace(events[0], selection=Selection(EncounterFacts(), {}, every_key)), resources, reader)
     )
-    names = dict(each for resource in resources for each in _displays(json.loads(bytes(resource.json))))
+    names = dict(pair for resource in resources for pair in _displays(json.loads(bytes(resource.json))))
     most = _FOR_EACH_KEY if every_key else MOST_CODES
     rows = [
         row
         for key in every_key or ["codes"]
-        for row in _counted(key, [own[key] for own in found], names)[:most]
+        for row in _counted(key, [tokens[key] for tokens in selectable], names)[:most]
     ]
     title = f"The commonest codes of {type}s"
     findings.show(title, ("key in the site file", "code", "name", "found"), rows)
-    advice = remedy(reader.study, absent, type, title if rows else None, findings) + _BY_ANOTHER_KEY * bool(
-        every_key
-    )
+    advice = remedy(reader.study, absent, type, title if rows else None, findings)
+    if every_key:
+        advice += _BY_ANOTHER_KEY
     findings.problems.append(f"No {type} in the sample has the codes of {', '.join(absent)}. {advice}")
 
 
-def _counted(key: str, found: list[list[Token]], names: dict[Token, str]) -> list[tuple[object, ...]]:
+def _counted(key: str, resources: list[list[Token]], names: dict[Token, str]) -> list[tuple[object, ...]]:
     codes = Counter[tuple[str | None, str]](
-        (_written(token) if token[0] else token[1], names.get(token, "")) for own in found for token in own
+        (_written(token) if token[0] else token[1], names.get(token, ""))
+        for tokens in resources
+        for token in tokens
     )
-    codes[None, ""] = found.count([])
+    codes[None, ""] = resources.count([])
     return [(key, *code, count) for code, count in codes.most_common() if count]
 
 
-def _selects(event: Event, found: dict[str, list[Token]]) -> bool:
-    wanted = event.selectors if event.resource == "Encounter" else {"codes": event.codes}
-    return all(not own or any(own.matches(*each) for each in found[key]) for key, own in wanted.items())
+def _selects(event: Event, tokens: dict[str, list[Token]]) -> bool:
+    wanted = event.selection.codes if event.selection else {"codes": event.codes}
+    return all(
+        not codes or any(codes.matches(*token) for token in tokens[key]) for key, codes in wanted.items()
+    )
 
 
 def _displays(element: Any) -> Iterator[tuple[Token, str]]:
@@ -234,10 +249,10 @@ def _displays(element: Any) -> Iterator[tuple[Token, str]]:
         isinstance(element.get(key), str) for key in ("system", "code", "display")
     ):
         yield (element["system"], element["code"]), element["display"]
-    for each in (
+    for child in (
         element.values() if isinstance(element, dict) else element if isinstance(element, list) else ()
     ):
-        yield from _displays(each)
+        yield from _displays(child)
 
 
 def _written(token: Token) -> str:

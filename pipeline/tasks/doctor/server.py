@@ -1,8 +1,6 @@
-"""What a server says that it supports, what it does, and whether its resources are valid FHIR."""
+"""What a server says that it supports, and what it does when that is tried."""
 
 import json
-import re
-from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,46 +13,7 @@ from pipeline.fhir.http.login import method_of
 from pipeline.fhir.http.reply import HttpError
 from pipeline.fhir.search.query import Query
 from pipeline.fhir.search.server import NOTHING, REFUSED, Server
-from pipeline.tasks.doctor.findings import MOST_ROWS, Findings
-from pipeline.tasks.doctor.sample import Sample
-
-_VALIDATED = 100
-
-
-def examine_validity(sample: Sample, findings: Findings) -> None:
-    rows = []
-    for kind, resources in sample.raw.items():
-        faults = [_faults(kind, each.json) for each in list(resources.values())[:_VALIDATED]]
-        commonest = Counter(fault for each in faults for fault in sorted(each)).most_common(3)
-        named = "; ".join(f"{fault} ({count})" for fault, count in commonest)
-        rows.append((kind, len(resources), f"{faults.count(set())} of {len(faults)}", named))
-    findings.show("The sample", ("type", "resources", "valid under fhir.resources", "commonest faults"), rows)
-    for (type, fault), count in sample.unreadable.most_common(MOST_ROWS):
-        findings.problems.append(
-            f"{type}s that cannot be read: {count}. {fault}. A run fails if it needs one, "
-            "so have them corrected in the source."
-        )
-
-
-def _faults(kind: str, json: bytes) -> set[str]:
-    """Elements and kinds of error. The validator's own messages quote values."""
-    from fhir.resources.R4B import get_fhir_model_class
-
-    try:
-        get_fhir_model_class(kind).model_validate_json(json)
-    except ValidationError as error:
-        return {f"{_element(each['loc'])}: {each['type']}" for each in error.errors()}
-    except Exception:  # on an odd shape, its validators raise whatever they run into
-        return {"cannot be validated"}
-    return set()
-
-
-def _element(location: tuple[int | str, ...]) -> str:
-    return (
-        ".".join(part for part in location if isinstance(part, str) and re.fullmatch(r"_?[A-Za-z]+", part))
-        or "(resource)"
-    )
-
+from pipeline.tasks.doctor.findings import Findings
 
 _NEEDED = {
     "Condition": ("code",),
@@ -77,7 +36,7 @@ def examine_server(server: Server, is_export: bool, findings: Findings) -> None:
     findings.show("The server answers", ("what", "found"), facts)
     if can_search:
         header = ("type", "searches not declared", "counts", "_lastUpdated")
-        findings.show("Search", header, [_trial(server, kind, declared) for kind in TYPES])
+        findings.show("Search", header, [_capabilities(server, kind, declared) for kind in TYPES])
     if is_export:
         findings.problems.append(
             "No export was started, so any sample is what search gives, from the whole server. To examine an "
@@ -128,10 +87,10 @@ def _declarations(
     except (ValidationError, ValueError, TypeError):
         facts.append(("CapabilityStatement", "not valid R4" if statement else "not given"))
         return None
-    rests = [each for each in valid.rest or () if each.mode == "server"]
-    types = [each for rest in rests for each in rest.resource or ()]
+    rests = [rest for rest in valid.rest or () if rest.mode == "server"]
+    types = [resource for rest in rests for resource in rest.resource or ()]
     holders: list[Any] = [*rests, *types]
-    operations = {each.name for holder in holders for each in holder.operation or ()}
+    operations = {operation.name for holder in holders for operation in holder.operation or ()}
     software = valid.software and f"{valid.software.name} {valid.software.version or ''}"
     exports = any("export" in str(name) for name in operations)
     facts += [
@@ -139,10 +98,13 @@ def _declarations(
         ("FHIR", version),
         ("$export", "declared" if exports else "not declared"),
     ]
-    return {str(each.type): {str(parameter.name) for parameter in each.searchParam or ()} for each in types}
+    return {
+        str(resource.type): {str(parameter.name) for parameter in resource.searchParam or ()}
+        for resource in types
+    }
 
 
-def _trial(server: Server, kind: str, declared: dict[str, set[str]] | None) -> list[str]:
+def _capabilities(server: Server, kind: str, declared: dict[str, set[str]] | None) -> list[str]:
     """By searches that find nothing, since counting a whole type is heavy work."""
     counts = server.count(Query(kind, {"_id": (NOTHING,)})) is not None
     heeds = server.count_updates(Query(kind).updated("gt", _FAR_FUTURE)) == 0

@@ -24,7 +24,7 @@ from pipeline.tables.extracted import owners_of
 from pipeline.tables.schema import records
 from pipeline.tasks.doctor.findings import Findings, Suggestion, commonest, share
 from pipeline.tasks.doctor.labs import unit_remedy
-from pipeline.tasks.doctor.wanted import declared_events, measurements
+from pipeline.tasks.doctor.sample import sought_results
 from pipeline.tasks.settings import Settings
 
 MINUTES = 5
@@ -52,12 +52,9 @@ class Trial:
 
     def never_found(self, name: str) -> bool:
         """Whether it came to its end with some samples, and yet without this event."""
-        is_whole = (
-            self.context
-            and len(self.tables.get("samples", ()))
-            and name in declared_events(self.context.study)
-        )
-        return bool(is_whole) and name not in self.found
+        if not (self.context and len(self.tables.get("samples", ()))):
+            return False
+        return self.context.study.cohort.events[name].is_declared and name not in self.found
 
 
 @contextmanager
@@ -97,13 +94,13 @@ def trial_run(location: str, study: Study, progress: Progress, findings: Finding
             _examine_tables(tables, study, findings)
         gathered = tables.gathered
         findings.show(
-            "Notes of the trial run", ("note",), ([each] for each in dict.fromkeys(gathered("notes")))
+            "Notes of the trial run", ("note",), ([note] for note in dict.fromkeys(gathered("notes")))
         )
-        audits = ([*each.values()] for each in gathered("audit"))
+        audits = ([*audit.values()] for audit in gathered("audit"))
         findings.show("How its searches were checked", ("type", "how", "could miss"), audits)
         findings.problems += [
-            f"A run would not use {each['count']:,} of the {each['resource']}s that it needs: {each['finding']}."
-            for each in gathered("not_understood")
+            f"A run would not use {unused['count']:,} of the {unused['resource']}s that it needs: {unused['finding']}."
+            for unused in gathered("not_understood")
         ]
         findings.problems += gathered("caveats") if study.connection.accept_withheld else []
         yield Trial(tables, context)
@@ -143,7 +140,8 @@ def _examine_tables(tables: Tables, study: Study, findings: Findings) -> None:
         )
     events = tables.select("events", ["name", "patient_id", "code"]).groupby("name")
     rows = [
-        (name, len(own), own["patient_id"].nunique(), commonest(own["code"].dropna())) for name, own in events
+        (name, len(group), group["patient_id"].nunique(), commonest(group["code"].dropna()))
+        for name, group in events
     ]
     findings.show("Its events", ("event", "found", "patients", "codes"), rows)
     for row in records(tables["data_quality"]):
@@ -152,7 +150,7 @@ def _examine_tables(tables: Tables, study: Study, findings: Findings) -> None:
             findings.problems.append(f"{lost}: {row['finding']}. Check that the source holds them all.")
         elif row["count"] and row["finding"] == Fault.UNKNOWN_UNIT:
             remedy = unit_remedy(
-                study, measurements(study)[row["analyte"]], None if row["unit"] == "none" else row["unit"]
+                study, sought_results(study)[row["analyte"]], None if row["unit"] == "none" else row["unit"]
             )
             findings.problems.append(f"{lost} for {row['analyte']}: {row['finding']}. {remedy}")
 
@@ -180,25 +178,27 @@ class Coverage(NamedTuple):
     @property
     def scarce(self) -> dict[str, str]:
         """A sentence on each that few rows have, or few of the latest where many earlier ones do."""
-        found = {}
+        sentences = {}
         for name in map(str, self.has if len(self.has) >= LATEST else ()):
-            own = self.has[name]
-            earlier, latest = own.iloc[:-LATEST], own.iloc[-LATEST:]
+            flags = self.has[name]
+            earlier, latest = flags.iloc[:-LATEST], flags.iloc[-LATEST:]
             if earlier.mean() >= _FEW and latest.mean() <= _FEW * earlier.mean():
-                found[name] = (
+                sentences[name] = (
                     f"{name} has stopped coming: {_share(earlier)} of the earlier {self.rows} have a usable result, "
                     f"and {_share(latest)} of the latest {LATEST}."
                 )
-            elif own.mean() < _FEW:
-                how_many = f"Only {_share(own)}" if own.any() else "None"
-                found[name] = (
-                    f"{how_many} of the {len(own):,} {self.rows} have a usable result for {name} at all."
+            elif flags.mean() < _FEW:
+                how_many = f"Only {_share(flags)}" if flags.any() else "None"
+                sentences[name] = (
+                    f"{how_many} of the {len(flags):,} {self.rows} have a usable result for {name} at all."
                 )
-        return found
+        return sentences
 
     def listed(self) -> list[tuple[str, str, str]]:
         return [
-            (str(name), _share(own), _share(own.iloc[-LATEST:])) for name, own in self.has.items() if len(own)
+            (str(name), _share(flags), _share(flags.iloc[-LATEST:]))
+            for name, flags in self.has.items()
+            if len(flags)
         ]
 
     def latest_without(self, *names: str) -> dict[str, str]:
@@ -214,7 +214,7 @@ def coverage_of(trial: Trial, study: Study) -> Coverage:
     valued = {name for taken in study.cohort.inputs.values() if taken.needs_value for name in taken.event}
     verdicts = "after_labs" if "after_labs" in trial.tables else "candidates"
     with trial.context.database(trial.tables) as db:
-        names = [name for name in measurements(study) if name in valued]
+        names = [name for name in sought_results(study) if name in valued]
         has = stops.arrivals(db, stops.with_index("inputs", verdicts), "input_events", names, study)
     return Coverage(has[names].astype(bool), stops.index_word(study), owners_of(trial.tables["patients"]))
 
