@@ -33,8 +33,10 @@ _READMISSIONS = f"""{_STAYS}, deaths AS (
 SELECT id, CASE
     WHEN least(lead(start) OVER next, died) <= ended + INTERVAL 720 HOUR
     THEN CASE WHEN coalesce(lead(priority) OVER next, 'EM') = 'EM' THEN true END
-    WHEN ended + INTERVAL 720 HOUR <= max(start) OVER () THEN false END
+    ELSE false END
 FROM stays JOIN deaths USING (patient) WINDOW next AS (PARTITION BY patient ORDER BY start)
+-- The hospital's records thin out at their end, so the last stays have no outcome that is plain to see.
+QUALIFY ended + INTERVAL 720 HOUR <= quantile_disc(start, 0.99) OVER ()
 """
 _INJURIES = f"""{_STAYS}, results AS (
     SELECT subject.reference AS patient, effectiveDateTime::TIMESTAMPTZ AS taken, valueQuantity.value
@@ -104,7 +106,8 @@ def _scan(query: str, source: Path, folder: Path) -> Work:
 
 def _agree(ours: dict[str, bool | None], theirs: dict[str, bool | None]) -> None:
     """The study leaves out a few stays, such as children's."""
-    differing = [stay for stay, outcome in ours.items() if outcome != theirs[stay]]
-    assert len(ours) > 0.95 * len(theirs) and not differing, (
-        f"{len(differing)} of {len(ours)} differ: {differing[:5]}"
+    shared = ours.keys() & theirs.keys()
+    differing = sorted(stay for stay in shared if ours[stay] != theirs[stay])
+    assert len(shared) > 0.95 * max(len(theirs), 0.9 * len(ours)) and not differing, (
+        f"{len(differing)} of {len(shared)} differ: {differing[:5]}"
     )
