@@ -275,7 +275,9 @@ def _share_in_words(share: Figure) -> str:
 def _sections(results: AlertResults) -> Iterator[Section]:
     of_stays = (
         "Here every stay counts once. A case is a stay in which the outcome happened. It is caught when there was an "
-        f"alert in the {results.horizon} before. Here, an alert that came earlier counts neither for nor against."
+        f"alert in the {results.horizon} before. Here, an alert that came earlier counts neither for nor against. "
+        "A case counts by its highest score in that time, and any other stay by its highest of all. So a useless score "
+        "gets an AUROC per stay of under 0.5, which the table gives."
     )
     of_predictions = (
         "Here every prediction counts once, so one stay can count many times. A sensitivity or a PPV per stay is "
@@ -362,6 +364,8 @@ def _rows(results: AlertResults, count: str) -> Iterator[tuple[str, str, Form | 
         )
         yield "specificity", f"No alert, of the other predictions (specificity {per})", percent
     yield "auroc", f"AUROC {per}", decimal
+    if count == PER_EPISODE:
+        yield "auroc_by_chance", f"AUROC {per} of a score of pure noise", decimal
     yield "auprc", f"AUPRC {per}", decimal
     yield "threshold_for_ppv_rounded", f"Threshold for a PPV {per} of {aim}", exactly
     yield "sensitivity_at_ppv", f"Sensitivity {per} at that PPV", percent
@@ -404,4 +408,4 @@ def _charts(results: AlertResults, count: str) -> Iterator[Lines]:
         if results.figure(model, count, "auroc").estimate is not None:
             bands = reversed(results.base.rows(SCORE_BANDS))
             drawn[title] = [row for row in bands if (row["model"], row["class"]) == (model, name)]
-    return curves.charts(drawn, PER[count], _AXES[count])
+    return curves.charts(drawn, PER[count], _AXES[count], has_coin=count == PER_STEP)

@@ -37,7 +37,7 @@ COMPARED = figure_table(
 LOCAL = figure_table(
     "local_models", "Cross-validated models fitted to local patients, against the main one", MODEL
 )
-_TITLE, _LACKS = "Would another model do better?", "the table lacks"
+TITLE, _LACKS = "Would another model do better?", "the table lacks"
 _BASELINES = {"logistic": "Local logistic baseline", "boosted": "Local boosted baseline"}
 _METHOD = (
     "A ridge logistic regression and untuned boosted trees are fitted to local patients. They are cross-validated in "
@@ -64,7 +64,12 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def stored_scores(study: Study) -> Analysis:
     """Each other model's score of a single outcome, as a table beside the predictions."""
-    columns = (Column(key, NUMBER, f"The score from: {title}") for key, title in titles(study).items())
+    columns = [Column(key, NUMBER, f"The score from: {title}") for key, title in titles(study).items()]
+    columns += (
+        Column(f"risk_of_{key}", NUMBER, f"The risk from: {spec.name}")
+        for key, spec in study.model.compare.items()
+        if spec.score and spec.risk
+    )
     table = Table(
         SCORES, "The scores of the baselines and of further models", (*sample_columns(study), *columns)
     )
@@ -81,12 +86,12 @@ def titles(study: Study) -> dict[str, str]:
 
 def is_risk(study: Study, key: str) -> bool:
     """Whether a model's score is its risk."""
-    spec = _spec(study, key)
+    spec = spec_of(study, key)
     return spec is None or spec.score is None
 
 
-def _spec(study: Study, key: str) -> ModelSpec | None:
-    """None for a baseline."""
+def spec_of(study: Study, key: str) -> ModelSpec | None:
+    """Of a model under `model.compare`; else None."""
     return study.model.compare[key.removeprefix("compare_")] if key.startswith("compare_") else None
 
 
@@ -109,7 +114,8 @@ def _predictions(samples: Samples, key: str, model: Model) -> pd.DataFrame:
             f"model.compare.{key} needs {', '.join(absent)}, which the table lacks. "
             "Add or map the columns, or take that model out of the study."
         )
-    frame = samples.with_inputs(read_by(samples.study, model.spec))
+    # A formula for the risk reads its own `score`, which the main model's must not stand in for.
+    frame = samples.with_inputs(read_by(samples.study, model.spec)).drop(columns="score", errors="ignore")
     return predict_samples(samples.study, model, frame, guards=samples.origin.table is None)
 
 
@@ -117,7 +123,9 @@ def _scores(table: Table, samples: Samples) -> AssetResult:
     """The baselines of an outcome take every numeric input."""
     study, scores = samples.study, dict[str, Any]()
     for key, model in load_compared(study, samples.origin.progress).items():
-        scores[f"compare_{key}"] = _predictions(samples, key, model)["score"]
+        predictions = _predictions(samples, key, model)
+        scores[f"compare_{key}"] = predictions["score"]
+        scores[f"risk_of_{key}"] = predictions.get(probability_name(samples.name), np.nan)
     if study.analysis.local_models:
         inputs = Columns(
             values.to_numpy(float, na_value=np.nan) for _, values in samples.inputs(study.numbers)
@@ -138,12 +146,32 @@ def stored(samples: Samples, key: str) -> Numbers:
 def _of_stored_scores(everyone: Samples) -> Rows:
     study = everyone.study
     for key in titles(study):
-        if (spec := _spec(study, key)) and (absent := _absent(everyone, spec)):
+        if (spec := spec_of(study, key)) and (absent := _absent(everyone, spec)):
             yield everyone.row("auroc", Figure(reason=f"{_LACKS} {', '.join(absent)}"), model=key)
             continue
         theirs = stored(everyone, key)
         both = ~np.isnan(theirs) & (everyone.is_scored | (not has_scores(study)))
-        yield from _against(everyone.where(both), {everyone.name: theirs[both]}, key, is_risk(study, key))
+        risks = theirs if is_risk(study, key) else None
+        if spec and spec.score and spec.risk:
+            risks = stored(everyone, key.replace("compare_", "risk_of_", 1))
+        samples = everyone.where(both)
+        yield from samples.rows(
+            _figures(samples, theirs[both], None if risks is None else risks[both]), model=key
+        )
+
+
+def named_scores(samples: Samples) -> dict[str, dict[str, "pd.Series[float]"]]:
+    """By the key of each model under `model.compare`, its scores of each outcome. It needs `rivals`."""
+    if not has_classes(samples.study):
+        columns = {key: stored(samples, f"compare_{key}") for key in samples.study.model.compare}
+        return {
+            key: {samples.name: pd.Series(scores, samples.frame.index)} for key, scores in columns.items()
+        }
+    scores = {}
+    for key, model in load_compared(samples.study).items():
+        predictions = _predictions(samples, key, model)
+        scores[key] = {name: predictions[probability_name(name)].astype(float) for name in model.spec.classes}
+    return scores
 
 
 def _named_on_classes(everyone: Samples) -> Rows:
@@ -181,18 +209,23 @@ def _baselines_on_classes(everyone: Samples) -> Rows:
             yield samples.row("auroc", replace(samples.counts, reason="too few patients to fit"), model=key)
 
 
-def _against(both: Samples, scores: Mapping[str, Numbers], key: str, are_risks: bool = True) -> Rows:
-    """One model's figures, given its scores of each outcome. `auroc_difference` is its AUROC less the main one's."""
-    for samples in (samples for samples in both.outcomes() if samples.name in scores):
-        theirs = scores[samples.name]
-        figures = {"auroc": samples.area(theirs)["auroc"]}
-        if has_scores(samples.study):
-            figures["main_auroc"] = samples.area(samples.score)["auroc"]
-            figures |= _difference(samples, theirs)
-        if are_risks:  # two models can rank alike, and differ only in how right their risks are
-            figures["observed_expected"] = samples.observed_expected(theirs)
-            figures["brier"] = samples.mean((samples.truth - theirs) ** 2)
-        yield from samples.rows(figures, model=key)
+def _against(both: Samples, risks: Mapping[str, Numbers], key: str) -> Rows:
+    """Of a model that gives these probabilities of some classes."""
+    for samples in (samples for samples in both.outcomes() if samples.name in risks):
+        yield from samples.rows(_figures(samples, risks[samples.name], risks[samples.name]), model=key)
+
+
+def _figures(samples: Samples, score: Numbers, risk: Numbers | None) -> dict[str, Figure]:
+    """Of another model. `auroc_difference` is its AUROC less the main one's."""
+    figures = {"auroc": samples.area(score)["auroc"]}
+    if has_scores(samples.study):
+        figures["main_auroc"] = samples.area(samples.score)["auroc"]
+        figures |= _difference(samples, score)
+    if risk is not None:  # two models can rank alike, and differ only in how right their risks are
+        figures["observed_expected"] = samples.observed_expected(risk)
+        figures["brier"] = samples.mean((samples.truth - risk) ** 2)
+        figures |= samples.calibration_line(risk)
+    return figures
 
 
 def _difference(samples: Samples, theirs: Numbers) -> dict[str, Figure]:
@@ -215,10 +248,10 @@ def _section(results: Results) -> Iterator[Section]:
     reasons = {title: figures[results.outcomes[0], "auroc"].exact.reason for title, figures in models.items()}
     if models and all(str(reason).startswith(_LACKS) for reason in reasons.values()):
         text = sentences(*(f"For {quoted(title)}, {reason}." for title, reason in reasons.items()))
-        yield Section(_TITLE, [Finding("No other model could be compared.", text)])
+        yield Section(TITLE, [Finding("No other model could be compared.", text)])
     elif models and results.has_figures:
         conclusion = _conclusion(results, models) if has_scores(study) else _baselines_alone(results, models)
-        yield Section(_TITLE, [conclusion, _table(results, models)])
+        yield Section(TITLE, [conclusion, _table(results, models)])
 
 
 def _conclusion(results: Results, models: Mapping[str, Figures]) -> Finding:
@@ -264,10 +297,11 @@ def _table(results: Results, models: Mapping[str, Figures]) -> Grid:
         "auroc_difference": "Difference",
         "delong_p": "p",
         "observed_expected": "Its cases observed over predicted",
+        "calibration_slope": "Its calibration slope",
     }
     given = {metric for figures in models.values() for _, metric in figures}
     if not study.model.compare:  # a baseline's risks are right on average by design
-        given.discard("observed_expected")
+        given -= {"observed_expected", "calibration_slope"}
     headings = {metric: heading for metric, heading in headings.items() if metric in given}
 
     def cell(metric: str, figure: Figure) -> str:

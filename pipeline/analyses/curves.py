@@ -171,11 +171,16 @@ def _ranking_charts(results: Results) -> Iterator[Lines]:
 
 
 def charts(
-    curves: Mapping[str, Sequence[Point]], counted: str = "", axes: Mapping[str, str] = AXES, note: str = ""
+    curves: Mapping[str, Sequence[Point]],
+    counted: str = "",
+    axes: Mapping[str, str] = AXES,
+    note: str = "",
+    has_coin: bool = True,
 ) -> Iterator[Lines]:
     """The ROC and the precision-recall chart, of curves by their labels. Their points are by rising threshold.
 
-    `counted` tells the charts from others of the same report, as in "per stay".
+    `counted` tells the charts from others of the same report, as in "per stay". The diagonal is drawn only
+    where it is what a coin would get.
     """
     roc, precision = [], []
     for label, curve in curves.items():
@@ -194,8 +199,8 @@ def charts(
         return Lines(name, title, axes[x] + IN_PERCENT, axes[y] + IN_PERCENT, series, text, _UNIT, _UNIT)
 
     if roc:
-        coin = Series(COIN, _UNIT, _UNIT, "guide")
-        yield chart("roc", "ROC curve", "false_positives", "sensitivity", [*roc, coin], "left")
+        coin = [Series(COIN, _UNIT, _UNIT, "guide")] if has_coin else []
+        yield chart("roc", "ROC curve", "false_positives", "sensitivity", [*roc, *coin], "left")
     if precision:
         yield chart("precision_recall", "Precision-recall curve", "sensitivity", "ppv", precision, "right")
 

@@ -101,7 +101,19 @@ def _scores(samples: Samples) -> Iterator[tuple[str, Numbers]]:
 
 
 def _alerting(study: Study, model: str) -> Alerting:
-    return study.alerting.model_copy(update={"threshold": study.alert_threshold if model == MAIN else None})
+    """Each model alerts from its own first threshold. With none, one is chosen to reach the PPV."""
+    spec = comparators.spec_of(study, model)
+    threshold = study.alert_threshold if model == MAIN else next(iter(spec.thresholds if spec else ()), None)
+    return study.alerting.model_copy(update={"threshold": threshold})
+
+
+def alert_threshold(samples: Samples, is_rounded: bool = False) -> float | None:
+    """The main model's: as the study states it, or else as it was chosen for `metrics`, which it needs."""
+    study, metric = samples.study, "threshold_rounded" if is_rounded else "threshold"
+    if study.alert_threshold is not None or not (study.has_episodes and study.has_model):
+        return study.alert_threshold
+    rows = records(samples.tables[METRICS.name])
+    return next((row["estimate"] for row in rows if (row["group"], row["metric"]) == (ALL, metric)), None)
 
 
 def _is_risk(study: Study, model: str) -> bool:

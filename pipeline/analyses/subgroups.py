@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses import calls, episodes, performance
+from pipeline.analyses import calls, comparators, episodes, performance
 from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.samples import MISSING, Row, Rows, Samples, has_risks, has_scores, texts
 from pipeline.analyses.verdict import stands_out
@@ -31,7 +31,7 @@ from pipeline.report.wording import (
 )
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
-from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.results import METRICS, Figure, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, records
 
 TABLE = figure_table(
@@ -71,13 +71,14 @@ def analyses(study: Study) -> Iterator[Analysis]:
         more = {
             "digests": {TABLE.name: partial(_digest, study)},
             "methods": {"Subgroups": _METHOD},
-            "needs": (episodes.MODEL_METRICS.name,),
+            "needs": (METRICS.name, comparators.SCORES),
         }
         yield Analysis.of(TABLE, _compute, sections=_section, **more)
 
 
 def _compute(everyone: Samples) -> Rows:
     samples, settings = everyone.targets, everyone.study.analysis
+    other_models = comparators.named_scores(everyone)
     fewer = settings.model_copy(update={"resamples": min(settings.resamples, _RESAMPLES_OF_THE_REST)})
     quicker = replace(samples, study=samples.study.model_copy(update={"analysis": fewer}))
     for column in (column for column in settings.groupings if column in samples.frame):
@@ -85,10 +86,10 @@ def _compute(everyone: Samples) -> Rows:
         is_measured = values.dtype.kind in "fiu" and (values.nunique() > 10 or column in settings.bands)
         is_banded = is_measured and column != everyone.origin.by
         levels = _bands(values, settings.bands.get(column)) if is_banded else _commonest(texts(values))
-        by_level = {
-            level: _figures(samples.where(levels == level))
-            for level in levels.remove_unused_categories().categories
-        }
+        by_level = {}
+        for level in levels.remove_unused_categories().categories:
+            group = samples.where(levels == level)
+            by_level[level] = Figures(_figures(group) | _of_other_models(group, other_models))
         for level, figures in by_level.items():
             others = [by_level[other] for other in by_level if other != level]
             rest = (
@@ -121,17 +122,29 @@ def _figures(group: Samples) -> Figures:
     return by_outcome
 
 
+def _of_other_models(group: Samples, scores: Mapping[str, Mapping[str, "pd.Series[float]"]]) -> Figures:
+    """Each metric has the model's key before it. A model with thresholds is judged at its first."""
+    by_outcome = Figures()
+    for outcome, (key, by_name) in product(group.outcomes(), scores.items()):
+        if outcome.name not in by_name:
+            continue
+        score = np.asarray(by_name[outcome.name].reindex(outcome.frame.index), np.float64)
+        samples, score = outcome.where(~np.isnan(score)), score[~np.isnan(score)]
+        figures = {"auroc": samples.area(score)["auroc"]}
+        for threshold in group.study.model.compare[key].thresholds[:1]:
+            figures |= samples.as_test(score >= threshold)
+        by_outcome.update(
+            {(samples.name, f"compare_{key}_{metric}"): figure for metric, figure in figures.items()}
+        )
+    return by_outcome
+
+
 def _called(samples: Samples) -> Flags | None:
     """By the overall call, or at the threshold from which the model alerts."""
     study = samples.study
     if samples.positive:
         return np.asarray(calls.overall(samples) == study.model.classes.index(samples.positive))
-    threshold = study.alert_threshold
-    if threshold is None and study.has_model and episodes.MODEL_METRICS.name in samples.tables:
-        chosen = samples.tables[episodes.MODEL_METRICS.name].query(
-            f"model == '{episodes.MAIN}' and metric == 'threshold'"
-        )
-        threshold = next(iter(chosen["estimate"].dropna()), None)
+    threshold = episodes.alert_threshold(samples)
     return None if threshold is None else samples.score >= threshold
 
 
@@ -282,10 +295,13 @@ def _table(results: Results, rows: Sequence[Row], name: str) -> Grid:
         titles["auroc"] = COMPARED["auroc"]
     if has_risks(study):
         titles["observed_expected"] = COMPARED["observed_expected"]
+    for key, spec in study.model.compare.items():
+        if any(_figure(row, name, f"compare_{key}_auroc").exact.n for row in rows):
+            titles[f"compare_{key}_auroc"] = f"AUROC of {spec.name}"
 
     def cell(row: Row, metric: str) -> str:
         figure = _figure(row, name, metric)
-        is_few = metric == "auroc" and figure.estimate is not None and not results.is_judged(figure)
+        is_few = metric.endswith("auroc") and figure.estimate is not None and not results.is_judged(figure)
         return interval(figure, percent if metric in _SHARES else decimal) + (_FEW if is_few else "")
 
     lines = [

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.samples import Rows, Samples
-from pipeline.metrics.arrays import Flags
+from pipeline.metrics.arrays import Numbers
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import HIDDEN, NONE, estimate, exactly, interval, percent
 from pipeline.study.base import Study
-from pipeline.tables.results import figure_table
+from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TABLE = figure_table(
@@ -31,25 +31,27 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 
 def _compute(everyone: Samples) -> Rows:
-    thresholds = list(dict.fromkeys(everyone.study.model.thresholds))
     for samples in everyone.outcomes():
-        case, control = samples.truth, samples.is_control
-        for at, threshold in enumerate(thresholds):
-            for metric, figure in samples.as_test(samples.score >= threshold).items():
-                if figure.patients is not None:
-                    sides = {"sensitivity": [case], "specificity": [control]}.get(metric, [case, control])
-                    between = _patients_between(samples, threshold, thresholds[:at], sides)
-                    figure = replace(figure, fewest_patients=min([figure.fewest, *between]))
-                yield samples.row(metric, figure, threshold=threshold)
+        for threshold, figures in as_tests(samples, samples.score, everyone.study.model.thresholds):
+            yield from samples.rows(figures, threshold=threshold)
 
 
-def _patients_between(
-    samples: Samples, threshold: float, others: Sequence[float], sides: Sequence[Flags]
-) -> Iterator[int]:
-    """Two thresholds' figures differ by the samples between them, which may all be of a few patients."""
-    for other in others:
-        is_between = (samples.score >= threshold) != (samples.score >= other)
-        yield from (samples.bootstrap.patients_in(is_between & side) for side in sides)
+def as_tests(
+    samples: Samples, score: Numbers, thresholds: Sequence[float]
+) -> Iterator[tuple[float, dict[str, Figure]]]:
+    """Two thresholds' figures differ by the samples between them, so a figure rests on no more patients than those."""
+    case, control, thresholds = samples.truth, samples.is_control, list(dict.fromkeys(thresholds))
+    for at, threshold in enumerate(thresholds):
+        figures, between = (
+            samples.as_test(score >= threshold),
+            [(score >= threshold) != (score >= other) for other in thresholds[:at]],
+        )
+        for metric, figure in figures.items():
+            if figure.patients is not None:
+                sides = {"sensitivity": [case], "specificity": [control]}.get(metric, [case, control])
+                patients = (samples.bootstrap.patients_in(rows & side) for rows in between for side in sides)
+                figures[metric] = replace(figure, fewest_patients=min([figure.fewest, *patients]))
+        yield threshold, figures
 
 
 def _section(results: Results) -> Iterator[Section]:

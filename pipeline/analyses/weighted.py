@@ -159,11 +159,11 @@ class Weighted:
             self.truth, risk, self.bootstrap, self.is_control, self.weighted
         )
 
-    def calibration_line(self) -> dict[str, Figure]:
-        """`calibration_slope` and `calibration_intercept`."""
+    def calibration_line(self, risk: Numbers | None = None) -> dict[str, Figure]:
+        """`calibration_slope` and `calibration_intercept`, of the model's risks or of others."""
         if missing := self.lacking() or self.unfollowed():
             return {"calibration_slope": missing, "calibration_intercept": missing}
-        line = calibration(self.truth, self.risk, self.bootstrap, self.weights)
+        line = calibration(self.truth, self.risk if risk is None else risk, self.bootstrap, self.weights)
         return {
             name: replace(figure, fewest_patients=self.counts.fewest, patients=self.counts.patients)
             for name, figure in line.items()

@@ -163,10 +163,8 @@ class Judged:
         stay = course.stay[scored]
         days = course.days[stay] / np.bincount(stay)[stay]
         has_event = course.highest(course.outcome.astype(float)) > 0
-        silent = (
-            self.score[scored].min(initial=0) - 1
-        )  # for an episode with no score while an alert would count
-        in_time = np.nan_to_num(course.highest(self.score, course.outcome), nan=silent)
+        # A case with no score while an alert would count ranks last.
+        in_time = np.nan_to_num(course.highest(self.score, course.outcome), nan=-np.inf)
         highest = np.where(has_event, in_time, course.highest(self.score))
         return {
             PER_STEP: Count(course.outcome[scored], self.score[scored], days, self._resampling(stay)),
@@ -176,6 +174,7 @@ class Judged:
     def figures(self, alerting: Alerting, is_risk: bool = True) -> dict[str, dict[str, Figure]]:
         """By count and metric. Both counts share one threshold: the given one, else the one chosen per step."""
         by_count = {name: count.ranked(alerting.ppv) for name, count in self.counts.items()}
+        by_count[PER_EPISODE]["auroc_by_chance"] = self._by_chance(by_count[PER_EPISODE]["auroc"])
         steps, chosen = self.counts[PER_STEP], by_count[PER_STEP]["threshold_for_ppv"]
         if is_risk:
             by_count[PER_STEP] |= calibration(steps.truth, steps.score, steps.bootstrap)
@@ -201,6 +200,24 @@ class Judged:
         if threshold is not None:
             by_count[PER_EPISODE] |= self._timing(threshold)
         return by_count
+
+    def _by_chance(self, auroc: Figure) -> Figure:
+        """The AUROC per episode of a score of pure noise. It is not 0.5, since a control has more steps to score high.
+
+        Of a case with m steps in time and a control with n steps, the highest is the case's with a chance of m/(m+n).
+        """
+        if auroc.estimate is None:
+            return auroc
+        course, is_scored, is_case = self.course, ~np.isnan(self.score), self.counts[PER_EPISODE].truth
+        in_time, in_all = (
+            np.bincount(course.stay[steps], minlength=len(course.days))[self._kept]
+            for steps in (is_scored & course.outcome, is_scored)
+        )
+        (m, cases), (n, controls) = (
+            np.unique(steps, return_counts=True) for steps in (in_time[is_case], in_all[~is_case])
+        )
+        chance = cases @ (m[:, None] / (m[:, None] + n)) @ controls / (cases.sum() * controls.sum())
+        return replace(auroc, estimate=float(chance), lower=None, upper=None, reason=None)
 
     def _timing(self, threshold: float) -> dict[str, Figure]:
         course, episodes, kept = self.course, self.counts[PER_EPISODE], self._kept

@@ -183,6 +183,7 @@ def operating_point(
     def best(thresholds: Numbers, true: Numbers, false: Numbers) -> Numbers:
         reached = ratio(true, true + false) if metric == "ppv" else ratio(false[-1] - false, false[-1])
         caught = np.where(reached >= target, true, 0)
+        caught[np.isinf(thresholds)] = 0  # a row with no score is called at no threshold
         most = caught.max(axis=0)
         threshold = np.where(most > 0, thresholds[caught.argmax(axis=0)], np.nan)
         return np.stack([threshold, ratio(most, true[-1])])
@@ -215,6 +216,13 @@ def rounded_alike(threshold: Figure, score: Numbers, is_upper: bool = False) -> 
     )
     shortest = next((rounded for rounded in near if below < rounded <= above), exact)
     return replace(threshold, estimate=sign * shortest + 0.0, lower=None, upper=None)
+
+
+def threshold_for_rate(score: Numbers, rate: float) -> float:
+    """The one at or above which the share of the scores that are known comes nearest to `rate`."""
+    levels, counts = np.unique(score[~np.isnan(score)], return_counts=True)
+    nearest = np.abs(counts[::-1].cumsum()[::-1] / counts.sum() - rate).argmin()
+    return rounded_alike(Figure(float(levels[nearest])), levels).estimate or 0
 
 
 _TOO_FEW = "too few patients for an interval"
