@@ -1,106 +1,148 @@
-"""The codes by which a run selected its records: the study's own, as the site has added to or replaced them."""
+"""What a run selected its records by: the study's own codes and names, as the site has added to or replaced them."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipeline.report.blocks import Grid
 from pipeline.study.base import Study
-from pipeline.study.codes import CodeSet
+from pipeline.study.codes import SYSTEMS, CodeSet, family_of
 from pipeline.study.events import Event
+from pipeline.study.stays import StayMapping
 
-_ICD = re.compile(r"(.{3})(.+)")
-_ICD9 = re.compile(r"(E\d{3}|[^E]..)(.+)")
+_DOTTED = {"ICD-10": re.compile(r"(.{3})(.+)"), "ICD-9": re.compile(r"(E\d{3}|[^E]..)(.+)")}
+_FAMILIES = {"icd10": "ICD-10", "icd9": "ICD-9", "atc": "ATC", "icd10pcs": "ICD-10-PCS", "ops": "OPS"}
+_ADDRESSES = {name: names[0] for names in SYSTEMS.values() for name in names}
 _LABELS = {"history": "Earlier disease", "differential_history": "Earlier disease, in differential patients"}
+_MAIN = {True: "only a stay's main diagnosis", "if ranked": "only a stay's main diagnosis, where it has one"}
+_MOST_PRINTED, _CODES_A_CELL = 100, 500
+"""A page prints so many codes of a list. A cell of its CSV file holds so many, which any spreadsheet takes."""
+
+Listed = tuple[str, str, str, Sequence[str]]
+"""What is selected, the resource in which it is looked for, the system or the kind of the entries, and those."""
 
 
 def grids(study: Study) -> Iterator[Grid]:
-    families = _families(study)
-    rows = [
-        [title, resource, *row]
-        for title, resource, codes in _lists(study)
-        for row in ([("", codes)] if isinstance(codes, str) else _by_system(codes, families))
+    systems = _site_systems(study)
+    lists = [listed for listed in (*_of_stays(study.mapping.stays), *_of_events(study, systems)) if listed[3]]
+    used = {system.removesuffix(" prefix") for _, _, system, _ in lists}
+    note = "The site's mappings are included. A prefix selects every code that starts with it."
+    for name in (name for name in systems if name in used):
+        note += f" {name} stands for {', '.join(uri or 'no system' for uri in systems[name])}."
+    header, title = ["What", "Resource", "System", "Codes"], "The codes that select records"
+    rows = [[what, resource, system, _printed(entries)] for what, resource, system, entries in lists]
+    in_full = [
+        [what, resource, system, ", ".join(entries[start : start + _CODES_A_CELL])]
+        for what, resource, system, entries in lists
+        for start in range(0, len(entries), _CODES_A_CELL)
     ]
-    used = {row[2].removesuffix(" prefix") for row in rows}
-    systems = "".join(
-        f" {name} stands for {', '.join(uris)}, or no system."
-        for name, uris in families.items()
-        if name in used
-    )
-    note = f"The site's mappings are included. A prefix selects every code that starts with it.{systems}"
-    yield Grid(
-        "code_lists",
-        "The codes that select records",
-        ["What", "Resource", "System", "Codes"],
-        rows,
-        note,
-        labels=4,
-        whom=None,
-        folded=True,
-    )
+    yield Grid("code_lists", title, header, rows, note, labels=4, whom=None, folded=True, file_rows=in_full)
 
 
-def _families(study: Study) -> dict[str, tuple[str, ...]]:
+def _printed(entries: Sequence[str]) -> str:
+    if len(entries) <= _MOST_PRINTED:
+        return ", ".join(entries)
+    return f"{len(entries):,} codes, all of which are in code_lists.csv: {', '.join(entries[:10])}, …"
+
+
+def _site_systems(study: Study) -> dict[str, tuple[str, ...]]:
+    """By the name that the table gives them. An empty one stands for a coding with no system."""
     mapping = study.mapping
-    families = {
-        "ICD-10": mapping.conditions.icd10_systems,
-        "ICD-9": mapping.conditions.icd9_systems,
-        "LOINC": mapping.labs.loinc_systems,
-        "ATC": mapping.medications.atc_systems,
+    systems = {
+        "ICD-10": (*mapping.conditions.icd10_systems, ""),
+        "ICD-9": (*mapping.conditions.icd9_systems, ""),
+        "LOINC": (*mapping.labs.loinc_systems, ""),
+        "ATC": (*mapping.medications.atc_systems, ""),
+        "ICD-10-PCS": (*SYSTEMS["icd10pcs"], *mapping.procedures.icd10pcs_systems),
+        "OPS": (*SYSTEMS["ops"], *mapping.procedures.ops_systems),
     }
-    return {name: systems for name, systems in families.items() if systems}
+    return {name: uris for name, uris in systems.items() if any(uris)}
 
 
-def _lists(study: Study) -> Iterator[tuple[str, str, CodeSet | str]]:
-    """Each list's title, the resource in which it is looked for, and its codes or else some words."""
-    stays, cohort = study.mapping.stays, study.cohort
-    key, values = (
-        ("identifier systems", stays.inpatient_identifier_systems)
-        if stays.inpatient_identifier_systems
-        else ("classes", stays.inpatient_classes)
-    )
-    yield "Inpatient stay", f"Encounter, by {key}", ", ".join(values)
-    for name, event in cohort.used.items():
+def _of_stays(stays: StayMapping) -> Iterator[Listed]:
+    if stays.goes_by_class:
+        yield "Inpatient stay", "Encounter, by classes", "", stays.inpatient_classes
+    yield "Inpatient stay", "Encounter, by types", "", stays.inpatient_types
+    yield "Inpatient stay", "Encounter, by identifier systems", "", stays.inpatient_identifier_systems
+    for fact in ("urgency", "arrival", "destination", "service"):
+        yield f"A stay's {fact}", "Encounter", "The site's codes", _pairs(getattr(stays, fact))
+    if stays.other_admissions:
+        yield "A stay's urgency", "Encounter", "Where nothing tells it", [stays.other_admissions]
+
+
+def _pairs(meanings: Mapping[str, object]) -> list[str]:
+    return [f"{code} = {value}" for code, value in meanings.items()]
+
+
+def _of_events(study: Study, systems: Mapping[str, Sequence[str]]) -> Iterator[Listed]:
+    for name, event in study.cohort.used.items():
+        if event.sorts:  # it only finds the records that the study's own events can or cannot tell about
+            continue
         title = _LABELS[name] if event.is_history else study.title_of(name)
         if event.derivation:
-            yield (
-                title,
-                "Derived",
-                f"from {', '.join(map(study.title_of, dict.fromkeys(event.derived_from)))}",
-            )
+            sources = ", ".join(map(study.title_of, dict.fromkeys(event.derived_from)))
+            yield title, "Derived", "", [f"from {sources}"]
+        elif event.is_absent:
+            yield title, event.resource, "", ["none: the site states that its source has no such records"]
         else:
-            yield from _of_event(title, event)
+            lists = [listed for listed in _of_event(title, event, systems) if listed[3]]
+            yield from lists or ([(title, event.resource, "", ["any"])] if event.is_declared else [])
 
 
-def _of_event(title: str, event: Event) -> Iterator[tuple[str, str, CodeSet | str]]:
-    if event.is_absent:
-        yield title, event.resource, "none: the site states that its source has no such records"
-    elif event.is_declared and not (event.codes or event.selectors):
-        yield title, event.resource, "any"
-    else:
-        yield title, event.resource, event.codes
-        yield f"{title}: in remission", event.resource, event.remission
-        yield f"{title}: in relapse", event.resource, event.relapse
-        for key, codes in event.selectors.items():
-            yield title, f"Encounter, by {key.replace('_', ' ')}", codes
-        if event.values:
-            yield title, "Its value", ", ".join(f"{code} = {value}" for code, value in event.values.items())
+def _of_event(title: str, event: Event, systems: Mapping[str, Sequence[str]]) -> Iterator[Listed]:
+    resource = event.resource
+    code_sets = [(title, resource, event.codes)]
+    code_sets += (
+        (f"{title}: in {state}", resource, getattr(event, state)) for state in ("remission", "relapse")
+    )
+    if event.selection:
+        for fact, value in event.selection.facts.model_dump(exclude_defaults=True).items():
+            values = (
+                value if isinstance(value, tuple | list) else [{True: "yes", False: "no"}.get(value, value)]
+            )
+            yield title, f"Encounter, by {_words(fact)}", "", [_words(str(value)) for value in values]
+        code_sets += (
+            (title, f"Encounter, by {_words(key)}", codes) for key, codes in event.selection.codes.items()
+        )
+    for what, place, codes in code_sets:
+        yield from ((what, place, system, entries) for system, entries in _by_system(codes, systems).items())
+    for kind, words in (
+        ("By name", event.names),
+        ("Not if it has the name", event.exclude_names),
+        ("Not by the route", event.exclude_routes),
+    ):
+        yield title, resource, kind, [text.strip() for text in words]
+    if event.main:
+        yield title, resource, "Its rank", [_MAIN[event.main]]
+    yield title, "Its value", "", _pairs(event.values)
 
 
-def _by_system(codes: CodeSet, families: dict[str, tuple[str, ...]]) -> Iterator[tuple[str, str]]:
+def _words(key: str) -> str:
+    return key.replace("_", " ")
+
+
+def _by_system(codes: CodeSet, systems: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     by_system: dict[str, list[str]] = defaultdict(list)
+    for name in _names(codes.whole_systems, systems):
+        by_system[name].append("any code")
     for pairs, kind in ((codes.prefixes, " prefix"), (codes.exact, "")):
         systems_of: dict[str, set[str | None]] = defaultdict(set)
         for system, code in pairs:
-            systems_of[code].add(system)
-        for code, systems in sorted(systems_of.items()):
-            whole = [name for name, uris in families.items() if systems >= {*uris, ""}]
-            rest = systems - {system for name in whole for system in (*families[name], "")}
-            for name in (
-                *whole,
-                *sorted("any system" if system is None else system or "no system" for system in rest),
-            ):
-                form = {"ICD-10": _ICD, "ICD-9": _ICD9}.get(name) if kind else None
-                parts = form.fullmatch(code) if form else None
+            if system not in codes.whole_systems:
+                systems_of[code].add(system)
+        names = {uris: _names(uris, systems) for uris in set(map(frozenset, systems_of.values()))}
+        for code, uris in sorted(systems_of.items()):
+            for name in names[frozenset(uris)]:
+                parts = _DOTTED[name].fullmatch(code) if kind and name in _DOTTED else None
                 by_system[name + kind].append(".".join(parts.groups()) if parts else code)
-    return ((name, ", ".join(written)) for name, written in by_system.items())
+    return by_system
+
+
+def _names(uris: Iterable[str | None], systems: Mapping[str, Sequence[str]]) -> list[str]:
+    """One name for all of a family's systems, and one for a system's address and its OID."""
+    uris = set(uris)
+    whole = [name for name, members in systems.items() if uris >= set(members)]
+    rest = uris - {uri for name in whole for uri in systems[name]}
+    rest = {uri for uri in rest if _FAMILIES.get(family_of(uri or "") or "") not in whole}
+    others = {"any system" if uri is None else _ADDRESSES.get(uri, uri) or "no system" for uri in rest}
+    return [*whole, *sorted(others)]

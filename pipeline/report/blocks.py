@@ -36,6 +36,8 @@ class Grid:
     """Whom it counts, as in "the 969 stays that were scored". None for a table that counts nobody."""
     folded: bool = False
     """It is detail, which a screen shows only when asked to. Paper always has it."""
+    file_rows: Sequence[Sequence[str]] | None = None
+    """The rows of its CSV file, where the page abridges them. Only for a table that counts nobody."""
 
 
 @dataclass(frozen=True)

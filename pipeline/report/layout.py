@@ -116,6 +116,7 @@ def _columns(head: str, cells: Sequence[str], is_label: bool) -> list[list[Cell]
 
 def write_csv(path: Path, grid: Grid, remarks: Mapping[str, str]) -> None:
     """Each remark is a last column. The file has a byte-order mark, without which Excel garbles µ and ≤."""
+    grid = replace(grid, rows=grid.file_rows or grid.rows)
     columns = [
         column
         for at, (head, *cells) in enumerate(zip(grid.header, *grid.rows, strict=True))

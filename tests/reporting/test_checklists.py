@@ -4,6 +4,7 @@ import re
 
 from pipeline.analyses import checklists, code_lists
 from pipeline.report.blocks import Section
+from pipeline.report.layout import write_csv
 from tests.fhir import study_with
 from tests.prediction.tables import study as outcome_study
 from tests.validation.patients import Written, patients, study
@@ -69,3 +70,34 @@ def test_the_code_lists_have_the_events_that_a_study_uses():
     found = listed(outcome_study(inputs=inputs, events=events))
     assert (found["Heparin", "ATC prefix"], found["Failure", "ICD-10 prefix"]) == ("B01AB", "I50.1")
     assert not any(what == "Unused" for what, _ in found)
+
+
+def test_the_code_lists_say_what_is_matched_beside_codes():
+    events = {
+        "drug": {"resource": "MedicationRequest", "names": ["Eliquis"], "exclude_routes": ["ophthalmic"]},
+        "stroke": {"resource": "Condition", "codes": ["http://snomed.info/sct|422504002"], "main": True},
+        "coded": {"resource": "Condition", "icd10": ["I50"], "whole_systems": True},
+        "urgent": {"resource": "Encounter", "urgency": ["urgent"]},
+    }
+    inputs = {f"has_{name}": {"event": name, "take": "any"} for name in events}
+    (grid,) = code_lists.grids(outcome_study(inputs=inputs, events=events))
+    assert [[what, system, codes] for what, _, system, codes in grid.rows if what.lower() in events] == [
+        ["Drug", "By name", "eliquis"],
+        ["Drug", "Not by the route", "ophthalmic"],
+        ["Stroke", "http://snomed.info/sct", "422504002"],
+        ["Stroke", "Its rank", "only a stay's main diagnosis"],
+        ["Coded", "ICD-10", "any code"],
+        ["Urgent", "", "urgent"],
+    ]
+
+
+def test_a_long_list_is_counted_on_the_page_and_whole_in_its_file(tmp_path):
+    codes = [str(number) for number in range(100_000, 120_000)]
+    events = {
+        "many": {"resource": "Condition", "codes": [f"http://snomed.info/sct|{code}" for code in codes]}
+    }
+    (grid,) = code_lists.grids(outcome_study(inputs={"has": {"event": "many", "take": "any"}}, events=events))
+    (cell,) = (row[3] for row in grid.rows if row[0] == "Many")
+    assert cell.startswith("20,000 codes") and len(cell) < 200
+    write_csv(tmp_path / "codes.csv", grid, {})
+    assert re.findall(r"\b1[01]\d{4}\b", (tmp_path / "codes.csv").read_text()) == codes
