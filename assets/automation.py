@@ -1,18 +1,25 @@
 """What runs without being asked: the nightly schedule, the watches on the published run, and the alert on failure."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import dagster as dg
 
-from assets.graph import WITH_FIGURES, evaluate_published, for_dagster, key_of, report_link
+from assets.graph import WITH_FIGURES, evaluate_published, for_dagster, key_of, outline, report_link
 from assets.instance import runs_under_way
-from assets.resources import group_of, in_step, tag_run
+from assets.resources import RELOAD, Stopped, group_of, in_step, tag_run
+from pipeline.errors import CohortError
+from pipeline.report.page import markdown
 from pipeline.run import alerts, metadata, news, publish
-from pipeline.run.context import Settings
+from pipeline.run.context import Settings, study_of
+from pipeline.run.plan import plan
 from pipeline.store.output import Output
 from pipeline.store.runs import latest, manifest
 from pipeline.study.base import Study
+
+_STUDY_TAG = "study"
+_SUPERSEDED = "A later run was published from the command line. What this asset shows is not of that run."
 
 
 def nightly(study: Study) -> dg.ScheduleDefinition:
@@ -27,6 +34,23 @@ def nightly(study: Study) -> dg.ScheduleDefinition:
         cron_schedule=f"{study.operation.minute} {study.operation.hour} * * *",
         execution_timezone=str(study.operation.time_zone or study.mapping.time_zone),
         default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+
+
+def nightly_reminder(file: str, mistake: str) -> dg.ScheduleDefinition:
+    """For a study that does not load: a job that fails, and so alerts, with its mistake."""
+    name = "broken_" + re.sub(r"\W", "_", file, flags=re.ASCII).strip("_")
+
+    @dg.op(name=f"load_{name}")
+    def load() -> None:
+        raise Stopped(f"{mistake}\nCorrect it, and reload the definitions.")
+
+    @dg.job(name=name, description=markdown([mistake]), tags={_STUDY_TAG: Path(file).stem})
+    def job() -> None:
+        load()
+
+    return dg.ScheduleDefinition(
+        job=job, cron_schedule="0 2 * * *", default_status=dg.DefaultScheduleStatus.RUNNING
     )
 
 
@@ -58,6 +82,25 @@ def _is_shown(instance: dg.DagsterInstance, study: Study, folder: Path) -> bool:
     return shown is not None and Path(str(shown.value)).name == folder.name
 
 
+def _from_the_command_line(
+    study: Study, run: Path
+) -> Iterator[dg.AssetObservation | dg.AssetCheckEvaluation]:
+    """Each check gets that run's result, and each asset a mark that its own figures are not that run's."""
+    steps = manifest(run).get("steps", {})
+    for asset in (asset for asset in plan(study) if asset.name in steps):
+        key = key_of(study, asset.name)
+        yield dg.AssetObservation(key, _SUPERSEDED, metadata={"superseded": _SUPERSEDED})
+        for name, check in steps[asset.name]["checks"].items():
+            if name in asset.checks:  # a published run has failed no blocking check
+                yield dg.AssetCheckEvaluation(
+                    key,
+                    name,
+                    check["passed"],
+                    severity=dg.AssetCheckSeverity.WARN,
+                    description=check["finding"] or None,
+                )
+
+
 def publication_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{group_of(study)}_published",
@@ -81,6 +124,8 @@ def publication_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
         ]
         if run and not _is_shown(instance, study, run):
             events.append(_published(study, run))
+            if not evaluate_published(instance, key_of(study, "report"), study, run).passed:
+                events += _from_the_command_line(study, run)
         return dg.SensorResult(asset_events=events, cursor=cursor)
 
     return watch
@@ -110,21 +155,35 @@ def freshness_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
     return watch
 
 
-def failure_sensor(studies: Iterable[Study]) -> dg.SensorDefinition:
-    names = {group_of(study): study.name for study in studies}
-
+def failure_sensor(studies: Sequence[tuple[Settings, Study]]) -> dg.SensorDefinition:
     @dg.run_failure_sensor(
         description="Sends each failure to the webhook and e-mail addresses that are set",
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def failure_alert(context: dg.RunFailureSensorContext) -> None:
-        run = context.dagster_run
+        run, events = context.dagster_run, context.get_step_failure_events()
         groups = {key.path[0] for key in run.asset_selection or ()} or {run.job_name.removeprefix("accept_")}
-        study = ", ".join(names[group] for group in names if group in groups) or ", ".join(names.values())
-        for problem in alerts.send(study, "failure", failure_message(context.get_step_failure_events())):
+        if len(groups) > 1:  # the other studies of the run may have done well
+            groups = {str(event.step_key).partition("__")[0] for event in events} & groups or groups
+        failed = [(settings, study) for settings, study in studies if group_of(study) in groups]
+        # A run whose study has been edited or broken since it was loaded ends before any step.
+        edits = {
+            study.name: edit for settings, study in failed if not events and (edit := _edit(settings, study))
+        }
+        names = [*edits] or [study.name for _, study in failed]
+        name = ", ".join(names) or run.tags.get(_STUDY_TAG) or ", ".join(study.name for _, study in studies)
+        for problem in alerts.send(name, "failure", "\n".join(edits.values()) or failure_message(events)):
             context.log.error(problem)
 
     return failure_alert
+
+
+def _edit(settings: Settings, loaded: Study) -> str | None:
+    """What must be done about a study's file, if it no longer gives the study that was loaded."""
+    try:
+        return RELOAD if outline(study_of(settings)) != outline(loaded) else None
+    except CohortError as error:
+        return str(error)
 
 
 def failure_message(events: Iterable[dg.DagsterEvent]) -> str:

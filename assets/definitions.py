@@ -8,4 +8,4 @@ from assets.shards import Cluster
 # `fhir-cohort ui` starts Dagster in another folder than the one that the user's relative paths start from.
 os.chdir(os.environ.get("FHIR_COHORT_WORKING_DIRECTORY", "."))
 
-defs = build_definitions(from_environment(os.environ), Cluster.from_environment(os.environ))
+defs = build_definitions(from_environment(os.environ), Cluster.from_environment(os.environ), os.environ)

@@ -1,13 +1,15 @@
 """The Dagster definitions of the studies of a deployment, and a run of one study from Python."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
 
 from assets import automation
-from assets.graph import build_assets, published_check
+from assets.graph import build_assets, outline, published_check
 from assets.resources import group_of, study_resource
 from assets.shards import Cluster
 from assets.signals import signals_passed_on
@@ -17,9 +19,11 @@ from pipeline.run import alerts
 from pipeline.run.context import DEMO_OUT, Settings, study_of
 from pipeline.run.plan import plan
 from pipeline.run.publish import NO_LOSS, HeldBack
+from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT
 
 _NO_LOGS = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_SHOWN = "FHIR_COHORT_STUDIES_SHOWN"
 _DEMOS = (DEFAULT, "acute-kidney-injury")
 """Shown unless a study is named. All the bundled ones together would make a graph that nobody can read."""
 
@@ -45,8 +49,9 @@ def from_environment(environment: Mapping[str, str]) -> list[Settings]:
     files = [file.strip() for file in (get("STUDY") or ",".join(_DEMOS if demo else [DEFAULT])).split(",")]
     root, deployment = Path(get("OUT") or DEMO_OUT).absolute(), dict[str, Settings]()
     for file in filter(None, files):
-        settings = Settings(root, study=file, full=is_on("FULL"), demo=demo)
-        name = study_of(settings).name
+        settings, name = Settings(root, study=file, full=is_on("FULL"), demo=demo), file
+        with suppress(CohortError):  # `load` reports it, and the other studies go on
+            name = study_of(settings).name
         if name in deployment:
             raise CohortError(
                 f'Two studies are named {name}. Give {file} a name of its own, as in name = "ward-b".'
@@ -64,18 +69,49 @@ def from_environment(environment: Mapping[str, str]) -> list[Settings]:
     return list(deployment.values())
 
 
-def build_definitions(deployment: Sequence[Settings], cluster: Cluster | None = None) -> dg.Definitions:
-    pairs = [(settings, study_of(settings)) for settings in deployment]
-    studies = [study for _, study in pairs]
+def load(deployment: Sequence[Settings]) -> tuple[list[tuple[Settings, Study]], dict[str, str]]:
+    """The studies that load, and by file what is wrong with the others. If none loads, that is an error."""
+    studies, mistakes = [], {}
+    for settings in deployment:
+        try:
+            plan(study := study_of(settings))
+            studies.append((settings, study))
+        except CohortError as error:
+            mistakes[str(settings.study)] = str(error)
+    if not studies:
+        raise CohortError("\n".join(mistakes.values()))
+    return studies, mistakes
+
+
+def build_definitions(
+    deployment: Sequence[Settings],
+    cluster: Cluster | None = None,
+    environment: MutableMapping[str, str] | None = None,
+) -> dg.Definitions:
+    """A run loads the studies again, in a process that inherits the `environment` of the one that the UI shows.
+
+    So that is where the first load notes what it shows, and a run of a study that would now look different stops.
+    """
+    pairs, mistakes = load(deployment)
+    outlines = {study.name: outline(study) for _, study in pairs}
+    shown = json.loads(({} if environment is None else environment).setdefault(_SHOWN, json.dumps(outlines)))
     build = cluster.assets if cluster else build_assets
     watches = (automation.publication_sensor, automation.freshness_sensor)
     return dg.Definitions(
-        assets=[asset for study in studies for asset in build(study, plan(study))],
+        assets=[asset for _, study in pairs for asset in build(study, plan(study))],
         asset_checks=[published_check(settings, study) for settings, study in pairs],
-        jobs=[automation.accept_job(study) for study in studies],
-        schedules=[automation.nightly(study) for study in studies],
-        sensors=[*(watch(*pair) for pair in pairs for watch in watches), automation.failure_sensor(studies)],
-        resources={group_of(study): study_resource(settings, study) for settings, study in pairs},
+        jobs=[automation.accept_job(study) for _, study in pairs],
+        schedules=[
+            *(automation.nightly(study) for _, study in pairs),
+            *(automation.nightly_reminder(file, mistake) for file, mistake in mistakes.items()),
+        ],
+        sensors=[*(watch(*pair) for pair in pairs for watch in watches), automation.failure_sensor(pairs)],
+        resources={
+            group_of(study): study_resource(
+                settings, study, is_outdated=shown.get(study.name) != outlines[study.name]
+            )
+            for settings, study in pairs
+        },
         executor=cluster.executor() if cluster else dg.in_process_executor,
     )
 

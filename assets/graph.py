@@ -11,13 +11,16 @@ from typing import Any
 import dagster as dg
 
 from assets.resources import Stopped, group_of, in_step, tag_run
+from pipeline.report.page import markdown
 from pipeline.run import metadata, news, publish
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext, Settings
 from pipeline.run.execute import execute
+from pipeline.run.plan import plan
 from pipeline.store.output import Output
 from pipeline.store.runs import latest, manifest, require_latest
 from pipeline.study.base import Study
+from pipeline.study.hashing import digest
 from pipeline.tables.computed import Check, CheckSpec
 from pipeline.tables.schema import Table
 
@@ -28,10 +31,18 @@ PUBLISHED_CHECK, _EXTRACTION = "published", "extraction"
 PUBLISHED = "These figures are those of the published run."
 HELD_BACK = "Held back: these figures are not the result. The check no_sudden_loss of published_run says why."
 UNPUBLISHED = "Not published: these figures are not those of the published run."
+_READ_EARLIER = (
+    "This is of the data that an earlier run read. If the source has changed since, materialise all assets."
+)
 
 
 def key_of(study: Study, asset: str) -> dg.AssetKey:
     return dg.AssetKey([group_of(study), asset])
+
+
+def outline(study: Study) -> str:
+    """A hash of what the UI shows of a study before any run: its assets, with their rules and checks."""
+    return digest([(asset.name, asset.description, asset.needs, [*asset.checks]) for asset in plan(study)])
 
 
 def build_assets(study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
@@ -54,10 +65,10 @@ def _build_asset(study: Study, asset: Asset, assets: Sequence[Asset], deps: list
     @dg.asset(
         key=key,
         deps=[key_of(study, name) for name in deps],
-        description=f"{asset.description}. {synthetic}{link}".strip(),
+        description=f"{markdown([asset.description])}. {synthetic}{link}".strip(),
         group_name=f"{group_of(study)}/{asset.stage}",
         kinds={"fhir" if asset.reads_source else "parquet"},
-        metadata=_schemas(asset.tables),
+        metadata=_schemas(_described_tables(asset)),
         code_version=f"{_VERSION}+{study.hash[:12]}",
         check_specs=[
             dg.AssetCheckSpec(name, asset=key, description=spec.description, blocking=spec.is_blocking)
@@ -88,7 +99,9 @@ def _materialise(
         yield from results
         if asset.name == publish.NAME:
             tag_run(context.instance, context.run, study, "held back")
-        raise Stopped(materialised.stop)
+        # A server cannot say whether it has changed since.
+        is_retry = context.run.parent_run_id and not asset.starts_extraction
+        raise Stopped(f"{materialised.stop}\n{_READ_EARLIER}" if is_retry else materialised.stop)
 
     def describe(run: RunContext) -> dg.MaterializeResult[Any]:
         shown: metadata.Metadata = {
@@ -108,7 +121,7 @@ def _materialise(
         if run.notice:
             shown["notice"] = run.notice
         return dg.MaterializeResult(
-            metadata=for_dagster(shown) | _schemas(asset.tables[:1]),
+            metadata=for_dagster(shown) | _schemas(_described_tables(asset)[:1]),
             check_results=results,
             data_version=dg.DataVersion(run.work.digest(asset.name)),
         )
@@ -134,6 +147,11 @@ def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResu
     return dg.AssetCheckResult(
         check_name=name, passed=bool(check.passed), severity=severity, description=lines or None
     )
+
+
+def _described_tables(asset: Asset) -> Sequence[Table]:
+    """The one table of the report is bookkeeping, and its columns would push the answer out of sight."""
+    return () if asset.name == "report" else asset.tables
 
 
 def _schemas(tables: Sequence[Table]) -> dict[str, Any]:

@@ -13,6 +13,10 @@ from pipeline.run.execute import guarded
 from pipeline.study.base import Study
 
 T = TypeVar("T")
+RELOAD = (
+    "The study's file has been edited, and Dagster still shows its old rules. Click “Reload definitions” in the UI, "
+    "or restart the service, and then materialise all assets."
+)
 
 
 def group_of(study: Study) -> str:
@@ -21,9 +25,9 @@ def group_of(study: Study) -> str:
 
 
 def study_resource(
-    settings: Settings, study: Study, progress: Progress | None = None
+    settings: Settings, study: Study, progress: Progress | None = None, is_outdated: bool = False
 ) -> dg.ResourceDefinition:
-    """With no `progress`, it writes to Dagster's log.
+    """With no `progress`, it writes to Dagster's log. `is_outdated` says that the UI shows an earlier study.
 
     Only `full` is Dagster config, so that an address with credentials is neither stored nor shown.
     """
@@ -37,6 +41,10 @@ def study_resource(
     def resource(context: dg.InitResourceContext) -> Iterator[RunContext]:
         if context.instance and context.run:
             tag_run(context.instance, context.run, study, "not published")
+            if context.resource_config["full"]:
+                context.instance.add_run_tags(context.run.run_id, {"read": "full"})
+        if is_outdated:
+            raise Stopped(RELOAD)
         with ExitStack() as stack:
             report = progress or (stack.enter_context(logged(context.log.info)) if context.log else silent)
             run = RunContext(replace(settings, full=context.resource_config["full"]), study, report)

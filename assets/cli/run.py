@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from assets.cli import options
-from assets.cli.terminal import progress, say
+from assets.cli.terminal import complain, progress, say
 from assets.signals import signals_passed_on
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ def ui(
     if not demo and not (source and out):
         raise typer.BadParameter("give --source and --out, or --demo to look at the synthetic hospital.")
     from assets import instance
-    from assets.factory import from_environment
-    from pipeline.run.context import demo_folder, study_of
+    from assets.factory import from_environment, load
+    from pipeline.run.context import demo_folder
     from pipeline.store.output import Output
 
     values = {
@@ -88,10 +88,10 @@ def ui(
         "DEMO": demo,
     }
     os.environ.update({f"FHIR_COHORT_{name}": str(value or "") for name, value in values.items()})
-    folders = (
-        Output.claim(settings.out, study_of(settings).name, settings.kind)
-        for settings in from_environment(os.environ)
-    )
+    studies, mistakes = load(from_environment(os.environ))
+    for mistake in mistakes.values():
+        complain(mistake)
+    folders = (Output.claim(settings.out, loaded.name, settings.kind) for settings, loaded in studies)
     with instance.only_ui(folders, port) as (outputs, port):
         with progress() as report:
             report("Starting the UI")

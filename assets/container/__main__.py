@@ -5,14 +5,14 @@ import sys
 
 import dagster as dg
 
-from assets.factory import from_environment
+from assets.factory import from_environment, load
 from assets.instance import fail_interrupted_runs
 from pipeline.errors import CohortError
 
 if __name__ == "__main__":
     os.umask(0o077)
     try:
-        from_environment(os.environ)
+        load(from_environment(os.environ))
     except CohortError as error:
         sys.exit(str(error))
     with dg.DagsterInstance.get() as shared:

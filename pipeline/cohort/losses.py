@@ -65,9 +65,13 @@ def losses(
         f"""SELECT patient_id, {member} AS moment FROM was_samples
         EXCEPT SELECT patient_id, {member} FROM samples""",
     )
-    if comparable is None:  # whoever left is counted once, as a member
-        is_judged = """kind = 'member' OR patient_id NOT IN (SELECT patient_id FROM departed)
-            OR kind = 'outcome' AND (patient_id, moment) NOT IN (FROM departed)"""
+    if (
+        comparable is None
+    ):  # of whoever left, only what is read of everyone can be told from what was not read
+        of_everyone = literal(event.name for event in study.cohort.stages["index"])
+        is_judged = f"""kind = 'member' OR patient_id NOT IN (SELECT patient_id FROM departed)
+            OR kind = 'outcome' AND (patient_id, moment) NOT IN (FROM departed)
+            OR kind = 'Condition' AND label IN {of_everyone}"""
     else:
         kinds = (
             f"kind = {literal(kind)}" + (f" AND label = {literal(label)}" if label else "")
@@ -146,7 +150,8 @@ def too_much(lost: Losses, share: float, members: str, count: Written, least: in
             )
             if is_notable and len(gone) > had * (min(2 * share, max(0.5, share)) if label else share):
                 what = f"{kind}s of {label}" if label else f"{kind}s"
-                yield f"{figures(gone, had)} {what} that were read before are no longer in the source."
+                whose = "" if kind == "Condition" else ", of the patients who remain"
+                yield f"{figures(gone, had)} {what} that were read before are no longer in the source{whose}."
                 break
 
 
@@ -223,12 +228,16 @@ def _holdings(prefix: str, member: str, is_upgraded: bool, study: Study) -> str:
     if is_upgraded and prefix and study.target:
         results += """
             AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)"""
+    nth_condition = (
+        "0" if is_upgraded else "dense_rank() OVER (PARTITION BY patient_id, name ORDER BY resource_id) - 1"
+    )
     return f"""
         SELECT 'member' AS kind, patient_id, {member} AS moment, '' AS named, 0 AS nth, {label} AS label
         FROM {prefix}samples
         UNION ALL SELECT 'outcome', patient_id, {member}, {label}, 0, {label}
         FROM {prefix}samples WHERE {label} IS NOT NULL
-        UNION ALL SELECT 'Condition', patient_id, NULL, name, 0, name FROM {prefix}events WHERE resource = 'Condition'
+        UNION ALL SELECT 'Condition', patient_id, NULL, name, {nth_condition}, name
+        FROM {prefix}events WHERE resource = 'Condition'
         UNION ALL SELECT 'Encounter', patient_id, NULL, '', row_number() OVER (PARTITION BY patient_id), NULL
         FROM {prefix}encounters
         UNION ALL SELECT 'Observation', patient_id, {"NULL" if is_upgraded else "happened_at"}, name,

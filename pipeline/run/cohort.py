@@ -20,6 +20,8 @@ from pipeline.run import extract, patients
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.study.base import Study
+from pipeline.study.in_words import period
+from pipeline.study.times import in_words, length
 from pipeline.tables import cohort as declared
 from pipeline.tables.collection import Place, Tables
 from pipeline.tables.computed import AssetResult, Check, CheckSpec, blocking, fails_with, warning
@@ -71,9 +73,6 @@ def assets(study: Study) -> list[Asset]:
 
 
 def _candidates_asset(study: Study) -> Asset:
-    description = "Each index event, with its stay and its moments of prediction"
-    if "at_risk" in study.cohort.criteria:
-        description += ". Those at which the patient is dead, or no longer followed, are excluded"
     timeline = stage_events(study, "timeline", "Index events, stays, other Encounters and deaths")
     candidates = declared.verdicts_so_far(study, "candidates")
     tables = (candidates, timeline, *_ORDER_OF, DATA_PERIOD)
@@ -82,8 +81,41 @@ def _candidates_asset(study: Study) -> Asset:
     if study.stay_facts or any(selection.facts.service for selection in study.encounter_selections.values()):
         checks = blocking(stays_described="Each fact of a stay that the study reads is known of some stays")
     return Asset(
-        "candidates", description, tables, needs, partial(_candidates, candidates, timeline, checks), checks
+        "candidates",
+        _candidates_rule(study),
+        tables,
+        needs,
+        partial(_candidates, candidates, timeline, checks),
+        checks,
     )
+
+
+def _candidates_rule(study: Study) -> str:
+    index, rules = study.cohort.index, study.definition
+    events = " or ".join(index.event) + (f" where {index.where}" if index.where else "")
+    if "at_risk" not in study.cohort.criteria:
+        return f"Lists everyone with a record of {events}"
+    which = f"each patient's {index.take}" if index.take in ("first", "last") else "each"
+    when = f"{in_words(index.after)} after" if length(index.after) else "at"
+    again = f", and again every {in_words(index.repeat)}" if index.repeat else ""
+    return (
+        f"Lists a moment of prediction {when} {which} {events}{period(rules.start, rules.end)}{again}. "
+        "Those at which the patient is dead, or no longer followed, are excluded"
+    )
+
+
+def _labs_rule(study: Study) -> str:
+    """Every analyte has the same window."""
+    rule = "Takes each analyte's earliest usable result"
+    if study.analytes:
+        window = study.cohort.inputs[next(iter(study.analytes))]
+        before = str(window.start).removeprefix("-")
+        start = f"{in_words(before)} before admission" if length(before) else "admission"
+        rule += f" from {start} to {in_words(window.end)} after it"
+    required = [analyte.title for analyte in study.analytes.values() if analyte.required]
+    if required and study.applies("labs"):
+        rule += f", and keeps patients who have one for each of: {', '.join(required)}"
+    return rule
 
 
 def _candidates(
@@ -164,9 +196,7 @@ def _inputs_asset(study: Study, verdicts: str) -> Asset:
     description = "Each input of each moment, from what was known by then"
     if "labs" in study.cohort.criteria:
         tables.insert(0, declared.verdicts_so_far(study, "after_labs"))
-        description = (
-            "Takes each analyte's earliest usable result of the admission, and needs every required one"
-        )
+        description = _labs_rule(study)
     arrive = study.cohort.name_of("events_arrive")
     checks = _UNITS | {
         arrive: CheckSpec("Each required analyte or event is among the inputs of the latest samples", True)
@@ -219,7 +249,10 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
     ]
     needs, checks = [verdicts, "inputs", _TAKEN.name, "timeline", "input_events"], dict[str, CheckSpec]()
     if study.target:
-        description = "Follows each moment that remains to the outcome, its horizon, or the end of follow-up"
+        description = (
+            f"Follows each moment that remains, to learn of {study.outcome.words}. Those that come after the "
+            "outcome, or whose records do not tell it, are excluded"
+        )
         needs += ["people", "stays", "data_period", "outcome_events", "uncoded_stays"]
         checks = _UNITS | blocking(
             outcomes_arrive="Each required event of the outcome follows some of the latest samples"

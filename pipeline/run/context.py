@@ -88,6 +88,8 @@ class RunContext:
         self._source: Source | None = None
         self._database: Database | None = None
         self._lock: ExitStack | None = None
+        self.has_begun = False
+        """False while it goes on with an extraction that an earlier run began."""
 
     @cached_property
     def output(self) -> Output:
@@ -116,7 +118,7 @@ class RunContext:
 
     @property
     def source(self) -> Source:
-        return self._source or self._open(self.stamp.extraction)
+        return self._source or self._open(self.stamp.extraction, self.stamp.is_full)
 
     @property
     def origin(self) -> Origin:
@@ -162,8 +164,9 @@ class RunContext:
         """Starts a new extraction."""
         self.close()
         work, settings_hash, extraction = self.work, self._settings_hash, new_id()
-        source_version = None if self._table else self._open(extraction).version()
-        work.begin(Stamp(extraction, time.time(), settings_hash, source_version))
+        source_version = None if self._table else self._open(extraction, self.settings.full).version()
+        work.begin(Stamp(extraction, time.time(), settings_hash, source_version, self.settings.full))
+        self.has_begun = True
 
     @property
     def stamp(self) -> Stamp:
@@ -196,13 +199,13 @@ class RunContext:
                 opened.close()
         self._source = self._database = None
 
-    def _open(self, extraction: str) -> Source:
+    def _open(self, extraction: str, is_full: bool) -> Source:
         location = self.settings.source
         if self.settings.demo or not location:
             location = str(demo.hospital(self.study, self.work.folder("demo")))
         state = self.work.source_state(location)
         self._source = open_source(
-            location, self.study, Extraction(extraction, state, self.settings.full, self.progress)
+            location, self.study, Extraction(extraction, state, is_full, self.progress)
         )
         return self._source
 

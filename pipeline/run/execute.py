@@ -44,6 +44,8 @@ _ALREADY_READ = (
 _UNCHANGED = (
     "Kept from the last extraction, since the source's files, the patients and the events are the same."
 )
+_ONE_NIGHT = "and one run holds one night's data. Materialise all assets, or run again."
+_SOURCE_CHANGED = f"The source has changed since it was first read, {_ONE_NIGHT}"
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -125,10 +127,15 @@ def _materialise(
     if recipe and work.take_over(asset.name, recipe, stamp):
         materialised = _kept(asset, context, _UNCHANGED)
     else:
-        with _failing_as_incomplete(asset):
-            result = asset.compute(context, upstream)
+        try:
+            with _failing_as_incomplete(asset):
+                result = asset.compute(context, upstream)
+        except CohortError:
+            _refuse_old_fault(context)
+            raise
         failed = [name for name, check in result.checks.items() if not check.passed and name not in despite]
         if findings := [result.checks[name].finding for name in failed if asset.checks[name].is_blocking]:
+            _refuse_old_fault(context)
             return Materialised(result.checks, stop="\n".join(findings))
         _write(asset, result, context, upstream, recipe, time.perf_counter() - started)
         materialised = Materialised(result.checks, result.notes)
@@ -149,7 +156,7 @@ def _upstream_tables(asset: Asset, assets: Sequence[Asset], context: RunContext)
 
 def _recipe(asset: Asset, upstream: Tables, context: RunContext) -> str | None:
     """A hash of all that the asset's files follow from. None where the source cannot say that it is unchanged."""
-    if not (asset.settings and context.stamp.source_version) or context.settings.full:
+    if not (asset.settings and context.stamp.source_version) or context.stamp.is_full:
         return None
     tables = {name: context.work.digest(name) for name in upstream.facts}
     source, program = context.source.description, edition(Path(pipeline.__file__).parent)
@@ -206,14 +213,16 @@ def _require_same_night(assets: Sequence[Asset], context: RunContext) -> None:
     work, stamp, version = context.work, context.stamp, context.source.version()
     reads = (work.written(asset.name) for asset in assets if asset.reads_source and work.has(asset.name))
     if version is None and time.time() - max(reads, default=stamp.started) > MAX_PAUSE_HOURS * 3600:
-        cause = f"was last read over {MAX_PAUSE_HOURS} hours ago"
-    elif version != stamp.source_version:
-        cause = "has changed since it was first read"
-    else:
-        return
-    raise CohortError(
-        f"The source {cause}, and one run holds one night's data. Materialise all assets, or run again."
-    )
+        raise CohortError(f"The source was last read over {MAX_PAUSE_HOURS} hours ago, {_ONE_NIGHT}")
+    if version != stamp.source_version:
+        raise CohortError(_SOURCE_CHANGED)
+
+
+def _refuse_old_fault(context: RunContext) -> None:
+    """A step that is run again after the source was repaired still sees the old data, and so finds the old fault."""
+    version = None if context.has_begun else context.stamp.source_version
+    if version and version != context.source.version():
+        raise CohortError(_SOURCE_CHANGED)
 
 
 @contextmanager

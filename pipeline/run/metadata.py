@@ -1,5 +1,6 @@
 """What the Dagster UI shows of an asset. People who may not see patients read it, so every count is rounded."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ Metadata = dict[str, str | int | float | Path]
 """By title. Text is plain, unless it is `Markdown`."""
 ROWS = "dagster/row_count"
 
-_REASONS = 8
+_LACKING = re.compile(r"(no usable result for|missing:) (.+)")
 _PLOTTED = ("auroc", "observed")
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "auroc": ("AUROC", decimal),
@@ -58,6 +59,8 @@ def of_asset(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Meta
         kept, removed = _kept_and_removed(decisions[0], asset, tables)
         metadata = _of_filter(kept, removed, disclosure, by_patient)
         size = kept if decisions[0] == first else size
+    if asset.reads_source:
+        metadata["read"] = _what_was_read(context.stamp.is_full)
     if asset.name == METRICS.name:
         metadata |= _figures(tables, disclosure, notices(study, context.settings.demo))
     if by_patient and size.patients is not None:
@@ -72,6 +75,8 @@ def of_published_run(run: Path, study: Study) -> Metadata:
     if "accepted_by_operator" in facts:
         result = f"The operator accepted this run after it was held back. {result}"
     metadata: Metadata = {"result": result, "run": str(run), **of_report(run.parents[1], study)}
+    if "full_read" in facts:
+        metadata["read"] = _what_was_read(facts["full_read"])
     if facts.get("shared", {}).get("carried_forward"):
         metadata["shared files"] = sharing.notice(facts, study)
     if "new_rules" in facts:
@@ -83,6 +88,12 @@ def of_report(out: Path, study: Study) -> Metadata:
     """A browser follows no link from a web page to a file, so the UI offers the path to copy."""
     title = "published shared report" if study.analysis.min_count > 1 else "published unrounded report"
     return {title: out.absolute() / "latest" / "report.html"}
+
+
+def _what_was_read(is_full: bool) -> str:
+    if is_full:
+        return "Everything was read anew, since a full read was asked for."
+    return "What was new or had changed since the last run was read. The check complete says how."
 
 
 def _counts_patients(study: Study) -> bool:
@@ -111,8 +122,6 @@ def _kept_and_removed(table: str, asset: Asset, tables: Tables) -> tuple[Tally, 
 
 
 def _of_filter(kept: Tally, removed: pd.DataFrame, disclosure: Disclosure, by_patient: bool) -> Metadata:
-    """A reason that only a few patients have is left out, and the order is that of the rounded counts."""
-    by_reason = removed.groupby("reason")["patient_id"]
     if by_patient:
         counts = {
             "patients kept": kept.patients or 0,
@@ -121,12 +130,34 @@ def _of_filter(kept: Tally, removed: pd.DataFrame, disclosure: Disclosure, by_pa
     else:
         counts = {"kept": kept.total, "removed": len(removed)}
     metadata: Metadata = {title: _count(count, disclosure) for title, count in counts.items()}
-    sizes = (by_reason.nunique() if by_patient else by_reason.size()).map(disclosure.count)
-    commonest = sizes[sizes > 0].sort_values(ascending=False, kind="stable").head(_REASONS)
-    if len(commonest):
-        lines = [f"{reason} ({disclosure.written(count)})" for reason, count in commonest.items()]
-        metadata["removed because"] = Markdown(markdown(lines))
+    if reasons := _reasons(removed, disclosure, by_patient):
+        metadata["removed because"] = Markdown(markdown(reasons))
     return metadata
+
+
+def _reasons(removed: pd.DataFrame, disclosure: Disclosure, by_patient: bool) -> list[str]:
+    """They cover everyone removed. Those that few patients have are pooled, and the order is of the rounded counts."""
+
+    def count(rows: pd.DataFrame) -> int:
+        return disclosure.count(rows["patient_id"].nunique() if by_patient else len(rows))
+
+    parts = {reason: _parts_of(reason) for reason in removed["reason"].unique()}
+    by_reason = removed.assign(reason=removed["reason"].map(parts)).explode("reason").groupby("reason")
+    common = {str(reason): rows for reason, rows in by_reason if count(rows)}
+    if not common:
+        return []
+    ordered = sorted(common, key=lambda reason: -count(common[reason]))
+    lines = [f"{reason} ({disclosure.written(count(common[reason]))})" for reason in ordered]
+    if len(rest := removed.drop(pd.concat(common.values()).index)):
+        lines.append(f"other reasons, each too rare to be shown ({disclosure.written(count(rest))})")
+    rounding = "Counts are rounded, and a" if disclosure.rounds else "A"
+    return [*lines, f"{rounding} patient can have several reasons."]
+
+
+def _parts_of(reason: str) -> list[str]:
+    """Patients lack values in so many combinations that most of those would be too rare to show."""
+    lacking = _LACKING.fullmatch(reason)
+    return [f"{lacking[1]} {name}" for name in lacking[2].split(", ")] if lacking else [reason]
 
 
 def _figures(tables: Tables, disclosure: Disclosure, notices: Sequence[str]) -> Metadata:

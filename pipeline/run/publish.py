@@ -148,6 +148,7 @@ def _manifest(context: RunContext, parts: Sequence[Mapping[str, Any]]) -> dict[s
         "synthetic": context.settings.demo,
         "extraction_id": stamp.extraction,
         "extracted_at": datetime.fromtimestamp(stamp.started, UTC).isoformat(timespec="seconds"),
+        "full_read": stamp.is_full,
         "study_hash": study.hash,
         "definition_hash": study.definition_hash,
         "definition": study.definition.model_dump(mode="json"),

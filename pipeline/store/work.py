@@ -22,6 +22,8 @@ class Stamp:
     settings: str
     """A hash of the study, the files that it names, the model and the source's address."""
     source_version: str | None
+    is_full: bool = False
+    """Everything is read anew, not only what has changed."""
 
 
 class Work:

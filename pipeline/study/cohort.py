@@ -133,7 +133,7 @@ def follow_up_criteria(
     filters = FOLLOW_UP_CRITERIA | {
         name: Filter(
             f"that fail “{criterion.title}”, or lack the data for it",
-            description=f"Keeps: {criterion.title}",
+            description=f"Keeps: {criterion.title}. The condition is {criterion.keep}",
             keep=criterion.keep,
             title=criterion.title,
         )

@@ -22,16 +22,16 @@ PATIENCE = 240_000
 """In milliseconds. It is only reached on a machine that is busy with other tests."""
 
 
-def arguments(out):
-    return ["ui", "--demo", "--study", "lace", "--out", str(out), "--port", "0"]
+def arguments(out, study="lace"):
+    return ["ui", "--demo", "--study", study, "--out", str(out), "--port", "0"]
 
 
 @contextmanager
-def started(folder):
+def started(folder, study="lace"):
     """The process, and its address. The log goes to a file, since a full pipe would stop a run."""
     with (folder / "log").open("a") as log:
         ui = psutil.Popen(
-            [COMMAND, *arguments("out")],
+            [COMMAND, *arguments("out", study)],
             cwd=folder,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -64,11 +64,15 @@ def ask(address, query):
     return requests.post(f"{address}/graphql", json={"query": query}).json()["data"]
 
 
+def launch(address):
+    job = 'repositoryLocationName: "fhir-cohort", repositoryName: "__repository__", jobName: "lace"'
+    ask(address, f"mutation {{ launchRun(executionParams: {{selector: {{{job}}}}}) {{ __typename }} }}")
+
+
 @contextmanager
 def run_under_way(folder, address):
     """Launches the study's job, and gives a function for the status of that run."""
-    job = 'repositoryLocationName: "fhir-cohort", repositoryName: "__repository__", jobName: "lace"'
-    ask(address, f"mutation {{ launchRun(executionParams: {{selector: {{{job}}}}}) {{ __typename }} }}")
+    launch(address)
     with dg.DagsterInstance.from_config(str(folder / "out/dagster")) as instance:
         wait_until(lambda: instance.get_latest_materialization_event(dg.AssetKey(["lace", "patients"])))
         [run] = runs_under_way(instance)
@@ -111,6 +115,25 @@ def test_from_the_graph_through_a_run_to_the_report(page, tmp_path):
         assert {link.laddr.ip for each in children for link in each.net_connections()} == {"127.0.0.1"}
         ui.terminate()
         assert ui.wait(120) == 0 and have_ended(children)
+    assert "DEBUG" not in (tmp_path / "log").read_text()
+
+
+def test_a_run_of_an_edited_study_stops_until_the_definitions_are_reloaded(tmp_path):
+    (site := tmp_path / "site.toml").write_text('extends = "lace"')
+    with started(tmp_path, "site.toml") as (_, address):
+        site.write_text('extends = "lace"\n[definition.criteria]\nold = { title = "Old", keep = "age > 60" }')
+        launch(address)
+        with dg.DagsterInstance.from_config(str(tmp_path / "out/dagster")) as instance:
+            wait_until(lambda: instance.get_runs()[0].is_finished)
+            assert "Reload definitions" in str(instance.all_logs(instance.get_runs()[0].run_id))
+            ask(
+                address,
+                'mutation { reloadRepositoryLocation(repositoryLocationName: "fhir-cohort") { __typename } }',
+            )
+            launch(address)
+            wait_until(lambda: instance.get_runs()[0].is_finished)
+            assert instance.get_runs()[0].is_success
+            assert instance.get_latest_materialization_event(dg.AssetKey(["lace", "old"]))
 
 
 def test_ctrl_c_cancels_a_run_and_leaves_no_process(tmp_path):

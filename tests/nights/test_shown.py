@@ -146,7 +146,11 @@ def test_a_run_from_the_command_line_is_shown_once_and_supersedes_the_figures(ui
     assert not ui.tick()
     ui.run()
     folder = hospital.run().resolve()
-    assert ui.tick() and not ui.tick()
+    events = ui.tick()
+    assert not ui.tick()
+    marked = {event.asset_key.path[-1] for event in events if isinstance(event, dg.AssetObservation)}
+    checks = {event.check_name for event in events if isinstance(event, dg.AssetCheckEvaluation)}
+    assert {"adult", "metrics", "drift"} <= marked and {"complete", "no_open_drift_alarm"} <= checks
     assert ui.shown("published_run")["run"] == str(folder)
     assert ui.report("published_run") == (folder / "report.html").read_text()
     assert ui.status("metrics") == graph.UNPUBLISHED
