@@ -31,10 +31,12 @@ class Presence:
             if event.is_absent:
                 account.caveats.append(f"The source has no {event.name}, so that is absent for everyone.")
             elif lacking := self._lacking(event):
+                is_service = event.selection and event.selection.facts.service
+                codes_key = "mapping.stays.service" if is_service else event.site_key
                 raise CohortError(
                     f"The source has {lacking}, so {event.name} would be absent for everyone. Add this hospital's "
-                    f"codes under [{event.site_key}] or its systems under [mapping], or if it has no such "
-                    "data set absent = true there. `fhir-cohort doctor` lists the systems that it has."
+                    f"codes under [{codes_key}] or its systems under [mapping], or if it has no such data set "
+                    f"absent = true under [{event.site_key}]. `fhir-cohort doctor` lists the systems that it has."
                 )
             else:
                 account.notes.append(f"The event {event.name} was found for nobody. Check its codes.")
@@ -53,8 +55,8 @@ class Presence:
         )
         if not any(row.get("problem") or (row["is_inpatient"] and not row["is_void"]) for row in rows):
             raise CohortError(
-                "No Encounter of the source is recognised as an inpatient stay, so nobody would ever be admitted. Add "
-                "its classes to mapping.stays.inpatient_classes (`fhir-cohort doctor` lists them), or if it has no "
+                "No Encounter of the source is recognised as an inpatient stay, so nobody would ever be admitted. Set "
+                "mapping.stays.inpatient_classes or inpatient_types (`fhir-cohort doctor` lists them), or if it has no "
                 "such stays set absent = true under [mapping.events.admission]."
             )
 
