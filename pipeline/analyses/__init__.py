@@ -1,5 +1,7 @@
 """The analyses of scored samples. Each module or folder has one: its tables, its computation and its report."""
 
+from dataclasses import replace
+
 from pipeline.analyses import (
     alerts,
     by_score,
@@ -17,6 +19,7 @@ from pipeline.analyses import (
     risk_update,
     sample_size,
     sensitivity,
+    since_live,
     subgroups,
     summary,
     thresholds,
@@ -42,6 +45,7 @@ _MODULES = (
     subgroups,
     characteristics,
     sample_size,
+    since_live,
     monitoring,
     summary,
 )
@@ -50,4 +54,8 @@ _MODULES = (
 
 def analyses_of(study: Study) -> list[Analysis]:
     """Each module yields nothing for a study in which it makes no sense."""
-    return [analysis for module in _MODULES for analysis in module.analyses(study)]
+    return [
+        replace(analysis, judges=False) if module is monitoring else analysis
+        for module in _MODULES
+        for analysis in module.analyses(study)
+    ]

@@ -287,6 +287,8 @@ class Analysis:
     needs: tuple[str, ...] = ()
     """Tables other than the samples and their predictions, which it is given as far as the run has them."""
     reads_samples: bool = True
+    judges: bool = True
+    """It is given only the samples from before the model went live."""
     checks: Mapping[str, CheckSpec] = field(default_factory=dict)
 
     @classmethod

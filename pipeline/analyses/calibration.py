@@ -8,7 +8,7 @@ from math import nan
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Figures, Results, figure_rows
-from pipeline.analyses.samples import Rows, Samples, has_risks
+from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.calibration import Smooth, expit, logit
 from pipeline.report import phrases
@@ -35,6 +35,10 @@ _LINE_OFF_BY, _RATIO_OFF_BY = 0.2, 0.1
 """A slope or an intercept, or else observed over predicted, is a fault when it is surely off, and by more than this."""
 _COMMON = 0.05
 """Whole percentages are too coarse for a rarer outcome."""
+MISSED = (
+    "Outcomes that happen at other hospitals would make right risks look too high. If this source learns of them all, "
+    'set mapping.outcomes = "all".'
+)
 _METHOD = (
     "The curve is a logistic fit of the outcome on a restricted cubic spline of the risk's logit, with three to five "
     "knots and a band that allows for repeated patients. It is drawn over the middle 96% of the risks. The mean error "
@@ -119,11 +123,18 @@ def finding(results: Results) -> Finding:
     for fault in filter(None, dict.fromkeys(slopes.values())):
         names = listed([results.named(name) for name in judged if slopes[name] == fault])
         words.append(f"{capitalised(fault.format(names))}.")
+    if phrases.TOO_HIGH in biases.values() and may_miss_outcomes(results.study, results.is_run):
+        words.append(MISSED)
     is_bad = phrases.REVERSED in slopes.values() or any(
         f"risks of {name}" in results.verdicts for name in judged
     )
     headline = f"Its risks{results.naming(' of ', faulty)} cannot be taken at face value."
     return Finding(headline, sentences(*words), "bad" if is_bad else "unsure")
+
+
+def may_miss_outcomes(study: Study, is_run: bool) -> bool:
+    """Whether an outcome can happen where the source does not learn of it. A table's labels are taken as they are."""
+    return is_run and not (has_classes(study) or study.outcome.ends_at_discharge or study.learns_of_outcome)
 
 
 def _bias(results: Results, name: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
-from pipeline.analyses.samples import Row, Rows, Samples, has_scores
+from pipeline.analyses.samples import Row, Rows, Samples, has_scores, is_live
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
@@ -81,7 +81,7 @@ def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
         patients = decisions.groupby("excluded_at")["patient_id"].nunique().to_dict()
         parts = [
             *(Tally(row["excluded"], patients.get(row["step"])) for row in rows),
-            *_members(rows[-1], tables),
+            *_members(study, rows[-1], tables),
         ]
         kept = [0 if shared.are_few(part.patients) else part.total for part in parts]
         shown = [sum(kept[at + 1 :]) for at in range(len(rows))]
@@ -95,12 +95,12 @@ def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
         }
 
 
-def _members(last_step: Row, tables: Tables) -> list[Tally]:
-    """The cohort as those with a score and those without, since the model's figures count the first alone."""
+def _members(study: Study, last_step: Row, tables: Tables) -> list[Tally]:
+    """The cohort in the parts that the model's figures count or leave out: by having a score, and by going live."""
     if "predictions" not in tables or tables.row_count("predictions") != last_step["remaining"]:
         return [Tally(last_step["remaining"], last_step["patients"])]
-    predictions = tables.select("predictions", ["patient_id", "refusal"])
-    parts = predictions["patient_id"].groupby(predictions["refusal"].isna())
+    predictions = tables.select("predictions", ["patient_id", "at", "refusal"])
+    parts = predictions["patient_id"].groupby([predictions["refusal"].isna(), is_live(study, predictions)])
     return [Tally(len(patients), patients.nunique()) for _, patients in parts]
 
 

@@ -113,7 +113,7 @@ def _excluded(samples: Samples, people: pd.DataFrame) -> pd.DataFrame:
         rows = rows[rows["excluded_at"] != "left_out"]
     else:
         is_used = table[judged_columns(samples.study)[0]].notna().to_numpy(copy=True)
-        is_used[is_used] = samples.is_scored
+        is_used[is_used] = np.isin(np.arange(is_used.sum()), samples.scored.frame.index)
         rows = table[~is_used]
     if "patient_id" in rows:
         # `isin` takes ten times as long for a million ids. A row with no id has the code -1, and stays.
@@ -291,6 +291,8 @@ def _excluded_blocks(results: Results) -> Iterator[Block]:
     whom, opt_outs = "those of the table who have no row with both a label and a prediction", ""
     if is_run:
         whom = f"the other candidates: they failed a criterion{' or got no score' if has_scores(results.study) else ''}"
+    if results.study.analysis.live_since:
+        whom += ", or came only after the model went live"
     if is_run and results.study.mapping.patients.leave_out:
         opt_outs = " Patients on the site's list to leave out are neither counted nor described."
     lines = [

@@ -30,6 +30,7 @@ from pipeline.tables.results import METRICS, Figure
 _INCOMPLETE = "scored_with_a_missing_input"
 _AREAS = {
     "auroc": "AUROC",
+    "auroc_if_right": "AUROC, if its risks were true",
     "auroc_delong": "AUROC, DeLong's interval",
     "auprc": "AUPRC",
     "auprc_normalised": "AUPRC, normalised",
@@ -50,7 +51,8 @@ def _method(study: Study) -> str:
     return sentences(
         "Each class is judged against the rest, among the target patients with a prediction."
         if has_classes(study)
-        else "Censoring is made up for with weights from its Kaplan-Meier curve.",
+        else "Censoring is made up for with weights from its Kaplan-Meier curve, within bands of the score where it "
+        "depends on the score.",
         f"Intervals are 95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the "
         "logit scale for the AUROC, and on the log scale for ratios and the Brier score. Shares have Wilson's "
         "interval, and the AUPRC has percentiles. The calibration slope (a logistic fit on the logit) and intercept "
@@ -66,6 +68,7 @@ def figures(samples: Samples) -> dict[str, Figure]:
         main |= samples.area(samples.score)
     if has_risks(samples.study):
         main["observed_expected"] = samples.observed_expected()
+        main["auroc_if_right"] = samples.area_if_right()
         main["brier"] = samples.mean((samples.truth - samples.risk) ** 2)
     return main
 

@@ -8,6 +8,7 @@ import numpy as np
 import tomlkit
 
 from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.calibration import MISSED, may_miss_outcomes
 from pipeline.analyses.samples import Row, Samples, has_risks
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit
@@ -51,12 +52,18 @@ def _helps(slope: Figure, change: Figure) -> bool:
     return (slope.estimate or 0) > 0 and change.upper is not None and change.upper < 0
 
 
+def _is_withheld(study: Study, is_run: bool, observed_expected: Figure) -> bool:
+    """Lower risks are not advised where outcomes may go unseen."""
+    return may_miss_outcomes(study, is_run) and (observed_expected.exact.upper or 1) < 1
+
+
 def _compute(everyone: Samples) -> AssetResult:
     study, rows, advised = everyone.study, list[Row](), {}
     for samples in everyone.outcomes():
         figures = _figures(samples)
         rows += samples.rows(figures)
-        if _helps(figures["slope"], figures["brier_change"]):
+        is_withheld = _is_withheld(study, everyone.origin.table is None, samples.observed_expected())
+        if _helps(figures["slope"], figures["brier_change"]) and not is_withheld:
             step = Recalibration(
                 intercept=figures["intercept"].estimate or 0, slope=figures["slope"].estimate or 1
             )
@@ -121,11 +128,15 @@ def _by_class(results: Results) -> dict[str, dict[str, Figure]]:
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
     for name, figures in _by_class(results).items():
         if _helps(figures["slope"], figures["brier_change"]):
-            yield f"recalibration of {name}", "helps"
+            is_withheld = _is_withheld(results.study, results.is_run, results.main[name, "observed_expected"])
+            yield f"recalibration of {name}", "withheld" if is_withheld else "helps"
 
 
 def _conclusion(results: Results, name: str, slope: Figure) -> Finding:
-    if f"recalibration of {name}" in results.verdicts:
+    verdict = results.verdicts.get(f"recalibration of {name}")
+    if verdict == "withheld":
+        return Finding("Lower risks would fit these records better, but are not advised.", MISSED, "unsure")
+    if verdict == "helps":
         text = (
             "Rescaling the risks to this hospital made them more accurate, in patients whom it was not fitted to. "
             f"It does not change who is ranked above whom. The file {FILE} holds it."

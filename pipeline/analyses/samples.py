@@ -6,7 +6,7 @@ of which is judged against the rest. An analysis loops over `Samples.outcomes()`
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any
 
@@ -57,6 +57,15 @@ def judged_columns(study: Study) -> tuple[str, list[str]]:
     if has_classes(study):
         return "diagnosis", [probability_name(name) for name in study.model.classes]
     return "ended_by", ["score"]
+
+
+def is_live(study: Study, frame: pd.DataFrame) -> Flags:
+    """Which rows are dated on or after the day on which the model went live."""
+    if (day := study.analysis.live_since) is None:
+        return np.zeros(len(frame), bool)
+    if "at" not in frame:
+        raise CohortError("analysis.live_since needs each row's date. Name their column with --date.")
+    return (frame["at"] >= datetime.combine(day, time(), study.mapping.time_zone)).to_numpy(bool)
 
 
 def texts(values: "pd.Series[Any]") -> "pd.Series[str]":

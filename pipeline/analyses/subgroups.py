@@ -49,11 +49,13 @@ COMPARED = {
 }
 _SHARES = ("observed", "sensitivity", "ppv", "alert_rate")
 _FAULTS = {
-    "auroc": (-1, "it ranks patients less well{of}: its AUROC is {value}"),
-    "observed_expected": (1, "its risks{of} run lower: observed over predicted is {value}"),
-    "sensitivity": (-1, "it flags fewer of the {cases}: {value}"),
+    ("auroc", -1): "it ranks patients less well{of}: its AUROC is {value}",
+    ("observed_expected", 1): "its risks{of} run lower: observed over predicted is {value}",
+    ("observed_expected", -1): "its risks{of} run higher: observed over predicted is {value}",
 }
-"""By metric, the sign of a difference that counts against the model, and its words."""
+"""The words for each metric and sign of a difference that counts against the model."""
+_RATIOS_APART = 1.25
+"""Two groups' ratios of observed over predicted differ by a size that matters from this factor."""
 _MOST_FAULTS = 5
 _FEW = "\N{NO-BREAK SPACE}†"
 MAX_LEVELS = 30
@@ -104,7 +106,7 @@ def _compute(everyone: Samples) -> Rows:
 
 def _against(group: Figures, rest: Figures) -> Figures:
     compared = Figures()
-    for name, metric in (key for key in rest if key[1] in COMPARED and key in group):
+    for name, metric in (key for key in rest if key[1] in (*COMPARED, "auroc_if_right") and key in group):
         compared[name, f"{metric}_of_the_rest"] = rest[name, metric]
         compared[name, f"{metric}_difference"] = difference(group[name, metric], rest[name, metric])
     return compared
@@ -233,7 +235,7 @@ def _title(results: Results, row: Row) -> str:
 
 
 def _conclusion(results: Results, rows: Sequence[Row]) -> Finding:
-    """On ranking, calibration and the cases caught. The other figures differ wherever the outcome is commoner."""
+    """On ranking and calibration. The other figures differ wherever the outcome is commoner, even for a fair model."""
     judged = [
         (row, name)
         for row in rows
@@ -246,35 +248,50 @@ def _conclusion(results: Results, rows: Sequence[Row]) -> Finding:
             f"That takes at least {least} cases and as many other patients, both in a group and outside it."
         )
         return Finding("Too few patients to compare the groups.", text, "unsure")
-    faults = [fault for row, name in judged for fault in _faults(results, row, name)]
+    faults = [
+        (row, name, metric, side)
+        for (row, name), (metric, side) in product(judged, _FAULTS)
+        if _matters(results, row, name, metric) and stands_out(_unexplained(row, name, metric), side)
+    ]
     if not faults:
-        text = "In no group that is large enough to judge does it clearly do worse than in the rest."
+        text = "In no group that is large enough to judge does it rank or predict clearly and markedly worse."
         return Finding("No group clearly differs.", text)
-    more = (
-        f"The tables have {len(faults) - _MOST_FAULTS} more such differences."
-        if faults[_MOST_FAULTS:]
-        else ""
+    metrics = dict.fromkeys(metric for metric, _ in _FAULTS)
+    made = sum(
+        _gap(row, name, metric).exact.lower is not None for (row, name), metric in product(judged, metrics)
     )
-    gaps = [(_gap(row, name, metric), side) for row, name in judged for metric, (side, _) in _FAULTS.items()]
-    made = sum(gap.exact.lower is not None for gap, _ in gaps)
-    if any(stands_out(gap, side, made) for gap, side in gaps):
-        headline = "The groups differ."
-    else:
-        headline = "Some groups may differ, but chance could explain it."
-    caution = f"That is out of {made} comparisons, and some may stand out by chance alone."
-    return Finding(headline, sentences(*faults[:_MOST_FAULTS], more, caution), "unsure")
+    is_sure = any(
+        stands_out(_unexplained(row, name, metric), side, made) for row, name, metric, side in faults
+    )
+    words = [_in_words(results, *fault) for fault in faults[:_MOST_FAULTS]]
+    if len(faults) > _MOST_FAULTS:
+        words.append(f"The tables have {len(faults) - _MOST_FAULTS} more such differences.")
+    words.append(f"That is out of {made} comparisons, and some may stand out by chance alone.")
+    headline = "The groups differ." if is_sure else "Some groups may differ, but chance could explain it."
+    return Finding(headline, sentences(*words), "unsure")
 
 
-def _faults(results: Results, row: Row, name: str) -> Iterator[str]:
-    of = results.naming(" for ", [name])
-    for metric, (side, words) in _FAULTS.items():
-        gap, form = _gap(row, name, metric), percent if metric in _SHARES else decimal
-        if stands_out(gap, side):
-            inside, rest = (
-                estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest")
-            )
-            fault = words.format(of=of, value=inside, cases=results.cases(name))
-            yield f"In {quoted(_title(results, row))}, {fault}, against {rest} in the rest."
+def _unexplained(row: Row, name: str, metric: str) -> Figure:
+    """The exact gap. A group whose patients are alike has a lower AUROC under a right model too, which is taken off."""
+    gap = _gap(row, name, metric).exact
+    explained = _figure(row, name, "auroc_if_right_difference").exact.estimate if metric == "auroc" else None
+    if explained is None or gap.estimate is None or gap.lower is None or gap.upper is None:
+        return gap
+    shift = min(explained, 0)
+    return replace(gap, estimate=gap.estimate - shift, lower=gap.lower - shift, upper=gap.upper - shift)
+
+
+def _matters(results: Results, row: Row, name: str, metric: str) -> bool:
+    if metric == "auroc":
+        return abs(_unexplained(row, name, metric).estimate or 0) > results.study.analysis.margin
+    ratios = [_figure(row, name, metric + part).exact.estimate or 0 for part in ("", "_of_the_rest")]
+    return max(ratios) > _RATIOS_APART * min(ratios)
+
+
+def _in_words(results: Results, row: Row, name: str, metric: str, side: int) -> str:
+    inside, rest = (estimate(_figure(row, name, metric + part)) for part in ("", "_of_the_rest"))
+    fault = _FAULTS[metric, side].format(of=results.naming(" for ", [name]), value=inside)
+    return f"In {quoted(_title(results, row))}, {fault}, against {rest} in the rest."
 
 
 def _risks(results: Results, rows: Sequence[Row]) -> Finding:

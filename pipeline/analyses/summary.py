@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
+from math import log
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure, Z
 from pipeline.tables.summary import (
     CALIBRATION,
     FORMAT,
+    LOG_RATIO,
     VERSION,
     Area,
     ClassSummary,
@@ -46,6 +48,7 @@ _UNROUNDED = (
     "protects no patient."
 )
 _SYNTHETIC = "SYNTHETIC: from a synthetic hospital or a stand-in model, and no evidence about any real one. "
+_RATIO = "observed_expected"
 _VARIANCES = ("auroc_delong_variance", "auroc_bootstrap_variance")
 
 
@@ -99,7 +102,7 @@ def _covering_group(study: Study, metrics: Iterable[Row]) -> str | None:
 def _digest(samples: Samples) -> Iterator[Row]:
     """A row a group of `metrics`, with its figures under their class and metric."""
     study, by, units = samples.study, samples.origin.by, _units(samples.study)
-    wanted = ("auroc", *_VARIANCES, *CALIBRATION)
+    wanted = ("auroc", *_VARIANCES, *CALIBRATION, _RATIO)
     rows = [row for row in figure_rows(METRICS, samples.tables) if row["class"] in units]
     places = {group: place for place, group in enumerate(dict.fromkeys(row["group"] for row in rows))}
     rows.sort(key=lambda row: places[row["group"]])
@@ -135,7 +138,7 @@ def _compute(samples: Samples) -> AssetResult:
         "data_end": next((row["data_end"] for row in dates if row["patients"]), None),
         "study": study.name,
         "site": study.site,
-        "origin": _hash(origin.source or repr(released[0]))[:16],
+        "origin": _hash(origin.source or _as_in_format_2(released[0]))[:16],
         "synthetic": synthetic,
         "model": _identity(study, origin.model.sha256 if origin.model else None),
         "definition_sha256": study.definition_hash,
@@ -167,14 +170,21 @@ def _compute(samples: Samples) -> AssetResult:
     )
 
 
+def _as_in_format_2(row: Row) -> str:
+    """A table is known by its figures, so these must stay the ones by which earlier summaries know it."""
+    return repr({key: value for key, value in row.items() if not key.endswith(_RATIO)})
+
+
 def _class(
     study: Study, name: str, unit: Unit, row: Mapping[str, Any], disclosure: Disclosure
 ) -> ClassSummary:
     figures: dict[str, Figure] = {
-        metric: row.get(f"{name}: {metric}", Figure()) for metric in ("auroc", "variance", *CALIBRATION)
+        metric: row.get(f"{name}: {metric}", Figure())
+        for metric in ("auroc", "variance", *CALIBRATION, _RATIO)
     }
     area, variance = figures["auroc"], figures["variance"]
     fields: dict[str, Any] = {"unit": unit, "internal": _internal(study, name)}
+    fields["expected_auroc"] = study.expected_auroc(name) if name in study.model.classes else None
     if area.reason == WITHHELD:
         return ClassSummary(
             **fields, no_auroc_because=f"withheld: under {disclosure.min_count} cases or controls"
@@ -190,6 +200,11 @@ def _class(
                 estimate=figure.estimate,
                 variance=float(f"{((figure.upper - figure.lower) / 2 / Z) ** 2:.4g}"),
             )
+    if (ratio := figures[_RATIO]).estimate and ratio.lower and ratio.upper:
+        error = log(ratio.upper / ratio.lower) / 2 / Z
+        fields[LOG_RATIO] = Estimate(
+            estimate=round(log(ratio.estimate), 4), variance=float(f"{error**2:.4g}")
+        )
     spread = float(f"{variance.estimate * _logit_scale(area.estimate):.4g}")
     return ClassSummary(**fields, auroc=Area(estimate=area.estimate, variance=spread))
 

@@ -6,6 +6,7 @@ from math import ceil, floor, log10
 from statistics import NormalDist
 from typing import NamedTuple
 
+from pipeline.analyses import missingness
 from pipeline.analyses.base import Results
 from pipeline.analyses.samples import has_classes
 from pipeline.metrics.ranking import cases_needed
@@ -13,10 +14,9 @@ from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Forest, Grid, Tone
 from pipeline.report.wording import decimal, interval, percent, sentences
 from pipeline.study.base import Study
-from pipeline.tables.results import WITHHELD, Figure, Z
+from pipeline.tables.results import RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, bias_of, has_wrong_slope
 
-RISKS_OFF_BY = 1.5
-"""Risks count against a model when they are surely too low or too high on average, and by more than this factor."""
+_EXPLAINED_WITHIN, _MOST_MISSING = 0.02, 0.2
 
 
 class _Wording(NamedTuple):
@@ -29,8 +29,18 @@ class _Wording(NamedTuple):
 _WORDING = {
     "fails": _Wording("the model does not hold", "The model does not hold here{}.", "bad"),
     "worse": _Wording("worse than expected", "The model does worse here than expected{}.", "unsure"),
+    "miscalibrated": _Wording(
+        "it ranks well",
+        "The model ranks patients well, but it does not hold: its risks{} are wrongly spread.",
+        "unsure",
+    ),
     "biased": _Wording(
         "it ranks well", "The model ranks patients well, but its risks{} are far off.", "unsure"
+    ),
+    "alike": _Wording(
+        "these patients are too alike to reach the bar",
+        "The model seems right{}, but these patients are more alike than those on whom the bar was set.",
+        "unsure",
     ),
     "open": _Wording("not settled yet", "It is not settled yet whether the model holds here{}.", "unsure"),
     "holds": _Wording("the model holds", "The model holds here{}.", "good"),
@@ -55,7 +65,10 @@ def method(study: Study) -> str:
         "the authors' own test, or else the one that the study states. With neither, or with under "
         f"{study.analysis.min_cases} cases or controls, there is no verdict. Nor does a model hold whose risks add up "
         f"to clearly too few or too many cases, by a factor of over {RISKS_OFF_BY:g}. The patients needed follow from "
-        "Hanley and McNeil's variance."
+        "Hanley and McNeil's variance. A model whose calibration slope is surely outside "
+        f"{SOUND_SLOPES[0]:g} to {SOUND_SLOPES[1]:g} never holds. One that falls short is not said to fail where its "
+        "calibration and its inputs are sound, and its AUROC is the one that true risks would give on these patients "
+        "(the model-based concordance)."
     )
 
 
@@ -63,13 +76,39 @@ def verdicts(results: Results) -> Iterator[tuple[str, str]]:
     """Of each outcome: how the model ranks, and whether its risks are too `low` or too `high`."""
     for name in results.outcomes:
         ranking = _ranking(results.study, name, results.main[name, "auroc"])
+        bias = bias_of(results.main[name, "observed_expected"]) if ranking != "few" else None
+        if ranking == "holds" and has_wrong_slope(results.main[name, "calibration_slope"]):
+            ranking = "miscalibrated"
+        elif ranking in ("fails", "worse") and not bias and _are_alike(results, name):
+            ranking = "alike"
         yield name, ranking
-        ratio = results.main[name, "observed_expected"]
-        if ranking != "few" and ratio.estimate and ratio.lower is not None and ratio.upper is not None:
-            if ratio.lower > 1 and ratio.estimate > RISKS_OFF_BY:
-                yield f"risks of {name}", "low"
-            elif ratio.upper < 1 and ratio.estimate < 1 / RISKS_OFF_BY:
-                yield f"risks of {name}", "high"
+        if bias:
+            yield f"risks of {name}", bias
+
+
+def _are_alike(results: Results, name: str) -> bool:
+    """Whether a right model would fall as short on these patients, and this one seems right.
+
+    A broken input narrows the risks too, and leaves them calibrated. So no input may be missing often.
+    """
+    study, main = results.study, results.main
+    auroc, if_right, slope = (
+        main[name, metric] for metric in ("auroc", "auroc_if_right", "calibration_slope")
+    )
+    if if_right.estimate is None or slope.estimate is None or auroc.estimate is None:
+        return False
+    read = {*study.model_inputs, *study.behind_formulas}
+    missing = (
+        row["figure"].estimate or 0
+        for row in results.rows(missingness.TABLE)
+        if (row["metric"], row["among"]) == ("missing", "included") and row["input"] in read
+    )
+    return (
+        if_right.estimate < (study.expected_auroc(name) or 0)
+        and auroc.estimate >= if_right.estimate - _EXPLAINED_WITHIN
+        and SOUND_SLOPES[0] <= slope.estimate <= SOUND_SLOPES[1]
+        and max(missing, default=0) <= _MOST_MISSING
+    )
 
 
 def _ranking(study: Study, name: str, auroc: Figure) -> str:
@@ -153,9 +192,9 @@ def _bias(results: Results, name: str) -> str:
 def _in_brief(results: Results, name: str) -> str:
     state, bias = _state(results, name), _bias(results, name)
     words = _WORDING[state].brief
-    if not bias:
-        return words
-    return f"{words}, but {bias}" if state == "biased" else f"{words}. {bias.capitalize()}"
+    if state in ("biased", "miscalibrated"):
+        return f"{words}, but {bias or phrases.WRONGLY_SPREAD}"
+    return f"{words}. {bias.capitalize()}" if bias else words
 
 
 def _finding(results: Results, name: str) -> Finding:
@@ -196,7 +235,10 @@ def _against_the_bar(results: Results, name: str, auroc: Figure) -> str:
     bar, claim = expected - study.analysis.margin, f"the {source} {percent(expected)}"
     rule = f"Against {claim}, the bar to pass is {percent(bar)}"
     is_under = auroc.exact.upper is not None and auroc.exact.upper < bar
+    if_right, slope = (results.main[name, metric] for metric in ("auroc_if_right", "calibration_slope"))
     return {
+        "miscalibrated": f"{rule}, and it passes. But its calibration slope is {interval(slope)}, and should be 1.",
+        "alike": f"That is under {claim}, but a model with true risks would get {percent(if_right.estimate)} here.",
         "few": f"{rule}, and it seems to fall short: a warning." if is_under else unreliable,
         "fails": f"{rule}, and it clearly falls short.",
         "holds": f"{rule}, and it clearly passes.",

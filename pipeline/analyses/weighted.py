@@ -11,12 +11,15 @@ import pandas as pd
 from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, onward
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.calibration import calibration, observed_expected
-from pipeline.metrics.censoring import Censoring
+from pipeline.metrics.censoring import Censoring, score_bands
 from pipeline.metrics.estimators import Estimator, Total, mean_of
 from pipeline.metrics.intervals import Interval, middle, of_ratio
-from pipeline.metrics.ranking import Auroc, Ranking
+from pipeline.metrics.ranking import Auroc, Ranking, model_based_concordance
 from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.tables.results import Figure
+
+_RISKS_APART, _AREAS_APART = 0.02, 0.01
+"""Weights within bands of the score are used where they move the risk by this share, or the AUROC by this much."""
 
 
 class Weighted:
@@ -34,6 +37,10 @@ class Weighted:
 
     @cached_property
     def is_control(self) -> Flags:
+        raise NotImplementedError
+
+    @property
+    def score(self) -> Numbers:
         raise NotImplementedError
 
     @property
@@ -175,6 +182,12 @@ class Weighted:
             return {"auroc": missing, "auroc_bootstrap_variance": missing}
         return self.bootstrap.area(self.ranking(score), self.truth, self.is_control)
 
+    def area_if_right(self) -> Figure:
+        """The AUROC that the model would have on these samples if its risks were true (model-based concordance)."""
+        if not (self.risk.any() and (self.risk < 1).any()):
+            return self.lacking() or replace(self.counts, reason="the risks are all 0, or all 1")
+        return replace(self.counts, estimate=model_based_concordance(self.score, self.risk))
+
     def ranking(self, score: Numbers) -> Estimator:
         """The AUROC of any score."""
         return self.weighted(Auroc(Ranking.of(self.truth, score)))
@@ -197,4 +210,20 @@ class Weighted:
     @cached_property
     def _censoring(self) -> Censoring | None:
         is_censored = ~(self.truth | self.is_control)
-        return Censoring(self.frame["days"].to_numpy(float), is_censored) if is_censored.any() else None
+        if not is_censored.any():
+            return None
+        days = self.frame["days"].to_numpy(float)
+        overall = Censoring(days, is_censored)
+        if overall.ends_censored or (bands := score_bands(days, is_censored, self.score)) is None:
+            return overall
+        banded = Censoring(days, is_censored, bands)
+        return banded if self._differ(overall.weights, banded.weights) else overall
+
+    def _differ(self, one: Numbers, other: Numbers) -> bool:
+        """Whether two sets of weights give figures that differ by a size that matters."""
+        if self.lacking():
+            return False
+        ranking = Auroc(Ranking.of(self.truth, self.score))
+        risks_apart = abs((self.truth @ other) / (self.truth @ one) - 1)
+        areas_apart = abs(ranking.influence(other)[0] - ranking.influence(one)[0])
+        return bool(risks_apart > _RISKS_APART or areas_apart > _AREAS_APART)

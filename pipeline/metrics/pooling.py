@@ -21,7 +21,7 @@ from pipeline.metrics.ranking import hanley_mcneil_variance
 from pipeline.metrics.shares import share_of
 from pipeline.tables.results import METRICS, Figure, Z
 from pipeline.tables.schema import records
-from pipeline.tables.summary import CALIBRATION, MARGIN, POOLED
+from pipeline.tables.summary import CALIBRATION, LOG_RATIO, MARGIN, POOLED
 
 # The change in AUROC from a model's own test set to other hospitals, by a Bayesian model.
 #
@@ -227,6 +227,8 @@ def _own(site: Site) -> Iterator[tuple[str, Figure]]:
         yield "auroc", replace(counts, reason=site["no_auroc_because"] or "it has no variance, and no counts")
     others = {"auroc_change": _change(site)} | {metric: _calibration(site, metric) for metric in CALIBRATION}
     yield from ((metric, figure(value)) for metric, value in others.items() if value)
+    if ratio := _calibration(site, LOG_RATIO):
+        yield "observed_expected", figure(ratio, np.exp)
 
 
 def _pooled(sites: list[Site]) -> Iterator[tuple[str, Figure]]:
@@ -239,8 +241,10 @@ def _pooled(sites: list[Site]) -> Iterator[tuple[str, Figure]]:
         yield from _random_effects(
             metric, [value for site in sites if (value := _calibration(site, metric))], np.asarray
         ).items()
+    if ratios := [value for site in sites if (value := _calibration(site, LOG_RATIO))]:
+        yield from _random_effects("observed_expected", ratios, np.exp).items()
     changes = dict(_changes(list(filter(None, map(_change, sites)))))
-    internal = {site["internal_auroc"] for site in sites} - {None}
+    internal = {site["internal_auroc"] or site["expected_auroc"] for site in sites} - {None}
     if len(internal) == 1 and len(areas) > 2:  # then the range for the next site already implies the chance
         chance = pool(*np.transpose(areas)).chance_under(float(logit(internal.pop() - MARGIN)))
         changes[_CHANCE] = Figure(chance, n=len(areas))

@@ -9,6 +9,7 @@ from pipeline.report.wording import decimal, interval, percent
 from pipeline.tables.results import Figure
 
 COIN = "A coin toss"
+WRONGLY_SPREAD = "its risks are wrongly spread"
 
 # The faults of calibration. Each takes the names of the outcomes that have it.
 TOO_HIGH, TOO_LOW = "its risks of {} are too high", "its risks of {} are too low"

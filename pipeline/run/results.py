@@ -9,7 +9,7 @@ import pandas as pd
 
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Samples, judged_columns, sample_frame
+from pipeline.analyses.samples import Samples, is_live, judged_columns, sample_frame
 from pipeline.report.blocks import Chart, Finding, Page
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.page import markdown, write_report
@@ -84,12 +84,14 @@ def result_assets(
 
 def _analyse(analysis: Analysis, context: RunContext, upstream: Tables) -> AssetResult:
     study, origin = context.study, context.origin
-    if (table := origin.table) is not None:
-        labelled = table.dropna(subset=table.filter([judged_columns(study)[0]]).columns, ignore_index=True)
-        return analysis.compute(Samples(study, labelled, origin, upstream))
     if not analysis.reads_samples:
         return analysis.compute(Samples(study, pd.DataFrame(), origin, upstream))
-    return analysis.compute(_samples(context, upstream))
+    if (table := origin.table) is None:
+        samples = _samples(context, upstream)
+    else:
+        labelled = table.dropna(subset=table.filter([judged_columns(study)[0]]).columns, ignore_index=True)
+        samples = Samples(study, labelled, origin, upstream)
+    return analysis.compute(samples.where(~is_live(study, samples.frame)) if analysis.judges else samples)
 
 
 def _samples(context: RunContext, upstream: Tables) -> Samples:

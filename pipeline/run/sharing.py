@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pipeline.analyses.samples import judged_columns
+from pipeline.analyses.samples import is_live, judged_columns
 from pipeline.cores import in_parallel, pieces
 from pipeline.report.blocks import Page
 from pipeline.report.page import mark
@@ -90,11 +90,14 @@ def _fingerprints(
 
 
 def _can_be_judged(study: Study, samples: pd.DataFrame) -> NDArray[np.bool_]:
-    """As far as these columns tell: a sample needs its label and its score, and no differential diagnosis."""
+    """As far as these columns tell: a sample needs its label and its score, no differential diagnosis, and a
+    date before the model went live.
+    """
     label, scores = judged_columns(study)
     is_complete = samples.filter([label, *scores]).notna().all(axis="columns")
     is_differential = samples.filter(["diagnosis"]).isin(study.differentials).any(axis="columns")
-    return (is_complete & ~is_differential).to_numpy(bool)
+    is_judged = (is_complete & ~is_differential).to_numpy(bool)
+    return is_judged & ~is_live(study, samples) if "at" in samples else is_judged
 
 
 def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:

@@ -111,6 +111,8 @@ class Analysis(Section):
     margin: float = Field(0.05, ge=0.001, lt=0.5)
     """A model holds when its AUROC is surely no further than this below the expected one."""
     published: Published | None = None
+    live_since: date | None = Field(None, examples=[date(2024, 1, 1)])
+    """The day from which staff acted on the model. Only the time before it is judged."""
 
     characteristics: bool = False
     with_differentials: bool = False

@@ -12,6 +12,10 @@ ALL = "all"
 """The group of everyone, and the class of a figure that spans the classes."""
 WITHHELD = "too few patients to share"
 Z = NormalDist().inv_cdf(0.975)
+RISKS_OFF_BY = 1.5
+"""Risks count against a model when they are surely too low or too high on average, and by more than this factor."""
+SOUND_SLOPES = (0.8, 1.25)
+"""No model holds whose calibration slope lies surely outside these."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,21 @@ class Figure:
             figure = replace(figure, patients=int(row["patients"]))
         fewest = row.get("fewest_patients")
         return figure if fewest in (None, figure.fewest) else replace(figure, fewest_patients=fewest)
+
+
+def bias_of(ratio: Figure) -> str | None:
+    """Whether observed over expected shows that risks are far too `low` or too `high`, at one site or at many."""
+    if not ratio.estimate or ratio.lower is None or ratio.upper is None:
+        return None
+    if ratio.lower > 1 and ratio.estimate > RISKS_OFF_BY:
+        return "low"
+    return "high" if ratio.upper < 1 and ratio.estimate < 1 / RISKS_OFF_BY else None
+
+
+def has_wrong_slope(slope: Figure) -> bool:
+    if slope.lower is None or slope.upper is None:
+        return False
+    return slope.upper < SOUND_SLOPES[0] or slope.lower > SOUND_SLOPES[1]
 
 
 def wilson(share: float, n: float) -> tuple[float, float]:

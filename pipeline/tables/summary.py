@@ -9,8 +9,9 @@ from pipeline.study.section import Section, Text
 from pipeline.tables.schema import COUNT, DAY, FLAG, NUMBER, TEXT, Column, Table
 
 FORMAT: Literal["fhir-cohort site summary"] = "fhir-cohort site summary"
-VERSION = 2
+VERSION = 3
 CALIBRATION = ("calibration_slope", "calibration_intercept")
+LOG_RATIO = "log_observed_expected"
 
 Unit = Literal["patients", "samples", "steps", "episodes"]
 
@@ -41,6 +42,10 @@ class ClassSummary(Section):
     auroc: Area | None = None
     calibration_slope: Estimate | None = None
     calibration_intercept: Estimate | None = None
+    log_observed_expected: Estimate | None = None
+    """Formats 1 and 2 lack it, and `expected_auroc`."""
+    expected_auroc: float | None = Field(None, gt=0, lt=1)
+    """What the study holds the model to."""
     no_auroc_because: str | None = None
     internal: Internal | None = None
 
@@ -104,10 +109,11 @@ SITES = Table(
         Column("min_count", COUNT, "The site's: beside an AUROC, a withheld count is this or up to two more"),
         *(
             column
-            for name in ("auroc", *CALIBRATION)
+            for name in ("auroc", *CALIBRATION, LOG_RATIO)
             for column in (Column(name, NUMBER, "As given"), Column(f"{name}_variance", NUMBER, "As given"))
         ),
         Column("no_auroc_because", TEXT, "Why the site gave none"),
+        Column("expected_auroc", NUMBER, "What the site's study holds the model to"),
         Column("internal_auroc", NUMBER, "The model's, on its authors' own test set"),
         Column("internal_cases", COUNT, "Of that test set"),
         Column("internal_controls", COUNT, "Of that test set"),

@@ -116,7 +116,7 @@ def test_two_unnamed_hospitals_are_told_apart(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "in format 3"),
+        (lambda text: text.replace('"format_version": 3', '"format_version": 4'), "in format 4"),
         (lambda text: text[:200], "damaged"),
         (lambda text: "[" * 100_000, "not a site summary"),
         (lambda text: text.replace('"estimate": 0.', '"estimate": 7.'), "auroc.estimate"),
@@ -223,4 +223,4 @@ def test_a_model_that_is_worse_than_chance_is_not_called_too_sure(tmp_path):
     paths = [site(tmp_path, name, seed, (60, 60, 60), signal=-1.5) for seed, name in enumerate("abc")]
     pool(paths, tmp_path / "out")
     report = (tmp_path / "out" / "latest" / "report.html").read_text()
-    assert "of ALL, AML and APL run the wrong way" in report and "surer" not in report
+    assert "the higher they are, the rarer is ALL, AML and APL" in report and "surer" not in report

@@ -157,7 +157,7 @@ def test_a_model_that_is_worse_than_a_coin_is_not_advised_to_stay_as_it_is(tmp_p
 
 
 def test_groups_differ_only_if_that_survives_the_number_of_comparisons(tmp_path):
-    frame = patients({"ALL": 300, "AML": 300})
+    frame = patients({"ALL": 300, "AML": 300}, seed=3)
     alike = Written(
         tmp_path / "alike", frame.assign(site=np.arange(600) % 8).astype({"site": str}), by="site"
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import exp
 
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Point, Tone
@@ -11,7 +12,7 @@ from pipeline.report.wording import (
     percent,
     sentences,
 )
-from pipeline.tables.results import Figure
+from pipeline.tables.results import Figure, bias_of, has_wrong_slope
 from pipeline.tables.summary import MARGIN
 
 NEXT = "The next hospital"
@@ -34,8 +35,8 @@ def blocks(pool: Pool) -> Iterator[Block]:
 
 def bar(pool: Pool, name: str) -> float | None:
     """The least AUROC that counts as holding."""
-    internal = pool.internal(name)
-    return None if internal is None else internal - MARGIN
+    expected = pool.expected(name)
+    return None if expected is None else expected - MARGIN
 
 
 def finding(pool: Pool, name: str) -> Finding:
@@ -52,6 +53,9 @@ def finding(pool: Pool, name: str) -> Finding:
     ]
     if ahead.lower is not None:
         words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
+    if fault := _miscalibration(pool, name):
+        headline = f"it ranks well, but {fault}" if tone == "good" else f"{headline}. {fault.capitalize()}"
+        tone = "bad" if tone == "bad" else "unsure"
     if training := [site for site in pool.training if site in pool.classes[name] and site not in lacking]:
         unseen = pool.figure(name, "auroc_without_training").estimate
         words.append(
@@ -64,11 +68,26 @@ def finding(pool: Pool, name: str) -> Finding:
     return Finding(f"{label(name)}: {headline}.", sentences(*words, left_out), tone)
 
 
+def _miscalibration(pool: Pool, name: str) -> str:
+    """By the rules for one site. Older summaries give no ratio, but for a rare outcome the intercept is its log."""
+    ratio, intercept = pool.figure(name, "observed_expected"), pool.figure(name, "calibration_intercept")
+    size = ""
+    if ratio.estimate and ratio.n >= intercept.n:
+        size = f"{float(f'{max(ratio.estimate, 1 / ratio.estimate):.2g}'):,g} times "
+    else:
+        values = (intercept.estimate, intercept.lower, intercept.upper)
+        estimate, lower, upper = (None if value is None else exp(min(value, 50)) for value in values)
+        ratio = Figure(estimate, lower, upper)
+    if bias := bias_of(ratio):
+        return f"its risks are {size}too {bias}"
+    return phrases.WRONGLY_SPREAD if has_wrong_slope(pool.figure(name, "calibration_slope")) else ""
+
+
 def _verdict(ahead: Figure, least: float | None) -> tuple[str, Tone]:
     if ahead.lower is None or ahead.upper is None:
         return "two sites cannot tell what to expect at a third", "unsure"
     if least is None:
-        return "no verdict, since there is no one result of its authors to hold it to", "plain"
+        return "no verdict, since the sites name no one AUROC to hold it to", "plain"
     if ahead.lower >= least:
         return "the model should hold at the next hospital", "good"
     if ahead.upper < least:
@@ -77,10 +96,11 @@ def _verdict(ahead: Figure, least: float | None) -> tuple[str, Tone]:
 
 
 def _chance(pool: Pool, name: str) -> Iterator[str]:
-    chance, internal = pool.figure(name, "chance_worse_at_next_site").estimate, pool.internal(name)
+    chance, internal = pool.figure(name, "chance_worse_at_next_site").estimate, pool.expected(name)
     if chance is not None and internal is not None:
+        source = "its authors'" if pool.internal(name) else "the expected"
         yield (
-            f"Against its authors' {percent(internal)}, the bar to pass is {percent(internal - MARGIN)}. "
+            f"Against {source} {percent(internal)}, the bar to pass is {percent(internal - MARGIN)}. "
             f"The chance that it falls short there is {percent(chance)}."
         )
     elif chance is not None:

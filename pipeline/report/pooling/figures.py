@@ -10,7 +10,7 @@ from pipeline.report.pooling.answer import NEXT, bar
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
 from pipeline.report.wording import NONE, decimal, interval, listed, percent, signed
 from pipeline.tables.results import Figure
-from pipeline.tables.summary import CALIBRATION, MARGIN
+from pipeline.tables.summary import CALIBRATION, LOG_RATIO, MARGIN
 
 CLASS = "Diagnosis or outcome"
 _LEVEL = 0.05
@@ -135,6 +135,8 @@ def calibration(pool: Pool) -> Iterator[Block]:
         "intercept under 0 that its probabilities are too high."
     )
     yield from (overview(pool, metric, metric.replace("_", " ")) for metric in CALIBRATION)
+    if pool.sites[LOG_RATIO].notna().any():
+        yield overview(pool, "observed_expected", "observed over predicted")
 
 
 def _calibration(pool: Pool) -> Finding:

@@ -68,6 +68,12 @@ class Pool:
         areas = self.sites.loc[self.sites["class"] == name, "internal_auroc"].dropna().unique().tolist()
         return areas[0] if len(areas) == 1 else None
 
+    def expected(self, name: str) -> float | None:
+        """The AUROC that the model is held to: its authors', or else the one that all sites' studies state."""
+        sites = self.sites[self.sites["class"] == name]
+        areas = sites["internal_auroc"].fillna(sites["expected_auroc"]).dropna().unique().tolist()
+        return areas[0] if len(areas) == 1 else None
+
     def figure(self, name: str, metric: str, group: str = POOLED) -> Figure:
         return self._figures.get((group, name, metric), Figure())
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from pipeline.errors import CohortError
 from pipeline.tables.results import ALL
-from pipeline.tables.summary import CALIBRATION, FORMAT, POOLED, UNNAMED, VERSION, Summary
+from pipeline.tables.summary import CALIBRATION, FORMAT, LOG_RATIO, POOLED, UNNAMED, VERSION, Summary
 
 MAX_BYTES = 1_000_000
 _MOST_NAMED = 8
@@ -102,12 +102,18 @@ def _unlike(
                 yield f"- {file.path} is of another {what} ({value[:12]}) than {example} ({usual[:12]}). {remedy}"
 
 
+def _areas(summary: Summary) -> dict[str, object]:
+    """What summaries of the same patients share in any format."""
+    later = {LOG_RATIO, "expected_auroc"}
+    return {name: figures.model_dump(exclude=later) for name, figures in summary.classes.items()}
+
+
 def _overlap(one: Received, other: Received) -> str | None:
     first, second = one.summary, other.summary
     named = first.site and second.site
     is_same_site = first.site == second.site if named else first.origin == second.origin
     both = f"- {one.path} and {other.path}"
-    if first.classes == second.classes and any(of_class.auroc for of_class in first.classes.values()):
+    if _areas(first) == _areas(second) and any(of_class.auroc for of_class in first.classes.values()):
         return f"{both} hold the same figures, so the same patients would count twice. Leave one out."
     if is_same_site and first.grouped_by != second.grouped_by:
         return (
@@ -133,7 +139,7 @@ def site_rows(received: Sequence[Received]) -> Iterator[dict[str, Any]]:
         }
         for label, of_class in summary.classes.items():
             row = site | dict(of_class) | {"class": label}
-            for metric in ("auroc", *CALIBRATION):
+            for metric in ("auroc", *CALIBRATION, LOG_RATIO):
                 if value := getattr(of_class, metric):
                     row |= {metric: value.estimate, f"{metric}_variance": value.variance}
             yield row | {f"internal_{key}": value for key, value in of_class.internal or ()}

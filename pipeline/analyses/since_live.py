@@ -1,0 +1,54 @@
+"""The time since a model went live. Acting on it changes the outcomes, so that time is described and never judged."""
+
+from collections.abc import Iterator
+
+from pipeline.analyses import performance
+from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.samples import Rows, Samples, is_live
+from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.wording import decimal, interval, percent
+from pipeline.study.base import Study
+from pipeline.tables.results import figure_table
+
+TABLE = figure_table("since_live", "The main figures of the samples since the model went live")
+_LINES = {
+    "observed": ("Observed risk", percent),
+    "auroc": ("AUROC", decimal),
+    "observed_expected": ("Cases observed over predicted", decimal),
+}
+_WHY = (
+    "If acting on the model works, the patients whom it flags do better than it predicts. It then seems to rank less "
+    "well, and its risks seem too high."
+)
+
+
+def analyses(study: Study) -> Iterator[Analysis]:
+    if study.analysis.live_since:
+        yield Analysis.of(TABLE, _compute, sections=_section, answer=_answer, judges=False)
+
+
+def _compute(everyone: Samples) -> Rows:
+    for samples in everyone.where(is_live(everyone.study, everyone.frame)).outcomes():
+        yield from samples.rows(performance.figures(samples))
+
+
+def _answer(results: Results) -> Iterator[Finding]:
+    headline = (
+        f"The model is judged only on the time before it went live, on {results.study.analysis.live_since}."
+    )
+    yield Finding(headline, _WHY)
+
+
+def _section(results: Results) -> Iterator[Section]:
+    since, rows = results.figures(TABLE)[()], []
+    for name in results.outcomes:
+        for metric, (title, form) in _LINES.items():
+            before = results.risk(name) if metric == "observed" else results.main[name, metric]
+            if (name, metric) in since:
+                rows.append(
+                    [results.about(name, title), interval(before, form), interval(since[name, metric], form)]
+                )
+    whom = f"the scored {results.unit} before {results.study.analysis.live_since}, and those from that day on"
+    table = Grid(TABLE.name, "Before and since it went live", ["Figure", "Before", "Since"], rows, whom=whom)
+    finding = Finding("The figures since then are no verdict, and no reason to recalibrate.", _WHY)
+    yield Section("What has happened since it went live?", [finding, table])
