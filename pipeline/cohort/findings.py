@@ -229,11 +229,12 @@ def _record_effects(db: Database, study: Study) -> Iterator[tuple[str, str, int]
 
 def _decision_effects(everyone: list[Candidate]) -> Iterator[tuple[str, str, int]]:
     def excluded(*reasons: Reason) -> int:
-        return sum(each.decision["reason"] in reasons for each in everyone)
+        return sum(candidate.decision["reason"] in reasons for candidate in everyone)
 
-    targets = [each for each in everyone if each.decision["group"] == "target"]
+    targets = [candidate for candidate in everyone if candidate.decision["group"] == "target"]
     both = sum(
-        any(row["name"] in each.study.labels("differential") for row in each.conditions) for each in targets
+        any(row["name"] in candidate.study.labels("differential") for row in candidate.conditions)
+        for candidate in targets
     )
     yield "target_first", "A patient with a target and a differential diagnosis counts as a target", both
     yield (
@@ -251,30 +252,32 @@ def _decision_effects(everyone: list[Candidate]) -> Iterator[tuple[str, str, int
         "An earlier record excludes, an outpatient one too",
         excluded(Reason.EARLIER_RECORD),
     )
-    settled = [each for each in everyone if each.decision["diagnosis"]]
+    settled = [candidate for candidate in everyone if candidate.decision["diagnosis"]]
     yield (
         "gives_way",
         "A general diagnosis gives way to a specific one",
-        sum(len(each.labels()) > 1 for each in settled),
+        sum(len(candidate.labels()) > 1 for candidate in settled),
     )
     yield (
         "several_diagnoses",
         "Several diagnoses in the index stay exclude",
         excluded(Reason.SEVERAL_DIAGNOSES),
     )
-    onsets = [earliest_onset(each) for each in settled]
-    partial = sum(each is not None and each.precision in ("month", "year") for each in onsets)
+    onsets = [earliest_onset(candidate) for candidate in settled]
+    partial = sum(onset is not None and onset.precision in ("month", "year") for onset in onsets)
     yield "partial_onset", "An onset month stands for its 15th, and a year alone excludes", partial
     yield (
         "no_onset",
         "No documented onset: excluded, unless the study lets such patients pass",
         onsets.count(None),
     )
-    births = [each.patient["birth_date"] for each in everyone if each.decision["age"] is not None]
+    births = [
+        candidate.patient["birth_date"] for candidate in everyone if candidate.decision["age"] is not None
+    ]
     yield (
         "partial_birth_date",
         "A partial birth date stands for its middle",
-        sum(len(each) < 10 for each in births),
+        sum(len(birth) < 10 for birth in births),
     )
 
 

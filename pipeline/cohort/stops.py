@@ -276,8 +276,8 @@ def vanished(db: Database, moments: str, events: str, among: Collection[Event], 
 
 def _causes(earlier: Mapping[str, "pd.Series[bool]"], rows: str, site_key: str) -> str:
     """What the earlier rows say of each thing that the latest lack, and what to do about it."""
-    usual = [name for name, each in earlier.items() if len(each) and each.mean() >= _RARE_SHARE]
-    never = [name for name, each in earlier.items() if not each.any()]
+    usual = [name for name, has in earlier.items() if len(has) and has.mean() >= _RARE_SHARE]
+    never = [name for name, has in earlier.items() if not has.any()]
     causes = {
         f"Earlier {rows} often have {{}}, so its code or unit may have changed, or its latest results have not "
         "arrived yet.": usual,

@@ -39,11 +39,11 @@ def extra_values(
     if not columns or not any(resources):
         return [{} for _ in resources]
     elements = elements_read(columns.values())
-    inputs = [_narrowed(each.json, elements) if each else None for each in resources]
+    inputs = [_narrowed(resource.json, elements) if resource else None for resource in resources]
     distinct = list(dict.fromkeys(filter(None, inputs)))
     results = {name: _evaluate(name, column, distinct) for name, column in columns.items()}
-    values = {each: {name: results[name][row] for name in columns} for row, each in enumerate(distinct)}
-    return [values[each] if each else {} for each in inputs]
+    values = {text: {name: results[name][row] for name in columns} for row, text in enumerate(distinct)}
+    return [values[text] if text else {} for text in inputs]
 
 
 def _narrowed(resource: bytes, elements: tuple[str, ...] | None) -> bytes:
@@ -55,7 +55,7 @@ def _narrowed(resource: bytes, elements: tuple[str, ...] | None) -> bytes:
 
 def _evaluate(name: str, column: ExtraColumn, resources: list[bytes]) -> list[Any]:
     pyrate = import_pyrate()
-    bundle = pyrate.util.FHIRObj(entry=[{"resource": json.loads(each)} for each in resources])
+    bundle = pyrate.util.FHIRObj(entry=[{"resource": json.loads(resource)} for resource in resources])
     # The address is required, but is never contacted.
     with pyrate.Pirate("http://localhost/", auth=None, silence_fhirpath_warning=True) as pirate:
         try:
@@ -65,11 +65,11 @@ def _evaluate(name: str, column: ExtraColumn, resources: list[bytes]) -> list[An
                 f'columns.{name}.path cannot be evaluated as FHIRPath. A valid example: path = "gender".',
                 private=[repr(error)],
             ) from None
-    found = frame["value"].tolist() if "value" in frame else [None] * len(resources)
-    values = [None if isinstance(each, float) and math.isnan(each) else each for each in found]
+    column_values = frame["value"].tolist() if "value" in frame else [None] * len(resources)
+    values = [None if isinstance(value, float) and math.isnan(value) else value for value in column_values]
     return [
-        None if each is None else _number(name, each) if column.type == "number" else _text(each)
-        for each in values
+        None if value is None else _number(name, value) if column.type == "number" else _text(value)
+        for value in values
     ]
 
 

@@ -41,30 +41,30 @@ class PatientList:
             cells, numbers = (
                 sheet.text(name).dropna().tolist() if sheet.find(name) else [] for name in _HEADERS
             )
-        ids = frozenset(each.rpartition(_PREFIX)[2] for each in cells if _PREFIX in each)
-        return cls(frozenset(numbers), frozenset(each for each in cells if _PREFIX not in each), ids)
+        ids = frozenset(cell.rpartition(_PREFIX)[2] for cell in cells if _PREFIX in cell)
+        return cls(frozenset(numbers), frozenset(cell for cell in cells if _PREFIX not in cell), ids)
 
     def listed(self, people: Sequence[Names]) -> list[bool]:
-        if unsure := [each for each in people if self._is_ambiguous(each)]:
+        if unsure := [person for person in people if self._is_ambiguous(person)]:
             raise CohortError(
                 "The list in mapping.patients.leave_out has a bare number that is one patient's FHIR id, but "
                 "could be another's patient number. Write ids as Patient/123, or head a column of the hospital's "
                 "numbers with patient_number.",
-                private=sorted(name for each in unsure for name in each.ids & self.either),
+                private=sorted(name for person in unsure for name in person.ids & self.either),
             )
         return self.matching(people)
 
     def matching(self, people: Sequence[Names]) -> list[bool]:
         matches = (
-            _matching(self.ids, [each.ids for each in people]),
-            _matching(self.numbers, [each.numbers for each in people]),
-            _matching(self.either, [each.ids | each.numbers for each in people]),
+            _matching(self.ids, [person.ids for person in people]),
+            _matching(self.numbers, [person.numbers for person in people]),
+            _matching(self.either, [person.ids | person.numbers for person in people]),
         )
-        return [any(each) for each in zip(*matches, strict=True)]
+        return [any(verdicts) for verdicts in zip(*matches, strict=True)]
 
     def _is_ambiguous(self, person: Names) -> bool:
-        by_id = {_loosely(each) for each in person.ids & self.either if each.isdecimal()}
-        numbers = {_loosely(each) for each in person.numbers if each.isdecimal()}
+        by_id = {_loosely(id) for id in person.ids & self.either if id.isdecimal()}
+        numbers = {_loosely(number) for number in person.numbers if number.isdecimal()}
         return bool(by_id and numbers) and by_id.isdisjoint(numbers)
 
 

@@ -59,9 +59,9 @@ class People:
     def _known(self) -> _Known:
         owners = self._owners()
         people = sorted(self._people(owners))
-        found = {each for members in people for each in members} & self._entries.keys()
-        linking = (each for id, each in self._entries.items() if each.patient.link and id in found)
-        linked = {key for each in linking for key in each.linked("replaced-by") + each.linked("replaces")}
+        found = {member for members in people for member in members} & self._entries.keys()
+        linking = (entry for id, entry in self._entries.items() if entry.patient.link and id in found)
+        linked = {key for entry in linking for key in entry.linked("replaced-by") + entry.linked("replaces")}
         return _Known(owners, people, self._subjects | linked, found)
 
     def _persons(self) -> Iterator[tuple[list[str], list[str], list[_Entry]]]:
@@ -105,7 +105,7 @@ class People:
             checked_date(patient.deceasedDateTime, "deceasedDateTime")
             if self._own_bases and patient.link:
                 ours = (None, *self._own_bases)
-                patient.link = tuple(each for each in patient.link if base_of(each.other) in ours)
+                patient.link = tuple(link for link in patient.link if base_of(link.other) in ours)
             return _Entry(resource, patient, None)
         except Malformed as problem:
             remains = Remains(resource)
@@ -121,16 +121,16 @@ class People:
         return {
             key: ids
             if len(ids) == 1
-            else [each for each in ids if not self._entries[each].linked("replaced-by")] or ids[:1]
+            else [member for member in ids if not self._entries[member].linked("replaced-by")] or ids[:1]
             for key, ids in owners.items()
         }
 
     def _merges(self, owners: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
         """Pairs of a retired Patient and the one that replaced it."""
-        for own, entry in self._entries.items():
+        for id, entry in self._entries.items():
             if entry.patient.link:
-                yield from ((own, owners.get(key, [key])[0]) for key in entry.linked("replaced-by"))
-                yield from ((owners.get(key, [key])[0], own) for key in entry.linked("replaces"))
+                yield from ((id, owners.get(key, [key])[0]) for key in entry.linked("replaced-by"))
+                yield from ((owners.get(key, [key])[0], id) for key in entry.linked("replaces"))
 
     def _people(self, owners: dict[str, list[str]]) -> Iterator[list[str]]:
         neighbours, retired, seen = defaultdict(set), set[str](), set[str]()
@@ -138,16 +138,18 @@ class People:
             neighbours[old].add(new)
             neighbours[new].add(old)
             retired |= {old} - {new}
-        starts = {each for key in self._subjects for each in owners.get(key, [key])}
-        yield from ([each] for each in starts - neighbours.keys())
+        starts = {member for key in self._subjects for member in owners.get(key, [key])}
+        yield from ([member] for member in starts - neighbours.keys())
         for start in starts & neighbours.keys():
             group, frontier = set[str](), {start} - seen
             while frontier:
                 group |= frontier
-                frontier = {other for each in frontier for other in neighbours[each]} - group
+                frontier = {other for member in frontier for other in neighbours[member]} - group
             if group:
                 seen |= group
-                yield sorted(group, key=lambda each: (each in retired, each not in self._entries, each))
+                yield sorted(
+                    group, key=lambda member: (member in retired, member not in self._entries, member)
+                )
 
     def _require_unambiguous(self, owners: dict[str, list[str]]) -> None:
         if shared := sorted(key for key in self.keys()[0] if len(owners.get(key, ())) > 1):
@@ -158,12 +160,12 @@ class People:
             )
 
     def _numbers(self, entries: list[_Entry], system: str | None) -> list[str]:
-        identifiers = (each for entry in entries for each in entry.patient.identifier)
-        return [each.value for each in identifiers if each.value and system in (None, each.system)]
+        identifiers = (number for entry in entries for number in entry.patient.identifier)
+        return [number.value for number in identifiers if number.value and system in (None, number.system)]
 
     def _names(self, members: list[str], entries: list[_Entry]) -> Names:
         numbers = self._numbers(entries, self._study.mapping.patients.number_system)
-        unresolved = (each.partition("|")[2] for each in members if is_identifier(each))
+        unresolved = (member.partition("|")[2] for member in members if is_identifier(member))
         return Names(set(members), {*numbers, *unresolved})
 
     def _row(

@@ -48,9 +48,9 @@ def _entries(listed: PatientList, system: str | None) -> Entries:
             "The list in mapping.patients.only has patient numbers. Say which identifier they are, as in "
             'number_system = "https://hospital.example.org/patient-number" under [mapping.patients].'
         )
-    entries = {f"id {each}": {each} for each in listed.ids}
-    entries |= {f"number {each}": {f"{system}|{each}"} for each in listed.numbers}
-    entries |= {each: {each, *[f"{system}|{each}"] * bool(system)} for each in listed.either}
+    entries = {f"id {id}": {id} for id in listed.ids}
+    entries |= {f"number {number}": {f"{system}|{number}"} for number in listed.numbers}
+    entries |= {cell: {cell, f"{system}|{cell}"} if system else {cell} for cell in listed.either}
     if not entries:
         raise CohortError("The list in mapping.patients.only names nobody. Export it again.")
     return entries
@@ -61,14 +61,14 @@ def _respelt(keys: Iterable[str]) -> Iterator[str]:
     for key in keys:
         system, bar, value = key.rpartition("|")
         padded = (value.zfill(width) for width in range(len(value), _WIDEST_NUMBER + 1) if value.isdecimal())
-        yield from (system + bar + each for each in {value, value.lower(), value.upper(), *padded})
+        yield from (system + bar + form for form in {value, value.lower(), value.upper(), *padded})
 
 
 def _resolved(entries: Entries, fetch: Fetch) -> Roster:
     found, carriers = fetch(frozenset().union(*entries.values())), defaultdict(set)
-    for each in found:
-        for key in (each.id, *own_keys(elements_of(each.json, "Patient").identifier)):
-            carriers[key].add(each.id)
+    for patient in found:
+        for key in (patient.id, *own_keys(elements_of(patient.json, "Patient").identifier)):
+            carriers[key].add(patient.id)
     meant = {entry: {key for key in keys if key in carriers} for entry, keys in entries.items()}
     for entry, keys in meant.items():
         if len(keys) > 1 and not set.intersection(*(carriers[key] for key in keys)):
@@ -80,7 +80,7 @@ def _resolved(entries: Entries, fetch: Fetch) -> Roster:
     keys = set[str]().union(*meant.values())
     ids = {id for key in keys for id in carriers[key]}
     return Roster(
-        [each for each in found if each.id in ids], keys, [entries[e] for e in meant if not meant[e]]
+        [patient for patient in found if patient.id in ids], keys, [entries[e] for e in meant if not meant[e]]
     )
 
 
@@ -95,10 +95,10 @@ def _members(group: str, fetch: Fetch, study: Study) -> set[str]:
                 "The source does not have the Group that mapping.patients.group names, or one inside it, or "
                 f"they are over {_MOST_GROUPS:,}. Check the id, and that the login may read Groups."
             )
-        current = [each.entity for resource in found for each in _current(resource, study)]
-        members.update(filter(None, (key_of(each, "Patient") for each in current)))
-        inner = (each for each in current if each and "Group/" in (each.reference or ""))
-        wanted = {key for each in inner if (key := key_of(each, "Group"))} - seen
+        current = [member.entity for resource in found for member in _current(resource, study)]
+        members.update(filter(None, (key_of(reference, "Patient") for reference in current)))
+        inner = (reference for reference in current if reference and "Group/" in (reference.reference or ""))
+        wanted = {key for reference in inner if (key := key_of(reference, "Group"))} - seen
     if not members:
         raise CohortError(
             "The Group that mapping.patients.group names lists no current patient. Check its members."
@@ -110,7 +110,7 @@ def _current(resource: Resource, study: Study) -> list[Member]:
     zone, now = study.mapping.time_zone, datetime.now(UTC)
     try:
         group = decode(resource, Group)
-        if doubt := modifier_doubt((url for each in (group, *group.member) for url in each.modifiers), study):
+        if doubt := modifier_doubt((url for part in (group, *group.member) for url in part.modifiers), study):
             raise Malformed(doubt)
         periods = [
             [moment(at, "member.period", zone) for at in (m.period.start, m.period.end)] for m in group.member
