@@ -288,11 +288,11 @@ def _how_the_excluded_differ(results: Results) -> str:
 def _excluded_blocks(results: Results) -> Iterator[Block]:
     rows, is_run = results.rows(EXCLUDED), results.is_run
     sizes = {row["among"]: row["figure"].n for row in rows if row["column"] == described.PATIENTS}
-    whom, opt_outs = "those of the table who have no row with both a label and a prediction", ""
+    who, opt_outs = "those of the table who have no row with both a label and a prediction", ""
     if is_run:
-        whom = f"the other candidates: they failed a criterion{' or got no score' if has_scores(results.study) else ''}"
+        who = f"the other candidates: they failed a criterion{' or got no score' if has_scores(results.study) else ''}"
     if results.study.analysis.live_since:
-        whom += ", or came only after the model went live"
+        who += ", or came only after the model went live"
     if is_run and results.study.mapping.patients.leave_out:
         opt_outs = " Patients on the site's list to leave out are neither counted nor described."
     lines = [
@@ -307,11 +307,11 @@ def _excluded_blocks(results: Results) -> Iterator[Block]:
         why = "nothing was read to compare them by" if all(sizes.values()) else "there are too few to compare"
         yield (
             f"Patients included: {results.count(sizes[_IN])}. Excluded: {results.count(sizes[_OUT])}. "
-            f"The excluded are {whom}. The two are not compared, since {why}.{opt_outs}"
+            f"The excluded are {who}. The two are not compared, since {why}.{opt_outs}"
         )
         return
     note = (
-        f"The excluded are {whom}.{opt_outs} A measurement is given as its median, with the quartiles in brackets. "
+        f"The excluded are {who}.{opt_outs} A measurement is given as its median, with the quartiles in brackets. "
         "The difference is included less excluded, in standard deviations; one beyond ±0.1 is commonly taken to matter."
     )
     header = ["Characteristic", "Included", "Excluded", "Standardised difference"]
