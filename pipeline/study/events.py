@@ -82,13 +82,14 @@ class Event:
     ) -> str | None:
         """The code by which it selects a record, or "" if that is by name. None if it does not select it.
 
-        One that finds the untold gives the record's system. One with no codes or names, a RiskAssessment, takes all.
+        One that finds the untold gives the record's system. A RiskAssessment with no codes takes all.
         """
         texts = [*words, *(code for _, code in codes)]
         if self.sorts:  # a code with no system is in the study's only if it looks so
             codes = [(system, code) for system, code in codes if system or self._is_usual(code)]
         code = next((code for system, code in codes if self.codes.matches(system, code)), None)
-        if code is None and (_names_any(self.names, texts) or not (self.codes or self.names)):
+        takes_all = self.resource == "RiskAssessment" and not (self.codes or self.names)
+        if code is None and (takes_all or _names_any(self.names, texts)):
             code = ""
         if self.sorts == "untold":
             return None if code is not None else next((system for system, _ in codes if system), "")

@@ -208,6 +208,8 @@ def test_drugs_in_another_system_are_counted_and_many_stop_the_run():
         CohortError, match=f"MedicationAdministrations in {RXNORM}.*mapping.events.x.*complete = true"
     ):
         tables(drug_study(**event), *patients(12))
+    with pytest.raises(CohortError, match="cannot tell anything"):  # a name shows only presence
+        tables(drug_study(names=["apixaban"]), *patients(0))
     for site, treated in (({"complete": True}, 10), ({"codes": [f"{RXNORM}|1364445"]}, 22)):
         assert tables(drug_study(site, **event), *patients(12))["samples"]["has"].sum() == treated
 
