@@ -14,6 +14,7 @@ import ca.uhn.fhir.jpa.model.config.PartitionSettings;
 import ca.uhn.fhir.jpa.model.config.SubscriptionSettings;
 import ca.uhn.fhir.jpa.provider.JpaCapabilityStatementProvider;
 import ca.uhn.fhir.jpa.provider.JpaSystemProvider;
+import ca.uhn.fhir.jpa.provider.ValueSetOperationProvider;
 import ca.uhn.fhir.jpa.search.DatabaseBackedPagingProvider;
 import ca.uhn.fhir.jpa.subscription.channel.config.SubscriptionChannelConfig;
 import ca.uhn.fhir.rest.api.EncodingEnum;
@@ -33,7 +34,7 @@ import org.springframework.context.annotation.*;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
 
-/** HAPI's JPA server on loopback. Properties: port, db (a JDBC URL), capped. */
+/** HAPI's JPA server on loopback. Properties: port, db (a JDBC URL), capped, terminology (it expands ValueSets). */
 @Configuration
 @Import({JpaR4Config.class, HapiJpaConfig.class, JpaBatch2Config.class, Batch2JobsConfig.class,
          SubscriptionChannelConfig.class, ThreadPoolFactoryConfig.class})
@@ -71,7 +72,12 @@ public class HapiServer {
         "hibernate.dialect", "ca.uhn.fhir.jpa.model.dialect.HapiFhir" + (DB.contains(":h2:") ? "H2" : "Postgres") + "Dialect",
         "hibernate.hbm2ddl.auto", "update",
         "hibernate.jdbc.batch_size", "100",
-        "hibernate.search.enabled", "false"));
+        "hibernate.search.enabled", System.getProperty("terminology", "false"),
+        "hibernate.search.backend.type", "lucene",
+        "hibernate.search.backend.directory.type", "local-heap",
+        "hibernate.search.backend.analysis.configurer",
+        "ca.uhn.fhir.jpa.search.HapiHSearchAnalysisConfigurers$HapiLuceneAnalysisConfigurer",
+        "hibernate.search.indexing.plan.synchronization.strategy", "sync"));
     return factory;
   }
 
@@ -85,6 +91,7 @@ public class HapiServer {
     fhir.registerProviders(spring.getBean(ResourceProviderFactory.class).createProviders());
     fhir.registerProvider(spring.getBean(JpaSystemProvider.class));
     fhir.registerProvider(spring.getBean(BulkDataExportProvider.class));
+    fhir.registerProvider(spring.getBean(ValueSetOperationProvider.class));
     fhir.setServerConformanceProvider(new JpaCapabilityStatementProvider(fhir, spring.getBean(IFhirSystemDao.class),
         spring.getBean(JpaStorageSettings.class), spring.getBean(ISearchParamRegistry.class), spring.getBean(IValidationSupport.class)));
     var paging = spring.getBean(DatabaseBackedPagingProvider.class);
