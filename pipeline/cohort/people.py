@@ -24,8 +24,8 @@ _GAP_IN_PACES, _SHORTEST_GAP = 10, timedelta(days=2)
 _FEW, _FEW_SHARE, _ISOLATED_SHARE = 3, 0.005, 0.05
 
 _TOOK_PLACE = f"""
-    resource IN ('Observation', 'Procedure', 'Immunization', 'MedicationAdministration') AND happened_at IS NOT NULL
-    AND is_only_reported IS NOT true
+    resource IN ('Observation', 'DiagnosticReport', 'Procedure', 'Immunization', 'MedicationAdministration')
+    AND happened_at IS NOT NULL AND is_only_reported IS NOT true
     AND coalesce(fault NOT IN {literal([Fault.WITHDRAWN, Fault.NOT_UNDERSTOOD, Fault.NO_TIME])}, true)"""
 """The events for which a patient was seen. A sample was taken even if its value cannot be used."""
 

@@ -30,7 +30,9 @@ UPGRADES = {
     5: "every kind of study now reads a record in the same way: copies of a result count once, a corrected result "
     "supersedes the one before it, a death on the day of discharge is in the stay, and early warning counts steps. "
     "Stays, deaths and contacts are worked out from more of a patient's Encounters; a time or a value that is known "
-    "only within a range is treated as that range; and one stray record no longer moves the end of the data",
+    "only within a range is treated as that range; and one stray record no longer moves the end of the data. "
+    "Hindsight leaves out later stays, the bundled studies follow their papers more closely, censoring is weighed "
+    "within bands of the score, and a verdict also judges the calibration slope",
 }
 """By version of the rules: what it reads differently from the one before. Add one whenever results can change."""
 RULES_VERSION = max(UPGRADES)
