@@ -155,6 +155,11 @@ def _of_value_set(path: Path, system: str | None) -> list[tuple[str, str]]:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a ValueSet. Narrow it")
         resource = json.loads(path.read_bytes())
+        if resource["resourceType"] == "OperationOutcome":
+            raise ValueError(
+                f"{path} holds a server's error, and no ValueSet. Read it for the cause, such as a limit on the "
+                "size of an expansion"
+            )
         if resource["resourceType"] != "ValueSet":
             raise TypeError
         return (
@@ -207,10 +212,10 @@ def _coding(system: object, concept: dict[str, Any]) -> tuple[str, str]:
 
 
 def _expand(value_set: dict[str, Any]) -> str:
-    url = value_set.get("url")
     request = (
-        f"GET [base]/ValueSet/$expand?url={quote(url[:300], safe=':/')}&count={MAX_CODES}"
-        if isinstance(url, str)
-        else f"POST [base]/ValueSet/$expand?count={MAX_CODES}, with this file as the parameter valueSet"
+        f"POST [base]/ValueSet/$expand, with this file as the parameter valueSet, and count = {MAX_CODES}"
     )
+    if isinstance(url := value_set.get("url"), str):
+        stored = f"GET [base]/ValueSet/$expand?url={quote(url[:300], safe=':/')}&count={MAX_CODES}"
+        request = f"{stored}, or if it does not have that ValueSet, to {request}"
     return f"Save what a terminology server answers to {request}"

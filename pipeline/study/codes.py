@@ -57,9 +57,8 @@ _DOTS = {"icd10": (3,), "icd9": (2, 3, 4), "ops": (5,)}
 _PREFIX = r"[A-Za-z0-9][0-9][0-9A-Za-z](\.?[0-9A-Za-z]{1,4})?"
 _RANGE = re.compile(r"([A-Z]?)(\d\d(?:\.?\d){0,3})\s*[-–]\s*([A-Z]?)(\d\d(?:\.?\d){0,3})")
 _NO_CODES = {
-    r"(<<?|\^)\s*\d{6,}.*": "is an expression of SNOMED CT. Save a concept's descendants as a file, as a terminology "
-    "server gives them for GET [base]/ValueSet/$expand?url=http://snomed.info/sct?fhir_vs=isa/CONCEPT, and name that "
-    "under lists",
+    r"(<<?|\^)\s*\d{6,}.*": "is an expression of SNOMED CT. Send a ValueSet with the filter is-a to a terminology "
+    "server's POST [base]/ValueSet/$expand, save the answer as a file, and name that under lists",
     r"\d{6,}\s*\|.*\|": "is a concept with its term. Write http://snomed.info/sct|CODE",
     r"(https?://|urn:oid:)[^|]*|.*/ValueSet/.*": "is an address. Write a code as system|code. For a ValueSet, save "
     "what GET [base]/ValueSet/$expand?url=ADDRESS gives as a file, and name that under lists",

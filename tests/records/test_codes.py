@@ -115,7 +115,7 @@ FILTERED = VALUE_SET | {"compose": {"include": [{"system": SNOMED, "filter": [{"
 @pytest.mark.parametrize(
     ("keys", "content", "message"),
     [
-        ('codes = ["<<73211009"]', "", r"fhir_vs=isa/"),
+        ('codes = ["<<73211009"]', "", r"filter is-a.*\$expand"),
         ('codes = ["73211009 |Diabetes mellitus|"]', "", "concept with its term"),
         *(
             (f'codes = ["{code}"]', "", "is a pattern")
@@ -127,6 +127,7 @@ FILTERED = VALUE_SET | {"compose": {"include": [{"system": SNOMED, "filter": [{"
         ('names = ["apix*"]', "", "no wildcard"),
         ('lists = ["a.json"]', PAGE, r"one page.*\$expand\?url=http://example.org/ValueSet/diabetes"),
         ('lists = ["a.json"]', FILTERED, r"terminology server.*\$expand"),
+        ('lists = ["a.json"]', {"resourceType": "OperationOutcome"}, "a server's error"),
         ('lists = ["a.json"]', "[1]", "no FHIR ValueSet"),
         ('lists = ["none.csv"]', "", "cannot be read"),
         ('lists = ["none"]', "", "no bundled list"),
