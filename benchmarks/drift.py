@@ -1,214 +1,281 @@
-"""Simulates drift monitoring: how often it alarms when nothing changes, and how soon when something does.
+"""Simulates monitoring: how often it alarms when nothing changes, and how often it finds a change in time.
 
-    python -m benchmarks.drift [RUNS]
+    python -m benchmarks.drift [SEED] [SCALE]
 
-Each hospital has the synthetic population's skewed and correlated values, rounded so that they tie, with
-missing results, mixed codes and units, and a rare unit. All the streams of the bundled study are watched.
+Every hospital is synthetic, and is drawn as arrays of samples. Its alarms come from the functions that a run calls,
+with the default settings and all the streams of the bundled study. An alarm depends on no later patient, so one search
+at the end of the data finds what a search every night would. SCALE multiplies the number of hospitals. The thresholds
+were tuned on other seeds than the default one. It takes about six minutes.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 from random import Random
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
+from scipy.stats import binomtest, chi2
 
-from pipeline.analyses.monitoring.compute import drift_tables
+from pipeline.analyses.monitoring import drift
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.metrics.monitoring.discrimination import Judged, losses
+from pipeline.analyses.samples import Origin, Samples
+from pipeline.cores import one_thread
 from pipeline.scoring.load import load_model
-from pipeline.study.diagnosis import DiagnosisStudy
+from pipeline.study.base import Study
+from pipeline.study.load import load_study
 from pipeline.synthetic.demo import demo_study
 from pipeline.synthetic.leukaemia.hospital import ANALYTES
 from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, draw
 from pipeline.tables.collection import Tables
 
 START = pd.Timestamp("2015-01-01", tz="UTC")
-YEAR = pd.Timedelta(days=365.25)
-Shift = Callable[[pd.DataFrame, pd.DataFrame, np.random.Generator], None]
-"""Changes, in place, the patients admitted from some day on and their results."""
+YEAR = 365.25
+Generator = np.random.Generator
 
 
-def mcv_lower(spreads: float) -> Shift:
-    def shift(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
-        patients["MCV_fL"] -= round(8 * spreads)  # its SD is 8 fL
-
-    return shift
+def drift_tables(samples: Samples) -> dict[str, pd.DataFrame]:
+    return drift.compute(Watched.of(samples), samples.tables)
 
 
-def _ldh_doubled(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
-    patients["LDH_UI_L"] *= 2
+@cache
+def _lace(gives_risk: bool) -> Study:
+    study = load_study("lace")
+    return study.model_copy(
+        update={"model": study.model.model_copy(update={"risk": "0.1" if gives_risk else None})}
+    )
 
 
-def _half_missing(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
-    patients.loc[random.random(len(patients)) < 0.5, "Fibrinogen_g_L"] = np.nan
+@dataclass(frozen=True)
+class Hospital:
+    """Discharges with a LACE score. A tenth have the outcome within 30 days, and the AUROC is 0.68.
 
+    The data begin on any day of the year, together with the study, and their end censors the last month.
+    """
 
-def new_unit(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
-    results.loc[results["name"] == "MCHC_g_L", "unit"] = "new"
+    a_year: int = 3000
+    years: float = 4
+    gives_risk: bool = False
 
+    # What changes after two steady years.
+    odds: float = 1
+    arriving: float = 1
+    """The share of outcomes that reach the data."""
+    slope: float = 0.232
+    """The log odds of a point. With 0.122 the AUROC is 0.60."""
 
-def uninformed(patients: pd.DataFrame, results: pd.DataFrame, random: np.random.Generator) -> None:
-    columns = ["p_ALL", "p_AML", "p_APL"]
-    patients[columns] = random.permutation(patients[columns].to_numpy())
+    # What is no change.
+    case_mix_seasons: bool = False
+    """In winter the urgent share is 5 points higher and stays are 10% longer, and in summer the reverse."""
+    outcome_seasons: bool = False
+    """Likewise the odds of the outcome, by a third."""
+    quiet_weekends: bool = False
+    """Nine in ten stays of over four days that would end at a weekend end on Monday."""
+    filling: bool = False
+    """Emergency visits before the start of the data are unseen, and so are half of the earlier diagnoses at first."""
+    late_coding: bool = False
+    """Comorbidities are coded up to 30 days after the discharge."""
+    one_missing: bool = False
 
+    def samples(self, random: Generator) -> Samples:
+        length, start = self.years * YEAR, START + pd.Timedelta(days=int(random.integers(365)))
+        size = random.poisson(self.a_year * self.years)
+        day = np.sort(random.uniform(0, length, size))
+        winter = np.cos(2 * np.pi * (day + start.day_of_year - 15) / YEAR)
+        stay = random.lognormal(1.2, 0.8, size) * (1 + 0.1 * winter * self.case_mix_seasons)
+        urgent = random.random(size) < 0.6 + 0.05 * winter * self.case_mix_seasons
+        charlson, visits = random.negative_binomial(1, 0.4, size), random.negative_binomial(1, 0.65, size)
+        if self.quiet_weekends:
+            weekday = (day.astype(int) + start.weekday()) % 7
+            day = day + (7 - weekday) * ((weekday >= 5) & (stay > 4) & (random.random(size) < 0.9))
 
-SHIFTS: dict[str, tuple[str, Shift]] = {
-    "MCHC in a new unit": ("unit-MCHC_g_L", new_unit),
-    "MCV lower by 2 SD": ("input-MCV_fL", mcv_lower(2)),
-    "MCV lower by 1 SD": ("input-MCV_fL", mcv_lower(1)),
-    "MCV lower by 0.5 SD": ("input-MCV_fL", mcv_lower(0.5)),
-    "LDH doubled": ("input-LDH_UI_L", _ldh_doubled),
-    "Fibrinogen missing in a further half": ("missingness-Fibrinogen_g_L", _half_missing),
-}
-OF_THE_MODEL = ("score", "discrimination")
-OUTCOMES = {
-    "AUROC from 0.9 to 0.5": ((0.2, 0.2), 1.81, True),
-    "AUROC from 0.8 to 0.5": ((0.2, 0.2), 1.19, True),
-    "No change": ((0.2, 0.2), 1.81, False),
-    "Prevalence from 20% to 50%": ((0.2, 0.5), 1.81, False),
-    "Prevalence from 20% to 5%": ((0.2, 0.05), 1.81, False),
-}
-_KINDS_WITH_AN_OUTCOME = 4  # of stream: such a study watches no codes and no units
+        def points() -> np.ndarray:
+            of_stay = np.array([0, 1, 2, 3, 4, 5, 7])[np.searchsorted([1, 2, 3, 4, 7, 14], stay, "right")]
+            return of_stay + 3.0 * urgent + np.where(charlson >= 4, 5, charlson) + np.minimum(visits, 4)
 
+        def risk(slope: float | np.ndarray) -> np.ndarray:
+            """The intercept keeps the mean risk near a tenth at any slope."""
+            return expit(-2.2 - 3.4 * np.square(slope) + slope * (points() - 6.64))
 
-class Simulation:
-    def __init__(self, seed: int = 0, population: int = 20_000) -> None:
-        study, random = demo_study(), Random(seed)
-        assert isinstance(study, DiagnosisStudy)
-        self.study, self.random = study, np.random.default_rng(seed)
-        diagnoses = random.choices(list(ESSEN_COHORT), list(ESSEN_COHORT.values()), k=population)
-        people = pd.DataFrame(draw(each, random) for each in diagnoses).round(1).round({"MCV_fL": 0})
-        people["Monocytes_percent"] = 100 * people["Monocytes_G_L"] / people["WBC_G_L"].clip(lower=0.1)
-        people[[f"p_{name}" for name in study.model.classes]] = load_model(study).probabilities(people)
-        people["blasts_detected"] = 1.0
-        for name, share in zip([*ANALYTES, "blasts_detected"], np.geomspace(0.005, 0.4, 10), strict=True):
-            people[name] = people[name].mask(self.random.random(population) < share)
-        self.people = people.assign(diagnosis=diagnoses)
-
-    def hospital(self, a_month: float, years: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Patients who arrive at random, and a result for each of their analytes."""
-        patients = self.people.sample(
-            self.random.poisson(12 * a_month * years), replace=True, random_state=self.random
+        is_late = day >= 2 * YEAR
+        odds = 1 / (1 / risk(np.where(is_late, self.slope, Hospital.slope)) - 1)
+        odds *= np.where(is_late, self.odds, 1) * (4 / 3) ** (winter * self.outcome_seasons)
+        has_it = random.random(size) < odds / (1 + odds) * np.where(is_late, self.arriving, 1)
+        ends = np.stack([np.where(has_it, random.uniform(0, 30, size), 31), np.full(size, 30), length - day])
+        if self.filling:
+            visits = random.binomial(visits, np.minimum(day / 183, 1))
+            charlson = random.binomial(charlson, 1 - 0.5 * np.exp(-day / YEAR))
+        if self.late_coding:
+            charlson = random.binomial(charlson, np.clip((length - day) / 30, 0, 1))
+        frame = pd.DataFrame(
+            {
+                "patient_id": np.arange(size),
+                "encounter_id": np.arange(size),
+                "at": start + pd.to_timedelta((day * 86_400).astype(int), "s"),
+                "ended_by": pd.array(["event", "horizon", "censored"], "str")[ends.argmin(axis=0)],
+                "days": ends.min(axis=0),
+                "score": points(),
+                "p_death_or_readmission": risk(Hospital.slope),
+            }
+            | {"stay_days": stay, "urgent": urgent, "charlson": charlson, "emergency_visits": visits}
         )
-        patients = patients.reset_index(drop=True).rename_axis("patient_id").reset_index()
-        patients["at"] = START + YEAR * years * np.sort(self.random.random(len(patients)))
-        results = patients.melt("patient_id", [*ANALYTES, "blasts_detected"], "name").dropna()
-        return patients, results.assign(
-            code=self.random.choice(["a", "b"], len(results), p=[0.9, 0.1]),
-            unit=self.random.choice(["a", "b", "c"], len(results), p=[0.6, 0.39, 0.01]),
+        if self.one_missing:
+            frame.loc[random.integers(size), ["stay_days", "score", "p_death_or_readmission"]] = np.nan
+        period = pd.DataFrame({"starts_at": [start], "ends_at": [start + pd.Timedelta(days=length)]})
+        return Samples(_lace(self.gives_risk), frame[day < length], tables=Tables({"data_period": period}))
+
+
+Shift = Callable[[pd.DataFrame, np.ndarray, Generator], None]
+"""Changes, in place, the rows of the patients that are marked."""
+
+
+@cache
+def _leukaemia_patients(size: int = 10_000) -> tuple[Study, pd.DataFrame]:
+    study, random = demo_study(), Random(0)
+    diagnoses = random.choices(list(ESSEN_COHORT), list(ESSEN_COHORT.values()), k=size)
+    people = pd.DataFrame(draw(diagnosis, random) for diagnosis in diagnoses).round(1).round({"MCV_fL": 0})
+    people["Monocytes_percent"] = 100 * people["Monocytes_G_L"] / people["WBC_G_L"].clip(lower=0.1)
+    people[[f"p_{name}" for name in study.model.classes]] = load_model(study).probabilities(people)
+    people["blasts_detected"] = 1.0
+    for name, share in zip([*ANALYTES, "blasts_detected"], np.geomspace(0.005, 0.4, 10), strict=True):
+        people[name] = people[name].mask([random.random() < share for _ in range(size)])
+    settings = study.monitoring.model_copy(update={"factors": ()})
+    return study.model_copy(update={"monitoring": settings}), people.assign(diagnosis=diagnoses)
+
+
+@dataclass(frozen=True)
+class Laboratory:
+    """The leukaemia study, with skewed, correlated and tied values, missing results, and mixed and rare units."""
+
+    a_year: int = 60
+    years: float = 5
+    shift: Shift | None = None
+    """After three steady years."""
+
+    def samples(self, random: Generator) -> Samples:
+        study, people = _leukaemia_patients()
+        size = random.poisson(self.a_year * self.years)
+        day = np.sort(random.uniform(0, self.years * YEAR, size))
+        patients = people.sample(size, replace=True, random_state=random, ignore_index=True)
+        patients = patients.assign(
+            patient_id=np.arange(size), at=START + pd.to_timedelta(day, "D"), new_unit=False
+        )
+        if self.shift:
+            self.shift(patients, day >= 3 * YEAR, random)
+        results = patients.melt(["patient_id", "new_unit"], [*ANALYTES, "blasts_detected"], "name").dropna()
+        units = random.choice(["a", "b", "c"], len(results), p=[0.6, 0.39, 0.01])
+        results = results.assign(
+            code=random.choice(["a", "b"], len(results), p=[0.9, 0.1]),
+            unit=np.where(results["new_unit"] & (results["name"] == "MCHC_g_L"), "new", units),
             is_taken=True,
             happened_at=0,
             resource_id=0,
         )
-
-    def shifted(
-        self, a_month: float, before: float, after: float, shift: Shift
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        patients, results = self.hospital(a_month, before + after)
-        is_late = patients["at"] >= START + before * YEAR
-        has_late = results["patient_id"].isin(patients.loc[is_late, "patient_id"])
-        late = patients[is_late], results[has_late]
-        shift(*late, self.random)
-        return pd.concat([patients[~is_late], late[0]]), pd.concat([results[~has_late], late[1]])
-
-    def alarms(self, patients: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
-        settings = self.study.monitoring.model_copy(update={"factors": ()})
-        found = drift_tables(
-            Watched(self.study.model_copy(update={"monitoring": settings}), patients),
-            Tables({"events": results}),
-        )["drift"]
-        return found.assign(years=(pd.to_datetime(found["raised_on"], utc=True) - START) / YEAR)
-
-    def false_alarms(self, a_month: float, years: int, runs: int) -> np.ndarray:
-        """The share of hospitals with an alarm in each year. The first year has no baseline at all.
-
-        An alarm depends on no later patient, so one pass finds all that a test every night would.
-        """
-        found = (self.alarms(*self.hospital(a_month, years))["years"] for _ in range(runs))
-        return np.mean([np.isin(np.arange(years), each.astype(int)) for each in found], axis=0)
-
-    def delays(
-        self, key: str | tuple[str, ...], shift: Shift, a_month: float, before: float, runs: int
-    ) -> np.ndarray:
-        """Months from the shift to its alarm; infinite when there is none in two years."""
-        found = (self.alarms(*self.shifted(a_month, before, 2, shift)) for _ in range(runs))
-        waits = (each.loc[each["key"].str.startswith(key), "years"] - before for each in found)
-        return np.array([12 * min(each[each >= 0], default=np.inf) for each in waits])
-
-    def nights(self, patients: pd.DataFrame, results: pd.DataFrame, since: float) -> Iterator[set[str]]:
-        """The keys on each night that brings a patient, when each is coded 8 to 40 days after admission."""
-        coded = patients["at"] + pd.to_timedelta(self.random.uniform(8, 40, len(patients)), "D")
-        for night in np.unique(coded[coded >= START + since * YEAR].dt.ceil("D")):
-            yield set(self.alarms(patients[coded <= night], results)["key"])
+        return Samples(study, patients, Origin(table=patients), Tables({"events": results}))
 
 
-def outcome_alarms(
-    random: np.random.Generator,
-    risks: tuple[float, float],
-    gap: float,
-    fails: bool,
-    in_points: bool,
-    rate: float,
-) -> list[float]:
-    """The years from a change to each alarm of discrimination, with five patients a month.
+def changed(column: str, change: Callable[[pd.Series, Generator], object]) -> Shift:
+    def shift(patients: pd.DataFrame, is_late: np.ndarray, random: Generator) -> None:
+        patients.loc[is_late, column] = change(patients.loc[is_late, column], random)
 
-    The outcome's `risks` are those of three years before the change and of two after it. Cases score `gap` SDs
-    above controls. Once the model `fails`, its scores are dealt out at random.
-    """
-    years = np.sort(random.uniform(-3, 2, random.poisson(300)))
-    truth = random.random(len(years)) < np.where(years < 0, *risks)
-    scores = random.normal(gap * truth)
-    if fails:
-        scores[years >= 0] = random.permutation(scores[years >= 0])
-    judged = Judged(truth[:, None], (scores.round() if in_points else scores)[:, None])
-    return [float(years[each.raised]) for each in losses(judged, years, rate)]
+    return shift
 
 
-def _print_outcomes(runs: int, rate: float) -> None:
-    print(f"An outcome; in points; share with an alarm of discrimination in two years ({2 * runs} hospitals)")
-    random = np.random.default_rng(0)
-    for name, case in OUTCOMES.items():
-        for in_points in (False, True):
-            found = (outcome_alarms(random, *case, in_points, rate) for _ in range(2 * runs))
-            print(name, in_points, f"{np.mean([max(each, default=-1) >= 0 for each in found]):.1%}", sep="; ")
+def _uninformed(patients: pd.DataFrame, is_late: np.ndarray, random: Generator) -> None:
+    columns = ["p_ALL", "p_AML", "p_APL"]
+    patients.loc[is_late, columns] = random.permutation(patients.loc[is_late, columns].to_numpy())
 
 
-def main(runs: int = 500) -> None:
-    simulation = Simulation()
-    print("Cases a month; hospitals; share with a false alarm in each year")
-    for a_month, size in ((2, runs), (5, runs), (50, runs // 5)):
-        print(
-            a_month, size, *(f"{each:.1%}" for each in simulation.false_alarms(a_month, 10, size)), flush=True
-        )
-    print(
-        f"Years of baseline; shift; median months to its alarm; share found in two years ({runs // 10} hospitals)"
+_SEASONS = Hospital(case_mix_seasons=True, outcome_seasons=True)
+STEADY: dict[str, tuple[Hospital | Laboratory, int]] = {
+    "Nothing changes, at 60 a year": (Hospital(60), 250),
+    "at 500": (Hospital(500, gives_risk=True), 250),
+    "at 3,000": (Hospital(), 300),
+    "at 50,000": (Hospital(50_000), 20),
+    "in the leukaemia study, at 60": (Laboratory(years=10), 100),
+    "Seasons move the patients": (Hospital(case_mix_seasons=True), 150),
+    "and the outcome too": (_SEASONS, 250),
+    "and the outcome too, at 50,000": (replace(_SEASONS, a_year=50_000), 20),
+    "Look-backs fill up": (Hospital(filling=True), 150),
+    "Look-backs fill up, at 30,000": (Hospital(30_000, filling=True), 12),
+    "Long stays seldom end at weekends, at 30,000": (Hospital(30_000, 1.5, quiet_weekends=True), 30),
+    "Comorbidities are coded late": (Hospital(years=2, late_coding=True), 100),
+    "One score is missing among 9,000": (Hospital(years=3, one_missing=True), 50),
+}
+"""By name, a hospital in which no alarm is right, and how many are drawn."""
+
+_HALVED, _BLUNTED = Hospital(years=2.5, odds=0.5), Hospital(slope=0.122)
+CHANGING: dict[str, tuple[Hospital, int, str]] = {
+    "The odds double, in six months": (Hospital(years=2.5, odds=2), 100, "calibration"),
+    "The odds halve": (_HALVED, 300, "calibration"),
+    "The odds halve, and the model gives risks": (replace(_HALVED, gives_risk=True), 200, "calibration"),
+    "80% of outcomes stop arriving": (Hospital(years=2.5, arriving=0.2), 100, "calibration"),
+    "The AUROC falls from 0.68 to 0.60, in two years": (_BLUNTED, 100, "discrimination"),
+    "The same at 20,000": (replace(_BLUNTED, a_year=20_000), 25, "discrimination"),
+}
+"""With the kind of alarm that is right. The data end when the time to find it is up."""
+
+SHIFTS: dict[str, tuple[str | tuple[str, ...], Shift]] = {
+    "MCHC in a new unit": ("unit-MCHC", changed("new_unit", lambda old, _: True)),
+    "MCV lower by 2 SD": ("input-MCV", changed("MCV_fL", lambda old, _: old - 16)),
+    "MCV lower by 1 SD": ("input-MCV", changed("MCV_fL", lambda old, _: old - 8)),
+    "Fibrinogen missing in a further half": (
+        "missingness-Fibrinogen",
+        changed("Fibrinogen_g_L", lambda old, random: old.mask(random.random(len(old)) < 0.5)),
+    ),
+    "Probabilities unrelated to the patient": (("calibration", "discrimination"), _uninformed),
+}
+"""In a `Laboratory`, with the start of the key that is right."""
+
+
+def is_found(hospital: Hospital, kind: str, random: Generator) -> bool:
+    samples = hospital.samples(random)
+    alarms, change = drift_tables(samples)["drift"], samples.frame["at"].min() + pd.Timedelta(days=2 * YEAR)
+    return any(day >= change.date() for day in alarms.loc[alarms["kind"] == kind, "raised_on"])
+
+
+def months_to_alarm(key: str | tuple[str, ...], shift: Shift, random: Generator) -> float:
+    """Infinite when there is none in two years."""
+    alarms = drift_tables(Laboratory(shift=shift).samples(random))["drift"]
+    raised = (
+        day for name, day in zip(alarms["key"], alarms["raised_on"], strict=True) if name.startswith(key)
     )
-    for before in (1, 3):
-        for name, (key, shift) in SHIFTS.items():
-            waits = simulation.delays(key, shift, 5, before, runs // 10)
-            print(
-                before,
-                name,
-                f"{np.median(waits):.1f}",
-                f"{np.isfinite(waits).mean():.0%}",
-                sep="; ",
-                flush=True,
-            )
-    print(f"Years of baseline; the same for probabilities unrelated to the patient ({2 * runs} hospitals)")
-    for before in (1, 3):
-        waits = simulation.delays(OF_THE_MODEL, uninformed, 5, before, 2 * runs)
-        print(before, f"{np.median(waits):.1f}", f"{np.isfinite(waits).mean():.0%}", sep="; ", flush=True)
-    _print_outcomes(runs, simulation.study.monitoring.false_alarms_per_year / _KINDS_WITH_AN_OUTCOME)
-    histories = [
-        list(simulation.nights(*simulation.shifted(5, 3, 1, mcv_lower(1)), 3)) for _ in range(runs // 25)
-    ]
-    raised = [set().union(*nights) for nights in histories]
-    withdrawn = [set().union(*map(set.difference, nights, nights[1:])) for nights in histories]
+    waits = (12 * ((day - START.date()).days / YEAR - 3) for day in raised)
+    return min((wait for wait in waits if wait >= 0), default=np.inf)
+
+
+def _share(flags: list[bool]) -> str:
+    low, high = binomtest(sum(flags), len(flags)).proportion_ci()
+    return f"{sum(flags)} of {len(flags)}, {np.mean(flags):.0%} ({low:.0%} to {high:.0%})"
+
+
+def main(seed: int = 2027, scale: float = 1) -> None:
+    def draws(name: str, size: int) -> list[Generator]:
+        """Each row has its own seeds, so that a change to one leaves the others as they are."""
+        return np.random.default_rng([seed, *name.encode()]).spawn(round(scale * size))
+
+    print("False alarms in 100 years, with an exact 95% interval; and notes")
+    for name, (hospital, size) in STEADY.items():
+        runs = [drift_tables(hospital.samples(random)) for random in draws(name, size)]
+        alarms, notes = (sum(len(run[table]) for run in runs) for table in ("drift", "drift_notes"))
+        years = hospital.years * len(runs)
+        low, high = 50 * np.nan_to_num(chi2.ppf([0.025, 0.975], [2 * alarms, 2 * alarms + 2])) / years
+        rate = f"{alarms} in {years:g} years, {100 * alarms / years:.1f} ({low:.1f} to {high:.1f})"
+        print(name, rate, f"{100 * notes / years:.1f}", sep="; ", flush=True)
+    print("Hospitals that find a change in time, with an exact 95% interval")
+    for name, (hospital, size, kind) in CHANGING.items():
+        in_time = [is_found(hospital, kind, random) for random in draws(name, size)]
+        print(name, _share(in_time), sep="; ", flush=True)
     print(
-        f"With late coding, of {sum(map(len, raised))} keys, {sum(map(len, withdrawn))} were ever withdrawn"
+        "At five patients a month: the median months to the alarm, and the hospitals that have it in two years"
     )
+    for name, (key, shift) in SHIFTS.items():
+        waits = [months_to_alarm(key, shift, random) for random in draws(name, 40)]
+        print(name, f"{np.median(waits):.1f}", _share(np.isfinite(waits).tolist()), sep="; ", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    with one_thread:
+        main(*(parse(text) for parse, text in zip((int, float), sys.argv[1:], strict=False)))

@@ -1,5 +1,7 @@
 """The tables that follow a model and its inputs over time."""
 
+from dataclasses import replace
+
 from pipeline.tables.results import figure_table
 from pipeline.tables.schema import COUNT, DAY, FLAG, NUMBER, TEXT, Column, Table
 
@@ -7,13 +9,16 @@ BRIER, OWN_SCORE, AUROC = "Brier score", "Model score", "AUROC"
 OTHER, NOT_RECORDED = "(others)", "(not recorded)"
 MISSING, PRESENT = "missing", "present"
 UNCHANGED, SHIFTED = "unchanged", "shifted"
+RATIO = "observed / expected"
 SIDES = ("before", "after")
-OF_THE_MODEL = ("score", "discrimination")
+OF_THE_MODEL = ("calibration", "discrimination", "score")
 """The kinds of alarm that are about the model, and not about its inputs."""
 
 _STREAM = (
-    Column("kind", TEXT, "`score`, `discrimination`, `input`, `missingness`, `code` or `unit`"),
-    Column("subject", TEXT, "The score, `AUROC`, or the input or analyte"),
+    Column(
+        "kind", TEXT, "`calibration`, `discrimination`, `score`, `input`, `missingness`, `code` or `unit`"
+    ),
+    Column("subject", TEXT, "The outcome or class, `AUROC`, the score, or the input or analyte"),
 )
 _PERIOD = (
     Column("period", TEXT, "Calendar years, quarters or months"),
@@ -29,23 +34,20 @@ DRIFT = Table(
         Column(
             "change",
             TEXT,
-            "`higher`, `lower`, `wider`, `narrower`, `commoner` for a level, or `shifted` with no clear fall in AUROC",
+            "`higher`, `lower`, `wider`, `narrower`, `commoner` for a level, or in a note `shifted` scores",
         ),
         Column("level", TEXT, "The code, unit or state that became commoner"),
         Column("level_patients", COUNT, "Where that is the value of a text input: the people who have it"),
         Column("changed_on", DAY, "The admission with which the change began, as far as that can be told"),
         Column("raised_on", DAY, "The admission with which the evidence sufficed"),
-        Column(
-            "before",
-            NUMBER,
-            "The mean score, AUROC, median input or share of the level, since the last change",
-        ),
+        Column("measure", TEXT, "What `before` and `after` are, such as `median` or `AUROC`"),
+        Column("before", NUMBER, "From the last change to this one"),
         Column("after", NUMBER, "The same from this change on, until the next"),
         Column("n_before", COUNT, "Patients behind `before`"),
         Column("n_after", COUNT, "Patients behind `after`"),
-        Column("minority_before", COUNT, "Of an AUROC: those of `n_before` outside the commonest class"),
-        Column("minority_after", COUNT, "The same of `n_after`"),
-        Column("is_worse", FLAG, "For a score that rose or fell, and an AUROC that fell"),
+        Column("minority_before", COUNT, "Of the model's results: the people outside the commonest class"),
+        Column("minority_after", COUNT, "The same after the change"),
+        Column("is_worse", FLAG, "Of the model's results, where the direction tells"),
         Column("is_acknowledged", FLAG, "Its key is in `monitoring.acknowledged`"),
         Column("factor", TEXT, "A factor that changed at about the same time"),
         Column("factor_changed_on", DAY, "When that began; never after `changed_on`"),
@@ -56,9 +58,11 @@ DRIFT = Table(
     key=("key",),
 )
 
+DRIFT_NOTES = replace(DRIFT, name="drift_notes", description="Small changes, which raise no alarm")
+
 DRIFT_SIZES = figure_table(
     "drift_sizes",
-    "How often the model was wrong before and after each alarm on its score or its discrimination",
+    "How often the model was wrong before and after each alarm on its results",
     Column("key", TEXT, "Of the alarm"),
     Column("side", TEXT, "`before` or `after`, as in `drift`"),
 )
@@ -100,8 +104,15 @@ SCORE_TREND = Table(
 
 METRICS_BY_PERIOD = figure_table(
     "metrics_by_period",
-    "The mean score, AUROC and calibration of each period",
+    "The mean score, AUROC, observed / expected and calibration of each period",
     *_PERIOD,
+)
+
+RECENT_METRICS = figure_table(
+    "recent_metrics",
+    "The AUROC and observed / expected of the last 12 months with complete follow-up, and of the time before",
+    Column("period", TEXT, "`recent` or `earlier`"),
+    Column("until", DAY, "The last day of those 12 months"),
 )
 
 PERIOD_TESTS = Table(
@@ -145,16 +156,4 @@ UPDATING = figure_table(
     "How the model would have done, had it been updated every few years on earlier patients only",
     Column("strategy", TEXT, "`unchanged`, or `recalibrated` or `refitted` on `all` or `recent` patients"),
     *_PERIOD,
-)
-
-TABLES = (
-    DRIFT,
-    DRIFT_SIZES,
-    DRIFT_STREAMS,
-    INPUTS_BY_PERIOD,
-    SCORE_TREND,
-    METRICS_BY_PERIOD,
-    PERIOD_TESTS,
-    SCORE_FACTORS,
-    UPDATING,
 )

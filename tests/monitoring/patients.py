@@ -12,7 +12,6 @@ from pipeline.analyses.samples import Origin, Samples
 from pipeline.report.blocks import Page
 from pipeline.report.page import write_report
 from pipeline.tables.collection import Tables
-from pipeline.tables.monitoring import TABLES
 from tests.compute import with_settings
 from tests.fhir import study_with
 
@@ -29,6 +28,21 @@ def diagnosed(size=300, seed=0):
     drawn = (chances.cumsum(axis=1) > random.random((size, 1))).argmax(axis=1)
     probabilities = dict(zip(["p_ALL", "p_AML", "p_APL"], chances.T, strict=True))
     return weekly(size, diagnosis=np.array(["ALL", "AML", "APL"])[drawn], **probabilities)
+
+
+CLASSES = ["ALL", "AML", "APL"]
+IS_LATE = np.arange(300) >= 159  # from 22 January 2018
+
+
+def patients(late_gap=2.0, late_shares=(0.25, 0.65, 0.1), late_bias=0.0):
+    random = np.random.default_rng(1)
+    drawn = np.where(IS_LATE, *(random.choice(3, 300, p=each) for each in (late_shares, (0.25, 0.65, 0.1))))
+    logits = random.normal(np.eye(3)[drawn] * np.where(IS_LATE, late_gap, 2)[:, None])
+    logits[:, 0] += late_bias * IS_LATE
+    chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    return weekly(
+        diagnosis=np.array(CLASSES)[drawn], **{f"p_{name}": chances[:, at] for at, name in enumerate(CLASSES)}
+    )
 
 
 def results_of(study, tables):
@@ -54,15 +68,14 @@ class Monitored:
         options = {key: value for key, value in options.items() if value}
         options.setdefault("factors", [name for name in study.monitoring.factors if name in frame])
         self.study = with_settings(study, "monitoring", **options)
-        found = [
-            each.compute(Samples(self.study, frame, Origin(table=frame)))
-            for each in monitoring.analyses(self.study)
-        ]
-        self.product, written = (
-            found[0],
-            {name: table for each in found for name, table in each.tables.items()},
+        analyses, samples = (
+            list(monitoring.analyses(self.study)),
+            Samples(self.study, frame, Origin(table=frame)),
         )
-        self.tables = {each.name: each.typed(written.get(each.name, each.frame())) for each in TABLES}
+        assets = [analysis.compute(samples) for analysis in analyses]
+        self.product, self.tables = assets[0], {}
+        for analysis, asset in zip(analyses, assets, strict=True):
+            self.tables |= {table.name: table.typed(asset.tables[table.name]) for table in analysis.tables}
         self.alarms = self.product.facts["drift"]
 
     def page(self, name="report"):

@@ -22,12 +22,12 @@ def demo(tmp_path_factory):
 
 def test_the_demos_change_of_analyser_is_found_and_named(demo):
     alarms = demo["drift"].set_index(["kind", "subject"])
-    assert {("score", "Brier score"), ("input", "MCV_fL"), ("code", "MCHC_g_L"), ("unit", "MCHC_g_L")} <= set(
+    assert {("calibration", "ALL"), ("input", "MCV_fL"), ("code", "MCHC_g_L"), ("unit", "MCHC_g_L")} <= set(
         alarms.index
     )
     assert set(alarms["factor_level"]) == {"Analyser B"}
     assert set(alarms["factor_changed_on"].map(lambda day: day.replace(day=1))) == {date(2021, 3, 1)}
-    assert alarms.loc[("input", "MCV_fL"), "raised_on"] < alarms.loc[("score", "Brier score"), "raised_on"]
+    assert alarms.loc[("input", "MCV_fL"), "raised_on"] < alarms.loc[("calibration", "ALL"), "raised_on"]
 
 
 def test_the_regression_blames_the_analyser_alone_and_updating_would_have_helped(demo):

@@ -12,6 +12,7 @@ from tests.fhir import study_with
 from tests.monitoring.patients import Monitored, diagnosed, results_of, weekly
 
 DICE = {"score": "dice", "higher_is_better": True}
+KEY = "score-dice-2018-feb"
 
 
 @pytest.fixture
@@ -27,13 +28,14 @@ def scans():
 def test_a_falling_dice_score_is_found_with_no_labels_and_its_factor_is_named(scans):
     done = Monitored(scans, '[monitoring]\nimpersonal_factors = ["scanner"]', factors=["scanner"], **DICE)
     assert done.alarms == {
-        "score-dice-2018": "Dice: values fell, which is worse, from about January 2018. "
-        "In about January 2018, scanner changed to S-new."
+        KEY: "Dice: values fell, which is worse, from about January 2018. "
+        "In about January 2018, scanner changed to S-new. What to do: Tell whoever relies on the model, and show them "
+        "the report."
     }
     assert done.tables["score_factors"]["estimate"].iloc[1] == pytest.approx(-0.1, abs=0.01)
     [check] = done.product.checks.values()
     assert not check.passed
-    assert "score-dice-2018" in check.finding
+    assert KEY in check.finding
 
 
 @pytest.mark.parametrize(
@@ -45,24 +47,27 @@ def test_a_falling_dice_score_is_found_with_no_labels_and_its_factor_is_named(sc
 )
 def test_a_fall_is_called_better_or_worse_only_when_the_direction_is_known(scans, site, score, words):
     done = Monitored(scans.assign(age=scans["dice"]), site, score=score)
-    assert words in done.alarms[f"score-{score or 'age'}-2018"]
+    assert words in done.alarms[f"score-{score or 'age'}-2018-feb"]
     assert "got worse" not in done.page()
 
 
 def test_nobody_is_named_in_anything_shared(scans):
     done = Monitored(scans, factors=["reader"], **DICE)
-    assert "reader changed" in done.alarms["score-dice-2018"]
+    assert "reader changed" in done.alarms[KEY]
     assert "Dr " not in f"{done.page()} {done.product.facts} {done.product.checks} {done.product.notes}"
     assert "reader changed to Dr Y" in done.page("report-internal")
 
 
-@pytest.mark.parametrize("setting", ['acknowledged = ["Score-Dice-2018"]', "baseline_from = 2018-02-01"])
+@pytest.mark.parametrize(
+    "setting",
+    [f'acknowledged = ["{KEY}"]', 'acknowledged = ["Score-Dice-2018"]', "baseline_from = 2018-02-01"],
+)
 def test_the_operator_can_close_an_alarm_and_the_next_change_still_raises_one(scans, setting):
     done = Monitored(scans, f"[monitoring]\n{setting}", **DICE)
     assert done.alarms == {}
     assert all(check.passed for check in done.product.checks.values())
     scans.loc[265:, "dice"] -= 0.2
-    assert list(Monitored(scans, f"[monitoring]\n{setting}", **DICE).alarms) == ["score-dice-2020"]
+    assert list(Monitored(scans, f"[monitoring]\n{setting}", **DICE).alarms) == ["score-dice-2020-feb"]
 
 
 def test_a_table_sorted_by_score_within_coarse_dates_is_no_drift():
@@ -109,7 +114,7 @@ def test_one_class_or_one_date_gives_nulls_with_reasons():
 
 def test_the_shared_moving_average_has_five_patients_behind_each_step():
     done = Monitored(diagnosed())
-    shown = trend.blocks(results_of(done.study, done.tables))[0].series[0].y
+    shown = next(trend.moving_average(results_of(done.study, done.tables))).series[0].y
     positions = [list(done.tables["score_trend"]["ewma"]).index(value) for value in shown]
     assert positions[-1] == 299
     assert min(np.diff([-1, *positions])) >= 5
@@ -120,6 +125,19 @@ def test_a_periods_few_cases_are_hidden():
     row = r">ALL</td><td[^>]*>2017</td><td[^>]*><span>([^<]*)"
     done = Monitored(patients)
     assert re.search(row, done.page())[1] == "*" != re.search(row, done.page("report-internal"))[1]
+
+
+def test_the_last_12_months_never_differ_from_a_period_by_a_few_patients():
+    tables = Monitored(diagnosed(159)).tables  # they end on 15 January 2018, which joins 2017
+    recent, last = tables["recent_metrics"].query("period == 'recent'"), tables["metrics_by_period"].iloc[-1]
+    assert set(recent["n"]) == {last["n"]} == {55}
+
+
+def test_a_small_fall_of_your_own_score_is_an_alarm_in_a_large_table():
+    dice = np.random.default_rng(0).normal(np.repeat([0.9, 0.89], 10_000), 0.03)
+    scans = pd.DataFrame({"at": pd.date_range("2015", "2019", len(dice), tz="UTC"), "dice": dice})
+    [words] = Monitored(scans, **DICE).alarms.values()
+    assert words.startswith("Dice: values fell, which is worse")
 
 
 def test_updates_learn_from_earlier_patients_only():

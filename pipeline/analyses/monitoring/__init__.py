@@ -1,58 +1,104 @@
-"""Follows a model and its inputs over time."""
+"""Is the model doing worse than it did? Follows its results and its inputs over time."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date
+from functools import partial
 
-from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.monitoring import drift, state, trend, updating
+import pandas as pd
+
+from pipeline.analyses.base import Analysis, Results, stored_rows
+from pipeline.analyses.monitoring import drift, factors, findings, streams, trend, updating
 from pipeline.analyses.monitoring.alarms import MOST_NAMED, message, open_alarms
-from pipeline.analyses.monitoring.compute import drift_tables, trend_tables, updating_tables
-from pipeline.analyses.monitoring.digests import digests
-from pipeline.analyses.monitoring.watched import watched
-from pipeline.analyses.samples import Samples, has_classes, has_risks
+from pipeline.analyses.monitoring.watched import Watched, needs
+from pipeline.analyses.samples import Samples, has_risks
 from pipeline.report.blocks import Block, Section
 from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
 from pipeline.study.base import Study
 from pipeline.tables import monitoring as tables
-from pipeline.tables.collection import Place, Tables
+from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check, warning
 
+__all__ = ["analyses", "last_change", "needs"]
 _CLOSING = "To close the alarms"
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if not (study.monitoring.enabled and study.is_scored):
         return
-    excluded = ("inputs", "decisions") if has_classes(study) else ()
     yield Analysis(
         "drift",
-        "Alarms on the score, the discrimination, the inputs, their missingness, and their codes and units",
-        (tables.DRIFT, tables.DRIFT_SIZES, tables.DRIFT_STREAMS, tables.INPUTS_BY_PERIOD),
+        "Alarms on observed against expected, on discrimination, and on the inputs with their codes and units",
+        (tables.DRIFT, tables.DRIFT_NOTES, tables.DRIFT_SIZES, tables.DRIFT_STREAMS, tables.INPUTS_BY_PERIOD),
         _drift,
         sections=lambda results: [results.once(_section)],
-        answer=lambda results: [state.finding(results)],
+        answer=lambda results: [findings.answer(results), *trend.last_year(results)],
         verdicts=_alarm_states,
-        digests=digests(study),
-        needs=(*excluded, "events") if study.cohort.traced else excluded,
+        digests={
+            tables.DRIFT.name: partial(drift.signal_digest, study, tables.DRIFT),
+            tables.DRIFT_NOTES.name: partial(drift.signal_digest, study, tables.DRIFT_NOTES),
+            tables.DRIFT_STREAMS.name: partial(stored_rows, tables.DRIFT_STREAMS),
+            tables.INPUTS_BY_PERIOD.name: drift.median_digest,
+        },
+        needs=(*needs(study), "events") if study.cohort.traced else needs(study),
         checks=warning(
             no_open_drift_alarm="Nothing has drifted, or every alarm is acknowledged. A failure stops nothing"
         ),
     )
     yield Analysis(
         "score_trend",
-        "The score's moving average, each period's figures, and the factors that go with the score",
-        (tables.SCORE_TREND, tables.METRICS_BY_PERIOD, tables.PERIOD_TESTS, tables.SCORE_FACTORS),
-        _trend,
-        needs=excluded,
+        "The figures of each period and of the last 12 months, the score's moving average, and what goes with it",
+        (
+            tables.SCORE_TREND,
+            tables.METRICS_BY_PERIOD,
+            tables.RECENT_METRICS,
+            tables.PERIOD_TESTS,
+            tables.SCORE_FACTORS,
+        ),
+        partial(
+            _noted, lambda watched: trend.compute(watched) | factors.compute(watched), "Over time", _over_time
+        ),
+        digests={
+            tables.SCORE_TREND.name: partial(trend.average_digest, study),
+            tables.PERIOD_TESTS.name: trend.p_digest,
+            tables.SCORE_FACTORS.name: factors.digest,
+        },
+        needs=needs(study),
     )
     if study.monitoring.update_years and has_risks(study):
-        yield Analysis("updating", tables.UPDATING.description, (tables.UPDATING,), _updating, needs=excluded)
+        backtest = partial(_noted, updating.compute, "Backtest", updating.blocks)
+        yield Analysis(
+            "updating", tables.UPDATING.description, (tables.UPDATING,), backtest, needs=needs(study)
+        )
+
+
+def last_change(samples: Samples) -> date | None:
+    """When the model's results last changed, if an alarm says that they did, acknowledged or not.
+
+    The analysis that asks must have been given the tables that `needs` names.
+    """
+    if not samples.study.monitoring.enabled or "at" not in samples.frame:
+        return None
+    watched = Watched.of(samples)
+    signals = streams.signals(watched, list(streams.of_results(watched)))
+    began = (watched.patients.index[signal.change.began] for signal in signals if not signal.is_note)
+    return max((time.date() for time in began), default=None)
 
 
 def _section(results: Results) -> Section:
-    blocks = [*drift.blocks(results), *trend.blocks(results), *updating.blocks(results)]
+    blocks = [*findings.findings(results), *trend.by_period(results), *findings.evidence(results)]
+    blocks += [*trend.moving_average(results), *factors.blocks(results), *updating.blocks(results)]
     return Section("Has anything changed over time?", blocks)
+
+
+def _over_time(results: Results) -> list[Block]:
+    return [
+        *trend.last_year(results),
+        *trend.by_period(results),
+        *trend.moving_average(results),
+        *factors.blocks(results),
+    ]
 
 
 def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
@@ -60,30 +106,21 @@ def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
         yield f"alarm {row['key']}", "acknowledged" if row["is_acknowledged"] else "open"
 
 
-def _shared(study: Study, found: Mapping[str, Place]) -> Results:
-    """For Dagster and the alerts."""
-    return Results.exact(study, Tables(found), list(analyses(study))).shared()
-
-
 def _drift(samples: Samples) -> AssetResult:
-    study = samples.study
-    found = drift_tables(watched(samples, samples.origin.read_at), samples.tables)
-    shared = _shared(study, found)
-    alarms, notes = open_alarms(shared), _notes(samples, "Drift", drift.blocks(shared))
+    study, computed = samples.study, drift.compute(Watched.of(samples), samples.tables)
+    shared = _shared(study, computed)
+    alarms = open_alarms(shared)
+    notes = {"Drift": _note(samples, [*findings.findings(shared), *findings.evidence(shared)])}
     if alarms:
         keys = json.dumps([*study.monitoring.acknowledged, *alarms], ensure_ascii=False)
         notes[_CLOSING] = f"In the site file:\n\n    [monitoring]\n    acknowledged = {keys}"
-    return AssetResult(
-        found,
-        checks={"no_open_drift_alarm": Check(not alarms, _check(shared, alarms))},
-        facts={"drift": alarms},
-        notes=notes,
-    )
+    checks = {"no_open_drift_alarm": Check(not alarms, _check(shared, alarms))}
+    return AssetResult(computed, checks=checks, facts={"drift": alarms}, notes=notes)
 
 
 def _check(results: Results, alarms: Mapping[str, str]) -> str:
     if not alarms:
-        quiet = state.finding(results)
+        quiet = findings.answer(results)
         return f"{quiet.headline} {quiet.text}"
     if results.study.model.stand_in:
         closing = "The demo plants this change."
@@ -94,19 +131,24 @@ def _check(results: Results, alarms: Mapping[str, str]) -> str:
             f"Once dealt with, add the {len(alarms)} keys to `acknowledged` under [monitoring]. They are in the "
             f'report, and in the note "{_CLOSING}" of the asset `drift`.'
         )
-    found = state.of_the_model(results, size_alone=True)
-    return "\n".join([f"{found.headline} {found.text}", message(alarms), closing])
+    state = findings.of_the_model(results, size_alone=True)
+    return "\n".join([f"{state.headline} {state.text}", message(alarms), closing])
 
 
-def _trend(samples: Samples) -> AssetResult:
-    study, found = samples.study, trend_tables(watched(samples))
-    return AssetResult(found, notes=_notes(samples, "Over time", trend.blocks(_shared(study, found))))
+def _noted(
+    compute: Callable[[Watched], dict[str, pd.DataFrame]],
+    title: str,
+    blocks: Callable[[Results], Iterable[Block]],
+    samples: Samples,
+) -> AssetResult:
+    """An asset's tables, with their part of the report as a note for Dagster."""
+    computed = compute(Watched.of(samples))
+    return AssetResult(computed, notes={title: _note(samples, blocks(_shared(samples.study, computed)))})
 
 
-def _updating(samples: Samples) -> AssetResult:
-    study, found = samples.study, updating_tables(watched(samples))
-    return AssetResult(found, notes=_notes(samples, "Backtest", updating.blocks(_shared(study, found))))
+def _shared(study: Study, computed: Mapping[str, pd.DataFrame]) -> Results:
+    return Results.exact(study, Tables(computed), list(analyses(study))).shared()
 
 
-def _notes(samples: Samples, title: str, blocks: Sequence[Block]) -> dict[str, str]:
-    return {title: markdown(blocks, notices(samples.study, samples.origin.is_synthetic))}
+def _note(samples: Samples, blocks: Iterable[Block]) -> str:
+    return markdown(list(blocks), notices(samples.study, samples.origin.is_synthetic))

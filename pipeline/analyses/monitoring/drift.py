@@ -1,101 +1,215 @@
-"""The evidence of drift: the alarms, and the course of each input that has moved."""
+"""The tables of drift: each alarm and note with its size, and what the report reads of them."""
 
-from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Any
 
-from pipeline.analyses.base import Results
-from pipeline.analyses.monitoring import state
-from pipeline.analyses.monitoring.alarms import cause, title, what
-from pipeline.analyses.monitoring.figures import dots, judged
-from pipeline.analyses.samples import Row
-from pipeline.report.blocks import DATE, Block, Grid, Lines
-from pipeline.report.wording import decimal, estimate, measured, percent
+import numpy as np
+import pandas as pd
+
+from pipeline.analyses.base import stored_rows
+from pipeline.analyses.calls import overall
+from pipeline.analyses.monitoring import streams
+from pipeline.analyses.monitoring.alarms import already_seen, key_of
+from pipeline.analyses.monitoring.streams import Signal, Stream
+from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.samples import Row, Rows, Samples, has_classes
+from pipeline.metrics.arrays import Flags, Indices, Numbers
+from pipeline.metrics.monitoring.changes import class_numbers, in_minority, pooled_auroc
+from pipeline.metrics.monitoring.periods import mean
+from pipeline.metrics.shares import share, share_of
+from pipeline.report.disclosure import Level
+from pipeline.report.wording import measured
 from pipeline.study.base import Study
-from pipeline.tables.monitoring import BRIER, DRIFT, INPUTS_BY_PERIOD, MISSING, SIDES
+from pipeline.study.model import NO_CALL
+from pipeline.tables import monitoring as declared
+from pipeline.tables.collection import Tables
+from pipeline.tables.monitoring import AUROC, MISSING, OF_THE_MODEL, RATIO, SIDES
+from pipeline.tables.results import ALL, Figure
+from pipeline.tables.schema import Table
 
 
-def blocks(results: Results) -> list[Block]:
-    settings, alarms = results.study.monitoring, results.rows(DRIFT)
-    method = (
-        "Changes are sought patient by patient. Where nothing changes, the chance of a false alarm is under "
-        f"{100 * settings.false_alarms_per_year:g}% a year."
-    )
-    method += f" That search starts on {settings.baseline_from}." if settings.baseline_from else ""
-    evidence: list[Block] = (
-        [_grid(results, alarms), _keys(results, alarms), *_inputs(results)] if alarms else []
-    )
-    return [*state.findings(results), method, *evidence]
-
-
-def marks(results: Results, kind: str, subject: str) -> list[tuple[float, str]]:
-    """For a chart: the middle of each month in which a stream changed."""
-    alarms = results.rows(DRIFT)
-    days = (row["changed_on"] for row in alarms if (row["kind"], row["subject"]) == (kind, subject))
-    return [(day.year + (day.month - 0.5) / 12, "change") for day in days]
-
-
-def _grid(results: Results, alarms: list[Row]) -> Grid:
-    study = results.study
-    rows = [
-        [
-            f"{what(study, row)} ({_measure(study, row)})",
-            cause(results, row),
-            f"{row['changed_on']:%b %Y}",
-            *(
-                estimate(row[side], percent if row[side].is_share else decimal if row["metric"] else measured)
-                for side in SIDES
-            ),
-        ]
-        for row in alarms
+def compute(watched: Watched, tables: Tables) -> dict[str, pd.DataFrame]:
+    followed = [
+        *streams.of_results(watched),
+        *streams.of_inputs(watched),
+        *streams.of_coding(watched, tables),
     ]
-    header = ["What changed", "At about that time", "Began", "Before it", "After it"]
-    note = "A coincidence in time is a lead, and not a proven cause."
-    whom = f"{judged(results)}. An alarm on an input counts every patient, scored or not"
-    return Grid("drift-alarms", "Drift alarms", header, rows, note, labels=3, whom=whom)
-
-
-def _keys(results: Results, alarms: list[Row]) -> Grid:
-    rows = [
-        [
-            row["key"],
-            what(results.study, row),
-            f"{row['raised_on']:%b %Y}",
-            "Closed" if row["is_acknowledged"] else "Open",
-        ]
-        for row in alarms
-    ]
-    header = ["Key", "What changed", "Noticed", "State"]
-    note = "To close an alarm, add its key to monitoring.acknowledged."
-    return Grid(
-        "drift-keys",
-        "The keys by which to close the alarms",
-        header,
-        rows,
-        note,
-        labels=4,
-        folded=True,
-        whom=None,
+    signals = streams.signals(watched, followed)
+    moved = [signal.change.began for signal in signals if signal.stream.kind == "calibration"]
+    expected = watched.expected(min(moved))[0] if moved else watched.scores
+    alarms, notes, sizes = list[Row](), list[Row](), list[Row]()
+    for signal, sides in _with_sides(signals):
+        row = _described(watched, signal) | _size(watched, signal, sides, expected)
+        (notes if signal.is_note else alarms).append(row)
+        if signal.stream.kind in OF_THE_MODEL and watched.classes and not signal.is_note:
+            sizes += _errors(watched, row, [signal.stream.rows[side] for side in sides], expected)
+    closed = already_seen(
+        watched.study.monitoring.acknowledged, {row["key"]: row["changed_on"] for row in alarms}
     )
+    alarms, notes = (
+        [
+            row | {"is_acknowledged": row["key"] in closed}
+            for row in sorted(rows, key=lambda row: row["raised_on"])
+        ]
+        for rows in (alarms, notes)
+    )
+    raised = Counter(signal.stream for signal in signals if not signal.is_note)
+    states = (
+        {
+            "kind": stream.kind,
+            "subject": stream.subject,
+            "patients": len(stream.rows),
+            "alarms": raised[stream],
+        }
+        | {"reason": None if raised[stream] else stream.blind_spot(watched)}
+        for stream in followed
+    )
+    rows = {
+        declared.DRIFT: alarms,
+        declared.DRIFT_NOTES: notes,
+        declared.DRIFT_SIZES: sizes,
+        declared.DRIFT_STREAMS: list(states),
+        declared.INPUTS_BY_PERIOD: list(_medians(watched, followed)),
+    }
+    return {table.name: table.frame(of_table) for table, of_table in rows.items()}
 
 
-def _measure(study: Study, alarm: Row) -> str:
-    if alarm["kind"] == "missingness":
-        return "share with no value" if alarm["level"] == MISSING else "share with a value"
-    if alarm["before"].is_share:
-        return "share of patients"
-    if alarm["kind"] == "input":
-        unit = study.measurements.get(alarm["subject"], "").removeprefix(title(study, alarm["subject"]))
-        return "median" + unit * unit.startswith(",")
-    return "AUROC" if alarm["metric"] else BRIER if alarm["subject"] == BRIER else "mean"
+def _with_sides(signals: Sequence[Signal]) -> Iterator[tuple[Signal, Sequence[slice]]]:
+    """The parts of its stream before and after each, as far as the next change."""
+    for stream, group in groupby(signals, lambda signal: signal.stream):
+        of_stream = list(group)
+        edges = np.searchsorted(stream.rows, [0, *(signal.change.began for signal in of_stream), np.inf])
+        yield from zip(of_stream, pairwise(slice(*ends) for ends in pairwise(edges.tolist())), strict=True)
 
 
-def _inputs(results: Results) -> Iterator[Lines]:
-    study = results.study
-    for name, rows in groupby(results.rows(INPUTS_BY_PERIOD), itemgetter("input")):
-        shown = [row for row in rows if row["figure"].estimate is not None]
-        if (changes := marks(results, "input", name)) and len(shown) > 1:
-            heading = f"{title(study, name)}: median by period"
-            axis = f"{study.measurements.get(name) or title(study, name)} (median)"
-            medians = [dots("", shown, with_intervals=False)]
-            yield Lines(f"drift-{name}", heading, DATE, axis, medians, marks=changes)
+def _described(watched: Watched, signal: Signal) -> Row:
+    (stream, change, _, factor), times = signal, watched.patients.index
+    row = {
+        "key": key_of(stream.kind, stream.subject, times[change.raised]),
+        "kind": stream.kind,
+        "subject": stream.subject,
+        "change": change.direction,
+        "level": change.level,
+        "changed_on": times[change.began].date(),
+        "raised_on": times[change.raised].date(),
+        "names_people": bool(factor and watched.study.names_people(factor.stream.subject)),
+    }
+    # A stream counts stays, but a value is named in shared outputs only if enough people have it.
+    if stream.kind == "input" and change.level:
+        row["level_patients"] = watched.people_with(stream.subject, change.level)
+    if factor:
+        name, level = factor.stream.subject, factor.change.level
+        having = factor.stream.rows[factor.stream.values == level] if level else factor.stream.rows
+        row |= {"factor": name, "factor_level": level, "factor_patients": watched.count_people(having)}
+        row["factor_changed_on"] = times[min(factor.change.began, change.began)].date()
+    return row
+
+
+def _size(watched: Watched, signal: Signal, sides: Sequence[slice], expected: Numbers) -> Row:
+    stream, change = signal.stream, signal.change
+    rows, values = [stream.rows[side] for side in sides], [stream.values[side] for side in sides]
+    row: Row = {f"n_{side}": len(part) for side, part in zip(SIDES, rows, strict=True)}
+    sizes: Sequence[float | None]
+    if stream.kind == "calibration":
+        totals = (expected[part, watched.classes.index(stream.subject)].sum() for part in rows)
+        measure = RATIO
+        sizes = [cases.sum() / total if total else None for cases, total in zip(values, totals, strict=True)]
+        agreement = [min(ratio, 1 / ratio) if ratio else 0 for ratio in sizes]
+        row["is_worse"] = agreement[1] < agreement[0]
+    elif stream.kind == "discrimination":
+        measure, sizes = AUROC, [pooled_auroc(watched.truth[part], watched.scores[part]) for part in rows]
+        row["is_worse"] = None if signal.is_note else True
+    elif change.level is not None:
+        state = "no value" if change.level == MISSING else "a value"
+        measure = f"share with {state}" if stream.kind == "missingness" else "share of patients"
+        sizes = [np.mean(part == change.level) for part in values]
+    else:
+        measure, sizes = _of_numbers(stream, change.direction, values)
+        is_good = watched.study.monitoring.higher_is_better
+        if stream.kind == "score" and is_good is not None and change.direction in ("higher", "lower"):
+            row["is_worse"] = (change.direction == "higher") != is_good
+    if stream.values.ndim == 2:
+        for side, part, truth in zip(SIDES, rows, values, strict=True):
+            row[f"minority_{side}"] = watched.in_people(Figure(), part, in_minority(truth)).fewest
+    return row | {"measure": measure, **dict(zip(SIDES, sizes, strict=True))}
+
+
+def _of_numbers(stream: Stream, direction: str, sides: Sequence[Numbers]) -> tuple[str, list[float]]:
+    """The usual measure of a change, unless it reads the same on both sides, as the median of a count can."""
+    usual: Callable[[Numbers], Any]
+    if direction in ("wider", "narrower"):
+        measure, usual = "interquartile range", lambda values: np.ptp(np.quantile(values, [0.25, 0.75]))
+    else:
+        measure, usual = ("mean", np.mean) if stream.kind == "score" else ("median", np.median)
+    before, after = (float(usual(values)) for values in sides)
+    if measured(before) != measured(after):
+        return measure, [before, after]
+    median = np.median(sides[0])
+    shares = {
+        f"share {word} the earlier median": [float(compare(values, median).mean()) for values in sides]
+        for word, compare in (("above", np.greater), ("below", np.less))
+    }
+    return max(shares.items(), key=lambda item: np.ptp(item[1]))
+
+
+def _errors(watched: Watched, alarm: Row, sides: Sequence[Indices], expected: Numbers) -> Rows:
+    """The rows of `drift_sizes`: how large a change in the model is, in patients."""
+    for side, rows in zip(SIDES, sides, strict=True):
+        keys = {"key": alarm["key"], "side": side}
+        for metric, counted, among in _mistakes(watched):
+            part = rows[(among & (watched.followed == 1))[rows]]
+            yield watched.in_people(share_of(counted[part]), part, counted[part]).row(ALL, metric, **keys)
+        if alarm["kind"] == "calibration":
+            column = watched.classes.index(alarm["subject"])
+            cases = watched.truth[rows, column]
+            yield watched.in_people(share_of(cases), rows, cases).row(ALL, "observed", **keys)
+            risk = replace(mean(expected[rows, column]), fewest_patients=watched.count_people(rows))
+            yield risk.row(ALL, "predicted", **keys)
+
+
+def _mistakes(watched: Watched) -> Iterator[tuple[str, Flags, Flags]]:
+    """Each metric, the patients whom it counts, and those among whom it counts them."""
+    study, truth = watched.study, watched.truth
+    if has_classes(study):
+        confident, true_class = study.model.calls(watched.scores).confident, class_numbers(truth)
+        yield "wrong_confident_calls", confident != true_class, confident != NO_CALL
+        yield "wrong_overall_calls", overall(Samples(study, watched.patients)) != true_class, watched.is_due
+    elif study.alert_threshold is not None:
+        is_positive = watched.numbers("score") >= study.alert_threshold
+        yield "missed_outcomes", ~is_positive, truth[:, 0]
+        yield "false_positives", is_positive, ~truth[:, 0]
+
+
+def _medians(watched: Watched, followed: Sequence[Stream]) -> Rows:
+    for stream in followed:
+        if stream.kind == "input" and stream.values.dtype.kind == "f":
+            for period, middle, part in watched.periods(stream.rows):
+                values = stream.values[part]
+                keys = {"input": stream.subject, "period": period, "middle": middle}
+                yield keys | {"n": len(values), "median": np.median(values)}
+
+
+def signal_digest(study: Study, table: Table, tables: Tables) -> Rows:
+    for row in stored_rows(table, tables):
+        for side in SIDES:
+            value, n, minority = row[side], row.pop(f"n_{side}"), row.pop(f"minority_{side}")
+            figure = Figure(value, n=n, count=None if minority is None else int(minority))
+            row[side] = share(round(value * n), n) if row["measure"].startswith("share") else figure
+        people, having = row.pop("level_patients"), int(row.pop("factor_patients") or 0)
+        if row["level"] is not None and row["kind"] != "missingness":
+            is_private = row["kind"] == "input" and study.names_people(row["subject"])
+            size = row["after"].count or 0
+            row["level"] = Level(row["subject"], row["level"], size, int(people or size), is_private)
+        if row["factor_level"]:
+            row["factor_level"] = Level(
+                row["factor"], row["factor_level"], having, having, row["names_people"]
+            )
+        yield row | {"metric": "auroc" if row["measure"] == AUROC else ""}  # the boundary rounds by it
+
+
+def median_digest(tables: Tables) -> Rows:
+    for row in stored_rows(declared.INPUTS_BY_PERIOD, tables):
+        yield {"input": row["input"], "middle": row["middle"], "figure": Figure(row["median"], n=row["n"])}

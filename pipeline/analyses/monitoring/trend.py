@@ -1,74 +1,232 @@
-"""The score over time, and each period's figures."""
+"""The model's results by period and in the last 12 months, and the score's moving average."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import nan
 
-from pipeline.analyses.base import Results
-from pipeline.analyses.monitoring import factors
+import numpy as np
+import pandas as pd
+
+from pipeline.analyses.base import Results, stored_rows
 from pipeline.analyses.monitoring.alarms import inline
-from pipeline.analyses.monitoring.drift import marks
-from pipeline.analyses.monitoring.figures import dots, judged, precise
-from pipeline.analyses.samples import Row, has_scores
-from pipeline.report.blocks import DATE, Block, Grid, Lines, Series
-from pipeline.report.wording import NONE, estimate, interval, listed, p_value
+from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.samples import Row, Rows, has_classes, has_risks, has_scores
+from pipeline.metrics.arrays import Indices
+from pipeline.metrics.calibration import calibration
+from pipeline.metrics.curves import joined_bins
+from pipeline.metrics.monitoring import periods
+from pipeline.metrics.ranking import delong
+from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines, Series
+from pipeline.report.wording import NONE, decimal, estimate, interval, listed, p_value, sentences
+from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
+from pipeline.tables import monitoring as declared
+from pipeline.tables.collection import Tables
 from pipeline.tables.monitoring import BRIER, METRICS_BY_PERIOD, OWN_SCORE, PERIOD_TESTS, SCORE_TREND
+from pipeline.tables.results import ALL, Figure
 
-_AUROC, _INTERCEPT = "auroc_delong", "calibration_intercept"
-_METRICS = {_AUROC: "AUROC", "calibration_slope": "Calibration slope", _INTERCEPT: "Calibration intercept"}
-_MEASURES = {BRIER: "the model's error", OWN_SCORE: "the model's score"}
+_AUROC, _RATIO = "auroc_delong", "observed_expected"
+_METRICS = {
+    _AUROC: "AUROC",
+    _RATIO: "Observed / expected",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+}
+_MEASURES = {
+    BRIER: (
+        "the model's error",
+        "The Brier score is the squared error of the probabilities, so lower is better.",
+    ),
+    OWN_SCORE: (
+        "the model's score",
+        "This is the score itself, so it shows the patients and not the model's error.",
+    ),
+}
+precise = partial(decimal, digits=3)
 
 
-def blocks(results: Results) -> list[Block]:
-    course = results.rows(SCORE_TREND)
-    if not course:
-        if not has_scores(results.study):
-            return ["The study names no model, so there is no score to follow over time."]
-        return ["Too few patients have a score and a date to follow it over time."]
-    measure, figures = course[0]["measure"], results.rows(METRICS_BY_PERIOD)
-    means = [row for row in figures if row["metric"] == "mean_score"]
-    average = Series(
-        "Moving average", [row["end"] for row in course], [row["figure"].estimate for row in course]
-    )
-    series = [average, dots("Mean of the period", means)]
-    note = "The line is an average that gives recent patients most weight. The bars are 95% intervals."
-    if measure == BRIER:
-        note += (
-            " The Brier score is the squared error of the probabilities: 0 is perfect, and lower is better."
-        )
-    if measure == OWN_SCORE:
-        note += (
-            " This is the score itself, so it does not show whether the model is right. Its error would need a "
-            "predicted risk, and nearly every patient followed to the end."
-        )
-    name = _MEASURES.get(measure) or inline(results.study, measure)
-    heading, axis = f"{capitalised(name)} over time", measure if measure in _MEASURES else capitalised(name)
-    return [
-        Lines(
-            "score-trend",
-            heading,
-            DATE,
-            axis,
-            series,
-            note,
-            marks=marks(results, "score", measure),
-            wide=True,
-        ),
-        _periods(results, axis, means),
-        *factors.blocks(results, name),
-        *_classes(results, [row for row in figures if row["metric"] in _METRICS]),
+def compute(watched: Watched) -> dict[str, pd.DataFrame]:
+    measure, scores = watched.trend
+    rows = np.flatnonzero(np.isfinite(scores))
+    scores, spans = scores[rows], watched.periods(rows)
+    trend = {"day": pd.DatetimeIndex(watched.patients.index[rows]).date, "measure": measure, "score": scores}
+    trend["ewma"] = periods.ewma(scores, watched.study.monitoring.smoothing)
+    means = [
+        periods.mean(scores[part]).row(ALL, "mean_score", period=name, middle=at) for name, at, part in spans
+    ]
+    by_period, recent = _results(watched) if watched.is_due.any() else ([], [])
+    return {
+        SCORE_TREND.name: pd.DataFrame(trend),
+        METRICS_BY_PERIOD.name: METRICS_BY_PERIOD.frame([*means, *by_period]),
+        declared.RECENT_METRICS.name: declared.RECENT_METRICS.frame(recent),
+        PERIOD_TESTS.name: PERIOD_TESTS.frame(periods.period_tests(spans, scores)),
+    }
+
+
+def _results(watched: Watched) -> tuple[list[Row], list[Row]]:
+    """The figures of each period, and those of the last 12 months and the time before."""
+    due, (expected, baseline_cases) = np.flatnonzero(watched.is_due), watched.expected()
+
+    def figures(rows: Indices, with_line: bool, **keys: object) -> Rows:
+        known, with_error = rows[watched.followed[rows] == 1], rows[watched.has_error[rows]]
+        people = pd.factorize(watched.people[known])[0] if watched.count_people(known) < len(known) else None
+        for name, truth, score, risk in zip(
+            watched.classes, watched.truth.T, watched.scores.T, expected.T, strict=True
+        ):
+            area = delong(truth[known], score[known], people)[_AUROC]
+            ratio = periods.observed_expected(truth[rows], risk[rows], baseline_cases)
+            line = calibration(truth[with_error], score[with_error]) if with_line else {}
+            of_metrics = [
+                (_AUROC, area, known),
+                (_RATIO, ratio, rows),
+                *((*pair, with_error) for pair in line.items()),
+            ]
+            for metric, figure, part in of_metrics:
+                yield watched.in_people(figure, part, truth[part]).row(name, metric, **keys)
+
+    spans, times, has_line = watched.periods(due), watched.patients.index[due], bool(watched.has_error.any())
+    by_period = [
+        row for name, at, part in spans for row in figures(due[part], has_line, period=name, middle=at)
+    ]
+    start = int(times.searchsorted(times[-1] - pd.DateOffset(years=1), "right"))
+    # Set against a period that began a few patients away, the figures would give those patients away.
+    start = next((part.start for *_, part in spans if abs(part.start - start) < watched.least_rows), start)
+    parts = {"earlier": due[:start], "recent": due[start:]} if start else {}
+    until = times[-1].date()
+    return by_period, [
+        row for name, rows in parts.items() for row in figures(rows, False, period=name, until=until)
     ]
 
 
-def _periods(results: Results, measure: str, means: list[Row]) -> Grid:
+def average_digest(study: Study, tables: Tables) -> Rows:
+    """The moving average once a bin: from one patient's average to the next, it would give their scores away.
+
+    A bin is at least a month or, in data of under a year, a quarter of one.
+    """
+    trend = tables[SCORE_TREND.name]
+    if trend.empty:
+        return
+    days = trend["day"].to_numpy("datetime64[D]")
+    month = days.astype("datetime64[M]")
+    within = ((days - month).astype(int) // 8 + 1) / 4 if np.ptp(month).astype(int) < 12 else 1
+    ends, counts = np.unique(1970 + (month.astype(int) + within) / 12, return_counts=True)
+    reached, averages = counts.cumsum(), trend["ewma"].to_numpy()
+    for bins in joined_bins(study.analysis.min_count, counts.tolist()):
+        figure = Figure(float(averages[reached[bins.stop - 1] - 1]), n=int(counts[bins].sum()))
+        yield {"measure": trend["measure"].iloc[0], "end": float(ends[bins.stop - 1]), "figure": figure}
+
+
+def p_digest(tables: Tables) -> Rows:
+    for row in stored_rows(PERIOD_TESTS, tables):
+        p = Figure(row["p_holm"], n=min(row["n"], row["n_against"]))
+        yield {"period": row["period"], "against": row["against"], "p": p}
+
+
+def last_year(results: Results) -> Iterator[Finding]:
+    """For the answer, where the data reach further back."""
+    rows, texts = results.rows(declared.RECENT_METRICS), []
+    figures = {(row["class"], row["metric"], row["period"]): row["figure"] for row in rows}
+    for name in dict.fromkeys(row["class"] for row in rows):
+        (area, old_area), (ratio, old_ratio) = (
+            [figures[name, metric, period] for period in ("recent", "earlier")] for metric in (_AUROC, _RATIO)
+        )
+        text = (
+            f"the AUROC was {interval(area)}, against {estimate(old_area)} earlier. There were {interval(ratio)} "
+            f"times as many cases as expected, against {estimate(old_ratio)}."
+        )
+        texts.append(
+            results.about(name, text if results.is_shareable(area) else "too few cases for figures.")
+        )
+    if texts:
+        headline = (
+            f"The last 12 months with known {'diagnoses' if has_classes(results.study) else 'outcomes'}"
+        )
+        yield Finding(f"{headline}, to {rows[0]['until']:%B %Y}.", sentences(*texts, _expectation(results)))
+
+
+def _expectation(results: Results) -> str:
+    return (
+        ""
+        if has_risks(results.study)
+        else "What a score leads one to expect is taken from the first patients here."
+    )
+
+
+def by_period(results: Results) -> Iterator[Block]:
+    study, figures = (
+        results.study,
+        [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] in _METRICS],
+    )
+    titles = {row["class"]: study.title_of(row["class"]) for row in figures}
+    shown = [row for row in figures if row["figure"].estimate is not None]
+    if drawn := [
+        name for name in titles if any((row["class"], row["metric"]) == (name, _AUROC) for row in shown)
+    ]:
+        notes = {
+            _AUROC: "At 0.5 it ranks no better than chance.",
+            _RATIO: "Above 1, there are more cases than expected.",
+        }
+        for metric, kind in ((_AUROC, "discrimination"), (_RATIO, "calibration")):
+            rows, label = [row for row in shown if row["metric"] == metric], _METRICS[metric]
+            series = [dots(titles[name], [row for row in rows if row["class"] == name]) for name in drawn]
+            note = sentences(notes[metric], _expectation(results) if metric == _RATIO else "")
+            yield Lines(
+                f"{metric}-by-period",
+                f"{label} by period",
+                DATE,
+                label,
+                series,
+                note,
+                marks=marks(results, kind),
+            )
+        metrics = list(dict.fromkeys(row["metric"] for row in figures))
+        cells = {(row["class"], row["period"], row["metric"]): _cell(row["figure"]) for row in figures}
+        table = [
+            [titles[name], period, *(cells[name, period, metric] for metric in metrics)]
+            for name in drawn
+            for period in dict.fromkeys(row["period"] for row in figures)
+        ]
+        note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
+        header = [results.noun.capitalize(), "Period", *(_METRICS[metric] for metric in metrics)]
+        heading = "AUROC and calibration by period"
+        yield Grid(
+            "metrics-by-period", heading, header, table, note, labels=2, folded=True, whom=judged(results)
+        )
+    if thin := [inline(study, name) for name in titles if name not in drawn]:
+        yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."
+
+
+def _cell(figure: Figure) -> str:
+    return estimate(figure) if figure.estimate is None else interval(figure)
+
+
+def measure_in_words(results: Results) -> str:
+    measure = next((row["measure"] for row in results.rows(SCORE_TREND)), BRIER)
+    return _MEASURES[measure][0] if measure in _MEASURES else inline(results.study, measure)
+
+
+def moving_average(results: Results) -> Iterator[Block]:
+    if not (course := results.rows(SCORE_TREND)):
+        if has_scores(results.study):
+            yield "Too few patients have a score and a date to follow it over time."
+        else:
+            yield "The study names no model, so there is no score to follow over time."
+        return
+    measure, name = course[0]["measure"], capitalised(measure_in_words(results))
+    means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
+    average = Series(
+        "Moving average", [row["end"] for row in course], [row["figure"].estimate for row in course]
+    )
+    axis, meaning = (measure, _MEASURES[measure][1]) if measure in _MEASURES else (name, "")
+    note = sentences("The line gives recent patients most weight. The bars are 95% intervals.", meaning)
+    series, changes = [average, dots("Mean of the period", means)], marks(results, "score")
+    yield Lines("score-trend", f"{name} over time", DATE, axis, series, note, marks=changes, wide=True)
+
     p = {(row["period"], row["against"]): estimate(row["p"], p_value) for row in results.rows(PERIOD_TESTS)}
     names = [row["period"] for row in means]
     rows = [
-        [
-            row["period"],
-            results.count(row["figure"].n),
-            interval(row["figure"], precise),
-            *(p.get((row["period"], earlier), NONE) for earlier in (names[0], previous)),
-        ]
+        [row["period"], results.count(row["figure"].n), interval(row["figure"], precise)]
+        + [p.get((row["period"], earlier), NONE) for earlier in (names[0], previous)]
         for row, previous in zip(means, [None, *names], strict=False)
     ]
     header = ["Period", "Patients", "Mean (95% interval)", "p, against the first", "p, against the previous"]
@@ -76,44 +234,35 @@ def _periods(results: Results, measure: str, means: list[Row]) -> Grid:
         "A small p means that chance hardly explains the difference (Wilcoxon's test, Holm-adjusted). It is not "
         "corrected for being tested every night, so act on the alarms. Thin periods are joined to their neighbours."
     )
-    return Grid(
-        "score-by-period", f"{measure} by period", header, rows, note, folded=True, whom=judged(results)
+    yield Grid("score-by-period", f"{axis} by period", header, rows, note, folded=True, whom=judged(results))
+
+
+def dots(label: str, rows: Sequence[Row], with_intervals: bool = True) -> Series:
+    y, lower, upper = (
+        [nan if (value := getattr(row["figure"], key)) is None else value for row in rows]
+        for key in ("estimate", "lower", "upper")
+    )
+    return Series(
+        label, [row["middle"] for row in rows], y, "dots", (lower, upper) if with_intervals else None
     )
 
 
-def _classes(results: Results, figures: list[Row]) -> Iterator[Block]:
+def marks(results: Results, kind: str, subject: str | None = None) -> list[tuple[float, str]]:
+    """For a chart: the middle of each month in which such a stream changed."""
+    alarms = (
+        row
+        for row in results.rows(declared.DRIFT)
+        if row["kind"] == kind and subject in (None, row["subject"])
+    )
+    return sorted(
+        {(row["changed_on"].year + (row["changed_on"].month - 0.5) / 12, "change") for row in alarms}
+    )
+
+
+def judged(results: Results) -> str:
+    """Those in whom the model's results are watched."""
     study = results.study
-    titles = {row["class"]: study.title_of(row["class"]) for row in figures}
-    shown = [row for row in figures if row["figure"].estimate is not None]
-    drawn = [name for name in titles if any(row["class"] == name for row in shown)]
-    if drawn:
-        metrics = [name for name in _METRICS if any(row["metric"] == name for row in figures)]
-        for metric in (name for name in metrics if name in (_AUROC, _INTERCEPT)):
-            of_metric = [row for row in shown if row["metric"] == metric]
-            series = [
-                dots(titles[name], [row for row in of_metric if row["class"] == name]) for name in drawn
-            ]
-            yield Lines(
-                f"{metric}-by-period", f"{_METRICS[metric]} by period", DATE, _METRICS[metric], series
-            )
-        cells = {(row["class"], row["period"], row["metric"]): _cell(row) for row in figures}
-        rows = [
-            [titles[name], period, *(cells[name, period, metric] for metric in metrics)]
-            for name in drawn
-            for period in dict.fromkeys(row["period"] for row in figures)
-        ]
-        note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
-        note += " An intercept above 0 means that it is commoner than the model says." * (
-            _INTERCEPT in metrics
-        )
-        header = [results.noun.capitalize(), "Period", *map(_METRICS.__getitem__, metrics)]
-        heading = "AUROC and calibration by period" if len(metrics) > 1 else "AUROC by period"
-        yield Grid(
-            "metrics-by-period", heading, header, rows, note, labels=2, folded=True, whom=judged(results)
-        )
-    if thin := [inline(study, name) for name in titles if name not in drawn]:
-        yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."
-
-
-def _cell(row: Row) -> str:
-    return estimate(row["figure"]) if row["figure"].estimate is None else interval(row["figure"])
+    if has_classes(study):
+        return "the scored patients" + (", without the differential diagnoses" if study.differentials else "")
+    first = ": the first of each stay, or outside stays of each patient's month" if results.is_run else ""
+    return f"the predictions that are watched{first}"

@@ -3,15 +3,33 @@
 from collections.abc import Sequence
 from functools import partial
 
+import pandas as pd
+
 from pipeline.analyses.base import Results
-from pipeline.analyses.monitoring.figures import dots, judged, precise
+from pipeline.analyses.monitoring.trend import dots, judged, precise
+from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Row
 from pipeline.analyses.verdict import stands_out
+from pipeline.metrics.monitoring.updating import History, backtest
 from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
 from pipeline.report.wording import NONE, estimate, interval, signed
-from pipeline.tables.monitoring import UNCHANGED, UPDATING
+from pipeline.scoring.model import as_numbers
+from pipeline.tables.monitoring import BRIER, UNCHANGED, UPDATING
 
 _ENOUGH = 30  # a period that has only just begun does not decide the verdict
+
+
+def compute(watched: Watched) -> dict[str, pd.DataFrame]:
+    study, rows, patients = watched.study, watched.has_error, watched.patients
+    inputs = as_numbers(
+        patients, study.model_inputs if set(study.model_inputs) <= set(patients) else [], study.texts
+    )
+    history = History(
+        patients.index[rows], watched.classes, watched.truth[rows], watched.scores[rows], inputs[rows]
+    )
+    return {
+        UPDATING.name: UPDATING.frame(backtest(history, study.monitoring.update_years) if rows.any() else ())
+    }
 
 
 def blocks(results: Results) -> list[Block]:
@@ -40,27 +58,19 @@ def blocks(results: Results) -> list[Block]:
         dots(_title(strategy), [row for row in shown if _is(row, strategy, "brier")], with_intervals=False)
         for strategy in strategies
     ]
+    latest = ([row for row in updated if row["figure"].exact.n >= _ENOUGH] or updated)[-1]["period"]
+    heading, header = "Brier score with and without updates", ["Period", *map(_title, strategies)]
     return [
-        _finding(
-            shown, ([row for row in updated if row["figure"].exact.n >= _ENOUGH] or updated)[-1]["period"]
-        ),
-        Lines(
-            "updating-chart", "The model's error, had it been updated", DATE, "Brier score", series, wide=True
-        ),
-        Grid(
-            "updating",
-            "Brier score with and without updates",
-            ["Period", *map(_title, strategies)],
-            rows,
-            note,
-            folded=True,
-            whom=judged(results),
-        ),
+        _finding(shown, latest),
+        Lines("updating-chart", "The model's error, had it been updated", DATE, BRIER, series, wide=True),
+        Grid("updating", heading, header, rows, note, folded=True, whom=judged(results)),
     ]
 
 
 def _title(strategy: str) -> str:
-    return strategy.replace("all", "all earlier").capitalize() + " patients" * (strategy != UNCHANGED)
+    return strategy.replace("all", "all earlier").capitalize() + (
+        "" if strategy == UNCHANGED else " patients"
+    )
 
 
 def _is(row: Row, strategy: str, metric: str) -> bool:

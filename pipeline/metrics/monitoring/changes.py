@@ -1,12 +1,11 @@
-"""Finds changes in a stream of values, one a patient, however often it is looked at.
+"""Finds large changes in a stream of values, one a patient, however often it is looked at.
 
-While nothing changes, each value's rank among the earlier ones is uniform and independent of the ranks before
-it, whatever the distribution and however few came before. So no baseline is estimated. Bets on high, low,
-outer and central ranks are then fair, and their winnings from every possible moment of change are summed
-(a Shiryaev–Roberts statistic). Each moment stakes the time since the patient before, one unit a year in all,
-so winnings of 1/r occur at a rate of at most r a year, at any number of patients.
+While nothing changes, each value's rank among the earlier ones is uniform and independent of the ranks before it,
+whatever the distribution and however few came before. So no baseline is estimated. The likelihood ratios of high, low,
+outer and central ranks are summed over every possible moment of change (a Shiryaev–Roberts statistic). Each moment
+weighs the time since the patient before, one unit a year in all, so a sum of 1/r occurs at most r times a year.
 
-The winnings at one patient depend on no later one: new patients never move or withdraw an alarm.
+The sum at one patient depends on no later one: new patients never move or withdraw an alarm.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,22 +15,33 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pipeline.metrics.arrays import Indices, Numbers
+from pipeline.metrics.arrays import Flags, Indices, Numbers
+from pipeline.metrics.ranking import hanley_mcneil_variance
 
-Values = NDArray[Any]
-"""Floats, or the labels of categories. No nulls."""
-Bets = tuple[tuple[str, float, float], ...]
-"""Each is a name, and the mean and SD that it expects of a rank's normal score."""
+YEAR = 365.25
+PAUSE_DAYS = 32
+"""After an alarm, so that a steady climb raises at most one in a calendar month."""
+MEMORY_DAYS = 5 * YEAR
+"""Old moments of change fade, so that time alone never adds up to an alarm."""
 
-_ON_NUMBERS: Bets = (
-    *((name, sign * size, 1) for name, sign in (("higher", 1), ("lower", -1)) for size in (0.5, 1, 2)),
-    ("wider", 0, 2),
-    ("narrower", 0, 0.4),
+_ON_NUMBERS = (
+    *(
+        (name, sign * size, 1, 8 * size**3)
+        for name, sign in (("higher", 1), ("lower", -1))
+        for size in (0.5, 1, 2)
+    ),
+    ("wider", 0, 2, 8),
+    ("narrower", 0, 0.4, 8),
 )
-_ON_A_LEVEL: Bets = tuple(("commoner", size, 1) for size in (0.5, 1, 2, 4))
-_MEMORY_YEARS = 5  # old stakes fade, so that time alone never adds up to an alarm
-_LONGEST_STAKE_YEARS = 0.25
-_PAUSE_YEARS = 1 / 12  # after an alarm, so that a steady climb does not raise one every few patients
+"""The alternatives: a name, the mean and SD of a rank's normal score, and the patients a day that count in full.
+
+In a busy hospital a season or a holiday is significant within days. Limiting what a day can prove makes a change
+of half an SD last for months before it alarms, one of 1 SD for some days, and one of 2 SD no time at all.
+"""
+_ON_A_LEVEL = tuple(("commoner", size, 1, 8 * size**3) for size in (0.5, 1, 2, 4))
+_LOSSES = np.array([[0.25], [1.0]])
+"""By how many SDs cases and controls may have drawn together. From an AUROC of 0.68 to one of 0.60 it is 0.3."""
+_MOST_FROM_ONE = 200  # as a likelihood ratio, so that a single odd patient never raises an alarm
 _SEPARATE_LEVELS = 30  # later ones are watched as one
 _FIRST_LOOK = 2048
 _PLAUSIBLE = np.log(1000)  # a beginning is ruled out when the likeliest one is so many times as likely
@@ -41,89 +51,148 @@ class Change(NamedTuple):
     began: int
     raised: int
     """Positions in the stream."""
-    direction: str
-    level: str | None
     earliest: int
     latest: int
     """The first and last position at which it can plausibly have begun."""
+    direction: str
+    level: str | None = None
 
-    def moved(self, by: int) -> "Change":
-        began, raised, direction, level, earliest, latest = self
-        return Change(began + by, raised + by, direction, level, earliest + by, latest + by)
-
-
-def changes(values: Values, years: Numbers, rate: float) -> Iterator[Change]:
-    """The alarms, of which at most `rate` a year are false. After each, the stream starts afresh."""
-    return afresh(lambda part, silent_until: _alarms(values[part], years[part], rate, silent_until), years)
+    @classmethod
+    def likeliest(cls, starts: Indices, log_likelihood: Numbers, raised: int, direction: str) -> "Change":
+        earliest, latest = starts[log_likelihood >= log_likelihood.max() - _PLAUSIBLE][[0, -1]].tolist()
+        return cls(int(starts[log_likelihood.argmax()]), raised, earliest, latest, direction)
 
 
-def afresh(alarms: Callable[[slice, float], Iterator[Change]], years: Numbers) -> Iterator[Change]:
-    """`alarms` is given a part of the stream, and the time until which it must be silent."""
+def start_weights(days: Numbers) -> Numbers:
+    """Of each position as the moment of a change: the years since the one before, up to a quarter."""
+    return np.asarray(np.minimum(np.diff(days, prepend=days[0]) / YEAR, 0.25))
+
+
+def jumps(values: NDArray[Any], days: Numbers, rate: float) -> Iterator[Change]:
+    """In floats or in the labels of categories, with no nulls. At most `rate` of them a year are false."""
+    a_day = (np.arange(1, len(days) + 1) - np.searchsorted(days, days - 30)) / 30
+    strata = _weekdays(days)
+
+    def search(part: slice, silent_until: float) -> Iterator[Change]:
+        def test(codes: Indices, alternatives: Sequence[tuple[Any, ...]], rate: float) -> Iterator[Change]:
+            mean, spread, most = np.array([numbers for _, *numbers in alternatives]).T[:, :, None]
+            evidence = _log_ratios(codes, strata[part], mean, spread) * np.minimum(most / a_day[part], 1)
+            return _first_alarm(evidence, [name for name, *_ in alternatives], days[part], rate, silent_until)
+
+        if values.dtype.kind == "f":
+            yield from test(np.unique(values[part], return_inverse=True)[1], _ON_NUMBERS, rate)
+            return
+        codes = np.minimum(pd.factorize(values[part])[0], _SEPARATE_LEVELS)
+        for code in range(codes.max() + 1 if codes.any() else 0):
+            # The k-th level to appear gets 1/k(k+1) of the rate.
+            for change in test((codes == code).astype(np.intp), _ON_A_LEVEL, rate / (code + 1) / (code + 2)):
+                last = np.flatnonzero(codes[: change.raised + 1] == code)[-1]
+                yield change._replace(level=str(values[part][last]))
+
+    return _afresh(search, days)
+
+
+def _weekdays(days: Numbers) -> Indices:
+    """Where several patients come on most days, each is ranked among those of the same day of the week."""
+    dates = np.floor(days).astype(np.intp)
+    gaps = np.diff(np.unique(dates))
+    is_busy = len(dates) > 3 * len(gaps) > 0 and np.median(gaps) == 1
+    return dates % 7 if is_busy else np.zeros_like(dates)
+
+
+def losses(truth: Flags, scores: Numbers, days: Numbers, rate: float) -> Iterator[Change]:
+    """Falls in how well the scores tell classes apart. Both have a row a patient and a column a class.
+
+    Each patient's score for their own class is ranked among the earlier patients of that class, so prevalence does not
+    matter. The alternative is that each class has moved towards the mean of all classes, a rare one furthest.
+    """
+    classes = class_numbers(truth)
+    true_scores = np.where(classes < 0, -scores.max(axis=1), (scores * truth).sum(axis=1))
+    share = (pd.Series(classes).groupby(classes).cumcount().to_numpy() + 1) / np.arange(1, len(days) + 1)
+
+    def search(part: slice, silent_until: float) -> Iterator[Change]:
+        codes = np.unique(true_scores[part], return_inverse=True)[1]
+        evidence = _log_ratios(codes, classes[part], -_LOSSES * (1 - share[part]), 1)
+        return _first_alarm(evidence, ["lower"] * len(_LOSSES), days[part], rate, silent_until)
+
+    return _afresh(search, days)
+
+
+def class_numbers(truth: Flags) -> Indices:
+    """Each patient's column, or -1 for one who is a control for all."""
+    return np.where(truth.any(axis=1), truth.argmax(axis=1), -1)
+
+
+def pooled_auroc(truth: Flags, scores: Numbers) -> float | None:
+    """Over the pairs of a case and a control of all classes together. None with no pair."""
+    from scipy.stats import rankdata
+
+    cases = truth.sum(axis=0)
+    if not (pairs := cases @ (len(truth) - cases)):
+        return None
+    return float(((rankdata(scores, axis=0) * truth).sum() - cases @ (cases + 1) / 2) / pairs)
+
+
+def in_minority(truth: Flags) -> Flags:
+    """Who is outside the commonest class."""
+    classes = class_numbers(truth) + 1
+    return np.asarray(classes != np.bincount(classes, minlength=1).argmax())
+
+
+def fall(truth: Flags, scores: Numbers, before: slice, after: slice) -> float:
+    """Of the AUROC, in standard errors. Scores that all move far one way change the ranks too, but not the AUROC."""
+    old, new = (pooled_auroc(truth[side], scores[side]) for side in (before, after))
+    if old is None or new is None:
+        return 0
+    sides = (in_minority(truth[side]) for side in (before, after))
+    variance = sum(hanley_mcneil_variance((old + new) / 2, cases.sum(), (~cases).sum()) for cases in sides)
+    return float((old - new) / np.sqrt(max(variance, 1e-12)))
+
+
+def _afresh(search: Callable[[slice, float], Iterator[Change]], days: Numbers) -> Iterator[Change]:
+    """After each alarm the stream starts anew. `search` is given a part of it, and the day until which to be silent."""
     start, length, silent_until = 0, _FIRST_LOOK, -np.inf
-    while start < len(years):
+    while start < len(days):
         part = slice(start, start + length)
-        if found := min(alarms(part, silent_until), key=lambda each: each.raised, default=None):
-            yield found.moved(start)
-            start, length = start + found.raised + 1, _FIRST_LOOK
-            silent_until = years[start - 1] + _PAUSE_YEARS
-        elif part.stop >= len(years):
+        if change := min(search(part, silent_until), key=lambda change: change.raised, default=None):
+            began, raised, earliest, latest = (start + position for position in change[:4])
+            yield Change(began, raised, earliest, latest, change.direction, change.level)
+            start, length, silent_until = raised + 1, _FIRST_LOOK, days[raised] + PAUSE_DAYS
+        elif part.stop >= len(days):
             return
         else:
-            length *= 4  # looking ahead in stages keeps a stream with many alarms from taking quadratic time
+            length *= 8  # looking ahead in stages keeps a stream with many alarms from taking quadratic time
 
 
-def _alarms(values: Values, years: Numbers, rate: float, silent_until: float) -> Iterator[Change]:
-    """The first alarm of a numeric stream, or of each level. The k-th level to appear gets 1/k(k+1) of `rate`."""
-    if values.dtype.kind == "f":
-        ranks = earlier_ranks(np.unique(values, return_inverse=True)[1])
-        yield from _alarm(*ranks, years, _ON_NUMBERS, rate, silent_until)
-        return
-    codes, seen = np.minimum(pd.factorize(values)[0], _SEPARATE_LEVELS), np.arange(len(values))
-    for code in range(codes.max() + 1 if codes.any() else 0):
-        flags = codes == code
-        others = np.cumsum(~flags) - ~flags
-        ranks = others * flags, np.where(flags, seen - others, others)
-        for alarm in _alarm(*ranks, years, _ON_A_LEVEL, rate / ((code + 1) * (code + 2)), silent_until):
-            yield alarm._replace(level=str(values[: alarm.raised + 1][flags[: alarm.raised + 1]][-1]))
-
-
-def _alarm(
-    below: Indices, equal: Indices, years: Numbers, bets: Bets, rate: float, silent_until: float
+def _first_alarm(
+    evidence: Numbers, names: Sequence[str], days: Numbers, rate: float, silent_until: float
 ) -> Iterator[Change]:
-    names = [name for name, _, _ in bets]
-    mean, spread = np.array([bet[1:] for bet in bets]).T[:, :, None]
-    return first_alarm(log_winnings(below, equal, mean, spread), names, years, rate, silent_until)
-
-
-def first_alarm(
-    won: Numbers, bets: Sequence[str], years: Numbers, rate: float, silent_until: float
-) -> Iterator[Change]:
-    """If there is one. The log winnings `won` have a row for each of the named `bets`."""
-    gaps = np.diff(years, prepend=years[0])
-    growth = won - np.minimum(gaps, 1) / _MEMORY_YEARS
+    """If there is one. The log likelihood ratios in `evidence` have a row for each of the named alternatives."""
+    weights = start_weights(days)
+    growth = evidence - np.minimum(np.diff(days, prepend=days[0]), YEAR) / MEMORY_DAYS
     total = growth.cumsum(axis=1)
     with np.errstate(divide="ignore"):
-        entries = np.log(np.minimum(gaps, _LONGEST_STAKE_YEARS)) - (total - growth)
-    wealth = total + np.logaddexp.accumulate(entries, axis=1)
-    reached = (wealth.max(axis=0) >= -np.log(rate)) & (years >= silent_until)  # or the sum cannot be enough
-    reached[reached] = np.logaddexp.reduce(wealth[:, reached], axis=0) >= np.log(len(bets) / rate)
+        sums = total + np.logaddexp.accumulate(np.log(weights) - (total - growth), axis=1)
+    reached = (sums.max(axis=0) >= -np.log(rate)) & (days >= silent_until)  # or their mean cannot be enough
+    reached[reached] = np.logaddexp.reduce(sums[:, reached], axis=0) >= np.log(len(names) / rate)
     if reached.any():
         raised = int(reached.argmax())
-        best = wealth[:, raised].argmax()
-        staked = np.flatnonzero(gaps[: raised + 1])
-        likelihood = (growth - total)[best, staked]
-        earliest, latest = staked[likelihood >= likelihood.max() - _PLAUSIBLE][[0, -1]].tolist()
-        yield Change(int(staked[likelihood.argmax()]), raised, bets[best], None, earliest, latest)
+        starts = np.flatnonzero(weights[: raised + 1])
+        since = total[:, [raised]] - (total - growth)[:, starts]
+        best = since.max(axis=1).argmax()
+        yield Change.likeliest(starts, since[best], raised, names[best])
 
 
-def log_winnings(below: Indices, equal: Indices, mean: Numbers, spread: Numbers | float) -> Numbers:
-    """A row a bet. A tied value wins the mean of the ranks that it shares, so a constant stream wins nothing."""
+def _log_ratios(codes: Indices, strata: Indices, mean: Numbers, spread: Numbers | float) -> Numbers:
+    """A row an alternative. A tied value gets the mean of the ranks that it shares, so a constant proves nothing."""
     from scipy.special import ndtr, ndtri
 
-    places = np.arange(1, len(below) + 1)
-    bounds = np.stack([below, below + equal + 1]) / places
-    low, high = ndtr((ndtri(bounds)[:, None] - mean) / spread)
-    return np.asarray(np.log(np.maximum((high - low) * places / (equal + 1), 1e-12)))
+    below, equal, places = np.empty((3, len(codes)))
+    for rows in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
+        below[rows], equal[rows] = earlier_ranks(codes[rows])
+        places[rows] = np.arange(1, len(rows) + 1)
+    low, high = ndtr((ndtri(np.stack([below, below + equal + 1]) / places)[:, None] - mean) / spread)
+    return np.asarray(np.log(np.clip((high - low) * places / (equal + 1), 1e-12, _MOST_FROM_ONE)))
 
 
 def earlier_ranks(codes: Indices) -> tuple[Indices, Indices]:
@@ -141,6 +210,6 @@ def earlier_ranks(codes: Indices) -> tuple[Indices, Indices]:
         below += is_high * (lows_before - lows_before[firsts(codes >> bit + 1)])
         moved = np.r_[np.flatnonzero(is_high == 0), np.flatnonzero(is_high == 1)]
         order, codes, below = order[moved], codes[moved], below[moved]
-    found = np.empty((2, len(codes)), np.intp)
-    found[:, order] = below, places - firsts(codes)
-    return found[0], found[1]
+    counts = np.empty((2, len(codes)), np.intp)
+    counts[:, order] = below, places - firsts(codes)
+    return counts[0], counts[1]

@@ -1,39 +1,21 @@
-"""The score over time: patients in order and in calendar periods, the moving average, and each period's figures."""
+"""Figures over time: calendar periods, the moving average, and tests between periods."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import tzinfo
+from collections.abc import Sequence
 from itertools import pairwise
-from math import erfc, sqrt
+from math import exp, sqrt
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.metrics.arrays import Flags, Indices, Numbers
-from pipeline.metrics.calibration import calibration
-from pipeline.metrics.ranking import delong
+from pipeline.metrics.arrays import Flags, Indices, Numbers, null
 from pipeline.study.analysis import Period
-from pipeline.tables.results import ALL, Figure
+from pipeline.tables.results import Figure, Z
 
+Periods = list[tuple[str, float, slice]]
+Row = dict[str, Any]
 _MONTHS: dict[Period, int] = {"year": 12, "quarter": 3, "month": 1}
-
-
-def in_order(frame: pd.DataFrame, zone: tzinfo) -> pd.DataFrame:
-    """The rows with an `at`, indexed by its local time.
-
-    Rows of one date are shuffled, the same way each night: a table sorted by diagnosis must not look like drift.
-    """
-    dated = frame[frame["at"].notna()]
-    names = dated["patient_id"] if "patient_id" in dated else dated.index.to_series()
-    shuffle = pd.util.hash_pandas_object(names, index=False).to_numpy()
-    instants = pd.DatetimeIndex(pd.to_datetime(dated["at"], utc=True), name=None)
-    order = np.lexsort((shuffle, instants.tz_localize(None).to_numpy()))
-    return dated.set_axis(instants.tz_convert(zone).tz_localize(None).rename(None)).iloc[order]
-
-
-def elapsed_years(times: pd.Index) -> Numbers:
-    """Never falling, not even when the clocks go back."""
-    return np.maximum.accumulate(times.to_numpy("datetime64[s]").astype(float)) / (365.25 * 86_400)
+_FEWEST_TO_TEST = 5  # the normal approximation needs them
 
 
 def months(times: pd.Index) -> Indices:
@@ -41,12 +23,12 @@ def months(times: pd.Index) -> Indices:
     return np.maximum.accumulate(times.to_numpy("datetime64[M]").astype(np.intp)) + 12 * 1970
 
 
-def periods(times: pd.Index, period: Period | None, at_least: int) -> list[tuple[str, float, slice]]:
+def periods(times: pd.Index, period: Period | None, at_least: int) -> Periods:
     """Each period's name, its middle as a fractional year, and its rows. Thin ones join their neighbours."""
     if not len(times):
         return []
     month = months(times)
-    spanned = (each for each, size in _MONTHS.items() if month[-1] // size - month[0] // size >= 2)
+    spanned = (name for name, size in _MONTHS.items() if month[-1] // size - month[0] // size >= 2)
     size = _MONTHS[period or next(spanned, "month")]
     number, edges = month // size, [0]
     for edge in np.flatnonzero(np.diff(number)) + 1:
@@ -67,12 +49,6 @@ def span(first: int, last: int, size: int) -> tuple[str, float]:
 
     between = "–" if size == 12 else " to "
     return between.join(dict.fromkeys([name(first), name(last)])), (first + last + size) / 24
-
-
-Periods = Sequence[tuple[str, float, slice]]
-Row = dict[str, Any]
-
-_FEWEST_TO_TEST = 5  # the normal approximation needs them
 
 
 def brier_scores(truth: Flags, probabilities: Numbers) -> Numbers:
@@ -96,24 +72,18 @@ def mean(values: Numbers) -> Figure:
     return Figure(centre, centre - half, centre + half, len(values))
 
 
-def period_figures(
-    periods: Periods,
-    scores: Numbers,
-    classes: Mapping[str, tuple[Flags, Numbers, Flags]],
-    is_risk: bool = True,
-) -> Iterator[Row]:
-    """`classes` holds each class's truth and probability, and which patients have both."""
-    for period, middle, rows in periods:
-        yield mean(scores[rows]).row(ALL, "mean_score", period=period, middle=middle)
-        for name, (truth, probability, is_known) in classes.items():
-            pair = truth[rows][is_known[rows]], probability[rows][is_known[rows]]
-            figures = {
-                "auroc_delong": delong(*pair)["auroc_delong"],
-                **(calibration(*pair) if is_risk else {}),
-            }
-            yield from (
-                each.row(name, metric, period=period, middle=middle) for metric, each in figures.items()
-            )
+def observed_expected(truth: Flags, expected: Numbers, baseline_cases: float) -> Figure:
+    """The interval allows for risks that were themselves estimated, from so many cases."""
+    cases = int(truth.sum())
+    if not expected.sum():
+        return null(truth, "nothing to divide by")
+    if not cases:
+        return Figure(0.0, n=len(truth), count=0, reason="no cases")
+    ratio, factor = (
+        cases / float(expected.sum()),
+        exp(Z * sqrt(1 / cases - 1 / len(truth) + 1 / baseline_cases)),
+    )
+    return Figure(ratio, ratio / factor, ratio * factor, len(truth), cases)
 
 
 def period_tests(periods: Periods, scores: Numbers) -> list[Row]:
@@ -129,18 +99,15 @@ def period_tests(periods: Periods, scores: Numbers) -> list[Row]:
 
 def rank_sum(scores: Numbers, others: Numbers) -> Row:
     """Wilcoxon's test by the normal approximation, corrected for ties and continuity."""
+    from scipy.stats import mannwhitneyu
+
     counts: Row = {"n": len(scores), "n_against": len(others)}
     if min(len(scores), len(others)) < _FEWEST_TO_TEST:
         return counts | {"reason": f"fewer than {_FEWEST_TO_TEST} patients in a period"}
-    _, tie_of, ties = np.unique(np.r_[scores, others], return_inverse=True, return_counts=True)
-    if len(ties) == 1:
+    if not np.ptp(np.r_[scores, others]):
         return counts | {"reason": "all scores are equal"}
-    pairs, total = len(scores) * len(others), len(tie_of)
-    ranks = (ties.cumsum() - (ties - 1) / 2)[tie_of[: len(scores)]]
-    wins = ranks.sum() - len(scores) * (len(scores) + 1) / 2
-    variance = pairs / 12 * (total + 1 - (ties**3.0 - ties).sum() / (total * (total - 1)))
-    p = erfc(max(abs(wins - pairs / 2) - 0.5, 0) / sqrt(2 * variance))
-    return counts | {"chance_higher": wins / pairs, "p": p}
+    wins, p = mannwhitneyu(scores, others, method="asymptotic")
+    return counts | {"chance_higher": wins / (len(scores) * len(others)), "p": p}
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

@@ -1,6 +1,6 @@
 """A backtest: had the model been updated every few years, on earlier patients only, would it have done better?"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,12 +29,11 @@ class History:
     inputs: Numbers
 
 
-Update = Callable[[History, Flags, Flags], Numbers | str]
-"""From the patients to learn from and those to predict: their probabilities, or why there are none."""
-
-
 def recalibrated(history: History, earlier: Flags, later: Flags) -> Numbers | str:
-    """A new intercept and slope for each class's logit. A class with too few cases keeps its own."""
+    """The `later` patients' probabilities with a new intercept and slope, or why there are none.
+
+    A class with too few cases keeps its own.
+    """
     updated, changed = history.probabilities[later], False
     for column, truth in enumerate(history.truth[earlier].T):
         seen = history.probabilities[earlier, column]
@@ -70,15 +69,15 @@ def backtest(history: History, years: int) -> Iterator[Row]:
     for number in np.unique(term):
         later, first = term == number, year[0] + number * years
         period, middle = span(12 * first, 12 * year[later].max(), 12)
-        found: dict[str, Numbers | str] = {UNCHANGED: history.probabilities[later]}
+        predictions: dict[str, Numbers | str] = {UNCHANGED: history.probabilities[later]}
         for window, earlier in {"all": term < number, "recent": term == number - 1}.items() if number else ():
             for update in (recalibrated, refitted):
-                found[f"{update.__name__} on {window}"] = (
+                predictions[f"{update.__name__} on {window}"] = (
                     update(history, earlier, later)
                     if earlier.sum() >= FEWEST_PATIENTS
                     else f"fewer than {FEWEST_PATIENTS} patients to learn from"
                 )
-        for strategy, updated in found.items():
+        for strategy, updated in predictions.items():
             for name, metric, figure in _judged(history, later, updated):
                 yield figure.row(name, metric, strategy=strategy, period=period, middle=middle)
 
@@ -86,7 +85,7 @@ def backtest(history: History, years: int) -> Iterator[Row]:
 def _judged(history: History, later: Flags, updated: Numbers | str) -> Iterator[tuple[str, str, Figure]]:
     if isinstance(updated, str):
         yield from (
-            (ALL, each, Figure(n=int(later.sum()), reason=updated)) for each in ("brier", "brier_change")
+            (ALL, name, Figure(n=int(later.sum()), reason=updated)) for name in ("brier", "brier_change")
         )
         return
     truth = history.truth[later]

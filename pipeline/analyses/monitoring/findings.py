@@ -1,0 +1,211 @@
+"""Drift in the report: whether the model has got worse and by how much, what else changed, and the evidence."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+from pipeline.analyses.base import Results
+from pipeline.analyses.monitoring import alarms as words
+from pipeline.analyses.monitoring.alarms import HEADLINES, MOST_NAMED, inline, sentence, title, what
+from pipeline.analyses.monitoring.trend import dots, judged, marks
+from pipeline.analyses.samples import Row
+from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
+from pipeline.report.wording import decimal, estimate, listed, measured, percent, sentences, tenths
+from pipeline.tables import monitoring as declared
+from pipeline.tables.monitoring import AUROC, DRIFT, DRIFT_NOTES, DRIFT_STREAMS, OF_THE_MODEL, RATIO, SIDES
+from pipeline.tables.results import Figure
+
+_WATCHED = {
+    **dict.fromkeys(OF_THE_MODEL, "the model's results"),
+    "input": "the values of its inputs",
+    "missingness": "how often they are missing",
+    "code": "their codes",
+    "unit": "their units",
+}
+
+
+def answer(results: Results) -> Finding:
+    """For the top of the report."""
+    if not (waiting := _waiting(results)):
+        return _quiet(results)
+    state, others = of_the_model(results), []
+    for headline in dict.fromkeys(
+        HEADLINES[row["kind"]] for row in waiting if row["kind"] not in OF_THE_MODEL
+    ):
+        rows = [row for row in waiting if HEADLINES[row["kind"]] == headline]
+        first, last = (f"{end(row['changed_on'] for row in rows):%B %Y}" for end in (min, max))
+        when = f"from about {first}" if first == last else f"between {first} and {last}"
+        others.append(f"{headline} for {_named(results, rows)}, {when}.")
+    return Finding(state.headline, sentences(state.text, *others, _leads(results, waiting)), state.tone)
+
+
+def findings(results: Results) -> Iterator[Finding]:
+    """For the section: the model, and then each other topic with what to do."""
+    if not (waiting := _waiting(results)):
+        yield _quiet(results)
+        return
+    state, topics = of_the_model(results), dict[tuple[str, str], list[Row]]()
+    for row in waiting:
+        advice = words.advice(results.study, row).replace("`", '"')
+        topics.setdefault((HEADLINES[row["kind"]], advice), []).append(row)
+    of_model = [advice for headline, advice in topics if headline == HEADLINES["score"]]
+    yield Finding(state.headline, sentences(state.text, _leads(results, waiting), *of_model[:1]), state.tone)
+    for (headline, advice), rows in topics.items():
+        if advice not in of_model:
+            headline, text = words.in_short(headline, [sentence(results.study, row) for row in rows])
+            yield Finding(headline, sentences(text, _values_held(results, rows), advice), "unsure")
+
+
+def of_the_model(results: Results, size_alone: bool = False) -> Finding:
+    """Of a run with an open alarm. A loss that a later alarm has undone is none."""
+    waiting = _waiting(results)
+    latest = {
+        (row["kind"], row["subject"]): row for row in results.rows(DRIFT) if row["is_worse"] is not None
+    }
+    worse = [row for row in latest.values() if row["is_worse"] and row in waiting]
+    if not (of_model := worse or [row for row in waiting if row["kind"] in OF_THE_MODEL]):
+        text = "No new alarm says that the model itself does worse, but such a change takes longer to show."
+        return Finding("The data have changed.", text, "bad")
+    alarm = max(of_model, key=itemgetter("changed_on", "kind"))
+    text = sentences("" if size_alone else sentence(results.study, alarm), *_size(results, alarm))
+    return Finding("The model has got worse." if worse else f"{HEADLINES['score']}.", text, "bad")
+
+
+def _waiting(results: Results) -> list[Row]:
+    return [row for row in results.rows(DRIFT) if not row["is_acknowledged"]]
+
+
+def _quiet(results: Results) -> Finding:
+    streams, notes = results.rows(DRIFT_STREAMS), results.rows(DRIFT_NOTES)
+    noted = f"Small changes, which raise no alarm, are noted for {_named(results, notes)}." if notes else ""
+    if results.rows(DRIFT):
+        return Finding("No new drift.", sentences("Every alarm has been acknowledged.", noted), "plain")
+    watched = list(dict.fromkeys(_WATCHED[row["kind"]] for row in streams if not row["reason"]))
+    if not watched:
+        reason = (
+            max(streams, key=itemgetter("patients"))["reason"] if streams else "there is nothing to watch"
+        )
+        return Finding("Drift cannot be judged yet.", f"The reason: {reason}.", "unsure")
+    text = (
+        f"No change that matters shows in {listed(watched, 'or')}. A small or recent one can still be unseen."
+    )
+    blind = [row["reason"] for row in streams if row["kind"] in OF_THE_MODEL]
+    if blind and all(blind):
+        return Finding(
+            "No drift was found in the inputs.", f"{text} The results cannot be judged yet: {blind[0]}."
+        )
+    return Finding("No drift was found.", sentences(text, noted), "good")
+
+
+def _named(results: Results, alarms: Iterable[Row]) -> str:
+    subjects = dict.fromkeys(row["subject"] for row in alarms)
+    names = ["the scores" if subject == AUROC else inline(results.study, subject) for subject in subjects]
+    rest = len(names) - MOST_NAMED
+    return listed([*names[:MOST_NAMED], f"{rest} others"] if rest > 1 else names)
+
+
+def _leads(results: Results, alarms: Sequence[Row]) -> str:
+    leads = list(dict.fromkeys(words.dated_cause(results, row).strip() for row in alarms if row["factor"]))
+    return sentences(*leads[-MOST_NAMED:], "That is a lead, and not a proven cause.") if leads else ""
+
+
+def _values_held(results: Results, alarms: Sequence[Row]) -> str:
+    """A new code is not a new value."""
+    steady = {
+        row["subject"] for row in results.rows(DRIFT_STREAMS) if row["kind"] == "input" and not row["reason"]
+    }
+    steady -= {
+        row["subject"] for row in results.rows(DRIFT) + results.rows(DRIFT_NOTES) if row["kind"] == "input"
+    }
+    held = [row for row in alarms if row["kind"] in ("code", "unit") and row["subject"] in steady]
+    return f"No change shows in the values of {_named(results, held)}." if held else ""
+
+
+def _size(results: Results, alarm: Row) -> Iterator[str]:
+    """In the terms of what raised the alarm, and in patients where they tell it."""
+    rows = (row for row in results.rows(declared.DRIFT_SIZES) if row["key"] == alarm["key"])
+    figures = {(row["metric"], row["side"]): row["figure"] for row in rows}
+
+    def went(metric: str) -> str:
+        """Empty where a side has nobody to count, or too few to share."""
+        sides = [figures.get((metric, side), Figure()) for side in SIDES]
+        counts = (f"{results.count(side.count)} of {results.count(side.n)}" for side in sides)
+        return "went from {} to {}".format(*counts) if all(side.n for side in sides) else ""
+
+    if alarm["kind"] == "calibration":
+        seen, expected = (
+            _shares([figures[metric, side] for side in SIDES]) for metric in ("observed", "predicted")
+        )
+        yield f"Before, {seen[0]} had {results.named(alarm['subject'])}, against {expected[0]} expected."
+        yield f"Since then {seen[1]} did, against {expected[1]}."
+    else:
+        yield "The {} went from {} to {}.".format(alarm["measure"], *_sides(alarm))
+    if change := went("wrong_confident_calls"):
+        yield f"Wrong confident diagnoses {change}."
+    elif change := went("wrong_overall_calls"):
+        yield f"Wrong best guesses {change}."
+    if (
+        alarm["kind"] != "calibration"
+        and (missed := went("missed_outcomes"))
+        and (false := went("false_positives"))
+    ):
+        yield f"At its threshold, missed outcomes {missed}. Among those with no outcome, the flagged {false}."
+
+
+def _shares(figures: Sequence[Figure]) -> list[str]:
+    """Whole percentages, where those tell the two apart."""
+    whole = [estimate(figure, percent) for figure in figures]
+    return whole if whole[0] != whole[1] else [estimate(figure, tenths) for figure in figures]
+
+
+def _sides(alarm: Row) -> list[str]:
+    if alarm["measure"].startswith("share"):
+        return _shares([alarm[side] for side in SIDES])
+    return [
+        estimate(alarm[side], decimal if alarm["measure"] in (AUROC, RATIO) else measured) for side in SIDES
+    ]
+
+
+def evidence(results: Results) -> Iterator[Block]:
+    settings, alarms = results.study.monitoring, results.rows(DRIFT)
+    yield sentences(
+        "Changes are sought every night, allowing for seasons and weekdays. Where nothing changes, the chance of a "
+        f"false alarm is under {100 * settings.false_alarms_per_year:g}% a year.",
+        f"That search starts on {settings.baseline_from}." if settings.baseline_from else "",
+    )
+    if alarms:
+        yield _changes(results, "drift-alarms", "Drift alarms", alarms)
+        states = ("Closed" if row["is_acknowledged"] else "Open" for row in alarms)
+        rows = [
+            [row["key"], what(results.study, row), f"{row['raised_on']:%b %Y}", state]
+            for row, state in zip(alarms, states, strict=True)
+        ]
+        heading, header = "The keys by which to close the alarms", ["Key", "What changed", "Noticed", "State"]
+        note = "To close an alarm, add its key to monitoring.acknowledged."
+        yield Grid("drift-keys", heading, header, rows, note, labels=4, folded=True, whom=None)
+    if notes := results.rows(DRIFT_NOTES):
+        yield _changes(results, "drift-notes", "Small changes, which raise no alarm", notes)
+    for name, medians in groupby(results.rows(declared.INPUTS_BY_PERIOD), itemgetter("input")):
+        shown = [row for row in medians if row["figure"].estimate is not None]
+        if (changes := marks(results, "input", name)) and len({row["figure"].estimate for row in shown}) > 1:
+            label = title(results.study, name)
+            axis, series = (
+                results.study.measurements.get(name, label),
+                [dots("", shown, with_intervals=False)],
+            )
+            yield Lines(
+                f"drift-{name}", f"{label}: median by period", DATE, f"{axis} (median)", series, marks=changes
+            )
+
+
+def _changes(results: Results, name: str, heading: str, alarms: Sequence[Row]) -> Grid:
+    study, rows = results.study, []
+    for row in alarms:
+        unit = study.measurements.get(row["subject"], "").removeprefix(title(study, row["subject"]))
+        measure = row["measure"] + (unit if unit.startswith(",") and not row["before"].is_share else "")
+        began = f"{row['changed_on']:%b %Y}"
+        rows.append([f"{what(study, row)} ({measure})", words.cause(results, row), began, *_sides(row)])
+    header = ["What changed", "At about that time", "Began", "Before it", "After it"]
+    note = "A coincidence in time is a lead, and not a proven cause."
+    whom = f"{judged(results)}. A change in an input counts every patient, scored or not"
+    return Grid(name, heading, header, rows, note, labels=3, whom=whom)

@@ -1,0 +1,231 @@
+"""What is watched, and the changes in it. A stream has a value for each of some of the patients."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.samples import has_risks
+from pipeline.cores import in_parallel
+from pipeline.metrics.arrays import Flags, Indices
+from pipeline.metrics.monitoring.changes import Change, fall, in_minority, jumps, losses
+from pipeline.metrics.monitoring.cusum import score_bands, shifts
+from pipeline.tables.collection import Tables
+from pipeline.tables.monitoring import AUROC, MISSING, OF_THE_MODEL, PRESENT, SHIFTED
+
+_SHARES = {"calibration": 0.6, "discrimination": 0.4}
+_USUAL_SHARE = 0.2
+"""Of `false_alarms_per_year`, for each kind of stream. They add up to over 1, since ranks use under half of theirs."""
+_FACTOR_RATE = 0.01  # factors raise no alarm, so they take none of the allowance
+_FEW_PATIENTS, _FEW_CASES = 20, 5
+_SAME_TIME_DAYS = 45
+_IN_ORDER_OF_CAUSE = (("code", "unit"), ("input", "missingness"), OF_THE_MODEL)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    kind: str
+    subject: str
+    rows: Indices
+    """Positions among the watched patients."""
+    values: NDArray[Any]
+    """Floats or categories, with no nulls. Of the model's results, the truth: a column a class."""
+
+    def blind_spot(self, watched: Watched) -> str | None:
+        """Why no alarm can be expected yet."""
+        if len(self.rows) < _FEW_PATIENTS:
+            return f"fewer than {_FEW_PATIENTS} patients"
+        if not np.ptp(watched.days[self.rows]):
+            return "all patients have the same date"
+        has_few = self.values.ndim == 2 and in_minority(self.values).sum() < _FEW_CASES
+        return f"fewer than {_FEW_CASES} cases or controls" if has_few else None
+
+
+class Signal(NamedTuple):
+    """An alarm, or a note of a change that is too small for one."""
+
+    stream: Stream
+    change: Change
+    """Its positions are among all the watched patients."""
+    is_note: bool = False
+    factor: "Signal | None" = None
+    """One that changed at about the same time."""
+
+
+def of_results(watched: Watched) -> Iterator[Stream]:
+    if watched.classes:
+        rows = np.flatnonzero(watched.is_searched & watched.is_due)
+        for column, name in enumerate(watched.classes):
+            yield Stream("calibration", name, rows, watched.truth[rows][:, [column]])
+        rows = rows[watched.followed[rows] == 1]
+        yield Stream("discrimination", AUROC, rows, watched.truth[rows])
+    if column_name := watched.study.monitoring.score:
+        yield _stream("score", column_name, watched.patients[column_name], watched.is_searched)
+
+
+def of_inputs(watched: Watched) -> Iterator[Stream]:
+    study, patients = watched.study, watched.patients
+    for name in watched.inputs:
+        yield _stream("input", name, patients[name], watched.is_searched & watched.is_settled(name, True))
+    for name in dict.fromkeys([*watched.inputs, *study.analytes]):
+        if name in patients and name not in study.definition.ratios:
+            rows = np.flatnonzero(watched.is_searched & watched.is_settled(name, False))
+            states = np.array([PRESENT, MISSING], object)[patients[name].isna().to_numpy(int)]
+            yield Stream("missingness", name, rows, states[rows])
+
+
+def of_coding(watched: Watched, tables: Tables) -> Iterator[Stream]:
+    """One result a patient and analyte: the one taken, else the first, so that an unknown unit shows too."""
+    if "events" not in tables:
+        return
+    names = watched.study.cohort.traced
+    columns = ["patient_id", "name", "resource_id", "happened_at", "is_taken", "code", "unit"]
+    results = tables.where("events", pc.field("name").isin(names), columns)
+    results = results.assign(is_left=~results["is_taken"].astype(bool), has_none=results["unit"].isna())
+    results = results.sort_values(["is_left", "has_none", "happened_at", "resource_id"])
+    results = results.drop_duplicates(["patient_id", "name"]).set_index("patient_id")
+    for name in names:
+        by_patient = results[results["name"] == name].reindex(watched.patients["patient_id"])
+        yield from (_stream(kind, name, by_patient[kind], watched.is_searched) for kind in ("code", "unit"))
+
+
+def _stream(kind: str, subject: str, column: "pd.Series[Any]", chosen: Flags) -> Stream:
+    """Flags and text are categories."""
+    rows = np.flatnonzero(chosen & column.notna().to_numpy())
+    values = column.iloc[rows]
+    if pd.api.types.infer_dtype(values) == "boolean":
+        return Stream(kind, subject, rows, np.array(["no", "yes"], object)[values.to_numpy(int)])
+    return Stream(kind, subject, rows, values.to_numpy(float if values.dtype.kind in "fiu" else object))
+
+
+def signals(watched: Watched, streams: Sequence[Stream]) -> list[Signal]:
+    """Those of each stream are in the order of time."""
+    of_kind, rate = Counter(stream.kind for stream in streams), watched.study.monitoring.false_alarms_per_year
+    shares = _SHARES if watched.classes else {"score": sum(_SHARES.values())}
+
+    def search(stream: Stream) -> list[Signal]:
+        return _search(watched, stream, rate * shares.get(stream.kind, _USUAL_SHARE) / of_kind[stream.kind])
+
+    undated = [signal for of_stream in in_parallel(search, streams) for signal in of_stream]
+    suspects = (
+        _stream("factor", name, column, watched.is_searched) for name, column in watched.factors.items()
+    )
+    factors = [signal for stream in suspects for signal in _search(watched, stream, _FACTOR_RATE)]
+    dated: list[Signal] = []
+    for kinds in _IN_ORDER_OF_CAUSE:
+        causes = [signal for signal in dated if not signal.is_note]
+        dated += [
+            _dated(watched, signal, factors, causes) for signal in undated if signal.stream.kind in kinds
+        ]
+    return dated
+
+
+def _search(watched: Watched, stream: Stream, rate: float) -> list[Signal]:
+    rows, values, days = stream.rows, stream.values, watched.days[stream.rows]
+
+    def signal(change: Change, is_note: bool = False) -> Signal:
+        began, raised, earliest, latest = rows[list(change[:4])].tolist()
+        return Signal(
+            stream, Change(began, raised, earliest, latest, change.direction, change.level), is_note
+        )
+
+    if not (values != values[:1]).any():
+        return []
+    if stream.kind == "calibration":
+        bands = score_bands(
+            watched.scores[rows, watched.classes.index(stream.subject)], has_risks(watched.study)
+        )
+        unfilled = watched.unfilled(watched.inputs)[rows]
+        return [*map(signal, shifts(values[:, 0] * 1.0, bands, watched.followed[rows], unfilled, days, rate))]
+    if stream.kind == "discrimination":
+        return [signal(change, change.direction == SHIFTED) for change in _losses(watched, stream, rate)]
+    large = [*map(signal, jumps(values, days, rate))]
+    if stream.kind not in ("score", "input", "missingness"):
+        return large
+    small = [signal(change, stream.kind != "score") for change in _small_changes(watched, stream, rate)]
+    # Both searches can find one change. An alarm stands before a note, and else the one that came first.
+    kept: list[Signal] = []
+    for candidate in sorted([*large, *small], key=lambda signal: (signal.is_note, signal.change.raised)):
+        is_large = candidate in large
+        rivals = (other.change for other in kept if (other in large) != is_large)
+        if not any(_overlap(watched, candidate.change, rival) for rival in rivals):
+            kept.append(candidate)
+    return sorted(kept, key=lambda signal: signal.change.raised)
+
+
+def _overlap(watched: Watched, one: Change, other: Change) -> bool:
+    gap = watched.days[max(one.began, other.began)] - watched.days[min(one.raised, other.raised)]
+    return bool(gap < _SAME_TIME_DAYS)
+
+
+def _losses(watched: Watched, stream: Stream, rate: float) -> Iterator[Change]:
+    """Where the AUROC has not clearly fallen, by the alarm or since, the scores have only shifted."""
+    truth, scores, start = stream.values, watched.scores[stream.rows], 0
+    for change in losses(truth, scores, watched.days[stream.rows], rate):
+        # The patients from its beginning to the alarm were picked for looking bad, so more is asked of them.
+        is_loss = fall(truth, scores, slice(start, change.began), slice(change.began, change.raised + 1)) > 3
+        is_loss |= fall(truth, scores, slice(start, change.latest), slice(change.latest, None)) > 1.645
+        yield change if is_loss else change._replace(direction=SHIFTED)
+        start = change.began
+
+
+def _small_changes(watched: Watched, stream: Stream, rate: float) -> Iterator[Change]:
+    """That last, and that no season explains: in a number's normal score, or in the share of the commonest level."""
+    from scipy.special import ndtri
+
+    rows, is_number = stream.rows, stream.values.dtype.kind == "f"
+    if is_number:
+        values = ndtri(pd.Series(stream.values).rank().to_numpy() / (len(rows) + 1))
+        values /= values.std()
+    else:
+        codes, levels = pd.factorize(stream.values)
+        values = 1.0 * (codes == np.bincount(codes).argmax())
+    unfilled = watched.unfilled([stream.subject])[rows]
+    for change in shifts(values, 0 * rows, np.ones(len(rows)), unfilled, watched.days[rows], rate, step=28):
+        if not is_number:
+            since = slice(change.began, change.raised + 1)
+            gained = codes[since][values[since] == (change.direction == "higher")]
+            change = change._replace(direction="commoner", level=str(levels[np.bincount(gained).argmax()]))
+        yield change
+
+
+def _dated(watched: Watched, signal: Signal, factors: Sequence[Signal], causes: Sequence[Signal]) -> Signal:
+    """With its beginning settled, and the factor that changed at that time.
+
+    A noisy stream leaves weeks or months open. If a factor changed within those, or an alarm began of a kind that
+    could have led to it, that is its date.
+    """
+    days, change = watched.days, signal.change
+
+    def last_day_without(other: Signal) -> float:
+        """A new level shows in its first patient, and a number only by degrees."""
+        rows, first = (
+            other.stream.rows,
+            other.change.earliest if other.change.level is None else other.change.began,
+        )
+        return float(days[rows[np.searchsorted(rows, first) - 1]])
+
+    def nearest(others: Sequence[Signal]) -> Signal | None:
+        """Of those that were under way at the time and did not clearly begin later."""
+        began = days[change.began]
+        earliest = (
+            began - (days[change.raised] - began) - _SAME_TIME_DAYS
+        )  # a slow alarm is less sure of its start
+        near = (
+            other
+            for other in others
+            if last_day_without(other) < days[change.latest] and earliest <= days[other.change.raised]
+        )
+        return min(near, key=lambda other: abs(days[other.change.began] - began), default=None)
+
+    factor = nearest(factors)
+    starts = (days[other.change.began] for other in (factor, nearest(causes)) if other)
+    first = int(np.searchsorted(days, max(starts, default=-np.inf)))
+    began = min(first, change.latest) if first >= change.earliest else change.began
+    return signal._replace(change=change._replace(began=began), factor=factor)
