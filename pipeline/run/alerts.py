@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from email.message import EmailMessage
 from urllib.parse import urlsplit
 
+from pipeline.analyses.monitoring.alarms import already_seen
 from pipeline.analyses.monitoring.alarms import message as as_list
 from pipeline.disk import read_json, write_json
 from pipeline.store.output import Output
@@ -45,7 +46,7 @@ def announce_drift(output: Output, alarms: Mapping[str, str]) -> Check:
     if not (_setting("WEBHOOK_URL") or _setting("EMAIL_TO")):
         return Check(True, "No webhook or e-mail address is set.")
     path = output.folder("work") / "alarms-sent.json"
-    sent = read_json(path) if path.exists() else []
+    sent = already_seen(read_json(path) if path.exists() else [], dict.fromkeys(alarms))
     new = {key: sentence for key, sentence in alarms.items() if key not in sent}
     problems = send(output.study, "drift", as_list(new)) if new else []
     if not problems:

@@ -30,7 +30,7 @@ class Monitoring(Section):
     """For all streams together."""
     baseline_from: date | None = Field(None, examples=[date(2024, 1, 1)])
     """The search for drift ignores earlier admissions."""
-    acknowledged: tuple[Text, ...] = Field((), examples=[["input-MCV_fL-2021"]])
+    acknowledged: tuple[Text, ...] = Field((), examples=[["input-MCV_fL-2021-apr"]])
     """The keys of alarms that have been dealt with."""
     update_years: int = Field(2, ge=0, le=100)
     """How often the backtest updates the model; 0 leaves the backtest out."""

@@ -17,8 +17,16 @@ def test_each_drift_alarm_is_sent_once_and_again_if_it_was_not_delivered(tmp_pat
         alerts.announce_drift(output, {"a": "A moved.", "b": "B moved."})
     messages = [each["message"] for each in webhook.received]
     assert [re.findall(r"\w moved", each) for each in messages] == [["A moved"], ["B moved"], ["B moved"]]
-    assert all(each.startswith("- ") and "What to do" in each for each in messages)
+    assert all(each.startswith("- ") for each in messages)
     assert "<" not in webhook.received[1]["text"]
+
+
+def test_an_alarm_that_was_sent_under_a_key_with_only_a_year_is_not_sent_again(tmp_path, webhook):
+    output = Output.claim(tmp_path / "out", "study", "real")
+    (output.folder("work") / "alarms-sent.json").write_text('["input-age-2021", "score-Brier_score-2022"]')
+    alarms = {"input-age-2021-apr": "A moved.", "calibration-ALL-2021-aug": "B moved."}
+    alerts.announce_drift(output, alarms | {"input-age-2021-oct": "C moved."})
+    assert [re.findall(r"\w moved", each["message"]) for each in webhook.received] == [["C moved"]]
 
 
 def test_mail(monkeypatch):

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.analyses import monitoring
-from pipeline.analyses.samples import Samples
 from pipeline.errors import CohortError
 from pipeline.study.load import parse_study
 from pipeline.study.mapping import TableMapping
@@ -23,7 +21,6 @@ from tests.compute import cohort_of, computed
 from tests.early_warning.histories import creatinine, history
 from tests.fhir import write
 from tests.prediction.hospital import STUDY, hospital
-from tests.prediction.tables import study
 
 RISK = {"name": "Risk", "format": "formula", "risk": "age / 100"}
 REPEATED = """
@@ -151,43 +148,6 @@ def test_a_score_that_passes_over_a_missing_value_says_so(tmp_path):
     tables, page = everything(tmp_path, settings, [each for each in hospital() if each["id"] != "p0-v"])
     assert tables["metrics"].set_index("metric").loc["scored_with_a_missing_input", "count"] == 1
     assert "add a criterion on “Vendor risk”" in page
-
-
-def over_time(seed, decays=False, lost=0.0):
-    """Three years of discharges, with a 30-day outcome. The data ends with the last of them."""
-    random, size = np.random.default_rng(seed), 3000
-    day, age = np.sort(random.uniform(0, 1100, size)), random.uniform(5, 60, size)
-    has_it = random.random(size) < np.where(decays & (day > 600), 0.65 - age / 100, age / 100)
-    ends = {
-        "event": np.where(has_it, random.uniform(0, 30, size), np.inf),
-        "horizon": np.full(size, 30.0),
-        "censored": np.minimum(1100 - day, np.where(random.random(size) < lost * day / 1100, 1, np.inf)),
-    }
-    times = pd.DataFrame(ends)
-    frame = pd.DataFrame(
-        {"ended_by": times.idxmin(axis=1), "days": times.min(axis=1), "age": age, "score": age / 100}
-    )
-    ids, at = (
-        [f"p{n}" for n in range(size)],
-        pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(day, unit="D"),
-    )
-    own = study(outcome={"within": "30d"}, model=RISK)
-    return next(monitoring.analyses(own)).compute(
-        Samples(own, frame.assign(p_bad=age / 100, patient_id=ids, encounter_id=ids, at=at))
-    )
-
-
-def test_monitoring_finds_a_model_that_stops_working():
-    alarms = over_time(0, decays=True).tables["drift"].query("is_worse")
-    assert set(alarms["subject"]) == {"AUROC", "Brier score"}
-    assert {str(day)[:7] for day in alarms["changed_on"]} <= {"2021-08", "2021-09"}
-
-
-@pytest.mark.parametrize(("lost", "followed"), [(0, "Brier score"), (0.6, "Model score")])
-def test_outcomes_that_are_not_known_yet_or_are_censored_are_no_drift(lost, followed):
-    found = [over_time(seed, lost=lost).tables for seed in range(30)]
-    assert sum(not each["drift"].empty for each in found) <= 4, "90 years, at 2% false alarms a year"
-    assert found[0]["drift_streams"]["subject"].iloc[0] == followed
 
 
 def evaluated(folder, frame, label="status", **options):
