@@ -15,10 +15,11 @@ import pandas as pd
 from pipeline.errors import CohortError
 from pipeline.study.base import Study
 from pipeline.study.definition import Input, Selected
-from pipeline.study.events import ADMISSION, DEATH, DISCHARGE
+from pipeline.study.events import ADMISSION, DEATH, DISCHARGE, Event
 from pipeline.study.times import Offset, length, offset
 from pipeline.synthetic.any_study.profiles import Profile, Profiles, Risks, reads_earlier_value
 from pipeline.synthetic.any_study.records import Contact, History, Occurrence, Writer
+from pipeline.synthetic.any_study.values import STAY_CODES
 from pipeline.synthetic.resources import Resource
 
 HOUR, DAY, YEAR = 60, 1440, 525_960
@@ -35,7 +36,7 @@ def resources(study: Study, size: int | None = None) -> Iterator[Resource]:
     Nothing changes with time, so a drift alarm on them is a false one, as happens by chance.
     """
     hospital = Hospital(study)
-    histories = hospital.histories(size or (500 if study.cohort.index.repeat else 1500))
+    histories = hospital.histories(size or (600 if study.cohort.index.repeat else 1500))
     writer = Writer(study, hospital.profiles.events)
     return (resource for history in histories for resource in writer.resources(history))
 
@@ -197,10 +198,13 @@ class Hospital:
         contact = Contact(start, start + (round(profile["stay_hours"] * HOUR) if is_stay else HOUR), is_stay)
         history.contacts.append(contact)
         if is_stay:
-            stays = (
+            stays = [
                 values.event for values in events.values() if values.is_stay and values.event.is_declared
-            )
+            ]
             contact.events = [event.name for event in stays if profile[f"{event.name}.count"]]
+            contact.facts = {fact: profile[fact] for fact in self.profiles.stay_facts}
+            for event in stays:
+                contact.facts |= _facts_for(event, event.name in contact.events)
         if name in events and events[name].is_stay:
             return contact, contact.end if name == DISCHARGE else contact.start, contact.end
         at = contact.start + round((contact.end - contact.start) * self._random.uniform(0.1, 0.4))
@@ -281,11 +285,10 @@ class Hospital:
             if profile[f"{window.event}.count"]
         ]
         for first, last, window in sorted(spans, key=lambda span: span[1] - span[0]):
-            sources = {event.name for event in self._cohort.happen_at([window.event])}
             inside = [
                 occurrence
                 for occurrence in history.occurrences
-                if occurrence.event in sources
+                if window.event in (occurrence.event, *occurrence.derived)
                 and occurrence.is_earlier == window.is_earlier
                 and first <= occurrence.start <= last
             ]
@@ -305,8 +308,9 @@ class Hospital:
 
     def _repeat_results(self, history: History, profile: Profile, start: int, end: int) -> None:
         """A new result at about every other moment."""
-        for name in dict.fromkeys(window.event for window in self._windows if window.taken.needs_value):
-            if name in self.profiles.events and profile[f"{name}.count"]:
+        read = (window.event for window in self._windows if window.taken.needs_value)
+        for name in dict.fromkeys(self._cohort.happen_at([name])[0].name for name in read):
+            if profile[f"{name}.count"]:
                 for at in range(start + self._step, end, 2 * self._step):
                     taken_at = at - self._random.randrange(self._step)
                     self._add(history, profile, name, taken_at, history.contacts[-1], noise=_NOISE)
@@ -323,9 +327,18 @@ class Hospital:
     ) -> Occurrence:
         """Adds one occurrence of an event. For a derived event, that is a candidate with what it needs around it."""
         if derivation := self._cohort.events[name].derivation:
-            candidate = self._add(history, profile, derivation.at[0], at, contact)
-            candidate.is_earlier = is_earlier
-            self._fill(history, profile, self._windows_of_derived[name], contact, at, at)
+            source = derivation.at[0]  # the profile's value comes from this one
+            if not derivation.value:
+                source = self._random.choice(
+                    [one for one in derivation.at if profile[f"{one}.count"]] or [source]
+                )
+            candidate = self._add(history, profile, source, at, contact, is_earlier)
+            candidate.derived.append(name)
+            windows = [
+                window._replace(is_earlier=window.is_earlier or is_earlier)
+                for window in self._windows_of_derived[name]
+            ]
+            self._fill(history, profile, windows, contact, at, at)
             return candidate
         values, value = self.profiles.events[name], profile[f"{name}.{'earlier' if is_earlier else 'value'}"]
         if values.scale:
@@ -336,6 +349,17 @@ class Hospital:
             end = min(end, contact.end)
         history.occurrences.append(Occurrence(name, at, end, value, coding, is_earlier))
         return history.occurrences[-1]
+
+
+def _facts_for(event: Event, is_wanted: bool) -> dict[str, str]:
+    """How a stay begins and ends so that it is this event, or is not. Its urgency is among the event's codes."""
+    return {
+        fact: value
+        for fact in ("arrival", "destination")
+        if event.selection and (selected := getattr(event.selection.facts, fact))
+        for value in reversed(STAY_CODES[fact])
+        if (value in selected) == is_wanted
+    }
 
 
 def _wanted(taken: Input) -> int | None:

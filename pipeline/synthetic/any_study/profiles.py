@@ -20,7 +20,7 @@ from pipeline.study.base import Study
 from pipeline.study.definition import Input, Selected
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.study.times import length, offset
-from pipeline.synthetic.any_study.values import Constants, EventValues, Numbers, Scale
+from pipeline.synthetic.any_study.values import STAY_CODES, Constants, EventValues, Numbers, Scale, draw_words
 from pipeline.tables.cohort import probability_name
 
 Profile = dict[Any, Any]
@@ -48,6 +48,7 @@ class Profiles:
             for name, event in events.items()
             if not event.derivation
         }
+        self.stay_facts = [fact for fact in STAY_CODES if fact in study.stay_inputs]
         self._derived = [event for event in study.cohort.with_sources(events) if event.derivation]
         stays = {name for name, values in self.events.items() if values.is_stay}
         bounds = (
@@ -56,6 +57,7 @@ class Profiles:
         self.are_inpatients = (
             study.outcome.ends_at_discharge
             or "stay_days" in constants.names
+            or bool(study.stay_inputs)
             or not stays.isdisjoint([*index.event, *(offset(bound).anchor for bound in bounds)])
         )
         self.once_an_episode = (stays if self.are_inpatients else set()) | set(
@@ -137,6 +139,8 @@ class Profiles:
             "episodes_before": episodes,
             "episodes_planned": episodes,
         }
+        for fact in self.stay_facts:
+            columns[fact] = draw_words(list(STAY_CODES[fact]), random, size)
         for name, values in self.events.items():
             columns |= _named(name, values.draw(random, size))
             if values.event.is_absent:
@@ -156,30 +160,24 @@ class Profiles:
 
     def _with_derived(self, profiles: pd.DataFrame) -> pd.DataFrame:
         for event in self._derived:
-            profiles = profiles.assign(**_named(event.name, self._derive(event, profiles)))
+            now, earlier = (self._derive(event, profiles, is_earlier) for is_earlier in (False, True))
+            profiles = profiles.assign(**_named(event.name, now | {"earlier": earlier["value"]}))
         return profiles
 
-    def _derive(self, event: Event, profiles: pd.DataFrame) -> dict[str, Any]:
+    def _derive(self, event: Event, profiles: pd.DataFrame, is_earlier: bool) -> dict[str, Any]:
         derivation = event.derivation
         assert derivation
-        candidate = self._as_read(derivation.at[0], profiles)
-        known = self._inputs(
-            derivation.inputs, profiles, self._given(profiles).assign(**candidate), derivation.at
-        )
+        candidate = self._as_read(derivation.at[0], profiles, is_earlier)
+        known = self._given(profiles).assign(**candidate)
+        known = self._inputs(derivation.inputs, profiles, known, derivation.at, is_earlier)
         happens = _holds(derivation.where, known) & (profiles[f"{derivation.at[0]}.count"] > 0)
         value = evaluated(derivation.value, known) if derivation.value else candidate["value"]
-        return {
-            "count": happens.astype(int),
-            "hours": 0.0,
-            "code": candidate["code"],
-            "value": value,
-            "earlier": value,
-        }
+        return {"count": happens.astype(int), "hours": 0.0, "code": candidate["code"], "value": value}
 
     def _given(self, profiles: pd.DataFrame) -> pd.DataFrame:
         hours = profiles["stay_hours"]
         hours = hours.where(profiles["index"] == DISCHARGE, hours.clip(upper=self._after_hours))
-        return profiles[["age", "sex"]].assign(stay_days=hours / 24)
+        return profiles[["age", "sex", *self.stay_facts]].assign(stay_days=hours / 24, emergency_hours=0.0)
 
     def _inputs(
         self,
@@ -187,12 +185,14 @@ class Profiles:
         profiles: pd.DataFrame,
         known: pd.DataFrame,
         candidates: Collection[str] = (),
+        are_earlier: bool = False,
     ) -> pd.DataFrame:
         for name, taken in inputs.items():
             if taken.formula:
                 known[name] = evaluated(taken.formula, known)
             else:
-                known[name] = self._input(taken, profiles, known, reads_earlier_value(taken, candidates))
+                is_earlier = are_earlier or reads_earlier_value(taken, candidates)
+                known[name] = self._input(taken, profiles, known, is_earlier)
         return known
 
     def _input(
@@ -287,7 +287,7 @@ class Risks:
         # These are the odds where cases and controls lie on two bell curves, this far apart. The aim is a little above
         # the expected AUROC, since ties take some away, and so do a patient's changing values where moments repeat.
         auroc = self._study.expected_auroc(self._study.outcome.name) or USUAL_AUROC
-        distance = 2**0.5 * ndtri(auroc + (1 - auroc) * (0.4 if self._study.cohort.index.repeat else 0.15))
+        distance = 2**0.5 * ndtri(auroc + (1 - auroc) * (0.65 if self._study.cohort.index.repeat else 0.15))
         slope = distance * (1 + _USUAL_RISK * (1 - _USUAL_RISK) * distance**2) ** 0.5
         log_odds = logit(_USUAL_RISK) + distance**2 * (_USUAL_RISK - 0.5) + slope * normal_score
         return np.asarray(expit(log_odds).clip(max=0.999))

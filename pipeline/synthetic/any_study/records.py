@@ -10,11 +10,16 @@ from random import Random
 
 from pipeline.study.base import Study
 from pipeline.synthetic import resources as fhir
-from pipeline.synthetic.any_study.values import Coding, EventValues, exact_codings
+from pipeline.synthetic.any_study.values import STAY_CODES, Coding, EventValues, exact_codings
 from pipeline.synthetic.resources import Resource
 
 _EPOCH, _LOCAL_SYSTEM, _VISIT_MINUTES = datetime(1970, 1, 1, tzinfo=UTC), f"{fhir.HOSPITAL}/codes", 30
 _VAGUE_DIAGNOSES = ("R69", "Z76.9", "R68.8")
+_STAY_ELEMENTS = {
+    "urgency": ("priority", "v3-ActPriority"),
+    "arrival": ("admitSource", "admit-source"),
+    "destination": ("dischargeDisposition", "discharge-disposition"),
+}
 
 
 @dataclass
@@ -28,6 +33,8 @@ class Occurrence:
     coding: Coding | None
     is_earlier: bool
     """It was drawn for a window that ends before the moment."""
+    derived: list[str] = field(default_factory=list)
+    """The derived events that it was drawn to be."""
 
 
 @dataclass
@@ -39,6 +46,7 @@ class Contact:
     is_stay: bool
     events: list[str] = field(default_factory=list)
     """The study's Encounter events that it is one of, such as an emergency admission."""
+    facts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -98,9 +106,10 @@ class Writer:
                     encounters.append(around := (visit, self._encounter(f"{id}-v", patient, visit)))
                 yield self._condition(id, around[1], occurrence.coding, start)
             elif type == "Encounter":
-                encounter = self._encounter(
-                    id, patient, Contact(start, occurrence.end, values.is_stay, [occurrence.event])
-                )
+                part = Contact(start, occurrence.end, values.is_stay, [occurrence.event])
+                if occurrence.value in STAY_CODES["urgency"]:
+                    part.facts["urgency"] = str(occurrence.value)
+                encounter = self._encounter(id, patient, part)
                 if around and around[0].is_stay and values.is_stay:
                     encounter["partOf"] = fhir.reference(around[1])
                 yield encounter
@@ -123,6 +132,12 @@ class Writer:
         encounter = fhir.encounter(id, patient, _time(contact.start), _time(contact.end), kind)
         if self._has_columns:
             encounter |= _extras_of_encounter(id)
+        for fact, value in contact.facts.items():
+            element, table = _STAY_ELEMENTS[fact]
+            holder = encounter if fact == "urgency" else encounter.setdefault("hospitalization", {})
+            holder[element] = fhir.concept(
+                f"http://terminology.hl7.org/CodeSystem/{table}", STAY_CODES[fact][value]
+            )
         systems = list(stays.inpatient_identifier_systems[:1] if contact.is_stay else ())
         for name in reversed(contact.events):
             for key, codes in self._events[name].event.selectors.items():
@@ -158,9 +173,11 @@ class Writer:
     def _elements(self, occurrence: Occurrence) -> Resource:
         event, start = self._events[occurrence.event].event, _time(occurrence.start).isoformat()
         code = _concept(occurrence.coding or (None, occurrence.event))
-        if event.measured:
-            value = _value(occurrence.value, event.measured.unit)
+        value = _value(occurrence.value, event.measured.unit) if event.measured else {}
+        if event.resource in ("Observation", "DiagnosticReport"):
             return {"status": "final", "code": code, "effectiveDateTime": start, "issued": start, **value}
+        if event.resource == "ServiceRequest":
+            return {"status": "completed", "intent": "order", "code": code, "authoredOn": start}
         if event.resource == "RiskAssessment":
             prediction = {"outcome": code, "probabilityDecimal": occurrence.value}
             return {"status": "final", "occurrenceDateTime": start, "prediction": [prediction]}
@@ -170,9 +187,14 @@ class Writer:
         if event.resource == "Procedure":
             return {"status": "completed", "code": code, "performedPeriod": period}
         drug = {"status": "completed", "medicationCodeableConcept": code}
-        if event.resource != "MedicationRequest":
-            return drug | {"effectivePeriod": period}
-        dosage = {"timing": {"repeat": {"boundsPeriod": period}}}
+        amount = value.get("valueQuantity")
+        if event.resource == "MedicationAdministration":
+            return drug | {"effectivePeriod": period} | ({"dosage": {"dose": amount}} if amount else {})
+        dosage: Resource = {"timing": {"repeat": {"boundsPeriod": period}}}
+        if amount:
+            dosage["doseAndRate"] = [{"doseQuantity": amount}]
+        if event.resource == "MedicationStatement":
+            return drug | {"effectivePeriod": period, "dosage": [dosage]}
         return drug | {"intent": "order", "authoredOn": start, "dosageInstruction": [dosage]}
 
 

@@ -26,6 +26,12 @@ Coding = tuple[str | None, str]
 
 _HOURS = {"Procedure": 2, "MedicationAdministration": 1, "MedicationRequest": 720, "MedicationStatement": 720}
 _MOST_COUNTED, _CHANGED_SHARE, _NEAR_A_CONSTANT = 30, 0.3, 0.05
+STAY_CODES = {
+    "urgency": {"urgent": "EM", "planned": "EL"},
+    "arrival": {"referral": "gp", "transfer": "hosp-trans", "other": "nursing"},
+    "destination": {"home": "home", "care_facility": "snf", "hospital": "other-hcf", "hospice": "hosp"},
+}
+"""HL7's code for each value that a fact of a stay can have."""
 
 
 class EventValues:
@@ -78,10 +84,15 @@ class EventValues:
         return np.array([code for _, code in self.codings] or [self._encounter_class or ""])[positions]
 
     def _values(self, random: np.random.Generator, size: int) -> NDArray[Any]:
-        if self._words:  # the first, such as "alert", is the usual one
-            weights = np.array([2 * len(self._words)] + [1] * (len(self._words) - 1))
-            return random.choice(self._words, size, p=weights / weights.sum())
+        if self._words:
+            return draw_words(self._words, random, size)
         return self.scale.draw(random, size) if self.scale else np.full(size, np.nan)
+
+
+def draw_words(words: list[str], random: np.random.Generator, size: int) -> NDArray[Any]:
+    """The first, such as "alert", is the usual one."""
+    weights = np.array([2 * len(words)] + [1] * (len(words) - 1))
+    return random.choice(words, size, p=weights / weights.sum())
 
 
 def _chance_of(event: Event, study: Study) -> float:
@@ -94,8 +105,10 @@ def _chance_of(event: Event, study: Study) -> float:
     read = {taken.event[0] for taken in inputs if taken.needs_value or taken.where}
     behind_derived = (event.derived_from for event in cohort.with_sources(read) + cohort.stages["outcome"])
     read.update(*behind_derived)
-    if event.is_required or (event.has_value and event.name in read):
+    if event.is_required or (event.has_value and event.name in read and not event.lasts):
         return 0.99
+    if event.selection and event.selection.facts.service and not event.selectors:
+        return 0  # the service has no standard code in which to write it
     if event.resource == "Condition":
         return min(0.25, 1.5 / len(study.diagnoses))
     return {"Encounter": 0.4, "Patient": 0}.get(event.resource, 0.15)
