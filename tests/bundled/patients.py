@@ -11,6 +11,7 @@ from tests.fhir import concept, condition, ref
 DAY = 24
 LOINC, SNOMED = "http://loinc.org", "http://snomed.info/sct"
 ICD10, ICD9 = "http://hl7.org/fhir/sid/icd-10", "http://hl7.org/fhir/sid/icd-9-cm"
+ATC, RXNORM = "http://www.whocc.no/atc", "http://www.nlm.nih.gov/research/umls/rxnorm"
 
 
 def resource(kind, of, status, **elements):
@@ -32,6 +33,15 @@ def observed(of, code, hour, value, unit=None):
 def diagnosed(of, code, stay=None, onset=None):
     coded = concept(code, ICD9 if code[0] in "0123456789V" else ICD10)
     return condition(None, of, stay=stay or of, onset=time(onset), code=coded)
+
+
+def ranked(encounter, conditions):
+    """The stay with these diagnoses, of which the first is its main one."""
+    named = [diagnosis | {"id": f"{encounter['id']}-d{n}"} for n, diagnosis in enumerate(conditions)]
+    ranks = [
+        {"condition": ref("Condition", diagnosis["id"]), "rank": n} for n, diagnosis in enumerate(named, 1)
+    ]
+    return [encounter | {"diagnosis": ranks}, *named]
 
 
 def performed(of, code, start, end=None):
@@ -57,6 +67,7 @@ class Results:
     def __init__(self, study, histories):
         tables = cohort_of(study, hospital(histories))
         scores, risks = formula_outputs(study.model, tables["samples"])
+        self.events = tables["events"]
         self.samples = tables["samples"].assign(score=scores, risk=risks)
         self.first, self._decisions = (
             each.sort_values("at").drop_duplicates("patient_id").set_index("patient_id")

@@ -3,11 +3,14 @@
 import pytest
 
 from tests.bundled.patients import (
+    ATC,
     DAY,
+    RXNORM,
     Results,
     by_patient,
     diagnosed,
     numbered,
+    ranked,
     resource,
     site,
 )
@@ -18,23 +21,32 @@ MOMENT = 15 * DAY  # 16 March 2024
 
 
 def history(
-    id, codes=(), rhythm="I48.0", sex="male", born="1970-01-01", drug=None, later=(400, "J18.9"), died=None
+    id,
+    codes=(),
+    rhythm="I48.0",
+    sex="male",
+    born="1970-01-01",
+    drug=None,
+    later=(400, "J18.9"),
+    is_ranked=False,
+    died=None,
 ):
-    """`drug` and `later` are the days after the moment, and the code, of a prescription and of a second stay."""
+    """`drug` is the days after the moment, and the concept, of a prescription. `later` is the days of a second stay,
+    and then its diagnoses.
+    """
 
-    def prescribed(days, code):
-        drug = {"medicationCodeableConcept": concept(code, "http://www.whocc.no/atc")}
-        return resource(
-            "MedicationRequest", id, "active", intent="order", authoredOn=time(MOMENT + days * DAY), **drug
-        )
+    def prescribed(days, medication):
+        order = {"medicationCodeableConcept": medication, "authoredOn": time(MOMENT + days * DAY)}
+        return resource("MedicationRequest", id, "active", intent="order", **order)
 
     start = MOMENT + later[0] * DAY
+    second_stay = stay(f"{id}-2", start, start + DAY, id)
+    diagnoses = [diagnosed(id, code, f"{id}-2") for code in later[1:]]
     return [
         patient(id, born, gender=sex, deceasedDateTime=time(died and MOMENT + died * DAY)),
         stay(id, 0, DAY),
-        stay(f"{id}-2", start, start + DAY, id),
-        *(diagnosed(id, each) for each in (rhythm, *codes)),
-        *([diagnosed(id, later[1], f"{id}-2")] if later[1] else []),
+        *(diagnosed(id, code) for code in (rhythm, *codes)),
+        *(ranked(second_stay, diagnoses) if is_ranked else [second_stay, *diagnoses]),
         *([prescribed(*drug)] if drug else []),
     ]
 
@@ -58,13 +70,21 @@ FATES = [
     ({"rhythm": "427.31"}, "horizon"),
     ({"rhythm": "I47.1"}, "fibrillation"),
     ({"codes": ["I05.0"]}, "non_valvular"),
-    ({"drug": (-10, "B01AF02")}, "untreated"),
-    ({"drug": (-10, "B01AC06")}, "horizon"),
-    ({"drug": (10, "B01AA03"), "later": (100, "I63.9")}, "censored"),
+    ({"drug": (-10, concept("B01AF02", ATC))}, "untreated"),
+    ({"drug": (-10, concept("B01AC06", ATC))}, "horizon"),
+    ({"drug": (10, concept("B01AA03", ATC)), "later": (100, "I63.9")}, "censored"),
+    ({"drug": (-10, concept("1364445", RXNORM))}, "untreated"),
+    ({"drug": (-10, {"text": "MARCUMAR 3 mg Tabl."})}, "untreated"),
+    ({"codes": ["Z79.01"]}, "untreated"),
+    ({"later": (100, "I63.9", "Z79.01")}, "event"),
+    ({"later": (300, "Z92.1"), "died": 310}, "censored"),
+    ({"later": (100, "I63.9", "J18.9"), "is_ranked": True}, "event"),
+    ({"later": (100, "J18.9", "I63.9"), "is_ranked": True}, "censored"),
+    ({"later": (100, "J18.9", "I63.9")}, "event"),
     ({"later": (365, "I63.9")}, "event"),
     ({"later": (366, "I63.9")}, "horizon"),
     ({"later": (100, "J18.9")}, "censored"),
-    ({"later": (100, None)}, "censored"),
+    ({"later": (100,)}, "censored"),
     ({"later": (100, "J18.9"), "died": 101}, "competing"),
 ]
 

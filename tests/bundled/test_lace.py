@@ -8,6 +8,7 @@ from tests.bundled.patients import (
     by_patient,
     diagnosed,
     numbered,
+    ranked,
     site,
 )
 from tests.early_warning.histories import stay, time
@@ -15,22 +16,36 @@ from tests.fhir import concept, patient
 
 
 def history(
-    id, hours=12, priority="EL", codes=("J18.9",), visits=(), back=None, died=None, born="1960-01-01"
+    id,
+    hours=12,
+    priority="EL",
+    codes=("J18.9",),
+    is_ranked=False,
+    went_to=None,
+    department=None,
+    visits=(),
+    back=None,
+    died=None,
+    born="1960-01-01",
 ):
     """`visits` are hours before the admission. `back` is a readmission's hours after discharge, and its priority."""
 
-    def admitted(name, start, end, priority):
-        return stay(name, start, end, id, priority=priority and concept(priority))
+    def admitted(name, start, end, priority, **more):
+        return stay(name, start, end, id, priority=priority and concept(priority), **more)
 
+    disposition = went_to and {"dischargeDisposition": concept(went_to, DISPOSITIONS)}
+    service = department and concept(department, "http://fhir.de/CodeSystem/dkgev/Fachabteilungsschluessel")
+    encounter = admitted(id, 0, hours, priority, hospitalization=disposition, serviceType=service)
+    diagnoses = [diagnosed(id, code) for code in codes]
     return [
         patient(id, born, deceasedDateTime=time(None if died is None else hours + died)),
-        admitted(id, 0, hours, priority),
-        *(diagnosed(id, each) for each in codes),
-        *(stay(f"{id}-v{each}", -each, 1 - each, id, kind="EMER") for each in visits),
+        *(ranked(encounter, diagnoses) if is_ranked else [encounter, *diagnoses]),
+        *(stay(f"{id}-v{before}", -before, 1 - before, id, kind="EMER") for before in visits),
         *([admitted(f"{id}-2", hours + back[0], hours + back[0] + DAY, back[1])] if back else []),
     ]
 
 
+DISPOSITIONS = "http://terminology.hl7.org/CodeSystem/discharge-disposition"
 LENGTHS = {23.9: 0, 24: 1, 47.9: 1, 48: 2, 72: 3, 95.9: 3, 96: 4, 167.9: 4, 168: 5, 335.9: 5, 336: 7}
 # A disease in ICD-10 and in ICD-9, and its weight.
 WEIGHTS = [
@@ -63,6 +78,19 @@ FATES = [
     ({"born": "2007-01-01"}, "adult"),
     ({"priority": None}, "priority_known"),
     ({"codes": []}, "coded"),
+    *(({"went_to": code}, "horizon") for code in ("home", "snf", "aadvice", "a local code")),
+    *(({"went_to": code}, "to_the_community") for code in ("other-hcf", "psy", "hosp")),
+    ({"department": "0100"}, "horizon"),
+    *(({"department": code}, "medical_or_surgical") for code in ("2500", "2900")),
+    *(
+        ({"codes": ["I10", code]}, "medical_or_surgical")
+        for code in ("O80", "O9A.12", "Z37.0", "650", "V27.0")
+    ),
+    *(({"codes": [code]}, "medical_or_surgical") for code in ("F20.0", "296.20")),
+    ({"codes": ["F32.2", "I10"], "is_ranked": True}, "medical_or_surgical"),
+    ({"codes": ["I10", "F32.2"], "is_ranked": True}, "horizon"),
+    ({"codes": ["F32.2", "I10"]}, "horizon"),
+    ({"codes": ["F05"], "is_ranked": True}, "horizon"),
     ({"died": 0}, "at_risk"),
     ({"died": 30 * DAY}, "event"),
     ({"back": (30 * DAY, "EM")}, "event"),

@@ -20,12 +20,12 @@ NORMAL = {"bilirubin": 1, "creatinine": 1, "inr": 1, "sodium": 137}
 UNITS = {"bilirubin": "mg/dL", "creatinine": "mg/dL", "inr": None, "sodium": "mmol/L"}
 
 
-def history(id, code="K74.6", dialysis=(), transplant=None, died=None, units=UNITS, **values):
+def history(id, code="K74.6", also=(), dialysis=(), transplant=None, died=None, units=UNITS, **values):
     """The moment of prediction is hour 24."""
     return [
         patient(id, deceasedDateTime=time(died)),
         stay(id),
-        diagnosed(id, code),
+        *(diagnosed(id, diagnosis) for diagnosis in (code, *also)),
         *(
             observed(id, CODES[name], 2, each, units[name])
             for name, each in (NORMAL | values).items()
@@ -61,11 +61,13 @@ SCORES = [
     ({"dialysis": [(-48, -25)]}, 6),
     ({"dialysis": [(0, None)]}, 20),
     ({"dialysis": [(1, None)]}, 6),
+    ({"also": ["Z99.2"]}, 20),
 ]
 FATES = [
     *(({name: None}, "measured") for name in CODES),
     ({"code": "571.5"}, "horizon"),
     ({"code": "K76.0"}, "cirrhosis"),
+    ({"also": ["Z94.4"]}, "own_liver"),
     ({"transplant": -1000}, "own_liver"),
     ({"transplant": 50, "died": 60}, "censored"),
     ({"died": 91 * DAY}, "event"),

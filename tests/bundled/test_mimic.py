@@ -1,15 +1,15 @@
-"""LACE and MELD-Na on the MIMIC-IV demo, against a count made straight from its JSON, with no code of the engine.
+"""LACE, MELD-Na and HOSPITAL on the MIMIC-IV demo, against counts made from its JSON with no code of the engine.
 
-The count shares only LACE's lists of ICD codes with the study, which it reads from the TOML file.
+The counts share only the Charlson lists with the studies, and read them from their files.
 """
 
+import csv
 import gzip
 import json
 import math
-import tomllib
 from collections import defaultdict
 from datetime import date, datetime, time, timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -21,20 +21,21 @@ from tests.compute import computed
 
 ROOT, ZONE = Path(__file__).parents[2], ZoneInfo("America/New_York")
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+NOT_SCORED = -1
+# Of the diseases in one entry, only the heavier counts.
 WEIGHTS = [
-    *(
-        {"infarction": 1},
-        {"peripheral_vascular": 1},
-        {"cerebrovascular": 1},
-        {"heart_failure": 2},
-        {"hiv": 4},
-    ),
-    *({"lung_disease": 2}, {"kidney_disease": 2}, {"dementia": 3}, {"connective_tissue": 3}),
-    {"diabetes": 1, "complicated_diabetes": 2},
-    {"mild_liver_disease": 2, "severe_liver_disease": 4},
+    *({name: 1} for name in ("myocardial-infarction", "peripheral-vascular", "cerebrovascular")),
+    *({name: 2} for name in ("heart-failure", "lung-disease", "kidney-disease")),
+    *({name: 3} for name in ("dementia", "connective-tissue")),
+    {"hiv": 4},
+    {"diabetes": 1, "complicated-diabetes": 2},
+    {"mild-liver-disease": 2, "severe-liver-disease": 4},
     {"cancer": 2, "metastases": 6},
 ]
-CIRRHOSIS = {"icd10": ["K703", "K717", "K743", "K744", "K745", "K746"], "icd9": ["5712", "5715", "5716"]}
+CIRRHOSIS = {"icd10": ["K703", "K717", "K743-K746"], "icd9": ["5712", "5715", "5716"]}
+OBSTETRIC = {"icd10": ["O", "Z37", "Z39"], "icd9": ["630-679", "V24", "V27"]}
+PSYCHIATRIC = {"icd10": ["F20-F99"], "icd9": ["295-302", "306-316"]}
+LIVER_RECIPIENT, ON_DIALYSIS = {"icd10": ["Z944"], "icd9": ["V427"]}, {"icd10": ["Z992"], "icd9": ["V451"]}
 # Few of the patients have cirrhosis, so MELD-Na is also counted at every admission.
 EVERYONE = {"index": {"take": "every"}, "criteria": {"cirrhosis": {"keep": "true"}}}
 
@@ -55,6 +56,21 @@ def target(reference):
     return reference["reference"].rpartition("/")[2]
 
 
+@cache
+def charlson_list(name):
+    lines = (ROOT / f"pipeline/study/bundled/lists/charlson-{name}.csv").read_text().splitlines()
+    rows = list(csv.DictReader(lines[1:]))
+    return {
+        key: [row["code"].replace(".", "") for row in rows if row["system"] == key]
+        for key in ("icd10", "icd9")
+    }
+
+
+def is_among(lists, system, written):
+    ranges = (entry.split("-") for entry in lists[system])
+    return any(ends[0] <= written[: len(ends[0])] <= ends[-1] for ends in ranges)
+
+
 class Chart:
     """One patient's resources."""
 
@@ -68,10 +84,26 @@ class Chart:
                 self.visits.append((start, end))
             elif kind == "hosp" and self.stays and start <= self.stays[-1]["end"] + HOUR:
                 self.stays[-1]["end"] = max(end, self.stays[-1]["end"])
+                self.stays[-1]["parts"].append(each)
             elif kind == "hosp":
                 is_urgent = each["priority"]["coding"][0]["code"] in ("EM", "UR")
                 source = each["hospitalization"]["admitSource"]["coding"][0]["code"]
-                self.stays.append({"start": start, "end": end, "is_urgent": is_urgent, "source": source})
+                self.stays.append(
+                    {"start": start, "end": end, "is_urgent": is_urgent, "source": source, "parts": [each]}
+                )
+        for stay in self.stays:
+            # A patient who was only observed may have left from the emergency department.
+            last = stay["parts"][-1]
+            visits = [
+                visit
+                for visit in own["Encounter"]
+                if visit.get("partOf", {}).get("reference") == f"Encounter/{last['id']}"
+                and instant(visit["period"]["end"]) >= stay["end"] - HOUR
+            ]
+            stated = (part.get("hospitalization", {}).get("dischargeDisposition") for part in (last, *visits))
+            disposition = next(filter(None, stated), None)
+            stay["went_to"] = disposition and disposition["coding"][0]["code"]
+            stay["services"] = {part["serviceType"]["coding"][0]["code"] for part in stay["parts"]}
         # Some admissions came from the emergency room, and have no Encounter for it.
         self.visits += [
             (stay["start"], stay["start"])
@@ -98,9 +130,13 @@ class Chart:
         born = date.fromisoformat(self.patient["birthDate"])
         return (at.date() - born).days >= 18 * 365.25 and not (self.died and self.died <= at)
 
-    def has(self, lists, at):
-        prefixes = {key: tuple(each.replace(".", "") for each in lists[key]) for key in ("icd10", "icd9")}
-        return any(when <= at and own.startswith(prefixes[system]) for when, system, own in self.diagnoses)
+    def diagnosed(self, since, at):
+        return [
+            (system, written) for when, system, written in self.diagnoses if (since or when) <= when <= at
+        ]
+
+    def has(self, lists, at, since=None):
+        return any(is_among(lists, *diagnosis) for diagnosis in self.diagnosed(since, at))
 
     def last_result(self, item, start, at):
         found = [
@@ -125,13 +161,21 @@ def ending(at, days, events, censoring):
 
 
 def lace(chart):
-    lists = tomllib.loads((ROOT / "pipeline/study/bundled/lace.toml").read_text())["definition"]["events"]
     for stay in chart.stays:
         start, at = stay["start"], stay["end"]
-        if not chart.is_living_adult(at) or not any(start - DAY <= each[0] <= at for each in chart.diagnoses):
+        if (
+            not chart.is_living_adult(at)
+            or stay["went_to"]
+            in ("ACUTE HOSPITAL", "CHRONIC/LONG TERM ACUTE CARE", "PSYCH FACILITY", "HOSPICE")
+            or "PSYCH" in stay["services"]
+            or chart.has(OBSTETRIC, at, start - DAY)
+            # No diagnosis is ranked. This also holds of a stay that is not coded.
+            or all(is_among(PSYCHIATRIC, *diagnosis) for diagnosis in chart.diagnosed(start - DAY, at))
+        ):
             continue
         charlson = sum(
-            max(weight * chart.has(lists[name], at) for name, weight in each.items()) for each in WEIGHTS
+            max(weight * chart.has(charlson_list(name), at) for name, weight in each.items())
+            for each in WEIGHTS
         )
         score = (
             [0, 1, 2, 3, 4, 4, 4, 5, 5, 5, 5, 5, 5, 5, 7][min((at - start).days, 14)]
@@ -157,6 +201,7 @@ def meld_na(chart, of_everyone=False):
             not chart.is_living_adult(at)
             or not (of_everyone or chart.has(CIRRHOSIS, at))
             or any(each <= at for each in transplants)
+            or chart.has(LIVER_RECIPIENT, at)
         ):
             continue
         results = [
@@ -167,6 +212,7 @@ def meld_na(chart, of_everyone=False):
         bilirubin, creatinine, inr, sodium = (max(each, 1) for each in results)
         if (
             creatinine > 4
+            or chart.has(ON_DIALYSIS, at, at - 90 * DAY)
             or sum(at - 7 * DAY <= midnight(each) and midnight(each, 1) <= at for each in dialyses) >= 2
         ):
             creatinine = 4
@@ -181,6 +227,30 @@ def meld_na(chart, of_everyone=False):
         )
         if not of_everyone:
             return
+
+
+def hospital(chart):
+    operated = {target(procedure["encounter"]) for procedure in chart.own["Procedure"]}
+    for stay in chart.stays:
+        start, at = stay["start"], stay["end"]
+        if not chart.is_living_adult(at) or stay["went_to"] not in ("HOME", "HOME HEALTH CARE"):
+            continue
+        haemoglobin, sodium = (chart.last_result(item, start, at) for item in ("51222", "50983"))
+        earlier = sum(start - 365 * DAY <= other["start"] < start for other in chart.stays)
+        score = (
+            NOT_SCORED
+            if None in (haemoglobin, sodium)
+            else (haemoglobin < 12)
+            + 2 * ("OMED" in stay["services"])
+            + (sodium < 135)
+            + any(part["id"] in operated for part in stay["parts"])
+            + stay["is_urgent"]
+            + [0, 0, 2, 2, 2, 2, 5][min(earlier, 6)]
+            + 2 * (at - start >= 5 * DAY)
+        )
+        # Death takes the place of censoring.
+        ended_by = ending(at, 30, [other["start"] for other in chart.stays], filter(None, [chart.died]))
+        yield at, score, "competing" if ended_by == "censored" else ended_by
 
 
 @pytest.fixture(scope="module")
@@ -201,17 +271,26 @@ def charts(folder):
 
 @pytest.mark.parametrize(
     ("name", "count", "changes"),
-    [("lace", lace, {}), ("meld-na", meld_na, {}), ("meld-na", partial(meld_na, of_everyone=True), EVERYONE)],
+    [
+        ("hospital", hospital, {}),
+        ("lace", lace, {}),
+        ("meld-na", meld_na, {}),
+        ("meld-na", partial(meld_na, of_everyone=True), EVERYONE),
+    ],
 )
 def test_every_sample_has_the_counted_score_and_ending(folder, charts, tmp_path, name, count, changes):
     study = parse_study(
         {"extends": str(ROOT / "docs" / "examples" / f"mimic-{name}.toml"), "definition": changes}
     )
     tables = computed(study, Settings(tmp_path, str(folder)), ["predictions"])
-    found = tables["samples"].merge(tables["predictions"][["patient_id", "at", "score"]])
+    found = (
+        tables["samples"]
+        .merge(tables["predictions"][["patient_id", "at", "score"]])
+        .fillna({"score": NOT_SCORED})
+    )
     expected = sorted((id, *each) for id, chart in charts.items() for each in count(chart))
     assert {each[-1] for each in expected} >= {"event", "horizon"}
-    assert (
-        sorted(found[["patient_id", "at", "score", "ended_by"]].itertuples(index=False, name=None))
-        == expected
+    assert set(found[["patient_id", "at", "score", "ended_by"]].itertuples(index=False, name=None)) == set(
+        expected
     )
+    assert len(found) == len(expected)

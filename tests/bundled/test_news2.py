@@ -25,13 +25,16 @@ NORMAL = {
 }
 
 
-def history(id, scale=1, hour=3, icu=None, died=None, born="1960-01-01", also=(), **values):
-    """The first moment of prediction is hour 4."""
+def history(
+    id, scale=1, hour=3, icu=None, priorities=(None, None), died=None, born="1960-01-01", also=(), **values
+):
+    """The first moment of prediction is hour 4. `priorities` are those of the stay and of its intensive care."""
     own = ((code, values.get(name, usual), unit) for name, (code, usual, unit) in NORMAL.items())
-    unit_stay = {"parent": id, "serviceType": concept("309904001", SNOMED)}
+    of_stay, of_unit = (priority and concept(priority) for priority in priorities)
+    unit_stay = {"parent": id, "priority": of_unit, "serviceType": concept("309904001", SNOMED)}
     return [
         patient(id, born, deceasedDateTime=time(died)),
-        stay(id, 0, died or 40),
+        stay(id, 0, died or 40, priority=of_stay),
         *(observed(id, code, hour, *value) for code, *value in (*own, *also) if value[0] is not None),
         *([observed(id, "1104321000000108", hour, 0)] if scale == 2 else []),
         *([] if icu is None else [stay(f"{id}-icu", icu, 40, id, **unit_stay)]),
@@ -75,6 +78,9 @@ FATES = [
     ({"born": "2008-03-03"}, "adult"),
     ({"icu": 0}, "on_a_ward"),
     ({"icu": 28}, "event"),
+    ({"icu": 20, "priorities": ("EM", "EL")}, "competing"),
+    ({"icu": 20, "priorities": ("EL", "EM")}, "event"),
+    ({"icu": 20, "priorities": ("EL", None)}, "event"),
     ({"icu": 29}, "horizon"),
     ({"died": 20}, "event"),
 ]
@@ -93,6 +99,15 @@ def test_the_score(results, id, example, expected):
 @pytest.mark.parametrize(("id", "example", "expected"), by_patient(SCORES + FATES)[len(SCORES) :], ids=str)
 def test_who_takes_part_and_how_follow_up_ends(results, id, example, expected):
     assert results.fate(id) == expected
+
+
+def test_a_move_to_the_unit_does_not_take_the_priority_of_a_planned_stay():
+    study = parse_study(
+        {"extends": "news2", "mapping": {"stays": {"service": {"Location/icu": "intensive_care"}}}}
+    )
+    person, encounter, *signs = history("p", scale=2, priorities=("EL", None))
+    unit = {"location": {"reference": "Location/icu"}, "period": {"start": time(20), "end": time(40)}}
+    assert Results(study, [[person, encounter | {"location": [unit]}, *signs]]).fate("p") == "event"
 
 
 def test_a_site_names_its_intensive_care_unit_and_says_that_no_entry_means_air():
