@@ -83,28 +83,30 @@ def described(
     learns_of_outcome: bool,
 ) -> dict[str, str]:
     assert cohort.outcome
-    index, titles = cohort.index, {name: title_of(name) for name in (*cohort.inputs, "stay_days")}
+    index, titles = (
+        cohort.index,
+        {name: title_of(name) for name in (*cohort.inputs, "stay_days", "emergency_hours")},
+    )
 
-    def event(names: Iterable[str], where: str | None) -> str:
+    def event(names: Iterable[str], where: str | None, titles: Mapping[str, str] = titles) -> str:
         condition = f" where {with_titles(' '.join(where.split()), titles)}" if where else ""
         return " or ".join(f"“{title_of(name)}”" for name in names) + condition
 
-    def input_of(taken: Input) -> str:
+    def input_of(taken: Input, titles: Mapping[str, str] = titles) -> str:
         return (
             with_titles(taken.formula, titles)
             if taken.formula
-            else _input(taken, event(taken.event, taken.where))
+            else _input(taken, event(taken.event, taken.where, titles))
         )
 
     def derived(derivation: Derivation) -> str:
-        words = [
-            f"It happens at each {event(derivation.at, derivation.where)}, which is the moment for its inputs."
-        ]
+        inputs = derivation.inputs
+        named = {name: taken.title or capitalised(name.replace("_", " ")) for name, taken in inputs.items()}
+        candidates = event(derivation.at, derivation.where, named)
+        words = [f"It happens at each {candidates}, which is the moment for its inputs."]
         if derivation.value:
-            words.append(f"Its value is {derivation.value}.")
-        return " ".join(
-            [*words, *(f"{name}: {input_of(taken)}" for name, taken in derivation.inputs.items())]
-        )
+            words.append(f"Its value is {with_titles(derivation.value, named)}.")
+        return " ".join([*words, *(f"“{named[name]}”: {input_of(inputs[name], named)}" for name in inputs)])
 
     is_never_lost = learns_of_outcome and cohort.outcome.follow_up == "last_contact"
     which = {"every": "each", "first_eligible": "each patient's first eligible"}.get(

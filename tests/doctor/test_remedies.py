@@ -123,7 +123,8 @@ def test_a_prediction_study_gets_its_local_codes_in_one_pass(doctor):
     assert tables["The commonest codes of Procedures"][0][:3] == ["codes", "urn:ops|8-853", "Hämofiltration"]
     decided = "\n".join(line.strip().removeprefix("# ") for line in lines.splitlines())
     decided += '\n[mapping.events.dialysis]\ncodes = ["urn:ops|8-853"]'
-    decided += "\n[mapping.events.liver_transplant]\nabsent = true"
+    for name in ("liver_transplant", "liver_recipient", "long_term_dialysis"):
+        decided += f"\n[mapping.events.{name}]\nabsent = true"
     problems, tables, _ = doctor(
         resources, "meld-na", decided.replace("[mapping]", "[mapping]\ncomplete_until = 2030-01-01")
     )

@@ -298,7 +298,8 @@ def test_urgency_is_told_by_evidence_and_else_not_known(read, declared):
         else "stays whose urgency is not known"
     )
     assert counted[rest] == 6
-    assert ("because the site says so" if declared else "is not known") in tables.gathered("caveats")[0]
+    caveats = " ".join(tables.gathered("caveats"))
+    assert ("because the site says so" if declared else "is not known") in caveats
 
 
 def test_a_run_stops_where_no_stay_tells_what_the_study_reads(read):

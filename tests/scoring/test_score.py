@@ -102,7 +102,7 @@ def test_inputs_that_are_formulas_are_computed_from_raw_values(tmp_path):
 
 
 def test_the_raw_values_that_a_formula_lacks_are_named(tmp_path):
-    with pytest.raises(CohortError, match="no column for dialysis_days, long_dialysis, ongoing_dialysis"):
+    with pytest.raises(CohortError, match="no column for dialysis_days, long_dialysis, still_dialysed"):
         scores_of("meld-na", [RAW_MELD], tmp_path)
 
 
