@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.tasks.settings import Settings
-from tests.bundled import test_cha2ds2_vasc, test_kfre, test_lace, test_meld_na, test_news2
+from tests.bundled import test_cha2ds2_vasc, test_kfre, test_lace, test_meld_na, test_news2, test_sepsis
 from tests.bundled.patients import hospital, numbered, site
 from tests.compute import computed, with_settings
 from tests.fhir import write
@@ -38,3 +38,17 @@ def test_a_server_is_asked_for_every_diagnosis_of_a_stay(mock, tmp_path):
     study = with_settings(site("lace"), "connection", requests_per_second=100_000)
     samples = computed(study, Settings(tmp_path, mock(hospital(examples)).url))["samples"]
     assert dict(zip(samples["patient_id"], samples["charlson"], strict=True)) == {"a": 0, "b": 2}
+
+
+def test_a_server_gives_each_kind_of_culture_and_drugs_by_name(mock, tmp_path):
+    by_name = {"code": {"text": "Blood culture"}, "drug": {"text": "Zosyn"}}
+    examples = [
+        test_sepsis.history("result", icu=(150, 160)),
+        test_sepsis.history("report", kind="DiagnosticReport", **by_name),
+        test_sepsis.history("order", kind="ServiceRequest", **by_name),
+        test_sepsis.history("none", culture=None),
+    ]
+    study = with_settings(site("sepsis"), "connection", requests_per_second=100_000)
+    samples = computed(study, Settings(tmp_path, mock(hospital(examples)).url))["samples"]
+    cases = samples.groupby("patient_id")["outcome"].sum().to_dict()
+    assert cases == {"result": 3, "report": 3, "order": 3, "none": 0}
