@@ -344,7 +344,7 @@ def _quality_asset(study: Study, before: list[Asset]) -> Asset:
         "data_quality",
         "Unusable results, dangling references, duplicates and missing dates",
         (declared.DATA_QUALITY,),
-        (*findings.TABLES, *(each.name for each in before if each.reads_source)),
+        (*findings.TABLES, *(earlier.name for earlier in before if earlier.reads_source)),
         compute,
     )
     if study.target:

@@ -148,14 +148,14 @@ def _index_occurrences(reader: Reader) -> dict[str, str]:
     """By type of resource, a view of those that the index stage reads, other than Encounters."""
     db, events = reader.db, new_events(reader.study.cohort, "index")
     views = {type: reader.occurrences(wanted) for type, wanted in by_type(events).items()}
-    found = set[str]()
+    names = set[str]()
     for type, view in views.items():
         reader.count_unused(type, view)
-        found.update(reader.names_found(view))
+        names.update(reader.names_found(view))
         if type != "Condition":
             named = f"(FROM {view} WHERE problem IS NULL)"
             reader.account.stops += filter(None, [stops.unconvertible(db, named, reader.study)])
-    Presence(reader).require(events, found)
+    Presence(reader).require(events, names)
     return views
 
 
@@ -216,11 +216,11 @@ def _people(reader: Reader, keys: Iterable[str], known: Iterable[Resource] = ())
     people, asked, searched = People(reader.study, keys, reader.bases), set[str](), set[str]()
     people.add(known)
     for depth in count():
-        used, found = people.keys()
-        if missing := used - asked - found:
+        used, present = people.keys()
+        if missing := used - asked - present:
             people.add(reader.resources("Patient", keys=frozenset(missing)))
             asked |= missing
-        elif ids := {key for key in used | found if not is_identifier(key)} - searched:
+        elif ids := {key for key in used | present if not is_identifier(key)} - searched:
             people.add(reader.resources("Patient", linked_to=frozenset(ids)))
             searched |= ids
         else:

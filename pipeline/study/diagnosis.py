@@ -151,8 +151,8 @@ class DiagnosisStudy(Study):
             off = f"Switched off in this study. When on: {criteria[name].description}"
             criteria[name] = criteria[name]._replace(description=off)
         return {
-            name: each
-            for name, each in criteria.items()
+            name: criterion
+            for name, criterion in criteria.items()
             if name != "left_out" or self.mapping.patients.leave_out
         }
 
@@ -231,7 +231,7 @@ class DiagnosisStudy(Study):
             self.numbers, labels, ["patient_id", "encounter_id", *self.columns], self.texts
         )
         self.analysis.require_fit(
-            [name for name, each in self.analytes.items() if each.detected], self.numbers
+            [name for name, analyte in self.analytes.items() if analyte.detected], self.numbers
         )
         self.require_settings_apply(*OF_PREDICTION)
         return self

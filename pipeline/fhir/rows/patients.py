@@ -59,10 +59,10 @@ class People:
     def _known(self) -> _Known:
         owners = self._owners()
         people = sorted(self._people(owners))
-        found = {member for members in people for member in members} & self._entries.keys()
-        linking = (entry for id, entry in self._entries.items() if entry.patient.link and id in found)
+        present = {member for members in people for member in members} & self._entries.keys()
+        linking = (entry for id, entry in self._entries.items() if entry.patient.link and id in present)
         linked = {key for entry in linking for key in entry.linked("replaced-by") + entry.linked("replaces")}
-        return _Known(owners, people, self._subjects | linked, found)
+        return _Known(owners, people, self._subjects | linked, present)
 
     def _persons(self) -> Iterator[tuple[list[str], list[str], list[_Entry]]]:
         """Each person's ids, every key that names them, and their Patient resources."""

@@ -65,8 +65,8 @@ def _respelt(keys: Iterable[str]) -> Iterator[str]:
 
 
 def _resolved(entries: Entries, fetch: Fetch) -> Roster:
-    found, carriers = fetch(frozenset().union(*entries.values())), defaultdict(set)
-    for patient in found:
+    resources, carriers = fetch(frozenset().union(*entries.values())), defaultdict(set)
+    for patient in resources:
         for key in (patient.id, *own_keys(elements_of(patient.json, "Patient").identifier)):
             carriers[key].add(patient.id)
     meant = {entry: {key for key in keys if key in carriers} for entry, keys in entries.items()}
@@ -80,7 +80,9 @@ def _resolved(entries: Entries, fetch: Fetch) -> Roster:
     keys = set[str]().union(*meant.values())
     ids = {id for key in keys for id in carriers[key]}
     return Roster(
-        [patient for patient in found if patient.id in ids], keys, [entries[e] for e in meant if not meant[e]]
+        [patient for patient in resources if patient.id in ids],
+        keys,
+        [entries[e] for e in meant if not meant[e]],
     )
 
 
@@ -89,13 +91,13 @@ def _members(group: str, fetch: Fetch, study: Study) -> set[str]:
     members, seen, wanted = set[str](), set[str](), {group.removeprefix("Group/")}
     while wanted:
         seen |= wanted
-        found = fetch(frozenset(wanted))
-        if len(found) < len(wanted) or len(seen) > _MOST_GROUPS:
+        groups = fetch(frozenset(wanted))
+        if len(groups) < len(wanted) or len(seen) > _MOST_GROUPS:
             raise CohortError(
                 "The source does not have the Group that mapping.patients.group names, or one inside it, or "
                 f"they are over {_MOST_GROUPS:,}. Check the id, and that the login may read Groups."
             )
-        current = [member.entity for resource in found for member in _current(resource, study)]
+        current = [member.entity for resource in groups for member in _current(resource, study)]
         members.update(filter(None, (key_of(reference, "Patient") for reference in current)))
         inner = (reference for reference in current if reference and "Group/" in (reference.reference or ""))
         wanted = {key for reference in inner if (key := key_of(reference, "Group"))} - seen
