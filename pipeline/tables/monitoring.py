@@ -110,7 +110,7 @@ METRICS_BY_PERIOD = figure_table(
 
 RECENT_METRICS = figure_table(
     "recent_metrics",
-    "The AUROC and observed / expected of the last 12 months with complete follow-up, and of the time before",
+    "The same figures of the last 12 months with complete follow-up, and of the time before",
     Column("period", TEXT, "`recent` or `earlier`"),
     Column("until", DAY, "The last day of those 12 months"),
 )
@@ -157,3 +157,6 @@ UPDATING = figure_table(
     Column("strategy", TEXT, "`unchanged`, or `recalibrated` or `refitted` on `all` or `recent` patients"),
     *_PERIOD,
 )
+
+OF_DRIFT = (DRIFT, DRIFT_NOTES, DRIFT_SIZES, DRIFT_STREAMS, INPUTS_BY_PERIOD)
+OVER_TIME = (SCORE_TREND, METRICS_BY_PERIOD, RECENT_METRICS, PERIOD_TESTS, SCORE_FACTORS)

@@ -10,6 +10,7 @@ from benchmarks.drift import CHANGING, SHIFTS, Hospital, Laboratory, drift_table
 from pipeline.analyses import monitoring
 from pipeline.analyses.monitoring import findings, trend
 from pipeline.analyses.monitoring.watched import Watched
+from tests.compute import with_settings
 from tests.monitoring.patients import results_of
 
 
@@ -17,9 +18,9 @@ def drawn(hospital, seed=0):
     return hospital.samples(np.random.default_rng(seed))
 
 
-def changed(samples, **columns):
-    """From the start of the third year."""
-    is_late = samples.frame["at"] >= samples.frame["at"].min() + pd.Timedelta(days=731)
+def changed(samples, since=731, **columns):
+    """From so many days after the start."""
+    is_late = samples.frame["at"] >= samples.frame["at"].min() + pd.Timedelta(days=since)
     late = samples.frame.assign(**columns)
     return replace(samples, frame=pd.concat([samples.frame[~is_late], late[is_late]]))
 
@@ -83,6 +84,15 @@ def test_twice_the_odds_show_in_the_answer_by_period_and_as_the_last_change(give
     assert "The AUROC was 0.6" in recent.text and "There were 1." in recent.text
     assert abs(monitoring.last_change(samples) - change).days < 45
     assert monitoring.last_change(drawn(Hospital(gives_risk=gives_risk))) is None
+
+
+def test_a_model_that_halves_the_risk_once_it_is_live_has_not_got_worse():
+    samples = drawn(Hospital(odds=0.5))
+    day = samples.frame["at"].min().date() + pd.Timedelta(days=731)
+    live = replace(samples, study=with_settings(samples.study, "analysis", live_since=day))
+    assert alarms_of(samples) and alarms_of(live) == {}
+    [words] = alarms_of(changed(live, 1100, ended_by="horizon")).values()
+    assert words.startswith("The outcome became less common")
 
 
 def test_an_input_that_moves_a_little_is_a_note():

@@ -1,7 +1,7 @@
 """Is the model doing worse than it did? Follows its results and its inputs over time."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date
 from functools import partial
 
@@ -30,7 +30,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
     yield Analysis(
         "drift",
         "Alarms on observed against expected, on discrimination, and on the inputs with their codes and units",
-        (tables.DRIFT, tables.DRIFT_NOTES, tables.DRIFT_SIZES, tables.DRIFT_STREAMS, tables.INPUTS_BY_PERIOD),
+        tables.OF_DRIFT,
         _drift,
         sections=lambda results: [results.once(_section)],
         answer=lambda results: [findings.answer(results), *trend.last_year(results)],
@@ -49,16 +49,8 @@ def analyses(study: Study) -> Iterator[Analysis]:
     yield Analysis(
         "score_trend",
         "The figures of each period and of the last 12 months, the score's moving average, and what goes with it",
-        (
-            tables.SCORE_TREND,
-            tables.METRICS_BY_PERIOD,
-            tables.RECENT_METRICS,
-            tables.PERIOD_TESTS,
-            tables.SCORE_FACTORS,
-        ),
-        partial(
-            _noted, lambda watched: trend.compute(watched) | factors.compute(watched), "Over time", _over_time
-        ),
+        tables.OVER_TIME,
+        _over_time,
         digests={
             tables.SCORE_TREND.name: partial(trend.average_digest, study),
             tables.PERIOD_TESTS.name: trend.p_digest,
@@ -67,10 +59,8 @@ def analyses(study: Study) -> Iterator[Analysis]:
         needs=needs(study),
     )
     if study.monitoring.update_years and has_risks(study):
-        backtest = partial(_noted, updating.compute, "Backtest", updating.blocks)
-        yield Analysis(
-            "updating", tables.UPDATING.description, (tables.UPDATING,), backtest, needs=needs(study)
-        )
+        table = tables.UPDATING
+        yield Analysis(table.name, table.description, (table,), _backtest, needs=needs(study))
 
 
 def last_change(samples: Samples) -> date | None:
@@ -90,15 +80,6 @@ def _section(results: Results) -> Section:
     blocks = [*findings.findings(results), *trend.by_period(results), *findings.evidence(results)]
     blocks += [*trend.moving_average(results), *factors.blocks(results), *updating.blocks(results)]
     return Section("Has anything changed over time?", blocks)
-
-
-def _over_time(results: Results) -> list[Block]:
-    return [
-        *trend.last_year(results),
-        *trend.by_period(results),
-        *trend.moving_average(results),
-        *factors.blocks(results),
-    ]
 
 
 def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
@@ -135,20 +116,24 @@ def _check(results: Results, alarms: Mapping[str, str]) -> str:
     return "\n".join([f"{state.headline} {state.text}", message(alarms), closing])
 
 
-def _noted(
-    compute: Callable[[Watched], dict[str, pd.DataFrame]],
-    title: str,
-    blocks: Callable[[Results], Iterable[Block]],
-    samples: Samples,
-) -> AssetResult:
-    """An asset's tables, with their part of the report as a note for Dagster."""
-    computed = compute(Watched.of(samples))
-    return AssetResult(computed, notes={title: _note(samples, blocks(_shared(samples.study, computed)))})
+def _over_time(samples: Samples) -> AssetResult:
+    watched = Watched.of(samples)
+    computed = trend.compute(watched) | factors.compute(watched)
+    shared = _shared(samples.study, computed)
+    parts = (trend.last_year, trend.by_period, trend.moving_average, factors.blocks)
+    blocks = [block for part in parts for block in part(shared)]
+    return AssetResult(computed, notes={"Over time": _note(samples, blocks)})
+
+
+def _backtest(samples: Samples) -> AssetResult:
+    computed = updating.compute(Watched.of(samples))
+    blocks = updating.blocks(_shared(samples.study, computed))
+    return AssetResult(computed, notes={"Backtest": _note(samples, blocks)})
 
 
 def _shared(study: Study, computed: Mapping[str, pd.DataFrame]) -> Results:
     return Results.exact(study, Tables(computed), list(analyses(study))).shared()
 
 
-def _note(samples: Samples, blocks: Iterable[Block]) -> str:
-    return markdown(list(blocks), notices(samples.study, samples.origin.is_synthetic))
+def _note(samples: Samples, blocks: list[Block]) -> str:
+    return markdown(blocks, notices(samples.study, samples.origin.is_synthetic))

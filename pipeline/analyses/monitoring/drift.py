@@ -11,9 +11,8 @@ import pandas as pd
 
 from pipeline.analyses.base import stored_rows
 from pipeline.analyses.calls import overall
-from pipeline.analyses.monitoring import streams
 from pipeline.analyses.monitoring.alarms import already_seen, key_of
-from pipeline.analyses.monitoring.streams import Signal, Stream
+from pipeline.analyses.monitoring.streams import Signal, Stream, of_coding, of_inputs, of_results, signals
 from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Row, Rows, Samples, has_classes
 from pipeline.metrics.arrays import Flags, Indices, Numbers
@@ -32,54 +31,43 @@ from pipeline.tables.schema import Table
 
 
 def compute(watched: Watched, tables: Tables) -> dict[str, pd.DataFrame]:
-    followed = [
-        *streams.of_results(watched),
-        *streams.of_inputs(watched),
-        *streams.of_coding(watched, tables),
-    ]
-    signals = streams.signals(watched, followed)
-    moved = [signal.change.began for signal in signals if signal.stream.kind == "calibration"]
+    followed = [*of_results(watched), *of_inputs(watched), *of_coding(watched, tables)]
+    changes = signals(watched, followed)
+    moved = [signal.change.began for signal in changes if signal.stream.kind == "calibration"]
     expected = watched.expected(min(moved))[0] if moved else watched.scores
     alarms, notes, sizes = list[Row](), list[Row](), list[Row]()
-    for signal, sides in _with_sides(signals):
+    for signal, sides in sorted(_with_sides(changes), key=lambda pair: pair[0].change.raised):
         row = _described(watched, signal) | _size(watched, signal, sides, expected)
         (notes if signal.is_note else alarms).append(row)
         if signal.stream.kind in OF_THE_MODEL and watched.classes and not signal.is_note:
             sizes += _errors(watched, row, [signal.stream.rows[side] for side in sides], expected)
-    closed = already_seen(
-        watched.study.monitoring.acknowledged, {row["key"]: row["changed_on"] for row in alarms}
-    )
-    alarms, notes = (
-        [
-            row | {"is_acknowledged": row["key"] in closed}
-            for row in sorted(rows, key=lambda row: row["raised_on"])
-        ]
-        for rows in (alarms, notes)
-    )
-    raised = Counter(signal.stream for signal in signals if not signal.is_note)
-    states = (
-        {
-            "kind": stream.kind,
-            "subject": stream.subject,
-            "patients": len(stream.rows),
-            "alarms": raised[stream],
-        }
-        | {"reason": None if raised[stream] else stream.blind_spot(watched)}
-        for stream in followed
-    )
+    began = {row["key"]: row["changed_on"] for row in alarms}
+    closed = already_seen(watched.study.monitoring.acknowledged, began)
+    for row in (*alarms, *notes):
+        row["is_acknowledged"] = row["key"] in closed
     rows = {
         declared.DRIFT: alarms,
         declared.DRIFT_NOTES: notes,
         declared.DRIFT_SIZES: sizes,
-        declared.DRIFT_STREAMS: list(states),
+        declared.DRIFT_STREAMS: _states(watched, followed, alarms),
         declared.INPUTS_BY_PERIOD: list(_medians(watched, followed)),
     }
     return {table.name: table.frame(of_table) for table, of_table in rows.items()}
 
 
-def _with_sides(signals: Sequence[Signal]) -> Iterator[tuple[Signal, Sequence[slice]]]:
+def _states(watched: Watched, followed: Sequence[Stream], alarms: Sequence[Row]) -> list[Row]:
+    """Of a stream that started anew when the model went live, the patients since then."""
+    raised = Counter((row["kind"], row["subject"]) for row in alarms)
+    return [
+        {"kind": kind, "subject": subject, "patients": len(stream.rows), "alarms": raised[kind, subject]}
+        | {"reason": None if raised[kind, subject] else stream.blind_spot(watched)}
+        for (kind, subject), stream in {(stream.kind, stream.subject): stream for stream in followed}.items()
+    ]
+
+
+def _with_sides(changes: Sequence[Signal]) -> Iterator[tuple[Signal, Sequence[slice]]]:
     """The parts of its stream before and after each, as far as the next change."""
-    for stream, group in groupby(signals, lambda signal: signal.stream):
+    for stream, group in groupby(changes, lambda signal: signal.stream):
         of_stream = list(group)
         edges = np.searchsorted(stream.rows, [0, *(signal.change.began for signal in of_stream), np.inf])
         yield from zip(of_stream, pairwise(slice(*ends) for ends in pairwise(edges.tolist())), strict=True)

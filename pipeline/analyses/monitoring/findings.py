@@ -29,10 +29,9 @@ def answer(results: Results) -> Finding:
     if not (waiting := _waiting(results)):
         return _quiet(results)
     state, others = of_the_model(results), []
-    for headline in dict.fromkeys(
-        HEADLINES[row["kind"]] for row in waiting if row["kind"] not in OF_THE_MODEL
-    ):
-        rows = [row for row in waiting if HEADLINES[row["kind"]] == headline]
+    of_data = [row for row in waiting if row["kind"] not in OF_THE_MODEL]
+    for headline in dict.fromkeys(HEADLINES[row["kind"]] for row in of_data):
+        rows = [row for row in of_data if HEADLINES[row["kind"]] == headline]
         first, last = (f"{end(row['changed_on'] for row in rows):%B %Y}" for end in (min, max))
         when = f"from about {first}" if first == last else f"between {first} and {last}"
         others.append(f"{headline} for {_named(results, rows)}, {when}.")
@@ -59,9 +58,8 @@ def findings(results: Results) -> Iterator[Finding]:
 def of_the_model(results: Results, size_alone: bool = False) -> Finding:
     """Of a run with an open alarm. A loss that a later alarm has undone is none."""
     waiting = _waiting(results)
-    latest = {
-        (row["kind"], row["subject"]): row for row in results.rows(DRIFT) if row["is_worse"] is not None
-    }
+    directed = (row for row in results.rows(DRIFT) if row["is_worse"] is not None)
+    latest = {(row["kind"], row["subject"]): row for row in directed}
     worse = [row for row in latest.values() if row["is_worse"] and row in waiting]
     if not (of_model := worse or [row for row in waiting if row["kind"] in OF_THE_MODEL]):
         text = "No new alarm says that the model itself does worse, but such a change takes longer to show."
@@ -82,18 +80,14 @@ def _quiet(results: Results) -> Finding:
         return Finding("No new drift.", sentences("Every alarm has been acknowledged.", noted), "plain")
     watched = list(dict.fromkeys(_WATCHED[row["kind"]] for row in streams if not row["reason"]))
     if not watched:
-        reason = (
-            max(streams, key=itemgetter("patients"))["reason"] if streams else "there is nothing to watch"
-        )
+        reason = max(streams, key=itemgetter("patients"), default={"reason": "no input is known"})["reason"]
         return Finding("Drift cannot be judged yet.", f"The reason: {reason}.", "unsure")
-    text = (
-        f"No change that matters shows in {listed(watched, 'or')}. A small or recent one can still be unseen."
-    )
+    text = f"No change that matters shows in {listed(watched, 'or')}."
+    text += " A small or recent one can still be unseen."
     blind = [row["reason"] for row in streams if row["kind"] in OF_THE_MODEL]
     if blind and all(blind):
-        return Finding(
-            "No drift was found in the inputs.", f"{text} The results cannot be judged yet: {blind[0]}."
-        )
+        text += f" The model's results cannot be judged yet: {blind[0]}."
+        return Finding("No drift was found in the inputs.", sentences(text, noted))
     return Finding("No drift was found.", sentences(text, noted), "good")
 
 
@@ -111,11 +105,10 @@ def _leads(results: Results, alarms: Sequence[Row]) -> str:
 
 def _values_held(results: Results, alarms: Sequence[Row]) -> str:
     """A new code is not a new value."""
-    steady = {
-        row["subject"] for row in results.rows(DRIFT_STREAMS) if row["kind"] == "input" and not row["reason"]
-    }
-    steady -= {
-        row["subject"] for row in results.rows(DRIFT) + results.rows(DRIFT_NOTES) if row["kind"] == "input"
+    changes = results.rows(DRIFT) + results.rows(DRIFT_NOTES)
+    inputs = (row for row in results.rows(DRIFT_STREAMS) if row["kind"] == "input" and not row["reason"])
+    steady = {row["subject"] for row in inputs} - {
+        row["subject"] for row in changes if row["kind"] == "input"
     }
     held = [row for row in alarms if row["kind"] in ("code", "unit") and row["subject"] in steady]
     return f"No change shows in the values of {_named(results, held)}." if held else ""
@@ -133,22 +126,18 @@ def _size(results: Results, alarm: Row) -> Iterator[str]:
         return "went from {} to {}".format(*counts) if all(side.n for side in sides) else ""
 
     if alarm["kind"] == "calibration":
-        seen, expected = (
-            _shares([figures[metric, side] for side in SIDES]) for metric in ("observed", "predicted")
-        )
+        seen = _shares([figures["observed", side] for side in SIDES])
+        expected = _shares([figures["predicted", side] for side in SIDES])
         yield f"Before, {seen[0]} had {results.named(alarm['subject'])}, against {expected[0]} expected."
-        yield f"Since then {seen[1]} did, against {expected[1]}."
+        yield f"Since then {seen[1]} did, against {expected[1]} expected."
     else:
         yield "The {} went from {} to {}.".format(alarm["measure"], *_sides(alarm))
     if change := went("wrong_confident_calls"):
         yield f"Wrong confident diagnoses {change}."
     elif change := went("wrong_overall_calls"):
         yield f"Wrong best guesses {change}."
-    if (
-        alarm["kind"] != "calibration"
-        and (missed := went("missed_outcomes"))
-        and (false := went("false_positives"))
-    ):
+    missed, false = went("missed_outcomes"), went("false_positives")
+    if missed and false and alarm["kind"] != "calibration":
         yield f"At its threshold, missed outcomes {missed}. Among those with no outcome, the flagged {false}."
 
 
@@ -161,9 +150,8 @@ def _shares(figures: Sequence[Figure]) -> list[str]:
 def _sides(alarm: Row) -> list[str]:
     if alarm["measure"].startswith("share"):
         return _shares([alarm[side] for side in SIDES])
-    return [
-        estimate(alarm[side], decimal if alarm["measure"] in (AUROC, RATIO) else measured) for side in SIDES
-    ]
+    form = decimal if alarm["measure"] in (AUROC, RATIO) else measured
+    return [estimate(alarm[side], form) for side in SIDES]
 
 
 def evidence(results: Results) -> Iterator[Block]:
@@ -188,14 +176,9 @@ def evidence(results: Results) -> Iterator[Block]:
     for name, medians in groupby(results.rows(declared.INPUTS_BY_PERIOD), itemgetter("input")):
         shown = [row for row in medians if row["figure"].estimate is not None]
         if (changes := marks(results, "input", name)) and len({row["figure"].estimate for row in shown}) > 1:
-            label = title(results.study, name)
-            axis, series = (
-                results.study.measurements.get(name, label),
-                [dots("", shown, with_intervals=False)],
-            )
-            yield Lines(
-                f"drift-{name}", f"{label}: median by period", DATE, f"{axis} (median)", series, marks=changes
-            )
+            label, series = title(results.study, name), [dots("", shown, with_intervals=False)]
+            axis = f"{results.study.measurements.get(name, label)} (median)"
+            yield Lines(f"drift-{name}", f"{label}: median by period", DATE, axis, series, marks=changes)
 
 
 def _changes(results: Results, name: str, heading: str, alarms: Sequence[Row]) -> Grid:

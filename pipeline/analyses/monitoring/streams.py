@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.analyses.samples import has_risks
+from pipeline.analyses.samples import has_risks, is_live
 from pipeline.cores import in_parallel
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.monitoring.changes import Change, fall, in_minority, jumps, losses
@@ -59,14 +60,18 @@ class Signal(NamedTuple):
 
 
 def of_results(watched: Watched) -> Iterator[Stream]:
-    if watched.classes:
-        rows = np.flatnonzero(watched.is_searched & watched.is_due)
+    """They start anew when the model goes live, since acting on a model changes its results."""
+    is_later = is_live(watched.study, watched.patients)
+    eras = (~is_later, is_later) if is_later.any() else (~is_later,)
+    for era in eras if watched.classes else ():
+        rows = np.flatnonzero(era & watched.is_searched & watched.is_due)
         for column, name in enumerate(watched.classes):
             yield Stream("calibration", name, rows, watched.truth[rows][:, [column]])
         rows = rows[watched.followed[rows] == 1]
         yield Stream("discrimination", AUROC, rows, watched.truth[rows])
-    if column_name := watched.study.monitoring.score:
-        yield _stream("score", column_name, watched.patients[column_name], watched.is_searched)
+    if watched.study.monitoring.score:
+        name, scores = watched.trend
+        yield _stream("score", name, pd.Series(scores), watched.is_searched)
 
 
 def of_inputs(watched: Watched) -> Iterator[Stream]:
@@ -106,23 +111,21 @@ def _stream(kind: str, subject: str, column: "pd.Series[Any]", chosen: Flags) ->
 
 def signals(watched: Watched, streams: Sequence[Stream]) -> list[Signal]:
     """Those of each stream are in the order of time."""
-    of_kind, rate = Counter(stream.kind for stream in streams), watched.study.monitoring.false_alarms_per_year
+    of_kind = Counter(kind for kind, _ in {(stream.kind, stream.subject) for stream in streams})
+    rate = watched.study.monitoring.false_alarms_per_year
     shares = _SHARES if watched.classes else {"score": sum(_SHARES.values())}
 
     def search(stream: Stream) -> list[Signal]:
         return _search(watched, stream, rate * shares.get(stream.kind, _USUAL_SHARE) / of_kind[stream.kind])
 
-    undated = [signal for of_stream in in_parallel(search, streams) for signal in of_stream]
-    suspects = (
-        _stream("factor", name, column, watched.is_searched) for name, column in watched.factors.items()
-    )
+    undated = list(chain(*in_parallel(search, streams)))
+    suspects = (_stream("factor", *factor, watched.is_searched) for factor in watched.factors.items())
     factors = [signal for stream in suspects for signal in _search(watched, stream, _FACTOR_RATE)]
     dated: list[Signal] = []
     for kinds in _IN_ORDER_OF_CAUSE:
         causes = [signal for signal in dated if not signal.is_note]
-        dated += [
-            _dated(watched, signal, factors, causes) for signal in undated if signal.stream.kind in kinds
-        ]
+        effects = (signal for signal in undated if signal.stream.kind in kinds)
+        dated += [_dated(watched, signal, factors, causes) for signal in effects]
     return dated
 
 
@@ -130,17 +133,13 @@ def _search(watched: Watched, stream: Stream, rate: float) -> list[Signal]:
     rows, values, days = stream.rows, stream.values, watched.days[stream.rows]
 
     def signal(change: Change, is_note: bool = False) -> Signal:
-        began, raised, earliest, latest = rows[list(change[:4])].tolist()
-        return Signal(
-            stream, Change(began, raised, earliest, latest, change.direction, change.level), is_note
-        )
+        return Signal(stream, change.among(rows), is_note)
 
     if not (values != values[:1]).any():
         return []
     if stream.kind == "calibration":
-        bands = score_bands(
-            watched.scores[rows, watched.classes.index(stream.subject)], has_risks(watched.study)
-        )
+        scores = watched.scores[rows, watched.classes.index(stream.subject)]
+        bands = score_bands(scores, has_risks(watched.study))
         unfilled = watched.unfilled(watched.inputs)[rows]
         return [*map(signal, shifts(values[:, 0] * 1.0, bands, watched.followed[rows], unfilled, days, rate))]
     if stream.kind == "discrimination":
@@ -205,18 +204,14 @@ def _dated(watched: Watched, signal: Signal, factors: Sequence[Signal], causes: 
 
     def last_day_without(other: Signal) -> float:
         """A new level shows in its first patient, and a number only by degrees."""
-        rows, first = (
-            other.stream.rows,
-            other.change.earliest if other.change.level is None else other.change.began,
-        )
+        rows, moved = other.stream.rows, other.change
+        first = moved.earliest if moved.level is None else moved.began
         return float(days[rows[np.searchsorted(rows, first) - 1]])
 
     def nearest(others: Sequence[Signal]) -> Signal | None:
         """Of those that were under way at the time and did not clearly begin later."""
-        began = days[change.began]
-        earliest = (
-            began - (days[change.raised] - began) - _SAME_TIME_DAYS
-        )  # a slow alarm is less sure of its start
+        began, raised = days[change.began], days[change.raised]
+        earliest = began - (raised - began) - _SAME_TIME_DAYS  # a slow alarm is less sure of its start
         near = (
             other
             for other in others

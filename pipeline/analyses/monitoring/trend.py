@@ -11,7 +11,7 @@ from pipeline.analyses.base import Results, stored_rows
 from pipeline.analyses.monitoring.alarms import inline
 from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Row, Rows, has_classes, has_risks, has_scores
-from pipeline.metrics.arrays import Indices
+from pipeline.metrics.arrays import Indices, Numbers
 from pipeline.metrics.calibration import calibration
 from pipeline.metrics.curves import joined_bins
 from pipeline.metrics.monitoring import periods
@@ -32,16 +32,14 @@ _METRICS = {
     "calibration_slope": "Calibration slope",
     "calibration_intercept": "Calibration intercept",
 }
-_MEASURES = {
-    BRIER: (
-        "the model's error",
-        "The Brier score is the squared error of the probabilities, so lower is better.",
-    ),
-    OWN_SCORE: (
-        "the model's score",
-        "This is the score itself, so it shows the patients and not the model's error.",
-    ),
+_MEASURES = {BRIER: "the model's error", OWN_SCORE: "the model's score"}
+_MEANINGS = {
+    _AUROC: "At 0.5 it ranks no better than chance.",
+    _RATIO: "Above 1, there are more cases than expected.",
+    BRIER: "The Brier score is the squared error of the probabilities, so lower is better.",
+    OWN_SCORE: "This is the score itself, so it shows the patients and not the model's error.",
 }
+_BASELINE = "The expected risk of each score is the one that this hospital's first patients had."
 precise = partial(decimal, digits=3)
 
 
@@ -51,51 +49,39 @@ def compute(watched: Watched) -> dict[str, pd.DataFrame]:
     scores, spans = scores[rows], watched.periods(rows)
     trend = {"day": pd.DatetimeIndex(watched.patients.index[rows]).date, "measure": measure, "score": scores}
     trend["ewma"] = periods.ewma(scores, watched.study.monitoring.smoothing)
-    means = [
-        periods.mean(scores[part]).row(ALL, "mean_score", period=name, middle=at) for name, at, part in spans
-    ]
-    by_period, recent = _results(watched) if watched.is_due.any() else ([], [])
+    by_period, recent = list[Row](), list[Row]()
+    for name, middle, part in spans:
+        by_period.append(periods.mean(scores[part]).row(ALL, "mean_score", period=name, middle=middle))
+    if len(due := np.flatnonzero(watched.is_due)):
+        figures, times = partial(_figures, watched, *watched.expected()), watched.patients.index[due]
+        start = int(times.searchsorted(times[-1] - pd.DateOffset(years=1), "right"))
+        for name, middle, part in watched.periods(due):
+            by_period += figures(due[part], period=name, middle=middle)
+            # Set against a period that began a few patients away, the last 12 months would give those away.
+            start = part.start if abs(part.start - start) < watched.least_rows else start
+        for name, part_of_time in (("earlier", due[:start]), ("recent", due[start:])) if start else ():
+            recent += figures(part_of_time, period=name, until=times[-1].date())
     return {
         SCORE_TREND.name: pd.DataFrame(trend),
-        METRICS_BY_PERIOD.name: METRICS_BY_PERIOD.frame([*means, *by_period]),
+        METRICS_BY_PERIOD.name: METRICS_BY_PERIOD.frame(by_period),
         declared.RECENT_METRICS.name: declared.RECENT_METRICS.frame(recent),
         PERIOD_TESTS.name: PERIOD_TESTS.frame(periods.period_tests(spans, scores)),
     }
 
 
-def _results(watched: Watched) -> tuple[list[Row], list[Row]]:
-    """The figures of each period, and those of the last 12 months and the time before."""
-    due, (expected, baseline_cases) = np.flatnonzero(watched.is_due), watched.expected()
-
-    def figures(rows: Indices, with_line: bool, **keys: object) -> Rows:
-        known, with_error = rows[watched.followed[rows] == 1], rows[watched.has_error[rows]]
-        people = pd.factorize(watched.people[known])[0] if watched.count_people(known) < len(known) else None
-        for name, truth, score, risk in zip(
-            watched.classes, watched.truth.T, watched.scores.T, expected.T, strict=True
-        ):
-            area = delong(truth[known], score[known], people)[_AUROC]
-            ratio = periods.observed_expected(truth[rows], risk[rows], baseline_cases)
-            line = calibration(truth[with_error], score[with_error]) if with_line else {}
-            of_metrics = [
-                (_AUROC, area, known),
-                (_RATIO, ratio, rows),
-                *((*pair, with_error) for pair in line.items()),
-            ]
-            for metric, figure, part in of_metrics:
-                yield watched.in_people(figure, part, truth[part]).row(name, metric, **keys)
-
-    spans, times, has_line = watched.periods(due), watched.patients.index[due], bool(watched.has_error.any())
-    by_period = [
-        row for name, at, part in spans for row in figures(due[part], has_line, period=name, middle=at)
-    ]
-    start = int(times.searchsorted(times[-1] - pd.DateOffset(years=1), "right"))
-    # Set against a period that began a few patients away, the figures would give those patients away.
-    start = next((part.start for *_, part in spans if abs(part.start - start) < watched.least_rows), start)
-    parts = {"earlier": due[:start], "recent": due[start:]} if start else {}
-    until = times[-1].date()
-    return by_period, [
-        row for name, rows in parts.items() for row in figures(rows, False, period=name, until=until)
-    ]
+def _figures(watched: Watched, expected: Numbers, baseline: float, rows: Indices, **keys: object) -> Rows:
+    known, with_error = rows[watched.followed[rows] == 1], rows[watched.has_error[rows]]
+    people = pd.factorize(watched.people[known])[0] if watched.count_people(known) < len(known) else None
+    for column, name in enumerate(watched.classes):
+        truth, score = watched.truth[:, column], watched.scores[:, column]
+        figures = {
+            _AUROC: delong(truth[known], score[known], people)[_AUROC],
+            _RATIO: periods.observed_expected(truth[rows], expected[rows, column], baseline),
+            **(calibration(truth[with_error], score[with_error]) if watched.has_error.any() else {}),
+        }
+        for metric, figure in figures.items():
+            part = {_AUROC: known, _RATIO: rows}.get(metric, with_error)
+            yield watched.in_people(figure, part, truth[part]).row(name, metric, **keys)
 
 
 def average_digest(study: Study, tables: Tables) -> Rows:
@@ -134,51 +120,26 @@ def last_year(results: Results) -> Iterator[Finding]:
             f"the AUROC was {interval(area)}, against {estimate(old_area)} earlier. There were {interval(ratio)} "
             f"times as many cases as expected, against {estimate(old_ratio)}."
         )
-        texts.append(
-            results.about(name, text if results.is_shareable(area) else "too few cases for figures.")
-        )
+        text = text if results.is_shareable(area) else "there were too few cases for figures."
+        texts.append(results.about(name, text))
     if texts:
-        headline = (
-            f"The last 12 months with known {'diagnoses' if has_classes(results.study) else 'outcomes'}"
-        )
-        yield Finding(f"{headline}, to {rows[0]['until']:%B %Y}.", sentences(*texts, _expectation(results)))
-
-
-def _expectation(results: Results) -> str:
-    return (
-        ""
-        if has_risks(results.study)
-        else "What a score leads one to expect is taken from the first patients here."
-    )
+        headline = f"The last 12 months in which the {results.noun} is known, to {rows[0]['until']:%B %Y}."
+        yield Finding(headline, sentences(*texts, "" if has_risks(results.study) else _BASELINE))
 
 
 def by_period(results: Results) -> Iterator[Block]:
-    study, figures = (
-        results.study,
-        [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] in _METRICS],
-    )
+    study = results.study
+    figures = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] in _METRICS]
     titles = {row["class"]: study.title_of(row["class"]) for row in figures}
     shown = [row for row in figures if row["figure"].estimate is not None]
-    if drawn := [
-        name for name in titles if any((row["class"], row["metric"]) == (name, _AUROC) for row in shown)
-    ]:
-        notes = {
-            _AUROC: "At 0.5 it ranks no better than chance.",
-            _RATIO: "Above 1, there are more cases than expected.",
-        }
+    with_area = {row["class"] for row in shown if row["metric"] == _AUROC}
+    if drawn := [name for name in titles if name in with_area]:
         for metric, kind in ((_AUROC, "discrimination"), (_RATIO, "calibration")):
-            rows, label = [row for row in shown if row["metric"] == metric], _METRICS[metric]
+            rows, axis = [row for row in shown if row["metric"] == metric], _METRICS[metric]
             series = [dots(titles[name], [row for row in rows if row["class"] == name]) for name in drawn]
-            note = sentences(notes[metric], _expectation(results) if metric == _RATIO else "")
-            yield Lines(
-                f"{metric}-by-period",
-                f"{label} by period",
-                DATE,
-                label,
-                series,
-                note,
-                marks=marks(results, kind),
-            )
+            note = sentences(_MEANINGS[metric], "" if metric == _AUROC or has_risks(study) else _BASELINE)
+            changes = marks(results, kind)
+            yield Lines(f"{metric}-by-period", f"{axis} by period", DATE, axis, series, note, marks=changes)
         metrics = list(dict.fromkeys(row["metric"] for row in figures))
         cells = {(row["class"], row["period"], row["metric"]): _cell(row["figure"]) for row in figures}
         table = [
@@ -202,7 +163,7 @@ def _cell(figure: Figure) -> str:
 
 def measure_in_words(results: Results) -> str:
     measure = next((row["measure"] for row in results.rows(SCORE_TREND)), BRIER)
-    return _MEASURES[measure][0] if measure in _MEASURES else inline(results.study, measure)
+    return _MEASURES.get(measure) or inline(results.study, measure)
 
 
 def moving_average(results: Results) -> Iterator[Block]:
@@ -214,10 +175,9 @@ def moving_average(results: Results) -> Iterator[Block]:
         return
     measure, name = course[0]["measure"], capitalised(measure_in_words(results))
     means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
-    average = Series(
-        "Moving average", [row["end"] for row in course], [row["figure"].estimate for row in course]
-    )
-    axis, meaning = (measure, _MEASURES[measure][1]) if measure in _MEASURES else (name, "")
+    averages = [row["figure"].estimate for row in course]
+    average = Series("Moving average", [row["end"] for row in course], averages)
+    axis, meaning = (measure, _MEANINGS[measure]) if measure in _MEASURES else (name, "")
     note = sentences("The line gives recent patients most weight. The bars are 95% intervals.", meaning)
     series, changes = [average, dots("Mean of the period", means)], marks(results, "score")
     yield Lines("score-trend", f"{name} over time", DATE, axis, series, note, marks=changes, wide=True)
@@ -242,21 +202,15 @@ def dots(label: str, rows: Sequence[Row], with_intervals: bool = True) -> Series
         [nan if (value := getattr(row["figure"], key)) is None else value for row in rows]
         for key in ("estimate", "lower", "upper")
     )
-    return Series(
-        label, [row["middle"] for row in rows], y, "dots", (lower, upper) if with_intervals else None
-    )
+    band = (lower, upper) if with_intervals else None
+    return Series(label, [row["middle"] for row in rows], y, "dots", band)
 
 
 def marks(results: Results, kind: str, subject: str | None = None) -> list[tuple[float, str]]:
     """For a chart: the middle of each month in which such a stream changed."""
-    alarms = (
-        row
-        for row in results.rows(declared.DRIFT)
-        if row["kind"] == kind and subject in (None, row["subject"])
-    )
-    return sorted(
-        {(row["changed_on"].year + (row["changed_on"].month - 0.5) / 12, "change") for row in alarms}
-    )
+    alarms = (row for row in results.rows(declared.DRIFT) if row["kind"] == kind)
+    days = {row["changed_on"] for row in alarms if subject in (None, row["subject"])}
+    return [(day.year + (day.month - 0.5) / 12, "change") for day in sorted(days)]
 
 
 def judged(results: Results) -> str:

@@ -54,10 +54,8 @@ def windows(study: Study, name: str) -> list[Input]:
 
 def resources(study: Study, name: str) -> set[str]:
     """The types of resource that an input comes from."""
-    events = study.cohort.events
-    return {
-        events[event].resource for window in windows(study, name) for event in window.event if event in events
-    }
+    events = {event for window in windows(study, name) for event in window.event}
+    return {event.resource for event in study.cohort.events.values() if event.name in events}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +81,8 @@ class Watched:
         shuffle = pd.util.hash_pandas_object(frame.filter(["patient_id", "at"]), index=not is_named)
         frame = frame.iloc[np.lexsort((shuffle, _local(frame["at"], "UTC")))]
         if "data_period" in samples.tables:
-            ends = _days(
-                _local(samples.tables["data_period"][["starts_at", "ends_at"]].stack().dropna(), zone)
-            )
+            instants = samples.tables["data_period"][["starts_at", "ends_at"]].stack().dropna()
+            ends = _days(_local(instants, zone))
             period = (ends[0], ends[1]) if len(ends) == 2 else None
         watched = cls(study, frame.set_axis(_local(frame["at"], zone)), table is None, period)
         # Rows that are many, but of too few people, could not be shared.
@@ -155,8 +152,10 @@ class Watched:
     @cached_property
     def factors(self) -> dict[str, "pd.Series[Any]"]:
         """Floats are quantities, and anything else is a category."""
-        columns = (self.patients[name] for name in self.study.monitoring.factors)
-        return {str(col.name): col if col.dtype.kind == "f" else col.astype("str") for col in columns}
+        columns = ((name, self.patients[name]) for name in self.study.monitoring.factors)
+        return {
+            name: column if column.dtype.kind == "f" else column.astype("str") for name, column in columns
+        }
 
     def look_back(self, name: str) -> float:
         """In days. A window with no start counts as a year, and a stay's length needs a long stay's time."""
@@ -187,11 +186,8 @@ class Watched:
     def classes(self) -> list[str]:
         """None where there is no model, or no truth to hold it against."""
         label, scores = judged_columns(self.study)
-        return (
-            outcome_names(self.study)
-            if has_scores(self.study) and {label, *scores} <= set(self.patients)
-            else []
-        )
+        can_judge = has_scores(self.study) and {label, *scores} <= set(self.patients)
+        return outcome_names(self.study) if can_judge else []
 
     @cached_property
     def _labels(self) -> "pd.Series[str]":
@@ -207,9 +203,8 @@ class Watched:
     @cached_property
     def scores(self) -> Numbers:
         """The probabilities or, of a model that claims no risk, its points."""
-        return self.numbers(
-            [probability_name(name) if has_risks(self.study) else "score" for name in self.classes]
-        )
+        columns = [probability_name(name) if has_risks(self.study) else "score" for name in self.classes]
+        return self.numbers(columns)
 
     @cached_property
     def is_due(self) -> Flags:
@@ -217,16 +212,14 @@ class Watched:
 
         Among newer patients only early outcomes are known, and late codes are missing from the score.
         """
-        is_due = ~self._labels.isin(["", *self.study.differentials]).to_numpy() & np.isfinite(
-            self.scores
-        ).all(axis=1)
+        is_labelled = ~self._labels.isin(["", *self.study.differentials]).to_numpy()
+        is_due = is_labelled & np.isfinite(self.scores).all(axis=1)
         if (target := self.study.target) is None:
             return np.asarray(is_due)
         wait = _LONG_STAY_DAYS if any(map(self._is_coded_late, self.inputs)) else 0.0
         if self.is_run and not target.ends_at_discharge:
-            events = self.study.cohort.happen_at(
-                ending.event for ending in self.study.cohort.endings["event"]
-            )
+            cohort = self.study.cohort
+            events = cohort.happen_at(ending.event for ending in cohort.endings["event"])
             is_coded = any(event.resource in _CODED for event in events)
             wait = max(wait, target.horizon / _DAY + (_CODING_DAYS if is_coded else 0))
         if target.may_be_censored:
@@ -241,10 +234,8 @@ class Watched:
     def _case_weights(self) -> Numbers:
         """Each case's inverse probability of not being censored first, and 0 for anyone else."""
         weights, due = np.zeros(len(self.days)), self.is_due
-        weights[due] = (
-            Censoring(self.numbers("days")[due], self._is_censored[due]).weights * self.truth[due, 0]
-        )
-        return weights
+        weights[due] = Censoring(self.numbers("days")[due], self._is_censored[due]).weights
+        return weights * self.truth[:, 0]
 
     @cached_property
     def followed(self) -> Numbers:
@@ -259,9 +250,8 @@ class Watched:
             times = self.numbers("days")
             order = np.flatnonzero(self._case_weights)[times[self._case_weights > 0].argsort()]
             shares = np.r_[0, self._case_weights[order].cumsum()] / self._case_weights.sum()
-            followed[self._is_censored] = shares[
-                np.searchsorted(times[order], times[self._is_censored], "right")
-            ]
+            earlier_cases = np.searchsorted(times[order], times[self._is_censored], "right")
+            followed[self._is_censored] = shares[earlier_cases]
         return followed
 
     def expected(self, baseline_end: int | None = None) -> tuple[Numbers, float]:
@@ -278,9 +268,8 @@ class Watched:
                 expected *= seen * self.scores[due].sum() / expected.sum()
             return expected, np.inf
         due = due[self.is_searched[due]] if self.is_searched[due].any() else due
-        is_early = (self.days[due] < self.days[due[:1]] + YEAR) | (
-            self.truth[due, 0].cumsum() < _BASELINE_CASES
-        )
+        is_early = self.days[due] < self.days[due[:1]] + YEAR
+        is_early |= self.truth[due, 0].cumsum() < _BASELINE_CASES
         rows = due[is_early][: None if baseline_end is None else np.searchsorted(due, baseline_end)]
         cases, points = self.truth[rows, 0], np.nan_to_num(self.scores[:, 0])
         if not cases.any():
@@ -330,9 +319,8 @@ def _first_predictions(samples: Samples) -> pd.DataFrame:
 
 
 def _local(instants: Any, zone: Any) -> pd.DatetimeIndex:
-    return (
-        pd.DatetimeIndex(pd.to_datetime(instants, utc=True)).tz_convert(zone).tz_localize(None).rename(None)
-    )
+    times = pd.DatetimeIndex(pd.to_datetime(instants, utc=True))
+    return times.tz_convert(zone).tz_localize(None).rename(None)
 
 
 def _days(times: pd.Index) -> Numbers:

@@ -62,6 +62,11 @@ class Change(NamedTuple):
         earliest, latest = starts[log_likelihood >= log_likelihood.max() - _PLAUSIBLE][[0, -1]].tolist()
         return cls(int(starts[log_likelihood.argmax()]), raised, earliest, latest, direction)
 
+    def among(self, positions: Indices | range) -> "Change":
+        """In a longer stream, in which the patients of this one have these positions."""
+        began, raised, earliest, latest = (int(positions[position]) for position in self[:4])
+        return Change(began, raised, earliest, latest, self.direction, self.level)
+
 
 def start_weights(days: Numbers) -> Numbers:
     """Of each position as the moment of a change: the years since the one before, up to a quarter."""
@@ -155,9 +160,8 @@ def _afresh(search: Callable[[slice, float], Iterator[Change]], days: Numbers) -
     while start < len(days):
         part = slice(start, start + length)
         if change := min(search(part, silent_until), key=lambda change: change.raised, default=None):
-            began, raised, earliest, latest = (start + position for position in change[:4])
-            yield Change(began, raised, earliest, latest, change.direction, change.level)
-            start, length, silent_until = raised + 1, _FIRST_LOOK, days[raised] + PAUSE_DAYS
+            yield (change := change.among(range(start, len(days))))
+            start, length, silent_until = change.raised + 1, _FIRST_LOOK, days[change.raised] + PAUSE_DAYS
         elif part.stop >= len(days):
             return
         else:
