@@ -17,8 +17,10 @@ from pipeline.errors import CohortError
 from pipeline.scoring.load import load_model
 from pipeline.scoring.predict import evaluated, predict_samples
 from pipeline.study.base import Study
+from pipeline.study.checking import OF_MOMENT
 from pipeline.study.definition import Input, Selected
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
+from pipeline.study.expressions import parse
 from pipeline.study.times import length, offset
 from pipeline.synthetic.any_study.values import STAY_CODES, Constants, EventValues, Numbers, Scale, draw_words
 from pipeline.tables.cohort import probability_name
@@ -49,6 +51,8 @@ class Profiles:
             if not event.derivation
         }
         self.stay_facts = [fact for fact in STAY_CODES if fact in study.stay_inputs]
+        self._left_to_chance = {name for name in study.given_inputs if name in OF_MOMENT} | {*study.columns}
+        """The calendar and the extra columns are no part of a profile, so a criterion on them takes whom it takes."""
         self._derived = [event for event in study.cohort.with_sources(events) if event.derivation]
         stays = {name for name, values in self.events.items() if values.is_stay}
         bounds = (
@@ -103,7 +107,9 @@ class Profiles:
             happens = self._counts(name, index.where, profiles, self._given(profiles)) > 0
             failed[(profiles["index"] == name) & ~happens] = "index"
         for name, criterion in self._cohort.criteria.items():
-            if criterion.keep:
+            if criterion.keep and not any(
+                own.lower() in parse(criterion.keep).names for own in self._left_to_chance
+            ):
                 failed[failed.isna() & ~_holds(criterion.keep, inputs)] = name
         return failed
 
@@ -177,7 +183,10 @@ class Profiles:
     def _given(self, profiles: pd.DataFrame) -> pd.DataFrame:
         hours = profiles["stay_hours"]
         hours = hours.where(profiles["index"] == DISCHARGE, hours.clip(upper=self._after_hours))
-        return profiles[["age", "sex", *self.stay_facts]].assign(stay_days=hours / 24, emergency_hours=0.0)
+        given = profiles[["age", "sex", *self.stay_facts]].assign(stay_days=hours / 24, emergency_hours=0.0)
+        return given.assign(
+            **{name: "" if name in self._study.texts else 1.0 for name in self._left_to_chance}
+        )
 
     def _inputs(
         self,
@@ -233,6 +242,7 @@ class Profiles:
         return {
             "value": values.as_read(value) if values else value,
             "hours": profiles[f"{name}.hours"],
+            "hours_since": profiles["stay_hours"] / 2,
             "code": values.codes(profiles[f"{name}.coding"]) if values else profiles[f"{name}.code"],
         }
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 
 from pipeline.study.base import Study
+from pipeline.study.codes import CodeSet
 from pipeline.synthetic import resources as fhir
 from pipeline.synthetic.any_study.values import STAY_CODES, Coding, EventValues, exact_codings
 from pipeline.synthetic.resources import Resource
@@ -79,6 +80,7 @@ class Writer:
         self._visit_class = next((code for code in ("AMB", "HH", "VR") if code not in selected), "FLD")
         # A stay with no diagnosis in the outcome's system would count as not coded yet.
         outcomes = (event for event in study.cohort.stages["outcome"] if event.resource == "Condition")
+        self._is_ranked = any(event.main is True for event in study.diagnoses.values())
         read = study.codes_of(study.diagnoses.values())
         self._vague_diagnoses = [
             (system, next((code for code in _VAGUE_DIAGNOSES if not read.matches(system, code)), "R69"))
@@ -104,7 +106,7 @@ class Writer:
                 if around is None:
                     visit = Contact(start - _VISIT_MINUTES, start, False)
                     encounters.append(around := (visit, self._encounter(f"{id}-v", patient, visit)))
-                yield self._condition(id, around[1], occurrence.coding, start)
+                yield self._condition(id, around[1], occurrence.coding, start, bool(values.event.main))
             elif type == "Encounter":
                 part = Contact(start, occurrence.end, values.is_stay, [occurrence.event])
                 if occurrence.value in STAY_CODES["urgency"]:
@@ -116,6 +118,10 @@ class Writer:
             else:
                 whose = {"patient" if type == "Immunization" else "subject": fhir.reference(patient)}
                 yield {"resourceType": type, "id": id, **whose, **self._elements(occurrence)}
+        for contact, stay in encounters if self._is_ranked else ():
+            if not any("rank" in listed for listed in stay.get("diagnosis", ())):
+                coding = (next(iter(self._mapping.conditions.icd10_systems), ""), _VAGUE_DIAGNOSES[1])
+                yield self._condition(f"{stay['id']}-main", stay, coding, contact.start, is_main=True)
         yield from (encounter for _, encounter in encounters)  # last, since their diagnoses are added to them
 
     def _patient(self, history: History) -> Resource:
@@ -138,6 +144,8 @@ class Writer:
             holder[element] = fhir.concept(
                 f"http://terminology.hl7.org/CodeSystem/{table}", STAY_CODES[fact][value]
             )
+        if contact.is_stay and stays.inpatient_types:
+            encounter["type"] = [_concept(exact_codings(CodeSet.of_tokens(stays.inpatient_types))[0])]
         systems = list(stays.inpatient_identifier_systems[:1] if contact.is_stay else ())
         for name in reversed(contact.events):
             for key, codes in self._events[name].event.selectors.items():
@@ -159,13 +167,17 @@ class Writer:
             encounter["identifier"] = [{"system": system, "value": id} for system in dict.fromkeys(systems)]
         return encounter
 
-    def _condition(self, id: str, encounter: Resource, coding: Coding, onset: int) -> Resource:
+    def _condition(
+        self, id: str, encounter: Resource, coding: Coding, onset: int, is_main: bool = False
+    ) -> Resource:
         mapping, time = self._mapping.conditions, _time(onset).isoformat()
         condition = fhir.condition(id, encounter, "", onsetDateTime=time, recordedDate=time)
         condition["code"] = _concept(coding)
+        listed: Resource = {"rank": 1} if is_main else {}
         if mapping.diagnosis_uses:
-            use = _concept((None, mapping.diagnosis_uses[0]))
-            encounter.setdefault("diagnosis", []).append({"condition": fhir.reference(condition), "use": use})
+            listed["use"] = _concept((None, mapping.diagnosis_uses[0]))
+        if listed:
+            encounter.setdefault("diagnosis", []).append({"condition": fhir.reference(condition), **listed})
         if mapping.categories:
             condition["category"] = [_concept((None, mapping.categories[0]))]
         return condition

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pipeline.study.base import Study
-from pipeline.study.codes import CodeSet
+from pipeline.study.codes import SYSTEMS, CodeSet
 from pipeline.study.events import Event
 from pipeline.study.expressions import children_of, connect, nodes_of
 from pipeline.synthetic.resources import LOINC
@@ -130,7 +130,8 @@ def _web_address_first(coding: Coding) -> tuple[str, bool, str]:
 def _codings(event: Event, study: Study, named: list[str]) -> list[Coding]:
     """A prefix is written as a code, in the site's first system. `named` are the codes that expressions mention."""
     codings, conditions = exact_codings(event.codes), study.mapping.conditions
-    for systems in (conditions.icd10_systems, conditions.icd9_systems, study.mapping.medications.atc_systems):
+    families = (conditions.icd10_systems, conditions.icd9_systems, study.mapping.medications.atc_systems)
+    for systems in (*families, SYSTEMS["icd10pcs"], SYSTEMS["ops"]):
         system = next(iter(systems), "")
         codes = sorted(prefix for prefix_system, prefix in event.codes.prefixes if prefix_system == system)
         if event.resource == "Condition":
@@ -138,7 +139,7 @@ def _codings(event: Event, study: Study, named: list[str]) -> list[Coding]:
         codings += [(system, code) for code in (*codes, *named) if event.codes.matches(system, code)]
     if not codings and event.resource == "RiskAssessment":
         return [(None, code) for code in named]
-    return codings
+    return codings or [(None, name.strip()) for name in event.names]
 
 
 def _can_be_a_stay(event: Event, study: Study) -> bool:
