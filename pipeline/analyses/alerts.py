@@ -165,7 +165,8 @@ def _caution(results: AlertResults) -> Iterator[Finding]:
 
 
 def _later_deaths(results: AlertResults) -> Iterator[Finding]:
-    if (later := results.covered("later_deaths")).count is not None:
+    later = results.covered("later_deaths")
+    if later.count or (later.count is not None and results.base.disclosure.rounds):
         text = (
             f"After {results.base.count(later.count)} of the stays the patient died later, but within "
             f"{results.horizon} of a prediction. Those stays count as free of the outcome. To count such deaths, "
@@ -178,7 +179,7 @@ def _unscored(results: AlertResults) -> Iterator[Finding]:
     if results.study.has_model and (unscored := results.covered("unscored")).count:
         yield Finding(
             f"{_share_in_words(unscored)} of the predictions that were due have no score.",
-            "They are left out for every model, and so are stays with no score at all. A case with no score in the "
+            "They are left out, as are stays with no score at all. Any other case with no score in the "
             f"{results.horizon} before its outcome counts as missed.",
             "unsure",
         )
@@ -192,9 +193,7 @@ def _counts(results: AlertResults, model: str) -> Finding:
     false = _false_alerts(results, model)
     headline = f"{subject} caught {cases} in time" + (f", and gave {false} false alerts" if false else "")
     meaning = "A case is a stay in which the outcome happened."
-    return Finding(
-        f"{headline}.", sentences(meaning, _lead_time(results, model), _right(results, model), rule)
-    )
+    return Finding(f"{headline}.", sentences(meaning, rule))
 
 
 def _caught(results: AlertResults, model: str) -> str:

@@ -83,7 +83,8 @@ class Results:
 
         verdicts: dict[str, str] = {}
         results = cls(study, rows, INTERNAL, verdicts)
-        verdicts |= (pair for analysis in analyses for pair in analysis.verdicts(results))
+        for analysis in analyses:  # one may read, and overrule, the verdicts of those before it
+            verdicts |= dict(analysis.verdicts(results))
         return results
 
     def shared(self) -> "Results":

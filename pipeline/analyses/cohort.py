@@ -111,11 +111,11 @@ def _review(tables: Tables) -> Iterator[Row]:
 
 def refusals(results: Results) -> Iterator[Finding]:
     """For the answer."""
-    if refused := _refused(results):
-        yield Finding(refused, "They are left out of these figures.")
+    if headline := refused(results):
+        yield Finding(headline, "They are left out of these figures.")
 
 
-def _refused(results: Results) -> str:
+def refused(results: Results) -> str:
     rows = (row for row in results.rows(GUARDS) if (row["metric"], row["cause"]) == ("refused", ALL))
     if not (count := next((row["figure"].count for row in rows), 0)):
         return ""
@@ -169,7 +169,7 @@ def _conclusion(results: Results) -> Finding:
             f"({listed(results.differentials, 'or')}), which the model does not know. They count only where a table "
             "says so."
         )
-    return Finding(headline, sentences(*words, _refused(results)))
+    return Finding(headline, sentences(*words, refused(results)))
 
 
 def _flow(results: Results) -> Iterator[Flow]:

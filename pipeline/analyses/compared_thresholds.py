@@ -9,13 +9,12 @@ from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.episodes import MAIN
 from pipeline.analyses.samples import Rows, Samples, has_classes
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.episodes import PER_EPISODE, Course, Judged
 from pipeline.metrics.ranking import threshold_for_rate
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Finding, Grid, Section
 from pipeline.report.wording import estimate, exactly, interval, percent, quoted, sentences
 from pipeline.study.base import Study
-from pipeline.tables.results import ALL, METRICS, Figure, figure_table
+from pipeline.tables.results import ALL, METRICS, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TABLE = figure_table(
@@ -68,27 +67,17 @@ def _compute(everyone: Samples) -> Rows:
     common = everyone.where(is_common)
 
     def rows(key: str, score: Numbers, wanted: list[tuple[float, float | None]]) -> Rows:
-        known = score[is_common]
-        tests = dict(thresholds.as_tests(common, known, [threshold for threshold, _ in wanted]))
+        stays = thresholds.by_stay(everyone, score)
+        tests = dict(
+            thresholds.as_tests(common, score[is_common], [threshold for threshold, _ in wanted], stays)
+        )
         for threshold, matches in dict.fromkeys(wanted):
-            figures = tests[threshold] | _further_figures(everyone, common, score, threshold)
-            yield from common.rows(figures, model=key, threshold=threshold, matches=matches)
+            yield from common.rows(tests[threshold], model=key, threshold=threshold, matches=matches)
 
     yield from rows(MAIN, main, [(anchor, None) for anchor in anchors])
     for key, score in scores.items():
         matched = ((threshold_for_rate(score, float(np.mean(main[is_common] >= at))), at) for at in anchors)
         yield from rows(key, score, [*((threshold, None) for threshold in specs[key].thresholds), *matched])
-
-
-def _further_figures(
-    everyone: Samples, common: Samples, score: Numbers, threshold: float
-) -> dict[str, Figure]:
-    """`score` is of everyone, and NaN outside the `common` samples."""
-    figures = {"alert_rate": common.counted(score[~np.isnan(score)] >= threshold)}
-    if everyone.study.has_episodes:
-        stays = Judged(Course.of(everyone.frame), score, everyone.study.analysis).counts[PER_EPISODE]
-        figures["episode_sensitivity"] = stays.share(stays.score >= threshold, stays.truth)
-    return figures
 
 
 def _section(results: Results) -> Iterator[Section]:

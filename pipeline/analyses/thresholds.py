@@ -1,85 +1,395 @@
-"""What each of the model's thresholds would catch, and at what cost."""
+"""What each of the model's thresholds would catch, how much work it would make, and whether it clears the study's bars.
 
-from collections.abc import Iterator, Sequence
+Where a stay is scored again and again, the catch is counted in stays, and the work in alerts.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.samples import Rows, Samples
-from pipeline.metrics.arrays import Numbers
-from pipeline.report.blocks import Finding, Grid, Section
-from pipeline.report.wording import HIDDEN, NONE, estimate, exactly, interval, percent
-from pipeline.study.base import Study
-from pipeline.tables.results import Figure, figure_table
-from pipeline.tables.schema import NUMBER, Column
+import numpy as np
+import pandas as pd
 
-TABLE = figure_table(
-    "thresholds",
-    "The model as a test, at each of its thresholds",
-    Column("threshold", NUMBER, "A score of this or more is positive"),
+from pipeline.analyses import cohort, episodes
+from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.date_range import time_of
+from pipeline.analyses.samples import Samples, has_classes
+from pipeline.errors import CohortError
+from pipeline.metrics.arrays import Flags, Numbers
+from pipeline.metrics.bootstrap import Bootstrap
+from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Count, Course, Judged
+from pipeline.metrics.ranking import threshold_for_rate
+from pipeline.report.blocks import Block, Finding, Grid, Section, Tone
+from pipeline.report.wording import (
+    HIDDEN,
+    NONE,
+    duration,
+    estimate,
+    exactly,
+    interval,
+    listed,
+    percent,
+    rough,
+    sentences,
 )
+from pipeline.study.base import Study
+from pipeline.tables.computed import AssetResult
+from pipeline.tables.results import METRICS, Figure, figure_table, has_wrong_slope
+from pipeline.tables.schema import NUMBER, Column, Table
+
+_THRESHOLD = Column("threshold", NUMBER, "A score of this or more is positive")
+TABLE = figure_table("thresholds", "The model as a test, at each of its thresholds", _THRESHOLD)
+OTHERS = figure_table(
+    "other_thresholds", "The same at other thresholds, if the model has only one", _THRESHOLD
+)
+_OTHER_RATES = (0.05, 0.1, 0.25, 0.5)
+"""The shares of the samples that the other thresholds are chosen to flag."""
 _TITLES = {
     "sensitivity": "Flagged, of those with the outcome (sensitivity)",
     "specificity": "Not flagged, of those without (specificity)",
     "ppv": "With the outcome, of those flagged (PPV)",
     "npv": "Without it, of those not flagged (NPV)",
 }
+_BARS = {
+    "min_sensitivity": ("sensitivity", "sensitivity", "at least"),
+    "min_ppv": ("ppv", "PPV", "at least"),
+    "max_alert_rate": ("alert_rate", "alert rate", "at most"),
+}
+"""By setting: the metric, its name for a reader, and the side of the bar on which it should lie."""
+_STATES: dict[str, tuple[str, str, Tone]] = {
+    "missed": ("it misses a bar that the study sets", "missed", "bad"),
+    "open": ("it is not settled whether it meets the study's bars", "not settled", "unsure"),
+    "met": ("it meets every bar that the study sets", "met", "good"),
+}
+"""The words for all bars and for one. The first state that any bar has is that of all."""
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if study.model.thresholds:
-        yield Analysis.of(TABLE, _compute, sections=_section)
+    _require_bars_apply(study)
+    if study.has_model and (study.alert_threshold is not None or study.has_episodes):
+        yield Analysis(
+            TABLE.name,
+            TABLE.description,
+            (TABLE, OTHERS),
+            _compute,
+            sections=_section,
+            answer=_answer,
+            closing=_answer,
+            verdicts=_verdicts,
+            needs=(METRICS.name,) if study.has_episodes else (),
+        )
 
 
-def _compute(everyone: Samples) -> Rows:
-    for samples in everyone.outcomes():
-        for threshold, figures in as_tests(samples, samples.score, everyone.study.model.thresholds):
-            yield from samples.rows(figures, threshold=threshold)
+def _bars(study: Study) -> dict[str, float]:
+    return {key: bar for key in _BARS if (bar := getattr(study.analysis, key)) is not None}
+
+
+def _require_bars_apply(study: Study) -> None:
+    """Not at loading, since `evaluate --threshold` can still give the study a threshold."""
+    for key in _bars(study):
+        if has_classes(study) or not study.has_model:
+            raise CohortError(f"analysis.{key} applies only to a model of an outcome. Remove it.")
+        if study.alert_threshold is None:
+            raise CohortError(
+                f"analysis.{key} is a bar at a threshold, and the study states none. Set model.thresholds "
+                "(alerting.threshold in an early warning study), or remove the bar."
+            )
+
+
+# The figures.
+
+
+def _compute(everyone: Samples) -> AssetResult:
+    study, samples = everyone.study, everyone.scored
+    given = (episodes.alert_threshold(everyone, is_rounded=True), *study.model.thresholds)
+    stated = [threshold for threshold in dict.fromkeys(given) if threshold is not None]
+    others = _other_thresholds(samples) if len(stated) == 1 else []
+    stays = by_stay(everyone, everyone.score)
+    common = {"days": _days(samples), "cases_unscored": _cases_unscored(everyone, stays)}
+    rows = {
+        threshold: list(
+            samples.rows(
+                figures | common | {"lead_time_hours": _lead_time(samples, stays, threshold)},
+                threshold=threshold,
+            )
+        )
+        for threshold, figures in as_tests(samples, samples.score, [*stated, *others], stays)
+    }
+
+    def frame(table: Table, thresholds: Iterable[float]) -> pd.DataFrame:
+        return table.frame(row for threshold in thresholds for row in rows[threshold])
+
+    others = sorted({*others} - {*stated})
+    return AssetResult({TABLE.name: frame(TABLE, stated), OTHERS.name: frame(OTHERS, others)})
+
+
+def _other_thresholds(samples: Samples) -> list[float]:
+    """Each is close to some patient's score, so it needs many patients on both sides."""
+    settings, score = samples.study.analysis, samples.score
+    return [
+        threshold
+        for threshold in (threshold_for_rate(score, rate) for rate in _OTHER_RATES if len(score))
+        if min(map(samples.bootstrap.patients_in, (score >= threshold, score < threshold)))
+        >= max(settings.min_cases, settings.min_count)
+    ]
+
+
+def by_stay(everyone: Samples, score: Numbers) -> Judged | None:
+    """Of a score that is NaN where there is none. None unless stays are scored again and again."""
+    study = everyone.study
+    return Judged(Course.of(everyone.frame), score, study.analysis) if study.has_episodes else None
 
 
 def as_tests(
-    samples: Samples, score: Numbers, thresholds: Sequence[float]
+    samples: Samples, score: Numbers, thresholds: Sequence[float], stays: Judged | None
 ) -> Iterator[tuple[float, dict[str, Figure]]]:
     """Two thresholds' figures differ by the samples between them, so a figure rests on no more patients than those."""
     case, control, thresholds = samples.truth, samples.is_control, list(dict.fromkeys(thresholds))
+    sides = {"sensitivity": [case], "specificity": [control]}
     for at, threshold in enumerate(thresholds):
-        figures, between = (
-            samples.as_test(score >= threshold),
-            [(score >= threshold) != (score >= other) for other in thresholds[:at]],
-        )
+        between = _between(score, threshold, thresholds[:at])
+        figures = samples.as_test(score >= threshold) | {"alert_rate": samples.counted(score >= threshold)}
         for metric, figure in figures.items():
-            if figure.patients is not None:
-                sides = {"sensitivity": [case], "specificity": [control]}.get(metric, [case, control])
-                patients = (samples.bootstrap.patients_in(rows & side) for rows in between for side in sides)
-                figures[metric] = replace(figure, fewest_patients=min([figure.fewest, *patients]))
+            groups = (rows & side for rows in between for side in sides.get(metric, [case, control]))
+            figures[metric] = _resting_on(figure, samples.bootstrap, groups)
+        if stays:
+            count = stays.counts[PER_EPISODE]
+            groups = (rows & count.truth for rows in _between(count.score, threshold, thresholds[:at]))
+            caught = count.share(count.score >= threshold, count.truth)
+            figures["episode_sensitivity"] = _resting_on(caught, count.bootstrap, groups)
         yield threshold, figures
 
 
-def _section(results: Results) -> Iterator[Section]:
-    findings, rows = [], []
-    for name in results.outcomes:
-        for (threshold,), figures in results.figures(TABLE).items():
-            score = f"{exactly(threshold)} or more"
-            findings.append(_conclusion(results, name, score, figures))
-            rows.append(
-                [
-                    results.about(name, score),
-                    *(interval(figures[name, metric], percent) for metric in _TITLES),
-                ]
+def _between(score: Numbers, threshold: float, others: Sequence[float]) -> list[Flags]:
+    return [(score >= threshold) != (score >= other) for other in others]
+
+
+def _resting_on(figure: Figure, bootstrap: Bootstrap, groups: Iterable[Flags]) -> Figure:
+    if figure.patients is None:  # each patient counts once, so rounding hides a few
+        return figure
+    return replace(figure, fewest_patients=min([figure.fewest, *map(bootstrap.patients_in, groups)]))
+
+
+def _days(samples: Samples) -> Figure:
+    """From the first sample to the last, both included."""
+    frame = samples.frame
+    if not (len(frame) and (time := time_of(frame)) and frame[time].notna().all()):
+        return Figure(reason="not every sample has a date")
+    first, last = (
+        end.tz_convert(samples.study.mapping.time_zone).date()
+        for end in (frame[time].min(), frame[time].max())
+    )
+    return Figure((last - first).days + 1, n=samples.bootstrap.patients)
+
+
+def _cases_unscored(everyone: Samples, stays: Judged | None) -> Figure:
+    """The outcomes that no threshold could catch, of all outcomes."""
+    is_case, is_scored, patients = everyone.truth, everyone.is_scored, everyone.bootstrap
+    if stays:
+        course = stays.course
+        is_case, is_scored = (course.highest(flags.astype(float)) > 0 for flags in (is_case, is_scored))
+        patients = Bootstrap(len(is_case), patients.resamples, patients.seed, course.patient)
+    missed = is_case & ~is_scored
+    return patients.of_patients(Figure(n=int(is_case.sum()), count=int(missed.sum())), missed)
+
+
+def _lead_time(samples: Samples, stays: Judged | None, threshold: float) -> Figure:
+    """The median hours from the first flag in time to the outcome. Like a quartile, it takes twice the patients."""
+    if samples.origin.table is not None:
+        return Figure(reason="a table's times have a unit of their own")
+    if stays:
+        median = stays.timing(threshold)["lead_time_hours"]
+    else:
+        is_undated = samples.frame.filter(["is_undated"]).any(axis="columns").to_numpy(bool)
+        is_caught, days = samples.truth & (samples.score >= threshold) & ~is_undated, samples.numbers("days")
+        count = Count(samples.truth, samples.score, days, samples.bootstrap)
+        median = count.median(np.where(is_caught, 24 * days, np.nan))
+    return replace(median, fewest_patients=median.fewest // 2)
+
+
+# The bars.
+
+
+def _barred(results: Results, figures: Figures, key: str) -> Figure:
+    metric = _BARS[key][0]
+    is_per_stay = metric == "sensitivity" and results.study.has_episodes
+    return figures[results.outcomes[0], "episode_sensitivity" if is_per_stay else metric]
+
+
+def _states(results: Results, figures: Figures) -> dict[str, str]:
+    """By bar, from the whole interval, as for the AUROC."""
+    states = {}
+    for key, bar in _bars(results.study).items():
+        figure = _barred(results, figures, key).exact
+        is_few = not results.judged or (figure.patients or figure.n) < results.study.analysis.min_count
+        if is_few or figure.lower is None or figure.upper is None:
+            states[key] = "open"
+        elif _BARS[key][2] == "at least":
+            states[key] = "met" if figure.lower >= bar else "missed" if figure.upper < bar else "open"
+        else:
+            states[key] = "met" if figure.upper <= bar else "missed" if figure.lower > bar else "open"
+    return states
+
+
+def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
+    """With bars, the outcome's verdict covers them too, and that on its ranking alone gets a key of its own."""
+    name, figures = results.outcomes[0], next(iter(results.figures(TABLE).values()), Figures())
+    if not (states := _states(results, figures)):
+        return
+    verdict = results.verdicts[name]
+    yield f"ranking of {name}", verdict
+    yield from states.items()
+    if "missed" in states.values():
+        verdict = "fails"
+    elif verdict in ("holds", "unclaimed") and "open" in states.values():
+        verdict = "open"
+    elif verdict == "unclaimed":
+        verdict = "miscalibrated" if has_wrong_slope(results.main[name, "calibration_slope"]) else "holds"
+    yield name, verdict
+
+
+def _against_the_bars(results: Results, threshold: float, figures: Figures) -> Iterator[Finding]:
+    if not (states := _states(results, figures)):
+        return
+    words = (
+        f"Its {_BARS[key][1]} is {interval(_barred(results, figures, key), percent)}, and should be "
+        f"{_BARS[key][2]} {100 * bar:g}%: {_STATES[states[key]][1]}."
+        for key, bar in _bars(results.study).items()
+    )
+    headline, _, tone = next(wording for state, wording in _STATES.items() if state in states.values())
+    yield Finding(f"At {exactly(threshold)} or more, {headline}.", sentences(*words), tone)
+
+
+# The report.
+
+
+class _Workload:
+    """One threshold in words. Rates are taken from the counts as this copy shows them, and never from a bound."""
+
+    def __init__(self, results: Results, threshold: float, figures: Figures) -> None:
+        name, is_per_stay = results.outcomes[0], results.study.has_episodes
+        self.score = f"{exactly(threshold)} or more"
+        flagged, ppv = figures[name, "alert_rate"], figures[name, "ppv"]
+        caught = figures[name, "episode_sensitivity" if is_per_stay else "sensitivity"]
+        alerts, days = flagged.count if flagged.is_plain else None, figures[name, "days"].estimate
+        self.flagged, self.caught = _out_of(results, flagged), _out_of(results, caught)
+        self.a_day = rough(alerts / days) if alerts is not None and days else NONE
+        self.ahead = duration(figures[name, "lead_time_hours"].estimate)
+        if is_per_stay:
+            self.for_one = (
+                rough(alerts / caught.count) if alerts and caught.is_plain and caught.count else NONE
             )
-    note = f"{results.outcome_note} Brackets hold 95% intervals."
-    table = Grid(
-        TABLE.name, "The model as a test", ["Score", *_TITLES.values()], rows, note, whom=results.whom
-    )
-    yield Section("What does a threshold catch?", [*findings, table])
+        else:
+            self.for_one = rough(1 / ppv.estimate) if ppv.is_plain and ppv.estimate else NONE
+        self._unit, self._outcomes = results.unit, "cases" if is_per_stay else "outcomes"
+
+    @property
+    def row(self) -> list[str]:
+        return [self.score, self.flagged, self.a_day, self.caught, self.ahead, self.for_one]
+
+    @property
+    def work(self) -> str:
+        if self.flagged in (NONE, HIDDEN):
+            return f"At {self.score}, there are too few patients to say how many it flags."
+        a_day = "" if self.a_day == NONE else f", or {self.a_day} a day"
+        return f"At {self.score}, it flags {self.flagged} {self._unit}{a_day}."
+
+    @property
+    def catch(self) -> str:
+        if self.caught in (NONE, HIDDEN):
+            return "There are too few patients to say what that catches."
+        ahead = "" if self.ahead == NONE else f", typically {self.ahead} ahead"
+        for_one = "" if self.for_one == NONE else f" It takes {self.for_one} alerts to find one."
+        return f"That catches {self.caught} {self._outcomes}{ahead}.{for_one}"
 
 
-def _conclusion(results: Results, name: str, score: str, figures: Figures) -> Finding:
-    caught, right = (estimate(figures[name, metric], percent) for metric in ("sensitivity", "ppv"))
-    if caught in (NONE, HIDDEN):
-        return Finding(f"There are too few patients to say what a score of {score} catches.", "", "unsure")
-    text = (
-        ""
-        if right in (NONE, HIDDEN)
-        else f"Of the {results.unit} that it flags, {right} had {results.named(name)}."
+def _out_of(results: Results, share: Figure) -> str:
+    """`38 of 111 (34%)`."""
+    if (percentage := estimate(share, percent)) in (NONE, HIDDEN):
+        return percentage
+    return f"{results.part(share)} of {results.count(share.n)} ({percentage})"
+
+
+def _shown(results: Results, table: Table) -> dict[float, Figures]:
+    """By threshold. One that was chosen on a few patients is withheld, and all that follows from it."""
+    study = results.study
+    chosen = results.main[episodes.counted(study, PER_STEP), "threshold_rounded"]
+    if study.alert_threshold is None and chosen.estimate is None:
+        return {}
+    return {threshold: figures for (threshold,), figures in results.figures(table).items()}
+
+
+def _answer(results: Results) -> Iterator[Block]:
+    if not (results.has_figures and (stated := _shown(results, TABLE))):
+        return
+    threshold, figures = next(iter(stated.items()))
+    yield from _against_the_bars(results, threshold, figures)
+    first, *others = (_Workload(results, *test) for test in stated.items())
+    words = (sentences(other.work, other.catch) for other in others[:2])
+    yield Finding(first.work, sentences(first.catch, *words, _never_scored(results, figures)))
+
+
+def _never_scored(results: Results, figures: Figures) -> str:
+    """A shared copy cannot tell none from a few, so it says this wherever the model left samples unscored."""
+    unscored = figures[results.outcomes[0], "cases_unscored"]
+    if not (unscored.count or cohort.refused(results)):
+        return ""
+    where = "stays" if results.study.has_episodes else results.unit
+    count = results.count(unscored.count).replace(HIDDEN, results.count(0))
+    return f"Outcomes in {where} with no score, which no threshold catches: {count} more."
+
+
+def _section(results: Results) -> Iterator[Section]:
+    if not (stated := _shown(results, TABLE)):
+        return
+    tests, name = dict(sorted((stated | _shown(results, OTHERS)).items())), results.outcomes[0]
+    rows = [
+        [f"{exactly(threshold)} or more", *(interval(figures[name, metric], percent) for metric in _TITLES)]
+        for threshold, figures in stated.items()
+    ]
+    as_test = Grid(
+        TABLE.name,
+        f"The model as a test of {results.unit}",
+        ["Score", *_TITLES.values()],
+        rows,
+        "Brackets hold 95% intervals.",
+        whom=results.whom,
+        folded=True,
     )
-    return Finding(f"A score of {score} flags {caught} of the {results.cases(name)}.", text)
+    yield Section("What does a threshold catch?", [_advice(results, tests), _table(results, tests), as_test])
+
+
+def _advice(results: Results, tests: dict[float, Figures]) -> Finding:
+    if not results.judged:
+        return Finding(
+            "There are too few patients to choose a threshold.", "The table is a rough guide.", "unsure"
+        )
+    optimistic = "A threshold that is chosen from this table will do a little worse in new patients."
+    if _bars(results.study):
+        fit = [
+            exactly(at) for at, figures in tests.items() if {*_states(results, figures).values()} == {"met"}
+        ]
+        if not fit:
+            return Finding("None of these thresholds clearly meets every bar.", "", "unsure")
+        return Finding(f"Every bar is met at a threshold of {listed(fit, 'or')}.", optimistic, "good")
+    highest = _Workload(results, *max(tests.items()))
+    return Finding(
+        "Choose the lowest threshold whose alerts the staff can follow up, since a higher one catches fewer.",
+        sentences(highest.work, highest.catch, optimistic),
+    )
+
+
+def _table(results: Results, tests: dict[float, Figures]) -> Grid:
+    caught = "Cases caught, per stay" if results.study.has_episodes else "Outcomes caught"
+    header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
+    header += ["Median warning", "Alerts to find one"]
+    note = sentences(
+        "A day's figure is the mean from the first prediction to the last, for this cohort alone.",
+        "The share caught makes up for follow-up that ended early."
+        if results.study.outcome.may_be_censored
+        else "",
+        "The study's threshold stands among others, which flag from a twentieth to a half."
+        if results.rows(OTHERS)
+        else "",
+    )
+    rows = [_Workload(results, *test).row for test in tests.items()]
+    return Grid("workload", "The work and the catch at each threshold", header, rows, note, whom=results.whom)

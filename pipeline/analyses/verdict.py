@@ -12,7 +12,7 @@ from pipeline.analyses.samples import has_classes
 from pipeline.metrics.ranking import cases_needed
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Forest, Grid, Tone
-from pipeline.report.wording import decimal, interval, percent, sentences
+from pipeline.report.wording import decimal, interval, percent, rough, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, bias_of, has_wrong_slope
 
@@ -68,7 +68,8 @@ def method(study: Study) -> str:
         "Hanley and McNeil's variance. A model whose calibration slope is surely outside "
         f"{SOUND_SLOPES[0]:g} to {SOUND_SLOPES[1]:g} never holds. One that falls short is not said to fail where its "
         "calibration and its inputs are sound, and its AUROC is the one that true risks would give on these patients "
-        "(the model-based concordance)."
+        "(the model-based concordance). Where the study sets bars for sensitivity, PPV or alert rate, the model holds "
+        "only if each whole interval clears its bar, and does not hold if one misses it."
     )
 
 
@@ -185,8 +186,13 @@ def _state(results: Results, name: str) -> str:
 def _bias(results: Results, name: str) -> str:
     """`its risks are 35 times too low`, or nothing."""
     side, ratio = results.verdicts.get(f"risks of {name}"), results.main[name, "observed_expected"].estimate
-    size = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g} times " if ratio else ""
+    size = f"{rough(max(ratio, 1 / ratio))} times " if ratio else ""
     return f"its risks are {size}too {side}" if side else ""
+
+
+def _of_ranking(results: Results, name: str) -> str:
+    """The verdict as it would be without the study's bars at a threshold."""
+    return results.verdicts.get(f"ranking of {name}", results.verdicts[name])
 
 
 def _in_brief(results: Results, name: str) -> str:
@@ -198,11 +204,12 @@ def _in_brief(results: Results, name: str) -> str:
 
 
 def _finding(results: Results, name: str) -> Finding:
-    verdict, tone = results.verdicts[name], _WORDING[_state(results, name)].tone
+    verdict, tone = _of_ranking(results, name), _WORDING[_state(results, name)].tone
     needed = _needed(results, name) if verdict in ("few", "worse", "open") else ""
+    bars = "The verdict follows from the study's bars, below." if verdict != results.verdicts[name] else ""
     return Finding(
         results.about(name, f"{_in_brief(results, name)}."),
-        sentences(_auroc_in_words(results, name), needed),
+        sentences(_auroc_in_words(results, name), needed, bars),
         "unsure" if tone == "plain" and _bias(results, name) else tone,
     )
 
@@ -227,7 +234,7 @@ def _auroc_in_words(results: Results, name: str) -> str:
 
 
 def _against_the_bar(results: Results, name: str, auroc: Figure) -> str:
-    study, verdict = results.study, results.verdicts[name]
+    study, verdict = results.study, _of_ranking(results, name)
     unreliable = "With so few patients, that is only a rough guide."
     if (expected := study.expected_auroc(name)) is None:
         return unreliable if verdict == "few" else "To hold it to a figure, set analysis.expected_auroc."

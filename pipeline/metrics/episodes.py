@@ -198,7 +198,7 @@ class Judged:
                 dict.fromkeys(AT_THRESHOLD, missing) if threshold is None else count.alerting(threshold)
             )
         if threshold is not None:
-            by_count[PER_EPISODE] |= self._timing(threshold)
+            by_count[PER_EPISODE] |= self.timing(threshold)
         return by_count
 
     def _by_chance(self, auroc: Figure) -> Figure:
@@ -219,7 +219,7 @@ class Judged:
         chance = cases @ (m[:, None] / (m[:, None] + n)) @ controls / (cases.sum() * controls.sum())
         return replace(auroc, estimate=float(chance), lower=None, upper=None, reason=None)
 
-    def _timing(self, threshold: float) -> dict[str, Figure]:
+    def timing(self, threshold: float) -> dict[str, Figure]:
         course, episodes, kept = self.course, self.counts[PER_EPISODE], self._kept
         lead = course.highest(course.lead_hours, course.outcome & (self.score >= threshold))[kept]
         too_early = (course.highest(self.score)[kept] >= threshold) & (episodes.score < threshold)

@@ -80,6 +80,18 @@ def measured(value: float | None) -> str:
     return NONE if value is None else f"{float(f'{value:.3g}'):,.10g}"
 
 
+def rough(value: float) -> str:
+    """Two significant digits."""
+    return measured(float(f"{value:.2g}"))
+
+
+def duration(hours: float | None) -> str:
+    if hours is None:
+        return NONE
+    number, unit = (round(hours), "hour") if hours < 72 else (round(hours / 24), "day")
+    return f"{number:,} {unit}{'' if number == 1 else 's'}"
+
+
 def exactly(value: float | None) -> str:
     """With every digit that it has, as a threshold must be written."""
     return NONE if value is None else f"{Decimal(repr(value)).normalize():f}".replace("-", "−")

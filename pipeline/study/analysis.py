@@ -110,6 +110,11 @@ class Analysis(Section):
     """For a class with no published figure."""
     margin: float = Field(0.05, ge=0.001, lt=0.5)
     """A model holds when its AUROC is surely no further than this below the expected one."""
+    min_sensitivity: float | None = Field(None, gt=0, lt=1, examples=[0.7])
+    """A bar at the model's first threshold, like the next two. Where stays are scored repeatedly, it is per stay."""
+    min_ppv: float | None = Field(None, gt=0, lt=1, examples=[0.2])
+    max_alert_rate: float | None = Field(None, gt=0, lt=1, examples=[0.1])
+    """The share of the predictions that may be alerts."""
     published: Published | None = None
     live_since: date | None = Field(None, examples=[date(2024, 1, 1)])
     """The day from which staff acted on the model. Only the time before it is judged."""
