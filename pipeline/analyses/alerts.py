@@ -248,14 +248,14 @@ def _when(results: AlertResults) -> str:
     if index.max_moments == 1:
         events = listed([quoted(results.study.title_of(name)) for name in index.event], "or")
         return f"It predicts once, {in_words(index.after)} after {events}."
-    return f"It predicts every {in_words(str(index.repeat))}."
+    return f"It predicts every {in_words(str(index.repeat))}, at what this report calls {results.base.unit}."
 
 
 def _threshold_in_words(results: AlertResults, model: str) -> str:
     threshold, aim = results.threshold(model), percent(results.study.alerting.ppv)
     if threshold is None:
         return f"No threshold makes {aim} of its alerts right. Try a lower alerting.ppv."
-    rule = f"Every score of {exactly(threshold)} or more is an alert"
+    rule = f"Every score of {results.base.score(threshold) if model == MAIN else exactly(threshold)} or more is an alert"
     if model == MAIN and results.study.alert_threshold is not None:
         return f"{rule}, as the study sets."
     return (

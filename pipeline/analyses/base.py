@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, outcome_names
 from pipeline.report.blocks import Block, Section
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.report.wording import HIDDEN, estimate, listed, percent
+from pipeline.report.wording import HIDDEN, estimate, exactly, listed, percent
 from pipeline.study.base import Study
-from pipeline.study.in_words import capitalised
+from pipeline.study.in_words import capitalised, samples_noun
 from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, CheckSpec
@@ -177,11 +177,18 @@ class Results:
     @cached_property
     def unit(self) -> str:
         """What the report calls the samples."""
-        if self.is_run:
-            is_once = self.study.cohort.is_once
-        else:  # a table can repeat a patient, whatever the study is
-            is_once = self.risk(self.outcomes[0]).exact.n <= self.patients.exact.n
-        return "patients" if is_once else "predictions" if self.study.is_scored else "moments"
+        study = self.study
+        if not self.is_run:  # a table can repeat a patient, whatever the study is
+            return (
+                "patients" if self.risk(self.outcomes[0]).exact.n <= self.patients.exact.n else "predictions"
+            )
+        return "patients" if study.cohort.is_once else samples_noun(study.cohort)
+
+    def score(self, value: float) -> str:
+        """A threshold with all its digits, as a percentage if the score is a risk. A table's may be points."""
+        study = self.study
+        is_risk = has_classes(study) or (self.is_run and study.gives_risk and study.model.score is None)
+        return f"{exactly(round(100 * value, 12))}%" if is_risk else exactly(value)
 
     @cached_property
     def diagnoses(self) -> dict[str, Figure]:
@@ -217,7 +224,7 @@ class Results:
     def whom(self) -> str:
         """The samples of the main analysis."""
         patients = f"the {self.patients_in_words}"
-        return patients if self.unit == "patients" else f"the {self.unit} for {patients}"
+        return patients if self.unit == "patients" else f"the {self.unit} of {patients}"
 
     @property
     def all_scored(self) -> str:

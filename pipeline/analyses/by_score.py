@@ -14,7 +14,7 @@ from pipeline.analyses.samples import Row, Samples, has_risks, has_scores
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Grid, Point, Section
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.wording import estimate, exactly, interval, percent, sentences
+from pipeline.report.wording import estimate, interval, percent, sentences
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure, figure_table
@@ -72,20 +72,31 @@ def _digest(study: Study, tables: Tables) -> Iterator[Row]:
     """The lowest and the highest score of all are single patients' values, and stay behind."""
     for name, of_outcome in groupby(records(tables[TABLE.name]), itemgetter("class")):
         rows = list(of_outcome)
-        edges = [None, *(exactly(row["start"]) for row in rows[1:]), None]
+        edges = [None, *(float(row["start"]) for row in rows[1:]), None]
+        is_points = all(row[edge] % 1 == 0 for row in rows for edge in ("lowest", "highest"))
         cover = Disclosure(study.analysis.min_count).cover([Figure.of(row) for row in rows])
         for at, (row, start, end) in enumerate(zip(rows, edges, edges[1:], strict=False)):
-            label = (
-                f"{start} to under {end}" if start and end else f"under {end}" if end else f"{start} or more"
-            )
             figure = replace(Figure.of(row), gives_away=at == cover)
             predicted = Figure(row["predicted"], fewest_patients=figure.fewest)
             yield {
                 "class": name,
-                "band": label if start or end else "any",
+                "start": start,
+                "end": end,
+                "is_points": is_points,
                 "figure": figure,
                 "predicted": predicted,
             }
+
+
+def _label(results: Results, band: Row) -> str:
+    start, end, score = band["start"], band["end"], results.score
+    if start is None:
+        return "any" if end is None else f"under {score(end)}"
+    if end is None:
+        return f"{score(start)} or more"
+    if band["is_points"]:
+        return " to ".join(map(score, sorted({ceil(start), ceil(end) - 1})))
+    return f"{score(start)} to under {score(end)}"
 
 
 def _section(results: Results) -> Iterator[Section]:
@@ -93,7 +104,7 @@ def _section(results: Results) -> Iterator[Section]:
         return
     findings, shown = [], {}
     for name in results.outcomes:
-        rows = [row for row in results.rows(TABLE) if row["class"] == name]
+        rows = [row | {"band": _label(results, row)} for row in results.rows(TABLE) if row["class"] == name]
         findings.append(_conclusion(results, name, rows))
         # One band shows nothing, and those of a few patients would show their scores.
         if len(rows) > 1 and any(

@@ -15,6 +15,7 @@ from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
 from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.wording import interval, listed, percent, refusal_in_words, sentences
 from pipeline.study.base import Study
+from pipeline.study.in_words import samples_noun
 from pipeline.tables.cohort import ATTRITION, ONE_FLOW, REASON_SEPARATOR, RULE_EFFECTS
 from pipeline.tables.collection import Tables
 from pipeline.tables.published import CHART_REVIEW
@@ -31,7 +32,6 @@ _GUARD_TABLES = {
     "out_of_distribution": ("Scored, but with an input outside the range of the training data", "Input"),
 }
 _MOST_CAUSES = 10
-_INDEX_NOUNS: dict[tuple[str, ...], str] = {("admission",): "admissions", ("discharge",): "discharges"}
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -136,12 +136,11 @@ def section(results: Results) -> Section:
 
 def _candidates(results: Results) -> str:
     """What the flow chart counts."""
-    index = results.study.cohort.index
     if not results.is_run:
         return "rows"
     if results.study.cohort.groups:
         return "patients"
-    return "moments" if index.repeat else _INDEX_NOUNS.get(index.event, "moments")
+    return samples_noun(results.study.cohort)
 
 
 def _remaining(results: Results, step: Row) -> str:
@@ -156,8 +155,8 @@ def _conclusion(results: Results) -> Finding:
             f"Of {_remaining(results, first)} {candidates}, {_remaining(results, last)} are in the cohort."
         )
         words.append(f"They belong to {count(last['patients'])} patients.")
-        if candidates == "moments":
-            words.append("A moment is a time at which the study would make a prediction.")
+        if candidates in ("ward rounds", "assessments"):
+            words.append(f"The {candidates} are the times at which the study would make a prediction.")
         for step in (step for step in steps if step["is_largest"] and step["excluded"]):
             failed = results.study.cohort.criteria[step["step"]].failed
             words.append(f"The largest group that was left out: {count(step['excluded'])} {failed}.")

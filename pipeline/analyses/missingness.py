@@ -12,6 +12,7 @@ from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.report.blocks import Block, Grid
 from pipeline.report.wording import NONE, estimate, percent, quoted
 from pipeline.study.base import Study
+from pipeline.study.in_words import samples_noun
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import TEXT, Column
 
@@ -95,8 +96,8 @@ def blocks(results: Results) -> Iterator[Block]:
         word = (
             "patients"
             if of_patients
-            else "moments"
-            if results.study.cohort.index.take == "first_eligible"
+            else samples_noun(results.study.cohort)
+            if results.is_run and results.study.cohort.index.take == "first_eligible"
             else unit
         )
         total = [f"All {word}", *map(results.count, sizes.values())]

@@ -24,7 +24,6 @@ from pipeline.report.wording import (
     NONE,
     duration,
     estimate,
-    exactly,
     interval,
     listed,
     percent,
@@ -256,7 +255,7 @@ def _against_the_bars(results: Results, threshold: float, figures: Figures) -> I
         for key, bar in _bars(results.study).items()
     )
     headline, _, tone = next(wording for state, wording in _STATES.items() if state in states.values())
-    yield Finding(f"At {exactly(threshold)} or more, {headline}.", sentences(*words), tone)
+    yield Finding(f"At {results.score(threshold)} or more, {headline}.", sentences(*words), tone)
 
 
 # The report.
@@ -267,7 +266,7 @@ class _Workload:
 
     def __init__(self, results: Results, threshold: float, figures: Figures) -> None:
         name, is_per_stay = results.outcomes[0], results.study.has_episodes
-        self.score = f"{exactly(threshold)} or more"
+        self.score = f"{results.score(threshold)} or more"
         flagged, ppv = figures[name, "alert_rate"], figures[name, "ppv"]
         caught = figures[name, "episode_sensitivity" if is_per_stay else "sensitivity"]
         alerts, days = flagged.count if flagged.is_plain else None, figures[name, "days"].estimate
@@ -343,7 +342,10 @@ def _section(results: Results) -> Iterator[Section]:
         return
     tests, name = dict(sorted((stated | _shown(results, OTHERS)).items())), results.outcomes[0]
     rows = [
-        [f"{exactly(threshold)} or more", *(interval(figures[name, metric], percent) for metric in _TITLES)]
+        [
+            f"{results.score(threshold)} or more",
+            *(interval(figures[name, metric], percent) for metric in _TITLES),
+        ]
         for threshold, figures in stated.items()
     ]
     as_test = Grid(
@@ -366,7 +368,9 @@ def _advice(results: Results, tests: dict[float, Figures]) -> Finding:
     optimistic = "A threshold that is chosen from this table will do a little worse in new patients."
     if _bars(results.study):
         fit = [
-            exactly(at) for at, figures in tests.items() if {*_states(results, figures).values()} == {"met"}
+            results.score(at)
+            for at, figures in tests.items()
+            if {*_states(results, figures).values()} == {"met"}
         ]
         if not fit:
             return Finding("None of these thresholds clearly meets every bar.", "", "unsure")

@@ -14,7 +14,7 @@ from pipeline.tables.results import WITHHELD, Figure
 Part = TypeVar("Part")
 _ONE = re.compile(
     r"((?:^|\b(?:[Ii]n|[Oo]f|the|on|to|has|only|gave|came|its) )1 (?:scored |false |other |confident )?)"
-    r"(patient|prediction|moment|row|stay|case|alert|hour|diagnose)s\b"
+    r"(patient|prediction|ward round|assessment|discharge|row|stay|case|alert|hour|diagnose)s\b"
 )
 """A count of one. What stands before it tells it from a user's "type 1 patients"."""
 
@@ -101,18 +101,25 @@ def p_value(value: float | None) -> str:
     return "<0.001" if value is not None and value < 0.001 else decimal(value, 3)
 
 
+def _fine_enough(figure: Figure, form: Callable[[float | None], str]) -> Callable[[float | None], str]:
+    """Whole percentages would hide an interval that is under one point wide."""
+    if form is percent and figure.lower is not None and figure.upper is not None and figure.estimate:
+        return tenths if 0.001 < figure.estimate < 0.999 and 0 < figure.upper - figure.lower < 0.01 else form
+    return form
+
+
 def estimate(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
     """`78%`; or `≤4%` for a share of which only a bound is known."""
     if figure.at_most is not None:
         return "≤" + percent(ceil(round(100 * figure.at_most, 6)) / 100)
     if figure.at_least is not None:
         return "≥" + percent(floor(round(100 * figure.at_least, 6)) / 100)
-    return HIDDEN if figure.reason == WITHHELD else form(figure.estimate)
+    return HIDDEN if figure.reason == WITHHELD else _fine_enough(figure, form)(figure.estimate)
 
 
 def interval(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
     """`0.78 (0.67 to 0.89)`, or why there is no figure."""
-    text = estimate(figure, form)
+    text, form = estimate(figure, form), _fine_enough(figure, form)
     if text == NONE and figure.reason:
         return f"{NONE} ({figure.reason})"
     return (
@@ -140,4 +147,5 @@ def allowing_for_chance(figure: Figure, form: Callable[[float | None], str] = de
     """A 95% interval as a sentence, or nothing."""
     if not figure.is_plain or figure.lower is None or figure.upper is None:
         return ""
+    form = _fine_enough(figure, form)
     return f"Allowing for chance, the true figure lies between {form(figure.lower)} and {form(figure.upper)}."

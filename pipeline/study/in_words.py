@@ -31,6 +31,17 @@ _FOLLOW_UP = {
     "data_end": "Follow-up ends with the data, which counts as censoring.",
 }
 
+_INDEX_NOUNS: dict[tuple[str, ...], str] = {("admission",): "stays", ("discharge",): "discharges"}
+_NOW = "the time of prediction"
+
+
+def samples_noun(cohort: CohortDefinition) -> str:
+    """What the times of prediction are called, where a patient can have several."""
+    index = cohort.index
+    if not index.repeat:
+        return _INDEX_NOUNS.get(index.event, "assessments")
+    return "ward rounds" if index.event == ("admission",) else "assessments"
+
 
 def capitalised(words: str) -> str:
     """For the start of a sentence. A first word with a capital of its own, such as eGFR, stays as it is."""
@@ -92,21 +103,22 @@ def described(
         condition = f" where {with_titles(' '.join(where.split()), titles)}" if where else ""
         return " or ".join(f"“{title_of(name)}”" for name in names) + condition
 
-    def input_of(taken: Input, titles: Mapping[str, str] = titles) -> str:
+    def input_of(taken: Input, titles: Mapping[str, str] = titles, now: str = _NOW) -> str:
         return (
             with_titles(taken.formula, titles)
             if taken.formula
-            else _input(taken, event(taken.event, taken.where, titles))
+            else _input(taken, event(taken.event, taken.where, titles), now)
         )
 
     def derived(derivation: Derivation) -> str:
         inputs = derivation.inputs
         named = {name: taken.title or capitalised(name.replace("_", " ")) for name, taken in inputs.items()}
         candidates = event(derivation.at, derivation.where, named)
-        words = [f"It happens at each {candidates}, which is the moment for its inputs."]
+        words = [f"It happens at each {candidates}."]
         if derivation.value:
             words.append(f"Its value is {with_titles(derivation.value, named)}.")
-        return " ".join([*words, *(f"“{named[name]}”: {input_of(inputs[name], named)}" for name in inputs)])
+        words += (f"“{named[name]}”: {input_of(inputs[name], named, 'that time')}" for name in inputs)
+        return " ".join(words)
 
     is_never_lost = learns_of_outcome and cohort.outcome.follow_up == "last_contact"
     which = {"every": "each", "first_eligible": "each patient's first eligible"}.get(
@@ -120,8 +132,8 @@ def described(
     dated = f", of index events{limits}" if limits else ""
     return {
         "Design": f"A retrospective cohort from routine records in FHIR{dated}.",
-        "Moment of prediction": f"It is {when} {which} {event(index.event, index.where)}{again}.",
-        "Outcome": f"It is {target.words}: the first {events} after the moment. "
+        "Time of prediction": f"It is {when} {which} {event(index.event, index.where)}{again}.",
+        "Outcome": f"It is {target.words}: the first {events} after {_NOW}. "
         + (f"Where {competing} comes first, that counts as no outcome. " if competing else "")
         + (f"Follow-up is censored at {censoring}. " if censoring else "")
         + _FOLLOW_UP["data_end" if is_never_lost else cohort.outcome.follow_up],
@@ -145,11 +157,11 @@ def described(
     }
 
 
-def _input(taken: Input, event: str) -> str:
+def _input(taken: Input, event: str, now: str) -> str:
     what = _TAKES[str(taken.take)].format(_MEASURES[taken.of])
-    start = f"from {_bound(taken.start)}" if taken.start else "at any time"
+    start = f"from {_bound(taken.start, now)}" if taken.start else "at any time"
     words = [f"{what} {event}, still under way" if taken.active else f"{what} {event}"]
-    words.append(f"{start} {'until just before' if taken.before else 'up to'} {_bound(taken.end)}")
+    words.append(f"{start} {'until just before' if taken.before else 'up to'} {_bound(taken.end, now)}")
     if taken.hindsight:
         words.append("even if it was only recorded later")
     if length(taken.delay):
@@ -157,10 +169,10 @@ def _input(taken: Input, event: str) -> str:
     return ", ".join(words) + "."
 
 
-def _bound(text: str) -> str:
-    """`-90d` is "90 days before the moment"."""
+def _bound(text: str, now: str) -> str:
+    """`-90d` is "90 days before the time of prediction"."""
     anchor, shift = offset(text)
-    point = {None: "the moment", "index": "the index event"}.get(anchor, str(anchor))
+    point = {None: now, "index": "the index event"}.get(anchor, str(anchor))
     return (
         f"{in_words(text)} {'before' if shift.total_seconds() < 0 else 'after'} {point}" if shift else point
     )

@@ -45,6 +45,7 @@ def test_each_threshold_of_a_repeated_score_has_its_work_and_its_catch_per_stay(
     assert "in stays with no score, which no threshold catches: 10 more." in shared.read_text()
     low, _, of_one_patient = table_rows(shared, "workload")
     assert low == ["100 or more", "95 of 650 (15%)", "32", "30 of 40 (75%)", "3 hours", "3.2"]
+    assert "it flags 95 of 650 (15%) ward rounds, or 32 a day." in shared.read_text()
     assert of_one_patient[1:3] == ["*", "–"] and of_one_patient[-1] == "–"
 
 
@@ -61,6 +62,13 @@ def test_a_single_threshold_is_set_among_others(tmp_path):
     assert len(rows) == 5 and work.startswith(f"{flagged.sum()} of 1,000") and a_day == "–"
     assert caught.startswith(f"{(flagged & cases).sum()} of {cases.sum()}")
     assert float(for_one) == pytest.approx(1 / cases[flagged].mean(), abs=0.05)
+
+
+def test_whole_points_are_not_written_as_a_range(tmp_path):
+    frame = followed(1000, lost=0)
+    frame["points"] = (4 * frame.pop("p_y")).round()
+    published = evaluated(tmp_path, frame, points="points")
+    assert [row[0] for row in table_rows(published / "report.html", "by_score")][1:3] == ["2", "3"]
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ from pipeline.analyses import cohort
 from pipeline.analyses.base import figure_rows
 from pipeline.analyses.samples import Samples
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.wording import as_words, refusal_in_words
+from pipeline.report.wording import allowing_for_chance, as_words, interval, percent, refusal_in_words
 from pipeline.store.runs import remarks
-from pipeline.study.in_words import reason_in_words, with_titles
+from pipeline.study.in_words import reason_in_words, samples_noun, with_titles
 from pipeline.study.load import bundled_names, load_study
+from pipeline.tables.results import Figure
 
 
 def test_a_name_becomes_its_stated_title_or_else_words():
@@ -38,7 +39,20 @@ def test_titles_replace_whole_names_only():
 
 def test_the_methods_of_no_bundled_study_have_a_column_name():
     for study in (study for name in bundled_names() if (study := load_study(name)).target):
-        assert "_" not in " ".join([*study.methods, *study.methods.values(), study.outcome.words])
+        words = " ".join([*study.methods, *study.methods.values(), study.outcome.words])
+        assert "_" not in words and "moment" not in words.lower()
+
+
+def test_each_study_has_its_own_word_for_its_samples():
+    nouns = [samples_noun(load_study(name).cohort) for name in ("lace", "news2", "kfre")]
+    assert nouns == ["discharges", "ward rounds", "assessments"]
+
+
+def test_a_narrow_interval_gets_a_decimal():
+    narrow = Figure(0.0112, 0.0091, 0.0137)
+    assert interval(narrow, percent) == "1.1% (0.9% to 1.4%)"
+    assert allowing_for_chance(narrow, percent).endswith("between 0.9% and 1.4%.")
+    assert interval(Figure(0.3, 0.25, 0.35), percent) == "30% (25% to 35%)"
 
 
 def test_many_unscored_predictions_of_two_patients_are_withheld():
