@@ -32,7 +32,7 @@ PERFORMANCE = (
     "Are its calls safe?",
     "per-episode",
     "per-step",
-    "thresholds",
+    "workload",
     "Can its probabilities be believed?",
     "Would acting on it help?",
 )
@@ -248,7 +248,6 @@ def _grid(name: str, title: str, items: Sequence[Item], places: dict[str, str], 
         _NOTE.format(source),
         labels=3,
         whom=None,
-        folded=True,
     )
 
 

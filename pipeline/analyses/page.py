@@ -1,4 +1,4 @@
-"""The report of any study: the answer, the cohort, each analysis's sections, the methods and the checklists."""
+"""The report of any study: the answer, the cohort, each analysis's sections and the methods."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +7,12 @@ from functools import partial
 from pipeline.analyses import checklists, code_lists, cohort, date_range
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import TABLE_ONE
-from pipeline.analyses.samples import Row, has_scores
+from pipeline.analyses.samples import Row, has_classes, has_scores
 from pipeline.fhir.rows.malformed import named
 from pipeline.report.blocks import Chart, Finding, Grid, Page, Section
 from pipeline.report.disclosure import Tally
 from pipeline.report.provenance import provenance
-from pipeline.report.wording import as_words, sentences
+from pipeline.report.wording import as_words, listed, sentences
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY
 from pipeline.tables.collection import Tables
@@ -31,6 +31,7 @@ NEEDS = (
 )
 """The tables that digests read beside those of the analyses, as far as a run has them."""
 _TABLE = {"Design": "Validation on a table of predictions and labels, taken as they are."}
+_UNSTATED = "not stated"
 _LIMITS = (
     "The study is retrospective, and its diagnoses are taken as recorded. Patients who lack values may differ from "
     "those who have them. No interval or test is adjusted for the number of comparisons."
@@ -53,6 +54,7 @@ def page(
     answer = [block for analysis in analyses for block in analysis.answer(results)]
     answer.sort(key=lambda block: isinstance(block, Chart))
     answer[1:1] = _training(results)
+    answer += _not_examined(study)
     sections = [
         Section("The answer: does the model hold here?" if has_scores(study) else "The answer", answer),
         cohort.section(results),
@@ -66,10 +68,41 @@ def page(
             Section("Code lists", [*code_lists.grids(study)] if results.is_run else [], is_appendix=True),
         ]
     )
-    if results.rows(TABLE_ONE):  # a table with no labels is only monitored, which no checklist is about
-        sections.append(checklists.section(sections, has_scores(study)))
-    dates = date_range.end_in_words(results)
-    return Page(study.title, _subtitle(results, day), sections, dates=dates).with_notices(notices)
+    # A table with no labels is only monitored, which no checklist is about.
+    listing = checklists.section(sections, has_scores(study)) if results.rows(TABLE_ONE) else None
+    return Page(
+        study.title,
+        _subtitle(results, day),
+        sections,
+        dates=date_range.end_in_words(results),
+        facts=list(_facts(results)),
+        checklists=listing,
+    ).with_notices(notices)
+
+
+def _facts(results: Results) -> Iterator[tuple[str, str]]:
+    """What a committee needs beside the answer. What the study does not state is shown as lacking."""
+    model = results.study.model
+    if has_scores(results.study) or model.version or model.maker or model.intended_use:
+        yield (
+            "Model",
+            f"{model.name}. Version: {model.version or _UNSTATED}. Maker: {model.maker or _UNSTATED}.",
+        )
+        yield "Intended use", model.intended_use or f"{_UNSTATED.capitalize()}."
+    if results.rows(TABLE_ONE):
+        yield "Patients", sentences(f"{results.patients_in_words}.", date_range.in_words(results) or "")
+
+
+def _not_examined(study: Study) -> Iterator[str]:
+    """A reader must not take silence for a pass."""
+    has_threshold = has_classes(study) or study.has_episodes or study.alert_threshold is not None
+    topics = {
+        "the workload (model.thresholds)": has_threshold,
+        "fairness between groups (analysis.subgroups)": bool(study.analysis.groupings),
+        "drift over time": study.monitoring.enabled,
+    }
+    if has_scores(study) and (lacking := [topic for topic, is_examined in topics.items() if not is_examined]):
+        yield f"Not examined: {listed(lacking)}."
 
 
 def _subtitle(results: Results, day: str) -> str:

@@ -75,7 +75,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
             "methods": {"Subgroups": _METHOD},
             "needs": (METRICS.name, comparators.SCORES),
         }
-        yield Analysis.of(TABLE, _compute, sections=_section, **more)
+        yield Analysis.of(TABLE, _compute, sections=_section, answer=_answer, **more)
 
 
 def _compute(everyone: Samples) -> Rows:
@@ -201,12 +201,30 @@ def _exposing(shared: Disclosure, groups: Sequence[Mapping[str, Figure]]) -> Ite
         yield from ((at, key) for at in (*thin, *covers) if at is not None)
 
 
-def _section(results: Results) -> Iterator[Section]:
-    study, columns = results.study, list(dict.fromkeys(row["column"] for row in results.rows(TABLE)))
+def _in_order(results: Results) -> tuple[list[str], list[Row]]:
+    """The columns, and the groups that this copy may name."""
+    columns = list(dict.fromkeys(row["column"] for row in results.rows(TABLE)))
     rows = [row for row in results.rows(TABLE) if row["level"]]
     rows.sort(
         key=lambda row: (columns.index(row["column"]), row["level"] in (MISSING, _OTHER), results.place(row))
     )
+    return columns, rows
+
+
+def _answer(results: Results) -> Iterator[Finding]:
+    columns, rows = _in_order(results)
+    if columns and has_scores(results.study):
+        finding, titles = (
+            _conclusion(results, rows),
+            [quoted(results.study.title_of(name)) for name in columns],
+        )
+        yield replace(
+            finding, text=f"For fairness, patients were grouped by {listed(titles)}. {finding.text}"
+        )
+
+
+def _section(results: Results) -> Iterator[Section]:
+    study, (columns, rows) = results.study, _in_order(results)
     blocks: list[Block] = [_conclusion(results, rows) if has_scores(study) else _risks(results, rows)]
     for name in results.outcomes if columns else ():
         blocks += [_table(results, rows, name), *_differences(results, rows, name)]

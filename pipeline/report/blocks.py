@@ -137,6 +137,10 @@ class Page:
     _: KW_ONLY
     dates: str
     """A sentence that says when the data end."""
+    facts: Sequence[tuple[str, str]] = ()
+    """What was tried and on whom, as terms and their values under the title."""
+    checklists: Section | None = None
+    """It is written to a file of its own, to which the page links."""
 
     def with_notices(self, notices: Iterable[str]) -> "Page":
         return replace(self, notices=list(dict.fromkeys([*self.notices, *notices])))

@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -32,10 +33,14 @@ def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: i
     """
     for name, disclosure in (("report", Disclosure(min_count)), ("report-internal", INTERNAL)):
         page, files = build(disclosure), folder / name
-        files.with_suffix(".html").write_text(html(page, disclosure), encoding="utf-8")
+        files.with_suffix(".html").write_text(html(page, disclosure, f"{name}/"), encoding="utf-8")
         notices = _notices(page, disclosure)
         files.mkdir(mode=0o700)
-        for block in (block for section in page.sections for block in section.blocks):
+        attached = [page.checklists] if page.checklists else []
+        if attached:
+            checklists = replace(page, sections=attached, facts=(), checklists=None)
+            (files / "checklists.html").write_text(html(checklists, disclosure, ""), encoding="utf-8")
+        for block in (block for section in (*page.sections, *attached) for block in section.blocks):
             if isinstance(block, Grid):
                 remarks = {"Whom it counts": block.whom or "", "Notice": " ".join(notices)}
                 layout.write_csv(files / _file_name(block.name, "csv"), block, remarks)
@@ -55,7 +60,8 @@ def is_fit_to_share(report: Path) -> bool:
     return report.exists() and f'<p class="note">{_FIT_TO_SHARE}' in report.read_text(encoding="utf-8")
 
 
-def html(page: Page, disclosure: Disclosure) -> str:
+def html(page: Page, disclosure: Disclosure, files: str) -> str:
+    """`files` is the way from the page to the folder of its tables and charts."""
     notices = " ".join([*_notices(page, disclosure), "For research use only."])
     running_head = re.sub(r"[^\w .,:-]", "", notices)  # it goes into a style sheet
     return _template().render(
@@ -63,6 +69,8 @@ def html(page: Page, disclosure: Disclosure) -> str:
         disclosure=disclosure,
         drawings=_drawings,
         layout=layout,
+        files=files,
+        file_name=_file_name,
         hidden=HIDDEN,
         fit_to_share=_FIT_TO_SHARE,
         unrounded=_UNROUNDED,

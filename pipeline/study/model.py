@@ -81,6 +81,9 @@ _OF_A_FORMULA = (
     "stand_in",
     "training_sites",
     "compare",
+    "version",
+    "maker",
+    "intended_use",
 )
 
 
@@ -286,6 +289,10 @@ class ModelSpec(Section):
 
 
 class ModelSettings(ModelSpec):
+    version: Text | None = Field(None, examples=["2.1"])
+    """For the top of the report, like the next two."""
+    maker: Text | None = Field(None, examples=["Example Vendor"])
+    intended_use: Text | None = Field(None, examples=["Prompts a review of adults on general wards."])
     compare: dict[Name, ModelSpec] = Field(default_factory=dict)
     """Further models, which score the same patients."""
 

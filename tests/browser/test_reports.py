@@ -13,10 +13,11 @@ from tests.compute import computed, with_settings
 
 DEMOS = ("acute-leukaemia", "acute-kidney-injury", "kfre")
 LONG = "Myocardial infarction, peripheral artery disease or AORTIC PLAQUE " + "W" * 45
-APPENDICES = {"Methods and provenance", "Code lists", "Reporting checklists"}
-COUNT_NOBODY = {"methods", "provenance", "code_lists", "tripod_ai", "strobe", "drift-keys"}
+APPENDICES = {"Methods and provenance", "Code lists"}
+COUNT_NOBODY = {"methods", "provenance", "code_lists", "drift-keys"}
 A4 = 688
 """Pixels between the margins."""
+A4_HEIGHT = 1001
 
 PAST_THE_EDGE = """() => [...document.querySelectorAll("html, .grid, td, th, p")]
     .filter(each => each.checkVisibility() && !each.closest(".stacked thead"))
@@ -68,7 +69,7 @@ def report(tmp_path_factory):
     @cache
     def folder(name):
         out = tmp_path_factory.mktemp("report")
-        if name not in DEMOS:
+        if name == "long labels":
             write_report(out, long_labels, 5)
             return out
         settings = Settings(out, study=name, demo=True)
@@ -115,9 +116,16 @@ def test_a_reader_finds_the_conclusions_and_no_column_name(page, report, name, c
     assert set(re.findall(r"\w+_\w+", words)) == set()
 
 
+@pytest.mark.parametrize("name", [*DEMOS, "news2"])
+def test_the_answer_fits_the_first_sheet(page, report, name):
+    page.emulate_media(media="print")
+    sheet = opened(page, report(name), A4).locator("#section-1").bounding_box()
+    assert sheet["y"] + sheet["height"] <= A4_HEIGHT
+
+
 def test_paper_has_the_tables_that_a_screen_folds_away(page, report):
     page.goto((report("kfre") / "report.html").as_uri())
-    is_shown = "document.getElementById('tripod_ai').checkVisibility()"
+    is_shown = "document.getElementById('by_score').checkVisibility()"
     assert not page.evaluate(is_shown)
     page.emulate_media(media="print")
     assert page.evaluate(is_shown)

@@ -60,7 +60,7 @@ def test_every_section_opens_with_a_conclusion_however_few_the_patients(tmp_path
         tmp_path, settings | ({"model": model} if model else {}), stays_with_deaths(size)
     )
     without = re.findall(r'<h2>([^<]*)</h2>(?!\s*<p class="finding)', page)
-    assert without == ["Methods and provenance", "Code lists", "Reporting checklists"]
+    assert without == ["Methods and provenance", "Code lists"]
     assert ("The data in this report end in March 2024." in page) == (size > 7)
     assert tables["date_range"]["data_end"].item() >= tables["date_range"]["last"].item()
 

@@ -64,6 +64,23 @@ def test_a_single_threshold_is_set_among_others(tmp_path):
     assert float(for_one) == pytest.approx(1 / cases[flagged].mean(), abs=0.05)
 
 
+def test_the_top_of_the_report_has_all_that_a_committee_asks_for(tmp_path):
+    about = 'version = "2.1"\nmaker = "Example <Vendor>"\nintended_use = "Prompts a review."\n'
+    stated, plain = (parse_study(tomllib.loads(study)) for study in (STUDY + about, STUDY))
+    assert stated.definition_hash == plain.definition_hash
+    published = evaluated(tmp_path, followed(600), STUDY + about, thresholds=(0.3,), subgroups=("sex",))
+    top = page(published).partition("<nav>")[0]
+    for words in (
+        "Version: 2.1. Maker: Example &lt;Vendor&gt;.",
+        "<dd>Prompts a review.</dd>",
+        "<dd>600 scored patients.",
+        "At 0.3 or more, it flags",
+        "For fairness, patients were grouped by “Sex”.",
+        "Not examined: drift over time.",
+    ):
+        assert words in top
+
+
 def test_whole_points_are_not_written_as_a_range(tmp_path):
     frame = followed(1000, lost=0)
     frame["points"] = (4 * frame.pop("p_y")).round()

@@ -36,9 +36,14 @@ def test_an_item_points_to_a_section_once_the_report_has_it():
 def test_every_place_is_a_heading_of_the_same_report(tmp_path):
     written = Written(tmp_path, patients(), study(subgroups=[], bands={}))
     headings = re.findall(r"<h2>(.*)</h2>", (tmp_path / "report.html").read_text())
-    rows = [*written.rows("tripod_ai"), *written.rows("strobe")]
+    rows = [*written.rows("tripod_ai", "report/checklists"), *written.rows("strobe", "report/checklists")]
     named = {title for row in rows for title in re.findall("“(.*?)”", row[2])}
-    assert len(named) > 6 and named <= set(headings) and headings[-1] == "Reporting checklists"
+    assert len(named) > 6 and named <= set(headings) and "Reporting checklists" not in headings
+    for copy in ("report", "report-internal"):
+        links = re.findall(r'href="([^#"]+)"', (tmp_path / f"{copy}.html").read_text())
+        assert {f"{copy}/checklists.html", f"{copy}/table_one.csv", f"{copy}/roc.svg"} <= set(links)
+        assert all(link.startswith(f"{copy}/") and (tmp_path / link).exists() for link in links)
+    assert "Not examined: fairness between groups (analysis.subgroups)" in written.text()
     assert "Code lists" not in headings and ["13c", "A flow chart", "The authors must supply it."] in rows
 
 
