@@ -255,7 +255,8 @@ def _threshold_in_words(results: AlertResults, model: str) -> str:
     threshold, aim = results.threshold(model), percent(results.study.alerting.ppv)
     if threshold is None:
         return f"No threshold makes {aim} of its alerts right. Try a lower alerting.ppv."
-    rule = f"Every score of {results.base.score(threshold) if model == MAIN else exactly(threshold)} or more is an alert"
+    score = results.base.score(threshold) if model == MAIN else exactly(threshold)
+    rule = f"Every score of {score} or more is an alert"
     if model == MAIN and results.study.alert_threshold is not None:
         return f"{rule}, as the study sets."
     return (

@@ -85,7 +85,7 @@ def test_whole_points_are_not_written_as_a_range(tmp_path):
     frame = followed(1000, lost=0)
     frame["points"] = (4 * frame.pop("p_y")).round()
     published = evaluated(tmp_path, frame, points="points")
-    assert [row[0] for row in table_rows(published / "report.html", "by_score")][1:3] == ["2", "3"]
+    assert [row[0] for row in table_rows(published / "report.html", "by_score")][1:3] == ["2", "3 or more"]
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_every_count_in_the_shared_tables_is_rounded(tmp_path):
 
 def test_a_class_of_three_has_no_figure_and_no_curve(tmp_path):
     written = Written(tmp_path, patients({"ALL": 60, "AML": 90, "APL": 3}))
-    assert written.rows("discrimination")[2] == ["APL", "≤7", *"****"]
+    assert written.rows("discrimination")[2] == ["APL", "≤7", *"*****"]
     assert written.rows("characteristics")[2][4] == "*"
     assert ">APL<" not in (tmp_path / "report" / "roc.svg").read_text()
     assert "In 3 patients with APL" in written.text("report-internal")
