@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tomlkit
 
-from pipeline.analyses.base import Analysis, Results, figure_rows
+from pipeline.analyses import monitoring
+from pipeline.analyses.base import Analysis, Figures, Results, figure_rows
 from pipeline.analyses.calls import HEADINGS, KINDS, confident_calls
 from pipeline.analyses.operating_points import TITLE
 from pipeline.analyses.samples import Row, Rows, Samples
@@ -30,7 +31,7 @@ from pipeline.study.base import Study
 from pipeline.study.model import Cutoffs, ModelSpec
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.results import Figure, figure_table
+from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import TEXT, Column
 
 TABLE = figure_table(
@@ -44,6 +45,7 @@ TABLE = figure_table(
 )
 PRESENT, APPARENT, OUT_OF_BAG = "present", "apparent", "out_of_bag"
 FEWEST_MOVED = 10
+_SINCE = "since_last_change"
 _HOW = (
     "New cutoffs were fitted to local patients, to make confident diagnoses and rulings-out as sure as they can be. "
     "Each patient was then judged by cutoffs that were fitted without them, so the counts after are estimates. A "
@@ -76,12 +78,18 @@ def analyses(study: Study) -> Iterator[Analysis]:
         _section,
         verdicts=_verdicts,
         methods={"New cutoffs": method},
+        needs=monitoring.needs(study),
     )
 
 
 def _compute(samples: Samples) -> AssetResult:
-    study = samples.study
-    tables = {TABLE.name: TABLE.frame(samples.by_patient(recalibration(samples)))}
+    """Advice must fit the model as it is now, so it rests on the patients since its results last changed."""
+    study, recent = samples.study, monitoring.since_last_change(samples)
+    rows = list(recent.by_patient(recalibration(recent)))
+    if rows and recent is not samples:
+        kept = samples.scored.tallied(samples.scored.frame.index.isin(recent.frame.index))
+        rows.append(kept.row(ALL, _SINCE, judged=PRESENT))
+    tables = {TABLE.name: TABLE.frame(rows)}
     advised = advice(study, figure_rows(TABLE, Tables(tables)))
     text = cutoffs_toml(advised, notices(study, samples.origin.is_synthetic))
 
@@ -256,6 +264,13 @@ def _verdict(results: Results, name: str, kind: str) -> str:
     return results.verdicts[f"{kind} cutoff of {name}"]
 
 
+def _since_change(results: Results) -> str:
+    """Whom the advice rests on, where that is not everyone."""
+    kept = results.figures(TABLE).get((PRESENT,), Figures())[ALL, _SINCE]
+    words = f"the {results.count(kept.count)} scored {results.unit} since the model's results last changed"
+    return words if kept.exact.n else ""
+
+
 def _section(results: Results) -> Iterator[Section]:
     if not (results.rows(TABLE) and results.has_figures):
         return
@@ -269,7 +284,8 @@ def _finding(results: Results, name: str) -> Finding:
     verdicts = {kind: _verdict(results, name, kind) for kind in KINDS}
     if "few" in verdicts.values():
         least = results.study.analysis.min_cases
-        text = f"New ones would take at least {least} patients with {name} and {least} without."
+        text = f"New ones would take at least {least} patients with {name} and {least} without"
+        text += f", among {since}." if (since := _since_change(results)) else "."
         return Finding(f"{name}: keep the cutoffs, as there are too few patients to fit new ones.", text)
     parts = [
         f"there is no cutoff {_FOR[kind]} yet" if verdict == "unset" else f"{verdict} the cutoff {_FOR[kind]}"
@@ -277,9 +293,8 @@ def _finding(results: Results, name: str) -> Finding:
     ]
     both = {"keep": "keep both cutoffs", "change": "change both cutoffs", "unset": "there are no cutoffs yet"}
     headline = both[verdicts["confident"]] if len(set(verdicts.values())) == 1 else ", and ".join(parts)
-    text = " ".join(
-        [*(_effect(results, name, kind) for kind in KINDS), f"That is among {results.all_scored}."]
-    )
+    among = f"That is among {_since_change(results) or results.all_scored}."
+    text = " ".join([*(_effect(results, name, kind) for kind in KINDS), among])
     return Finding(f"{name}: {headline}.", text, "unsure" if "change" in verdicts.values() else "plain")
 
 
@@ -324,7 +339,7 @@ def _cutoffs(results: Results, calls: list[tuple[str, str]]) -> Grid:
     ]
     header = ["Call", "Advice", "Before", "After"]
     note = "After is the new cutoff, whether it is advised or not."
-    whom = f"{results.whom}, to whom the new ones were fitted"
+    whom = f"{_since_change(results) or results.whom}, to whom the new ones were fitted"
     return Grid("cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, whom=whom)
 
 
@@ -337,4 +352,4 @@ def _counts(results: Results, calls: list[tuple[str, str]]) -> Grid:
     header = ["Call", "Wrong before", "Wrong after", "Right before", "Right after"]
     note = "A wrong ruling-out is a missed case. recalibration.parquet has the calls by true diagnosis."
     title = "Calls with the present and the new cutoffs"
-    return Grid("recalibration", title, header, rows, note, whom=results.all_scored)
+    return Grid("recalibration", title, header, rows, note, whom=_since_change(results) or results.all_scored)

@@ -12,7 +12,7 @@ from tests.monitoring.patients import page_of
 
 
 def run(settings, study):
-    return computed(study, settings, ("predictions", "drift", "score_trend", "updating"))
+    return computed(study, settings, ("predictions", "recalibration", "drift", "score_trend", "updating"))
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +36,16 @@ def test_the_regression_blames_the_analyser_alone_and_updating_would_have_helped
     assert "The model has got worse" in page
     assert "Updating would have restored" in page
     assert "SYN-DOC" not in page
+
+
+def test_advice_on_cutoffs_rests_on_the_patients_since_the_analyser_changed(demo):
+    figures = demo["recalibration"].set_index(["judged", "class", "metric"])
+    scored = demo["samples"].merge(demo["predictions"].dropna(subset="p_AML")[["patient_id"]])
+    since = scored[scored["at"] >= "2021-03-01"]
+    assert figures.loc[("present", "all", "since_last_change"), "count"] == len(since) < len(scored) / 2
+    assert (
+        figures.loc[("apparent", "AML", "confident_cutoff"), "count"] == (since["diagnosis"] == "AML").sum()
+    )
 
 
 def alarms_when(folder, latest, last_admission):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from datetime import date
+from datetime import date, datetime, time
 from functools import partial
 
 import pandas as pd
@@ -20,7 +20,7 @@ from pipeline.tables import monitoring as tables
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check, warning
 
-__all__ = ["analyses", "last_change", "needs"]
+__all__ = ["analyses", "last_change", "needs", "since_last_change"]
 _CLOSING = "To close the alarms"
 
 
@@ -72,8 +72,18 @@ def last_change(samples: Samples) -> date | None:
         return None
     watched = Watched.of(samples)
     signals = streams.signals(watched, list(streams.of_results(watched)))
-    began = (watched.patients.index[signal.change.began] for signal in signals if not signal.is_note)
-    return max((time.date() for time in began), default=None)
+    began = watched.patients["at"].iloc[[signal.change.began for signal in signals if not signal.is_note]]
+    began = began[began <= samples.frame["at"].max()]  # the samples may be only the earlier rows of a table
+    return max((moment.date() for moment in began.index), default=None)
+
+
+def since_last_change(samples: Samples) -> Samples:
+    """All of them, where there was none."""
+    if (day := last_change(samples)) is None:
+        return samples
+    return samples.where(
+        samples.frame["at"] >= datetime.combine(day, time(), samples.study.mapping.time_zone)
+    )
 
 
 def _section(results: Results) -> Section:
