@@ -183,6 +183,8 @@ def _events(rows: list[Row]) -> Listing:
         elif row["behind"]:
             use = f"derived from {', '.join(row['behind'])}"
         value = row["text"] if row["value"] is None else row["value"]
+        if row["resource"] == "Encounter":
+            value = f"urgency: {value}"
         return row["name"], row["resource_id"], row["happened_at"], row["known_at"], reported, value, use
 
     rows = sorted(rows, key=lambda row: (row["name"], str(row["happened_at"]), row["resource_id"]))

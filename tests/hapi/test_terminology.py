@@ -60,5 +60,5 @@ def test_the_saved_answer_has_every_descendant(expanded, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [{"count": 2}, {"offset": 2, "count": 10}], ids=str)
 def test_the_answer_for_one_page_is_refused(expanded, page, tmp_path):
-    with pytest.raises(CohortError, match=r"only one page|no FHIR ValueSet"):
+    with pytest.raises(CohortError, match=r"only one page|a server's error"):
         codes_in(expanded(**page), tmp_path)

@@ -93,7 +93,7 @@ class EventRule:
 
     def _rows(self, resource: Any, referenced: Referenced) -> Iterator[Row]:
         assert self._kind.occurrences
-        status = (resource.status or "").lower()
+        status = (getattr(resource, "status", None) or "").lower()
         for part, occurrence in enumerate(self._kind.occurrences(resource, referenced)):
             selected = self._matching(
                 tuple(occurrence.codes), tuple(occurrence.words), tuple(occurrence.route)
