@@ -165,11 +165,11 @@ def _caution(results: AlertResults) -> Iterator[Finding]:
 
 
 def _later_deaths(results: AlertResults) -> Iterator[Finding]:
-    later = results.covered("later_deaths")
-    if later.count or (later.count is not None and results.base.disclosure.rounds):
+    if (later := results.covered("later_deaths")).count is not None:
         text = (
-            f"After {results.base.count(later.count)} of the stays the patient died later, but within "
-            f"{results.horizon} of a prediction. Those stays count as free of the outcome. To count such deaths, "
+            f"After {results.base.count(later.count) if later.count else 'few or none'} of the stays the patient died "
+            f"later, but within {results.horizon} of a prediction. Those stays count as free of the outcome. "
+            "To count such deaths, "
             'state the study with kind = "prediction" and follow_up = "data_end".'
         )
         yield Finding("Only deaths in hospital count.", text)

@@ -6,6 +6,7 @@ from functools import partial
 from math import nan
 
 import numpy as np
+import pandas as pd
 
 from pipeline.analyses.base import Analysis, Figures, Results, figure_rows
 from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks
@@ -95,8 +96,9 @@ def _curve(samples: Samples) -> Rows:
 
 
 def _distribution(samples: Samples) -> Rows:
-    """The last bin also holds the few risks beyond the scale."""
-    width = _scale(float(np.quantile(samples.risk, 0.98))) / _BINS
+    """The scale reaches as far as `min_count` patients do, and the last bin also holds the fewer beyond it."""
+    highest = pd.Series(samples.risk).groupby(samples.bootstrap.patient_of).max()
+    width = _scale(highest.nlargest(samples.study.analysis.min_count).min()) / _BINS
     bins = np.minimum(samples.risk // width, _BINS - 1).astype(np.intp)
     for metric, side in zip(_SIDES, (samples.truth, samples.is_control), strict=True):
         for number, figure in enumerate(samples.plain_shares(bins, _BINS, side)["in"]):
@@ -209,10 +211,9 @@ def _charts(results: Results) -> Iterator[Lines]:
     }
     curves = {name: curve for name, curve in every.items() if np.isfinite(curve.y).any()}
     if curves:
-        top = _scale(max(max(*curve.x, *curve.y) for curve in curves.values()))
-        note = (
-            "Where a curve lies under the dashed line, the risks are too high. The band is the 95% interval."
-        )
+        values = (part for curve in curves.values() for part in (curve.x, curve.y, *(curve.band or ())))
+        top = _scale(max(map(np.nanmax, values)))
+        note = "Where a curve lies under the diagonal, the risks are too high. The band is the 95% interval."
         drawn, span = [*curves.values(), Series("Perfect", (0, top), (0, top), "guide")], (0.0, top)
         axes = f"Predicted risk{IN_PERCENT}", f"Observed risk{IN_PERCENT}"
         yield Lines("calibration", "Calibration curve", *axes, drawn, note, span, span)

@@ -115,9 +115,13 @@ def refusals(results: Results) -> Iterator[Finding]:
         yield Finding(headline, "They are left out of these figures.")
 
 
-def refused(results: Results) -> str:
+def _unscored(results: Results) -> int | None:
     rows = (row for row in results.rows(GUARDS) if (row["metric"], row["cause"]) == ("refused", ALL))
-    if not (count := next((row["figure"].count for row in rows), 0)):
+    return next((row["figure"].count for row in rows), 0)
+
+
+def refused(results: Results) -> str:
+    if not (count := _unscored(results)):
         return ""
     unit = "patients" if results.unit == "patients" else _candidates(results)
     return f"The model gave no prediction for {results.count(count)} of the included {unit}."
@@ -179,6 +183,14 @@ def _flow(results: Results) -> Iterator[Flow]:
         title = f"{step['group'].capitalize()} diagnoses: {labels}" if labels else f"All {candidates}"
         if study.applies(step["step"]) or step["excluded"]:
             columns.setdefault(title, []).append(_box(results, step, candidates))
+    if (
+        columns
+        and not study.cohort.groups
+        and (unscored := _unscored(results))
+        and not study.analysis.live_since
+    ):
+        scored = f"{results.count(results.risk(results.outcomes[0]).n)} {candidates} with a score"
+        next(iter(columns.values())).append((scored, f"{results.count(unscored)} got no score"))
     note = "A candidate leaves at the first criterion that is not met."
     if results.counts_patients:
         note += (

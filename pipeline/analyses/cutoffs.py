@@ -302,7 +302,11 @@ def _effect(results: Results, name: str, kind: str) -> str:
     before, after = _before_and_after(results, name, kind)
     present, fitted = _values(results, name, kind)
     right, wrong = (
-        f"stay at {results.count(old)}"
+        (
+            f"be {results.count(old)} either way"
+            if results.disclosure.rounds
+            else f"stay at {results.count(old)}"
+        )
         if old == new
         else f"go from {results.count(old)} to {results.count(new)}"
         for old, new in ((before.count, after.count), (before.rest, after.rest))

@@ -17,7 +17,13 @@ from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table, records
 
-PATIENTS, YEAR = "(patients)", "(year)"
+PATIENTS, YEAR, FOLLOWED, ENDED = "(patients)", "(year)", "(days followed)", "(ended by)"
+_TITLES = {
+    PATIENTS: "Patients",
+    YEAR: "Year",
+    FOLLOWED: "Days followed, up to the horizon",
+    ENDED: "Follow-up ended by",
+}
 MAX_LEVELS = 30
 _OTHER = "(other)"
 Groups = Mapping[str, Flags]
@@ -105,7 +111,7 @@ def lines(results: Results, rows: Sequence[Row]) -> Iterator[tuple[str, str, Lin
         line = columns.setdefault(row["column"], {}).setdefault((place, level), {})
         line[row["among"], row["metric"]] = row["figure"]
     for column, levels in columns.items():
-        title = {PATIENTS: "Patients", YEAR: "Year"}.get(column) or results.study.title_of(column)
+        title = _TITLES.get(column) or results.study.title_of(column)
         for (_, level), line in sorted(levels.items(), key=lambda item: item[0]):
             yield column, f"{title}: {level}" if level else title, line
 

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 
 from pipeline.analyses import checklists, code_lists, cohort, date_range
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import TABLE_ONE
 from pipeline.analyses.samples import Row, has_classes, has_scores
 from pipeline.fhir.rows.malformed import named
-from pipeline.report.blocks import Chart, Finding, Grid, Page, Section
+from pipeline.report.blocks import Block, Chart, Finding, Grid, Page, Section
 from pipeline.report.disclosure import Tally
 from pipeline.report.provenance import provenance
-from pipeline.report.wording import as_words, listed, sentences
+from pipeline.report.wording import as_words, listed, quoted, sentences
 from pipeline.study.base import Study
 from pipeline.tables.cohort import DATA_QUALITY
 from pipeline.tables.collection import Tables
@@ -32,6 +33,8 @@ NEEDS = (
 """The tables that digests read beside those of the analyses, as far as a run has them."""
 _TABLE = {"Design": "Validation on a table of predictions and labels, taken as they are."}
 _UNSTATED = "not stated"
+_CALIBRATION = ", and calibration by observed over expected and the calibration slope and intercept"
+_MOST_NAMED = 12
 _LIMITS = (
     "The study is retrospective, and its diagnoses are taken as recorded. Patients who lack values may differ from "
     "those who have them. No interval or test is adjusted for the number of comparisons."
@@ -60,7 +63,8 @@ def page(
         cohort.section(results),
         *(section for analysis in analyses for section in analysis.sections(results)),
     ]
-    methods = [_methods(results, analyses), *_data_quality(results), provenance(study, particulars)]
+    methods: list[Block] = [*_in_prose(results), _methods(results, analyses), *_data_quality(results)]
+    methods.append(provenance(study, particulars))
     sections = _joined(
         [
             *(as_words(section, study.model.classes) for section in sections),
@@ -121,7 +125,34 @@ def _methods(results: Results, analyses: Sequence[Analysis]) -> Grid:
     for analysis in analyses:
         methods |= analysis.methods
     rows = [*methods.items(), ("Limits", _LIMITS)]
-    return Grid("methods", "Methods", ["Item", "What was done"], rows, labels=2, whom=None)
+    return Grid(
+        "methods", "Methods", ["Item", "What was done"], rows, labels=2, whom=None, folded=results.is_run
+    )
+
+
+def _in_prose(results: Results) -> Iterator[str]:
+    """The paragraph that a manuscript's methods can start from."""
+    study = results.study
+    if not results.is_run or has_classes(study) or not has_scores(study):
+        return
+    model, methods = study.model, study.methods
+    time = methods.get("Time of prediction")
+    details = ", ".join(filter(None, [model.version and f"version {model.version}", model.maker]))
+    criteria = [quoted(criterion.title) for criterion in study.cohort.criteria.values() if criterion.keep]
+    inputs = [quoted(study.title_of(name)) for name in study.model_inputs]
+    yield sentences(
+        f"{model.name}{details and f' ({details})'} was validated in a retrospective cohort from routine "
+        f"records in FHIR{f' at {study.site}' if study.site else ''}.",
+        date_range.in_words(results) or "",
+        f"The time of prediction{time.removeprefix('It')}" if time else methods["Design"],
+        f"The criteria for inclusion were {listed(criteria)}." if criteria else "",
+        f"The model read {listed(inputs)}." if 0 < len(inputs) <= _MOST_NAMED else "",
+        f"The outcome{methods['Outcome'].removeprefix('It')}",
+        methods.get("Missing data", ""),
+        f"Discrimination was measured by the AUROC{_CALIBRATION if study.gives_risk else ''}.",
+        "Censoring was made up for by inverse probability weights." if study.outcome.may_be_censored else "",
+        f"Intervals are 95%, and allow for repeated patients. The analysis used fhir-cohort {version('fhir-cohort')}.",
+    )
 
 
 def _training(results: Results) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from math import sqrt
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from pipeline.tables.results import ALL, Figure, Z
 
 TITLE = "Who was studied"
 TABLE_ONE = described.table(
-    "table_one", "The scored patients' age, sex and subgroups, by diagnosis or outcome"
+    "table_one", "The scored patients' age, sex, subgroups, inputs and follow-up, by diagnosis or outcome"
 )
 EXCLUDED = described.table(
     "included_excluded", "Age, sex and year of the scored patients, and of the other candidates"
@@ -32,6 +33,15 @@ _EVERYONE, _OTHERS, _DIFFERENTIALS = "all patients", "other diagnoses", "differe
 _WITH, _WITHOUT, _CENSORED = "with the outcome", "without the outcome", "outcome not known"
 _MOST_CODES = 10
 """A number with no more values than this is taken for a code, as it is in the subgroups."""
+
+_MOST_INPUTS = 12
+"""Those of a larger model are left to `analysis.characteristics`."""
+_ENDINGS = {
+    "event": "the outcome",
+    "censored": "censoring",
+    "discharge": "discharge",
+    "horizon": "the horizon",
+}
 
 _IN, _OUT, _BOTH = "included", "excluded", "both"
 _DIFFERENCE = "standardised_difference"
@@ -147,16 +157,32 @@ def _births(written: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
 def _table_one(samples: Samples, people: pd.DataFrame) -> Iterator[Row]:
     study, by, groups = samples.study, samples.origin.by, _columns(samples.scored, people)
     yield from described.sizes(groups)
+    inputs = study.model_inputs if not has_classes(study) and len(study.model_inputs) <= _MOST_INPUTS else []
+    columns = {name: values[people.index] for name, values in samples.inputs(inputs)} | _follow_up(samples)
+    people = people.assign(**columns)
     for column in (
-        name for name in dict.fromkeys(["age", "sex", *study.analysis.subgroups]) if name in people
+        name for name in dict.fromkeys(["age", "sex", *study.analysis.subgroups, *columns]) if name in people
     ):
         values = people[column]
-        is_measured = column in ("age", *study.analysis.bands) or values.nunique() > _MOST_CODES
+        is_measured = (
+            column in ("age", described.FOLLOWED, *study.analysis.bands) or values.nunique() > _MOST_CODES
+        )
         if values.dtype.kind in "fiu" and is_measured and column != by:
             yield from described.of_number(column, values, groups)
         else:
             support = partial(_support, groups) if column == by else None
-            yield from described.of_levels(column, values, groups, study.names_people(column), support)
+            is_private = column != described.ENDED and study.names_people(column)
+            yield from described.of_levels(column, values, groups, is_private, support)
+
+
+def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
+    """Only where each patient has one, and it is in days."""
+    study, frame = samples.study, samples.frame
+    if has_classes(study) or samples.origin.table is not None or not study.cohort.is_once:
+        return {}
+    competing = " or ".join(study.title_of(one.event) for one in study.cohort.endings["competing"])
+    words = _ENDINGS | {"competing": f"{competing}, before the outcome"}
+    return {described.FOLLOWED: frame["days"], described.ENDED: frame["ended_by"].astype("str").map(words)}
 
 
 def _columns(scored: Samples, people: pd.DataFrame) -> dict[str, Flags]:

@@ -136,6 +136,11 @@ def _conclusion(results: Results, name: str, slope: Figure) -> Finding:
     verdict = results.verdicts.get(f"recalibration of {name}")
     if verdict == "withheld":
         return Finding("Lower risks would fit these records better, but are not advised.", MISSED, "unsure")
+    if verdict == "helps" and "change" in results.verdicts.values():
+        text = f"The two do not go together. If you need the risks more than the calls, take {FILE} instead."
+        return Finding(
+            results.about(name, "recalibration would help, but adopt the new cutoffs alone."), text
+        )
     if verdict == "helps":
         text = (
             "Rescaling the risks to this hospital made them more accurate, in patients whom it was not fitted to. "

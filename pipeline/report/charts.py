@@ -6,7 +6,7 @@ A chart is laid out for a width, so that its text is as large on a phone as on p
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from itertools import cycle
+from itertools import cycle, pairwise
 from math import ceil, floor, isfinite, log10
 from typing import Self
 
@@ -130,8 +130,17 @@ class Axis:
 
 WIDE, NARROW = 740, 360
 _DASHED = {"stroke_dasharray": "4 4"}
-_RULERS = {"guide": GREY, "target": RED}
-"""The colours of the lines that others are read against."""
+Pen = dict[str, str]
+"""The attributes of a line. No two differ in colour alone, so that they can be told apart in grey print."""
+_PENS = [
+    {"stroke": colour, "stroke_width": "2", "stroke_dasharray": dashes}
+    for colour, dashes in zip(COLOURS, ("none", "9 3", "2 2", "9 2 2 2", "15 3", "5 2 2 2 2 2"), strict=True)
+]
+_RULERS = {
+    "guide": {"stroke": GREY, **_DASHED},
+    "target": {"stroke": RED, "stroke_width": "3", "stroke_dasharray": "5 2"},
+}
+"""The pens of the lines that others are read against."""
 _HALO = {"stroke": "white", "stroke_width": "3", "paint_order": "stroke"}
 Drawing = tuple[float, list[str]]
 """Height and elements."""
@@ -183,12 +192,12 @@ def _lines(chart: Lines, width: int) -> Drawing:
     parts.append(paragraph(0, 12, y_title, fill=GREY))
     for at, label in y.ticks(24):
         parts += [line(x.start, at, x.end, at), text(x.start - 6, at + 4, label, "end", GREY)]
-    colours, keys = cycle(COLOURS), []
+    parts += _marks(chart.marks, x, top, bottom)  # under the series, so that no label hides a point
+    pens, keys = cycle(_PENS), []
     for series in chart.series:
-        colour = _RULERS.get(series.style) or next(colours)
-        parts += _series(series, x, y, colour)
-        keys.append((series.label, colour))
-    parts += _marks(chart.marks, x, top, bottom)
+        pen = _RULERS.get(series.style) or next(pens)
+        parts += _series(series, x, y, pen)
+        keys.append((series.label, pen))
     height, legend = _legend(keys, height, width)
     return height, parts + legend
 
@@ -203,23 +212,24 @@ def _marks(marks: Iterable[tuple[float, str]], x: Axis, top: float, bottom: floa
         baseline += LINE_HEIGHT * len(rows)
 
 
-def _legend(keys: Iterable[tuple[str, str]], top: float, width: int) -> Drawing:
-    """Of labels, each with its colour. They share a line as far as they fit."""
+def _legend(keys: Iterable[tuple[str, Pen]], top: float, width: int) -> Drawing:
+    """Of labels, each with its pen. They share a line as far as they fit."""
     parts, left, baseline, bottom = [], float(width), top, top
-    for label, colour in keys:
+    for label, pen in keys:
         if not (rows := wrapped(label, width - 24)):
             continue
         length = 24 + max(map(width_of, rows))
         if left + length > width:
             left, baseline = 0, bottom + 14
-        dashes = _DASHED if colour in _RULERS.values() else {}
-        parts.append(line(left, baseline - 4, left + 19, baseline - 4, colour, stroke_width=2, **dashes))
+        parts.append(line(left, baseline - 4, left + 21, baseline - 4, **pen))
         parts.append(paragraph(left + 24, baseline, rows))
         left, bottom = left + length + 14, max(bottom, baseline + LINE_HEIGHT * (len(rows) - 1) + 3)
     return bottom, parts
 
 
-def _series(series: Series, x: Axis, y: Axis, colour: str) -> Iterator[str]:
+def _series(series: Series, x: Axis, y: Axis, pen: Pen) -> Iterator[str]:
+    colour = pen["stroke"]
+
     def placed(values: Sequence[float]) -> list[tuple[float, float]]:
         return [(x(a), y(b)) for a, b in zip(series.x, values, strict=True) if isfinite(a) and isfinite(b)]
 
@@ -234,8 +244,26 @@ def _series(series: Series, x: Axis, y: Axis, colour: str) -> Iterator[str]:
         yield from (element("circle", cx=a, cy=b, r=3, fill=colour) for a, b in placed(series.y))
     elif series.band:
         yield element("polygon", points=path(lower + upper[::-1]), fill=colour, opacity="0.15")
-    stroke = _DASHED if series.style in _RULERS else {"stroke_width": "2"}
-    yield element("polyline", points=path(placed(series.y)), fill="none", stroke=colour, **stroke)
+    for stretch in _within(series, y):
+        yield element("polyline", points=path([(x(a), y(b)) for a, b in stretch]), fill="none", **pen)
+
+
+def _within(series: Series, y: Axis) -> list[list[tuple[float, float]]]:
+    """The stretches of a line inside the axis. Beyond it, the line is not drawn along the edge, as if it lay there."""
+    points = [(a, b) for a, b in zip(series.x, series.y, strict=True) if isfinite(a) and isfinite(b)]
+    stretches: list[list[tuple[float, float]]] = []
+
+    def entering(point: tuple[float, float], towards: tuple[float, float]) -> tuple[float, float]:
+        (a, b), (next_a, next_b) = point, towards
+        edge = min(max(b, y.low), y.high)
+        return point if edge == b else (a + (next_a - a) * (edge - b) / (next_b - b), edge)
+
+    for start, end in pairwise(points):
+        if max(start[1], end[1]) >= y.low and min(start[1], end[1]) <= y.high:
+            if not stretches or stretches[-1][-1] != start:
+                stretches.append([entering(start, end)])
+            stretches[-1].append(entering(end, start))
+    return stretches
 
 
 def _x_axis(x: Axis, top: float, bottom: float, title: str, width: int) -> Drawing:
@@ -265,10 +293,11 @@ def _forest(chart: Forest, width: int) -> Drawing:
         top = top if width == WIDE else bottom - 18
         rows += [*_point(point, x, top, bottom, chart.bars), *words]
     height, parts = _x_axis(x, 0, bottom + 4, chart.x_label, width)
-    keys = [(chart.target_label, RED)] if any(point.target is not None for point in chart.points) else []
+    has_target = any(point.target is not None for point in chart.points)
+    keys = [(chart.target_label, _RULERS["target"])] if has_target else []
     if chart.guide is not None:
         parts.append(line(x(chart.guide), 0, x(chart.guide), bottom + 4, GREY, **_DASHED))
-        keys.append((chart.guide_label, GREY))
+        keys.append((chart.guide_label, _RULERS["guide"]))
     height, legend = _legend(keys, height, width)
     return height, parts + rows + legend
 
@@ -329,7 +358,7 @@ def _point(point: Point, x: Axis, top: float, bottom: float, as_bar: bool) -> It
         yield line(x(point.lower), y, x(point.upper), y, colour, stroke_width=2)
     if point.target is not None:
         at = x(point.target)
-        yield line(at, top, at, bottom, RED, stroke_width=2, stroke_dasharray="5 2", data_target=point.target)
+        yield line(at, top, at, bottom, data_target=point.target, **_RULERS["target"])
 
 
 def _flow(chart: Flow, width: int) -> Drawing:

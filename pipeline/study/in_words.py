@@ -31,6 +31,7 @@ _FOLLOW_UP = {
     "data_end": "Follow-up ends with the data, which counts as censoring.",
 }
 
+_UNDATED = {"counts": "counts as the outcome", "ignored": "is ignored", None: "leaves the outcome unknown"}
 _INDEX_NOUNS: dict[tuple[str, ...], str] = {("admission",): "stays", ("discharge",): "discharges"}
 _NOW = "the time of prediction"
 
@@ -129,6 +130,7 @@ def described(
     events, competing, censoring = (
         " or ".join(event([one.event], one.where) for one in own) for own in cohort.endings.values()
     )
+    is_diagnosed = any(cohort.events[one.event].resource == "Condition" for one in cohort.endings["event"])
     dated = f", of index events{limits}" if limits else ""
     return {
         "Design": f"A retrospective cohort from routine records in FHIR{dated}.",
@@ -136,6 +138,11 @@ def described(
         "Outcome": f"It is {target.words}: the first {events} after {_NOW}. "
         + (f"Where {competing} comes first, that counts as no outcome. " if competing else "")
         + (f"Follow-up is censored at {censoring}. " if censoring else "")
+        + (
+            f"A diagnosis with no onset, in the stay that spans {_NOW}, {_UNDATED[cohort.outcome.undated]}. "
+            if is_diagnosed
+            else ""
+        )
         + _FOLLOW_UP["data_end" if is_never_lost else cohort.outcome.follow_up],
         **{
             f"Event: {title_of(name)}": derived(used.derivation)

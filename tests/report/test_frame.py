@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pipeline.metrics.curves import joined_bins
 from pipeline.report.blocks import Finding, Flow, Forest, Grid, Lines, Page, Point, Section, Series
-from pipeline.report.charts import Axis
+from pipeline.report.charts import Axis, svg
 from pipeline.report.page import markdown, write_report
 from pipeline.report.wording import decimal, measured, percent
 
@@ -94,3 +94,30 @@ def test_numbers_never_round_to_a_false_certainty():
 )
 def test_dates_are_labelled_by_the_calendar(span, labels):
     assert [label for _, label in Axis(*span, 0, 360).calendar_ticks()] == labels
+
+
+def drawn(*series, **options):
+    return list(ElementTree.fromstring(svg(Lines("", "", "", "", series, **options))).iter())
+
+
+def lines_of(elements):
+    return [each for each in elements if each.tag.endswith("polyline")]
+
+
+def test_no_two_lines_differ_in_colour_alone():
+    styles = ["line"] * 6 + ["guide", "target"]
+    lines = lines_of(drawn(*(Series(style, [0, 1], [0, 1], style) for style in styles)))
+    assert len({line.get("stroke-dasharray") for line in lines}) == 8
+
+
+def test_a_line_leaves_the_chart_and_does_not_run_along_its_edge():
+    falling = Series("", [0, 1, 2, 3], [1, -1, -1, 1])
+    left, right = (line.get("points").split() for line in lines_of(drawn(falling, y_range=(0, 1))))
+    (half,) = lines_of(drawn(Series("", [0, 0.5, 2.5, 3], [1, 0, 0, 1]), y_range=(0, 1)))
+    assert left + right == half.get("points").split()
+
+
+def test_a_label_is_drawn_under_the_points():
+    elements = drawn(Series("", [0, 1], [1, 1], "dots"), marks=[(0.5, "A change")])
+    order = [each.text or each.tag.rpartition("}")[2] for each in elements]
+    assert order.index("A change") < order.index("circle")
