@@ -152,7 +152,7 @@ def test_no_group_and_no_rest_gives_away_a_few_patients_of_a_third_sex(tmp_path,
     assert "Sex: other" in night.internal and "Sex: other" not in night.everything
 
     # Only one group has figures, so its rest, like everyone less that group, holds the whole of the other sex.
-    [group] = [row["Group"] for row in night.rows("subgroups") if row["Predictions"] or row["AUROC"]]
+    [group] = [row["Group"] for row in night.rows("subgroups") if row["Ward rounds"] or row["AUROC"]]
     assert {row["Group"].split()[1] for row in night.rows("fairness_death")} == {group}
     assert {name for name in night.files if name.endswith(".json")} == {
         "summaries/all.json",
