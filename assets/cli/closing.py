@@ -8,7 +8,7 @@ from assets.cli.terminal import say, show_reports, show_table
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
 from pipeline.analyses.samples import has_scores
-from pipeline.report.blocks import Finding, Grid
+from pipeline.report.blocks import Finding, ReportTable
 from pipeline.report.disclosure import INTERNAL
 from pipeline.report.wording import as_words, refusal_in_words
 from pipeline.run import news, sharing
@@ -67,7 +67,7 @@ def show_verdicts(latest: Path, study: Study) -> None:
     for block in as_words(
         [block for analysis in analyses for block in analysis.closing(results)], study.model.classes
     ):
-        if isinstance(block, Grid):
+        if isinstance(block, ReportTable):
             show_table(block.title, block.header, block.rows)
         elif isinstance(block, Finding):
             say(f"\n{block.headline}", "bold")

@@ -11,7 +11,7 @@ from pipeline.analyses import comparators, curves, episodes
 from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.episodes import MAIN, MODEL_METRICS, SCORE_BANDS, counted
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
-from pipeline.report.blocks import Block, Finding, Grid, Lines, Section
+from pipeline.report.blocks import Block, Finding, Lines, ReportTable, Section
 from pipeline.report.wording import (
     HIDDEN,
     NONE,
@@ -143,8 +143,8 @@ def _closing(results: AlertResults) -> Iterator[Block]:
         "Models" if results.study.has_model else "No model was validated: the study names none. The baselines"
     )
     header = ["Counted", "Model", "AUROC (95% interval)", "Sensitivity", "PPV"]
-    yield Grid(
-        "closing", title, header, rows, labels=2, whom="the predictions and the stays that got a score"
+    yield ReportTable(
+        "closing", title, header, rows, labels=2, denominator="the predictions and the stays that got a score"
     )
     yield from _answer(results)
 
@@ -376,7 +376,7 @@ def _rows(results: AlertResults, count: str) -> Iterator[tuple[str, str, Form | 
         yield "brier", "Brier score", partial(decimal, digits=3)
 
 
-def _figures(results: AlertResults, count: str) -> Grid:
+def _figures(results: AlertResults, count: str) -> ReportTable:
     def cell(model: str, metric: str, form: Form | None) -> str:
         if form:
             return results.text(model, count, metric, form)
@@ -397,9 +397,11 @@ def _figures(results: AlertResults, count: str) -> Grid:
     if reasons:
         note += f" {NONE} Not estimated: {'; '.join(dict.fromkeys(reasons))}."
     size = results.base.count(results.figure(next(iter(results.models)), count, "prevalence").n)
-    whom = f"the {size} {'predictions' if count == PER_STEP else 'stays'} that got a score"
+    denominator = f"the {size} {'predictions' if count == PER_STEP else 'stays'} that got a score"
     header = ["Figure", *results.models.values()]
-    return Grid(count.replace(" ", "-"), f"The figures {PER[count]}", header, rows, note, whom=whom)
+    return ReportTable(
+        count.replace(" ", "-"), f"The figures {PER[count]}", header, rows, note, denominator=denominator
+    )
 
 
 def _charts(results: AlertResults, count: str) -> Iterator[Lines]:

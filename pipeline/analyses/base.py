@@ -221,7 +221,7 @@ class Results:
         return f"{size} scored patients with {targets}"
 
     @property
-    def whom(self) -> str:
+    def denominator(self) -> str:
         """The samples of the main analysis."""
         patients = f"the {self.patients_in_words}"
         return patients if self.unit == "patients" else f"the {self.unit} of {patients}"
@@ -230,7 +230,7 @@ class Results:
     def all_scored(self) -> str:
         """The samples that would be scored in use."""
         if not self.differentials:
-            return self.whom
+            return self.denominator
         return f"all {self.count(self.main[ALL, 'scored'].count)} scored {self.unit}, with the differential diagnoses"
 
     def cell(self, share: Figure) -> str:

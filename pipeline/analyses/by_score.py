@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Row, Samples, has_risks, has_scores
 from pipeline.metrics.ranking import rounded_alike
-from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Grid, Point, Section
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, ReportTable, Section
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.wording import estimate, interval, percent, sentences
 from pipeline.study.base import Study
@@ -130,7 +130,7 @@ def _chart(results: Results, bands: Mapping[str, Sequence[Row]], note: str) -> F
     )
 
 
-def _table(results: Results, bands: Mapping[str, Sequence[Row]], note: str) -> Grid:
+def _table(results: Results, bands: Mapping[str, Sequence[Row]], note: str) -> ReportTable:
     header, lines = ["Score", results.unit.capitalize(), "Observed risk", "Predicted risk"], []
     for name, rows in bands.items():
         for row in rows:
@@ -138,8 +138,14 @@ def _table(results: Results, bands: Mapping[str, Sequence[Row]], note: str) -> G
             lines.append([results.about(name, row["band"]), results.count(row["figure"].n), *risks])
     if not has_risks(results.study):
         header, *lines = (line[:-1] for line in (header, *lines))
-    return Grid(
-        TABLE.name, "Observed risk by score, as a table", header, lines, note, whom=results.whom, folded=True
+    return ReportTable(
+        TABLE.name,
+        "Observed risk by score, as a table",
+        header,
+        lines,
+        note,
+        denominator=results.denominator,
+        folded=True,
     )
 
 

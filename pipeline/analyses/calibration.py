@@ -13,7 +13,7 @@ from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.calibration import Smooth, expit, logit
 from pipeline.report import phrases
-from pipeline.report.blocks import IN_PERCENT, Finding, Grid, Lines, Section, Series
+from pipeline.report.blocks import IN_PERCENT, Finding, Lines, ReportTable, Section, Series
 from pipeline.report.wording import allowing_for_chance, decimal, interval, listed, percent, sentences, tenths
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
@@ -184,7 +184,7 @@ def _section(results: Results) -> Iterator[Section]:
         )
 
 
-def _table(results: Results) -> Grid:
+def _table(results: Results) -> ReportTable:
     figures = Figures(results.main | results.figures(TABLE).get((None,), {}))
     lines = (
         ("Cases observed over predicted", "1", "observed_expected", decimal),
@@ -202,7 +202,7 @@ def _table(results: Results) -> Grid:
         "under 0 means that its risks are too high. The Brier score is the mean squared error of the risks."
     )
     header = ["Figure", "Perfect", *map(results.study.title_of, results.outcomes)]
-    return Grid("calibration", "Calibration", header, rows, note, whom=results.whom)
+    return ReportTable("calibration", "Calibration", header, rows, note, denominator=results.denominator)
 
 
 def _charts(results: Results) -> Iterator[Lines]:

@@ -10,7 +10,7 @@ from pipeline.analyses.base import Figures, Results
 from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.shares import agreement, share_of
-from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.wording import interval, listed, percent, sentences
 from pipeline.study.model import NO_CALL, ModelSpec
 from pipeline.tables.results import ALL, Figure
@@ -113,14 +113,14 @@ def _by_diagnosis(samples: Samples, kind: str, called: Flags) -> dict[str, Figur
 def section(results: Results) -> Section:
     confident = _confident(results) if results.study.model.makes_confident_calls else ()
     confusion = replace(
-        call_table(results, results.main, "called", results.targets, results.whom), note=_rule(results)
+        call_table(results, results.main, "called", results.targets, results.denominator), note=_rule(results)
     )
     return Section("Are its calls safe?", [finding(results), *confident, confusion, _accuracy(results)])
 
 
 def finding(results: Results) -> Finding:
     main, count, names = results.main, results.count, results.outcomes
-    among = f"That is among {results.whom}." if results.differentials else ""
+    among = f"That is among {results.denominator}." if results.differentials else ""
     if not results.study.model.makes_confident_calls:
         right = main[ALL if len(names) > 1 else names[0], "accuracy"]
         headline = f"Its best guess missed the truth in {count(right.rest)} of {count(right.n)} patients."
@@ -146,7 +146,7 @@ def _rule(results: Results) -> str:
     return f"The model has no cutoffs for a best guess, so that is taken to be {guess}."
 
 
-def _confident(results: Results) -> Iterator[Grid]:
+def _confident(results: Results) -> Iterator[ReportTable]:
     notes = {
         "confident": _UNKNOWN if results.differentials else "",
         "excluded": "Ruling out a patient's true diagnosis is the dangerous error.",
@@ -155,11 +155,13 @@ def _confident(results: Results) -> Iterator[Grid]:
     for kind, note in notes.items():
         yield replace(call_table(results, results.main, kind, diagnoses, results.all_scored), note=note)
     yield predictive_values(
-        results, results.main, "predictive_values", "How often a call is right", results.whom
+        results, results.main, "predictive_values", "How often a call is right", results.denominator
     )
 
 
-def call_table(results: Results, figures: Figures, kind: str, diagnoses: Sequence[str], whom: str) -> Grid:
+def call_table(
+    results: Results, figures: Figures, kind: str, diagnoses: Sequence[str], denominator: str
+) -> ReportTable:
     """A row for each of these true diagnoses, and a column for each call of this kind."""
     names = results.outcomes
     columns = {HEADINGS[kind].format(name): (name, f"{kind}_in_") for name in names}
@@ -174,10 +176,14 @@ def call_table(results: Results, figures: Figures, kind: str, diagnoses: Sequenc
     lines = [row(diagnosis, diagnosis) for diagnosis in diagnoses]
     if sum(diagnosis in results.differentials for diagnosis in diagnoses) > 1:
         lines.append(row("Any differential", ANY_DIFFERENTIAL))
-    return Grid(kind, _TITLES[kind], ["True diagnosis", "Patients", *columns], lines, whom=whom)
+    return ReportTable(
+        kind, _TITLES[kind], ["True diagnosis", "Patients", *columns], lines, denominator=denominator
+    )
 
 
-def predictive_values(results: Results, figures: Figures, key: str, title: str, whom: str) -> Grid:
+def predictive_values(
+    results: Results, figures: Figures, key: str, title: str, denominator: str
+) -> ReportTable:
     lines = []
     for name, kind in product(results.outcomes, KINDS):
         right = figures[name, _PREDICTIVE_VALUES[kind]]
@@ -185,13 +191,15 @@ def predictive_values(results: Results, figures: Figures, key: str, title: str, 
         lines.append([HEADINGS[kind].format(name), *counts, interval(right, percent)])
     header = ["Call", "Made", "Wrong", "Right (95% interval)"]
     note = "The share that is right is the PPV of a confident diagnosis, and the NPV of a ruling-out."
-    return Grid(key, title, header, lines, note, whom=whom)
+    return ReportTable(key, title, header, lines, note, denominator=denominator)
 
 
-def _accuracy(results: Results) -> Grid:
+def _accuracy(results: Results) -> ReportTable:
     lines = [
         [title, *(interval(results.main[name, metric], percent) for name in results.outcomes)]
         for metric, title in _MEASURES.items()
     ]
     header = ["Measure", *results.outcomes]
-    return Grid("accuracy", "Accuracy of the best guess", header, lines, folded=True, whom=results.whom)
+    return ReportTable(
+        "accuracy", "Accuracy of the best guess", header, lines, folded=True, denominator=results.denominator
+    )

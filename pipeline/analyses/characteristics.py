@@ -14,7 +14,7 @@ from pipeline.analyses.described import in_quartiles, median_cell
 from pipeline.analyses.samples import Row, Rows, Samples, has_classes, rows
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.shares import NOT_INDEPENDENT, quartiles, share
-from pipeline.report.blocks import Grid, Section
+from pipeline.report.blocks import ReportTable, Section
 from pipeline.report.disclosure import Level, Tally
 from pipeline.report.wording import NONE
 from pipeline.study.analysis import Published
@@ -170,7 +170,7 @@ def _columns(results: Results, lines: Lines) -> list[str]:
     return results.targets or [group for group, size in sizes.items() if size or group != _CENSORED]
 
 
-def _table(results: Results, lines: Lines, name: str, title: str) -> Grid:
+def _table(results: Results, lines: Lines, name: str, title: str) -> ReportTable:
     study, groups, rows = results.study, _columns(results, lines), []
     unit, counted = ("patients", "patients") if results.counts_patients else (results.unit, "samples")
     for (column, level), line in lines.items():
@@ -186,11 +186,11 @@ def _table(results: Results, lines: Lines, name: str, title: str) -> Grid:
     if results.counts_patients:
         note += f" It is of patients, who stand under every heading and value that one of their {results.unit} has."
     header = ["Input", *(_HEADINGS.get(group) or f"With {results.named(group)}" for group in groups)]
-    whom = f"all {results.unit} of the cohort under these headings, whether or not they got a score"
-    return Grid(name, title, header, rows, note, whom=whom)
+    denominator = f"all {results.unit} of the cohort in these columns, with a score or without"
+    return ReportTable(name, title, header, rows, note, denominator=denominator)
 
 
-def _beside(results: Results, lines: Lines, published: Published) -> Grid:
+def _beside(results: Results, lines: Lines, published: Published) -> ReportTable:
     """Each row is followed by that of the published patients."""
     table, rows = _table(results, lines, TABLE.name, "The patients beside the published ones"), []
     for (column, _), (label, *cells) in zip(lines, table.rows, strict=True):

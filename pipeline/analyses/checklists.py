@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 
 
 @dataclass(frozen=True)
@@ -212,11 +212,11 @@ _NOTE = "The items are paraphrased. A journal will want the official form, from 
 def section(sections: Sequence[Section], has_model: bool) -> Section:
     places = dict(_places(sections))
     tripod: Block = (
-        _grid("tripod_ai", "TRIPOD+AI", TRIPOD, places, "Collins et al., BMJ 2024;385:e078378")
+        _table("tripod_ai", "TRIPOD+AI", TRIPOD, places, "Collins et al., BMJ 2024;385:e078378")
         if has_model
         else "TRIPOD+AI does not apply, since the study validates no model."
     )
-    strobe = _grid(
+    strobe = _table(
         "strobe", "STROBE, for a cohort study", STROBE, places, "von Elm et al., Lancet 2007;370:1453"
     )
     return Section("Reporting checklists", [tripod, strobe], is_appendix=True)
@@ -228,26 +228,26 @@ def _places(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
         yield section.title.split(":")[0], section.title
         for block in (block for block in section.blocks if not isinstance(block, str | Finding)):
             yield block.name, section.title
-            if isinstance(block, Grid) and block.name == "methods":
+            if isinstance(block, ReportTable) and block.name == "methods":
                 yield from ((f"method {row[0].split(':')[0]}", section.title) for row in block.rows)
-            if isinstance(block, Grid) and block.name == "characteristics" and _has_published(block):
+            if isinstance(block, ReportTable) and block.name == "characteristics" and _has_published(block):
                 yield "published patients", section.title
 
 
-def _has_published(grid: Grid) -> bool:
-    return any(row[1] == "published" for row in grid.rows)
+def _has_published(table: ReportTable) -> bool:
+    return any(row[1] == "published" for row in table.rows)
 
 
-def _grid(name: str, title: str, items: Sequence[Item], places: dict[str, str], source: str) -> Grid:
+def _table(name: str, title: str, items: Sequence[Item], places: dict[str, str], source: str) -> ReportTable:
     rows = [[item.number, item.asks, _answer(item, places)] for item in items]
-    return Grid(
+    return ReportTable(
         name,
         title,
         ["Item", "What it asks for", "Where it is"],
         rows,
         _NOTE.format(source),
         labels=3,
-        whom=None,
+        denominator=None,
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pipeline.report.blocks import Grid
+from pipeline.report.blocks import ReportTable
 from pipeline.study.base import Study
 from pipeline.study.codes import SYSTEMS, CodeSet, family_of
 from pipeline.study.events import Event
@@ -22,7 +22,7 @@ Listed = tuple[str, str, str, Sequence[str]]
 """What is selected, the resource in which it is looked for, the system or the kind of the entries, and those."""
 
 
-def grids(study: Study) -> Iterator[Grid]:
+def grids(study: Study) -> Iterator[ReportTable]:
     systems = _site_systems(study)
     lists = [listed for listed in (*_of_stays(study.mapping.stays), *_of_events(study, systems)) if listed[3]]
     used = {system.removesuffix(" prefix") for _, _, system, _ in lists}
@@ -36,7 +36,9 @@ def grids(study: Study) -> Iterator[Grid]:
         for what, resource, system, entries in lists
         for start in range(0, len(entries), _CODES_A_CELL)
     ]
-    yield Grid("code_lists", title, header, rows, note, labels=4, whom=None, folded=True, file_rows=in_full)
+    yield ReportTable(
+        "code_lists", title, header, rows, note, labels=4, denominator=None, folded=True, file_rows=in_full
+    )
 
 
 def _printed(entries: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.samples import Row, Rows, Samples, has_scores, is_live
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.shares import share
-from pipeline.report.blocks import Block, Finding, Flow, Grid, Section
+from pipeline.report.blocks import Block, Finding, Flow, ReportTable, Section
 from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.wording import interval, listed, percent, refusal_in_words, sentences
 from pipeline.study.base import Study
@@ -165,7 +165,7 @@ def _conclusion(results: Results) -> Finding:
             failed = results.study.cohort.criteria[step["step"]].failed
             words.append(f"The largest group that was left out: {count(step['excluded'])} {failed}.")
     else:
-        headline = f"The model is judged on {results.whom}."
+        headline = f"The model is judged on {results.denominator}."
     if results.differentials:
         words.append(
             f"Another {count(results.main[ALL, 'differential'].count)} have a differential diagnosis "
@@ -217,7 +217,7 @@ def _box(results: Results, step: Row, candidates: str) -> tuple[str, str]:
     return f"{_remaining(results, step)} {remains}", left
 
 
-def _diagnoses(results: Results) -> Iterator[Grid]:
+def _diagnoses(results: Results) -> Iterator[ReportTable]:
     rows = []
     for name, scored in results.diagnoses.items():
         title = f"{name}: {stated}" if (stated := results.study.label_title(name)) else name
@@ -226,10 +226,12 @@ def _diagnoses(results: Results) -> Iterator[Grid]:
             rows.append([title, role, *map(results.count, (scored.n, scored.rest, scored.count))])
     if rows:
         header = ["Diagnosis", "Role", "Included", "No prediction", "Scored"]
-        yield Grid("patients", "Patients by diagnosis", header, rows, labels=2, whom="all included patients")
+        yield ReportTable(
+            "patients", "Patients by diagnosis", header, rows, labels=2, denominator="all included patients"
+        )
 
 
-def _guard_tables(results: Results) -> Iterator[Grid]:
+def _guard_tables(results: Results) -> Iterator[ReportTable]:
     study, unit = results.study, "patients" if results.unit == "patients" else _candidates(results)
     for metric, (title, heading) in _GUARD_TABLES.items():
         counts = {
@@ -245,8 +247,8 @@ def _guard_tables(results: Results) -> Iterator[Grid]:
         rows = [[words, results.count(-count)] for count, words in causes[:_MOST_CAUSES]]
         rows.append([f"Any {heading.lower()}", results.count(total)])
         note = "The rarest are left out." if results.disclosure.rounds or len(causes) > _MOST_CAUSES else ""
-        whom = f"all included {unit}, each under every {heading.lower()} that applies"
-        yield Grid(metric, title, [heading, unit.capitalize()], rows, note, whom=whom)
+        denominator = f"all included {unit}, each under every {heading.lower()} that applies"
+        yield ReportTable(metric, title, [heading, unit.capitalize()], rows, note, denominator=denominator)
 
 
 def _chart_review(results: Results) -> Iterator[str]:
@@ -261,14 +263,14 @@ def _chart_review(results: Results) -> Iterator[str]:
             yield f"Each {results.noun} is taken as recorded: no chart review has been read back yet."
 
 
-def _rule_effects(results: Results) -> Iterator[Grid]:
+def _rule_effects(results: Results) -> Iterator[ReportTable]:
     if rows := [[row["description"], results.count(row["patients"])] for row in results.rows(RULE_EFFECTS)]:
-        yield Grid(
+        yield ReportTable(
             "rule_effects",
             "The finer rules of the cohort",
             ["Rule", "Patients affected"],
             rows,
             "They settle what a paper's short list of filters leaves open.",
             folded=True,
-            whom="all patients with a record of a diagnosis, included or not",
+            denominator="all patients with a record of a diagnosis, included or not",
         )

@@ -17,7 +17,7 @@ from pipeline.metrics.fits import BOUNDED_METHOD, FITS, FOLDS, Columns, cross_va
 from pipeline.metrics.ranking import paired_delong
 from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
-from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.wording import decimal, estimate, interval, p_value, quoted, sentences, signed
 from pipeline.scoring.load import load_compared
 from pipeline.scoring.model import Model, as_numbers
@@ -289,7 +289,7 @@ def _baselines_alone(results: Results, models: Mapping[str, Figures]) -> Finding
     return Finding(f"{quoted(best)} does best: {phrases.pairs_right(areas[best])}.", "")
 
 
-def _table(results: Results, models: Mapping[str, Figures]) -> Grid:
+def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
     study = results.study
     headings = {
         "auroc": "Its AUROC",
@@ -330,8 +330,10 @@ def _table(results: Results, models: Mapping[str, Figures]) -> Grid:
         "Patients" if results.counts_patients else results.unit.capitalize(),
         *headings.values(),
     ]
-    whom = f"those of {results.whom} that the other model scored, and whose {results.noun} is known"
-    return Grid(COMPARED.name, "Other models, on the same patients", header, rows, note, whom=whom)
+    denominator = f"those of {results.denominator} that it scored, and whose {results.noun} is known"
+    return ReportTable(
+        COMPARED.name, "Other models, on the same patients", header, rows, note, denominator=denominator
+    )
 
 
 def _coverage(results: Results, models: Mapping[str, Figures]) -> Iterator[str]:

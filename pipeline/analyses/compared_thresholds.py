@@ -11,7 +11,7 @@ from pipeline.analyses.samples import Rows, Samples, has_classes
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.ranking import threshold_for_rate
 from pipeline.metrics.shares import share
-from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.wording import estimate, exactly, interval, percent, quoted, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import ALL, METRICS, figure_table
@@ -103,8 +103,10 @@ def _section(results: Results) -> Iterator[Section]:
     )
     note = sentences("A score in points cannot match every alert rate, so the nearest is taken.", *coverage)
     header = ["Model", "Score", "Chosen to alert as often as", *map(_HEADINGS.__getitem__, metrics)]
-    whom = f"the {results.unit} that every model scored"
-    table = Grid(TABLE.name, "The models as tests", header, rows, note, labels=3, whom=whom)
+    denominator = f"the {results.unit} that every model scored"
+    table = ReportTable(
+        TABLE.name, "The models as tests", header, rows, note, labels=3, denominator=denominator
+    )
     yield Section(
         "How do the models compare at their thresholds?", [_conclusion(results, tests, titles), table]
     )

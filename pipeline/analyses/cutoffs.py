@@ -24,7 +24,7 @@ from pipeline.metrics.cutoffs import Recalibration, recalibrate
 from pipeline.metrics.intervals import widened
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.metrics.shares import share, share_of
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.provenance import notices
 from pipeline.report.wording import NONE, estimate, exactly
 from pipeline.study.base import Study
@@ -332,7 +332,7 @@ def _values(results: Results, name: str, kind: str) -> tuple[str, str]:
     return exactly(present), estimate(fitted, exactly)
 
 
-def _cutoffs(results: Results, calls: list[tuple[str, str]]) -> Grid:
+def _cutoffs(results: Results, calls: list[tuple[str, str]]) -> ReportTable:
     rows = [
         [
             HEADINGS[kind].format(name) + (", at or above" if kind == "confident" else ", at or below"),
@@ -343,11 +343,13 @@ def _cutoffs(results: Results, calls: list[tuple[str, str]]) -> Grid:
     ]
     header = ["Call", "Advice", "Before", "After"]
     note = "After is the new cutoff, whether it is advised or not."
-    whom = f"{_since_change(results) or results.whom}, to whom the new ones were fitted"
-    return Grid("cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, whom=whom)
+    denominator = f"{_since_change(results) or results.denominator}, to whom the new ones were fitted"
+    return ReportTable(
+        "cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, denominator=denominator
+    )
 
 
-def _counts(results: Results, calls: list[tuple[str, str]]) -> Grid:
+def _counts(results: Results, calls: list[tuple[str, str]]) -> ReportTable:
     rows = []
     for name, kind in calls:
         before, after = _before_and_after(results, name, kind)
@@ -356,4 +358,6 @@ def _counts(results: Results, calls: list[tuple[str, str]]) -> Grid:
     header = ["Call", "Wrong before", "Wrong after", "Right before", "Right after"]
     note = "A wrong ruling-out is a missed case. recalibration.parquet has the calls by true diagnosis."
     title = "Calls with the present and the new cutoffs"
-    return Grid("recalibration", title, header, rows, note, whom=_since_change(results) or results.all_scored)
+    return ReportTable(
+        "recalibration", title, header, rows, note, denominator=_since_change(results) or results.all_scored
+    )

@@ -9,7 +9,7 @@ from pipeline.analyses.base import Results
 from pipeline.analyses.samples import Row, Samples, patient_numbers
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
-from pipeline.report.blocks import Block, Grid
+from pipeline.report.blocks import Block, ReportTable
 from pipeline.report.wording import NONE, estimate, percent, quoted
 from pipeline.study.base import Study
 from pipeline.study.in_words import samples_noun
@@ -102,7 +102,7 @@ def blocks(results: Results) -> Iterator[Block]:
         )
         total = [f"All {word}", *map(results.count, sizes.values())]
         when = " at some time" if of_patients else ""
-        whom = (
+        denominator = (
             f"the {word} with no usable value{when}, before any is filled in, whether or not they got a score"
         )
         if any(row["among"] == _INCLUDED for row in of_patients):
@@ -110,4 +110,6 @@ def blocks(results: Results) -> Iterator[Block]:
             total.append(NONE)
             for row in (row for row in rows if row["among"] == _INCLUDED):
                 lines[row["input"]].append(estimate(row["figure"], percent))
-        yield Grid(TABLE.name, "Missing values, by input", header, [total, *lines.values()], whom=whom)
+        yield ReportTable(
+            TABLE.name, "Missing values, by input", header, [total, *lines.values()], denominator=denominator
+        )

@@ -9,7 +9,7 @@ from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.intervals import widened
 from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
 from pipeline.metrics.shares import agreement
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import HIDDEN, NONE, estimate, exactly, interval, percent
 from pipeline.study.base import Study
 from pipeline.tables.results import WITHHELD, figure_table
@@ -65,7 +65,16 @@ def _section(results: Results) -> Iterator[Section]:
     header = ["Diagnosis", "Required", "In words", "Cutoff", "Sensitivity"]
     title = "What one cutoff finds at a required specificity or PPV"
     blocks: list[Block] = [
-        Grid(TABLE.name, title, header, rows, _NOTE, labels=3, whom=results.whom, folded=has_advice)
+        ReportTable(
+            TABLE.name,
+            title,
+            header,
+            rows,
+            _NOTE,
+            labels=3,
+            denominator=results.denominator,
+            folded=has_advice,
+        )
     ]
     if not has_advice:  # else that opens the section
         text = "The table shows what other cutoffs would find. For advice, set analysis.recalibration = true."

@@ -10,7 +10,7 @@ from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import TABLE_ONE
 from pipeline.analyses.samples import Row, has_classes, has_scores
 from pipeline.fhir.rows.malformed import named
-from pipeline.report.blocks import Block, Chart, Finding, Grid, Page, Section
+from pipeline.report.blocks import Block, Chart, Finding, Page, ReportTable, Section
 from pipeline.report.disclosure import Tally
 from pipeline.report.provenance import provenance
 from pipeline.report.wording import as_words, listed, quoted, sentences
@@ -118,15 +118,21 @@ def _subtitle(results: Results, day: str) -> str:
     )
 
 
-def _methods(results: Results, analyses: Sequence[Analysis]) -> Grid:
+def _methods(results: Results, analyses: Sequence[Analysis]) -> ReportTable:
     methods = dict(results.study.methods if results.is_run else _TABLE)
     if period := date_range.in_words(results):
         methods["Period"] = period
     for analysis in analyses:
         methods |= analysis.methods
     rows = [*methods.items(), ("Limits", _LIMITS)]
-    return Grid(
-        "methods", "Methods", ["Item", "What was done"], rows, labels=2, whom=None, folded=results.is_run
+    return ReportTable(
+        "methods",
+        "Methods",
+        ["Item", "What was done"],
+        rows,
+        labels=2,
+        denominator=None,
+        folded=results.is_run,
     )
 
 
@@ -191,7 +197,7 @@ def _findings(study: Study, tables: Tables) -> Iterator[Row]:
         }
 
 
-def _data_quality(results: Results) -> Iterator[Grid]:
+def _data_quality(results: Results) -> Iterator[ReportTable]:
     faults = [row for row in results.rows(DATA_QUALITY) if row["count"]]
     if results.counts_patients:  # a count whose patients are not known could be that of one
         faults = [row for row in faults if row["has_patients"]]
@@ -199,12 +205,12 @@ def _data_quality(results: Results) -> Iterator[Grid]:
         note = "The private file data_quality.parquet has them in more detail."
         if results.disclosure.rounds:
             note += " The rarest are left out."
-        yield Grid(
+        yield ReportTable(
             "data_quality",
             "Faults found in the data",
             ["Resource", "Finding", "Count"],
             rows,
             note,
             labels=2,
-            whom="the records that were read, or what a finding names, whether or not they are in the cohort",
+            denominator="the records that were read, or what a finding names, whether or not they are in the cohort",
         )

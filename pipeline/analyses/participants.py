@@ -13,7 +13,7 @@ from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.date_range import time_of
 from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, judged_columns, patient_numbers
 from pipeline.metrics.arrays import Flags, Indices, Numbers
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import NONE, decimal, estimate, sentences
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
@@ -213,7 +213,7 @@ def _support(groups: dict[str, Flags], has_level: Flags) -> int:
     return max(int(min((known & is_case).sum(), (known & ~is_case).sum())) for is_case in outcomes)
 
 
-def _table_one_blocks(results: Results) -> Iterator[Grid]:
+def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
     if not results.patients.n:
         return
     rows = results.rows(TABLE_ONE)
@@ -225,9 +225,15 @@ def _table_one_blocks(results: Results) -> Iterator[Grid]:
         [title, *(described.cell(results, column, line, among) for among in shown)]
         for column, title, line in described.lines(results, rows)
     ]
-    header, whom = [capitalised(name.replace("_", " ")) for name in shown], f"the {results.patients_in_words}"
+    header, denominator = (
+        [capitalised(name.replace("_", " ")) for name in shown],
+        f"the {results.patients_in_words}",
+    )
     if _DIFFERENTIALS in shown:
-        header[0], whom = "All target patients", f"{whom}, and those with a differential diagnosis"
+        header[0], denominator = (
+            "All target patients",
+            f"{denominator}, and those with a differential diagnosis",
+        )
     notes = ["A measurement is given as its median, with the quartiles in brackets."]
     if results.unit != "patients":
         notes.append(f"Each patient is described as they were at the first of their {results.unit}.")
@@ -240,8 +246,13 @@ def _table_one_blocks(results: Results) -> Iterator[Grid]:
             "Values are given by their rank in this table, since their column is not cleared (analysis.shareable)."
         )
     header = ["Characteristic", *header]
-    yield Grid(
-        TABLE_ONE.name, "Table 1: the patients", header, lines, sentences(*notes), whom=f"{whom}, each once"
+    yield ReportTable(
+        TABLE_ONE.name,
+        "Table 1: the patients",
+        header,
+        lines,
+        sentences(*notes),
+        denominator=f"{denominator}, each once",
     )
 
 
@@ -342,4 +353,6 @@ def _excluded_blocks(results: Results) -> Iterator[Block]:
     )
     header = ["Characteristic", "Included", "Excluded", "Standardised difference"]
     everyone = f"every patient {'who was a candidate' if is_run else 'of the table'}, each once"
-    yield Grid(EXCLUDED.name, "Included against excluded patients", header, lines, note, whom=everyone)
+    yield ReportTable(
+        EXCLUDED.name, "Included against excluded patients", header, lines, note, denominator=everyone
+    )

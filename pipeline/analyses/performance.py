@@ -11,7 +11,7 @@ from pipeline.metrics.bootstrap import LARGE_METHOD
 from pipeline.metrics.ranking import Ranking, auprc, delong
 from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
-from pipeline.report.blocks import Block, Chart, Finding, Forest, Grid, Point, Section
+from pipeline.report.blocks import Block, Chart, Finding, Forest, Point, ReportTable, Section
 from pipeline.report.wording import (
     HIDDEN,
     allowing_for_chance,
@@ -221,7 +221,7 @@ def _beside_published(results: Results, published: Published) -> Forest:
     )
 
 
-def _areas(results: Results) -> Grid:
+def _areas(results: Results) -> ReportTable:
     metrics = [metric for metric in _AREAS if (results.outcomes[0], metric) in results.main]
     rows = [
         [
@@ -240,11 +240,11 @@ def _areas(results: Results) -> Grid:
         "Each diagnosis against the others. By chance alone, AUPRC equals the diagnosis's share of patients, and "
         "normalised AUPRC is 0."
     )
-    return Grid(
+    return ReportTable(
         "discrimination",
         "How well it ranks patients, with 95% intervals",
         header,
         rows,
         note,
-        whom=results.whom,
+        denominator=results.denominator,
     )

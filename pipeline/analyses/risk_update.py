@@ -14,7 +14,7 @@ from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit
 from pipeline.metrics.fits import folds
 from pipeline.metrics.intervals import middle
-from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
@@ -167,13 +167,13 @@ def _section(results: Results) -> Iterator[Section]:
         for name, figures in by_class.items()
     ]
     note = "The new risk's logit is the intercept + the slope × the present one's. A lower Brier score is better."
-    grid = Grid(
+    grid = ReportTable(
         "risk_update",
         "A new intercept and slope",
         ["Risk of", "New intercept", "New slope", *_TITLES.values()],
         rows,
         note,
-        whom=results.whom,
+        denominator=results.denominator,
         folded=True,
     )
     yield Section("Would recalibration help?", [*blocks, grid] if rows else [])

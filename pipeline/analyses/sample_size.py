@@ -8,7 +8,7 @@ from pipeline.analyses.episodes import counted
 from pipeline.analyses.samples import Row, Samples, has_risks, has_scores, outcome_names
 from pipeline.metrics import sample_size
 from pipeline.metrics.episodes import PER_EPISODE
-from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.wording import HIDDEN, NONE, decimal, estimate, listed, measured
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult
@@ -134,8 +134,8 @@ def _section(results: Results) -> Iterator[Section]:
     if any(cell.endswith("unsure") for row in rows for cell in row):
         note += f" Unsure: there are enough {word}, but fewer patients than that, and a patient's {word} are alike."
     header = ["Figure", *(study.title_of(case.name) for case in cases)]
-    everyone = "the stays that got a score" if study.has_episodes else results.whom
-    grid = Grid(TABLE.name, "The sample size needed", header, rows, note, whom=everyone)
+    everyone = "the stays that got a score" if study.has_episodes else results.denominator
+    grid = ReportTable(TABLE.name, "The sample size needed", header, rows, note, denominator=everyone)
     conclusions = (_conclusion(results, case, sizes, word) for case, sizes in zip(cases, needed, strict=True))
     yield Section("Is the cohort large enough?", [*conclusions, grid])
 

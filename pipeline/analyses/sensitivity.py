@@ -10,7 +10,7 @@ from pipeline.analyses import calls
 from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.analyses.verdict import ROUGH_GUIDE
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import estimate, interval, listed
 from pipeline.scoring.predict import predict
 from pipeline.study.base import Study
@@ -100,7 +100,7 @@ def _conclusion(results: Results, populations: Mapping[str, Figures]) -> Finding
     return Finding("It ranks patients about as well whoever is counted.", text, "good")
 
 
-def _areas(results: Results, populations: Mapping[str, Figures]) -> Grid:
+def _areas(results: Results, populations: Mapping[str, Figures]) -> ReportTable:
     def row(title: str, figures: Figures) -> list[str]:
         areas = [figures[name, "auroc"] for name in results.outcomes]
         return [title, results.count(areas[0].n), *map(interval, areas)]
@@ -114,8 +114,10 @@ def _areas(results: Results, populations: Mapping[str, Figures]) -> Grid:
         if refused
         else ""
     )
-    whom = f"{results.whom} in its first row, and adds or removes patients in each other row"
-    return Grid(TABLE.name, "AUROC when other patients are counted", header, rows, note, whom=whom)
+    denominator = f"{results.denominator} in its first row, and more or fewer patients in each other row"
+    return ReportTable(
+        TABLE.name, "AUROC when other patients are counted", header, rows, note, denominator=denominator
+    )
 
 
 def _title(results: Results, population: str) -> str:
@@ -131,15 +133,15 @@ def _flag(results: Results, population: str) -> str:
     return results.study.analytes[population.removeprefix(_FLAGGED)].title.lower()
 
 
-def _calls(results: Results, population: str, figures: Figures) -> Iterator[Grid]:
+def _calls(results: Results, population: str, figures: Figures) -> Iterator[ReportTable]:
     if population == _WITH_DIFFERENTIALS:
         name, title = f"predictive_values_{population}", "How often a call would be right in use"
         yield calls.predictive_values(results, figures, name, title, results.all_scored)
     elif population.startswith(_FLAGGED):
         flag = _flag(results, population)
-        whom = f"the scored patients with a differential diagnosis and {flag}"
+        denominator = f"the scored patients with a differential diagnosis and {flag}"
         for kind in calls.KINDS:
-            table = calls.call_table(results, figures, kind, results.differentials, whom)
+            table = calls.call_table(results, figures, kind, results.differentials, denominator)
             yield replace(
                 table,
                 name=f"{kind}_{population}",

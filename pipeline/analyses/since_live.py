@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pipeline.analyses import performance
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Rows, Samples, is_live
-from pipeline.report.blocks import Finding, Grid, Section
+from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.wording import decimal, interval, percent
 from pipeline.study.base import Study
 from pipeline.tables.results import figure_table
@@ -48,7 +48,15 @@ def _section(results: Results) -> Iterator[Section]:
                 rows.append(
                     [results.about(name, title), interval(before, form), interval(since[name, metric], form)]
                 )
-    whom = f"the scored {results.unit} before {results.study.analysis.live_since}, and those from that day on"
-    table = Grid(TABLE.name, "Before and since it went live", ["Figure", "Before", "Since"], rows, whom=whom)
+    denominator = (
+        f"the scored {results.unit} before {results.study.analysis.live_since}, and those from that day on"
+    )
+    table = ReportTable(
+        TABLE.name,
+        "Before and since it went live",
+        ["Figure", "Before", "Since"],
+        rows,
+        denominator=denominator,
+    )
     finding = Finding("The figures since then are no verdict, and no reason to recalibrate.", _WHY)
     yield Section("What has happened since it went live?", [finding, table])

@@ -16,7 +16,7 @@ from pipeline.analyses.samples import MISSING, Row, Rows, Samples, has_risks, ha
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.intervals import difference
-from pipeline.report.blocks import Block, Finding, Grid, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.disclosure import Disclosure, Level
 from pipeline.report.wording import (
     NONE,
@@ -324,7 +324,7 @@ def _risks(results: Results, rows: Sequence[Row]) -> Finding:
     return Finding(headline, "The table's intervals show how much of that may be chance.")
 
 
-def _table(results: Results, rows: Sequence[Row], name: str) -> Grid:
+def _table(results: Results, rows: Sequence[Row], name: str) -> ReportTable:
     study, titles = results.study, {"observed": "Observed risk"}
     if has_scores(study):
         titles["auroc"] = COMPARED["auroc"]
@@ -364,10 +364,12 @@ def _table(results: Results, rows: Sequence[Row], name: str) -> Grid:
         )
     header = ["By", "Group", results.unit.capitalize(), f"With {results.named(name)}", *titles.values()]
     file, title = f"subgroups{results.naming('_', [name])}", f"By subgroup{results.naming(': ', [name])}"
-    return Grid(file, title, header, lines, sentences(*notes), labels=2, whom=results.whom)
+    return ReportTable(
+        file, title, header, lines, sentences(*notes), labels=2, denominator=results.denominator
+    )
 
 
-def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterator[Grid]:
+def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterator[ReportTable]:
     rows = [row for row in everyone if _gap(row, name, "auroc").estimate is not None]
     metrics = [metric for metric in COMPARED if rows and f"{name} {metric}" in rows[0]]
 
@@ -396,4 +398,13 @@ def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterat
     if lines:
         header = ["Group", "Figure", "In the group", "In the rest", "Difference (95% interval)"]
         title = f"Each group against the rest{results.naming(': ', [name])}"
-        yield Grid(f"fairness_{name}", title, header, lines, note, labels=2, whom=results.whom, folded=True)
+        yield ReportTable(
+            f"fairness_{name}",
+            title,
+            header,
+            lines,
+            note,
+            labels=2,
+            denominator=results.denominator,
+            folded=True,
+        )

@@ -18,7 +18,7 @@ from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Count, Course, Judged
 from pipeline.metrics.ranking import threshold_for_rate
-from pipeline.report.blocks import Block, Finding, Grid, Section, Tone
+from pipeline.report.blocks import Block, Finding, ReportTable, Section, Tone
 from pipeline.report.wording import (
     HIDDEN,
     NONE,
@@ -348,13 +348,13 @@ def _section(results: Results) -> Iterator[Section]:
         ]
         for threshold, figures in stated.items()
     ]
-    as_test = Grid(
+    as_test = ReportTable(
         TABLE.name,
         f"The model as a test of {results.unit}",
         ["Score", *_TITLES.values()],
         rows,
         "Brackets hold 95% intervals.",
-        whom=results.whom,
+        denominator=results.denominator,
         folded=True,
     )
     yield Section("What does a threshold catch?", [_advice(results, tests), _table(results, tests), as_test])
@@ -382,7 +382,7 @@ def _advice(results: Results, tests: dict[float, Figures]) -> Finding:
     )
 
 
-def _table(results: Results, tests: dict[float, Figures]) -> Grid:
+def _table(results: Results, tests: dict[float, Figures]) -> ReportTable:
     caught = "Cases caught, per stay" if results.study.has_episodes else "Outcomes caught"
     header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
     header += ["Median warning", "Alerts to find one"]
@@ -396,4 +396,11 @@ def _table(results: Results, tests: dict[float, Figures]) -> Grid:
         else "",
     )
     rows = [_Workload(results, *test).row for test in tests.items()]
-    return Grid("workload", "The work and the catch at each threshold", header, rows, note, whom=results.whom)
+    return ReportTable(
+        "workload",
+        "The work and the catch at each threshold",
+        header,
+        rows,
+        note,
+        denominator=results.denominator,
+    )

@@ -11,7 +11,7 @@ from pipeline.analyses.base import Results
 from pipeline.analyses.samples import has_classes
 from pipeline.metrics.ranking import cases_needed
 from pipeline.report import phrases
-from pipeline.report.blocks import Block, Finding, Forest, Grid, Tone
+from pipeline.report.blocks import Block, Finding, Forest, ReportTable, Tone
 from pipeline.report.wording import decimal, interval, percent, rough, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, bias_of, has_wrong_slope
@@ -148,7 +148,7 @@ def answer(results: Results) -> Iterator[Block]:
     worst = next(state for state in _WORDING if state in states.values())
     names = [name for name, state in states.items() if state == worst]
     headline = _WORDING[worst].headline.format(results.naming(" for ", names))
-    test = f"It was tried on {results.whom}. {phrases.pairs_test(results.noun, results.unit)}"
+    test = f"It was tried on {results.denominator}. {phrases.pairs_test(results.noun, results.unit)}"
     if has_classes(results.study):
         yield Finding(headline, test, _WORDING[worst].tone)
         yield from (_finding(results, name) for name in results.outcomes)
@@ -161,7 +161,7 @@ def answer(results: Results) -> Iterator[Block]:
         yield _chart(results)
 
 
-def table(results: Results) -> Grid:
+def table(results: Results) -> ReportTable:
     """The verdicts on several outcomes, for a terminal."""
     rows = [
         [
@@ -175,7 +175,7 @@ def table(results: Results) -> Grid:
     ]
     header = ["Diagnosis", "Patients", "AUROC (95% interval)", "Expected", "Verdict"]
     title = f"{results.study.model.name}: each diagnosis against the rest"
-    return Grid("closing", title, header, rows, whom=results.whom)
+    return ReportTable("closing", title, header, rows, denominator=results.denominator)
 
 
 def _state(results: Results, name: str) -> str:

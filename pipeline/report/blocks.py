@@ -21,7 +21,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ReportTable:
     """A table, also written as `<name>.csv`."""
 
     name: str
@@ -32,7 +32,7 @@ class Grid:
     labels: int = 1
     """How many leading columns hold words, not figures."""
     _: KW_ONLY
-    whom: str | None
+    denominator: str | None
     """Whom it counts, as in "the 969 stays that were scored". None for a table that counts nobody."""
     folded: bool = False
     """It is detail, which a screen shows only when asked to. Paper always has it."""
@@ -113,7 +113,7 @@ class Flow:
 
 
 Chart = Lines | Forest | Flow
-Block = str | Finding | Grid | Chart
+Block = str | Finding | ReportTable | Chart
 """A string is a paragraph."""
 
 

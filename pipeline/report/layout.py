@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline.report.blocks import Grid
+from pipeline.report.blocks import ReportTable
 from pipeline.report.charts import width_of
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.wording import HIDDEN, NONE
@@ -33,11 +33,11 @@ def is_unbroken(piece: str) -> bool:
     return not any(word.isalpha() and word not in ("to", "of") for word in piece.strip("()").split())
 
 
-def classes(grid: Grid) -> str:
+def classes(table: ReportTable) -> str:
     """`stacked` is too wide for a phone, which shows each row as a card. `crowded` is too wide for paper too."""
-    columns = enumerate(zip(grid.header, *grid.rows, strict=False))
-    width = sum(_PADDING + _least_width(head, cells, at < grid.labels) for at, (head, *cells) in columns)
-    styles = {"stacked": width > _PHONE, "crowded": width > _PAPER, "long": len(grid.rows) > _LONG}
+    columns = enumerate(zip(table.header, *table.rows, strict=False))
+    width = sum(_PADDING + _least_width(head, cells, at < table.labels) for at, (head, *cells) in columns)
+    styles = {"stacked": width > _PHONE, "crowded": width > _PAPER, "long": len(table.rows) > _LONG}
     return " ".join(["grid", *(name for name, applies in styles.items() if applies)])
 
 
@@ -51,20 +51,20 @@ def _least_width(head: str, cells: Sequence[str], is_label: bool) -> float:
     return max(widths, default=0)
 
 
-def gathered(grid: Grid, disclosure: Disclosure) -> Grid:
+def gathered(table: ReportTable, disclosure: Disclosure) -> ReportTable:
     """Rows that have nothing but small counts become one sentence of the note, where there are several."""
     small = disclosure.written(0)
 
     def is_empty(row: Sequence[str]) -> bool:
-        return small in row[grid.labels :] and {*row[grid.labels :]} <= {small, HIDDEN, NONE}
+        return small in row[table.labels :] and {*row[table.labels :]} <= {small, HIDDEN, NONE}
 
-    empty = [", ".join(filter(None, row[: grid.labels])) for row in grid.rows if is_empty(row)]
-    has_continued_rows = not all(row[0] for row in grid.rows)
+    empty = [", ".join(filter(None, row[: table.labels])) for row in table.rows if is_empty(row)]
+    has_continued_rows = not all(row[0] for row in table.rows)
     if not disclosure.rounds or len(empty) < _FEWEST_GATHERED or has_continued_rows:
-        return grid
-    withheld = " or withheld" if any(HIDDEN in row for row in grid.rows if is_empty(row)) else ""
-    note = f"Every count is {small}{withheld} for: {'; '.join(empty)}. {grid.note}"
-    return replace(grid, rows=[row for row in grid.rows if not is_empty(row)], note=note.strip())
+        return table
+    withheld = " or withheld" if any(HIDDEN in row for row in table.rows if is_empty(row)) else ""
+    note = f"Every count is {small}{withheld} for: {'; '.join(empty)}. {table.note}"
+    return replace(table, rows=[row for row in table.rows if not is_empty(row)], note=note.strip())
 
 
 # A table as a CSV file of numbers. The numbers are read from the cells as the page prints them, so a file never holds
@@ -114,15 +114,15 @@ def _columns(head: str, cells: Sequence[str], is_label: bool) -> list[list[Cell]
     return [[name, *(row.get(part, "") for row in rows)] for part, name in names.items()]
 
 
-def write_csv(path: Path, grid: Grid, remarks: Mapping[str, str]) -> None:
+def write_csv(path: Path, table: ReportTable, remarks: Mapping[str, str]) -> None:
     """Each remark is a last column. The file has a byte-order mark, without which Excel garbles µ and ≤."""
-    grid = replace(grid, rows=grid.file_rows or grid.rows)
+    table = replace(table, rows=table.file_rows or table.rows)
     columns = [
         column
-        for at, (head, *cells) in enumerate(zip(grid.header, *grid.rows, strict=True))
-        for column in _columns(head, cells, at < grid.labels)
+        for at, (head, *cells) in enumerate(zip(table.header, *table.rows, strict=True))
+        for column in _columns(head, cells, at < table.labels)
     ]
-    columns += ([head, *[text] * len(grid.rows)] for head, text in remarks.items() if text)
+    columns += ([head, *[text] * len(table.rows)] for head, text in remarks.items() if text)
     rows = list(zip(*columns, strict=True))
     texts = [cell for row in rows for cell in row if isinstance(cell, str)]
     safe = iter(shielded(pa.array(texts, TEXT)).to_pylist())

@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from pipeline.report import layout
-from pipeline.report.blocks import Block, Chart, Finding, Grid, Page
+from pipeline.report.blocks import Block, Chart, Finding, Page, ReportTable
 from pipeline.report.charts import NARROW, natural_width, svg
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.wording import HIDDEN
@@ -41,8 +41,8 @@ def write_report(folder: Path, build: Callable[[Disclosure], Page], min_count: i
             checklists = replace(page, sections=attached, facts=(), checklists=None)
             (files / "checklists.html").write_text(html(checklists, disclosure, ""), encoding="utf-8")
         for block in (block for section in (*page.sections, *attached) for block in section.blocks):
-            if isinstance(block, Grid):
-                remarks = {"Whom it counts": block.whom or "", "Notice": " ".join(notices)}
+            if isinstance(block, ReportTable):
+                remarks = {"Whom it counts": block.denominator or "", "Notice": " ".join(notices)}
                 layout.write_csv(files / _file_name(block.name, "csv"), block, remarks)
             elif isinstance(block, Chart):
                 with (files / _file_name(block.name, "svg")).open("x", encoding="utf-8") as file:
@@ -100,7 +100,7 @@ def _template() -> Template:
     )
     environment.tests |= {
         "finding": _is(Finding),
-        "grid": _is(Grid),
+        "grid": _is(ReportTable),
         "hiding": lambda row: any(cell.endswith(HIDDEN) for cell in row),
     }
     return environment.get_template("page.html.jinja")
@@ -116,7 +116,7 @@ def _markdown(block: Block) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(block.split()))
     if isinstance(block, Finding):
         return f"**{_markdown(block.headline)}** {_markdown(block.text)}"
-    if isinstance(block, Grid):
+    if isinstance(block, ReportTable):
         header, *rows = (" | ".join(map(_markdown, row)) for row in (block.header, *block.rows))
         return "\n".join(f"| {row} |" for row in (header, " | ".join(["---"] * len(block.header)), *rows))
     image = b64encode(svg(block).encode()).decode()

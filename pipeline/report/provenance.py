@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from pipeline.report.blocks import Grid
+from pipeline.report.blocks import ReportTable
 from pipeline.study.base import Study
 
 _SYNTHETIC = "The patients are synthetic."
@@ -20,7 +20,7 @@ def notices(study: Study, synthetic: bool = False) -> list[str]:
     return [_SYNTHETIC, _MADE_UP] if synthetic else []
 
 
-def provenance(study: Study, particulars: Mapping[str, str]) -> Grid:
+def provenance(study: Study, particulars: Mapping[str, str]) -> ReportTable:
     items = {
         "Study": study.name,
         "Model": study.model.name,
@@ -30,4 +30,6 @@ def provenance(study: Study, particulars: Mapping[str, str]) -> Grid:
         "Software": ", ".join(f"{name} {version(name)}" for name in ("fhir-cohort", "numpy", "scipy")),
     }
     note = "The run's dates are in its manifest.json."
-    return Grid("provenance", "Provenance", ["Item", "Value"], list(items.items()), note, labels=2, whom=None)
+    return ReportTable(
+        "provenance", "Provenance", ["Item", "Value"], list(items.items()), note, labels=2, denominator=None
+    )

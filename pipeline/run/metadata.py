@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.analyses.base import figure_rows
-from pipeline.report.blocks import Block, Grid
+from pipeline.report.blocks import Block, ReportTable
 from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
@@ -195,5 +195,5 @@ def _new_rules(effects: Mapping[str, Any], study: Study) -> Markdown:
     return Markdown(markdown([*effects["causes"], flow, figures]))
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Grid:
-    return Grid("", "", header, rows, whom=None)
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> ReportTable:
+    return ReportTable("", "", header, rows, denominator=None)

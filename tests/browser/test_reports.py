@@ -5,7 +5,18 @@ from functools import cache
 
 import pytest
 
-from pipeline.report.blocks import DATE, Finding, Flow, Forest, Grid, Lines, Page, Point, Section, Series
+from pipeline.report.blocks import (
+    DATE,
+    Finding,
+    Flow,
+    Forest,
+    Lines,
+    Page,
+    Point,
+    ReportTable,
+    Section,
+    Series,
+)
 from pipeline.report.page import write_report
 from pipeline.run.context import study_of
 from pipeline.tasks.settings import Settings
@@ -42,8 +53,10 @@ def long_labels(_):
     figure = "−0.0007 (−0.0016 to 0.0002)"
     blocks = [
         Finding(LONG, LONG),
-        Grid("wide", LONG, [LONG, *["Observed over predicted"] * 9], [[LONG, *[figure] * 9]], whom=LONG),
-        Grid("words", LONG, ["Item", "Value"], [[LONG, LONG]], labels=2, whom=None),
+        ReportTable(
+            "wide", LONG, [LONG, *["Observed over predicted"] * 9], [[LONG, *[figure] * 9]], denominator=LONG
+        ),
+        ReportTable("words", LONG, ["Item", "Value"], [[LONG, LONG]], labels=2, denominator=None),
         Forest(
             "forest",
             LONG,

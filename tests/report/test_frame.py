@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.metrics.curves import joined_bins
-from pipeline.report.blocks import Finding, Flow, Forest, Grid, Lines, Page, Point, Section, Series
+from pipeline.report.blocks import Finding, Flow, Forest, Lines, Page, Point, ReportTable, Section, Series
 from pipeline.report.charts import Axis, svg
 from pipeline.report.page import markdown, write_report
 from pipeline.report.wording import decimal, measured, percent
@@ -19,7 +19,7 @@ NAN = float("nan")
 BLOCKS = [
     NASTY,
     Finding(NASTY, NASTY),
-    Grid("../table", NASTY, [NASTY], [[NASTY]], NASTY, whom=NASTY),
+    ReportTable("../table", NASTY, [NASTY], [[NASTY]], NASTY, denominator=NASTY),
     Lines("lines", NASTY, NASTY, NASTY, [Series(NASTY, [1, 2], [NAN, 3])], NASTY, marks=[(1, NASTY)]),
     Lines("empty", "", "", "", []),
     Forest("forest", NASTY, NASTY, [Point(NASTY), Point(NASTY, NASTY, 1, 1, 1)]),

@@ -5,7 +5,7 @@ import csv
 import pandas as pd
 import pytest
 
-from pipeline.report.blocks import Grid, Page, Section
+from pipeline.report.blocks import Page, ReportTable, Section
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.layout import gathered
 from pipeline.report.page import write_report
@@ -13,7 +13,7 @@ from tests.report.reading import table_rows
 
 
 def written(folder, *rows, labels=1):
-    grid = Grid("t", "Title", ["Row", "X"], rows, labels=labels, whom="the 50 patients")
+    grid = ReportTable("t", "Title", ["Row", "X"], rows, labels=labels, denominator="the 50 patients")
     write_report(folder, lambda _: Page("", "", [Section("", [grid])], dates=""), 5)
     with (folder / "report" / "t.csv").open(encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
@@ -58,5 +58,5 @@ def test_rows_of_only_small_counts_are_one_sentence_on_the_page_and_rows_in_the_
 
 
 def test_a_withheld_count_is_not_called_small():
-    grid = Grid("t", "T", ["Row", "X", "Y"], [[name, "≤7", "*"] for name in "abc"], whom="all")
+    grid = ReportTable("t", "T", ["Row", "X", "Y"], [[name, "≤7", "*"] for name in "abc"], denominator="all")
     assert gathered(grid, Disclosure(5)).note == "Every count is ≤7 or withheld for: a; b; c."

@@ -9,7 +9,7 @@ from pipeline.analyses.monitoring import alarms as words
 from pipeline.analyses.monitoring.alarms import HEADLINES, MOST_NAMED, inline, sentence, title, what
 from pipeline.analyses.monitoring.trend import dots, judged, marks
 from pipeline.analyses.samples import Row
-from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
+from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable
 from pipeline.report.wording import decimal, estimate, listed, measured, percent, sentences, tenths
 from pipeline.tables import monitoring as declared
 from pipeline.tables.monitoring import AUROC, DRIFT, DRIFT_NOTES, DRIFT_STREAMS, OF_THE_MODEL, RATIO, SIDES
@@ -170,7 +170,7 @@ def evidence(results: Results) -> Iterator[Block]:
         ]
         heading, header = "The keys by which to close the alarms", ["Key", "What changed", "Noticed", "State"]
         note = "To close an alarm, add its key to monitoring.acknowledged."
-        yield Grid("drift-keys", heading, header, rows, note, labels=4, folded=True, whom=None)
+        yield ReportTable("drift-keys", heading, header, rows, note, labels=4, folded=True, denominator=None)
     if notes := results.rows(DRIFT_NOTES):
         yield _changes(results, "drift-notes", "Small changes, which raise no alarm", notes)
     for name, medians in groupby(results.rows(declared.INPUTS_BY_PERIOD), itemgetter("input")):
@@ -181,7 +181,7 @@ def evidence(results: Results) -> Iterator[Block]:
             yield Lines(f"drift-{name}", f"{label}: median by period", DATE, axis, series, marks=changes)
 
 
-def _changes(results: Results, name: str, heading: str, alarms: Sequence[Row]) -> Grid:
+def _changes(results: Results, name: str, heading: str, alarms: Sequence[Row]) -> ReportTable:
     study, rows = results.study, []
     for row in alarms:
         unit = study.measurements.get(row["subject"], "").removeprefix(title(study, row["subject"]))
@@ -190,5 +190,5 @@ def _changes(results: Results, name: str, heading: str, alarms: Sequence[Row]) -
         rows.append([f"{what(study, row)} ({measure})", words.cause(results, row), began, *_sides(row)])
     header = ["What changed", "At about that time", "Began", "Before it", "After it"]
     note = "A coincidence in time is a lead, and not a proven cause."
-    whom = f"{judged(results)}. A change in an input counts every patient, scored or not"
-    return Grid(name, heading, header, rows, note, labels=3, whom=whom)
+    denominator = f"{judged(results)}. A change in an input counts every patient, scored or not"
+    return ReportTable(name, heading, header, rows, note, labels=3, denominator=denominator)

@@ -16,7 +16,7 @@ from pipeline.metrics.calibration import calibration
 from pipeline.metrics.curves import joined_bins
 from pipeline.metrics.monitoring import periods
 from pipeline.metrics.ranking import delong
-from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines, Series
+from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable, Series
 from pipeline.report.wording import NONE, decimal, estimate, interval, listed, p_value, sentences
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
@@ -150,8 +150,15 @@ def by_period(results: Results) -> Iterator[Block]:
         note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
         header = [results.noun.capitalize(), "Period", *(_METRICS[metric] for metric in metrics)]
         heading = "AUROC and calibration by period"
-        yield Grid(
-            "metrics-by-period", heading, header, table, note, labels=2, folded=True, whom=judged(results)
+        yield ReportTable(
+            "metrics-by-period",
+            heading,
+            header,
+            table,
+            note,
+            labels=2,
+            folded=True,
+            denominator=judged(results),
         )
     if thin := [inline(study, name) for name in titles if name not in drawn]:
         yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."
@@ -194,7 +201,9 @@ def moving_average(results: Results) -> Iterator[Block]:
         "A small p means that chance hardly explains the difference (Wilcoxon's test, Holm-adjusted). It is not "
         "corrected for being tested every night, so act on the alarms. Thin periods are joined to their neighbours."
     )
-    yield Grid("score-by-period", f"{axis} by period", header, rows, note, folded=True, whom=judged(results))
+    yield ReportTable(
+        "score-by-period", f"{axis} by period", header, rows, note, folded=True, denominator=judged(results)
+    )
 
 
 def dots(label: str, rows: Sequence[Row], with_intervals: bool = True) -> Series:

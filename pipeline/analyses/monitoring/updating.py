@@ -11,7 +11,7 @@ from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Row
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.monitoring.updating import History, backtest
-from pipeline.report.blocks import DATE, Block, Finding, Grid, Lines
+from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable
 from pipeline.report.wording import NONE, estimate, interval, signed
 from pipeline.scoring.model import as_numbers
 from pipeline.tables.monitoring import BRIER, UNCHANGED, UPDATING
@@ -63,7 +63,7 @@ def blocks(results: Results) -> list[Block]:
     return [
         _finding(shown, latest),
         Lines("updating-chart", "The model's error, had it been updated", DATE, BRIER, series, wide=True),
-        Grid("updating", heading, header, rows, note, folded=True, whom=judged(results)),
+        ReportTable("updating", heading, header, rows, note, folded=True, denominator=judged(results)),
     ]
 
 

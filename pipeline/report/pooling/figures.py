@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.report import phrases
-from pipeline.report.blocks import Block, Finding, Forest, Grid, Point
+from pipeline.report.blocks import Block, Finding, Forest, Point, ReportTable
 from pipeline.report.pooling.answer import NEXT, bar
 from pipeline.report.pooling.results import Pool, bounds, label, sites_count
 from pipeline.report.wording import NONE, decimal, interval, listed, percent, signed
@@ -69,7 +69,7 @@ def _forest(pool: Pool, number: int, name: str) -> Forest:
     return replace(chart, guide=pool.internal(name), guide_label="The authors' own test")
 
 
-def overview(pool: Pool, metric: str = "auroc", title: str = "AUROC") -> Grid:
+def overview(pool: Pool, metric: str = "auroc", title: str = "AUROC") -> ReportTable:
     rows = []
     for name in pool.classes:
         mean, ahead, i2 = (pool.figure(name, metric + part) for part in ("", "_next_site", "_i2"))
@@ -87,8 +87,8 @@ def overview(pool: Pool, metric: str = "auroc", title: str = "AUROC") -> Grid:
         "Do the sites differ?",
         "Variation beyond chance (I²)",
     ]
-    return Grid(
-        f"pooled-{metric}", f"Pooled {title}", header, rows, whom=f"the sites that gave their {title}"
+    return ReportTable(
+        f"pooled-{metric}", f"Pooled {title}", header, rows, denominator=f"the sites that gave their {title}"
     )
 
 
@@ -108,9 +108,14 @@ def change(pool: Pool) -> Iterator[Block]:
         rows.append([label(name), interval(mean, _SIGNED), spread, *shares])
     sides = (f"Sites that {verb} over {MARGIN}" for verb in ("lost", "gained"))
     header = [CLASS, "Mean change", "Typical distance of a site from it", *sides]
-    whom = "the sites for which both AUROCs are known"
-    yield Grid(
-        "change", "The sites' AUROC less that of the authors' test", header, rows, _BENCHMARK, whom=whom
+    denominator = "the sites for which both AUROCs are known"
+    yield ReportTable(
+        "change",
+        "The sites' AUROC less that of the authors' test",
+        header,
+        rows,
+        _BENCHMARK,
+        denominator=denominator,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.report.blocks import Block, Finding, Grid
+from pipeline.report.blocks import Block, Finding, ReportTable
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.pooling.figures import CLASS
 from pipeline.report.pooling.results import Pool, label, sites_count
@@ -47,7 +47,7 @@ def _finding(pool: Pool) -> Finding:
     return Finding(f"{headline}.", " ".join(words), "unsure" if pool.training else "plain")
 
 
-def _origins(pool: Pool) -> Grid:
+def _origins(pool: Pool) -> ReportTable:
     read = {name: summary.as_of for name, summary in zip(pool.names, pool.summaries, strict=True)}
     rows = {
         row["site"]: [
@@ -58,10 +58,12 @@ def _origins(pool: Pool) -> Grid:
         for row in records(pool.sites)
     }
     header = ["Site", "From", "Its data end", "They were read"]
-    return Grid("site_dates", "Where the figures come from", header, list(rows.values()), labels=4, whom=None)
+    return ReportTable(
+        "site_dates", "Where the figures come from", header, list(rows.values()), labels=4, denominator=None
+    )
 
 
-def _figures(pool: Pool, disclosure: Disclosure) -> Grid:
+def _figures(pool: Pool, disclosure: Disclosure) -> ReportTable:
     metrics, rows = ["auroc", *(metric for metric in CALIBRATION if pool.sites[metric].notna().any())], []
     for site in records(pool.sites):
         counts = (_count(site, key, disclosure) for key in ("cases", "controls"))
@@ -75,8 +77,8 @@ def _figures(pool: Pool, disclosure: Disclosure) -> Grid:
         else ""
     )
     units = list(dict.fromkeys(_UNITS.get(unit, unit) for unit in pool.sites["unit"]))
-    whom = f"the {listed(units, 'or')} on which each site judged the model"
-    return Grid("sites", "Each site's own figures", header, rows, note, 2, whom=whom)
+    denominator = f"the {listed(units, 'or')} on which each site judged the model"
+    return ReportTable("sites", "Each site's own figures", header, rows, note, 2, denominator=denominator)
 
 
 def _count(site: dict[str, Any], key: str, disclosure: Disclosure) -> str:
@@ -102,7 +104,9 @@ def _mappings(pool: Pool) -> Iterator[Block]:
     if rows:
         note = "The sites share one definition, but these settings can make their cohorts differ."
         title = "Where sites find stays or diagnoses differently"
-        yield Grid("mappings", title, ["Setting", "Value", "Sites"], rows, note, labels=3, whom=None)
+        yield ReportTable(
+            "mappings", title, ["Setting", "Value", "Sites"], rows, note, labels=3, denominator=None
+        )
     elif len(known) > 1:
         yield "The sites that say how they find stays and diagnoses all do so in the same way."
     if known and len(known) < len(pool.summaries):
