@@ -5,7 +5,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-STARTUP_SECONDS = 900
+STARTUP_SECONDS, STOP_SECONDS = 900, 20
 
 
 def free_port():
@@ -31,4 +31,8 @@ def serving(command, log, is_ready, stop_signal, **options):
         yield
     finally:
         process.send_signal(stop_signal)
-        process.wait()
+        try:
+            process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:  # it ignores the signal if the process that started it did
+            process.kill()
+            process.wait()
