@@ -50,7 +50,7 @@ def test_secrets_are_only_passed_through_and_only_to_the_code():
 
 def test_every_credential_that_the_client_reads_is_passed_through():
     sources = "".join(path.read_text() for path in (ROOT / "pipeline/fhir/http").glob("*.py"))
-    read = {f"FHIR_COHORT_{name}" for name in re.findall(r"secrets\.\w+\([\"'](\w+)", sources)}
+    read = {f"FHIR_COHORT_{name}" for name in re.findall(r"secret\([\"'](\w+)", sources)}
     assert len(read) > 5 and read <= set(SERVICES["code"]["environment"])
 
 
