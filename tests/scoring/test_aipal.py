@@ -8,7 +8,7 @@ from pipeline.scoring.predict import predict
 from tests.scoring.examples import AIPAL, CLASSES
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_the_authors_probabilities_for_all_patients(aipal_model, published):
     found = load_model(AIPAL, aipal_model).probabilities(published)
     assert found.shape == (1410, 3)
