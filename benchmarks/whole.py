@@ -105,9 +105,9 @@ def _scan(query: str, source: Path, folder: Path) -> Work:
 
 
 def _agree(ours: dict[str, bool | None], theirs: dict[str, bool | None]) -> None:
-    """The study leaves out a few stays, such as children's."""
+    """The study leaves out some stays, such as those of children, and in LACE those in obstetrics or psychiatry."""
     shared = ours.keys() & theirs.keys()
     differing = sorted(stay for stay in shared if ours[stay] != theirs[stay])
-    assert len(shared) > 0.95 * max(len(theirs), 0.9 * len(ours)) and not differing, (
+    assert len(shared) > 0.9 * max(len(theirs), 0.9 * len(ours)) and not differing, (
         f"{len(differing)} of {len(shared)} differ: {differing[:5]}"
     )
