@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pipeline.report.blocks import ReportTable
 from pipeline.study.base import Study
 from pipeline.study.codes import SYSTEMS, CodeSet, family_of
-from pipeline.study.events import Event
+from pipeline.study.events import Event, site_families
 from pipeline.study.stays import StayMapping
 
 _DOTTED = {"ICD-10": re.compile(r"(.{3})(.+)"), "ICD-9": re.compile(r"(E\d{3}|[^E]..)(.+)")}
@@ -49,14 +49,14 @@ def _printed(entries: Sequence[str]) -> str:
 
 def _site_systems(study: Study) -> dict[str, tuple[str, ...]]:
     """By the name that the table gives them. An empty one stands for a coding with no system."""
-    mapping = study.mapping
+    mapping, families = study.mapping, site_families(study.mapping)
     systems = {
-        "ICD-10": (*mapping.conditions.icd10_systems, ""),
+        "ICD-10": families["icd10"],
         "ICD-9": (*mapping.conditions.icd9_systems, ""),
         "LOINC": (*mapping.labs.loinc_systems, ""),
-        "ATC": (*mapping.medications.atc_systems, ""),
-        "ICD-10-PCS": (*SYSTEMS["icd10pcs"], *mapping.procedures.icd10pcs_systems),
-        "OPS": (*SYSTEMS["ops"], *mapping.procedures.ops_systems),
+        "ATC": families["atc"],
+        "ICD-10-PCS": families["icd10pcs"],
+        "OPS": families["ops"],
     }
     return {name: uris for name, uris in systems.items() if any(uris)}
 

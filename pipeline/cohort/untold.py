@@ -32,21 +32,12 @@ def searches(events: Iterable[Event]) -> dict[str, tuple[Event, list[Event]]]:
             and not (event.is_complete or event.is_absent)
         ):
             groups.setdefault((event.resource, event.codes.systems, event.names), []).append(event)
-    rests = (
-        (
-            Event(
-                UNTOLD + first.name,
-                first.resource,
-                first.codes.systems,
-                names=first.names,
-                sorts="untold",
-            ),
-            group,
-        )
-        for group in groups.values()
-        for first in group[:1]
-    )
-    return {rest.name: (rest, group) for rest, group in rests}
+    by_name = {}
+    for group in groups.values():
+        first, name = group[0], UNTOLD + group[0].name
+        rest = Event(name, first.resource, first.codes.systems, names=first.names, sorts="untold")
+        by_name[name] = rest, group
+    return by_name
 
 
 def in_systems(rest: Event) -> Event:
@@ -54,14 +45,12 @@ def in_systems(rest: Event) -> Event:
     return Event(f"told, not {rest.name}", rest.resource, rest.codes, sorts="told")
 
 
-def count(
-    db: Database, records: str, rest: Event, events: list[Event], patients: int, study: Study
-) -> Untold:
-    """`records` is a query of the events of `rest` and of `in_systems`, each with its stay as `encounter_id`."""
-    told = f"FROM ({records}) WHERE name = {literal(in_systems(rest).name)} AND encounter_id IS NOT NULL"
+def count(db: Database, rest: Event, events: list[Event], patients: int, study: Study) -> Untold:
+    """The table `records` has the events of `rest` and of `in_systems`, each with its stay as `encounter_id`."""
+    told = f"FROM records WHERE name = {literal(in_systems(rest).name)} AND encounter_id IS NOT NULL"
     db.table(
         "untold",
-        f"""SELECT DISTINCT patient_id, code AS system FROM ({records}) ANTI JOIN ({told}) USING (encounter_id)
+        f"""SELECT DISTINCT patient_id, code AS system FROM records ANTI JOIN ({told}) USING (encounter_id)
         WHERE name = {literal(rest.name)}""",
     )
     lacking = db.value("SELECT count(DISTINCT patient_id) FROM untold")

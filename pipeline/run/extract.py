@@ -99,7 +99,7 @@ def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
         )
     matched = db.values("SELECT DISTINCT split_part(unnest(matching_events), ' ', 1) FROM encounters")
     presence = Presence(reader)
-    presence.require((study.cohort.events[name] for name in study.encounter_selectors), matched)
+    presence.require((study.cohort.events[name] for name in study.encounter_selections), matched)
     if counts["patients"] and not db.value("SELECT bool_or(is_inpatient) FROM encounters"):
         presence.require_stays()
     return reader.result(encounters=reader.context.write(db, table, "FROM encounters ORDER BY encounter_id"))
@@ -166,10 +166,8 @@ def _read(
     is_own = f"name IN {literal(event.name for event in events)}"
     for type, wanted in to_read.items():
         searches = untold.searches(event for event in wanted if event in events)
-        rests, is_wanted = (
-            [rest for rest, _ in searches.values()],
-            f"coalesce(name NOT IN {literal(searches)}, true)",
-        )
+        rests = [rest for rest, _ in searches.values()]
+        is_wanted = f"coalesce(name NOT IN {literal(searches)}, true)"
         if type == "Condition":
             view = reader.occurrences([*wanted, *rests])
             reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}') AND {is_wanted}")
@@ -208,19 +206,16 @@ def _count_untold(reader: Reader, view: str, searches: Mapping[str, tuple[Event,
     )
     if not (names := db.values(f"SELECT DISTINCT name {rest} ORDER BY ALL") if searches else []):
         return
-    told, type = (
-        reader.occurrences([untold.in_systems(searches[name][0]) for name in names]),
-        searches[names[0]][0].resource,
-    )
+    told = reader.occurrences([untold.in_systems(searches[name][0]) for name in names])
+    type = searches[names[0]][0].resource
     records = f"{rest} UNION ALL FROM {told} WHERE patient_id IN (SELECT patient_id {rest}) AND fault IS NULL"
     if type == "Condition":
         db.table("records", conditions(db, as_table(occurrences_table(study), records), study))
     else:
         db.table("records", untold.with_stays(records))
+    patients = db.value("SELECT count(*) FROM spans")
     for name in names:
-        counted = untold.count(
-            db, "FROM records", *searches[name], db.value("SELECT count(*) FROM spans"), study
-        )
+        counted = untold.count(db, *searches[name], patients, study)
         reader.account.count_untold(type, counted.cause, counted.patients)
         reader.account.stops += filter(None, [counted.stop])
 

@@ -265,11 +265,6 @@ class Study(Section):
         return {name: event.selection for name, event in self.cohort.events.items() if event.selection}
 
     @property
-    def encounter_selectors(self) -> dict[str, dict[str, CodeSet]]:
-        """The standard codes of those events."""
-        return {name: selection.standard_codes for name, selection in self.encounter_selections.items()}
-
-    @property
     def stay_inputs(self) -> list[str]:
         """The facts of its stay that a sample has."""
         return [name for name in self.given_inputs if name in STAY_INPUTS]

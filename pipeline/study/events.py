@@ -151,9 +151,8 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
             f'mapping.events.{name}.units needs a unit to convert to, as in unit = "g/dL" in the event'
         )
     dropped: dict[str, object] = dict.fromkeys(local.replaced, ())
-    if (
-        "codes" in local.replaced and "lists" not in local.replaced
-    ):  # but for what has a key of its own, such as icd10
+    if "codes" in local.replaced and "lists" not in local.replaced:
+        # The listed codes go too, but for those of a system that has a key of its own, such as icd10.
         dropped["lists"] = tuple(listed for listed in defined.lists if listed.system in defined.own_keys)
     defined = defined.model_copy(update=dropped)
     codes = (
@@ -161,7 +160,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         | CodeSet.of_prefixes(defined.icd10, mapping.conditions.icd10_systems)
         | CodeSet.of_prefixes(defined.icd9, mapping.conditions.icd9_systems)
         | CodeSet.of_prefixes(defined.atc, mapping.medications.atc_systems)
-        | CodeSet.of_lists((*defined.lists, *local.lists), _families(mapping))
+        | CodeSet.of_lists((*defined.lists, *local.lists), site_families(mapping))
     )
     names, exclude_names, exclude_routes = (
         tuple(map(as_words, (*getattr(defined, key), *getattr(local, key))))
@@ -218,7 +217,7 @@ def _selection(defined: EventDefinition, local: EventMapping, mapping: Mapping) 
     return selection_of(defined, study_codes, site_codes, mapping.stays)
 
 
-def _families(mapping: Mapping) -> dict[str, tuple[str, ...]]:
+def site_families(mapping: Mapping) -> dict[str, tuple[str, ...]]:
     """The site's systems for each family of codes in a list. A code of ICD or ATC with no system counts too."""
     return {
         "icd10": (*mapping.conditions.icd10_systems, ""),

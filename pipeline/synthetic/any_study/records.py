@@ -75,7 +75,7 @@ class History:
 class Writer:
     def __init__(self, study: Study, events: Mapping[str, EventValues]) -> None:
         self._mapping, self._events, self._has_columns = study.mapping, events, bool(study.columns)
-        selectors = study.encounter_selectors.values()
+        selectors = [event.selectors for event in study.cohort.events.values()]
         selected = {code for keys in selectors if "classes" in keys for _, code in keys["classes"].exact}
         self._visit_class = next((code for code in ("AMB", "HH", "VR") if code not in selected), "FLD")
         # A stay with no diagnosis in the outcome's system would count as not coded yet.
