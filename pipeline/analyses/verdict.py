@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import ceil, floor, log10
+from math import ceil
 from statistics import NormalDist
 from typing import NamedTuple
 
 from pipeline.analyses import missingness
 from pipeline.analyses.base import Results
 from pipeline.analyses.samples import has_classes
+from pipeline.metrics import sample_size
 from pipeline.metrics.ranking import cases_needed
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Forest, ReportTable, Tone
-from pipeline.report.wording import decimal, interval, percent, rough, sentences
+from pipeline.report.wording import decimal, interval, measured, percent, rough, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, bias_of, has_wrong_slope
 
@@ -64,8 +65,8 @@ def method(study: Study) -> str:
         "expected one, and does not hold when the whole interval is further under it. The expected AUROC is that of "
         "the authors' own test, or else the one that the study states. With neither, or with under "
         f"{study.analysis.min_cases} cases or controls, there is no verdict. Nor does a model hold whose risks add up "
-        f"to clearly too few or too many cases, by a factor of over {RISKS_OFF_BY:g}. The patients needed follow from "
-        "Hanley and McNeil's variance. A model whose calibration slope is surely outside "
+        f"to clearly too few or too many cases, by a factor of over {RISKS_OFF_BY:g}. "
+        "A model whose calibration slope is surely outside "
         f"{SOUND_SLOPES[0]:g} to {SOUND_SLOPES[1]:g} never holds. One that falls short is not said to fail where its "
         "calibration and its inputs are sound, and its AUROC is the one that true risks would give on these patients "
         "(the model-based concordance). Where the study sets bars for sensitivity, PPV or alert rate, the model holds "
@@ -255,23 +256,19 @@ def _against_the_bar(results: Results, name: str, auroc: Figure) -> str:
 
 
 def _needed(results: Results, name: str) -> str:
-    """From the prevalence as this copy shows it, since the two sizes together give the prevalence away.
+    """From the prevalence as this copy shows it, since the size would give the exact one away.
 
     The formula is for independent patients. Where they repeat, the section on the sample size says more.
     """
     expected, risk, named = results.study.expected_auroc(name), results.risk(name), results.named(name)
-    if expected and results.unit == "patients" and risk.is_plain and risk.estimate and risk.estimate < 1:
-        cases, patients = size_needed(results.study, expected, risk.estimate)
-        size = f"{_roughly(cases)} patients with {named}, or {_roughly(patients)} in all"
-        return f"A firm estimate takes about {size}." if cases > (risk.count or 0) else ""
+    is_estimable = results.unit == "patients" and risk.is_plain and 0 < (risk.estimate or 0) < 1
+    if is_estimable and expected and 0.5 < expected < 1:
+        size = sample_size.for_auroc(risk.estimate or 0, expected)
+        if size > risk.n:
+            return f"A firm estimate takes about {measured(size)} patients in all."
     least = results.study.analysis.min_cases
     is_few = results.verdicts[name] == "few"
     return f"A verdict takes at least {least} patients with {named} and {least} without." if is_few else ""
-
-
-def _roughly(number: float) -> str:
-    step = 10 ** max(floor(log10(number)) - 1, 0)
-    return f"{ceil(number / step) * step:,}"
 
 
 def _chart(results: Results) -> Forest:

@@ -141,6 +141,12 @@ class Analysis(Section):
         """The columns whose groups are set against each other."""
         return tuple(dict.fromkeys(filter(None, [self.by, *self.subgroups])))
 
+    @property
+    def bars(self) -> dict[str, float]:
+        """Those that are set, by their key."""
+        keys = ("min_sensitivity", "min_ppv", "max_alert_rate")
+        return {key: bar for key in keys if (bar := getattr(self, key)) is not None}
+
     def published_beside(self, model: ModelSpec) -> Published | None:
         """What a report shows. Beside a stand-in it is an illustration."""
         return self.published if self.published and (model.stand_in or self.is_published(model)) else None

@@ -180,6 +180,11 @@ class Study(Section):
         return self.has_model and (self.model.format != "formula" or self.model.risk is not None)
 
     @property
+    def score_is_risk(self) -> bool:
+        """Whether the model's score is a probability, and not points."""
+        return self.gives_risk and self.model.score is None
+
+    @property
     def is_scored(self) -> bool:
         """By its model, by local baselines, or in a table."""
         return self.has_model or self.analysis.local_models or self.target is None
@@ -397,6 +402,8 @@ class Study(Section):
             sections = [getattr(self, table), *(self.model.compare.values() if table == "model" else ())]
             if any(key in section.model_fields_set for section in sections):
                 raise ValueError(f"{table}.{key} does not apply to this study. Remove it")
+        if (bars := self.analysis.bars) and not (target and self.has_model):
+            raise ValueError(f"analysis.{min(bars)} applies only to a model of an outcome. Remove it")
         columns = [*self.types, *self.columns]
         labels = [] if target else ["diagnosis"]
         if target:  # with classes they may be columns of a table that is given to `evaluate`

@@ -69,21 +69,8 @@ INTERCEPT = "intercept"
 # What makes a model the one that it is. Where its file lies, its cutoffs and its guards do not.
 _IDENTITY = ("name", "format", "sha256", "classes", "inputs", "coefficients", "stand_in", "score", "risk")
 _OF_A_FORMULA = (
-    "name",
-    "format",
-    "score",
-    "risk",
-    "thresholds",
-    "fill",
-    "max_missing",
-    "recalibration",
-    "classes",
-    "stand_in",
-    "training_sites",
-    "compare",
-    "version",
-    "maker",
-    "intended_use",
+    *("name", "format", "score", "risk", "thresholds", "fill", "max_missing", "recalibration", "classes"),
+    *("stand_in", "training_sites", "compare", "version", "maker", "intended_use", "citation"),
 )
 
 
@@ -162,6 +149,8 @@ class ModelSpec(Section):
     """Classes to try first for the overall call. The others follow in their own order."""
     stand_in: bool = False
     """It was trained on synthetic data to show the product, and every output says so."""
+    citation: Text | None = Field(None, examples=["van Walraven et al., CMAJ 2010;182:551-557"])
+    """For the report's methods."""
 
     @property
     def makes_confident_calls(self) -> bool:
