@@ -19,6 +19,7 @@ from pipeline.progress import Progress
 from pipeline.store.output import Output
 
 HOST = "127.0.0.1"
+_ADDRESS = ".ui.address"
 _STOP_SECONDS = 30
 
 
@@ -43,15 +44,16 @@ def only_ui(folders: Iterable[Output], port: int) -> Iterator[tuple[list[Output]
             try:
                 held.enter_context(FileLock(output.root / ".ui.lock", mode=0o600, blocking=False))
             except Timeout:
+                where = ""
+                with suppress(FileNotFoundError):  # it may have only just started
+                    where = f", at {(output.root / _ADDRESS).read_text(encoding='utf-8')}"
                 raise CohortError(
-                    f"A UI is already running for {output.root}{_whereabouts(output)}. Use that one, or stop it first."
+                    f"A UI is already running for {output.root}{where}. Use that one, or stop it first."
                 ) from None
         port = _free_port(port)
-        for output in outputs:
-            _address_file(output).write_text(
-                f"http://{HOST}:{port} (process {os.getpid()})", encoding="utf-8"
-            )
-            held.callback(_address_file(output).unlink, missing_ok=True)
+        for address in (output.root / _ADDRESS for output in outputs):
+            address.write_text(f"http://{HOST}:{port} (process {os.getpid()})", encoding="utf-8")
+            held.callback(address.unlink, missing_ok=True)
         yield outputs, port
 
 
@@ -62,17 +64,6 @@ def _free_port(port: int) -> int:
             return int(listener.getsockname()[1])
     except (OSError, OverflowError):
         raise CohortError(f"Port {port} is in use or not allowed. Choose another with --port.") from None
-
-
-def _address_file(output: Output) -> Path:
-    return output.root / ".ui.address"
-
-
-def _whereabouts(output: Output) -> str:
-    try:
-        return f", at {_address_file(output).read_text(encoding='utf-8')}"
-    except FileNotFoundError:  # it has only just started
-        return ""
 
 
 def prepare_home(outputs: Sequence[Output], progress: Progress) -> Path:

@@ -30,7 +30,9 @@ def show_closing(latest: Path, settings: Settings) -> None:
     study = study_of(settings)
     show_verdicts(latest, study)
     _show_new_rules(facts.get("new_rules"))
-    _show_remarks(facts, study)
+    say(f"\n{news.sentence(facts, INTERNAL)}")
+    for remark in remarks(facts, partial(refusal_in_words, study)):
+        say(remark, "yellow")
     show_files(latest, study)
 
 
@@ -46,27 +48,18 @@ def show_files(latest: Path, study: Study) -> None:
 
 def _show_attrition(latest: Path) -> None:
     attrition = read_table(latest, "attrition")
-    groups = list(attrition["group"].unique())
-    rows = [
-        [
-            step,
-            *(
-                f"{left:,}" + (f" (-{out:,})" if out else "")
-                for left, out in counts[["remaining", "excluded"]].values
-            ),
-        ]
-        for step, counts in attrition.groupby("step", sort=False)
-    ]
-    show_table("Attrition", ["step", *groups], rows)
+    rows: dict[str, list[str]] = {}
+    for step, left, out in attrition[["step", "remaining", "excluded"]].itertuples(index=False):
+        rows.setdefault(step, [step]).append(f"{left:,} (-{out:,})" if out else f"{left:,}")
+    show_table("Attrition", ["step", *attrition["group"].unique()], rows.values())
 
 
 def show_verdicts(latest: Path, study: Study) -> None:
     analyses = analyses_of(study)
     names = [path.stem for path in latest.glob("*.parquet")]
     results = Results.exact(study, Tables.of_folder(latest, names), analyses, page.digests(study))
-    for block in as_words(
-        [block for analysis in analyses for block in analysis.closing(results)], study.model.classes
-    ):
+    blocks = [block for analysis in analyses for block in analysis.closing(results)]
+    for block in as_words(blocks, study.model.classes):
         if isinstance(block, ReportTable):
             show_table(block.title, block.header, block.rows)
         elif isinstance(block, Finding):
@@ -82,25 +75,14 @@ def _show_new_rules(new_rules: dict[str, Any] | None) -> None:
     say("\n" + " ".join(new_rules["causes"]), "yellow")
     flow, figures = new_rules["flow"], new_rules["figures"]
     main = [figure for figure in figures if figure["metric"] in _MAIN_FIGURES] or figures[:10]
-    if flow:
-        show_table(
-            "What changed in the flow chart",
-            ["step", "group", "before", "now"],
-            [[*row.values()] for row in flow],
-        )
-    if main:
-        rows = [[f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row.values()] for row in main]
-        show_table(
-            "What changed in the figures (all are in manifest.json)",
-            ["group", "class", "figure", "before", "now"],
-            rows,
-        )
+    for title, keys, changes in (
+        ("What changed in the flow chart", ["step", "group"], flow),
+        ("What changed in the figures (all are in manifest.json)", ["group", "class", "figure"], main),
+    ):
+        rows = [
+            [f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row.values()] for row in changes
+        ]
+        if rows:
+            show_table(title, [*keys, "before", "now"], rows)
     if not (flow or main):
         say("The flow chart and the figures are the same as before.")
-
-
-def _show_remarks(facts: dict[str, Any], study: Study) -> None:
-    say()
-    say(news.sentence(facts, INTERNAL))
-    for remark in remarks(facts, partial(refusal_in_words, study)):
-        say(remark, "yellow")

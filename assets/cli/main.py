@@ -8,11 +8,8 @@ from typing import Annotated
 
 import typer
 
-from assets.cli import starting, stored
-from assets.cli.evaluate import evaluate
-from assets.cli.pool import pool
+from assets.cli import starting, stored, tables
 from assets.cli.run import demo, run, ui
-from assets.cli.score import score
 from assets.cli.terminal import complain
 from pipeline.errors import CohortError
 
@@ -43,9 +40,9 @@ _COMMANDS: dict[str, dict[Callable[..., None], str]] = {
         stored.pin: "latest --out results",
     },
     "Working on tables and summaries": {
-        score: "patients.csv --out scored.csv",
-        evaluate: "scored.csv --label diagnosis --out evaluation",
-        pool: "north.json south.json --out pooled",
+        tables.score: "patients.csv --out scored.csv",
+        tables.evaluate: "scored.csv --label diagnosis --out evaluation",
+        tables.pool: "north.json south.json --out pooled",
     },
 }
 """By section of the help: each command, with an example of its arguments."""
@@ -86,8 +83,6 @@ def main() -> None:
     except Exception as error:  # its text could quote a patient's data
         from pipeline.run.execute import describe_unexpected
 
-        complain(
-            describe_unexpected(error)
-            + (f" The path: {error.filename}" if isinstance(error, OSError) and error.filename else "")
-        )
+        path = f" The path: {error.filename}" if isinstance(error, OSError) and error.filename else ""
+        complain(describe_unexpected(error) + path)
         sys.exit(1)

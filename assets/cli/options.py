@@ -12,29 +12,13 @@ def option(name: str, help: str, metavar: str = " ", section: str | None = None)
     return typer.Option(f"--{name}", envvar=variable, help=help, metavar=metavar, rich_help_panel=section)
 
 
-SOURCE = option(
-    "source",
-    "A FHIR server's base URL, the URL of its $export, or a file or folder of FHIR data.",
-    "URL|PATH",
-)
+SOURCE = option("source", "A FHIR server's base URL or $export URL, or a file or folder.", "URL|PATH")
 Source = Annotated[str, SOURCE]
 Out = Annotated[Path, option("out", "The folder of the results.", "DIR")]
-StudyFile = Annotated[
-    str | None,
-    option(
-        "study",
-        "A study or site file, or a bundled study's name. The default is acute-leukaemia.",
-        "FILE|NAME",
-    ),
-]
-ModelFile = Annotated[
-    Path | None,
-    option("model", "The model's file, or a Python function or fitted estimator.", "PATH|MODULE:NAME"),
-]
+_STUDY = "A study or site file, or a bundled study's name. The default is acute-leukaemia."
+StudyFile = Annotated[str | None, option("study", _STUDY, "FILE|NAME")]
+_MODEL = "The model's file, or a Python function or fitted estimator."
+ModelFile = Annotated[Path | None, option("model", _MODEL, "PATH|MODULE:NAME")]
 Full = Annotated[bool, option("full", "Read everything again, not only what has changed.")]
-By = Annotated[
-    str | None,
-    option(
-        "by", "Give figures and a site summary for each value of this column, such as a hospital.", "COLUMN"
-    ),
-]
+_BY = "Give figures and a site summary for each value of this column, such as a hospital."
+By = Annotated[str | None, option("by", _BY, "COLUMN")]

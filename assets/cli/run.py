@@ -6,23 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assets.cli import options
+from assets.cli.options import SOURCE, By, Full, ModelFile, Out, Source, StudyFile, option
 from assets.cli.terminal import complain, progress, say
 from assets.signals import signals_passed_on
 
 if TYPE_CHECKING:
     from pipeline.run.context import Settings
 
+_DEMO_OUT = option(
+    "out", "The folder of the results. The default is fhir-cohort-demo, or a folder in it.", "DIR"
+)
 
-def demo(
-    out: Annotated[
-        Path | None,
-        options.option(
-            "out", "The folder of the results. The default is fhir-cohort-demo, or a folder in it.", "DIR"
-        ),
-    ] = None,
-    study: options.StudyFile = None,
-) -> None:
+
+def demo(out: Annotated[Path | None, _DEMO_OUT] = None, study: StudyFile = None) -> None:
     """Run a study on a synthetic hospital. Needs no server and no network."""
     from pipeline.run.context import Settings, demo_folder
 
@@ -30,12 +26,12 @@ def demo(
 
 
 def run(
-    source: options.Source,
-    out: options.Out,
-    study: options.StudyFile = None,
-    model: options.ModelFile = None,
-    full: options.Full = False,
-    by: options.By = None,
+    source: Source,
+    out: Out,
+    study: StudyFile = None,
+    model: ModelFile = None,
+    full: Full = False,
+    by: By = None,
 ) -> None:
     """Build the cohort from a FHIR source, score it, and publish the metrics and the report."""
     from pipeline.run.context import Settings
@@ -61,15 +57,15 @@ def _run(settings: "Settings") -> None:
 
 
 def ui(
-    source: Annotated[str | None, options.SOURCE] = None,
-    out: Annotated[Path | None, options.option("out", "The folder of the results.", "DIR")] = None,
+    source: Annotated[str | None, SOURCE] = None,
+    out: Annotated[Path | None, option("out", "The folder of the results.", "DIR")] = None,
     study: Annotated[
-        str | None, options.option("study", "Study files or names, with commas between.", "FILE|NAME")
+        str | None, option("study", "Study files or names, with commas between.", "FILE|NAME")
     ] = None,
-    model: options.ModelFile = None,
-    full: options.Full = False,
-    demo: Annotated[bool, options.option("demo", "Show the synthetic hospital instead of a source.")] = False,
-    port: Annotated[int, options.option("port", "The port on 127.0.0.1.", "PORT")] = 3000,
+    model: ModelFile = None,
+    full: Full = False,
+    demo: Annotated[bool, option("demo", "Show the synthetic hospital instead of a source.")] = False,
+    port: Annotated[int, option("port", "The port on 127.0.0.1.", "PORT")] = 3000,
 ) -> None:
     """Open the assets in the Dagster UI. The nightly schedule runs for as long as this does."""
     if not demo and not (source and out):
@@ -79,14 +75,8 @@ def ui(
     from pipeline.run.context import demo_folder
     from pipeline.store.output import Output
 
-    values = {
-        "SOURCE": source,
-        "OUT": out or demo_folder((study or "").split(",")[0].strip() or None),
-        "STUDY": study,
-        "MODEL": model,
-        "FULL": full,
-        "DEMO": demo,
-    }
+    out = out or demo_folder((study or "").split(",")[0].strip() or None)
+    values = {"SOURCE": source, "OUT": out, "STUDY": study, "MODEL": model, "FULL": full, "DEMO": demo}
     os.environ.update({f"FHIR_COHORT_{name}": str(value or "") for name, value in values.items()})
     studies, mistakes = load(from_environment(os.environ))
     for mistake in mistakes.values():

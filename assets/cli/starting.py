@@ -3,16 +3,13 @@
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from assets.cli.options import Source, StudyFile, option
 from assets.cli.terminal import progress, say, show_table
 from pipeline.errors import CohortError
-
-if TYPE_CHECKING:
-    from pipeline.study.base import Study
 
 _HOW_TO_PASTE = """\
 ## Check these lines, and paste them at the end of the site file. `fhir-cohort init FILE` writes one.
@@ -24,17 +21,16 @@ def studies() -> None:
     """List the bundled studies, which a site file can extend."""
     from pipeline.study.load import bundled_names, load_study
 
-    rows = [(study.name, study.title, _expected(study)) for study in map(load_study, bundled_names())]
+    rows = []
+    for study in map(load_study, bundled_names()):
+        classes = study.model.classes
+        aurocs = ((name, auroc) for name in classes if (auroc := study.expected_auroc(name)))
+        expected = ", ".join(
+            f"{name} {auroc:g}" if len(classes) > 1 else f"{auroc:g}" for name, auroc in aurocs
+        )
+        rows.append((study.name, study.title, expected))
     show_table("Bundled studies", ("Name", "Study", "Published AUROC"), rows)
     say("\nTo start from one: fhir-cohort init site.toml --study NAME")
-
-
-def _expected(study: "Study") -> str:
-    """The figure that a hospital's own is judged against; with several classes, one for each."""
-    aurocs = {name: auroc for name in study.model.classes if (auroc := study.expected_auroc(name))}
-    if len(study.model.classes) > 1:
-        return ", ".join(f"{name} {auroc:g}" for name, auroc in aurocs.items())
-    return "".join(f"{auroc:g}" for auroc in aurocs.values())
 
 
 def init(
@@ -61,13 +57,11 @@ def doctor(source: Source, study: StudyFile = None) -> None:
         findings = examine(source, load_study(study), show)
     for listing in findings.listings:
         show_table(*listing)
-    say(
-        "\nTo attend to" if findings.problems else "\nThe sample and the trial run show no problem.",
-        style="bold",
-    )
-    for problem in findings.problems:
-        say(f"- {printable(problem)}")
-    if not findings.problems:
+    if findings.problems:
+        say("\nTo attend to", "bold")
+        say("\n".join(f"- {printable(problem)}" for problem in findings.problems))
+    else:
+        say("\nThe sample and the trial run show no problem.", "bold")
         say("The next step is `fhir-cohort run`, with the same --source and --study, and a folder for --out.")
     if not findings.suggestions:
         return say("\nThere are no lines to add to the site file.")
@@ -88,6 +82,7 @@ def load(
     from pipeline.fhir import load as loading
     from pipeline.fhir.http.client import Client
     from pipeline.study.load import load_study
+    from pipeline.synthetic.demo import demo_study, hospital
 
     client = Client(server, load_study(study).connection)
     with closing(client), progress() as show, TemporaryDirectory() as scratch:
@@ -96,11 +91,5 @@ def load(
                 f"{client.base} holds patients that this command did not load, and loading replaces "
                 "resources that have the same id. Nothing was written. On a test server, add --alongside."
             )
-        loaded = loading.load(path or _synthetic_hospital(study, Path(scratch)), client, show)
+        loaded = loading.load(path or hospital(demo_study(study), Path(scratch)), client, show)
     say(f"Loaded {loaded:,} resources into {client.base}.")
-
-
-def _synthetic_hospital(study: str | None, folder: Path) -> Path:
-    from pipeline.synthetic.demo import demo_study, hospital
-
-    return hospital(demo_study(study), folder)

@@ -54,11 +54,8 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
 def progress() -> Iterator[Progress]:
     """Bars on a terminal, and otherwise a line every few seconds."""
     console = _console(stderr=True)
-    with (
-        _bars(console)
-        if console.is_interactive
-        else logged(partial(print, file=sys.stderr, flush=True)) as report
-    ):
+    lines = logged(partial(print, file=sys.stderr, flush=True))
+    with _bars(console) if console.is_interactive else lines as report:
         yield report
 
 
