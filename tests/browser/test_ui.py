@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
 
@@ -14,6 +15,10 @@ import requests
 
 from assets import graph
 from assets.instance import runs_under_way
+from pipeline.store.parquet import read_table
+from pipeline.store.runs import manifest
+from pipeline.synthetic.any_study.hospital import resources
+from pipeline.synthetic.demo import demo_study
 from tests.cli import COMMAND, fhir_cohort
 
 pytestmark = pytest.mark.subprocess
@@ -22,16 +27,25 @@ PATIENCE = 240_000
 """In milliseconds. It is only reached on a machine that is busy with other tests."""
 
 
-def arguments(out, study="lace"):
-    return ["ui", "--demo", "--study", study, "--out", str(out), "--port", "0"]
+def arguments(out, study="lace", source=None):
+    return [
+        "ui",
+        *(["--source", source] if source else ["--demo"]),
+        "--study",
+        study,
+        "--out",
+        str(out),
+        "--port",
+        "0",
+    ]
 
 
 @contextmanager
-def started(folder, study="lace"):
+def started(folder, study="lace", source=None):
     """The process, and its address. The log goes to a file, since a full pipe would stop a run."""
     with (folder / "log").open("a") as log:
         ui = psutil.Popen(
-            [COMMAND, *arguments("out", study)],
+            [COMMAND, *arguments("out", study, source)],
             cwd=folder,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -64,9 +78,19 @@ def ask(address, query):
     return requests.post(f"{address}/graphql", json={"query": query}).json()["data"]
 
 
-def launch(address):
+def launch(address, full=False):
     job = 'repositoryLocationName: "fhir-cohort", repositoryName: "__repository__", jobName: "lace"'
-    ask(address, f"mutation {{ launchRun(executionParams: {{selector: {{{job}}}}}) {{ __typename }} }}")
+    config = 'runConfigData: "resources: {lace: {config: {full: true}}}"' if full else ""
+    ask(
+        address,
+        f"mutation {{ launchRun(executionParams: {{selector: {{{job}}} {config}}}) {{ __typename }} }}",
+    )
+
+
+def finished(instance):
+    """The latest run, once it has ended."""
+    wait_until(lambda: instance.get_runs()[0].is_finished)
+    return instance.get_runs()[0]
 
 
 @contextmanager
@@ -118,22 +142,45 @@ def test_from_the_graph_through_a_run_to_the_report(page, tmp_path):
     assert "DEBUG" not in (tmp_path / "log").read_text()
 
 
-def test_a_run_of_an_edited_study_stops_until_the_definitions_are_reloaded(tmp_path):
-    (site := tmp_path / "site.toml").write_text('extends = "lace"')
-    with started(tmp_path, "site.toml") as (_, address):
-        site.write_text('extends = "lace"\n[definition.criteria]\nold = { title = "Old", keep = "age > 60" }')
-        launch(address)
-        with dg.DagsterInstance.from_config(str(tmp_path / "out/dagster")) as instance:
-            wait_until(lambda: instance.get_runs()[0].is_finished)
-            assert "Reload definitions" in str(instance.all_logs(instance.get_runs()[0].run_id))
-            ask(
-                address,
-                'mutation { reloadRepositoryLocation(repositoryLocationName: "fhir-cohort") { __typename } }',
-            )
-            launch(address)
-            wait_until(lambda: instance.get_runs()[0].is_finished)
-            assert instance.get_runs()[0].is_success
-            assert instance.get_latest_materialization_event(dg.AssetKey(["lace", "old"]))
+def test_a_server_is_read_in_part_or_in_full_and_an_edit_takes_effect_only_after_a_reload(tmp_path, mock):
+    (site := tmp_path / "site.toml").write_text(text := 'extends = "lace"\nmapping.deaths = "all"\n')
+    latest, is_edit_due = tmp_path / "out/latest", threading.Event()
+
+    def editing(call, forward):
+        if is_edit_due.is_set():  # the run is then reading from the server
+            site.write_text(text + 'definition.criteria.old = { title = "Old", keep = "age > 60" }')
+            is_edit_due.clear()
+        return forward(call)
+
+    def run(full=False):
+        """Dagster's run, and how many resources the server sent for it."""
+        server.log.clear()
+        launch(address, full)
+        return finished(instance), sum(len(passage.answer.json.get("entry", ())) for passage in server.log)
+
+    server = mock(list(resources(demo_study("lace"), 60)), faults=[editing])
+    with (
+        started(tmp_path, "site.toml", server.url) as (_, address),
+        dg.DagsterInstance.from_config(str(tmp_path / "out/dagster")) as instance,
+    ):
+        first, everything = run()
+        samples = read_table(latest, "samples")
+        assert first.is_success and samples["age"].min() < 60
+        quiet, sent = run()
+        assert quiet.is_success and sent < everything / 4 and not manifest(latest)["full_read"]
+
+        is_edit_due.set()
+        full, sent = run(full=True)
+        assert full.is_success and sent > 0.9 * everything and not is_edit_due.is_set()
+        assert full.tags["read"] == "full" and manifest(latest)["full_read"]
+        assert read_table(latest, "samples").equals(samples)  # by the rules that the UI still shows
+
+        stopped, sent = run()
+        assert not sent and "Reload definitions" in str(instance.all_logs(stopped.run_id))
+        location = 'repositoryLocationName: "fhir-cohort"'
+        ask(address, f"mutation {{ reloadRepositoryLocation({location}) {{ __typename }} }}")
+        assert run()[0].is_success and read_table(latest, "samples")["age"].min() > 60
+        assert instance.get_latest_materialization_event(dg.AssetKey(["lace", "old"]))
 
 
 def test_ctrl_c_cancels_a_run_and_leaves_no_process(tmp_path):
