@@ -4,7 +4,7 @@ Each word has one meaning here. A case is a stay with the outcome. An alert is o
 threshold, and it is false when the outcome does not follow it within the horizon.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from pipeline.analyses import comparators, curves, episodes
@@ -15,37 +15,28 @@ from pipeline.report.blocks import Block, Finding, Lines, ReportTable, Section
 from pipeline.report.wording import (
     HIDDEN,
     NONE,
+    Form,
     decimal,
+    duration,
     estimate,
-    exactly,
     interval,
-    listed,
     measured,
     percent,
     quoted,
     sentences,
-    tenths,
 )
 from pipeline.study.base import Study
 from pipeline.study.times import in_words
 from pipeline.tables.computed import warning
 from pipeline.tables.results import METRICS, WITHHELD, Figure
 
-Form = Callable[[float | None], str]
-_COVERAGE = "alert_coverage"
-PER = {PER_STEP: "per prediction", PER_EPISODE: "per stay"}
-"""What the report calls the two ways of counting."""
-_AXES = {
-    PER_STEP: {
-        "sensitivity": "Sensitivity per prediction",
-        "false_positives": "Alerts, of predictions with no outcome",
-        "ppv": "Alerts that are right",
-    },
-    PER_EPISODE: {
-        "sensitivity": "Cases caught",
-        "false_positives": "Other stays with an alert",
-        "ppv": "Cases, of the stays that alert",
-    },
+_COVERAGE, _FALSE = "alert_coverage", "false_alerts_per_100_days"
+_FILES = {PER_STEP: "-per-prediction", PER_EPISODE: "-per-stay"}
+_CAVEATS = {
+    "cut": "{share} of the {unit} were followed by the end of the stay, with no outcome, within {horizon}. What "
+    "happened after discharge does not count.",
+    "no_issue": "{share} of the results do not say when they were issued. They count from when they were taken, which "
+    "is sooner than anyone knew them, and may flatter every model.",
 }
 
 
@@ -55,359 +46,226 @@ def analyses(study: Study) -> Iterator[Analysis]:
     if comparators.titles(study):
         yield comparators.stored_scores(study)
     method = (
-        f"Intervals come from {study.analysis.resamples:,} resamples of patients, each with all their stays "
-        "and predictions; those of calibration are cluster-robust. The hours of warning run from the first alert "
-        "within the horizon to the outcome. Patient-days run from admission to the end of follow-up. The result "
-        "tables call a prediction a step, and a stay an episode."
+        "Each patient is resampled with all their stays, and the intervals of calibration are cluster-robust. The "
+        "warning runs from the first alert within the horizon to the outcome. Patient-days run from admission to the "
+        "end of follow-up. The result tables call a prediction a step, and a stay an episode."
     )
     yield Analysis(
         MODEL_METRICS.name,
         "Each model's figures per step and per episode, with intervals that resample patients",
         (MODEL_METRICS, SCORE_BANDS),
         episodes.compute,
-        sections=lambda results: _sections(results.once(AlertResults)),
-        answer=lambda results: _answer(results.once(AlertResults)),
-        closing=lambda results: _closing(results.once(AlertResults)),
-        verdicts=lambda results: _conclusions(results.once(AlertResults)),
+        sections=lambda results: results.once(_Alerts).sections(),
+        answer=lambda results: results.once(_Alerts).answer(),
+        closing=lambda results: results.once(_Alerts).closing(),
+        verdicts=lambda results: results.once(_Alerts).verdicts(),
         digests={SCORE_BANDS.name: episodes.curve_points, _COVERAGE: partial(episodes.coverage, study)},
-        methods={"Predictions and stays": method},
+        methods={"Alerts": method},
         needs=(METRICS.name, comparators.SCORES),
         checks=warning(events_occur="Some stays have the event, and some do not"),
     )
 
 
-class AlertResults:
+class _Alerts:
+    """The findings are about the first model, which is the main one if the study has any."""
+
     def __init__(self, results: Results) -> None:
         study = self.study = results.study
-        self.base = results
-        self.models = ({MAIN: study.model.name} if study.has_model else {}) | comparators.titles(study)
-        """Titles by key. The first is the one that the answer is about."""
+        assert study.cohort.outcome
+        self.results, self.horizon = results, in_words(study.cohort.outcome.within)
+        self.titles = ({MAIN: study.model.name} if study.has_model else {}) | comparators.titles(study)
+        self.first = next(iter(self.titles))
+        self.per = {PER_STEP: f"per {results.unit.removesuffix('s')}", PER_EPISODE: "per stay"}
+        if self.per[PER_STEP] == self.per[PER_EPISODE]:
+            self.per[PER_STEP] = "per prediction"
         self._figures = results.figures(MODEL_METRICS)
 
-    def figure(self, model: str, count: str, metric: str) -> Figure:
-        return self._figures.get((model,), Figures())[counted(self.study, count), metric]
+    def figure(self, count: str, metric: str, model: str = "") -> Figure:
+        return self._figures.get((model or self.first,), Figures())[counted(self.study, count), metric]
 
-    def text(self, model: str, count: str, metric: str, form: Form = decimal) -> str:
-        figure = self.figure(model, count, metric)
-        return NONE if estimate(figure) == NONE else interval(figure, form)
+    def verdicts(self) -> Iterator[tuple[str, str]]:
+        """On a model, the main analysis gives the verdict."""
+        if not self.study.has_model:
+            yield (
+                "baselines",
+                "judged" if self.results.is_judged(self.figure(PER_EPISODE, "auroc")) else "few",
+            )
 
-    def part(self, model: str, count: str, metric: str) -> str:
-        figure = self.figure(model, count, metric)
-        if figure.is_share:
-            return self.base.part(figure)
-        is_withheld = figure.count and figure.reason == WITHHELD
-        return HIDDEN if is_withheld else self.base.count(figure.count)
+    def answer(self) -> Iterator[Block]:
+        results, area = self.results, self.figure(PER_EPISODE, "auroc")
+        if not self.study.has_model:
+            text = (
+                "The study names none, so this report shows only what two baselines, fitted on this hospital's own "
+                "patients, achieve. Name a model or a file of scores under [model] in a site file."
+            )
+            yield Finding("No model was validated.", text, "unsure")
+        if results.verdicts.get("baselines") == "few":
+            text = f"It takes {self.study.analysis.min_cases} patients with the outcome, and as many without."
+            yield Finding("Too few stays to judge.", f"{text} Read the figures as hints.", "unsure")
+        if area.estimate is None:
+            headline = f"The alerts of {self.titles[self.first]} cannot be judged."
+            yield Finding(headline, f"The reason: {area.reason}.", "unsure")
+        else:  # `thresholds` says what a main model catches
+            yield from (self._right(),) if self.study.has_model else (self._catch(), self._right())
+        if self.study.has_model and (unscored := self._share_with("unscored")):
+            text = (
+                "They are left out, as are stays with no score at all. Any other case with no score in the "
+                f"{self.horizon} before its outcome counts as missed."
+            )
+            yield Finding(f"{unscored} of the {results.unit} have no score.", text, "unsure")
+        if later := results.rows(_COVERAGE)[0].get("later_deaths"):
+            text = (
+                f"Deaths after discharge, but within {self.horizon} of a score: {results.count(later.count or 0)}. "
+                'To count them, state the study with kind = "prediction" and follow_up = "data_end".'
+            )
+            yield Finding("Only deaths in hospital count.", text)
 
-    def threshold(self, model: str) -> float | None:
-        return self.figure(model, PER_STEP, "threshold_rounded").estimate
+    def closing(self) -> Iterator[Block]:
+        forms = {"auroc": decimal, "sensitivity": percent, "ppv": percent}
+        rows = [
+            [per, title, *(_cell(self.figure(count, metric, model), form) for metric, form in forms.items())]
+            for count, per in self.per.items()
+            for model, title in self.titles.items()
+        ]
+        header = ["Counted", "Model", "AUROC (95% interval)", "Sensitivity", "PPV"]
+        yield ReportTable("closing", "Models", header, rows, labels=2, denominator=None)
+        yield from self.answer()
 
-    @property
-    def horizon(self) -> str:
-        assert self.study.cohort.outcome
-        return in_words(self.study.cohort.outcome.within)
-
-    def covered(self, name: str) -> Figure:
-        share: Figure = self.base.rows(_COVERAGE)[0].get(name, Figure())
-        return share
-
-
-# The answer.
-
-
-def _answer(results: AlertResults) -> Iterator[Block]:
-    model, title = next(iter(results.models.items()))
-    if not results.study.has_model:
-        yield Finding(
-            "No model was validated.",
-            "The study names none, so this report shows only what two baselines, fitted on this hospital's own "
-            "patients, achieve. Name a model or a file of scores under [model] in a site file.",
-            "unsure",
+    def sections(self) -> Iterator[Section]:
+        unit = self.results.unit
+        of_stays = (
+            f"A case is a stay with the outcome, and is caught by an alert in the {self.horizon} before it. An earlier "
+            "alert counts neither for nor against. A case counts by its highest score in that time, and any other stay "
+            "by its highest of all, so a useless score gets an AUROC per stay of under 0.5."
         )
-    yield from _caution(results)
-    area = results.figure(model, PER_EPISODE, "auroc")
-    if area.estimate is None:
-        yield Finding(f"The alerts of {title} cannot be judged.", f"The reason: {area.reason}.", "unsure")
-    else:
-        yield _counts(results, model)
-    yield from (*_unscored(results), *_later_deaths(results))
-
-
-def _closing(results: AlertResults) -> Iterator[Block]:
-    forms = {"auroc": decimal, "sensitivity": percent, "ppv": percent}
-    rows = [
-        [PER[count], title, *(results.text(model, count, metric, form) for metric, form in forms.items())]
-        for count in (PER_STEP, PER_EPISODE)
-        for model, title in results.models.items()
-    ]
-    title = (
-        "Models" if results.study.has_model else "No model was validated: the study names none. The baselines"
-    )
-    header = ["Counted", "Model", "AUROC (95% interval)", "Sensitivity", "PPV"]
-    yield ReportTable(
-        "closing", title, header, rows, labels=2, denominator="the predictions and the stays that got a score"
-    )
-    yield from _answer(results)
-
-
-def _conclusions(results: AlertResults) -> Iterator[tuple[str, str]]:
-    """On a model, the main analysis gives the verdict."""
-    study, model = results.study, next(iter(results.models))
-    if not study.has_model:
-        is_judged = results.base.is_judged(results.figure(model, PER_EPISODE, "auroc"))
-        yield "baselines", "judged" if is_judged else "few"
-
-
-def _caution(results: AlertResults) -> Iterator[Finding]:
-    if results.base.verdicts.get("baselines") == "few":
-        least = results.study.analysis.min_cases
-        text = f"It takes at least {least} patients with the outcome, and as many without. Read the figures as hints."
-        yield Finding("Too few stays to judge.", text, "unsure")
-
-
-def _later_deaths(results: AlertResults) -> Iterator[Finding]:
-    if (later := results.covered("later_deaths")).count is not None:
-        text = (
-            f"After {results.base.count(later.count) if later.count else 'few or none'} of the stays the patient died "
-            f"later, but within {results.horizon} of a prediction. Those stays count as free of the outcome. "
-            "To count such deaths, "
-            'state the study with kind = "prediction" and follow_up = "data_end".'
+        of_steps = (
+            f"Here one stay can count many times. Never pair a sensitivity or a PPV {self.per[PER_STEP]} with one per "
+            "stay, and ask of any published figure which it is."
         )
-        yield Finding("Only deaths in hospital count.", text)
+        for name, caveat in _CAVEATS.items():
+            if share := self._share_with(name):
+                of_steps += " " + caveat.format(share=share, unit=unit, horizon=self.horizon)
+        yield Section("How many cases does it catch?", [self._catch(), of_stays, *self._shown(PER_EPISODE)])
+        yield Section("How many of its alerts are right?", [self._right(), of_steps, *self._shown(PER_STEP)])
 
+    def _share_with(self, caveat: str) -> str:
+        """`9%`, or nothing where it is none or too few."""
+        share = self.results.rows(_COVERAGE)[0].get(caveat, Figure())
+        return "" if not share.count else "Some" if share.reason == WITHHELD else estimate(share, percent)
 
-def _unscored(results: AlertResults) -> Iterator[Finding]:
-    if results.study.has_model and (unscored := results.covered("unscored")).count:
-        yield Finding(
-            f"{_share_in_words(unscored)} of the predictions that were due have no score.",
-            "They are left out, as are stays with no score at all. Any other case with no score in the "
-            f"{results.horizon} before its outcome counts as missed.",
-            "unsure",
+    def _count(self, figure: Figure) -> str:
+        """A share's numerator, or the false alerts of a rate."""
+        if estimate(figure) in (NONE, HIDDEN):
+            return estimate(figure)
+        return self.results.part(figure) if figure.is_share else self.results.count(figure.count)
+
+    def _caught(self, model: str) -> str:
+        """`caught 166 of 194 cases in time, and gave 550 false alerts`, or nothing."""
+        cases = self.figure(PER_EPISODE, "sensitivity", model)
+        if cases.upper is None:
+            return ""
+        words = f"caught {self.results.part(cases)} of {self.results.count(cases.n)} cases in time"
+        false = self._count(self.figure(PER_STEP, _FALSE, model))
+        return words if false in (NONE, HIDDEN) else f"{words}, and gave {false} false alerts"
+
+    def _catch(self) -> Finding:
+        if not (caught := self._caught(self.first)):
+            return self._unknown("The cases that it catches", self.figure(PER_EPISODE, "sensitivity"))
+        hours = self.figure(PER_EPISODE, "lead_time_hours").estimate
+        words = [] if hours is None else [f"The first alert typically came {duration(hours)} ahead."]
+        for model, title in [*self.titles.items()][1:]:
+            if theirs := self._caught(model):
+                words.append(f"{quoted(title)} {theirs}.")
+        return Finding(f"{self.titles[self.first]} {caught}.", sentences(*words))
+
+    def _right(self) -> Finding:
+        ppv, rate = self.figure(PER_STEP, "ppv"), self.figure(PER_STEP, _FALSE).estimate
+        if ppv.upper is None:
+            return self._unknown("The alerts that are right", ppv)
+        # Beside a bound, the number of alerts could be that of a few patients.
+        right = self.results.out_of(ppv) if ppv.is_plain else estimate(ppv, percent)
+        burden = "" if rate is None else f"That leaves {measured(rate)} false alerts a day for 100 patients."
+        headline = f"The outcome followed {right} of its alerts within {self.horizon}."
+        return Finding(headline, sentences(burden, self._rule()))
+
+    def _unknown(self, what: str, figure: Figure) -> Finding:
+        why = f"The reason: {figure.reason}." if figure.reason else ""
+        return Finding(f"{what} cannot be counted.", sentences(why, self._rule()), "unsure")
+
+    def _rule(self) -> str:
+        threshold, aim = self.figure(PER_STEP, "threshold_rounded"), percent(self.study.alerting.ppv)
+        if threshold.exact.estimate is None:
+            return f"No threshold makes {aim} of its alerts right. Try a lower alerting.ppv."
+        score = estimate(threshold, comparators.threshold_form(self.study, self.first))
+        index = self.study.cohort.index
+        when = "once in a stay" if index.max_moments == 1 else f"every {in_words(str(index.repeat))}"
+        rule = f"It predicts {when}, and every score of {score} or more is an alert."
+        if comparators.stated_thresholds(self.study, self.first):
+            return rule
+        return (
+            f"{rule} That threshold was chosen on these patients to make {aim} of the alerts right, so the counts are "
+            "a little optimistic."
         )
 
-
-def _counts(results: AlertResults, model: str) -> Finding:
-    subject = "It" if model == MAIN else quoted(results.models[model])
-    rule = sentences(_when(results), _threshold_in_words(results, model))
-    if not (cases := _caught(results, model)):
-        return Finding("Its alerts cannot be counted.", sentences(_why_not(results, model), rule), "unsure")
-    false = _false_alerts(results, model)
-    headline = f"{subject} caught {cases} in time" + (f", and gave {false} false alerts" if false else "")
-    meaning = "A case is a stay in which the outcome happened."
-    return Finding(f"{headline}.", sentences(meaning, rule))
-
-
-def _caught(results: AlertResults, model: str) -> str:
-    """`166 of 194 cases`, or nothing."""
-    figure = results.figure(model, PER_EPISODE, "sensitivity")
-    return (
-        "" if figure.upper is None else f"{results.base.part(figure)} of {results.base.count(figure.n)} cases"
-    )
-
-
-def _false_alerts(results: AlertResults, model: str) -> str:
-    """Their number, or nothing."""
-    count = results.part(model, PER_STEP, "false_alerts_per_100_days")
-    return count if count != HIDDEN and results.threshold(model) is not None else ""
-
-
-def _why_not(results: AlertResults, model: str) -> str:
-    """Why there are no figures at the threshold, where there is one."""
-    reason = results.figure(model, PER_EPISODE, "sensitivity").reason
-    return f"The reason: {reason}." if reason and results.threshold(model) is not None else ""
-
-
-def _lead_time(results: AlertResults, model: str) -> str:
-    hours = results.figure(model, PER_EPISODE, "lead_time_hours").estimate
-    return "" if hours is None else f"The first alert typically came {decimal(hours, 0)} hours ahead."
-
-
-def _right(results: AlertResults, model: str) -> str:
-    """How many of the alerts were right."""
-    ppv = results.figure(model, PER_STEP, "ppv")
-    if ppv.upper is None:
-        return ""
-    if not ppv.is_plain:  # the alerts may be those of a few patients
-        return f"The outcome followed {estimate(ppv, percent)} of its alerts within {results.horizon}."
-    return (
-        f"Of its {results.base.count(ppv.n)} alerts, {results.base.part(ppv)} ({estimate(ppv, percent)}) were "
-        f"followed by the outcome within {results.horizon}, and the rest were false."
-    )
-
-
-def _burden(results: AlertResults, model: str) -> str:
-    rate = results.figure(model, PER_STEP, "false_alerts_per_100_days").estimate
-    return (
-        ""
-        if rate is None
-        else f"For every 100 patients in hospital, that is {measured(rate)} false alerts a day."
-    )
-
-
-def _when(results: AlertResults) -> str:
-    index = results.study.cohort.index
-    if index.max_moments == 1:
-        events = listed([quoted(results.study.title_of(name)) for name in index.event], "or")
-        return f"It predicts once, {in_words(index.after)} after {events}."
-    return f"It predicts every {in_words(str(index.repeat))}, at what this report calls {results.base.unit}."
-
-
-def _threshold_in_words(results: AlertResults, model: str) -> str:
-    threshold, aim = results.threshold(model), percent(results.study.alerting.ppv)
-    if threshold is None:
-        return f"No threshold makes {aim} of its alerts right. Try a lower alerting.ppv."
-    score = results.base.score(threshold) if model == MAIN else exactly(threshold)
-    rule = f"Every score of {score} or more is an alert"
-    if model == MAIN and results.study.alert_threshold is not None:
-        return f"{rule}, as the study sets."
-    return (
-        f"{rule}. That threshold was chosen on these patients to make {aim} of the alerts right, so the counts "
-        "are a little optimistic."
-    )
-
-
-def _share_in_words(share: Figure) -> str:
-    return "Some" if share.reason else estimate(share, percent)
-
-
-# The sections, one for each way of counting.
-
-
-def _sections(results: AlertResults) -> Iterator[Section]:
-    of_stays = (
-        "Here every stay counts once. A case is a stay in which the outcome happened. It is caught when there was an "
-        f"alert in the {results.horizon} before. Here, an alert that came earlier counts neither for nor against. "
-        "A case counts by its highest score in that time, and any other stay by its highest of all. So a useless score "
-        "gets an AUROC per stay of under 0.5, which the table gives."
-    )
-    of_predictions = (
-        "Here every prediction counts once, so one stay can count many times. A sensitivity or a PPV per stay is "
-        "another figure than one per prediction. Never pair one of each, and ask of any published figure which it is."
-    )
-    stays: list[Block] = [_cases(results), of_stays, _figures(results, PER_EPISODE)]
-    yield Section("How many cases does it catch?", [*stays, *_charts(results, PER_EPISODE)])
-    predictions: list[Block] = [
-        _alerts(results),
-        of_predictions,
-        *_caveats(results),
-        _figures(results, PER_STEP),
-    ]
-    yield Section("How many of its alerts are right?", [*predictions, *_charts(results, PER_STEP)])
-
-
-def _cases(results: AlertResults) -> Finding:
-    model, *others = results.models
-    if not (caught := _caught(results, model)):
-        text = _why_not(results, model) or _threshold_in_words(results, model)
-        return Finding("The cases that it catches cannot be counted.", text, "unsure")
-    alerted = results.part(model, PER_EPISODE, "false_alerts_per_100_days")
-    rest = results.base.count(results.figure(model, PER_EPISODE, "specificity").n)
-    compared = (
-        f"{quoted(results.models[other])} caught {cases}, with {false} false alerts."
-        for other in others
-        if (cases := _caught(results, other)) and (false := _false_alerts(results, other))
-    )
-    text = "" if alerted == HIDDEN else f"Of the {rest} other stays, {alerted} had at least one alert."
-    return Finding(
-        f"{results.models[model]} caught {caught} in time.",
-        sentences(_lead_time(results, model), text, *compared),
-    )
-
-
-def _alerts(results: AlertResults) -> Finding:
-    model = next(iter(results.models))
-    ppv = results.figure(model, PER_STEP, "ppv")
-    if ppv.upper is None:
-        text = f"The reason: {ppv.reason}." if ppv.reason else _threshold_in_words(results, model)
-        return Finding("The share of its alerts that are right cannot be given.", text, "unsure")
-    headline = f"Of the alerts of {results.models[model]}, {estimate(ppv, percent)} were right."
-    return Finding(headline, sentences(_right(results, model), _burden(results, model)))
-
-
-def _caveats(results: AlertResults) -> Iterator[str]:
-    if (cut := results.covered("cut")).count:
+    def _rows(self, count: str, model: str) -> Iterator[tuple[str, str, Form | None]]:
+        """Each metric with its label, which no row of the other count shares. With no form, its count is shown."""
+        per = self.per[count]
+        unit = self.results.unit
+        threshold = comparators.threshold_form(self.study, model)
+        yield "threshold_rounded", "Alerts from a score of", threshold
+        if count == PER_EPISODE:
+            yield "prevalence", "Cases", None
+            yield "sensitivity", "Cases caught", None
+            yield _FALSE, "Other stays with an alert", None
+            yield _FALSE, "The same, per 100 patient-days", measured
+            yield "alerted_only_too_early", "Cases with alerts only too early", percent
+            yield "lead_time_hours", "Hours of warning, median", partial(decimal, digits=0)
+            yield "auroc_by_chance", f"AUROC {per} of pure noise", decimal
+        else:
+            yield "prevalence", f"{unit.capitalize()} that the outcome followed", None
+            yield "ppv", "Right alerts", None
+            yield _FALSE, "False alerts", None
+            yield _FALSE, "False alerts per 100 patient-days", measured
+        yield "auroc", f"AUROC {per}", decimal
+        yield "auprc", f"AUPRC {per}", decimal
+        yield "sensitivity", f"Sensitivity {per}", percent
+        yield "specificity", f"Specificity {per}", percent
+        yield "ppv", f"PPV {per}", percent
         yield (
-            f"{_share_in_words(cut)} of the predictions were followed by the end of the stay, with no outcome, "
-            f"within {results.horizon}. What happened after discharge does not count."
+            "threshold_for_ppv_rounded",
+            f"Threshold for a PPV {per} of {percent(self.study.alerting.ppv)}",
+            threshold,
         )
-    if (no_issue := results.covered("no_issue")).count:
-        yield (
-            f"{_share_in_words(no_issue)} of the results do not say when they were issued. They count from when "
-            "they were taken, which is sooner than anyone knew them, and may flatter every model."
-        )
+        yield "sensitivity_at_ppv", f"Sensitivity {per} at that PPV", percent
+        if any(self.figure(count, "brier", other).n for other in self.titles if other != MAIN):
+            yield "observed_expected", "Outcomes observed over predicted", decimal
+            yield "calibration_slope", "Calibration slope", decimal
+            yield "calibration_intercept", "Calibration intercept", decimal
+            yield "brier", "Brier score", partial(decimal, digits=3)
+
+    def _shown(self, count: str) -> Iterator[ReportTable | Lines]:
+        """The table of one way of counting, and its curves."""
+        rows, reasons, drawn = dict[str, list[str]](), dict[str, None](), {}
+        bands, name = self.results.rows(SCORE_BANDS)[::-1], counted(self.study, count)
+        for model, title in self.titles.items():
+            for metric, label, form in self._rows(count, model):
+                figure = self.figure(count, metric, model)
+                rows.setdefault(label, [label]).append(_cell(figure, form) if form else self._count(figure))
+                if estimate(figure) == NONE and figure.reason:
+                    reasons[figure.reason] = None
+            if self.figure(count, "auroc", model).estimate is not None:
+                drawn[title] = [row for row in bands if (row["model"], row["class"]) == (model, name)]
+        note = "Brackets hold 95% intervals."
+        if reasons:
+            note += f" {NONE} Not estimated: {'; '.join(reasons)}."
+        size, per = self.results.count(self.figure(count, "prevalence").n), self.per[count]
+        whom = f"the {size} {per.removeprefix('per ')}s that got a score"
+        header, file = ["Figure", *self.titles.values()], count.replace(" ", "-")
+        yield ReportTable(file, f"The figures {per}", header, [*rows.values()], note, denominator=whom)
+        # The diagonal is not what a coin would get per stay.
+        yield from curves.charts(drawn, per, _FILES[count], has_coin=count == PER_STEP)
 
 
-def _rows(results: AlertResults, count: str) -> Iterator[tuple[str, str, Form | None]]:
-    """Each metric with its label, which no row of the other count shares. With no form, it is the metric's count."""
-    per, aim = PER[count], percent(results.study.alerting.ppv)
-    yield "threshold_rounded", "Alerts from a score of", exactly
-    if count == PER_EPISODE:
-        yield "prevalence", "Cases", None
-        yield "sensitivity", "Cases caught", None
-        yield "false_alerts_per_100_days", "Other stays with an alert", None
-        yield "prevalence", "Share of stays that are cases", tenths
-        yield "sensitivity", f"Share of cases caught (sensitivity {per})", percent
-        yield "alerted_only_too_early", "Share of cases with alerts only too early", percent
-        yield "lead_time_hours", "Hours of warning, median", partial(decimal, digits=0)
-        yield "specificity", f"Share of other stays with no alert (specificity {per})", percent
-        yield "ppv", f"Share of cases among the stays that alert (PPV {per})", percent
-        yield "false_alerts_per_100_days", "Other stays with an alert, per 100 patient-days", measured
-    else:
-        yield "ppv", "Right alerts", None
-        yield "false_alerts_per_100_days", "False alerts", None
-        yield "ppv", f"Share of alerts that are right (PPV {per})", percent
-        yield "false_alerts_per_100_days", "False alerts per 100 patient-days", measured
-        yield "prevalence", "Share of predictions that the outcome followed", tenths
-        yield (
-            "sensitivity",
-            f"Alerts, of the predictions that the outcome followed (sensitivity {per})",
-            percent,
-        )
-        yield "specificity", f"No alert, of the other predictions (specificity {per})", percent
-    yield "auroc", f"AUROC {per}", decimal
-    if count == PER_EPISODE:
-        yield "auroc_by_chance", f"AUROC {per} of a score of pure noise", decimal
-    yield "auprc", f"AUPRC {per}", decimal
-    yield "threshold_for_ppv_rounded", f"Threshold for a PPV {per} of {aim}", exactly
-    yield "sensitivity_at_ppv", f"Sensitivity {per} at that PPV", percent
-    if count == PER_STEP and any(results.figure(model, count, "brier").n for model in results.models):
-        yield "observed_expected", "Outcomes observed over predicted", decimal
-        yield "calibration_slope", "Calibration slope", decimal
-        yield "calibration_intercept", "Calibration intercept", decimal
-        yield "brier", "Brier score", partial(decimal, digits=3)
-
-
-def _figures(results: AlertResults, count: str) -> ReportTable:
-    def cell(model: str, metric: str, form: Form | None) -> str:
-        if form:
-            return results.text(model, count, metric, form)
-        is_lacking = estimate(results.figure(model, count, metric)) == NONE
-        return NONE if is_lacking else results.part(model, count, metric)
-
-    lines = list(_rows(results, count))
-    rows = [
-        [title, *(cell(model, metric, form) for model in results.models)] for metric, title, form in lines
-    ]
-    figures = (results.figure(model, count, metric) for model in results.models for metric, *_ in lines)
-    reasons = [
-        figure.reason
-        for figure in figures
-        if figure.estimate is None and figure.reason and figure.reason != WITHHELD
-    ]
-    note = "Brackets hold 95% intervals."
-    if reasons:
-        note += f" {NONE} Not estimated: {'; '.join(dict.fromkeys(reasons))}."
-    size = results.base.count(results.figure(next(iter(results.models)), count, "prevalence").n)
-    denominator = f"the {size} {'predictions' if count == PER_STEP else 'stays'} that got a score"
-    header = ["Figure", *results.models.values()]
-    return ReportTable(
-        count.replace(" ", "-"), f"The figures {PER[count]}", header, rows, note, denominator=denominator
-    )
-
-
-def _charts(results: AlertResults, count: str) -> Iterator[Lines]:
-    drawn, name = {}, counted(results.study, count)
-    for model, title in results.models.items():
-        if results.figure(model, count, "auroc").estimate is not None:
-            bands = reversed(results.base.rows(SCORE_BANDS))
-            drawn[title] = [row for row in bands if (row["model"], row["class"]) == (model, name)]
-    return curves.charts(drawn, PER[count], _AXES[count], has_coin=count == PER_STEP)
+def _cell(figure: Figure, form: Form) -> str:
+    """The table's note gives the reasons."""
+    return NONE if estimate(figure) == NONE else interval(figure, form)

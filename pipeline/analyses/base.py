@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, outcome_names
 from pipeline.report.blocks import Block, Section
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.report.wording import HIDDEN, estimate, exactly, listed, percent
+from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised, samples_noun
 from pipeline.tables.cohort import ATTRITION
@@ -137,6 +137,10 @@ class Results:
     def noun(self) -> str:
         return "diagnosis" if has_classes(self.study) else "outcome"
 
+    def title(self, name: str) -> str:
+        """Of an input or a column, with its unit."""
+        return self.study.measurements.get(name) or self.study.title_of(name)
+
     def named(self, name: str) -> str:
         """As in "patients with AML", or "patients with the outcome"."""
         return name if has_classes(self.study) else "the outcome"
@@ -156,12 +160,6 @@ class Results:
         """A sentence that says what a single outcome is."""
         return "" if has_classes(self.study) else f"The outcome is {self.study.outcome.words}."
 
-    def cases(self, name: str) -> str:
-        """The samples that have an outcome."""
-        if self.unit == "patients" or has_classes(self.study):
-            return f"{self.unit} with {self.named(name)}"
-        return f"{self.unit} that the outcome followed"
-
     # Whom it counts.
 
     @property
@@ -177,18 +175,14 @@ class Results:
     @cached_property
     def unit(self) -> str:
         """What the report calls the samples."""
-        study = self.study
-        if not self.is_run:  # a table can repeat a patient, whatever the study is
-            return (
-                "patients" if self.risk(self.outcomes[0]).exact.n <= self.patients.exact.n else "predictions"
-            )
-        return "patients" if study.cohort.is_once else samples_noun(study.cohort)
+        if self.is_run:
+            return "patients" if self.study.cohort.is_once else samples_noun(self.study.cohort)
+        # A table can repeat a patient, whatever the study is.
+        return "patients" if self.risk(self.outcomes[0]).exact.n <= self.patients.exact.n else "predictions"
 
-    def score(self, value: float) -> str:
-        """A threshold with all its digits, as a percentage if the score is a risk. A table's may be points."""
-        study = self.study
-        is_risk = has_classes(study) or (self.is_run and study.gives_risk and study.model.score is None)
-        return f"{exactly(round(100 * value, 12))}%" if is_risk else exactly(value)
+    def score(self, value: float | None) -> str:
+        """A threshold of the main model."""
+        return as_threshold(value, has_classes(self.study) or self.study.score_is_risk)
 
     @cached_property
     def diagnoses(self) -> dict[str, Figure]:
@@ -231,13 +225,19 @@ class Results:
         """The samples that would be scored in use."""
         if not self.differentials:
             return self.denominator
-        return f"all {self.count(self.main[ALL, 'scored'].count)} scored {self.unit}, with the differential diagnoses"
+        size = self.count(self.main[ALL, "scored"].count)
+        return f"all {size} scored {self.unit}, with the differential diagnoses"
 
     def cell(self, share: Figure) -> str:
-        """`12 (30%)`."""
-        if share.count and (share.estimate is not None or share.at_least is not None):
-            return f"{self.count(share.count)} ({estimate(share, percent)})"
-        return self.count(share.count)
+        """`12 (30%)`, as one part of a whole. A rough percentage is left out, since the parts would not add up."""
+        is_fine = share.count and share.is_plain and share.reason != COARSE
+        return self.count(share.count) + (f" ({estimate(share, percent)})" if is_fine else "")
+
+    def out_of(self, share: Figure) -> str:
+        """`38 of 111 (34%)`, or only the mark of a share that cannot be given."""
+        percentage = estimate(share, percent)
+        is_given = percentage not in (NONE, HIDDEN)
+        return f"{self.part(share)} of {self.count(share.n)} ({percentage})" if is_given else percentage
 
     def part(self, figure: Figure) -> str:
         """A figure's count, to stand before "of" and its n."""

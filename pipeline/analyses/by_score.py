@@ -1,6 +1,6 @@
 """The observed risk at each level of the score, beside the predicted one where the model claims any."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -14,7 +14,7 @@ from pipeline.analyses.samples import Row, Samples, has_risks, has_scores
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, ReportTable, Section
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.wording import estimate, interval, percent, sentences
+from pipeline.report.wording import estimate, interval, percent
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure, figure_table
@@ -59,10 +59,8 @@ def _compute(everyone: Samples) -> Iterator[Row]:
     for samples in everyone.outcomes():
         for lowest, highest in _bands(samples):
             inside = (lowest <= samples.score) & (samples.score <= highest)
-            row = samples.row(
-                "observed", samples.share(samples.truth, inside), lowest=lowest, highest=highest
-            )
-            yield row | {
+            risk = samples.share(samples.truth, inside)
+            yield samples.row("observed", risk, lowest=lowest, highest=highest) | {
                 "predicted": samples.risk[inside].mean() if has_risks(samples.study) else None,
                 "start": rounded_alike(Figure(lowest), samples.score).estimate,
             }
@@ -78,14 +76,8 @@ def _digest(study: Study, tables: Tables) -> Iterator[Row]:
         for at, (row, start, end) in enumerate(zip(rows, edges, edges[1:], strict=False)):
             figure = replace(Figure.of(row), gives_away=at == cover)
             predicted = Figure(row["predicted"], fewest_patients=figure.fewest)
-            yield {
-                "class": name,
-                "start": start,
-                "end": end,
-                "is_points": is_points,
-                "figure": figure,
-                "predicted": predicted,
-            }
+            band = {"class": name, "start": start, "end": end, "is_points": is_points}
+            yield band | {"figure": figure, "predicted": predicted}
 
 
 def _label(results: Results, band: Row) -> str:
@@ -102,74 +94,58 @@ def _label(results: Results, band: Row) -> str:
 def _section(results: Results) -> Iterator[Section]:
     if not results.has_figures:
         return
-    findings, shown = [], {}
+    blocks, points, lines = list[Block](), [], []
+    header = ["Score", results.unit.capitalize(), "Observed risk"]
+    if has_risks(results.study):
+        header.append("Predicted risk")
     for name in results.outcomes:
-        rows = [row | {"band": _label(results, row)} for row in results.rows(TABLE) if row["class"] == name]
-        findings.append(_conclusion(results, name, rows))
+        bands = [row for row in results.rows(TABLE) if row["class"] == name]
+        blocks.append(_conclusion(results, name, bands))
+        risks = [band["figure"] for band in bands]
         # One band shows nothing, and those of a few patients would show their scores.
-        if len(rows) > 1 and any(
-            row["figure"].upper is not None or results.is_shareable(row["figure"]) for row in rows
-        ):
-            shown[name] = rows
-    note = sentences(results.outcome_note, "Lines and brackets hold 95% intervals.")
-    blocks: list[Block] = [_chart(results, shown, note), _table(results, shown, note)] if shown else []
-    yield Section(TITLE, [*findings, *blocks])
-
-
-def _chart(results: Results, bands: Mapping[str, Sequence[Row]], note: str) -> Forest:
-    points = []
-    for name, rows in bands.items():
+        if len(bands) < 2 or not any(risk.upper is not None or results.is_shareable(risk) for risk in risks):
+            continue
         if len(results.outcomes) > 1:
             points.append(Point(name))
-        for row in rows:
-            risk = row["figure"]
-            points.append(Point(row["band"], interval(risk, percent), risk.estimate, risk.lower, risk.upper))
-    top = ceil(10 * (max(point.upper or 0 for point in points) or 1)) / 10
-    return Forest(
-        "risk_by_score", "Observed risk by score", f"Observed risk{IN_PERCENT}", points, note, (0, top)
-    )
+        for band, risk in zip(bands, risks, strict=True):
+            label, observed = _label(results, band), interval(risk, percent)
+            points.append(Point(label, observed, risk.estimate, risk.lower, risk.upper))
+            line = [results.about(name, label), results.count(risk.n), observed]
+            lines.append([*line, estimate(band["predicted"], percent)][: len(header)])
+    if points:
+        title = "Observed risk by score"
+        top = ceil(10 * (max(point.upper or 0 for point in points) or 1)) / 10
+        axis = f"Observed risk, with its 95% interval{IN_PERCENT}"
+        blocks.append(Forest("risk_by_score", title, axis, points, x_range=(0, top)))
+        whom = results.denominator
+        blocks.append(
+            ReportTable(TABLE.name, f"{title}, as a table", header, lines, denominator=whom, folded=True)
+        )
+    yield Section(TITLE, blocks)
 
 
-def _table(results: Results, bands: Mapping[str, Sequence[Row]], note: str) -> ReportTable:
-    header, lines = ["Score", results.unit.capitalize(), "Observed risk", "Predicted risk"], []
-    for name, rows in bands.items():
-        for row in rows:
-            risks = interval(row["figure"], percent), estimate(row["predicted"], percent)
-            lines.append([results.about(name, row["band"]), results.count(row["figure"].n), *risks])
-    if not has_risks(results.study):
-        header, *lines = (line[:-1] for line in (header, *lines))
-    return ReportTable(
-        TABLE.name,
-        "Observed risk by score, as a table",
-        header,
-        lines,
-        note,
-        denominator=results.denominator,
-        folded=True,
-    )
-
-
-def _conclusion(results: Results, name: str, rows: Sequence[Row]) -> Finding:
+def _conclusion(results: Results, name: str, bands: Sequence[Row]) -> Finding:
     """From the lowest and the highest band that have enough patients."""
     shown = [
-        row for row in rows if row["figure"].exact.upper is not None and results.is_shareable(row["figure"])
+        band
+        for band in bands
+        if band["figure"].exact.upper is not None and results.is_shareable(band["figure"])
     ]
     if len(shown) < 2:
         return Finding(
             results.about(name, "high scores cannot be compared with low ones."), _TWO_BANDS, "unsure"
         )
-    low, high = shown[0]["figure"], shown[-1]["figure"]
-    text = (
-        f"The risk was {estimate(low, percent)} with scores “{shown[0]['band']}”, and {estimate(high, percent)} with "
-        f"“{shown[-1]['band']}”."
+    first, *_, last = (
+        f"{estimate(band['figure'], percent)} with scores “{_label(results, band)}”" for band in shown
     )
-    if high.exact.lower > low.exact.upper:
-        return Finding(
-            results.about(name, "the highest scores carry a clearly higher risk than the lowest."), text
-        )
-    if high.exact.upper < low.exact.lower:
+    low, high = shown[0]["figure"].exact, shown[-1]["figure"].exact
+    text = f"The risk was {first}, and {last}."
+    if high.lower > low.upper:
+        return Finding(results.about(name, "the highest scores carry a clearly higher risk."), text)
+    if high.upper < low.lower:
         return Finding(
             results.about(name, "the highest scores carry a lower risk than the lowest."), text, "bad"
         )
-    headline = "it is not clear that the highest scores carry a higher risk than the lowest."
-    return Finding(results.about(name, headline), text, "unsure")
+    return Finding(
+        results.about(name, "it is not clear that the highest scores carry a higher risk."), text, "unsure"
+    )

@@ -1,6 +1,6 @@
 """The calls of a model of classes, by the patients' true diagnosis: confident ones, rulings-out, and the best guess."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -10,7 +10,7 @@ from pipeline.analyses.base import Figures, Results
 from pipeline.analyses.samples import Rows, Samples, rows
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.shares import agreement, share_of
-from pipeline.report.blocks import Finding, ReportTable, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import interval, listed, percent, sentences
 from pipeline.study.model import NO_CALL, ModelSpec
 from pipeline.tables.results import ALL, Figure
@@ -27,6 +27,7 @@ _TITLES = {
 _PREDICTIVE_VALUES = {"confident": "confident_ppv", "excluded": "excluded_npv"}
 _NOT_MADE = {"confident": "Not confident", "called": "No guess"}
 _UNKNOWN = "The model does not know the differential diagnoses, so any confident diagnosis in them is wrong."
+_DANGER = "Ruling out a patient's true diagnosis is the dangerous error."
 _MEASURES = {
     "sensitivity": "Cases found (sensitivity)",
     "specificity": "Others cleared (specificity)",
@@ -60,11 +61,8 @@ def confident_calls(samples: Samples, counted: Flags, model: ModelSpec) -> Rows:
         return
     calls, (right, missed) = model.calls(samples.probabilities), np.zeros((2, len(counted)), bool)
     for position, name in enumerate(model.classes):
-        truth, confident, excluded = (
-            samples.has(name),
-            calls.confident == position,
-            calls.excluded[:, position],
-        )
+        truth, excluded = samples.has(name), calls.excluded[:, position]
+        confident = calls.confident == position
         right |= confident & truth
         missed |= excluded & truth
         values = {
@@ -111,11 +109,22 @@ def _by_diagnosis(samples: Samples, kind: str, called: Flags) -> dict[str, Figur
 
 
 def section(results: Results) -> Section:
-    confident = _confident(results) if results.study.model.makes_confident_calls else ()
-    confusion = replace(
-        call_table(results, results.main, "called", results.targets, results.denominator), note=_rule(results)
-    )
-    return Section("Are its calls safe?", [finding(results), *confident, confusion, _accuracy(results)])
+    main, whom, blocks = results.main, results.denominator, list[Block]([finding(results)])
+    if results.study.model.makes_confident_calls:
+        diagnoses = [*results.targets, *results.differentials]
+        for kind, note in (("confident", _UNKNOWN if results.differentials else ""), ("excluded", _DANGER)):
+            blocks.append(replace(call_table(results, main, kind, diagnoses, results.all_scored), note=note))
+        blocks.append(
+            predictive_values(results, main, "predictive_values", "How often a call is right", whom)
+        )
+    blocks.append(replace(call_table(results, main, "called", results.targets, whom), note=_rule(results)))
+    lines = [
+        [title, *(interval(main[name, metric], percent) for name in results.outcomes)]
+        for metric, title in _MEASURES.items()
+    ]
+    title, header = "Accuracy of the best guess", ["Measure", *results.outcomes]
+    blocks.append(ReportTable("accuracy", title, header, lines, folded=True, denominator=whom))
+    return Section("Are its calls safe?", blocks)
 
 
 def finding(results: Results) -> Finding:
@@ -144,19 +153,6 @@ def _rule(results: Results) -> str:
         return "The best guess is made by the model's own cutoffs, whether it is confident or not."
     guess = "the most probable diagnosis" if len(results.outcomes) > 1 else "a probability of 0.5 or more"
     return f"The model has no cutoffs for a best guess, so that is taken to be {guess}."
-
-
-def _confident(results: Results) -> Iterator[ReportTable]:
-    notes = {
-        "confident": _UNKNOWN if results.differentials else "",
-        "excluded": "Ruling out a patient's true diagnosis is the dangerous error.",
-    }
-    diagnoses = [*results.targets, *results.differentials]
-    for kind, note in notes.items():
-        yield replace(call_table(results, results.main, kind, diagnoses, results.all_scored), note=note)
-    yield predictive_values(
-        results, results.main, "predictive_values", "How often a call is right", results.denominator
-    )
 
 
 def call_table(
@@ -192,14 +188,3 @@ def predictive_values(
     header = ["Call", "Made", "Wrong", "Right (95% interval)"]
     note = "The share that is right is the PPV of a confident diagnosis, and the NPV of a ruling-out."
     return ReportTable(key, title, header, lines, note, denominator=denominator)
-
-
-def _accuracy(results: Results) -> ReportTable:
-    lines = [
-        [title, *(interval(results.main[name, metric], percent) for name in results.outcomes)]
-        for metric, title in _MEASURES.items()
-    ]
-    header = ["Measure", *results.outcomes]
-    return ReportTable(
-        "accuracy", "Accuracy of the best guess", header, lines, folded=True, denominator=results.denominator
-    )

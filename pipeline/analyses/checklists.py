@@ -1,19 +1,20 @@
 """Where this very report answers each item of TRIPOD+AI and STROBE, and what is left to the authors."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     number: str
     asks: str
     places: tuple[str, ...] = ()
     """Titles of sections, names of tables or charts, or `method` and a topic. A report may lack any of them."""
-    rest: Mapping[str, str | None] = field(default_factory=dict)
-    """What the authors must add to those, each with the place that would spare them it."""
+    rest: str = ""
+    """What the authors must add to those."""
+    spared_by: str = ""
+    """The place that spares them that."""
     unless: str = ""
     """Why the item does not apply to a report with none of the places. With no reason, the authors must supply it."""
 
@@ -23,7 +24,7 @@ GROUPS = "Is it the same in every group of patients?"
 SAMPLE_SIZE = ("sample_size",)
 OUTCOME = ("method Outcome", "method Diagnoses")
 INPUTS = ("method Inputs", "method Input")
-STATISTICS = ("method Statistics", "method Predictions and stays")
+STATISTICS = ("method Statistics", "method Alerts")
 UPDATING = ("Would recalibration help?", "recalibration", "updating")
 SENSITIVITY = ("Does it depend on who is counted?",)
 PERFORMANCE = (
@@ -38,6 +39,10 @@ PERFORMANCE = (
 )
 
 
+_FILLING = "method Missing data"
+_MISSING = Item(
+    "", "What was done about missing data", (_FILLING, "missingness"), "how the model dealt with it", _FILLING
+)
 _NO_EFFECT = "no effect of an exposure is estimated"
 
 STROBE = (
@@ -45,47 +50,31 @@ STROBE = (
     Item("2", "The background"),
     Item("3", "The aims and hypotheses"),
     Item("4", "The design", ("method Design",)),
-    Item("5", "The setting, and the dates", ("method Period",), {"the setting": None}),
+    Item("5", "The setting, and the dates", ("method Period",), "the setting"),
     Item("6a", "Who was eligible, and how they were found", ("flow", "code_lists")),
     Item("6b", "How patients were matched", unless="nobody is matched"),
     Item("7", "The outcome and the predictors", (*OUTCOME, *INPUTS)),
-    Item("8", "Where each variable came from", ("code_lists",), {"the methods of measurement": None}),
-    Item(
-        "9",
-        "What was done against bias",
-        ("included_excluded", *SENSITIVITY),
-        {"the biases that remain": None},
-    ),
+    Item("8", "Where each variable came from", ("code_lists",), "the methods of measurement"),
+    Item("9", "What was done against bias", ("included_excluded", *SENSITIVITY), "the biases that remain"),
     Item("10", "Why the study has this size", SAMPLE_SIZE),
-    Item("11", "How numbers were handled and grouped", INPUTS, {"the reasons for any bands": None}),
+    Item("11", "How numbers were handled and grouped", INPUTS, "the reasons for any bands"),
     Item("12a", "The statistical methods", STATISTICS),
     Item("12b", "How subgroups were examined", (GROUPS,), unless="the report has no subgroups"),
-    Item(
-        "12c",
-        "What was done about missing data",
-        ("method Missing data", "missingness"),
-        {"how the predictions dealt with it": "method Missing data"},
-    ),
+    _MISSING._replace(number="12c"),
     Item("12d", "What was done about loss to follow-up", ("method Outcome",)),
     Item("12e", "Sensitivity analyses", SENSITIVITY, unless="the report has none"),
     Item("13a", "How many patients there were at each stage", ("flow",)),
     Item("13b", "Why patients left at each stage", ("flow",)),
     Item("13c", "A flow chart", ("flow",)),
     Item(
-        "14a",
-        "The patients' characteristics",
-        ("table_one", "characteristics"),
-        {"any that the tables lack": None},
+        "14a", "The patients' characteristics", ("table_one", "characteristics"), "any that the tables lack"
     ),
     Item("14b", "Missing values, by variable", ("missingness",)),
     Item("14c", "How long patients were followed, if they were"),
     Item("15", "How many had the outcome", ("table_one",)),
     Item("16a", "The main estimates, with intervals", PERFORMANCE),
     Item(
-        "16b",
-        "The bounds of any bands",
-        (GROUPS, "by_score"),
-        unless="no patients are grouped by a number",
+        "16b", "The bounds of any bands", (GROUPS, "by_score"), unless="no patients are grouped by a number"
     ),
     Item("16c", "Relative risks as absolute ones", unless=_NO_EFFECT),
     Item(
@@ -94,8 +83,8 @@ STROBE = (
         (GROUPS, *SENSITIVITY, "Would another model do better?", "Has anything changed over time?"),
         unless="the report has none",
     ),
-    Item("18", "The key results", (ANSWER,), {"how they bear on the aims": None}),
-    Item("19", "Limitations", ("method Limits",), {"those of this site and its data": None}),
+    Item("18", "The key results", (ANSWER,), "how they bear on the aims"),
+    Item("19", "Limitations", ("method Limits",), "those of this site and its data"),
     Item("20", "What the results mean, beside other evidence"),
     Item("21", "How far they hold elsewhere"),
     Item("22", "Funding, and the funders' role"),
@@ -112,13 +101,8 @@ TRIPOD = (
     Item("3b", "Whom the model is for, who uses it, and at what point of care"),
     Item("3c", "Known inequalities in health between groups"),
     Item("4", "The aims"),
-    Item(
-        "5a",
-        "Where the data came from",
-        ("method Design",),
-        {"why it was chosen, and whom it represents": None},
-    ),
-    Item("5b", "The dates of the data", ("method Period",), {"when follow-up ended, if there was any": None}),
+    Item("5a", "Where the data came from", ("method Design",), "why it was chosen, and whom it represents"),
+    Item("5b", "The dates of the data", ("method Period",), "when follow-up ended, if there was any"),
     Item("6a", "The setting, and its centres"),
     Item("6b", "Who was eligible", ("flow",)),
     Item("6c", "Treatments given, and how they were dealt with"),
@@ -126,39 +110,35 @@ TRIPOD = (
         "7",
         "How the data was prepared and checked",
         ("data_quality", "rule_effects", "code_lists"),
-        {"whether its quality differs between groups": None},
+        "whether its quality differs between groups",
     ),
-    Item("8a", "The outcome, and when it is assessed", OUTCOME, {"the reason for choosing it": None}),
+    Item("8a", "The outcome, and when it is assessed", OUTCOME, "the reason for choosing it"),
     Item("8b", "Who judged the outcome, if that takes judgement"),
     Item("8c", "Whether they were blind to the inputs"),
     Item("9a", "How candidate predictors were chosen", unless=_DEVELOPMENT),
-    Item("9b", "Each predictor, and when it is measured", INPUTS, {"any blinding": None}),
+    Item("9b", "Each predictor, and when it is measured", INPUTS, "any blinding"),
     Item("9c", "Who judged the predictors, if that takes judgement"),
     Item("10", "Why the study has this size", SAMPLE_SIZE),
-    Item(
-        "11",
-        "What was done about missing data",
-        ("method Missing data", "missingness"),
-        {"how the predictions dealt with it": "method Missing data"},
-    ),
+    _MISSING._replace(number="11"),
     Item("12a", "How the data was split for development", unless=_DEVELOPMENT),
     Item("12b", "How predictors were transformed", unless=_DEVELOPMENT),
     Item("12c", "How the model was built and tuned", unless=_DEVELOPMENT),
     Item("12d", "How differences between centres were handled"),
-    Item("12e", "The measures of performance", STATISTICS, {"the reasons for choosing them": None}),
+    Item("12e", "The measures of performance", STATISTICS, "the reasons for choosing them"),
     Item("12f", "How the model was updated", UPDATING, unless=_NO_UPDATE),
     Item(
         "12g",
         "How predictions were computed",
         ("method The model's score", "method The model's risk", "provenance"),
-        {"the model's formula or code": "method The model's score"},
+        "the model's formula or code",
+        "method The model's score",
     ),
     Item(
         "13",
         "Any correction for class imbalance",
         unless="the model is judged at the local prevalence, with no rebalancing",
     ),
-    Item("14", "How fairness was looked into", (GROUPS,), {"the reasons for choosing these groups": None}),
+    Item("14", "How fairness was looked into", (GROUPS,), "the reasons for choosing these groups"),
     Item("15", "What the model puts out, and how its thresholds were set", unless=_DEVELOPMENT),
     Item("16", "How setting, criteria, outcome and predictors differ from those of development"),
     Item("17", "Ethical approval, and consent or its waiver"),
@@ -168,23 +148,21 @@ TRIPOD = (
     Item("18d", "The study's registration"),
     Item("18e", "Whether the data can be had"),
     Item(
-        "18f",
-        "Whether the code can be had",
-        ("provenance",),
-        {"the study file, and where to get the software": None},
+        "18f", "Whether the code can be had", ("provenance",), "the study file, and where to get the software"
     ),
     Item("19", "How patients and the public were involved"),
     Item(
         "20a",
         "The flow of patients",
         ("flow", "included_excluded"),
-        {"how the table's rows were selected": "flow"},
+        "how the table's rows were selected",
+        "flow",
     ),
     Item(
         "20b",
         "The patients' characteristics, and missing values",
         ("table_one", "characteristics", "missingness"),
-        {"the predictors' distributions": "characteristics", "the treatments given": None},
+        "the treatments given, and what the tables lack",
     ),
     Item("20c", "These patients beside those of development", ("published patients",)),
     Item("21", "The patients and events in each analysis", (*SAMPLE_SIZE, "patients")),
@@ -193,12 +171,13 @@ TRIPOD = (
         "23a",
         "Performance with intervals, in subgroups too",
         (*PERFORMANCE, GROUPS),
-        {"the performance in subgroups": GROUPS},
+        "the performance in subgroups",
+        GROUPS,
     ),
     Item("23b", "How performance differs between centres"),
     Item("24", "The updated model, and its performance", UPDATING, unless=_NO_UPDATE),
     Item("25", "What the results mean, for fairness too"),
-    Item("26", "Limitations", ("method Limits",), {"those of this site and its data": None}),
+    Item("26", "Limitations", ("method Limits",), "those of this site and its data"),
     Item("27a", "What to do in practice when inputs are poor or absent"),
     Item("27b", "What users must do, and must know"),
     Item("27c", "What research should follow"),
@@ -229,26 +208,21 @@ def _places(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
         for block in (block for block in section.blocks if not isinstance(block, str | Finding)):
             yield block.name, section.title
             if isinstance(block, ReportTable) and block.name == "methods":
-                yield from ((f"method {row[0].split(':')[0]}", section.title) for row in block.rows)
-            if isinstance(block, ReportTable) and block.name == "characteristics" and _has_published(block):
+                yield from (
+                    (f"method {row[0].split(':')[0]}", section.title) for row in block.file_rows or ()
+                )
+            if (
+                isinstance(block, ReportTable)
+                and block.name == "characteristics"
+                and "Source" in block.header
+            ):
                 yield "published patients", section.title
-
-
-def _has_published(table: ReportTable) -> bool:
-    return any(row[1] == "published" for row in table.rows)
 
 
 def _table(name: str, title: str, items: Sequence[Item], places: dict[str, str], source: str) -> ReportTable:
     rows = [[item.number, item.asks, _answer(item, places)] for item in items]
-    return ReportTable(
-        name,
-        title,
-        ["Item", "What it asks for", "Where it is"],
-        rows,
-        _NOTE.format(source),
-        labels=3,
-        denominator=None,
-    )
+    header = ["Item", "What it asks for", "Where it is"]
+    return ReportTable(name, title, header, rows, _NOTE.format(source), labels=3, denominator=None)
 
 
 def _answer(item: Item, places: dict[str, str]) -> str:
@@ -256,5 +230,5 @@ def _answer(item: Item, places: dict[str, str]) -> str:
     if not titles:
         return f"It does not apply: {item.unless}." if item.unless else _AUTHORS
     where = "; ".join(f"“{title}”" for title in titles)
-    rest = [words for words, place in item.rest.items() if place not in places]
-    return f"{where}. The authors must supply {', and '.join(rest)}." if rest else f"{where}."
+    is_whole = not item.rest or item.spared_by in places
+    return f"{where}." if is_whole else f"{where}. The authors must supply {item.rest}."

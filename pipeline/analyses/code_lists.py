@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from pipeline.report.blocks import ReportTable
 from pipeline.study.base import Study
@@ -15,6 +16,7 @@ _FAMILIES = {"icd10": "ICD-10", "icd9": "ICD-9", "atc": "ATC", "icd10pcs": "ICD-
 _ADDRESSES = {name: names[0] for names in SYSTEMS.values() for name in names}
 _LABELS = {"history": "Earlier disease", "differential_history": "Earlier disease, in differential patients"}
 _MAIN = {True: "only a stay's main diagnosis", "if ranked": "only a stay's main diagnosis, where it has one"}
+_FLAGS = {True: "yes", False: "no"}
 _MOST_PRINTED, _CODES_A_CELL = 100, 500
 """A page prints so many codes of a list. A cell of its CSV file holds so many, which any spreadsheet takes."""
 
@@ -22,7 +24,7 @@ Listed = tuple[str, str, str, Sequence[str]]
 """What is selected, the resource in which it is looked for, the system or the kind of the entries, and those."""
 
 
-def grids(study: Study) -> Iterator[ReportTable]:
+def tables(study: Study) -> Iterator[ReportTable]:
     systems = _site_systems(study)
     lists = [listed for listed in (*_of_stays(study.mapping.stays), *_of_events(study, systems)) if listed[3]]
     used = {system.removesuffix(" prefix") for _, _, system, _ in lists}
@@ -30,7 +32,7 @@ def grids(study: Study) -> Iterator[ReportTable]:
     for name in (name for name in systems if name in used):
         note += f" {name} stands for {', '.join(uri or 'no system' for uri in systems[name])}."
     header, title = ["What", "Resource", "System", "Codes"], "The codes that select records"
-    rows = [[what, resource, system, _printed(entries)] for what, resource, system, entries in lists]
+    rows = [[what, resource, system, _printed(system, entries)] for what, resource, system, entries in lists]
     in_full = [
         [what, resource, system, ", ".join(entries[start : start + _CODES_A_CELL])]
         for what, resource, system, entries in lists
@@ -41,10 +43,18 @@ def grids(study: Study) -> Iterator[ReportTable]:
     )
 
 
-def _printed(entries: Sequence[str]) -> str:
-    if len(entries) <= _MOST_PRINTED:
-        return ", ".join(entries)
-    return f"{len(entries):,} codes, all of which are in code_lists.csv: {', '.join(entries[:10])}, …"
+def _printed(system: str, entries: Sequence[str]) -> str:
+    shown = _in_ranges(entries) if system.endswith(" prefix") else entries
+    if len(shown) <= _MOST_PRINTED:
+        return ", ".join(shown)
+    return f"{len(entries):,} codes, all of which are in code_lists.csv: {', '.join(shown[:10])}, …"
+
+
+def _in_ranges(prefixes: Sequence[str]) -> list[str]:
+    """`C00–C09` stands for those that differ only in a last character that counts up."""
+    runs = groupby(enumerate(prefixes), lambda placed: (placed[1][:-1], ord(placed[1][-1]) - placed[0]))
+    codes = ([code for _, code in run] for _, run in runs)
+    return [f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(run) for run in codes]
 
 
 def _site_systems(study: Study) -> dict[str, tuple[str, ...]]:
@@ -99,9 +109,7 @@ def _of_event(title: str, event: Event, systems: Mapping[str, Sequence[str]]) ->
     )
     if event.selection:
         for fact, value in event.selection.facts.model_dump(exclude_defaults=True).items():
-            values = (
-                value if isinstance(value, tuple | list) else [{True: "yes", False: "no"}.get(value, value)]
-            )
+            values = value if isinstance(value, tuple | list) else [_FLAGS.get(value, value)]
             yield title, f"Encounter, by {_words(fact)}", "", [_words(str(value)) for value in values]
         code_sets += (
             (title, f"Encounter, by {_words(key)}", codes) for key, codes in event.selection.codes.items()

@@ -1,4 +1,4 @@
-"""The section on the cohort: the flow chart, and why the model gave some samples no prediction."""
+"""The section on the cohort: its dates, its flow chart, and the samples that the model should not score."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,35 +8,47 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
-from pipeline.analyses.samples import Row, Rows, Samples, has_scores, is_live
+from pipeline.analyses.samples import Row, Rows, Samples, has_classes, has_scores, is_dated, is_live
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Finding, Flow, ReportTable, Section
 from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.wording import interval, listed, percent, refusal_in_words, sentences
+from pipeline.scoring.predict import impossible
 from pipeline.study.base import Study
 from pipeline.study.in_words import samples_noun
 from pipeline.tables.cohort import ATTRITION, ONE_FLOW, REASON_SEPARATOR, RULE_EFFECTS
 from pipeline.tables.collection import Tables
 from pipeline.tables.published import CHART_REVIEW
 from pipeline.tables.results import ALL, figure_table
-from pipeline.tables.schema import TEXT, Column
+from pipeline.tables.schema import COUNT, DAY, TEXT, Column, Table
 
+DATES = Table(
+    "date_range",
+    "The days of the first and the last included sample; empty where no sample has a date",
+    (
+        Column("first", DAY, "In the study's time zone"),
+        Column("last", DAY, "In the study's time zone"),
+        Column("patients", COUNT, "Those who have a sample with a date"),
+        Column("data_end", DAY, "The last day to which a sample was followed; else `last`"),
+    ),
+)
 GUARDS = figure_table(
     "guards",
-    "The samples that were refused a prediction, by reason, and those out of distribution, by input",
+    "The samples that were refused a prediction, are out of distribution or have an impossible value, by cause",
     Column("cause", TEXT, "The reason or the input; `all` for any"),
 )
 _GUARD_TABLES = {
     "refused": ("Why the model gave no prediction", "Reason"),
     "out_of_distribution": ("Scored, but with an input outside the range of the training data", "Input"),
+    "impossible": ("Values that cannot be right", "Fault"),
 }
 _MOST_CAUSES = 10
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if has_scores(study):
-        yield Analysis.of(GUARDS, _guards)
+        yield Analysis.of(GUARDS, _guards, answer=_impossible_values, closing=_impossible_values)
 
 
 def _guards(samples: Samples) -> Rows:
@@ -44,12 +56,21 @@ def _guards(samples: Samples) -> Rows:
     for _, reasons in samples.inputs(["refusal"]):
         for reason, rows in _by_cause(reasons, REASON_SEPARATOR):
             yield samples.tallied(rows).row(ALL, "refused", cause=reason)
-    scored = samples.scored
-    for _, inputs in scored.inputs(
-        ["out_of_distribution_inputs"] if samples.study.model.training_range else []
-    ):
+    scored, has_range = samples.scored, bool(samples.study.model.training_range)
+    for _, inputs in scored.inputs(["out_of_distribution_inputs"] if has_range else []):
         for cause, rows in ((ALL, inputs.notna().to_numpy()), *_by_cause(inputs, ", ")):
             yield scored.tallied(rows).row(ALL, "out_of_distribution", cause=cause)
+    if samples.origin.table is not None:  # a run uses no such value, but a table is taken as it is
+        names = (name for name in samples.study.measurements if name in samples.frame)
+        numbers = {name: samples.numbers(name) for name in names if samples.frame[name].dtype.kind in "fiu"}
+        faults = [
+            fault
+            for name in numbers
+            for fault in impossible(samples.study, name, numbers[name])
+            if fault[1].any()
+        ]
+        for cause, rows in [(ALL, np.any([rows for _, rows in faults], axis=0)), *faults] if faults else []:
+            yield samples.tallied(rows).row(ALL, "impossible", cause=cause)
 
 
 def _by_cause(lists: "pd.Series[str]", separator: str) -> Iterator[tuple[str, Flags]]:
@@ -58,6 +79,45 @@ def _by_cause(lists: "pd.Series[str]", separator: str) -> Iterator[tuple[str, Fl
     causes = [text.split(separator) for text in texts]
     for cause in dict.fromkeys(cause for listed_causes in causes for cause in listed_causes):
         yield cause, np.array([*(cause in listed_causes for listed_causes in causes), False])[codes]
+
+
+def dates(samples: Samples) -> Rows:
+    """The one row of `DATES`, if any sample has a date."""
+    frame, zone = samples.frame, samples.study.mapping.time_zone
+    if is_dated(frame) and (times := frame["at"]).notna().any():
+        is_followed = samples.origin.table is None and "days" in frame  # a table has a unit of its own
+        days = frame["days"].fillna(0) if is_followed else pd.Series(0, frame.index)
+        longest = ((times - times.min()) / pd.Timedelta(days=1) + days).idxmax()
+        ends = {
+            "first": times.min(),
+            "last": times.max(),
+            "data_end": times[longest] + pd.Timedelta(days=days[longest]),
+        }
+        row = {name: end.floor("s").to_pydatetime().astimezone(zone).date() for name, end in ends.items()}
+        yield row | {"patients": samples.bootstrap.patients_in(times.notna().to_numpy())}
+
+
+def period(results: Results) -> str:
+    """A sentence, or nothing where there are no dates or they would be those of a handful of patients."""
+    for row in (row for row in results.rows(DATES) if row["patients"]):
+        first, last, end = (f"{row[name]:%B %Y}" for name in ("first", "last", "data_end"))
+        study, months = results.study, f"from {first} to {last}" if first != last else f"in {first}"
+        if not has_classes(study):
+            what = "Predictions were made" if study.is_scored else "Patients entered the cohort"
+        else:
+            what = "The patients were admitted" if results.is_run else "The rows are dated"
+        return f"{what} {months}{'' if end == last else f', and follow-up ran until {end}'}."
+    return ""
+
+
+def data_end(results: Results) -> str:
+    """A sentence that says when the data end."""
+    for row in (row for row in results.rows(DATES) if row["patients"]):
+        what = "data in this report" if has_classes(results.study) or results.is_run else "predictions"
+        return f"The {what} end in {row['data_end']:%B %Y}."
+    if results.rows(DATES) or results.is_run:
+        return "Too few patients have a date to say when the data end."
+    return "It is not known when the data end, since no dates were read from the table (--date)."
 
 
 def digests(study: Study) -> dict[str, Digest]:
@@ -109,32 +169,41 @@ def _review(tables: Tables) -> Iterator[Row]:
         yield {"is_begun": row["reviewed"] > 0, "figure": share(row["confirmed"], row["reviewed"])}
 
 
-def refusals(results: Results) -> Iterator[Finding]:
-    """For the answer."""
-    if headline := refused(results):
-        yield Finding(headline, "They are left out of these figures.")
-
-
-def _unscored(results: Results) -> int | None:
-    rows = (row for row in results.rows(GUARDS) if (row["metric"], row["cause"]) == ("refused", ALL))
-    return next((row["figure"].count for row in rows), 0)
+def _causes(results: Results, metric: str) -> dict[str, int]:
+    """The counts of `guards` that this copy shows, commonest first. That of `ALL` leads."""
+    rows = [row for row in results.rows(GUARDS) if row["metric"] == metric and row["figure"].count]
+    rows.sort(key=lambda row: (row["cause"] != ALL, -row["figure"].count, row["cause"]))
+    return {row["cause"]: row["figure"].count for row in rows}
 
 
 def refused(results: Results) -> str:
-    if not (count := _unscored(results)):
-        return ""
-    unit = "patients" if results.unit == "patients" else _candidates(results)
-    return f"The model gave no prediction for {results.count(count)} of the included {unit}."
+    count = _causes(results, "refused").get(ALL)
+    return (
+        f"The model gave no prediction for {results.count(count)} of the included {_included(results)}."
+        if count
+        else ""
+    )
+
+
+def _impossible_values(results: Results) -> Iterator[Finding]:
+    """It warns as `score` does."""
+    counts = _causes(results, "impossible")
+    if total := counts.pop(ALL, None):
+        words = [
+            f"{refusal_in_words(results.study, cause)} ({results.count(counts[cause])})."
+            for cause in [*counts][:2]
+        ]
+        words.append("The figures of the inputs include them.")
+        if any("looks like" in cause for cause in counts):
+            words.append("If a whole column is in another unit, say so with --unit NAME=UNIT.")
+        yield Finding(
+            f"Rows with a value that cannot be right: {results.count(total)}.", sentences(*words), "unsure"
+        )
 
 
 def section(results: Results) -> Section:
-    blocks: list[Block] = [
-        *_flow(results),
-        *_diagnoses(results),
-        *_guard_tables(results),
-        *_chart_review(results),
-        *_rule_effects(results),
-    ]
+    parts = (_flow, _diagnoses, _guard_tables, _chart_review, _rule_effects)
+    blocks: list[Block] = [block for part in parts for block in part(results)]
     return Section("The cohort", [_conclusion(results), *blocks] if blocks else [])
 
 
@@ -142,9 +211,11 @@ def _candidates(results: Results) -> str:
     """What the flow chart counts."""
     if not results.is_run:
         return "rows"
-    if results.study.cohort.groups:
-        return "patients"
-    return samples_noun(results.study.cohort)
+    return "patients" if results.study.cohort.groups else samples_noun(results.study.cohort)
+
+
+def _included(results: Results) -> str:
+    return "patients" if results.unit == "patients" else _candidates(results)
 
 
 def _remaining(results: Results, step: Row) -> str:
@@ -183,12 +254,8 @@ def _flow(results: Results) -> Iterator[Flow]:
         title = f"{step['group'].capitalize()} diagnoses: {labels}" if labels else f"All {candidates}"
         if study.applies(step["step"]) or step["excluded"]:
             columns.setdefault(title, []).append(_box(results, step, candidates))
-    if (
-        columns
-        and not study.cohort.groups
-        and (unscored := _unscored(results))
-        and not study.analysis.live_since
-    ):
+    unscored = _causes(results, "refused").get(ALL)
+    if columns and unscored and not (study.cohort.groups or study.analysis.live_since):
         scored = f"{results.count(results.risk(results.outcomes[0]).n)} {candidates} with a score"
         next(iter(columns.values())).append((scored, f"{results.count(unscored)} got no score"))
     note = "A candidate leaves at the first criterion that is not met."
@@ -232,23 +299,23 @@ def _diagnoses(results: Results) -> Iterator[ReportTable]:
 
 
 def _guard_tables(results: Results) -> Iterator[ReportTable]:
-    study, unit = results.study, "patients" if results.unit == "patients" else _candidates(results)
+    study, unit = results.study, _included(results)
     for metric, (title, heading) in _GUARD_TABLES.items():
-        counts = {
-            row["cause"]: row["figure"].count for row in results.rows(GUARDS) if row["metric"] == metric
-        }
-        if not (total := counts.pop(ALL, None)):
-            continue
-        causes = sorted(
-            (-count, study.measurements.get(cause) or refusal_in_words(study, cause))
-            for cause, count in counts.items()
-            if count
-        )
-        rows = [[words, results.count(-count)] for count, words in causes[:_MOST_CAUSES]]
-        rows.append([f"Any {heading.lower()}", results.count(total)])
-        note = "The rarest are left out." if results.disclosure.rounds or len(causes) > _MOST_CAUSES else ""
-        denominator = f"all included {unit}, each under every {heading.lower()} that applies"
-        yield ReportTable(metric, title, [heading, unit.capitalize()], rows, note, denominator=denominator)
+        counts = _causes(results, metric)
+        if total := counts.pop(ALL, None):
+            rows = [
+                [
+                    study.measurements.get(cause) or refusal_in_words(study, cause),
+                    results.count(counts[cause]),
+                ]
+                for cause in [*counts][:_MOST_CAUSES]
+            ]
+            rows.append([f"Any {heading.lower()}", results.count(total)])
+            note = (
+                "The rarest are left out." if results.disclosure.rounds or len(counts) > _MOST_CAUSES else ""
+            )
+            whom = f"all included {unit}, each under every {heading.lower()} that applies"
+            yield ReportTable(metric, title, [heading, unit.capitalize()], rows, note, denominator=whom)
 
 
 def _chart_review(results: Results) -> Iterator[str]:
@@ -265,12 +332,7 @@ def _chart_review(results: Results) -> Iterator[str]:
 
 def _rule_effects(results: Results) -> Iterator[ReportTable]:
     if rows := [[row["description"], results.count(row["patients"])] for row in results.rows(RULE_EFFECTS)]:
-        yield ReportTable(
-            "rule_effects",
-            "The finer rules of the cohort",
-            ["Rule", "Patients affected"],
-            rows,
-            "They settle what a paper's short list of filters leaves open.",
-            folded=True,
-            denominator="all patients with a record of a diagnosis, included or not",
-        )
+        title, header = "The finer rules of the cohort", ["Rule", "Patients affected"]
+        note = "They settle what a paper's short list of filters leaves open."
+        whom = "all patients with a record of a diagnosis, included or not"
+        yield ReportTable("rule_effects", title, header, rows, note, folded=True, denominator=whom)

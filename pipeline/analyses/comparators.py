@@ -18,7 +18,17 @@ from pipeline.metrics.ranking import paired_delong
 from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
 from pipeline.report.blocks import Finding, ReportTable, Section
-from pipeline.report.wording import decimal, estimate, interval, p_value, quoted, sentences, signed
+from pipeline.report.wording import (
+    Form,
+    as_threshold,
+    decimal,
+    estimate,
+    interval,
+    p_value,
+    quoted,
+    sentences,
+    signed,
+)
 from pipeline.scoring.load import load_compared
 from pipeline.scoring.model import Model, as_numbers
 from pipeline.scoring.predict import predict_samples, read_by
@@ -43,9 +53,7 @@ _METHOD = (
     "A ridge logistic regression and untuned boosted trees are fitted to local patients. They are cross-validated in "
     "five folds split by patient, and show what this hospital's data allows. " + BOUNDED_METHOD
 )
-_BASELINE_NOTE = (
-    "The baselines were fitted to these patients alone. Each was scored by a fit that had not seen them."
-)
+_BASELINE_NOTE = "The baselines were fitted here, and score only patients whom they have not seen."
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -90,6 +98,18 @@ def is_risk(study: Study, key: str) -> bool:
     return spec is None or spec.score is None
 
 
+def threshold_form(study: Study, key: str) -> Form:
+    """How a threshold of the main model, or of another, is written."""
+    return partial(as_threshold, is_risk=is_risk(study, key) if key in titles(study) else study.score_is_risk)
+
+
+def stated_thresholds(study: Study, key: str) -> list[float]:
+    """Those that the study gives the main model, or another. It alerts from the first."""
+    if key in titles(study):
+        return list(spec.thresholds) if (spec := spec_of(study, key)) else []
+    return [at for at in dict.fromkeys([study.alert_threshold, *study.model.thresholds]) if at is not None]
+
+
 def spec_of(study: Study, key: str) -> ModelSpec | None:
     """Of a model under `model.compare`; else None."""
     return study.model.compare[key.removeprefix("compare_")] if key.startswith("compare_") else None
@@ -97,11 +117,14 @@ def spec_of(study: Study, key: str) -> ModelSpec | None:
 
 def _absent(samples: Samples, spec: ModelSpec) -> list[str]:
     """The columns that a model needs, and that a user's table lacks."""
-    needs = (
-        spec.join_on if spec.format == "scores" else [*spec.inputs, *filter(spec.reads, samples.study.types)]
-    )
-    table = samples.origin.table
-    return [] if table is None else [name for name in dict.fromkeys(needs) if name not in table]
+    if (table := samples.origin.table) is None:
+        return []
+    inputs = [*spec.inputs, *filter(spec.reads, samples.study.types)]
+    return [
+        name
+        for name in dict.fromkeys(spec.join_on if spec.format == "scores" else inputs)
+        if name not in table
+    ]
 
 
 def _predictions(samples: Samples, key: str, model: Model) -> pd.DataFrame:
@@ -154,37 +177,35 @@ def _of_stored_scores(everyone: Samples) -> Rows:
         risks = theirs if is_risk(study, key) else None
         if spec and spec.score and spec.risk:
             risks = stored(everyone, key.replace("compare_", "risk_of_", 1))
-        samples = everyone.where(both)
-        yield from samples.rows(
-            _figures(samples, theirs[both], None if risks is None else risks[both]), model=key
-        )
+        samples, risks = everyone.where(both), None if risks is None else risks[both]
+        yield from samples.rows(_figures(samples, theirs[both], risks), model=key)
 
 
 def named_scores(samples: Samples) -> dict[str, dict[str, "pd.Series[float]"]]:
     """By the key of each model under `model.compare`, its scores of each outcome. It needs `rivals`."""
-    if not has_classes(samples.study):
-        columns = {key: stored(samples, f"compare_{key}") for key in samples.study.model.compare}
-        return {
-            key: {samples.name: pd.Series(scores, samples.frame.index)} for key, scores in columns.items()
-        }
-    scores = {}
-    for key, model in load_compared(samples.study).items():
-        predictions = _predictions(samples, key, model)
-        scores[key] = {name: predictions[probability_name(name)].astype(float) for name in model.spec.classes}
-    return scores
+    if has_classes(samples.study):
+        return {key: _by_class(samples, key, model) for key, model in load_compared(samples.study).items()}
+    keys, index = samples.study.model.compare, samples.frame.index
+    return {key: {samples.name: pd.Series(stored(samples, f"compare_{key}"), index)} for key in keys}
+
+
+def _by_class(samples: Samples, key: str, model: Model) -> dict[str, "pd.Series[float]"]:
+    predictions = _predictions(samples, key, model)
+    return {name: predictions[probability_name(name)].astype(float) for name in model.spec.classes}
 
 
 def _named_on_classes(everyone: Samples) -> Rows:
     targets = everyone.targets
     for key, model in load_compared(everyone.study, everyone.origin.progress).items():
-        classes, predictions = model.spec.classes, _predictions(targets, key, model)
-        theirs = predictions[[probability_name(name) for name in classes]].to_numpy(float, na_value=np.nan)
-        both = ~np.isnan(theirs).any(axis=1)
+        theirs = pd.DataFrame(_by_class(targets, key, model))
+        both = theirs.notna().all(axis="columns").to_numpy()
         yield share_of(both).row(ALL, "scored", model=key)
         if model.unmatched:
             unmatched = model.unmatched(everyone.frame)
             yield Figure(unmatched, n=unmatched, count=unmatched).row(ALL, "unmatched_rows", model=key)
-        yield from _against(targets.where(both), dict(zip(classes, theirs[both].T, strict=True)), key)
+        yield from _against(
+            targets.where(both), {name: theirs[name].to_numpy()[both] for name in model.spec.classes}, key
+        )
 
 
 def _baselines_on_classes(everyone: Samples) -> Rows:
@@ -196,10 +217,8 @@ def _baselines_on_classes(everyone: Samples) -> Rows:
     frame = learning.with_inputs(wanted)
     if not (columns := [name for name in wanted if name in frame]):
         return
-    inputs, labels = (
-        as_numbers(frame, columns, study.texts),
-        frame["diagnosis"].map(names.index).to_numpy(int),
-    )
+    inputs = as_numbers(frame, columns, study.texts)
+    labels = frame["diagnosis"].map(names.index).to_numpy(int)
     inputs[~(np.abs(inputs) < np.finfo(np.float32).max)] = np.nan
     for key, fit in FITS.items():
         risks = cross_validated(fit, inputs, labels, study.analysis.seed, learning.bootstrap.patient_of)
@@ -232,11 +251,8 @@ def _difference(samples: Samples, theirs: Numbers) -> dict[str, Figure]:
     """DeLong's test knows no censoring, so it is for classes."""
     if samples.positive:
         return paired_delong(samples.truth, theirs, samples.score, samples.bootstrap.patient_of)
-    missing = samples.lacking()
-    return {
-        "auroc_difference": missing
-        or samples.estimated(samples.ranking(theirs) - samples.ranking(samples.score))
-    }
+    gain = samples.lacking() or samples.estimated(samples.ranking(theirs) - samples.ranking(samples.score))
+    return {"auroc_difference": gain}
 
 
 def _section(results: Results) -> Iterator[Section]:
@@ -258,19 +274,16 @@ def _conclusion(results: Results, models: Mapping[str, Figures]) -> Finding:
     compared, better = [], {}
     for name in results.outcomes:
         gains = {title: figures[name, "auroc_difference"].exact for title, figures in models.items()}
-        gains = {
-            title: gain for title, gain in gains.items() if gain.lower is not None and results.is_judged(gain)
-        }
-        if gains:
+        judged = [
+            title for title, gain in gains.items() if gain.lower is not None and results.is_judged(gain)
+        ]
+        if judged:
             compared.append(name)
-        if clear := [title for title, gain in gains.items() if (gain.lower or 0) > 0]:
+        if clear := [title for title in judged if (gains[title].lower or 0) > 0]:
             best = max(clear, key=lambda title: gains[title].estimate or 0)
-            theirs, ours = (
-                decimal(models[best][name, metric].estimate) for metric in ("auroc", "main_auroc")
-            )
-            better[name] = (
-                f"{best}: an AUROC of {theirs}{results.naming(' for ', [name])}, against this model's {ours}."
-            )
+            of = results.naming(" for ", [name])
+            theirs, ours = (estimate(models[best][name, metric]) for metric in ("auroc", "main_auroc"))
+            better[name] = f"{best}: an AUROC of {theirs}{of}, against this model's {ours}."
     if better:
         text = sentences(*better.values(), "The comparison does not show why.")
         return Finding(f"Another model does better{results.naming(' for ', list(better))}.", text, "unsure")
@@ -325,14 +338,11 @@ def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
         _BASELINE_NOTE if study.analysis.local_models else "",
         *_coverage(results, models),
     )
-    header = [
-        "Other model",
-        "Patients" if results.counts_patients else results.unit.capitalize(),
-        *headings.values(),
-    ]
-    denominator = f"those of {results.denominator} that it scored, and whose {results.noun} is known"
+    unit = "Patients" if results.counts_patients else results.unit.capitalize()
+    whom = f"those of {results.denominator} that it scored, and whose {results.noun} is known"
+    header = ["Other model", unit, *headings.values()]
     return ReportTable(
-        COMPARED.name, "Other models, on the same patients", header, rows, note, denominator=denominator
+        COMPARED.name, "Other models, on the same patients", header, rows, note, denominator=whom
     )
 
 

@@ -15,7 +15,7 @@ from pipeline.metrics.ranking import rounded_alike
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Lines, Section, Series
 from pipeline.report.phrases import COIN
-from pipeline.report.wording import percent, sentences
+from pipeline.report.wording import percent
 from pipeline.study.base import Study
 from pipeline.tables.results import Figure, Z, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column
@@ -28,11 +28,6 @@ TABLE = figure_table(
     Column("scale", TEXT, "`score` or `risk`; null for the observed risk of all samples"),
     Column("threshold", NUMBER, "Samples at or above it are called; for a bin, its lower edge"),
 )
-AXES = {
-    "sensitivity": "Cases found (sensitivity)",
-    "false_positives": "Others flagged (1 − specificity)",
-    "ppv": "Flagged who have it (PPV)",
-}
 _POINTS, _UNIT = 40, (0.0, 1.0)
 _MEANING = (
     "Whoever acts from a risk of 10% accepts up to nine needless actions for each one that is needed. This is an "
@@ -75,15 +70,11 @@ def _points(samples: Samples, values: Numbers, risk: float) -> Iterator[tuple[fl
     caught = samples.plain_shares(bins, size, samples.truth)["from"][1:]
     cleared = samples.plain_shares(bins, size, samples.is_control)["under"][1:]
     for threshold, sensitivity, specificity in zip(thresholds, caught, cleared, strict=True):
-        point = {
-            "sensitivity": sensitivity,
-            "specificity": specificity,
-            "ppv": _ppv(risk, sensitivity, specificity),
-        }
+        point = {"sensitivity": sensitivity, "specificity": specificity}
+        point["ppv"] = _ppv(risk, sensitivity, specificity)
         if samples.are_independent:
             point = {
-                metric: share(figure.count or 0, figure.n, "nobody is called")
-                for metric, figure in point.items()
+                metric: share(part.count or 0, part.n, "nobody is called") for metric, part in point.items()
             }
         yield threshold, point
 
@@ -126,9 +117,8 @@ def _benefit_figure(samples: Samples, threshold: float, observed: Figure, point:
     benefit = _net_benefit(threshold, observed.estimate or 0, point)
     if not samples.are_independent:
         return replace(samples.counts, estimate=benefit)
-    squares = (point["sensitivity"].count or 0) + point["specificity"].rest * (
-        threshold / (1 - threshold)
-    ) ** 2
+    odds = threshold / (1 - threshold)
+    squares = (point["sensitivity"].count or 0) + point["specificity"].rest * odds**2
     half = Z * sqrt(max(squares / observed.n - benefit**2, 0) / observed.n)
     return replace(samples.counts, estimate=benefit, lower=benefit - half, upper=benefit + half)
 
@@ -157,30 +147,23 @@ def _is_drawn(point: Point) -> bool:
     return point["sensitivity"].estimate is not None and point["specificity"].estimate is not None
 
 
-def _ranking_charts(results: Results) -> Iterator[Lines]:
+def _ranking_charts(results: Results) -> Iterator[Block]:
     curves, drawn = results.once(_curves), {}
     for name in (name for name in results.outcomes if results.main[name, "auroc"].estimate is not None):
         curve = curves.get((name, "score")) or curves.get((name, "risk"), {})
         if any(map(_is_drawn, curve.values())):
             drawn[results.study.title_of(name)] = list(curve.values())
-    is_one_lacking = results.disclosure.rounds and len(drawn) < len(results.outcomes)
-    return charts(
-        drawn,
-        note="A rare diagnosis has no shared curve, since its counts are rounded." if is_one_lacking else "",
-    )
+    yield from charts(drawn)
+    if results.disclosure.rounds and 0 < len(drawn) < len(results.outcomes):
+        yield "A rare diagnosis has no shared curve, since its counts are rounded."
 
 
 def charts(
-    curves: Mapping[str, Sequence[Point]],
-    counted: str = "",
-    axes: Mapping[str, str] = AXES,
-    note: str = "",
-    has_coin: bool = True,
+    curves: Mapping[str, Sequence[Point]], counted: str = "", suffix: str = "", has_coin: bool = True
 ) -> Iterator[Lines]:
     """The ROC and the precision-recall chart, of curves by their labels. Their points are by rising threshold.
 
-    `counted` tells the charts from others of the same report, as in "per stay". The diagonal is drawn only
-    where it is what a coin would get.
+    `counted` tells the charts from others of the same report, as in "per stay", and `suffix` does so for their files.
     """
     roc, precision = [], []
     for label, curve in curves.items():
@@ -190,19 +173,15 @@ def charts(
             roc.append(Series(label, [1, *false, 0], [1, *(true for true, _ in points), 0]))
         if plain := [(true, point["ppv"].estimate or 0) for true, point in points if point["ppv"].is_plain]:
             precision.append(Series(label, [true for true, _ in plain], [ppv for _, ppv in plain]))
-
-    def chart(name: str, title: str, x: str, y: str, series: list[Series], corner: str) -> Lines:
-        name, title = (
-            (f"{name}-{counted.replace(' ', '-')}", f"{title}, {counted}") if counted else (name, title)
-        )
-        text = sentences(f"Each point of a curve is a threshold. Nearer the top {corner} is better.", note)
-        return Lines(name, title, axes[x] + IN_PERCENT, axes[y] + IN_PERCENT, series, text, _UNIT, _UNIT)
-
+    found, counted = f"Cases found (sensitivity){IN_PERCENT}", counted and f", {counted}"
     if roc:
         coin = [Series(COIN, _UNIT, _UNIT, "guide")] if has_coin else []
-        yield chart("roc", "ROC curve", "false_positives", "sensitivity", [*roc, *coin], "left")
+        others, note = f"Others flagged (1 − specificity){IN_PERCENT}", "Nearer the top left is better."
+        yield Lines(f"roc{suffix}", f"ROC curve{counted}", others, found, [*roc, *coin], note, _UNIT, _UNIT)
     if precision:
-        yield chart("precision_recall", "Precision-recall curve", "sensitivity", "ppv", precision, "right")
+        name, title = f"precision_recall{suffix}", f"Precision-recall curve{counted}"
+        right, note = f"Flagged who have it (PPV){IN_PERCENT}", "Nearer the top right is better."
+        yield Lines(name, title, found, right, precision, note, _UNIT, _UNIT)
 
 
 def _benefit_blocks(results: Results) -> Iterator[Block]:
@@ -225,7 +204,7 @@ def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk:
     """It gives the widest unbroken range of risks over which the model beats both acting on everyone and on nobody."""
     if name not in results.judged:
         return Finding(
-            results.about(name, "too few patients to say whether acting on it would help."), "", "unsure"
+            results.about(name, "too few patients to say whether acting on it helps."), "", "unsure"
         )
 
     def is_best(threshold: float) -> bool:
@@ -237,21 +216,15 @@ def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk:
     if len(widest) < 2:
         headline = "no range of risks was found in which it beats acting on everyone or on nobody."
         return Finding(results.about(name, headline), "", "unsure")
-    between = f"between {percent(widest[0])} and {percent(widest[-1])}"
-    return Finding(
-        results.about(
-            name, f"it beats acting on everyone or on nobody, if you would act from a risk {between}."
-        ),
-        "",
-    )
+    between = f"if you would act from a risk between {percent(widest[0])} and {percent(widest[-1])}"
+    return Finding(results.about(name, f"it beats acting on everyone or on nobody, {between}."), "")
 
 
 def _benefit_chart(name: str, title: str, curve: Mapping[float, Point], risk: float) -> Lines:
     everyone = [risk * step / 20 for step in range(21)]
+    benefits = [_net_benefit(at, risk, point) for at, point in curve.items()]
     series = [
-        Series(
-            "Act on the model", list(curve), [_net_benefit(at, risk, point) for at, point in curve.items()]
-        ),
+        Series("Act on the model", list(curve), benefits),
         Series("Act on everyone", everyone, [(risk - at) / (1 - at) for at in everyone], "guide"),
     ]
     note = "The model helps where it lies above both the dashed line and zero."

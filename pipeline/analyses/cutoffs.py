@@ -26,7 +26,7 @@ from pipeline.metrics.ranking import rounded_alike
 from pipeline.metrics.shares import share, share_of
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.provenance import notices
-from pipeline.report.wording import NONE, estimate, exactly
+from pipeline.report.wording import estimate, sentences
 from pipeline.study.base import Study
 from pipeline.study.model import Cutoffs, ModelSpec
 from pipeline.tables.collection import Tables
@@ -47,14 +47,10 @@ PRESENT, APPARENT, OUT_OF_BAG = "present", "apparent", "out_of_bag"
 FEWEST_MOVED = 10
 _SINCE = "since_last_change"
 _HOW = (
-    "New cutoffs were fitted to local patients, to make confident diagnoses and rulings-out as sure as they can be. "
-    "Each patient was then judged by cutoffs that were fitted without them, so the counts after are estimates. A "
-    "present cutoff of 0.9 accepts one wrong call for nine right ones. A change is advised only where it clearly "
-    "gains at the present cutoff's rate. If you weigh a wrong call otherwise, decide from the counts."
-)
-_FILE = (
-    "The file cutoffs.toml follows this advice. Its cutoffs are for the model's present probabilities, so do not "
-    "adopt them together with a recalibration."
+    "New cutoffs were fitted to local patients. Each patient was then judged by cutoffs that were fitted without them, "
+    "so the counts after are estimates. A present cutoff of 90% accepts one wrong call for nine right ones, and a "
+    "change is advised only where it clearly gains at that rate. If you weigh a wrong call otherwise, decide from the "
+    "counts. The file cutoffs.toml follows this advice. Do not adopt it together with a recalibration."
 )
 _FOR = {"confident": "for a confident diagnosis", "excluded": "for ruling it out"}
 _ADVICE = {"keep": "Keep", "change": "Change", "unset": "None is set"}
@@ -274,18 +270,40 @@ def _since_change(results: Results) -> str:
 def _section(results: Results) -> Iterator[Section]:
     if not (results.rows(TABLE) and results.has_figures):
         return
-    blocks: list[Block] = [_finding(results, name) for name in results.outcomes]
-    if calls := [call for call in product(results.outcomes, KINDS) if _verdict(results, *call) != "few"]:
-        blocks += [_HOW, _FILE, _cutoffs(results, calls), _counts(results, calls)]
+    figures, cutoffs, counts = results.figures(TABLE), [], []
+    effects: dict[str, list[str]] = {name: [] for name in results.outcomes}
+    for name, kind in product(results.outcomes, KINDS):
+        if (verdict := _verdict(results, name, kind)) == "few":
+            continue
+        present = results.score(getattr(results.study.model.cutoffs.get(name), kind, None))
+        fitted = estimate(figures[APPARENT,][name, f"{kind}_cutoff_rounded"], results.score)
+        before, after = (
+            figures[judged,][name, f"{kind}_right_among_scored"] for judged in (PRESENT, OUT_OF_BAG)
+        )
+        call, side = HEADINGS[kind].format(name), "above" if kind == "confident" else "below"
+        cutoffs.append([f"{call}, at or {side}", _ADVICE[verdict], present, fitted])
+        counts.append([call, *map(results.count, (before.rest, after.rest, before.count, after.count))])
+        if verdict != "keep":
+            effects[name].append(_effect(results, kind, fitted, before, after))
+    blocks: list[Block] = [_finding(results, name, words) for name, words in effects.items()]
+    if cutoffs:
+        header = ["Call", "Advice", "Before", "After"]
+        note = "After is the new cutoff, whether it is advised or not."
+        whom = f"{_since_change(results) or results.denominator}, to whom the new ones were fitted"
+        title = "The present and the new cutoffs"
+        blocks += [_HOW, ReportTable("cutoffs", title, header, cutoffs, note, labels=2, denominator=whom)]
+        header = ["Call", "Wrong before", "Wrong after", "Right before", "Right after"]
+        note = "A wrong ruling-out is a missed case. recalibration.parquet has the calls by true diagnosis."
+        title = "Calls with the present and the new cutoffs"
+        whom = _since_change(results) or results.all_scored
+        blocks.append(ReportTable("recalibration", title, header, counts, note, denominator=whom))
     yield Section(TITLE, blocks)
 
 
-def _finding(results: Results, name: str) -> Finding:
-    verdicts = {kind: _verdict(results, name, kind) for kind in KINDS}
+def _finding(results: Results, name: str, effects: list[str]) -> Finding:
+    verdicts, since = {kind: _verdict(results, name, kind) for kind in KINDS}, _since_change(results)
     if "few" in verdicts.values():
-        least = results.study.analysis.min_cases
-        text = f"New ones would take at least {least} patients with {name} and {least} without"
-        text += f", among {since}." if (since := _since_change(results)) else "."
+        text = f"That is among {since}." if since else ""
         return Finding(f"{name}: keep the cutoffs, as there are too few patients to fit new ones.", text)
     parts = [
         f"there is no cutoff {_FOR[kind]} yet" if verdict == "unset" else f"{verdict} the cutoff {_FOR[kind]}"
@@ -293,71 +311,22 @@ def _finding(results: Results, name: str) -> Finding:
     ]
     both = {"keep": "keep both cutoffs", "change": "change both cutoffs", "unset": "there are no cutoffs yet"}
     headline = both[verdicts["confident"]] if len(set(verdicts.values())) == 1 else ", and ".join(parts)
-    among = f"That is among {_since_change(results) or results.all_scored}."
-    text = " ".join([*(_effect(results, name, kind) for kind in KINDS), among])
+    text = sentences(
+        *effects or ["New ones show no clear gain."], f"That is among {since or results.all_scored}."
+    )
     return Finding(f"{name}: {headline}.", text, "unsure" if "change" in verdicts.values() else "plain")
 
 
-def _effect(results: Results, name: str, kind: str) -> str:
-    before, after = _before_and_after(results, name, kind)
-    present, fitted = _values(results, name, kind)
+def _effect(results: Results, kind: str, fitted: str, before: Figure, after: Figure) -> str:
+    """Two counts that are written alike need not be equal, so nothing is said to stay."""
     right, wrong = (
-        (
-            f"be {results.count(old)} either way"
-            if results.disclosure.rounds
-            else f"stay at {results.count(old)}"
-        )
+        f"be {results.count(old)} either way"
         if old == new
         else f"go from {results.count(old)} to {results.count(new)}"
         for old, new in ((before.count, after.count), (before.rest, after.rest))
     )
-    instead = "" if present == NONE else f" instead of {present}"
-    effect = (
-        f"If it were confident from {fitted}{instead}, wrong diagnoses would {wrong}, and right ones {right}"
-        if kind == "confident"
-        else f"If it ruled {name} out up to {fitted}{instead}, missed cases would {wrong}, and patients rightly "
-        f"cleared {right}"
-    )
-    return effect + (": no clear gain." if _verdict(results, name, kind) == "keep" else ".")
-
-
-def _before_and_after(results: Results, name: str, kind: str) -> tuple[Figure, Figure]:
-    figures, key = results.figures(TABLE), (name, f"{kind}_right_among_scored")
-    return figures[PRESENT,][key], figures[OUT_OF_BAG,][key]
-
-
-def _values(results: Results, name: str, kind: str) -> tuple[str, str]:
-    present = getattr(results.study.model.cutoffs.get(name), kind, None)
-    fitted = results.figures(TABLE)[APPARENT,][name, f"{kind}_cutoff_rounded"]
-    return exactly(present), estimate(fitted, exactly)
-
-
-def _cutoffs(results: Results, calls: list[tuple[str, str]]) -> ReportTable:
-    rows = [
-        [
-            HEADINGS[kind].format(name) + (", at or above" if kind == "confident" else ", at or below"),
-            _ADVICE[_verdict(results, name, kind)],
-            *_values(results, name, kind),
-        ]
-        for name, kind in calls
-    ]
-    header = ["Call", "Advice", "Before", "After"]
-    note = "After is the new cutoff, whether it is advised or not."
-    denominator = f"{_since_change(results) or results.denominator}, to whom the new ones were fitted"
-    return ReportTable(
-        "cutoffs", "The present and the new cutoffs", header, rows, note, labels=2, denominator=denominator
-    )
-
-
-def _counts(results: Results, calls: list[tuple[str, str]]) -> ReportTable:
-    rows = []
-    for name, kind in calls:
-        before, after = _before_and_after(results, name, kind)
-        counts = before.rest, after.rest, before.count, after.count
-        rows.append([HEADINGS[kind].format(name), *map(results.count, counts)])
-    header = ["Call", "Wrong before", "Wrong after", "Right before", "Right after"]
-    note = "A wrong ruling-out is a missed case. recalibration.parquet has the calls by true diagnosis."
-    title = "Calls with the present and the new cutoffs"
-    return ReportTable(
-        "recalibration", title, header, rows, note, denominator=_since_change(results) or results.all_scored
+    if kind == "confident":
+        return f"If it were confident from {fitted}, wrong diagnoses would {wrong}, and right ones {right}."
+    return (
+        f"If it ruled out up to {fitted}, missed cases would {wrong}, and patients rightly cleared {right}."
     )

@@ -11,7 +11,6 @@ from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.report.blocks import Block, ReportTable
 from pipeline.report.wording import NONE, estimate, percent, quoted
-from pipeline.study.base import Study
 from pipeline.study.in_words import samples_noun
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import TEXT, Column
@@ -28,16 +27,14 @@ _OF_SAMPLES, _OF_PATIENTS = "missing", "patients_missing"
 
 
 def compute(samples: Samples) -> Iterator[Row]:
-    tables, names, sources = samples.tables, samples.study.described_inputs, []
+    tables, names = samples.tables, samples.study.described_inputs
+    sources = [(_INCLUDED, samples.bootstrap.patient_of, samples.inputs(names))]
     if _BEFORE in tables:  # it still holds those who are excluded for a missing value
         columns = (
             (str(name), values) for part in tables.in_parts(_BEFORE, names) for name, values in part.items()
         )
-        sources.append((_BEFORE, patient_numbers(tables.select(_BEFORE, ["patient_id"])), iter(columns)))
-    for among, numbers, inputs in (
-        *sources,
-        (_INCLUDED, samples.bootstrap.patient_of, samples.inputs(names)),
-    ):
+        sources.insert(0, (_BEFORE, patient_numbers(tables.select(_BEFORE, ["patient_id"])), columns))
+    for among, numbers, inputs in sources:
         for name, values in inputs:
             for metric, figure in _shares(values.isna().to_numpy(), numbers).items():
                 yield figure.row(ALL, metric, input=name, among=among)
@@ -65,10 +62,6 @@ def _shown(results: Results, metric: str = _OF_SAMPLES) -> list[Row]:
     return [row for row in rows if is_read or row["input"] != "stay_days"]
 
 
-def _title(study: Study, name: str) -> str:
-    return study.measurements.get(name) or study.title_of(name)
-
-
 def conclusion(results: Results) -> str:
     study = results.study
     read = {*study.watched_inputs, *study.behind_formulas}
@@ -76,7 +69,7 @@ def conclusion(results: Results) -> str:
     most = max(rows, key=lambda row: row["figure"].exact.count or 0, default=None)
     if most is None or not (most["figure"].count and most["figure"].is_plain):
         return ""
-    title, how_often = quoted(_title(study, most["input"])), percent(most["figure"].estimate)
+    title, how_often = quoted(results.title(most["input"])), estimate(most["figure"], percent)
     return f"The input that is missing most often is {title}, in {how_often} of the {results.unit}."
 
 
@@ -87,29 +80,20 @@ def blocks(results: Results) -> Iterator[Block]:
     counts = {(row["input"], row["among"]): row["figure"] for row in (*rows, *of_patients)}
     lines, sizes = dict[str, list[str]](), dict[str, int]()
     for (name, among), figure in counts.items():
-        lines.setdefault(name, [_title(results.study, name)]).append(results.cell(figure))
+        lines.setdefault(name, [results.title(name)]).append(results.cell(figure))
         sizes[among] = figure.n
     if not lines:
         yield "No input of the model was read from the table, so it is not known how often they were missing."
     elif any(sizes.values()):
         header = ["Input", *(_HEADINGS[among] for among in sizes)]
-        word = (
-            "patients"
-            if of_patients
-            else samples_noun(results.study.cohort)
-            if results.is_run and results.study.cohort.index.take == "first_eligible"
-            else unit
-        )
+        is_of_candidates = results.is_run and results.study.cohort.index.take == "first_eligible"
+        word = "patients" if of_patients else samples_noun(results.study.cohort) if is_of_candidates else unit
         total = [f"All {word}", *map(results.count, sizes.values())]
-        when = " at some time" if of_patients else ""
-        denominator = (
-            f"the {word} with no usable value{when}, before any is filled in, whether or not they got a score"
-        )
+        whom = f"the {word} with no usable value{' at some time' if of_patients else ''}, scored or not"
         if any(row["among"] == _INCLUDED for row in of_patients):
             header.append(f"Share of the included {unit}")
             total.append(NONE)
             for row in (row for row in rows if row["among"] == _INCLUDED):
                 lines[row["input"]].append(estimate(row["figure"], percent))
-        yield ReportTable(
-            TABLE.name, "Missing values, by input", header, [total, *lines.values()], denominator=denominator
-        )
+        title = "Missing values, before any is filled in"
+        yield ReportTable(TABLE.name, title, header, [total, *lines.values()], denominator=whom)

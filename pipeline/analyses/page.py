@@ -5,16 +5,17 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
-from pipeline.analyses import checklists, code_lists, cohort, date_range
+from pipeline.analyses import checklists, code_lists, cohort
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import TABLE_ONE
-from pipeline.analyses.samples import Row, has_classes, has_scores
+from pipeline.analyses.samples import Row, has_classes, has_risks, has_scores
 from pipeline.fhir.rows.malformed import named
 from pipeline.report.blocks import Block, Chart, Finding, Page, ReportTable, Section
 from pipeline.report.disclosure import Tally
 from pipeline.report.provenance import provenance
 from pipeline.report.wording import as_words, listed, quoted, sentences
 from pipeline.study.base import Study
+from pipeline.study.in_words import with_titles
 from pipeline.tables.cohort import DATA_QUALITY
 from pipeline.tables.collection import Tables
 from pipeline.tables.events import Fault
@@ -33,7 +34,15 @@ NEEDS = (
 """The tables that digests read beside those of the analyses, as far as a run has them."""
 _TABLE = {"Design": "Validation on a table of predictions and labels, taken as they are."}
 _UNSTATED = "not stated"
-_CALIBRATION = ", and calibration by observed over expected and the calibration slope and intercept"
+_IN_PROSE = {
+    "Period": ("", ""),
+    "Time of prediction": ("It", "The time of prediction"),
+    "Diagnoses": ("At", "Patients entered at"),
+    "Inputs": ("For each analyte,", "For each analyte, the input was"),
+    "Outcome": ("It", "The outcome"),
+    "Missing data": ("", ""),
+}
+"""The topics of the methods that the paragraph takes, each with its first words and those that replace them there."""
 _MOST_NAMED = 12
 _LIMITS = (
     "The study is retrospective, and its diagnoses are taken as recorded. Patients who lack values may differ from "
@@ -63,25 +72,19 @@ def page(
         cohort.section(results),
         *(section for analysis in analyses for section in analysis.sections(results)),
     ]
-    methods: list[Block] = [*_in_prose(results), _methods(results, analyses), *_data_quality(results)]
-    methods.append(provenance(study, particulars))
+    methods = [*_methods(results, analyses), *_data_quality(results), provenance(study, particulars)]
     sections = _joined(
         [
             *(as_words(section, study.model.classes) for section in sections),
             Section("Methods and provenance", methods, is_appendix=True),
-            Section("Code lists", [*code_lists.grids(study)] if results.is_run else [], is_appendix=True),
+            Section("Code lists", [*code_lists.tables(study)] if results.is_run else [], is_appendix=True),
         ]
     )
     # A table with no labels is only monitored, which no checklist is about.
     listing = checklists.section(sections, has_scores(study)) if results.rows(TABLE_ONE) else None
-    return Page(
-        study.title,
-        _subtitle(results, day),
-        sections,
-        dates=date_range.end_in_words(results),
-        facts=list(_facts(results)),
-        checklists=listing,
-    ).with_notices(notices)
+    dates, facts = cohort.data_end(results), list(_facts(results))
+    whole = Page(study.title, _subtitle(results, day), sections, dates=dates, facts=facts, checklists=listing)
+    return whole.with_notices(notices)
 
 
 def _facts(results: Results) -> Iterator[tuple[str, str]]:
@@ -94,7 +97,7 @@ def _facts(results: Results) -> Iterator[tuple[str, str]]:
         )
         yield "Intended use", model.intended_use or f"{_UNSTATED.capitalize()}."
     if results.rows(TABLE_ONE):
-        yield "Patients", sentences(f"{results.patients_in_words}.", date_range.in_words(results) or "")
+        yield "Patients", sentences(f"{results.patients_in_words}.", cohort.period(results))
 
 
 def _not_examined(study: Study) -> Iterator[str]:
@@ -113,52 +116,55 @@ def _subtitle(results: Results, day: str) -> str:
     study, about = results.study, "A cohort with no model"
     if has_scores(study):
         about = f"Local validation of {study.model.name}".replace(" of The ", " of the ")
-    return sentences(
-        f"{about}{f' at {study.site}' if study.site else ''}, as of {day}.", results.outcome_note
-    )
+    site, outcome = f" at {study.site}" if study.site else "", results.outcome_note
+    return sentences(f"{about}{site}, as of {day}.", outcome)
 
 
-def _methods(results: Results, analyses: Sequence[Analysis]) -> ReportTable:
+def _methods(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
+    """The page says once what the paragraph says. The CSV file of the table has every topic."""
     methods = dict(results.study.methods if results.is_run else _TABLE)
-    if period := date_range.in_words(results):
+    if period := cohort.period(results):
         methods["Period"] = period
     for analysis in analyses:
         methods |= analysis.methods
-    rows = [*methods.items(), ("Limits", _LIMITS)]
-    return ReportTable(
-        "methods",
-        "Methods",
-        ["Item", "What was done"],
-        rows,
-        labels=2,
-        denominator=None,
-        folded=results.is_run,
+    everything = rows = [*methods.items(), ("Limits", _LIMITS)]
+    if results.is_run and has_scores(results.study):
+        yield sentences(*_in_prose(results.study, methods))
+        rows = [row for row in rows if row[0] not in _IN_PROSE]
+    header, folded = ["Item", "What was done"], results.is_run
+    yield ReportTable(
+        "methods", "Methods", header, rows, labels=2, denominator=None, folded=folded, file_rows=everything
     )
 
 
-def _in_prose(results: Results) -> Iterator[str]:
-    """The paragraph that a manuscript's methods can start from."""
-    study = results.study
-    if not results.is_run or has_classes(study) or not has_scores(study):
-        return
-    model, methods = study.model, study.methods
-    time = methods.get("Time of prediction")
-    details = ", ".join(filter(None, [model.version and f"version {model.version}", model.maker]))
-    criteria = [quoted(criterion.title) for criterion in study.cohort.criteria.values() if criterion.keep]
-    inputs = [quoted(study.title_of(name)) for name in study.model_inputs]
-    yield sentences(
-        f"{model.name}{details and f' ({details})'} was validated in a retrospective cohort from routine "
-        f"records in FHIR{f' at {study.site}' if study.site else ''}.",
-        date_range.in_words(results) or "",
-        f"The time of prediction{time.removeprefix('It')}" if time else methods["Design"],
-        f"The criteria for inclusion were {listed(criteria)}." if criteria else "",
-        f"The model read {listed(inputs)}." if 0 < len(inputs) <= _MOST_NAMED else "",
-        f"The outcome{methods['Outcome'].removeprefix('It')}",
-        methods.get("Missing data", ""),
-        f"Discrimination was measured by the AUROC{_CALIBRATION if study.gives_risk else ''}.",
-        "Censoring was made up for by inverse probability weights." if study.outcome.may_be_censored else "",
-        f"Intervals are 95%, and allow for repeated patients. The analysis used fhir-cohort {version('fhir-cohort')}.",
+def _in_prose(study: Study, methods: Mapping[str, str]) -> Iterator[str]:
+    """The sentences that a manuscript's methods can start from."""
+    model, site = study.model, f" at {study.site}" if study.site else ""
+    source = model.citation or model.maker
+    name = f"{model.name} ({source})" if source else model.name
+    yield f"{name} was validated in a retrospective cohort from routine records in FHIR{site}."
+    if model.version:
+        yield f"Its version was {quoted(model.version)}."
+    if criteria := [
+        quoted(criterion.title) for criterion in study.cohort.criteria.values() if criterion.keep
+    ]:
+        yield f"The criteria for inclusion were {listed(criteria)}."
+    if "Inputs" not in methods and 0 < len(study.model_inputs) <= _MOST_NAMED:
+        yield f"The model read {listed([quoted(study.title_of(read)) for read in study.model_inputs])}."
+    yield from (
+        methods[topic].replace(*opening, 1) for topic, opening in _IN_PROSE.items() if topic in methods
     )
+    if study.hindsight:
+        yield "Inputs were taken from the whole record, and some may not have been known at the time."
+    yield "Discrimination was measured by the AUROC."
+    if has_risks(study):
+        yield (
+            "Calibration was measured by observed over expected cases, the calibration slope and intercept, and a "
+            "smooth curve (Van Calster et al., BMC Med 2019;17:230)."
+        )
+    if not has_classes(study) and study.outcome.may_be_censored:
+        yield "Censoring was made up for by inverse probability weights (Blanche et al., Stat Med 2013;32:5381)."
+    yield f"Intervals are 95%, and allow for repeated patients. The analysis used fhir-cohort {version('fhir-cohort')}."
 
 
 def _training(results: Results) -> Iterator[Finding]:
@@ -180,8 +186,9 @@ def _joined(sections: Sequence[Section]) -> list[Section]:
 def _findings(study: Study, tables: Tables) -> Iterator[Row]:
     """A finding can quote the source, and is left out with its count where few patients have it."""
     by_finding: dict[tuple[str, str], list[Row]] = {}
+    titles = {name: study.title_of(name) for name in study.cohort.events if "_" in name}
     for row in stored_rows(DATA_QUALITY, tables):
-        finding = row["finding"]
+        finding = with_titles(row["finding"], titles)
         if finding == Fault.UNKNOWN_UNIT:
             finding += f": {named(row['unit'][:30])}"
         elif row["analyte"] and finding.startswith("samples "):  # one can count under several inputs
@@ -191,9 +198,12 @@ def _findings(study: Study, tables: Tables) -> Iterator[Row]:
         patients = max(
             (int(row["patients"]) for row in rows if row.get("patients") is not None), default=None
         )
-        count = Tally(sum(row["count"] for row in rows), patients)
-        yield {"resource": resource, "finding": finding, "count": count} | {
-            "has_patients": patients is not None or resource == "Patient"
+        count, has_patients = sum(row["count"] for row in rows), patients is not None or resource == "Patient"
+        yield {
+            "resource": resource,
+            "finding": finding,
+            "count": Tally(count, patients),
+            "has_patients": has_patients,
         }
 
 
@@ -205,12 +215,6 @@ def _data_quality(results: Results) -> Iterator[ReportTable]:
         note = "The private file data_quality.parquet has them in more detail."
         if results.disclosure.rounds:
             note += " The rarest are left out."
-        yield ReportTable(
-            "data_quality",
-            "Faults found in the data",
-            ["Resource", "Finding", "Count"],
-            rows,
-            note,
-            labels=2,
-            denominator="the records that were read, or what a finding names, whether or not they are in the cohort",
-        )
+        title, header = "What was found in the data", ["Resource", "Finding", "Count"]
+        whom = "the records that were read, or what a finding names, in the cohort or not"
+        yield ReportTable("data_quality", title, header, rows, note, labels=2, denominator=whom)

@@ -8,44 +8,65 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses import date_range, described, missingness
-from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.date_range import time_of
-from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, judged_columns, patient_numbers
+from pipeline.analyses import cohort, missingness
+from pipeline.analyses.base import Analysis, Results, stored_rows
+from pipeline.analyses.characteristics import (
+    ENDED,
+    FOLLOWED,
+    FOR_SHARING,
+    LEVEL,
+    MEDIANS,
+    SIZE,
+    TITLE,
+    YEAR,
+    Groups,
+    Line,
+    cell,
+    digest,
+    lines,
+)
+from pipeline.analyses.samples import (
+    Rows,
+    Samples,
+    has_classes,
+    has_scores,
+    is_dated,
+    judged_columns,
+    patient_numbers,
+)
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import NONE, decimal, estimate, sentences
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.results import ALL, Figure, Z
+from pipeline.tables.results import ALL, Figure, Z, figure_table
+from pipeline.tables.schema import TEXT, Column, Table
 
-TITLE = "Who was studied"
-TABLE_ONE = described.table(
-    "table_one", "The scored patients' age, sex, subgroups, inputs and follow-up, by diagnosis or outcome"
+_KEYS = (
+    Column("column", TEXT, f"What is described; `{SIZE}` for how many there are"),
+    LEVEL,
+    Column("among", TEXT, "The patients whom the row describes"),
 )
-EXCLUDED = described.table(
-    "included_excluded", "Age, sex and year of the scored patients, and of the other candidates"
-)
+TABLE_ONE = figure_table(
+    "table_one",
+    "The scored patients' age, sex, subgroups, inputs and follow-up, by diagnosis or outcome",
+    *_KEYS,
+).plus(*FOR_SHARING)
+EXCLUDED = figure_table(
+    "included_excluded", "Age, sex and year of the scored patients, and of the other candidates", *_KEYS
+).plus(*FOR_SHARING)
 
 # The columns of Table 1. None can be the name of a class.
 _EVERYONE, _OTHERS, _DIFFERENTIALS = "all patients", "other diagnoses", "differential diagnoses"
 _WITH, _WITHOUT, _CENSORED = "with the outcome", "without the outcome", "outcome not known"
 _MOST_CODES = 10
 """A number with no more values than this is taken for a code, as it is in the subgroups."""
-
 _MOST_INPUTS = 12
 """Those of a larger model are left to `analysis.characteristics`."""
-_ENDINGS = {
-    "event": "the outcome",
-    "censored": "censoring",
-    "discharge": "discharge",
-    "horizon": "the horizon",
-}
-
+_ENDINGS = {"event": "the outcome", "censored": "censoring", "horizon": "the horizon"}
 _IN, _OUT, _BOTH = "included", "excluded", "both"
 _DIFFERENCE = "standardised_difference"
-_YEAR = pd.Timedelta(days=365.25)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -53,65 +74,64 @@ def analyses(study: Study) -> Iterator[Analysis]:
     yield Analysis(
         "participants",
         "The date range, Table 1, each input's missingness, and the included patients beside the excluded",
-        (TABLE_ONE, date_range.TABLE, missingness.TABLE, EXCLUDED),
+        (TABLE_ONE, cohort.DATES, missingness.TABLE, EXCLUDED),
         _compute,
         sections=_section,
         digests={
-            date_range.TABLE.name: date_range.digest,
-            TABLE_ONE.name: partial(described.digest, TABLE_ONE),
-            EXCLUDED.name: partial(described.digest, EXCLUDED),
+            cohort.DATES.name: partial(stored_rows, cohort.DATES),
+            TABLE_ONE.name: lambda tables: digest(stored_rows(TABLE_ONE, tables)),
+            EXCLUDED.name: lambda tables: digest(stored_rows(EXCLUDED, tables)),
         },
         needs=("decisions", "patients", "inputs"),
     )
 
 
 def _compute(samples: Samples) -> AssetResult:
-    people = _included(samples)
+    """The included patients are those who have a scored sample, as they were at the first one."""
+    people = _first_rows(samples.scored.frame, samples.scored.bootstrap.patient_of)
     tables = (
-        (TABLE_ONE, _table_one(samples, people)),
-        (date_range.TABLE, date_range.compute(samples)),
+        (TABLE_ONE, _table_one(samples, people if "sex" in people else _with_gender(samples, people))),
+        (cohort.DATES, cohort.dates(samples)),
         (missingness.TABLE, missingness.compute(samples)),
-        (EXCLUDED, _included_and_excluded(samples, people)),
+        (EXCLUDED, _included_and_excluded(samples, _with_gender(samples, people))),
     )
     return AssetResult({table.name: table.frame(rows) for table, rows in tables})
 
 
 def _section(results: Results) -> Iterator[Section]:
-    figures = {(row["column"], row["among"], row["metric"]): row["figure"] for row in results.rows(TABLE_ONE)}
-    age = figures.get(("age", _EVERYONE, "median"), Figure()).estimate
-    cases = figures.get((described.PATIENTS, _WITH, "patients"))
+    age = _line(results, TABLE_ONE, "age").get((_EVERYONE, "median"), Figure()).estimate
+    cases = _line(results, TABLE_ONE, SIZE).get((_WITH, "patients"))
     text = sentences(
         "" if age is None else f"Their median age was {age:.0f}.",
         f"Of them, {results.count(cases.n)} had the outcome." if cases else "",
-        date_range.in_words(results) or "",
         missingness.conclusion(results),
         _how_the_excluded_differ(results),
     )
-    tables = (*_table_one_blocks(results), *missingness.blocks(results), *_excluded_blocks(results))
+    tables = (*_table_one_blocks(results), *missingness.blocks(results), _excluded_block(results))
     yield Section(TITLE, [Finding(f"The figures rest on {results.patients_in_words}.", text), *tables])
+
+
+def _line(results: Results, table: Table, column: str) -> Line:
+    rows = (row for row in results.rows(table) if row["column"] == column)
+    return {(row["among"], row["metric"]): row["figure"] for row in rows}
 
 
 # One row a patient.
 
 
-def _included(samples: Samples) -> pd.DataFrame:
-    """The patients who have a scored sample, as they were at the first one."""
-    scored = samples.scored
-    people = scored.frame.iloc[_first_rows(scored.frame, scored.bootstrap.patient_of)]
-    return _with_gender(samples, people) if "sex" not in people and "patients" in samples.tables else people
-
-
-def _first_rows(frame: pd.DataFrame, numbers: Indices) -> Indices:
-    """The position of each patient's earliest row, in the order of their numbers."""
+def _first_rows(frame: pd.DataFrame, numbers: Indices) -> pd.DataFrame:
+    """Each patient's earliest row, in the order of their numbers."""
     order = np.zeros(len(frame))
-    if time := time_of(frame):
-        order = frame[time].to_numpy("datetime64[us]").view(np.int64)
-        order = np.where(frame[time].isna(), np.iinfo(np.int64).max, order)
-    return np.asarray(pd.Series(order).groupby(numbers).idxmin(), np.intp)
+    if is_dated(frame):
+        order = frame["at"].to_numpy("datetime64[us]").view(np.int64)
+        order = np.where(frame["at"].isna(), np.iinfo(np.int64).max, order)
+    return frame.iloc[np.asarray(pd.Series(order).groupby(numbers).idxmin(), np.intp)]
 
 
 def _with_gender(samples: Samples, people: pd.DataFrame) -> pd.DataFrame:
-    """With `Patient.gender` as their sex, which is all that a run knows of the excluded."""
+    """With `Patient.gender` as their sex, which is all that a run knows of the excluded. A table stays as it is."""
+    if samples.origin.table is not None:
+        return people
     return people.assign(sex=_records(samples, people)["administrative_gender"])
 
 
@@ -129,11 +149,11 @@ def _excluded(samples: Samples, people: pd.DataFrame) -> pd.DataFrame:
         # `isin` takes ten times as long for a million ids. A row with no id has the code -1, and stays.
         codes, ids = pd.factorize(rows["patient_id"])
         rows = rows[np.r_[pd.Index(people["patient_id"].dropna()).get_indexer(ids) < 0, True][codes]]
-    rows = rows.iloc[_first_rows(rows, patient_numbers(rows))]
+    rows = _first_rows(rows, patient_numbers(rows))
     if table is not None:
         return rows
     known = _records(samples, rows)
-    age = (rows[str(time_of(rows))] - _births(known["birth_date"])) / _YEAR
+    age = (rows["at"] - _births(known["birth_date"])) / pd.Timedelta(days=365.25)
     return rows.assign(sex=known["administrative_gender"], age=age.where(age >= 0))
 
 
@@ -154,25 +174,21 @@ def _births(written: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
 # Table 1.
 
 
-def _table_one(samples: Samples, people: pd.DataFrame) -> Iterator[Row]:
-    study, by, groups = samples.study, samples.origin.by, _columns(samples.scored, people)
-    yield from described.sizes(groups)
+def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
+    study, by, groups = samples.study, samples.origin.by, Groups(_columns(samples.scored, people))
+    yield from groups.sizes()
     inputs = study.model_inputs if not has_classes(study) and len(study.model_inputs) <= _MOST_INPUTS else []
     columns = {name: values[people.index] for name, values in samples.inputs(inputs)} | _follow_up(samples)
-    people = people.assign(**columns)
-    for column in (
-        name for name in dict.fromkeys(["age", "sex", *study.analysis.subgroups, *columns]) if name in people
-    ):
-        values = people[column]
-        is_measured = (
-            column in ("age", described.FOLLOWED, *study.analysis.bands) or values.nunique() > _MOST_CODES
-        )
-        if values.dtype.kind in "fiu" and is_measured and column != by:
-            yield from described.of_number(column, values, groups)
+    wanted = dict.fromkeys(["age", "sex", *study.analysis.subgroups, *columns])
+    for label, values in people.assign(**columns).filter([*wanted]).items():
+        column = str(label)
+        is_measured = column in ("age", FOLLOWED, *study.analysis.bands) or values.nunique() > _MOST_CODES
+        if column == by:
+            yield from groups.of_levels(by, values, study.names_people(by), partial(_support, groups))
+        elif values.dtype.kind in "fiu" and is_measured:
+            yield from groups.of_number(column, values)
         else:
-            support = partial(_support, groups) if column == by else None
-            is_private = column != described.ENDED and study.names_people(column)
-            yield from described.of_levels(column, values, groups, is_private, support)
+            yield from groups.of_levels(column, values, column != ENDED and study.names_people(column))
 
 
 def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
@@ -182,7 +198,7 @@ def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
         return {}
     competing = " or ".join(study.title_of(one.event) for one in study.cohort.endings["competing"])
     words = _ENDINGS | {"competing": f"{competing}, before the outcome"}
-    return {described.FOLLOWED: frame["days"], described.ENDED: frame["ended_by"].astype("str").map(words)}
+    return {FOLLOWED: frame["days"], ENDED: frame["ended_by"].astype("str").replace(words)}
 
 
 def _columns(scored: Samples, people: pd.DataFrame) -> dict[str, Flags]:
@@ -196,96 +212,74 @@ def _columns(scored: Samples, people: pd.DataFrame) -> dict[str, Flags]:
     is_case, is_control = (
         np.bincount(scored.bootstrap.patient_of, side) > 0 for side in (scored.truth, scored.is_control)
     )
-    everyone = np.ones(len(people), bool)
-    return {
-        _EVERYONE: everyone,
-        _WITH: is_case,
-        _WITHOUT: is_control & ~is_case,
-        _CENSORED: ~(is_case | is_control),
-    }
+    known = {_WITH: is_case, _WITHOUT: is_control & ~is_case}
+    return {_EVERYONE: np.ones(len(people), bool), **known, _CENSORED: ~(is_case | is_control)}
 
 
-def _support(groups: dict[str, Flags], has_level: Flags) -> int:
+def _support(groups: Groups, has_level: Flags) -> int:
     """A group of `--by` is named only where some outcome has enough cases and enough controls in it."""
-    known = has_level & groups[_EVERYONE] & ~groups.get(_CENSORED, np.False_)
+    known = has_level & groups.members[_EVERYONE] & ~groups.members.get(_CENSORED, np.False_)
     others = (_EVERYONE, _OTHERS, _DIFFERENTIALS, _WITHOUT, _CENSORED)
-    outcomes = (is_case for name, is_case in groups.items() if name not in others)
+    outcomes = (is_case for name, is_case in groups.members.items() if name not in others)
     return max(int(min((known & is_case).sum(), (known & ~is_case).sum())) for is_case in outcomes)
 
 
 def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
     if not results.patients.n:
         return
-    rows = results.rows(TABLE_ONE)
-    sizes = {row["among"]: row["figure"].n for row in rows if row["column"] == described.PATIENTS}
-    shown = [
-        among for among, size in sizes.items() if size or among not in (_OTHERS, _DIFFERENTIALS, _CENSORED)
+    digested, sizes = results.rows(TABLE_ONE), _line(results, TABLE_ONE, SIZE)
+    optional = (_OTHERS, _DIFFERENTIALS, _CENSORED)
+    shown = [among for (among, _), size in sizes.items() if size.n or among not in optional]
+    rows = [
+        [title, *(cell(results, column, line, among) for among in shown)]
+        for column, title, line in lines(results, digested)
     ]
-    lines = [
-        [title, *(described.cell(results, column, line, among) for among in shown)]
-        for column, title, line in described.lines(results, rows)
-    ]
-    header, denominator = (
-        [capitalised(name.replace("_", " ")) for name in shown],
-        f"the {results.patients_in_words}",
-    )
+    header = ["Characteristic", *(capitalised(name.replace("_", " ")) for name in shown)]
+    whom, notes = f"the {results.patients_in_words}, each once", [MEDIANS]
     if _DIFFERENTIALS in shown:
-        header[0], denominator = (
-            "All target patients",
-            f"{denominator}, and those with a differential diagnosis",
-        )
-    notes = ["A measurement is given as its median, with the quartiles in brackets."]
+        header[1], whom = "All target patients", f"{whom}, and those with a differential diagnosis"
     if results.unit != "patients":
         notes.append(f"Each patient is described as they were at the first of their {results.unit}.")
         if _WITH in shown:
             notes.append("They have the outcome if it followed any.")
     if results.disclosure.rounds:
-        notes.append("A value that too few patients have is left out.")
-    if not results.disclosure.internal and any(row["is_private"] and row["level"] for row in rows):
+        notes.append("Rare values, and percentages of under 100 patients, are left out.")
+    if any(results.place(row) for row in digested if row["level"]):
         notes.append(
-            "Values are given by their rank in this table, since their column is not cleared (analysis.shareable)."
+            "Values are given by their rank, since their column is not cleared (analysis.shareable)."
         )
-    header = ["Characteristic", *header]
     yield ReportTable(
-        TABLE_ONE.name,
-        "Table 1: the patients",
-        header,
-        lines,
-        sentences(*notes),
-        denominator=f"{denominator}, each once",
+        TABLE_ONE.name, "Table 1: the patients", header, rows, sentences(*notes), denominator=whom
     )
 
 
 # The included beside the excluded, in what is known of both.
 
 
-def _included_and_excluded(samples: Samples, people: pd.DataFrame) -> Iterator[Row]:
-    people = _with_gender(samples, people) if samples.origin.table is None else people
+def _included_and_excluded(samples: Samples, people: pd.DataFrame) -> Rows:
     both = pd.concat(
-        [_known(samples, group) for group in (people, _excluded(samples, people))], ignore_index=True
+        [_known(samples, people), _known(samples, _excluded(samples, people))], ignore_index=True
     )
     is_in = np.arange(len(both)) < len(people)
-    groups = {_IN: is_in, _OUT: ~is_in}
-    yield from described.sizes(groups)
-    for column in (name for name in ("age", "sex", described.YEAR) if name in both):
+    groups = Groups({_IN: is_in, _OUT: ~is_in})
+    yield from groups.sizes()
+    for column in (name for name in ("age", "sex", YEAR) if name in both):
         if column == "sex":
-            yield from described.of_levels(column, both[column], groups, samples.study.names_people(column))
+            yield from groups.of_levels(column, both[column], samples.study.names_people(column))
         elif both[column].dtype.kind in "fiu":
-            yield from described.of_number(column, both[column], groups)
+            yield from groups.of_number(column, both[column])
             values = both[column].to_numpy(dtype=float, na_value=np.nan)
-            figure = _difference(*(values[members & np.isfinite(values)] for members in groups.values()))
+            figure = _difference(*(values[side & np.isfinite(values)] for side in (is_in, ~is_in)))
             yield figure.row(ALL, _DIFFERENCE, column=column, among=_BOTH)
 
 
 def _known(samples: Samples, people: pd.DataFrame) -> pd.DataFrame:
     """A table may head its columns `Age` and `Sex`."""
     headers = {name.casefold(): name for name in people.columns[::-1]}
-    known = pd.DataFrame(
-        {name: people[headers[name]] for name in ("age", "sex") if name in headers}, people.index
-    )
-    if time := time_of(people):
-        known[described.YEAR] = people[time].dt.tz_convert(samples.study.mapping.time_zone).dt.year
-    return known
+    columns = {str(name): people[headers[name]] for name in ("age", "sex") if name in headers}
+    if is_dated(people):
+        columns[YEAR] = people["at"].dt.tz_convert(samples.study.mapping.time_zone).dt.year
+    return pd.DataFrame(columns, people.index)
 
 
 def _difference(ours: Numbers, others: Numbers) -> Figure:
@@ -297,23 +291,20 @@ def _difference(ours: Numbers, others: Numbers) -> Figure:
     return Figure(float(ours.mean() - others.mean()) / spread, n=n, fewest_patients=fewest // 2)
 
 
-def _written_difference(line: described.Line) -> str:
+def _written_difference(line: Line) -> str:
     """That of two shares follows from the shares as they are shown, so its digits tell nothing more."""
     if (_BOTH, _DIFFERENCE) in line:
         return estimate(line[_BOTH, _DIFFERENCE])
     shares = [line.get((among, "share"), Figure()) for among in (_IN, _OUT)]
     ours, others = (share.estimate or 0 for share in shares)
     spread = sqrt((ours * (1 - ours) + others * (1 - others)) / 2)
-    return decimal((ours - others) / spread) if spread and all(share.is_plain for share in shares) else NONE
+    is_fine = all(share.is_plain and not share.reason for share in shares)
+    return decimal((ours - others) / spread) if spread and is_fine else NONE
 
 
 def _how_the_excluded_differ(results: Results) -> str:
     """Where the excluded are older or younger by more than matters, and by more than chance explains."""
-    ages = {
-        (row["among"], row["metric"]): row["figure"]
-        for row in results.rows(EXCLUDED)
-        if row["column"] == "age"
-    }
+    ages = _line(results, EXCLUDED, "age")
     difference = ages.get((_BOTH, _DIFFERENCE), Figure())
     gap = difference.exact.estimate if results.is_shareable(difference) else None
     ours, others = (ages.get((among, "median"), Figure()).exact for among in (_IN, _OUT))
@@ -322,37 +313,26 @@ def _how_the_excluded_differ(results: Results) -> str:
     return f"The patients who were excluded were {'younger' if gap > 0 else 'older'} on average."
 
 
-def _excluded_blocks(results: Results) -> Iterator[Block]:
-    rows, is_run = results.rows(EXCLUDED), results.is_run
-    sizes = {row["among"]: row["figure"].n for row in rows if row["column"] == described.PATIENTS}
-    who, opt_outs = "those of the table who have no row with both a label and a prediction", ""
-    if is_run:
-        who = f"the other candidates: they failed a criterion{' or got no score' if has_scores(results.study) else ''}"
-    if results.study.analysis.live_since:
-        who += ", or came only after the model went live"
-    if is_run and results.study.mapping.patients.leave_out:
-        opt_outs = " Patients on the site's list to leave out are neither counted nor described."
-    lines = [
-        [
-            title,
-            *(described.cell(results, column, line, among) for among in (_IN, _OUT)),
-            _written_difference(line),
-        ]
-        for column, title, line in described.lines(results, rows)
+def _excluded_block(results: Results) -> Block:
+    study, who = results.study, "The excluded have no row with both a label and a prediction"
+    if results.is_run:
+        who = f"The excluded failed a criterion{' or got no score' if has_scores(study) else ''}"
+    who += ", or came only after the model went live." if study.analysis.live_since else "."
+    if results.is_run and study.mapping.patients.leave_out:
+        who += " Patients on the site's list to leave out are neither counted nor described."
+    rows = [
+        [title, *(cell(results, column, line, among) for among in (_IN, _OUT)), _written_difference(line)]
+        for column, title, line in lines(results, results.rows(EXCLUDED))
     ]
-    if not all(sizes.values()) or len(lines) == 1:
-        why = "nothing was read to compare them by" if all(sizes.values()) else "there are too few to compare"
-        yield (
-            f"Patients included: {results.count(sizes[_IN])}. Excluded: {results.count(sizes[_OUT])}. "
-            f"The excluded are {who}. The two are not compared, since {why}.{opt_outs}"
-        )
-        return
+    has_both = all(size.n for size in _line(results, EXCLUDED, SIZE).values())
+    if not has_both or len(rows) == 1:
+        why = "nothing was read to compare them by" if has_both else "there are too few to compare"
+        return f"Patients included: {rows[0][1]}. Excluded: {rows[0][2]}. {who} The two are not compared, since {why}."
     note = (
-        f"The excluded are {who}.{opt_outs} A measurement is given as its median, with the quartiles in brackets. "
-        "The difference is included less excluded, in standard deviations; one beyond ±0.1 is commonly taken to matter."
+        f"{who} {MEDIANS} The difference is in standard deviations, and one beyond ±0.1 is taken to matter."
     )
     header = ["Characteristic", "Included", "Excluded", "Standardised difference"]
-    everyone = f"every patient {'who was a candidate' if is_run else 'of the table'}, each once"
-    yield ReportTable(
-        EXCLUDED.name, "Included against excluded patients", header, lines, note, denominator=everyone
+    everyone = f"every patient {'who was a candidate' if results.is_run else 'of the table'}, each once"
+    return ReportTable(
+        EXCLUDED.name, "Included against excluded patients", header, rows, note, denominator=everyone
     )

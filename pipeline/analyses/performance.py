@@ -48,11 +48,14 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 
 def _method(study: Study) -> str:
+    if has_classes(study):
+        whom = "Each class is judged against the rest, among the target patients with a prediction."
+    elif study.outcome.may_be_censored:
+        whom = "Censoring is weighted for by its Kaplan-Meier curve, within bands of the score where that matters."
+    else:
+        whom = ""
     return sentences(
-        "Each class is judged against the rest, among the target patients with a prediction."
-        if has_classes(study)
-        else "Censoring is made up for with weights from its Kaplan-Meier curve, within bands of the score where it "
-        "depends on the score.",
+        whom,
         f"Intervals are 95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the "
         "logit scale for the AUROC, and on the log scale for ratios and the Brier score. Shares have Wilson's "
         "interval, and the AUPRC has percentiles. The calibration slope (a logistic fit on the logit) and intercept "
@@ -93,11 +96,7 @@ def _of_group(members: Samples) -> Rows:
 def _of_class(samples: Samples, main: dict[str, Figure]) -> dict[str, Figure]:
     """A class is known of every patient, which allows the figures that papers on diagnosis give."""
     truth, score, bootstrap = samples.truth, samples.score, samples.bootstrap
-    kept = {
-        metric: figure
-        for metric, figure in main.items()
-        if metric not in ("observed", "auroc_bootstrap_variance")
-    }
+    kept = {metric: main[metric] for metric in main if metric not in ("observed", "auroc_bootstrap_variance")}
     areas = delong(truth, score, bootstrap.patient_of) | auprc(Ranking.of(truth, score), bootstrap)
     return kept | {"prevalence": share_of(truth)} | areas | _needed(samples)
 
@@ -135,7 +134,9 @@ def _answer(results: Results) -> Iterator[Block]:
         if has_risks(study) and results.judged:
             yield calibration.finding(results)
     if not study.has_episodes:  # else the answer on alerts counts the cases and the unscored
-        yield from (*_how_common(results), *cohort.refusals(results))
+        yield from _how_common(results)
+        if refused := cohort.refused(results):
+            yield Finding(refused, "They are left out of these figures.")
     yield from _caveats(results)
 
 
@@ -174,7 +175,7 @@ def _caveats(results: Results) -> Iterator[Block]:
             f"meant, add a criterion on {names}, or move the formula into model.score.",
             "unsure",
         )
-    if study.hindsight and not has_classes(study):  # a diagnosis is not made at a set moment
+    if study.hindsight and not has_classes(study):  # a diagnosis is not made at a set time
         names = listed([quoted(study.title_of(name)) for name in study.hindsight])
         yield f"In live use it may do worse, since it reads what was not yet known when it predicts: {names}."
 
@@ -198,11 +199,8 @@ def _conclusion(results: Results) -> Finding:
     ]
     if not known:
         return verdict.ROUGH_GUIDE
-    text = (
-        f"{phrases.pairs_test(results.noun, results.unit)} The share that the model gets right is its AUROC."
-    )
-    if few := [name for name in results.outcomes if name not in areas]:
-        text += f" There are too few patients to judge {listed(few)}."
+    few = [name for name in results.outcomes if name not in areas]
+    text = "That is its AUROC." + (f" There are too few patients to judge {listed(few)}." if few else "")
     return Finding(f"The pairs of {results.unit} that it gets right: {listed(known)}.", text)
 
 
@@ -223,28 +221,17 @@ def _beside_published(results: Results, published: Published) -> Forest:
 
 def _areas(results: Results) -> ReportTable:
     metrics = [metric for metric in _AREAS if (results.outcomes[0], metric) in results.main]
-    rows = [
-        [
-            results.study.title_of(name),
-            results.cell(results.risk(name)),
-            *(interval(results.main[name, metric]) for metric in metrics),
-        ]
-        for name in results.outcomes
-    ]
+    rows = []
+    for name in results.outcomes:
+        areas = (interval(results.main[name, metric]) for metric in metrics)
+        rows.append([results.study.title_of(name), results.cell(results.risk(name)), *areas])
     header = [
         results.noun.capitalize(),
         f"{results.unit.capitalize()} with it",
         *map(_AREAS.__getitem__, metrics),
     ]
-    note = results.outcome_note or (
-        "Each diagnosis against the others. By chance alone, AUPRC equals the diagnosis's share of patients, and "
-        "normalised AUPRC is 0."
-    )
+    note = "By chance alone, AUPRC equals the diagnosis's share of patients, and normalised AUPRC is 0."
+    title, whom = "How well it ranks patients, with 95% intervals", results.denominator
     return ReportTable(
-        "discrimination",
-        "How well it ranks patients, with 95% intervals",
-        header,
-        rows,
-        note,
-        denominator=results.denominator,
+        "discrimination", title, header, rows, note if "auprc" in metrics else "", denominator=whom
     )

@@ -1,6 +1,6 @@
 """Samples with their predictions: all that an analysis sees, whether they came from FHIR or from a table.
 
-A class is an outcome. A study has either one outcome, which follows the moment of prediction, or several classes, each
+A class is an outcome. A study has either one outcome, which follows the time of prediction, or several classes, each
 of which is judged against the rest. An analysis loops over `Samples.outcomes()` and need not know which it is.
 """
 
@@ -66,6 +66,11 @@ def is_live(study: Study, frame: pd.DataFrame) -> Flags:
     if "at" not in frame:
         raise CohortError("analysis.live_since needs each row's date. Name their column with --date.")
     return (frame["at"] >= datetime.combine(day, time(), study.mapping.time_zone)).to_numpy(bool)
+
+
+def is_dated(frame: pd.DataFrame) -> bool:
+    """Whether its rows have a time, in `at`. A table need not."""
+    return "at" in frame and frame["at"].dtype.kind == "M"
 
 
 def texts(values: "pd.Series[Any]") -> "pd.Series[str]":

@@ -12,7 +12,7 @@ from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
-from pipeline.analyses import date_range
+from pipeline.analyses import cohort
 from pipeline.analyses.base import Analysis, figure_rows, stored_rows
 from pipeline.analyses.episodes import counted
 from pipeline.analyses.samples import MISSING, Row, Samples, has_classes, has_scores
@@ -65,7 +65,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
             description,
             (),
             _compute,
-            needs=("metrics", "date_range"),
+            needs=(METRICS.name, cohort.DATES.name),
             reads_samples=False,
             checks=_SAFE if rounds else {},
         )
@@ -127,7 +127,7 @@ def _compute(samples: Samples) -> AssetResult:
     study, origin, disclosure = samples.study, samples.origin, Disclosure(samples.study.analysis.min_count)
     exact, synthetic = list(_digest(samples)), origin.is_synthetic or study.model.stand_in
     released = disclosure.release(exact)
-    dates = disclosure.release(stored_rows(date_range.TABLE, samples.tables))
+    dates = disclosure.release(stored_rows(cohort.DATES, samples.tables))
     trained = set(filter(study.model.was_trained_at, samples.tables[METRICS.name]["group"].unique()))
     trained |= {ALL} if trained else set()
     common = {

@@ -5,48 +5,40 @@ Where a stay is scored again and again, the catch is counted in stays, and the w
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pipeline.analyses import cohort, episodes
 from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.date_range import time_of
-from pipeline.analyses.samples import Samples, has_classes
+from pipeline.analyses.samples import Row, Samples, is_dated
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Count, Course, Judged
 from pipeline.metrics.ranking import threshold_for_rate
 from pipeline.report.blocks import Block, Finding, ReportTable, Section, Tone
-from pipeline.report.wording import (
-    HIDDEN,
-    NONE,
-    duration,
-    estimate,
-    interval,
-    listed,
-    percent,
-    rough,
-    sentences,
-)
+from pipeline.report.wording import HIDDEN, NONE, duration, interval, listed, percent, rough, sentences
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import METRICS, Figure, figure_table, has_wrong_slope
 from pipeline.tables.schema import NUMBER, Column, Table
 
-_THRESHOLD = Column("threshold", NUMBER, "A score of this or more is positive")
-TABLE = figure_table("thresholds", "The model as a test, at each of its thresholds", _THRESHOLD)
+THRESHOLD = Column("threshold", NUMBER, "A score of this or more is positive")
+TABLE = figure_table("thresholds", "The model as a test, at each of its thresholds", THRESHOLD)
 OTHERS = figure_table(
-    "other_thresholds", "The same at other thresholds, if the model has only one", _THRESHOLD
+    "other_thresholds", "The same at other thresholds, if the model has only one", THRESHOLD
 )
 _OTHER_RATES = (0.05, 0.1, 0.25, 0.5)
 """The shares of the samples that the other thresholds are chosen to flag."""
-_TITLES = {
+_MOST_IN_ANSWER = 3
+_HEADINGS = {
+    "alert_rate": "Flagged, of all (alert rate)",
     "sensitivity": "Flagged, of those with the outcome (sensitivity)",
     "specificity": "Not flagged, of those without (specificity)",
     "ppv": "With the outcome, of those flagged (PPV)",
     "npv": "Without it, of those not flagged (NPV)",
+    "episode_sensitivity": "Cases caught, per stay",
 }
 _BARS = {
     "min_sensitivity": ("sensitivity", "sensitivity", "at least"),
@@ -63,7 +55,12 @@ _STATES: dict[str, tuple[str, str, Tone]] = {
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    _require_bars_apply(study)
+    # Not at loading, since `evaluate --threshold` can still give the study a threshold.
+    if study.analysis.bars and study.alert_threshold is None:
+        raise CohortError(
+            f"analysis.{min(study.analysis.bars)} is a bar at a threshold, and the study states none. Set "
+            "model.thresholds (alerting.threshold in an early warning study), or remove the bar."
+        )
     if study.has_model and (study.alert_threshold is not None or study.has_episodes):
         yield Analysis(
             TABLE.name,
@@ -78,47 +75,28 @@ def analyses(study: Study) -> Iterator[Analysis]:
         )
 
 
-def _bars(study: Study) -> dict[str, float]:
-    return {key: bar for key in _BARS if (bar := getattr(study.analysis, key)) is not None}
-
-
-def _require_bars_apply(study: Study) -> None:
-    """Not at loading, since `evaluate --threshold` can still give the study a threshold."""
-    for key in _bars(study):
-        if has_classes(study) or not study.has_model:
-            raise CohortError(f"analysis.{key} applies only to a model of an outcome. Remove it.")
-        if study.alert_threshold is None:
-            raise CohortError(
-                f"analysis.{key} is a bar at a threshold, and the study states none. Set model.thresholds "
-                "(alerting.threshold in an early warning study), or remove the bar."
-            )
-
-
 # The figures.
 
 
 def _compute(everyone: Samples) -> AssetResult:
-    study, samples = everyone.study, everyone.scored
-    given = (episodes.alert_threshold(everyone, is_rounded=True), *study.model.thresholds)
-    stated = [threshold for threshold in dict.fromkeys(given) if threshold is not None]
+    samples, stated, stays = everyone.scored, of_main_model(everyone), by_stay(everyone, everyone.score)
     others = _other_thresholds(samples) if len(stated) == 1 else []
-    stays = by_stay(everyone, everyone.score)
     common = {"days": _days(samples), "cases_unscored": _cases_unscored(everyone, stays)}
-    rows = {
-        threshold: list(
-            samples.rows(
-                figures | common | {"lead_time_hours": _lead_time(samples, stays, threshold)},
-                threshold=threshold,
-            )
-        )
-        for threshold, figures in as_tests(samples, samples.score, [*stated, *others], stays)
-    }
+    tests = dict(as_tests(samples, samples.score, [*stated, *others], stays))
+    tables = {}
+    for table, thresholds in ((TABLE, stated), (OTHERS, sorted({*others} - {*stated}))):
+        rows = list[Row]()
+        for threshold in thresholds:
+            figures = tests[threshold] | common | {"lead_time_hours": _lead_time(samples, stays, threshold)}
+            rows += samples.rows(figures, threshold=threshold)
+        tables[table.name] = table.frame(rows)
+    return AssetResult(tables)
 
-    def frame(table: Table, thresholds: Iterable[float]) -> pd.DataFrame:
-        return table.frame(row for threshold in thresholds for row in rows[threshold])
 
-    others = sorted({*others} - {*stated})
-    return AssetResult({TABLE.name: frame(TABLE, stated), OTHERS.name: frame(OTHERS, others)})
+def of_main_model(everyone: Samples) -> list[float]:
+    """Its thresholds, beginning with the one from which it alerts. That may have been chosen for `metrics`."""
+    thresholds = (episodes.alert_threshold(everyone, is_rounded=True), *everyone.study.model.thresholds)
+    return [threshold for threshold in dict.fromkeys(thresholds) if threshold is not None]
 
 
 def _other_thresholds(samples: Samples) -> list[float]:
@@ -170,13 +148,10 @@ def _resting_on(figure: Figure, bootstrap: Bootstrap, groups: Iterable[Flags]) -
 
 def _days(samples: Samples) -> Figure:
     """From the first sample to the last, both included."""
-    frame = samples.frame
-    if not (len(frame) and (time := time_of(frame)) and frame[time].notna().all()):
+    if not (len(samples.frame) and is_dated(samples.frame) and samples.frame["at"].notna().all()):
         return Figure(reason="not every sample has a date")
-    first, last = (
-        end.tz_convert(samples.study.mapping.time_zone).date()
-        for end in (frame[time].min(), frame[time].max())
-    )
+    times, zone = samples.frame["at"], samples.study.mapping.time_zone
+    first, last = (end.tz_convert(zone).date() for end in (times.min(), times.max()))
     return Figure((last - first).days + 1, n=samples.bootstrap.patients)
 
 
@@ -217,7 +192,7 @@ def _barred(results: Results, figures: Figures, key: str) -> Figure:
 def _states(results: Results, figures: Figures) -> dict[str, str]:
     """By bar, from the whole interval, as for the AUROC."""
     states = {}
-    for key, bar in _bars(results.study).items():
+    for key, bar in results.study.analysis.bars.items():
         figure = _barred(results, figures, key).exact
         is_few = not results.judged or (figure.patients or figure.n) < results.study.analysis.min_count
         if is_few or figure.lower is None or figure.upper is None:
@@ -252,7 +227,7 @@ def _against_the_bars(results: Results, threshold: float, figures: Figures) -> I
     words = (
         f"Its {_BARS[key][1]} is {interval(_barred(results, figures, key), percent)}, and should be "
         f"{_BARS[key][2]} {100 * bar:g}%: {_STATES[states[key]][1]}."
-        for key, bar in _bars(results.study).items()
+        for key, bar in results.study.analysis.bars.items()
     )
     headline, _, tone = next(wording for state, wording in _STATES.items() if state in states.values())
     yield Finding(f"At {results.score(threshold)} or more, {headline}.", sentences(*words), tone)
@@ -261,51 +236,47 @@ def _against_the_bars(results: Results, threshold: float, figures: Figures) -> I
 # The report.
 
 
-class _Workload:
-    """One threshold in words. Rates are taken from the counts as this copy shows them, and never from a bound."""
+class _Workload(NamedTuple):
+    """One threshold in words, as a row of the table."""
 
-    def __init__(self, results: Results, threshold: float, figures: Figures) -> None:
-        name, is_per_stay = results.outcomes[0], results.study.has_episodes
-        self.score = f"{results.score(threshold)} or more"
-        flagged, ppv = figures[name, "alert_rate"], figures[name, "ppv"]
-        caught = figures[name, "episode_sensitivity" if is_per_stay else "sensitivity"]
-        alerts, days = flagged.count if flagged.is_plain else None, figures[name, "days"].estimate
-        self.flagged, self.caught = _out_of(results, flagged), _out_of(results, caught)
-        self.a_day = rough(alerts / days) if alerts is not None and days else NONE
-        self.ahead = duration(figures[name, "lead_time_hours"].estimate)
-        if is_per_stay:
-            self.for_one = (
-                rough(alerts / caught.count) if alerts and caught.is_plain and caught.count else NONE
-            )
-        else:
-            self.for_one = rough(1 / ppv.estimate) if ppv.is_plain and ppv.estimate else NONE
-        self._unit, self._outcomes = results.unit, "cases" if is_per_stay else "outcomes"
-
-    @property
-    def row(self) -> list[str]:
-        return [self.score, self.flagged, self.a_day, self.caught, self.ahead, self.for_one]
-
-    @property
-    def work(self) -> str:
-        if self.flagged in (NONE, HIDDEN):
-            return f"At {self.score}, there are too few patients to say how many it flags."
-        a_day = "" if self.a_day == NONE else f", or {self.a_day} a day"
-        return f"At {self.score}, it flags {self.flagged} {self._unit}{a_day}."
-
-    @property
-    def catch(self) -> str:
-        if self.caught in (NONE, HIDDEN):
-            return "There are too few patients to say what that catches."
-        ahead = "" if self.ahead == NONE else f", typically {self.ahead} ahead"
-        for_one = "" if self.for_one == NONE else f" It takes {self.for_one} alerts to find one."
-        return f"That catches {self.caught} {self._outcomes}{ahead}.{for_one}"
+    score: str
+    flagged: str
+    a_day: str
+    caught: str
+    ahead: str
+    for_one: str
 
 
-def _out_of(results: Results, share: Figure) -> str:
-    """`38 of 111 (34%)`."""
-    if (percentage := estimate(share, percent)) in (NONE, HIDDEN):
-        return percentage
-    return f"{results.part(share)} of {results.count(share.n)} ({percentage})"
+def _workload(results: Results, threshold: float, figures: Figures) -> _Workload:
+    """Rates are taken from the counts as this copy shows them, and never from a bound or a small count."""
+    name, caught = results.outcomes[0], _barred(results, figures, "min_sensitivity")
+    flagged, ppv, days = figures[name, "alert_rate"], figures[name, "ppv"], figures[name, "days"].estimate
+    alerts = flagged.count if flagged.is_plain else None
+    if results.study.has_episodes:
+        for_one = alerts / caught.count if alerts and caught.is_plain and caught.count else None
+    else:
+        for_one = 1 / ppv.estimate if ppv.is_plain and ppv.estimate and ppv.count else None
+    return _Workload(
+        f"{results.score(threshold)} or more",
+        results.out_of(flagged),
+        rough(alerts / days) if alerts is not None and days else NONE,
+        results.out_of(caught),
+        duration(figures[name, "lead_time_hours"].estimate),
+        rough(for_one) if for_one else NONE,
+    )
+
+
+def _in_words(results: Results, row: _Workload) -> Finding:
+    work = f"At {row.score}, there are too few patients to say how many it flags."
+    if row.flagged not in (NONE, HIDDEN):
+        a_day = "" if row.a_day == NONE else f", or {row.a_day} a day"
+        work = f"At {row.score}, it flags {row.flagged} {results.unit}{a_day}."
+    if row.caught in (NONE, HIDDEN):
+        return Finding(work, "There are too few patients to say what that catches.")
+    outcomes = "stays with the outcome" if results.study.has_episodes else "outcomes"
+    ahead = "" if row.ahead == NONE else f", typically {row.ahead} ahead"
+    for_one = "" if row.for_one == NONE else f" It takes {row.for_one} alerts to find one."
+    return Finding(work, f"That catches {row.caught} {outcomes}{ahead}.{for_one}")
 
 
 def _shown(results: Results, table: Table) -> dict[float, Figures]:
@@ -322,9 +293,11 @@ def _answer(results: Results) -> Iterator[Block]:
         return
     threshold, figures = next(iter(stated.items()))
     yield from _against_the_bars(results, threshold, figures)
-    first, *others = (_Workload(results, *test) for test in stated.items())
-    words = (sentences(other.work, other.catch) for other in others[:2])
-    yield Finding(first.work, sentences(first.catch, *words, _never_scored(results, figures)))
+    *earlier, last = [_in_words(results, _workload(results, *test)) for test in stated.items()][
+        :_MOST_IN_ANSWER
+    ]
+    yield from earlier
+    yield replace(last, text=sentences(last.text, _never_scored(results, figures)))
 
 
 def _never_scored(results: Results, figures: Figures) -> str:
@@ -337,70 +310,51 @@ def _never_scored(results: Results, figures: Figures) -> str:
     return f"Outcomes in {where} with no score, which no threshold catches: {count} more."
 
 
+def shares(results: Results, tests: Iterable[Figures]) -> tuple[list[str], list[list[str]]]:
+    """The headings of a model's figures as a test, and their cells at each of these thresholds."""
+    metrics = [
+        metric for metric in _HEADINGS if results.study.has_episodes or metric != "episode_sensitivity"
+    ]
+    cells = [[interval(test[results.outcomes[0], metric], percent) for metric in metrics] for test in tests]
+    return [_HEADINGS[metric] for metric in metrics], cells
+
+
 def _section(results: Results) -> Iterator[Section]:
     if not (stated := _shown(results, TABLE)):
         return
-    tests, name = dict(sorted((stated | _shown(results, OTHERS)).items())), results.outcomes[0]
-    rows = [
-        [
-            f"{results.score(threshold)} or more",
-            *(interval(figures[name, metric], percent) for metric in _TITLES),
-        ]
-        for threshold, figures in stated.items()
+    study = results.study
+    whom = results.denominator
+    tests = dict(sorted((stated | _shown(results, OTHERS)).items()))
+    caught = "Cases caught, per stay" if study.has_episodes else "Outcomes caught"
+    header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
+    header += ["Median warning", "Alerts to find one"]
+    note = "A day's figure is the mean from the first prediction to the last, for this cohort alone."
+    if study.outcome.may_be_censored:
+        note += " The percentage caught makes up for follow-up that ended early."
+    work = [_workload(results, *test) for test in tests.items()]
+    title = "The work and the catch at each threshold"
+    blocks: list[Block] = [
+        _advice(results, tests),
+        ReportTable("workload", title, header, work, note, denominator=whom),
     ]
-    as_test = ReportTable(
-        TABLE.name,
-        f"The model as a test of {results.unit}",
-        ["Score", *_TITLES.values()],
-        rows,
-        "Brackets hold 95% intervals.",
-        denominator=results.denominator,
-        folded=True,
-    )
-    yield Section("What does a threshold catch?", [_advice(results, tests), _table(results, tests), as_test])
+    headings, cells = shares(results, stated.values())
+    rows = [
+        [f"{results.score(threshold)} or more", *row] for threshold, row in zip(stated, cells, strict=True)
+    ]
+    title = "The model as a test, with 95% intervals"
+    blocks.append(ReportTable(TABLE.name, title, ["Score", *headings], rows, denominator=whom, folded=True))
+    yield Section("What does a threshold catch?", blocks)
 
 
 def _advice(results: Results, tests: dict[float, Figures]) -> Finding:
+    optimistic = "One that is chosen from this table will do a little worse in new patients."
     if not results.judged:
         return Finding(
             "There are too few patients to choose a threshold.", "The table is a rough guide.", "unsure"
         )
-    optimistic = "A threshold that is chosen from this table will do a little worse in new patients."
-    if _bars(results.study):
-        fit = [
-            results.score(at)
-            for at, figures in tests.items()
-            if {*_states(results, figures).values()} == {"met"}
-        ]
-        if not fit:
-            return Finding("None of these thresholds clearly meets every bar.", "", "unsure")
-        return Finding(f"Every bar is met at a threshold of {listed(fit, 'or')}.", optimistic, "good")
-    highest = _Workload(results, *max(tests.items()))
-    return Finding(
-        "Choose the lowest threshold whose alerts the staff can follow up, since a higher one catches fewer.",
-        sentences(highest.work, highest.catch, optimistic),
-    )
-
-
-def _table(results: Results, tests: dict[float, Figures]) -> ReportTable:
-    caught = "Cases caught, per stay" if results.study.has_episodes else "Outcomes caught"
-    header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
-    header += ["Median warning", "Alerts to find one"]
-    note = sentences(
-        "A day's figure is the mean from the first prediction to the last, for this cohort alone.",
-        "The share caught makes up for follow-up that ended early."
-        if results.study.outcome.may_be_censored
-        else "",
-        "The study's threshold stands among others, which flag from a twentieth to a half."
-        if results.rows(OTHERS)
-        else "",
-    )
-    rows = [_Workload(results, *test).row for test in tests.items()]
-    return ReportTable(
-        "workload",
-        "The work and the catch at each threshold",
-        header,
-        rows,
-        note,
-        denominator=results.denominator,
-    )
+    if not results.study.analysis.bars:
+        return Finding("Choose the lowest threshold whose alerts the staff can follow up.", optimistic)
+    fit = [results.score(at) for at, test in tests.items() if {*_states(results, test).values()} == {"met"}]
+    if not fit:
+        return Finding("None of these thresholds clearly meets every bar.", "", "unsure")
+    return Finding(f"Every bar is met at a threshold of {listed(fit, 'or')}.", optimistic, "good")

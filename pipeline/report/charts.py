@@ -341,10 +341,8 @@ def _above(point: Point, x: Axis, top: float, width: int) -> Drawing:
     ]
     has_mark = any(value is not None for value in (point.estimate, point.lower, point.target))
     bottom = top + LINE_HEIGHT * (len(rows) + len(value) - shared) + (22 if has_mark else 6)
-    return bottom, [
-        *parts,
-        line(0, bottom + 1, width, bottom + 1),
-    ]  # the line ties a mark to the label above it
+    tie = line(0, bottom + 1, width, bottom + 1)  # it ties a mark to the label above it
+    return bottom, [*parts, tie]
 
 
 def _point(point: Point, x: Axis, top: float, bottom: float, as_bar: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.report.wording import HIDDEN
+from pipeline.report.wording import COARSE, HIDDEN
 from pipeline.tables.results import WITHHELD, Figure, f1_of, wilson
 
 Row = dict[str, Any]
@@ -23,6 +23,8 @@ _LEAST_STEP = 0.4
 """Of an AUROC, in pairs of a case and a control."""
 _WEIGHTED = ("observed", "sensitivity", "specificity", "ppv", "npv", "_in_bin")
 """Shares that are weighted for censoring do not follow from their counts, but come close to them."""
+_FINE_FROM = 100
+"""Rounding can move a share of fewer than this by several points."""
 _DRAWN_WITHIN = 0.2
 """A share of which only a bound is known is drawn half-way to it, if the bound is at least this close."""
 
@@ -32,7 +34,7 @@ class _Withheld(int):
 
 
 class Tally(NamedTuple):
-    """A count of something that one patient can have many of, such as moments or results."""
+    """A count of something that one patient can have many of, such as stays or results."""
 
     total: int
     patients: int | None
@@ -172,8 +174,8 @@ class Disclosure:
             return counts
         size, most = n / _design_effect(exact), min(self.bound / n, 1)
         if count and rest:
-            lower, upper = wilson(count / n, size)
-            return replace(counts, estimate=count / n, lower=lower, upper=upper, reason=None)
+            (lower, upper), reason = wilson(count / n, size), COARSE if n < _FINE_FROM else None
+            return replace(counts, estimate=count / n, lower=lower, upper=upper, reason=reason)
         middle, furthest = most / 2 if most <= _DRAWN_WITHIN else None, wilson(most, size)[1]
         if rest:
             return replace(counts, estimate=middle, lower=0.0, upper=furthest, reason=None, at_most=most)
@@ -194,7 +196,7 @@ class Disclosure:
             return counts
         steps = round((share.estimate or 0) / step), floor(share.lower / step), ceil(share.upper / step)
         estimate, lower, upper = (round(step * multiple, 4) for multiple in steps)
-        return replace(counts, estimate=estimate, lower=lower, upper=upper, reason=None)
+        return replace(counts, estimate=estimate, lower=lower, upper=upper, reason=COARSE)
 
     def _area(self, value: float, counts: Figure) -> float:
         """An AUROC is a fraction of the pairs of a case and a control, so its digits can tell how many there are.

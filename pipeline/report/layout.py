@@ -12,14 +12,14 @@ import pyarrow as pa
 from pipeline.report.blocks import ReportTable
 from pipeline.report.charts import width_of
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.wording import HIDDEN, NONE
+from pipeline.report.wording import ABOUT, HIDDEN, NONE
 from pipeline.tables.schema import TEXT
 from pipeline.tables.spreadsheet.write import shielded
 
 _PHONE, _PAPER = 358, 760
 """The room for a table, in pixels at the font size that the widths are worked out for."""
 _PADDING, _LABEL_WIDTH = 10, 100
-_FEWEST_GATHERED, _LONG = 3, 14
+_FEWEST_GATHERED, _MOST_NAMED, _LONG = 3, 6, 14
 
 
 def pieces(cell: str) -> tuple[str, str]:
@@ -52,7 +52,10 @@ def _least_width(head: str, cells: Sequence[str], is_label: bool) -> float:
 
 
 def gathered(table: ReportTable, disclosure: Disclosure) -> ReportTable:
-    """Rows that have nothing but small counts become one sentence of the note, where there are several."""
+    """Rows that have nothing but small counts become one sentence of the note, where there are several.
+
+    The CSV file keeps them.
+    """
     small = disclosure.written(0)
 
     def is_empty(row: Sequence[str]) -> bool:
@@ -63,7 +66,8 @@ def gathered(table: ReportTable, disclosure: Disclosure) -> ReportTable:
     if not disclosure.rounds or len(empty) < _FEWEST_GATHERED or has_continued_rows:
         return table
     withheld = " or withheld" if any(HIDDEN in row for row in table.rows if is_empty(row)) else ""
-    note = f"Every count is {small}{withheld} for: {'; '.join(empty)}. {table.note}"
+    rows = f" {len(empty)} more rows" if len(empty) > _MOST_NAMED else f": {'; '.join(empty)}"
+    note = f"Every count is {small}{withheld} for{rows}. {table.note}"
     return replace(table, rows=[row for row in table.rows if not is_empty(row)], note=note.strip())
 
 
@@ -71,7 +75,7 @@ def gathered(table: ReportTable, disclosure: Disclosure) -> ReportTable:
 # a digit that the page does not.
 
 Cell = str | Decimal
-_NUMBER = r"[+−-]?\d[\d,]*(?:\.\d+)?%?"
+_NUMBER = rf"{ABOUT}?[+−-]?\d[\d,]*(?:\.\d+)?%?"
 _PART = rf"(?:(?:all but )?[≤≥<>]?{_NUMBER}|{re.escape(HIDDEN)}|{NONE})"
 _FIGURE = re.compile(
     rf"(?P<mark>[▲▼]\s)?(?P<value>{_PART})(?: of (?P<of>{_PART}))?"
@@ -84,21 +88,24 @@ _PARTS = ("lower", "upper", "count", "of", "share", "note")
 
 
 def parts(cell: str) -> dict[str, Cell] | None:
-    """The numbers of a figure. What is no exact number, such as `≤7`, is left out, and `note` has the cell's text."""
+    """The numbers of a figure. What is no exact number, such as `≤7`, is left out, and `note` has the cell's text.
+
+    So it has beside a number that is known only roughly.
+    """
     if not (match := _FIGURE.fullmatch(cell)):
         return None
     written = {"of" if name == "total" else name: text for name, text in match.groupdict().items() if text}
     cells: dict[str, Cell] = {
         name: _number(text) for name, text in written.items() if re.fullmatch(_NUMBER, text)
     }
-    if len(cells) < len(written) and cell != NONE:
+    if (len(cells) < len(written) and cell != NONE) or ABOUT in cell:
         cells["note"] = "withheld" if cell == HIDDEN else cell
     return cells
 
 
 def _number(text: str) -> Decimal:
     """A percentage becomes a share of 1."""
-    number = Decimal(text.replace(",", "").replace("−", "-").removesuffix("%"))
+    number = Decimal(text.replace(",", "").replace("−", "-").strip(f"{ABOUT}%"))
     return number.scaleb(-2) if text.endswith("%") else number
 
 

@@ -1,11 +1,11 @@
 """How a model's ranking and calibration are put to a reader, in one hospital's report and in the pooled one alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import floor
 
 from pipeline.report.blocks import IN_PERCENT, Forest, Point
-from pipeline.report.wording import decimal, interval, percent
+from pipeline.report.wording import Form, decimal, interval, percent
 from pipeline.tables.results import Figure
 
 COIN = "A coin toss"
@@ -20,9 +20,7 @@ REVERSED = "its risks run the wrong way: the higher they are, the rarer is {}"
 def pairs_test(what: str, unit: str = "patients") -> str:
     """What an AUROC measures, with no statistics."""
     pairs = f"{unit}, of {'whom' if unit == 'patients' else 'which'} only one has the {what}"
-    return (
-        f"The test takes pairs of {pairs}, and asks the model which. A coin would get 50% of the pairs right."
-    )
+    return f"The test takes pairs of {pairs}, and asks the model which. A coin would get 50% right."
 
 
 def pairs_right(auroc: Figure) -> str:
@@ -37,11 +35,7 @@ def worse_than_a_coin(auroc: Figure) -> str:
 
 
 def auroc_point(
-    label: str,
-    auroc: Figure,
-    form: Callable[[float | None], str] = decimal,
-    strong: bool = False,
-    bar: float | None = None,
+    label: str, auroc: Figure, form: Form = decimal, strong: bool = False, bar: float | None = None
 ) -> Point:
     """It is drawn no more exactly than it is written."""
     values = (auroc.estimate, auroc.lower, auroc.upper)

@@ -37,7 +37,7 @@ def as_words(part: Part, names: Iterable[str]) -> Part:
             text = _ONE.sub(lambda match: match[1] + match[2].replace("diagnose", "diagnosis"), text)
             return capitalised(text) if pattern.match(value) else text
         if isinstance(value, list | tuple):
-            return type(value)(map(written, value))
+            return [written(item) for item in value]
         if isinstance(value, dict):
             return {written(key): written(item) for key, item in value.items()}
         if is_dataclass(value) and not isinstance(value, type):
@@ -52,6 +52,10 @@ def as_words(part: Part, names: Iterable[str]) -> Part:
 NONE = "–"
 HIDDEN = "*"
 """The mark of a figure that is withheld."""
+COARSE = "rounding may have moved it by several points"
+"""The `reason` of a shared share that is written with the mark `ABOUT`."""
+ABOUT = "≈"
+Form = Callable[[float | None], str]
 
 
 def decimal(value: float | None, digits: int = 2) -> str:
@@ -97,36 +101,40 @@ def exactly(value: float | None) -> str:
     return NONE if value is None else f"{Decimal(repr(value)).normalize():f}".replace("-", "−")
 
 
+def as_threshold(value: float | None, is_risk: bool) -> str:
+    """With all its digits, and as a percentage if the score is a risk."""
+    return f"{exactly(round(100 * value, 12))}%" if is_risk and value is not None else exactly(value)
+
+
 def p_value(value: float | None) -> str:
     return "<0.001" if value is not None and value < 0.001 else decimal(value, 3)
 
 
-def _fine_enough(figure: Figure, form: Callable[[float | None], str]) -> Callable[[float | None], str]:
+def _fine_enough(figure: Figure, form: Form) -> Form:
     """Whole percentages would hide an interval that is under one point wide."""
     if form is percent and figure.lower is not None and figure.upper is not None and figure.estimate:
         return tenths if 0.001 < figure.estimate < 0.999 and 0 < figure.upper - figure.lower < 0.01 else form
     return form
 
 
-def estimate(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
-    """`78%`; or `≤4%` for a share of which only a bound is known."""
+def estimate(figure: Figure, form: Form = decimal) -> str:
+    """`78%`; `≈80%` for a share that is known only roughly; or `≤4%` where only a bound is known."""
     if figure.at_most is not None:
         return "≤" + percent(ceil(round(100 * figure.at_most, 6)) / 100)
     if figure.at_least is not None:
         return "≥" + percent(floor(round(100 * figure.at_least, 6)) / 100)
-    return HIDDEN if figure.reason == WITHHELD else _fine_enough(figure, form)(figure.estimate)
+    if figure.reason == WITHHELD:
+        return HIDDEN
+    return (ABOUT if figure.reason == COARSE else "") + _fine_enough(figure, form)(figure.estimate)
 
 
-def interval(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
+def interval(figure: Figure, form: Form = decimal) -> str:
     """`0.78 (0.67 to 0.89)`, or why there is no figure."""
     text, form = estimate(figure, form), _fine_enough(figure, form)
     if text == NONE and figure.reason:
         return f"{NONE} ({figure.reason})"
-    return (
-        f"{text} ({form(figure.lower)} to {form(figure.upper)})"
-        if figure.is_plain and figure.lower is not None
-        else text
-    )
+    has_interval = figure.is_plain and figure.lower is not None
+    return f"{text} ({form(figure.lower)} to {form(figure.upper)})" if has_interval else text
 
 
 def listed(words: Sequence[str], last: str = "and") -> str:
@@ -143,7 +151,7 @@ def sentences(*parts: str) -> str:
     return " ".join(filter(None, parts))
 
 
-def allowing_for_chance(figure: Figure, form: Callable[[float | None], str] = decimal) -> str:
+def allowing_for_chance(figure: Figure, form: Form = decimal) -> str:
     """A 95% interval as a sentence, or nothing."""
     if not figure.is_plain or figure.lower is None or figure.upper is None:
         return ""

@@ -47,14 +47,15 @@ def test_the_demo_publishes_both_counts_and_says_that_it_is_synthetic(tmp_path):
     sentence = (
         f"caught {caught.count} of {caught.n} cases in time, and gave {false.n - false.count:,} false alerts"
     )
-    assert (
-        sentence in " ".join(done.stdout.split())
-        and sentence in (latest / "report-internal.html").read_text()
-    )
+    assert sentence in (latest / "report-internal.html").read_text()
+    printed = " ".join(done.stdout.split())
+    assert f"catches {caught.count} of {caught.n} (" in printed
+    assert f"followed {false.count:,} of {false.n:,} (" in printed
     labels = [
         {row[0] for row in table_rows(latest / "report.html", name)} for name in ("per-step", "per-episode")
     ]
     assert labels[0] & labels[1] == {"Alerts from a score of"}
+    assert "PPV per ward round" in labels[0]
     page = (latest / "report.html").read_text()
     assert "ynthetic" in page
     assert "syn-" not in page
@@ -95,7 +96,7 @@ def test_a_step_takes_the_latest_score_up_to_its_time(tmp_path):
     text = f"encounter_id,at,p_AKI\na,{time(6.01)},0.2\na,{time(12)},0.3\na,{time(17)},0.4\nnobody,{time(1)},0.9\n"
     tables = run(tmp_path, history("a", end=49), whole=True, model=scores_model(tmp_path, text))
     np.testing.assert_array_equal(tables["predictions"]["p_AKI"], [np.nan, 0.3, *[0.4] * 4, np.nan, np.nan])
-    assert "38% of the predictions that were due have no score" in report(tmp_path, "report-internal")
+    assert "38% of the ward rounds have no score" in report(tmp_path, "report-internal")
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_the_unscored_moments_and_the_unit_of_one_patient_are_not_shared(tmp_pat
     odd = person("odd", [90] * 30, unit=NAME)
     night = Night(tmp_path / "one", [*ward(0), *odd])
     assert NAME in night.internal and NAME not in night.everything
-    scored = re.search(rb"the ([\d,]+) predictions that got a score", night.files["report.html"])[1]
+    scored = re.search(rb"the ([\d,]+) ward rounds that got a score", night.files["report.html"])[1]
     assert set(re.findall(rb"([\d,]+) ward rounds, of", night.files["report/flow.svg"])) == {scored}
     assert not re.search(r"\b30\b", json.dumps([night.rows("missingness"), night.checks]))
 

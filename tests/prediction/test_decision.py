@@ -45,7 +45,7 @@ def test_each_threshold_of_a_repeated_score_has_its_work_and_its_catch_per_stay(
     assert "in stays with no score, which no threshold catches: 10 more." in shared.read_text()
     assert ">72 got no score<" in exact.read_text() and ">648 ward rounds with a score<" in exact.read_text()
     low, _, of_one_patient = table_rows(shared, "workload")
-    assert low == ["100 or more", "95 of 650 (15%)", "32", "30 of 40 (75%)", "3 hours", "3.2"]
+    assert low == ["100 or more", "95 of 650 (15%)", "32", "30 of 40 (≈75%)", "3 hours", "3.2"]
     assert "it flags 95 of 650 (15%) ward rounds, or 32 a day." in shared.read_text()
     assert of_one_patient[1:3] == ["*", "–"] and of_one_patient[-1] == "–"
 
@@ -59,7 +59,7 @@ def test_a_single_threshold_is_set_among_others(tmp_path):
     assert rates["count"].tolist() == [500, 250, 100, 50]
     flagged, cases = frame["p_y"] >= 0.31, frame["status"] == 1
     rows = {row[0]: row for row in table_rows(published / "report-internal.html", "workload")}
-    _, work, a_day, caught, _, for_one = rows["0.31 or more"]
+    _, work, a_day, caught, _, for_one = rows["31% or more"]
     assert len(rows) == 5 and work.startswith(f"{flagged.sum()} of 1,000") and a_day == "–"
     assert caught.startswith(f"{(flagged & cases).sum()} of {cases.sum()}")
     assert float(for_one) == pytest.approx(1 / cases[flagged].mean(), abs=0.05)
@@ -75,7 +75,7 @@ def test_the_top_of_the_report_has_all_that_a_committee_asks_for(tmp_path):
         "Version: 2.1. Maker: Example &lt;Vendor&gt;.",
         "<dd>Prompts a review.</dd>",
         "<dd>600 scored patients.",
-        "At 0.3 or more, it flags",
+        "At 30% or more, it flags",
         "For fairness, patients were grouped by “Sex”.",
         "Not examined: drift over time.",
     ):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from pipeline.analyses import analyses_of
 from pipeline.metrics.shares import agreement, share
 from pipeline.report.disclosure import INTERNAL, Disclosure, Level
+from pipeline.report.layout import parts
 from pipeline.report.wording import interval, percent
 from pipeline.tables.cohort import ATTRITION
 from pipeline.tables.results import Figure
@@ -38,7 +39,7 @@ def test_counts_round_as_opensafely_rounds_them():
     ("count", "n", "text"),
     [
         (91, 428, "21% (17% to 25%)"),  # 90 of 430
-        (12, 38, "25% (14% to 40%)"),  # 10 of 40, and not 32%
+        (12, 38, "≈25% (14% to 40%)"),  # 10 of 40, and not 32%
         (0, 104, "≤7%"),
         (101, 104, "≥93%"),
         (104, 104, "≥93%"),
@@ -164,6 +165,20 @@ def test_every_count_in_the_shared_tables_is_rounded(tmp_path):
     assert written.rows("called")[1][2].split()[0] == SHARED.rounded(int(exact)) != "≤7"
 
 
+@pytest.mark.parametrize("sizes", [(13, 18), (48, 53), (101, 118)])
+def test_shared_percentages_of_one_whole_come_near_to_a_hundred_or_are_left_out(tmp_path, sizes):
+    frame = patients({"ALL": sum(sizes), "AML": 60})
+    frame["sex"] = np.repeat(["female", "male", "male"], [*sizes, 60])
+    cells = [row[2] for row in Written(tmp_path, frame).rows("table_one") if row[0].startswith("Sex")]
+    shares = [int(share) for cell in cells for share in re.findall(r"(\d+)%", cell)]
+    assert len(cells) == 2 and (95 <= sum(shares) <= 105 if sum(sizes) >= 100 else not shares)
+
+
+def test_a_rough_share_keeps_its_number_and_its_mark_in_a_csv_file():
+    cells = parts(interval(SHARED.figure(share(12, 38)), percent))
+    assert (float(cells["value"]), cells["note"]) == (0.25, "≈25% (14% to 40%)")
+
+
 def test_a_class_of_three_has_no_figure_and_no_curve(tmp_path):
     written = Written(tmp_path, patients({"ALL": 60, "AML": 90, "APL": 3}))
     assert written.rows("discrimination")[2] == ["APL", "≤7", *"*****"]
@@ -192,4 +207,4 @@ def test_a_weighted_share_of_a_small_count_is_given_roughly():
         figure = Figure(1 - missed / 31, 0.62 - missed / 1000, 0.91, 31, 31 - missed)
         return interval(SHARED.figure(figure, "sensitivity"), percent)
 
-    assert [shown(each) for each in (4, 5, 6, 7)] == ["*", *["80% (60% to 100%)"] * 3]
+    assert [shown(each) for each in (4, 5, 6, 7)] == ["*", *["≈80% (60% to 100%)"] * 3]

@@ -11,8 +11,8 @@ from tests.validation.patients import Written, patients, study
 
 
 def answers(*titles):
-    grids = checklists.section([Section(each, ["Text."]) for each in titles], has_model=True).blocks
-    return [{number: answer for number, _, answer in grid.rows} for grid in grids]
+    tables = checklists.section([Section(each, ["Text."]) for each in titles], has_model=True).blocks
+    return [{number: answer for number, _, answer in table.rows} for table in tables]
 
 
 def test_every_item_is_there_and_an_empty_report_answers_none():
@@ -48,8 +48,8 @@ def test_every_place_is_a_heading_of_the_same_report(tmp_path):
 
 
 def listed(own):
-    (grid,) = code_lists.grids(own)
-    return {(what, system): codes for what, _, system, codes in grid.rows}
+    (table,) = code_lists.tables(own)
+    return {(what, system): codes for what, _, system, codes in table.rows}
 
 
 def test_the_code_lists_have_a_sites_own_codes():
@@ -77,6 +77,17 @@ def test_the_code_lists_have_the_events_that_a_study_uses():
     assert not any(what == "Unused" for what, _ in found)
 
 
+def test_prefixes_that_count_up_are_printed_as_a_range_and_filed_one_by_one():
+    events = {"some": {"resource": "Condition", "icd10": ["I60", "I61", "I62", "I64", "I65", "I67.1"]}}
+    (table,) = code_lists.tables(
+        outcome_study(inputs={"has": {"event": "some", "take": "any"}}, events=events)
+    )
+    assert [row[3] for rows in (table.rows, table.file_rows) for row in rows if row[0] == "Some"] == [
+        "I60–I62, I64, I65, I67.1",
+        "I60, I61, I62, I64, I65, I67.1",
+    ]
+
+
 def test_the_code_lists_say_what_is_matched_beside_codes():
     events = {
         "drug": {"resource": "MedicationRequest", "names": ["Eliquis"], "exclude_routes": ["ophthalmic"]},
@@ -85,8 +96,8 @@ def test_the_code_lists_say_what_is_matched_beside_codes():
         "urgent": {"resource": "Encounter", "urgency": ["urgent"]},
     }
     inputs = {f"has_{name}": {"event": name, "take": "any"} for name in events}
-    (grid,) = code_lists.grids(outcome_study(inputs=inputs, events=events))
-    assert [[what, system, codes] for what, _, system, codes in grid.rows if what.lower() in events] == [
+    (table,) = code_lists.tables(outcome_study(inputs=inputs, events=events))
+    assert [[what, system, codes] for what, _, system, codes in table.rows if what.lower() in events] == [
         ["Drug", "By name", "eliquis"],
         ["Drug", "Not by the route", "ophthalmic"],
         ["Stroke", "http://snomed.info/sct", "422504002"],
@@ -101,8 +112,10 @@ def test_a_long_list_is_counted_on_the_page_and_whole_in_its_file(tmp_path):
     events = {
         "many": {"resource": "Condition", "codes": [f"http://snomed.info/sct|{code}" for code in codes]}
     }
-    (grid,) = code_lists.grids(outcome_study(inputs={"has": {"event": "many", "take": "any"}}, events=events))
-    (cell,) = (row[3] for row in grid.rows if row[0] == "Many")
+    (table,) = code_lists.tables(
+        outcome_study(inputs={"has": {"event": "many", "take": "any"}}, events=events)
+    )
+    (cell,) = (row[3] for row in table.rows if row[0] == "Many")
     assert cell.startswith("20,000 codes") and len(cell) < 200
-    write_csv(tmp_path / "codes.csv", grid, {})
+    write_csv(tmp_path / "codes.csv", table, {})
     assert re.findall(r"\b1[01]\d{4}\b", (tmp_path / "codes.csv").read_text()) == codes

@@ -30,7 +30,8 @@ def test_kfre_has_methods_in_prose_and_a_whole_table_one(tmp_path):
     deaths = (scored["ended_by"] == "competing").sum()
     assert int(everyone["Follow-up ended by: Death, before the outcome"]) == deaths > 0
     prose = page.read_text().split("<h2>Methods and provenance</h2>")[1].split("</p>")[0]
-    assert "KFRE was validated in" in prose and "“An eGFR below 60”" in prose and "CASE" not in prose
+    assert "KFRE (Tangri et al" in prose and "“An eGFR below 60”" in prose and "CASE" not in prose
+    assert "Van Calster" in prose and "Blanche" in prose
     assert [row[0] for row in table_rows(page, "thresholds")] == ["10% or more", "40% or more"]
 
 

@@ -52,8 +52,8 @@ def test_table_one_has_sex_and_each_subgroup_and_names_no_doctor(tmp_path):
     assert exact["Age, years"][1].startswith(f"{frame['age'][:60].median():.3g} (")
     assert exact["Doctor: Dr Rare"][:2] == ["3 (2%)", "3 (5%)"]
     assert [row[:3] for row in written.rows("table_one") if "Doctor" in row[0]] == [
-        ["Doctor: rank 1 by size", "100 (67%)", "10 (17%)"],
-        ["Doctor: rank 2 by size", "45 (30%)", "45 (75%)"],
+        ["Doctor: rank 1 by size", "100 (67%)", "10"],
+        ["Doctor: rank 2 by size", "45 (30%)", "45"],
     ]
     assert "Dr " not in written.shared()
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from pipeline.metrics.ranking import paired_delong
-from tests.validation.patients import study, validate
+from tests.validation.patients import Written, study, validate
 
 PARTS = {"auroc_delong_lower": ("auroc_delong", "lower"), "auroc_delong_upper": ("auroc_delong", "upper")}
 
@@ -63,3 +63,10 @@ def test_the_bundled_study_quotes_the_published_patients(french, metrics):
     )
     shifts = validate(study(), converted)["characteristics"].query("metric == 'shift'")
     assert len(shifts) == 33 and shifts["estimate"].abs().max() < 1e-3
+
+
+def test_values_in_another_unit_get_the_warning_that_score_gives(french, tmp_path):
+    written = Written(tmp_path, french)
+    for copy, count in (("report-internal", 234), ("report", 235)):
+        answer = written.text(copy).partition("The cohort")[0]
+        assert f"looks like g/dL ({count})." in answer and "--unit NAME=UNIT" in answer

@@ -54,13 +54,6 @@ def patients(study: Study, table: PatientTable, request: Request, model: Model |
     return frame
 
 
-def without_copies(study: Study, frame: pd.DataFrame) -> pd.DataFrame:
-    """A patient's row that is there twice says nothing new, unless a patient can have an outcome twice."""
-    if "patient_id" not in frame or not frame["patient_id"].dropna().duplicated().any():
-        return frame
-    return frame[~(frame.duplicated() & frame["patient_id"].notna())] if has_classes(study) else frame
-
-
 def _require_usual_units(study: Study, model: Model, frame: pd.DataFrame) -> None:
     """Single odd values are scored as they are. Many of them mean that a column is in another unit."""
     settings = study.mapping.labs

@@ -49,38 +49,27 @@ class Request:
     @property
     def columns(self) -> list[str]:
         """Those that it names."""
-        named = (
-            self.label,
-            self.by,
-            self.date,
-            self.score,
-            self.time,
-            self.points,
-            *self.subgroups,
-            *self.factors,
-        )
-        return [name for name in dict.fromkeys(named) if name]
+        named = (self.label, self.by, self.date, self.score, self.time, self.points)
+        return [name for name in dict.fromkeys([*named, *self.subgroups, *self.factors]) if name]
 
 
 def mistake_in(asked: Request) -> str | None:
     """The first one, with its remedy."""
     follows_a_score = asked.date and asked.score and not (asked.by or asked.subgroups or asked.predict)
-    is_labelled = asked.label or (follows_a_score and not (asked.time or asked.points))
-    mistakes = {
-        "Give --label the column of true diagnoses or outcomes.": not is_labelled,
-        "--score and --factor need a column of dates. Name it with --date.": (
-            (asked.score or asked.factors) and not asked.date
-        ),
-        "Give --expected-auroc a figure between 0.5 and 1.": (
-            asked.expected_auroc is not None and not 0.5 < asked.expected_auroc < 1
-        ),
-        "--time and --horizon go together. Give both, or neither.": bool(asked.time)
-        != (asked.horizon is not None),
-        "Give --horizon a time above 0.": asked.horizon is not None and not 0 < asked.horizon < inf,
-        "--competing needs a column of follow-up times. Name it with --time.": asked.competing
-        and not asked.time,
-        "The study's model gives the score, so leave out --points.": asked.predict and asked.points,
-        "The study names the model that predicts, so leave out --model-name.": asked.predict
-        and asked.model_name,
-    }
-    return next((mistake for mistake, is_made in mistakes.items() if is_made), None)
+    if not (asked.label or (follows_a_score and not (asked.time or asked.points))):
+        return "Give --label the column of true diagnoses or outcomes."
+    if (asked.score or asked.factors) and not asked.date:
+        return "--score and --factor need a column of dates. Name it with --date."
+    if asked.expected_auroc is not None and not 0.5 < asked.expected_auroc < 1:
+        return "Give --expected-auroc a figure between 0.5 and 1."
+    if bool(asked.time) != (asked.horizon is not None):
+        return "--time and --horizon go together. Give both, or neither."
+    if asked.horizon is not None and not 0 < asked.horizon < inf:
+        return "Give --horizon a time above 0."
+    if asked.competing and not asked.time:
+        return "--competing needs a column of follow-up times. Name it with --time."
+    if asked.predict and asked.points:
+        return "The study's model gives the score, so leave out --points."
+    if asked.predict and asked.model_name:
+        return "The study names the model that predicts, so leave out --model-name."
+    return None

@@ -1,9 +1,9 @@
 """Evaluates a table, and publishes the result as a run. Its rows enter the one path as samples."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -28,7 +28,7 @@ from pipeline.study.base import Study
 from pipeline.study.load import load_study
 from pipeline.tables.cohort import table_predictions
 from pipeline.tables.computed import AssetResult
-from pipeline.tasks.evaluate.patients import patients, without_copies
+from pipeline.tasks.evaluate.patients import patients
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 from pipeline.tasks.evaluate.study import open_table
 from pipeline.tasks.settings import Settings
@@ -43,103 +43,89 @@ _CAVEATS = {
 }
 
 
-@dataclass(frozen=True)
-class Provenance:
-    study: Study
-    request: Request
-    frame: pd.DataFrame
-    model: Model | None
-    """None when the probabilities are the table's."""
-    rows: int
-    """With the copies, which `frame` lacks."""
-
-    @cached_property
-    def table_sha256(self) -> str:
-        with self.request.table.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    @cached_property
-    def counts(self) -> dict[str, int]:
-        frame, model = self.frame, self.model
-        label, probabilities = judged_columns(self.study)
-        judged = [label, *probabilities]
-        repeats = int(frame.filter(["patient_id"]).dropna().duplicated().sum())
-        return {
-            "rows": self.rows,
-            "copies": self.rows - len(frame),
-            "usable": len(frame.dropna(subset=judged if self.request.label else [self.request.score])),
-            "without_diagnosis": int(frame.filter([label]).isna().to_numpy().sum()),
-            "without_probability": int(frame.filter(probabilities).isna().any(axis=1).sum()),
-            "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
-            "repeated_patients": repeats if has_classes(self.study) else 0,
-            "unmatched_scores": model.unmatched(frame) if model and model.unmatched else 0,
-        }
-
-    def facts(self) -> dict[str, object]:
-        study = self.study
-        return {
-            "source": {"table": self.request.table.name, "sha256": self.table_sha256},
-            "study_hash": study.hash,
-            "definition_hash": study.definition_hash,
-            "seed": study.analysis.seed,
-            "model": model_facts(self.model) if self.model else {"name": study.model.name, "sha256": None},
-            "counts": self.counts,
-        }
-
-    def particulars(self, disclosure: Disclosure) -> dict[str, str]:
-        """The table's hash is internal: whoever knows all but one of its rows could find that one by trying."""
-        return {
-            **({"Probabilities": self._probabilities} if self.request.label else {}),
-            **({"Model, SHA-256": self.model.sha256} if self.model else {}),
-            **({"Table, SHA-256": self.table_sha256} if disclosure.internal else {}),
-            **self._caveats(disclosure),
-        }
-
-    def remarks(self) -> list[str]:
-        caveats = [f"{what}: {count}." for what, count in self._caveats(INTERNAL).items()]
-        return [
-            *([f"Probabilities: {self._probabilities}"] if self.request.label else []),
-            *caveats,
-            *notices(self.study),
-        ]
-
-    @property
-    def _probabilities(self) -> str:
-        spec = self.study.model
-        if self.model:
-            return f"Computed by {spec.name}, with no guards on its inputs."
-        if spec.format == "none" or spec.name == UNNAMED:
-            return "Read from the table."
-        return f"Read from the table, and taken to be those of {spec.name} without a check."
-
-    def _caveats(self, disclosure: Disclosure) -> dict[str, str]:
-        released = {what: disclosure.count(self.counts[key]) for key, what in _CAVEATS.items()}
-        return {what: disclosure.written(count) for what, count in released.items() if count}
-
-
 def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list[str]]:
     """Returns the study that the table was judged as, and remarks for the console."""
     progress(f"Reading {request.table.name}", 0, None)
     request = replace(request, by=request.by or load_study(request.study).analysis.by)
     study, table = open_table(request)
     model = load_model(study, request.model, progress) if request.predict else None
-    rows = patients(study, table, request, model)
-    read = Provenance(study, request, without_copies(study, rows), model, len(rows))
-    origin = Origin(model, table=read.frame, by=request.by, progress=progress)
-    context = RunContext(Settings(request.out), study, progress, GivenTable(origin, read.particulars))
-    output, assets = context.output, _predictions(read)
+    frame = rows = patients(study, table, request, model)
+    # A patient's row that is there twice says nothing new, unless a patient can have an outcome twice.
+    if has_classes(study) and "patient_id" in rows and rows["patient_id"].dropna().duplicated().any():
+        frame = rows[~(rows.duplicated() & rows["patient_id"].notna())]
+    counts = {"rows": len(rows), "copies": len(rows) - len(frame), **_counts(study, request, frame, model)}
+    with request.table.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    whose = {"Probabilities": _whose_probabilities(study, model)} if request.label else {}
+
+    def particulars(disclosure: Disclosure) -> dict[str, str]:
+        """The table's hash is internal: whoever knows all but one of its rows could find that one by trying."""
+        hashes = {"Model, SHA-256": model and model.sha256, "Table, SHA-256": disclosure.internal and sha256}
+        return whose | {what: text for what, text in hashes.items() if text} | _caveats(counts, disclosure)
+
+    facts = {
+        "source": {"table": request.table.name, "sha256": sha256},
+        "study_hash": study.hash,
+        "definition_hash": study.definition_hash,
+        "seed": study.analysis.seed,
+        "model": model_facts(model) if model else {"name": study.model.name, "sha256": None},
+        "counts": counts,
+    }
+    given = GivenTable(Origin(model, table=frame, by=request.by, progress=progress), particulars)
+    assets = [_predictions(study, frame)] if model else []
     assets += result_assets(
-        study, assets, analyses_of(study) if request.label else list(monitoring.analyses(study))
+        study, assets, analyses_of(study) if request.label else [*monitoring.analyses(study)]
     )
+    findings = _publish(RunContext(Settings(request.out), study, progress, given), assets, facts)
+    remarks = [f"{what}: {text}" for what, text in whose.items()]
+    remarks += (f"{what}: {count}." for what, count in _caveats(counts, INTERNAL).items())
+    return study, [*remarks, *notices(study), *findings]
+
+
+def _counts(study: Study, request: Request, frame: pd.DataFrame, model: Model | None) -> dict[str, int]:
+    label, probabilities = judged_columns(study)
+    repeats = int(frame.filter(["patient_id"]).dropna().duplicated().sum())
+    return {
+        "usable": len(frame.dropna(subset=[label, *probabilities] if request.label else [request.score])),
+        "without_diagnosis": int(frame.filter([label]).isna().to_numpy().sum()),
+        "without_probability": int(frame.filter(probabilities).isna().any(axis=1).sum()),
+        "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
+        "repeated_patients": repeats if has_classes(study) else 0,
+        "unmatched_scores": model.unmatched(frame) if model and model.unmatched else 0,
+    }
+
+
+def _caveats(counts: dict[str, int], disclosure: Disclosure) -> dict[str, str]:
+    released = {what: disclosure.count(counts[key]) for key, what in _CAVEATS.items()}
+    return {what: disclosure.written(count) for what, count in released.items() if count}
+
+
+def _whose_probabilities(study: Study, model: Model | None) -> str:
+    spec = study.model
+    if model:
+        return f"Computed by {spec.name}, with no guards on its inputs."
+    if spec.format == "none" or spec.name == UNNAMED:
+        return "Read from the table."
+    return f"Read from the table, and taken to be those of {spec.name} without a check."
+
+
+def _predictions(study: Study, frame: pd.DataFrame) -> Asset:
+    table, rows = table_predictions(study), frame.assign(line=frame.index)
+    return Asset(table.name, table.description, (table,), (), lambda *_: AssetResult({table.name: rows}))
+
+
+def _publish(context: RunContext, assets: list[Asset], facts: dict[str, Any]) -> list[str]:
+    """Computes the assets and publishes them. Returns the findings of their checks."""
+    output, study = context.output, context.study
     with output.locked():
         last = runs.latest(output)
-        if last and runs.manifest(last)["counts"]["usable"] and not read.counts["usable"]:
+        if last and runs.manifest(last)["counts"]["usable"] and not facts["counts"]["usable"]:
             raise CohortError(
-                f"{request.table} has no row that can be judged, and the last run in {output.root} had. "
+                f"{facts['source']['table']} has no row that can be judged, and the last run in {output.root} had. "
                 "That run stands. Check the table, or give --out another folder."
             )
         written = run_all(assets, context)
-        facts = joined_facts([read.facts(), *written.facts.values()])
+        facts = joined_facts([facts, *written.facts.values()])
         checks = (check for step in facts.pop("steps").values() for check in step["checks"].values())
         facts, settle = sharing.settled(last, facts, written[sharing.BASIS.name], study)
 
@@ -149,10 +135,4 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
 
         runs.publish(output, facts, study.operation.keep_runs, fill)
         discard(context.work.root)
-    return study, [*read.remarks(), *(check["finding"] for check in checks if check["finding"])]
-
-
-def _predictions(read: Provenance) -> list[Asset]:
-    table, rows = table_predictions(read.study), read.frame.assign(line=read.frame.index)
-    asset = Asset(table.name, table.description, (table,), (), lambda *_: AssetResult({table.name: rows}))
-    return [asset] if read.model else []
+    return [check["finding"] for check in checks if check["finding"]]

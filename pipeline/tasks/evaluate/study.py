@@ -38,6 +38,7 @@ class TableStudy(Study):
     stated_types: Types = {}
     titles: dict[str, str] = {}
     has_risk: bool = True
+    has_points: bool = False
 
     @classmethod
     def named(cls, model: str | None, classes: tuple[str, ...], /, **settings: Any) -> "TableStudy":
@@ -72,6 +73,10 @@ class TableStudy(Study):
     def gives_risk(self) -> bool:
         return self.has_risk
 
+    @property
+    def score_is_risk(self) -> bool:
+        return self.has_risk and not self.has_points
+
 
 def open_table(request: Request) -> tuple[Study, PatientTable]:
     study = load_study(request.study)
@@ -104,26 +109,21 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
 
 
 def _with_options(study: Study, table: PatientTable, request: Request) -> Study:
-    asked: dict[str, Any] = {
-        "subgroups": tuple(
-            dict.fromkeys(filter(None, [request.by, *study.analysis.subgroups, *request.subgroups]))
-        )
-    }
-    asked |= {"expected_auroc": request.expected_auroc} if request.expected_auroc else {}
-    asked["by"] = request.by
-    monitoring = _monitoring(table, request, study)
-    grouping = [*asked["subgroups"], *monitoring.factors, *study.types]
-    if unused := [name for name in request.shareable if name.casefold() not in map(str.casefold, grouping)]:
+    settings, monitoring = study.analysis, _monitoring(table, request, study)
+    subgroups = tuple(dict.fromkeys(filter(None, [request.by, *settings.subgroups, *request.subgroups])))
+    grouping = [name.casefold() for name in (*subgroups, *monitoring.factors, *study.types)]
+    if unused := [name for name in request.shareable if name.casefold() not in grouping]:
         raise CohortError(
             f"--shareable names {unused[0]}, which no --by, --subgroup or --factor does. Remove it."
         )
-    asked["shareable"] = (*study.analysis.shareable, *request.shareable)
-    sections: dict[str, Any] = {
-        "analysis": study.analysis.model_copy(update=asked),
-        "monitoring": monitoring,
+    asked = {
+        "subgroups": subgroups,
+        "by": request.by,
+        "shareable": (*settings.shareable, *request.shareable),
+        "expected_auroc": request.expected_auroc or settings.expected_auroc,
     }
-    if request.thresholds:
-        sections["model"] = study.model.model_copy(update={"thresholds": request.thresholds})
+    model = study.model.model_copy(update={"thresholds": request.thresholds} if request.thresholds else {})
+    sections = {"analysis": settings.model_copy(update=asked), "monitoring": monitoring, "model": model}
     return study.model_copy(update=sections)
 
 
@@ -131,13 +131,15 @@ def _monitoring(table: PatientTable, request: Request, study: Study) -> Monitori
     """What is not asked for comes from the study, as far as the table has those columns."""
     stated = study.monitoring
     score = request.score or (stated.score if stated.score and table.has(stated.score) else None)
+    is_better = request.higher_is_better or (stated.higher_is_better if score == stated.score else None)
+    factors = request.factors or tuple(
+        name for name in stated.factors if name == "diagnosis" or table.has(name)
+    )
     chosen = {
         "enabled": bool(request.date),
         "score": score,
-        "higher_is_better": request.higher_is_better
-        or (stated.higher_is_better if score == stated.score else None),
-        "factors": request.factors
-        or tuple(name for name in stated.factors if name == "diagnosis" or table.has(name)),
+        "higher_is_better": is_better,
+        "factors": factors,
     }
     return stated.model_copy(update=chosen)
 
@@ -185,12 +187,12 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
     """The named study with the table's follow-up, or else one of the table's own."""
     named = None if has_classes(table.study) else table.study
     offered = {_class_name(name): header for name, header in _offered(table).values()}
-    if named is None and (len(offered) > 1 or request.predict):
+    if named is None and request.predict:
+        raise CohortError("--predict needs a model of the outcome. Give --study a prediction study.")
+    if named is None and len(offered) > 1:
         raise CohortError(
             f"{request.table} has probabilities of {', '.join(offered)}, and --time and --points judge one outcome. "
             "Keep one p_<outcome> column."
-            if not request.predict
-            else "--predict needs a model of the outcome. Give --study a prediction study."
         )
     name = named.outcome.name if named else next(iter(offered), "outcome")
     headers = {probability_name(name): offered[name]} if name in offered else {}
@@ -202,28 +204,20 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
             f"{probability_name(name)}='Your header', give a score that is no probability as --points COLUMN, or add "
             "--predict to have the study's model score the table."
         )
-    words = (
-        named.outcome.title if named else "the table's event" if name == "outcome" else name.replace("_", " ")
-    )
-    if request.time:
-        words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
-    settings: dict[str, Any] = {
-        "definition": _OutcomeDefinition(outcome=name, horizon=request.horizon, competing=request.competing)
-    }
+    definition = _OutcomeDefinition(outcome=name, horizon=request.horizon, competing=request.competing)
+    settings: dict[str, Any] = {"definition": definition}
+    title, words = None, "the table's event" if name == "outcome" else name.replace("_", " ")
     if named:
         titles = {name: named.title_of(name) for name in named.types}
         settings = dict(named) | {"stated_types": named.types, "titles": titles}
+        title, words = named.outcome.title, named.outcome.title if request.time else named.outcome.words
         if request.model_name not in (None, named.model.name):
             del settings["model"]
-    target = Target(
-        name,
-        words if request.time or not named else named.outcome.words,
-        may_be_censored=bool(request.time),
-        stated_title=named.outcome.title if named else None,
-    )
-    return TableStudy.named(
-        request.model_name, (name,), **settings, stated_target=target, has_risk=has_risk
-    ), table
+    if request.time:
+        words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
+    settings["stated_target"] = Target(name, words, may_be_censored=bool(request.time), stated_title=title)
+    settings |= {"has_risk": has_risk, "has_points": bool(request.points or (named and named.model.score))}
+    return TableStudy.named(request.model_name, (name,), **settings), table
 
 
 def _offered(table: PatientTable) -> dict[str, tuple[str, str]]:
