@@ -7,7 +7,6 @@ import hashlib
 import shutil
 import tempfile
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +20,19 @@ from pipeline.study.load import DEFAULT, load_study, mistakes_in_words, parse_st
 from pipeline.study.model import INTERCEPT, ModelSpec
 from pipeline.synthetic.any_study import hospital as any_study
 from pipeline.synthetic.any_study.profiles import USUAL_AUROC
+from pipeline.synthetic.any_study.records import time_of
 from pipeline.synthetic.any_study.values import Constants, EventValues
 from pipeline.synthetic.leukaemia.hospital import cases
-from pipeline.synthetic.resources import Resource, write_ndjson
+from pipeline.synthetic.resources import write_ndjson
 
 _PACKAGE = Path(__file__).parent
 Sections = dict[str, Any]
 """What a study's files say, by table."""
+_OF_THE_REAL_SITE: Sections = {
+    "connection": True,
+    "operation": True,
+    "mapping": {"patients": {"leave_out", "only", "group"}},
+}
 
 
 def demo_study(name: str | None = None) -> Study:
@@ -35,9 +40,10 @@ def demo_study(name: str | None = None) -> Study:
     if name is None or name == DEFAULT:
         return parse_study(tomllib.loads((_PACKAGE / "leukaemia" / "demo.toml").read_text(encoding="utf-8")))
     study = load_study(name)
-    sections = _without_the_real_site(study)
+    sections = study.model_dump(exclude_unset=True, by_alias=True, exclude=_OF_THE_REAL_SITE)
+    sections |= {"title": f"Demo on synthetic data: {study.title}", "site": "Synthetic Hospital"}
     compared = sections["model"].pop("compare", {})
-    if study.target:
+    if study.cohort.outcome:
         _adapt_to_own_hospital(sections, study)
     else:
         _adapt_to_leukaemia_hospital(sections, study)
@@ -57,11 +63,8 @@ def hospital(study: Study, folder: Path) -> Path:
     """A folder of NDJSON inside `folder`, written once for each version of the study and of the generator."""
     target = folder / f"hospital-{study.name}-{_version(study)}"
     if not target.exists():
-        resources: Iterable[Resource] = (
-            any_study.resources(study)
-            if study.target
-            else (resource for case in cases() for resource in case.resources)
-        )
+        of_leukaemia = (resource for case in cases() for resource in case.resources)
+        resources = any_study.resources(study) if study.cohort.outcome else of_leukaemia
         folder.mkdir(parents=True, exist_ok=True)
         for outdated in folder.glob(f"hospital-{study.name}-*"):
             shutil.rmtree(outdated)
@@ -75,29 +78,15 @@ def _version(study: Study) -> str:
     return hashlib.sha256(f"{edition(_PACKAGE)} {study.hash}".encode()).hexdigest()[:12]
 
 
-def _sections_of(study: Study) -> Sections:
-    return study.model_dump(exclude_unset=True, by_alias=True)
-
-
-def _without_the_real_site(study: Study) -> Sections:
-    """Less its name, its connection, its operation and its lists of patients."""
-    sections = {
-        key: table for key, table in _sections_of(study).items() if key not in ("connection", "operation")
-    }
-    for key in ("leave_out", "only", "group"):
-        sections["mapping"].get("patients", {}).pop(key, None)
-    return sections | {"title": f"Demo on synthetic data: {study.title}", "site": "Synthetic Hospital"}
-
-
 def _adapt_to_own_hospital(sections: Sections, study: Study) -> None:
     period, outcome = any_study.Period(study), study.cohort.outcome
     assert outcome
     if outcome.follow_up != "stay":
         sections["mapping"].setdefault("deaths", "all")
     if outcome.follow_up == "data_end":
-        sections["mapping"]["complete_until"] = any_study.day_of(period.end)
+        sections["mapping"]["complete_until"] = time_of(period.end).date()
     if study.is_scored and period.run_in:
-        sections.setdefault("monitoring", {})["baseline_from"] = any_study.day_of(period.first)
+        sections.setdefault("monitoring", {})["baseline_from"] = time_of(period.first).date()
     if study.is_scored and not _is_at_hand(study.model):
         sections["model"] = _stand_in(study)
         sections["analysis"].pop("published", None)
@@ -114,7 +103,7 @@ def _adapt_to_leukaemia_hospital(sections: Sections, study: Study) -> None:
             f"{demo.name}, and has no {', '.join(lacking)}. Extend {demo.name}, or write the study with "
             'kind = "prediction", which gets a hospital of its own.'
         )
-    of_demo = _sections_of(demo)
+    of_demo = demo.model_dump(exclude_unset=True, by_alias=True)
     sections["mapping"] |= {
         key: of_demo["mapping"][key] for key in ("stays", "conditions", "patients", "time_zone")
     }
@@ -137,13 +126,10 @@ def _stand_in(study: Study) -> dict[str, Any]:
         if name not in study.watched_inputs or name not in study.numbers or not taken.event:
             continue
         event = study.cohort.events[taken.event[0]]
+        is_measured = taken.of == "value" and not event.derivation
         if not taken.needs_value:
             usual[name] = 0.0, 0.5 if taken.take == "any" else 1.5
-        elif (
-            taken.of == "value"
-            and not event.derivation
-            and (scale := EventValues(event, study, constants).scale)
-        ):
+        elif is_measured and (scale := EventValues(event, study, constants).scale):
             usual[name] = scale.middle, scale.spread * (scale.middle if scale.middle > 0 else 1)
     weights = {name: float(f"{1.6 / len(usual) ** 0.5 / spread:.3g}") for name, (_, spread) in usual.items()}
     usual_risk = 0.01 if study.cohort.index.repeat else 0.08

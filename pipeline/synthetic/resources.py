@@ -18,11 +18,17 @@ HOSPITAL = "https://synthetic-hospital.example.org"
 PATIENT_NUMBERS = f"{HOSPITAL}/patient-number"
 ICD_10_GM = "http://fhir.de/CodeSystem/bfarm/icd-10-gm"
 LOINC = "http://loinc.org"
-_TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
+TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 
 
-def concept(system: str, code: str) -> Resource:
-    return {"coding": [{"system": system, "code": code}]}
+def concept(system: str, code: str, **more: Any) -> Resource:
+    return {"coding": [{"system": system, "code": code}], **more}
+
+
+def quantity(value: float, unit: str | None) -> Resource:
+    return {"value": value} | (
+        {"unit": unit, "system": "http://unitsofmeasure.org", "code": unit} if unit else {}
+    )
 
 
 def reference(resource: Resource) -> Resource:
@@ -48,7 +54,7 @@ def encounter(
         "resourceType": "Encounter",
         "id": id,
         "status": "finished",
-        "class": {"system": f"{_TERMINOLOGY}/v3-ActCode", "code": kind},
+        "class": {"system": f"{TERMINOLOGY}/v3-ActCode", "code": kind},
         "subject": reference(subject),
         "period": {"start": start.isoformat(), "end": end.isoformat()},
         **more,
@@ -60,7 +66,7 @@ def condition(id: str, stay: Resource, code: str, status: str = "confirmed", **m
     return {
         "resourceType": "Condition",
         "id": id,
-        "verificationStatus": concept(f"{_TERMINOLOGY}/condition-ver-status", status),
+        "verificationStatus": concept(f"{TERMINOLOGY}/condition-ver-status", status),
         "code": concept(ICD_10_GM, code),
         "subject": stay["subject"],
         "encounter": reference(stay),
@@ -73,23 +79,13 @@ def observation(
     id: str, subject: Resource, loinc: str, taken: datetime, value: float | None, unit: str, **more: Any
 ) -> Resource:
     """A final laboratory result in a UCUM unit. With no value, it says that the measurement failed."""
-    result = (
-        {"dataAbsentReason": concept(f"{_TERMINOLOGY}/data-absent-reason", "error")}
-        if value is None
-        else {
-            "valueQuantity": {
-                "value": value,
-                "unit": unit,
-                "system": "http://unitsofmeasure.org",
-                "code": unit,
-            }
-        }
-    )
+    failure = concept(f"{TERMINOLOGY}/data-absent-reason", "error")
+    result = {"dataAbsentReason": failure} if value is None else {"valueQuantity": quantity(value, unit)}
     return {
         "resourceType": "Observation",
         "id": id,
         "status": "final",
-        "category": [concept(f"{_TERMINOLOGY}/observation-category", "laboratory")],
+        "category": [concept(f"{TERMINOLOGY}/observation-category", "laboratory")],
         "code": concept(LOINC, loinc),
         "subject": reference(subject),
         "effectiveDateTime": taken.isoformat(),

@@ -4,7 +4,7 @@ An episode is a stay or a visit with an index event. Times are whole minutes sin
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date, timedelta
 from random import Random
 from typing import Any, NamedTuple
@@ -14,16 +14,16 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.study.base import Study
-from pipeline.study.definition import Input, Selected
-from pipeline.study.events import ADMISSION, DEATH, DISCHARGE, Event
-from pipeline.study.times import Offset, length, offset
-from pipeline.synthetic.any_study.profiles import Profile, Profiles, Risks, reads_earlier_value
-from pipeline.synthetic.any_study.records import Contact, History, Occurrence, Writer
-from pipeline.synthetic.any_study.values import STAY_CODES
+from pipeline.study.definition import Input
+from pipeline.study.events import ADMISSION, DEATH, DISCHARGE
+from pipeline.study.times import length, offset
+from pipeline.synthetic.any_study.profiles import Ending, Profile, Profiles, reads_earlier_value
+from pipeline.synthetic.any_study.records import EPOCH, Contact, History, Occurrence, Writer
+from pipeline.synthetic.any_study.values import stay_facts
 from pipeline.synthetic.resources import Resource
 
 HOUR, DAY, YEAR = 60, 1440, 525_960
-_EPOCH, _USUAL_END = date(1970, 1, 1), date(2025, 1, 1)
+_USUAL_END = date(2025, 1, 1)
 _OTHER_RISKS = {"competing": 0.04, "censored": 0.06}
 _MOST_EPISODES, _LOST_SHARE = 6, 0.12
 _NOISE = 0.06
@@ -45,28 +45,27 @@ class Period:
     """Patients come from `first` to `last`, and nothing happens after `end`."""
 
     def __init__(self, study: Study) -> None:
-        definition, index, complete = study.definition, study.cohort.index, study.mapping.complete_until
+        index, dates = study.cohort.index, study.definition
         horizon = 0 if study.outcome.ends_at_discharge else _minutes(study.outcome.horizon)
         followed = horizon - min(horizon // 10, 90 * DAY)  # the end of the data censors the last few
         followed += _minutes(length(index.after)) + 30 * DAY
-        self._start, self._stop = (
-            _start_of(day) if day else None for day in (definition.start, definition.end)
-        )
-        self.end = max(_start_of(_USUAL_END), self._start + YEAR + followed if self._start else 0)
-        self.end = min(self.end, _start_of(complete or date.max))
-        self.last = min(self.end - followed, self._stop or self.end)
-        self.first = max(self.last - 4 * YEAR, self._start or self.last - 4 * YEAR)
+        self._start, self._stop = _start_of(dates.start or date.min), _start_of(dates.end or date.max)
+        self._has_start = bool(dates.start)
+        self.end = max(_start_of(_USUAL_END), self._start + YEAR + followed)
+        self.end = min(self.end, _start_of(study.mapping.complete_until or date.max))
+        self.last = min(self.end - followed, self._stop)
+        self.first = max(self.last - 4 * YEAR, self._start)
         if self.last <= self.first:
-            self.last = min(self.end, self._stop + DAY if self._stop else self.end)
+            self.last = min(self.end, self._stop + DAY)
         self.run_in = YEAR if index.take == "every" else 0
         """Histories begin this much earlier, since a hospital's very first patients have had no earlier stay."""
 
     def draw(self, random: Random) -> int:
         """A few lie outside the study's own dates, if it has any."""
         chance, away = random.random(), random.randint(20 * DAY, 50 * DAY)
-        if self._start and chance < 0.02:
+        if self._has_start and chance < 0.02:
             return self._start - away
-        if self._stop and self._stop + 60 * DAY < self.end and chance > 0.98:
+        if self._stop + 60 * DAY < self.end and chance > 0.98:
             return self._stop + away
         return round(random.uniform(self.first - self.run_in, self.last))
 
@@ -76,16 +75,15 @@ class Window(NamedTuple):
 
     event: str
     taken: Input
-    start: Offset | None
-    end: Offset
     is_earlier: bool
+    wanted: int | None
+    """How many occurrences it needs. None stands for as many as the patient has."""
 
 
-class Ending(NamedTuple):
-    kind: str
-    event: str
+class Episode(NamedTuple):
+    history: History
     profile: Profile
-    """As it is when the event happens."""
+    contact: Contact
 
 
 class Hospital:
@@ -93,123 +91,97 @@ class Hospital:
         self._study, self._cohort, self._index = study, study.cohort, study.cohort.index
         self._random, self._period = Random(study.analysis.seed), Period(study)
         self.profiles = Profiles(study, np.random.default_rng(study.analysis.seed))
-        self._after, self._step = (
-            _minutes(length(text or "0h")) for text in (self._index.after, self._index.repeat)
+        self._step, self._horizon = (
+            _minutes(length(self._index.repeat or "0h")),
+            _minutes(study.outcome.horizon),
         )
-        self._horizon = _minutes(study.outcome.horizon)
         self._between_stays = round(study.mapping.stays.join_hours * HOUR) + 2 * HOUR
-        unread = [name for name in self._cohort.events if name not in self._cohort.used]
-        declared = (
-            Input(event=(name,), take="any") for name in unread if self._cohort.events[name].is_declared
+        events = self._cohort.events.values()
+        unread = (event for event in events if event.is_declared and event.name not in self._cohort.used)
+        self._windows = self._windows_of(
+            [*self._cohort.inputs.values(), *(Input(event=(event.name,), take="any") for event in unread)]
         )
-        self._windows = self._windows_of([*self._cohort.inputs.values(), *declared])
         self._windows_of_derived = {
-            name: self._windows_of(event.derivation.inputs.values(), event.derivation.at)
-            for name, event in self._cohort.events.items()
+            event.name: self._windows_of(event.derivation.inputs.values(), event.derivation.at)
+            for event in events
             if event.derivation
         }
         self._has_outcomes = False
 
     def histories(self, size: int) -> list[History]:
         """All patients get their first episode, then those who come again get their second, and so on."""
-        risks, histories, starts = Risks(self._study), list[History](), dict[Any, int]()
-        profiles = self.profiles.choose(size, risks).assign(episodes_before=0)
-        for number, (age, sex) in enumerate(zip(profiles["age"], profiles["sex"], strict=True)):
-            starts[number] = self._period.draw(self._random)
+        profiles, histories = self.profiles.choose(size).assign(episodes_before=0), []
+        profiles["start"] = [self._period.draw(self._random) for _ in profiles.index]
+        for number, (start, age, sex) in enumerate(profiles[["start", "age", "sex"]].to_numpy(), 1):
             # Ids differ between studies, so that a changed study is not taken for a hospital that has lost data.
-            id = f"syn-{self._study.hash[:6]}-{number + 1:05}"
-            histories.append(History(id, starts[number] - round(age * YEAR) - DAY, sex))
+            id = f"syn-{self._study.hash[:6]}-{number:05}"
+            histories.append(History(id, start - round(age * YEAR) - DAY, sex, self._period.end))
         for _ in range(_MOST_EPISODES):
-            returning = {}
-            for number, profile, risk, endings in self._with_prospects(profiles, risks):
-                if again := self._episode(histories[number], profile, starts[number], risk, endings):
-                    starts[number], returning[number] = again
+            returning: dict[Any, Profile] = {}
+            for number, profile, risk, endings in self.profiles.prospects(profiles):
+                if again := self._add_episode(histories[number], profile, risk, endings):
+                    returning[number] = again | {"episodes_before": again["episodes_before"] + 1}
             if not returning:
                 break
             profiles = pd.DataFrame.from_dict(returning, "index")
-            profiles["episodes_before"] += 1
         if not self._has_outcomes:
             raise CohortError(
                 "No synthetic patient could be given the outcome, so there is no demo of this study. Check that "
                 "definition.outcome has an event that is not `absent`, and a `where` that a `possible` value can meet."
             )
-        for history in histories:
-            history.close(min(self._period.end, history.died or self._period.end))
         return histories
 
-    def _with_prospects(
-        self, profiles: pd.DataFrame, risks: Risks
-    ) -> Iterator[tuple[Any, Profile, float | None, list[Ending]]]:
-        """Each profile with its number, its risk if its next episode is a sample, and the endings that it can have."""
-        inputs = self.profiles.inputs(profiles)
-        is_sample = self.profiles.first_failed(profiles, inputs).isna()
-        if self._index.take == "last":
-            is_sample &= profiles["episodes_before"] >= profiles["episodes_planned"]
-        selected: list[tuple[str, Selected]] = [
-            (kind, ending) for kind, endings in self._cohort.endings.items() for ending in endings
-        ]
-        possible = [self.profiles.with_ending(ending, profiles, inputs) for _, ending in selected]
-        rows = zip(profiles.to_dict("index").items(), risks.of(inputs), is_sample, strict=True)
-        for (number, profile), risk, counts in rows:
-            endings = [
-                Ending(kind, ending.event, by_number[number])
-                for (kind, ending), by_number in zip(selected, possible, strict=True)
-                if number in by_number
-            ]
-            yield number, profile, risk if counts else None, endings
-
-    def _episode(
-        self, history: History, profile: Profile, start: int, risk: float | None, endings: list[Ending]
-    ) -> tuple[int, Profile] | None:
-        """Adds one, and what follows it. Returns when the patient comes again, and with which profile."""
-        contact, index_at, until = self._add_index_event(history, profile, start)
-        moment = index_at + self._after
-        self._fill(history, profile, self._windows, contact, moment, index_at)
+    def _add_episode(
+        self, history: History, profile: Profile, risk: float | None, endings: list[Ending]
+    ) -> Profile | None:
+        """Adds one at the profile's `start`, and what follows it. Returns the profile for the next, if any."""
+        episode = Episode(history, profile, contact := self._index_contact(profile))
+        history.contacts.append(contact)
+        index_at, until = self._add_index_event(episode)
+        moment = last_moment = index_at + _minutes(length(self._index.after))
+        self._fill(episode, self._windows, moment, index_at)
         if self._step:
             until = min(until, moment + self._step * (self._index.max_moments or 200))
-            self._repeat_results(history, profile, moment, until)
-        last_moment = max(moment, until - self._step) if self._step else moment
+            self._repeat_results(episode, moment, until)
+            last_moment = max(moment, until - self._step)
         followed_until = last_moment + self._horizon
         if self._study.outcome.ends_at_discharge:
             followed_until = min(followed_until, contact.end)
         if self._cohort.outcome and self._cohort.outcome.follow_up == "last_contact":
-            share = (
-                self._random.random()
-                if self._random.random() < _LOST_SHARE
-                else self._random.uniform(1.02, 1.3)
-            )
+            is_lost = self._random.random() < _LOST_SHARE
+            share = self._random.random() if is_lost else self._random.uniform(1.02, 1.3)
             history.last_seen = max(contact.end, last_moment) + round(share * self._horizon) + 2 * HOUR
             followed_until = min(followed_until, history.last_seen)
         if risk is not None and (drawn := self._draw_ending(risk, endings, moment, last_moment, contact)):
             at, ending = drawn
-            if at < followed_until and (readmission := self._add_ending(history, ending, at, contact)):
-                return readmission
+            if at < followed_until and (readmitted := self._add_ending(episode, ending, at)):
+                return readmitted
         is_done = risk is not None and self._index.take != "every"
-        if is_done or history.died or profile["episodes_before"] >= profile["episodes_planned"]:
+        if is_done or history.has_died or profile["episodes_before"] >= profile["episodes_planned"]:
             return None
         # Episodes lie far enough apart that a readmission is there only where it was drawn.
         again = max(contact.end, followed_until if risk is not None else 0) + self._between_stays
         again += round(self._random.expovariate(1 / (45 * DAY)))
-        return (again, profile) if again <= self._period.last else None
+        return profile | {"start": again} if again <= self._period.last else None
 
-    def _add_index_event(self, history: History, profile: Profile, start: int) -> tuple[Contact, int, int]:
-        """Returns its stay or visit, its time, and until when moments repeat."""
-        name, events, is_stay = profile["index"], self.profiles.events, self.profiles.are_inpatients
-        contact = Contact(start, start + (round(profile["stay_hours"] * HOUR) if is_stay else HOUR), is_stay)
-        history.contacts.append(contact)
-        if is_stay:
-            stays = [
-                values.event for values in events.values() if values.is_stay and values.event.is_declared
-            ]
-            contact.events = [event.name for event in stays if profile[f"{event.name}.count"]]
-            contact.facts = {fact: profile[fact] for fact in self.profiles.stay_facts}
-            for event in stays:
-                contact.facts |= _facts_for(event, event.name in contact.events)
-        if name in events and events[name].is_stay:
-            return contact, contact.end if name == DISCHARGE else contact.start, contact.end
+    def _index_contact(self, profile: Profile) -> Contact:
+        start = profile["start"]
+        if not self.profiles.are_inpatients:
+            return Contact(start, start + HOUR)
+        stays = [values.event for values in self.profiles.events.values() if values.is_stay]
+        wanted = [event for event in stays if profile[f"{event.name}.count"]]
+        facts = {fact: profile[fact] for fact in self.profiles.stay_facts} | stay_facts(wanted, stays)
+        end = start + round(profile["stay_hours"] * HOUR)
+        return Contact(start, end, True, [event.name for event in wanted], facts)
+
+    def _add_index_event(self, episode: Episode) -> tuple[int, int]:
+        """Returns its time, and until when moments repeat."""
+        name, contact = episode.profile["index"], episode.contact
+        if name in contact.events:
+            return contact.end if name == DISCHARGE else contact.start, contact.end
         at = contact.start + round((contact.end - contact.start) * self._random.uniform(0.1, 0.4))
-        occurrence = self._add(history, profile, name, at, contact)
-        return contact, at, contact.end if is_stay else occurrence.end
+        occurrence = self._add(episode, name, at)
+        return at, contact.end if contact.is_stay else occurrence.end
 
     def _draw_ending(
         self, risk: float, endings: list[Ending], first: int, last: int, contact: Contact
@@ -223,157 +195,108 @@ class Hospital:
             if possible := [ending for ending in endings if ending.kind == kind]:
                 # The other endings are as common in a whole stay with many moments as after a single one.
                 hazard = -math.log1p(-chance) / (window if kind == "event" else window + last - first)
-                drawn.append(
-                    (first + 1 + round(self._random.expovariate(hazard)), self._random.choice(possible))
-                )
+                at = first + 1 + round(self._random.expovariate(hazard))
+                drawn.append((at, self._random.choice(possible)))
         return min(drawn, key=lambda pair: pair[0], default=None)
 
-    def _add_ending(
-        self, history: History, ending: Ending, at: int, contact: Contact
-    ) -> tuple[int, Profile] | None:
-        """A readmission that is an episode itself is returned instead, with its start."""
+    def _add_ending(self, episode: Episode, ending: Ending, at: int) -> Profile | None:
+        """A readmission that is an episode itself is not added. Its profile is returned instead."""
         self._has_outcomes |= ending.kind == "event"
-        values, is_in_stay = self.profiles.events.get(ending.event), contact.is_stay and at < contact.end
+        (history, _, contact), values = episode, self.profiles.events.get(ending.event)
+        is_in_stay = contact.is_stay and at < contact.end
         if ending.event == DEATH:
-            history.died = at
+            history.end, history.has_died = min(at, history.end), at <= history.end
         elif ending.event == DISCHARGE and is_in_stay:
             contact.end = at
-        elif not (values and values.is_stay) or (is_in_stay and values.event.is_declared):
-            self._add(history, ending.profile, ending.event, at, contact)
-        elif self.profiles.are_inpatients:
+        elif contact.is_stay and values and values.is_stay and not (is_in_stay and values.event.is_declared):
             others = {other.event for endings in self._cohort.endings.values() for other in endings}
-            others -= {ending.event, ADMISSION, DISCHARGE}
-            profile = ending.profile | {f"{name}.count": 0 for name in others}
-            return max(at, contact.end + self._between_stays), profile
+            absent = {f"{name}.count": 0 for name in others - {ending.event, ADMISSION, DISCHARGE}}
+            return ending.profile | absent | {"start": max(at, contact.end + self._between_stays)}
         else:
-            self._add(history, ending.profile, ending.event, at, contact)
+            self._add(episode._replace(profile=ending.profile), ending.event, at)
         return None
 
     def _windows_of(self, inputs: Iterable[Input], candidates: Collection[str] = ()) -> list[Window]:
         """One of each that differs in what must be put into it. `candidates` are those of a derived event."""
         windows = {}
         for taken in inputs:
-            start, end = offset(taken.start) if taken.start else None, offset(taken.end)
+            is_earlier = reads_earlier_value(taken, candidates)
+            wanted = {"count": None, "days": None, "sum": None, "sd": 2}.get(str(taken.take), 1)
             for name in taken.event:
                 if candidates or name not in self.profiles.once_an_episode:
-                    window = Window(name, taken, start, end, reads_earlier_value(taken, candidates))
-                    windows[
-                        name, start, end, window.is_earlier, taken.delay, taken.active, _wanted(taken)
-                    ] = window
+                    key = name, taken.start, taken.end, is_earlier, taken.delay, taken.active, wanted
+                    windows[key] = Window(name, taken, is_earlier, wanted)
         return list(windows.values())
 
-    def _fill(
-        self,
-        history: History,
-        profile: Profile,
-        windows: list[Window],
-        contact: Contact,
-        moment: int,
-        index_at: int,
-    ) -> None:
+    def _fill(self, episode: Episode, windows: list[Window], moment: int, index_at: int) -> None:
         """Puts the patient's events into the windows. Narrow ones go first, since theirs count for wider ones too."""
+        history, profile, contact = episode
         anchors = {
             None: moment,
             "index": index_at,
             ADMISSION: contact.start,
             DISCHARGE: min(contact.end, moment),
         }
-        is_derived = windows is not self._windows
-        spans = [
-            (*_span(window, anchors, history.born, is_derived), window)
-            for window in windows
-            if profile[f"{window.event}.count"]
-        ]
-        for first, last, window in sorted(spans, key=lambda span: span[1] - span[0]):
+
+        def time_at(bound: str) -> int:
+            return anchors[offset(bound).anchor] + _minutes(offset(bound).shift)
+
+        def span(taken: Input) -> tuple[int, int]:
+            last = time_at(taken.end) - bool(taken.before)
+            if windows is self._windows and not taken.hindsight:  # a derived event may look ahead too
+                last = min(last, moment - _minutes(length(taken.delay)))
+            return max(time_at(taken.start), history.born) if taken.start else history.born, last
+
+        spans = [(*span(window.taken), window) for window in windows if profile[f"{window.event}.count"]]
+        for first, last, (name, taken, is_earlier, wanted) in sorted(
+            spans, key=lambda span: span[1] - span[0]
+        ):
             inside = [
-                occurrence
-                for occurrence in history.occurrences
-                if window.event in (occurrence.event, *occurrence.derived)
-                and occurrence.is_earlier == window.is_earlier
-                and first <= occurrence.start <= last
+                other
+                for other in history.occurrences
+                if name in other.events and other.is_earlier == is_earlier and first <= other.start <= last
             ]
-            wanted = _wanted(window.taken) or profile[f"{window.event}.count"]
             earliest = max(first, last - 2 * YEAR)
-            if (
-                window.taken.needs_value
-            ):  # results are recent, and taken in the stay if the window reaches into it
+            if taken.needs_value:  # results are recent, and taken in the stay if the window reaches into it
                 earliest = max(first, contact.start if contact.start < last else last - 30 * DAY)
-            while len(inside) < wanted and earliest <= last:
-                at, noise = self._random.randint(earliest, last), _NOISE if inside else 0
-                inside.append(
-                    self._add(history, profile, window.event, at, contact, window.is_earlier, noise)
-                )
-            if window.taken.active and inside:
+            while len(inside) < (wanted or profile[f"{name}.count"]) and earliest <= last:
+                at = self._random.randint(earliest, last)
+                inside.append(self._add(episode, name, at, is_earlier, _NOISE if inside else 0))
+            if taken.active and inside:
                 inside[-1].end = max(inside[-1].end, moment + (self._step or DAY))
 
-    def _repeat_results(self, history: History, profile: Profile, start: int, end: int) -> None:
+    def _repeat_results(self, episode: Episode, start: int, end: int) -> None:
         """A new result at about every other moment."""
         read = (window.event for window in self._windows if window.taken.needs_value)
         for name in dict.fromkeys(self._cohort.happen_at([name])[0].name for name in read):
-            if profile[f"{name}.count"]:
+            if episode.profile[f"{name}.count"]:
                 for at in range(start + self._step, end, 2 * self._step):
-                    taken_at = at - self._random.randrange(self._step)
-                    self._add(history, profile, name, taken_at, history.contacts[-1], noise=_NOISE)
+                    self._add(episode, name, at - self._random.randrange(self._step), noise=_NOISE)
 
     def _add(
-        self,
-        history: History,
-        profile: Profile,
-        name: str,
-        at: int,
-        contact: Contact,
-        is_earlier: bool = False,
-        noise: float = 0,
+        self, episode: Episode, name: str, at: int, is_earlier: bool = False, noise: float = 0
     ) -> Occurrence:
         """Adds one occurrence of an event. For a derived event, that is a candidate with what it needs around it."""
+        history, profile, contact = episode
         if derivation := self._cohort.events[name].derivation:
-            source = derivation.at[0]  # the profile's value comes from this one
-            if not derivation.value:
-                source = self._random.choice(
-                    [one for one in derivation.at if profile[f"{one}.count"]] or [source]
-                )
-            candidate = self._add(history, profile, source, at, contact, is_earlier)
-            candidate.derived.append(name)
-            windows = [
-                window._replace(is_earlier=window.is_earlier or is_earlier)
-                for window in self._windows_of_derived[name]
-            ]
-            self._fill(history, profile, windows, contact, at, at)
+            had = [source for source in derivation.at if profile[f"{source}.count"]] or derivation.at[:1]
+            # The profile's value comes from the first.
+            source = derivation.at[0] if derivation.value else self._random.choice(had)
+            candidate = self._add(episode, source, at, is_earlier)
+            candidate.events.append(name)
+            windows = self._windows_of_derived[name]
+            earlier = [window._replace(is_earlier=True) for window in windows]
+            self._fill(episode, earlier if is_earlier else windows, at, at)
             return candidate
         values, value = self.profiles.events[name], profile[f"{name}.{'earlier' if is_earlier else 'value'}"]
         if values.scale:
             value = values.scale.measured(value, self._random.gauss(0, noise))
-        coding = values.codings[profile[f"{name}.coding"]] if values.codings else None
         end = at + round(profile[f"{name}.hours"] * HOUR)
         if values.is_stay and contact.is_stay and contact.start <= at < contact.end:
             end = min(end, contact.end)
-        history.occurrences.append(Occurrence(name, at, end, value, coding, is_earlier))
-        return history.occurrences[-1]
-
-
-def _facts_for(event: Event, is_wanted: bool) -> dict[str, str]:
-    """How a stay begins and ends so that it is this event, or is not. Its urgency is among the event's codes."""
-    return {
-        fact: value
-        for fact in ("arrival", "destination")
-        if event.selection and (selected := getattr(event.selection.facts, fact))
-        for value in reversed(STAY_CODES[fact])
-        if (value in selected) == is_wanted
-    }
-
-
-def _wanted(taken: Input) -> int | None:
-    """How many occurrences an input needs. None stands for as many as the patient has."""
-    return {"count": None, "days": None, "sum": None, "sd": 2}.get(str(taken.take), 1)
-
-
-def _span(window: Window, anchors: Mapping[str | None, int], born: int, looks_ahead: bool) -> tuple[int, int]:
-    taken = window.taken
-    last = anchors[window.end.anchor] + _minutes(window.end.shift) - bool(taken.before)
-    if not (looks_ahead or taken.hindsight):
-        last = min(last, anchors[None] - _minutes(length(taken.delay)))
-    first = anchors[window.start.anchor] + _minutes(window.start.shift) if window.start else born
-    return max(first, born), last
+        coding = values.codings[profile[f"{name}.coding"]]
+        history.occurrences.append(occurrence := Occurrence([name], at, end, value, coding, is_earlier))
+        return occurrence
 
 
 def _minutes(time: timedelta) -> int:
@@ -381,8 +304,4 @@ def _minutes(time: timedelta) -> int:
 
 
 def _start_of(day: date) -> int:
-    return (day - _EPOCH).days * DAY
-
-
-def day_of(time: int) -> date:
-    return _EPOCH + timedelta(minutes=time)
+    return _minutes(day - EPOCH.date())

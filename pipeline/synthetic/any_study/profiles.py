@@ -1,13 +1,15 @@
 """A table of synthetic patients, from which the study's inputs, criteria and risks can be estimated.
 
 A row is a profile. It has the patient's `age`, `sex` and `stay_hours`, their `index` event, and how many of those
-they have had (`episodes_before`) and will have had at the last (`episodes_planned`). For each event it has the
-columns of `EventValues.draw`, such as `creatinine.value`. A patient's values are steady, so an input needs no window.
+they have had (`episodes_before`) and will have had at the last (`episodes_planned`), and when the next will `start`.
+For each event it has the columns of `EventValues.draw`, such as `creatinine.value`. A patient's values are steady, so
+an input needs no window.
 """
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -41,6 +43,13 @@ def _reaches_the_moment(taken: Input) -> bool:
     return not taken.before and offset(taken.end).shift >= timedelta(0)
 
 
+class Ending(NamedTuple):
+    kind: str
+    event: str
+    profile: Profile
+    """As it is when the event happens."""
+
+
 class Profiles:
     def __init__(self, study: Study, random: np.random.Generator) -> None:
         self._study, self._cohort, self._random, constants = study, study.cohort, random, Constants(study)
@@ -50,13 +59,14 @@ class Profiles:
             for name, event in events.items()
             if not event.derivation
         }
+        self._risks = Risks(study)
         self.stay_facts = [fact for fact in STAY_CODES if fact in study.stay_inputs]
         self._left_to_chance = {name for name in study.given_inputs if name in OF_MOMENT} | {*study.columns}
         """The calendar and the extra columns are no part of a profile, so a criterion on them takes whom it takes."""
         self._derived = [event for event in study.cohort.with_sources(events) if event.derivation]
         stays = {name for name, values in self.events.items() if values.is_stay}
         bounds = (
-            bound for taken in study.cohort.inputs.values() for bound in (taken.start, taken.end) if bound
+            bound for taken in study.cohort.inputs.values() for bound in (taken.start or "0h", taken.end)
         )
         self.are_inpatients = (
             study.outcome.ends_at_discharge
@@ -64,56 +74,78 @@ class Profiles:
             or bool(study.stay_inputs)
             or not stays.isdisjoint([*index.event, *(offset(bound).anchor for bound in bounds)])
         )
-        self.once_an_episode = (stays if self.are_inpatients else set()) | set(
-            () if index.where else index.event
-        )
+        self.once_an_episode = {
+            *(stays if self.are_inpatients else ()),
+            *(() if index.where else index.event),
+        }
         """The events that are the index event or its stay, so that a patient has one for each episode."""
         self._after_hours = length(index.after) / _HOUR
         self._shortest_stay = self._after_hours if index.repeat or study.outcome.ends_at_discharge else 0
         usual_hours = min(96, 8 * length(index.repeat) / _HOUR) if index.repeat else 96
-        limits = [24 * days for days in constants.numbers("stay_days")] + constants.numbers(
-            ADMISSION, "hours"
-        )
+        limits = [
+            *(24 * days for days in constants.numbers("stay_days")),
+            *constants.numbers(ADMISSION, "hours"),
+        ]
         self._stay_hours = Scale(usual_hours, 0.6, [hours for hours in limits if hours < 2400], (2, 2400))
         ages = constants.numbers("age")
         self._ages = Scale(64, 0.22, ages, (0.01, max([98, *(age + 3 for age in ages)])))
 
-    def choose(self, size: int, risks: "Risks") -> pd.DataFrame:
+    def choose(self, size: int) -> pd.DataFrame:
         """So many who meet the criteria, and a few who fail each of them."""
         eligible, failing, passed = list[pd.DataFrame](), list[pd.DataFrame](), 0
         for _ in range(_MOST_DRAWN // _DRAWN_AT_ONCE):
             profiles = self._draw(_DRAWN_AT_ONCE)
-            failed = self.first_failed(profiles, self.inputs(profiles))
+            failed = self._first_failed(profiles, self._inputs(self._cohort.inputs, profiles))
             eligible.append(profiles[failed.isna()])
             failing = failing or [profiles.groupby(failed).head(round(_FAILING_SHARE * size))]
             if (passed := passed + len(eligible[-1])) >= size * (10 if self._study.gives_risk else 1):
                 break
         if not passed:
-            raise CohortError(self._nobody_passes(set(failed)))
+            step = next((name for name in reversed(self._cohort.criteria) if (failed == name).any()), None)
+            what, key = (
+                (f"passed the step {step}", f"criteria.{step}") if step else ("had an index event", "index")
+            )
+            raise CohortError(
+                f"None of {_MOST_DRAWN:,} synthetic patients {what}, so there is no demo of this study. Check that "
+                f"definition.{key} can be met together with what comes before it, and that the results it reads "
+                "have a `possible` range."
+            )
         pool = pd.concat(eligible, ignore_index=True)
-        weights = risks.fit(self.inputs(pool), size)
+        weights = self._risks.fit(self._inputs(self._cohort.inputs, pool), size)
         chosen = pool.sample(
             size, replace=weights is not None or passed < size, weights=weights, random_state=self._random
         )
         return pd.concat([chosen, *failing], ignore_index=True)
 
-    def inputs(self, profiles: pd.DataFrame) -> pd.DataFrame:
-        return self._inputs(self._cohort.inputs, profiles, self._given(profiles))
+    def prospects(self, profiles: pd.DataFrame) -> Iterator[tuple[Any, Profile, float | None, list[Ending]]]:
+        """Each profile with its number, its risk if its next episode is a sample, and the endings that it can have."""
+        inputs = self._inputs(self._cohort.inputs, profiles)
+        is_sample = self._first_failed(profiles, inputs).isna()
+        if self._cohort.index.take == "last":
+            is_sample &= profiles["episodes_before"] >= profiles["episodes_planned"]
+        endings = defaultdict(list)
+        for kind, selected in self._cohort.endings.items():
+            for ending in selected:
+                for number, profile in self._with_ending(ending, profiles, inputs).items():
+                    endings[number].append(Ending(kind, ending.event, profile))
+        rows = zip(profiles.to_dict("index").items(), self._risks.of(inputs), is_sample, strict=True)
+        for (number, profile), risk, counts in rows:
+            yield number, profile, risk if counts else None, endings[number]
 
-    def first_failed(self, profiles: pd.DataFrame, inputs: pd.DataFrame) -> "pd.Series[Any]":
+    def _first_failed(self, profiles: pd.DataFrame, inputs: pd.DataFrame) -> "pd.Series[Any]":
         """The name of a criterion, `index` for a profile with no index event, or null for one that is eligible."""
         index, failed = self._cohort.index, pd.Series(None, profiles.index, object)
         for name in index.event:
             happens = self._counts(name, index.where, profiles, self._given(profiles)) > 0
             failed[(profiles["index"] == name) & ~happens] = "index"
         for name, criterion in self._cohort.criteria.items():
-            if criterion.keep and not any(
-                own.lower() in parse(criterion.keep).names for own in self._left_to_chance
+            if criterion.keep and {*map(str.lower, self._left_to_chance)}.isdisjoint(
+                parse(criterion.keep).names
             ):
                 failed[failed.isna() & ~_holds(criterion.keep, inputs)] = name
         return failed
 
-    def with_ending(
+    def _with_ending(
         self, ending: Selected, profiles: pd.DataFrame, inputs: pd.DataFrame
     ) -> dict[Any, Profile]:
         """By row: the profile at a time when this event happens and meets its `where`, if there is such a profile.
@@ -125,12 +157,12 @@ class Profiles:
         tries = profiles.loc[rows].reset_index(drop=True)
         if is_conditional:
             widths = np.tile(np.linspace(0.5, 6, _TRIES), len(profiles))
-            for name in (
-                event.name for event in self._cohort.with_sources([ending.event]) if not event.derivation
-            ):
-                moved = self.events[name].redraw(self._random, tries[f"{name}.value"], widths)
-                tries = tries.assign(**_named(name, moved))
-        tries = self._with_derived(tries.assign(**self._having(ending.event, True, tries)))
+            for name in (event.name for event in self._cohort.with_sources([ending.event])):
+                if values := self.events.get(name):
+                    tries = tries.assign(
+                        **_named(name, values.redraw(self._random, tries[f"{name}.value"], widths))
+                    )
+        tries = self._with_derived(self._having(ending.event, True, tries))
         happens = self._counts(ending.event, ending.where, tries, inputs.loc[rows].reset_index(drop=True)) > 0
         return tries.set_axis(rows)[happens.to_numpy()].groupby(level=0).head(1).to_dict("index")
 
@@ -144,6 +176,7 @@ class Profiles:
             "index": random.choice(index.event, size),
             "episodes_before": episodes,
             "episodes_planned": episodes,
+            "start": 0,
         }
         for fact in self.stay_facts:
             columns[fact] = draw_words(list(STAY_CODES[fact]), random, size)
@@ -155,14 +188,14 @@ class Profiles:
             columns |= _named(name, {"count": 1, "hours": columns["stay_hours"]})
         profiles = pd.DataFrame(columns)
         for name in index.event:
-            profiles = profiles.assign(**self._having(name, profiles["index"] == name, profiles))
+            profiles = self._having(name, profiles["index"] == name, profiles)
         return self._with_derived(profiles)
 
-    def _having(self, name: str, has_it: "bool | pd.Series[bool]", profiles: pd.DataFrame) -> dict[str, Any]:
-        """The columns that give these patients the event, or a candidate for it if it is derived."""
+    def _having(self, name: str, has_it: "bool | pd.Series[bool]", profiles: pd.DataFrame) -> pd.DataFrame:
+        """Gives these patients the event, or a candidate for it if it is derived."""
         event = self._cohort.happen_at([name])[0]
         column = f"{event.name}.count"
-        return {} if event.is_absent else {column: np.maximum(profiles[column], has_it)}
+        return profiles.assign(**{column: np.maximum(profiles[column], has_it & (not event.is_absent))})
 
     def _with_derived(self, profiles: pd.DataFrame) -> pd.DataFrame:
         for event in self._derived:
@@ -174,8 +207,7 @@ class Profiles:
         derivation = event.derivation
         assert derivation
         candidate = self._as_read(derivation.at[0], profiles, is_earlier)
-        known = self._given(profiles).assign(**candidate)
-        known = self._inputs(derivation.inputs, profiles, known, derivation.at, is_earlier)
+        known = self._inputs(derivation.inputs, profiles, derivation.at, is_earlier, **candidate)
         happens = _holds(derivation.where, known) & (profiles[f"{derivation.at[0]}.count"] > 0)
         value = evaluated(derivation.value, known) if derivation.value else candidate["value"]
         return {"count": happens.astype(int), "hours": 0.0, "code": candidate["code"], "value": value}
@@ -184,18 +216,18 @@ class Profiles:
         hours = profiles["stay_hours"]
         hours = hours.where(profiles["index"] == DISCHARGE, hours.clip(upper=self._after_hours))
         given = profiles[["age", "sex", *self.stay_facts]].assign(stay_days=hours / 24, emergency_hours=0.0)
-        return given.assign(
-            **{name: "" if name in self._study.texts else 1.0 for name in self._left_to_chance}
-        )
+        others = {name: "" if name in self._study.texts else 1.0 for name in self._left_to_chance}
+        return given.assign(**others)
 
     def _inputs(
         self,
         inputs: Mapping[str, Input],
         profiles: pd.DataFrame,
-        known: pd.DataFrame,
         candidates: Collection[str] = (),
         are_earlier: bool = False,
+        **of_candidate: Any,
     ) -> pd.DataFrame:
+        known = self._given(profiles).assign(**of_candidate)
         for name, taken in inputs.items():
             if taken.formula:
                 known[name] = evaluated(taken.formula, known)
@@ -224,37 +256,20 @@ class Profiles:
         return value * total if taken.take == "sum" else value * 0 if taken.take == "sd" else value
 
     def _counts(
-        self,
-        name: str,
-        where: str | None,
-        profiles: pd.DataFrame,
-        known: pd.DataFrame,
-        is_earlier: bool = False,
+        self, name: str, where: str | None, profiles: pd.DataFrame, known: pd.DataFrame, earlier: bool = False
     ) -> "pd.Series[int]":
         counts = profiles[f"{name}.count"]
         if not where:
             return counts
-        return counts.where(_holds(where, known.assign(**self._as_read(name, profiles, is_earlier))), 0)
+        return counts.where(_holds(where, known.assign(**self._as_read(name, profiles, earlier))), 0)
 
     def _as_read(self, name: str, profiles: pd.DataFrame, is_earlier: bool = False) -> dict[str, Any]:
         """What an expression can read of an event."""
-        value, values = profiles[f"{name}.{'earlier' if is_earlier else 'value'}"], self.events.get(name)
-        return {
-            "value": values.as_read(value) if values else value,
-            "hours": profiles[f"{name}.hours"],
-            "hours_since": profiles["stay_hours"] / 2,
-            "code": values.codes(profiles[f"{name}.coding"]) if values else profiles[f"{name}.code"],
-        }
-
-    def _nobody_passes(self, failed: Collection[str]) -> str:
-        reached = [name for name in self._cohort.criteria if name in failed]
-        what, key = "had an index event", "definition.index"
-        if reached:
-            what, key = f"passed the step {reached[-1]}", f"definition.criteria.{reached[-1]}"
-        return (
-            f"None of {_MOST_DRAWN:,} synthetic patients {what}, so there is no demo of this study. Check that {key} "
-            "can be met together with what comes before it, and that the results it reads have a `possible` range."
-        )
+        value = profiles[f"{name}.{'earlier' if is_earlier else 'value'}"]
+        read = {"value": value, "hours": profiles[f"{name}.hours"], "hours_since": profiles["stay_hours"] / 2}
+        if name in self.events:
+            return read | self.events[name].as_read(value, profiles[f"{name}.coding"])
+        return read | {"code": profiles[f"{name}.code"]}
 
 
 def _named(event: str, columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -290,9 +305,7 @@ class Risks:
         predicted = np.nan_to_num(self._predicted(inputs), nan=float(np.median(self._usual)))
         if self._study.gives_risk:
             return np.asarray(expit(logit(predicted.clip(1e-6, 0.999)) + self._lift))
-        below = np.searchsorted(self._usual, predicted, "left") + np.searchsorted(
-            self._usual, predicted, "right"
-        )
+        below = sum(np.searchsorted(self._usual, predicted, side) for side in ("left", "right"))
         normal_score = ndtri((below + 1) / (2 * len(self._usual) + 2))
         # These are the odds where cases and controls lie on two bell curves, this far apart. The aim is a little above
         # the expected AUROC, since ties take some away, and so do a patient's changing values where moments repeat.

@@ -4,8 +4,9 @@ import json
 import math
 import tomllib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from pipeline.study.base import Study
 from pipeline.study.codes import SYSTEMS, CodeSet
 from pipeline.study.events import Event
 from pipeline.study.expressions import children_of, connect, nodes_of
+from pipeline.study.stays import UNKNOWN
 from pipeline.synthetic.resources import LOINC
 
 Numbers = NDArray[np.float64]
@@ -26,21 +28,34 @@ Coding = tuple[str | None, str]
 
 _HOURS = {"Procedure": 2, "MedicationAdministration": 1, "MedicationRequest": 720, "MedicationStatement": 720}
 _MOST_COUNTED, _CHANGED_SHARE, _NEAR_A_CONSTANT = 30, 0.3, 0.05
+_USUAL = tomllib.loads(Path(__file__).with_name("usual.toml").read_text(encoding="utf-8"))["measurements"]
 STAY_CODES = {
     "urgency": {"urgent": "EM", "planned": "EL"},
     "arrival": {"referral": "gp", "transfer": "hosp-trans", "other": "nursing"},
     "destination": {"home": "home", "care_facility": "snf", "hospital": "other-hcf", "hospice": "hosp"},
 }
 """HL7's code for each value that a fact of a stay can have."""
+_SNOMED = "http://snomed.info/sct"
+_SERVICES: dict[str, dict[str, Coding]] = {
+    "emergency": {"classes": (None, "EMER")},
+    "intensive_care": {"service_types": (_SNOMED, "309904001")},
+    "psychiatry": {"service_types": (_SNOMED, "309958005")},
+    "rehabilitation": {"service_types": (_SNOMED, "309940004")},
+    "palliative_care": {"service_types": (_SNOMED, "309939001")},
+}
+"""Those that have a standard code. No synthetic patient is in any other."""
 
 
 class EventValues:
     def __init__(self, event: Event, study: Study, constants: "Constants") -> None:
         self.event, name = event, event.name
-        self.codings = _codings(event, study, constants.words(name, "code"))
+        self.encounter_codings = _encounter_codings(event)
+        """What an Encounter has if it is this event, by key."""
         self.is_stay = _can_be_a_stay(event, study)
-        classes = [code for _, code in exact_codings(event.selectors.get("classes", CodeSet()))]
-        self._encounter_class = next(iter([*classes, *study.mapping.stays.inpatient_classes]), None)
+        usual_class = next(iter(study.mapping.stays.inpatient_classes), "")
+        self.encounter_class = self.encounter_codings.get("classes", (None, usual_class))[1]
+        unnamed = self.encounter_class if event.resource == "Encounter" else name
+        self.codings = _codings(event, study, constants.words(name, "code")) or [(None, unnamed)]
         hours = _HOURS.get(event.resource, 96 if self.is_stay else 4)
         self._hours = Scale(hours, 0.6, constants.numbers(name, "hours"), (0.1, 1e5))
         self._words = [] if event.measured and event.measured.unit else list(event.values)
@@ -59,7 +74,7 @@ class EventValues:
         return {
             "count": counts * (random.random(size) < self._chance),
             "hours": self._hours.draw(random, size) * self.event.lasts,
-            "coding": random.integers(len(self.codings) or 1, size=size),
+            "coding": random.integers(len(self.codings), size=size),
             "value": value,
             "earlier": np.where(random.random(size) < _CHANGED_SHARE, changed, value),
         }
@@ -75,13 +90,10 @@ class EventValues:
             drawn["value"] = self.scale.moved(start, random.normal(0, widths))
         return drawn
 
-    def as_read(self, values: "pd.Series[Any]") -> "pd.Series[Any]":
-        """What the study makes of values, through the site's own words for them."""
-        return values.map(self.event.values) if self._words and self.event.values else values
-
-    def codes(self, positions: "pd.Series[int]") -> NDArray[Any]:
-        """What an expression reads as `code`."""
-        return np.array([code for _, code in self.codings] or [self._encounter_class or ""])[positions]
+    def as_read(self, values: "pd.Series[Any]", codings: "pd.Series[int]") -> dict[str, Any]:
+        """What an expression reads as `value`, through the site's own words for it, and as `code`."""
+        value = values.map(self.event.values) if self._words and self.event.values else values
+        return {"value": value, "code": np.array([code for _, code in self.codings])[codings]}
 
     def _values(self, random: np.random.Generator, size: int) -> NDArray[Any]:
         if self._words:
@@ -107,8 +119,12 @@ def _chance_of(event: Event, study: Study) -> float:
     read.update(*behind_derived)
     if event.is_required or (event.has_value and event.name in read and not event.lasts):
         return 0.99
-    if event.selection and event.selection.facts.service and not event.selectors:
-        return 0  # the service has no standard code in which to write it
+    if (
+        event.selection
+        and event.selection.facts.service
+        and not _SERVICES.keys() & event.selection.facts.service
+    ):
+        return 0
     if event.resource == "Condition":
         return min(0.25, 1.5 / len(study.diagnoses))
     return {"Encounter": 0.4, "Patient": 0}.get(event.resource, 0.15)
@@ -116,15 +132,10 @@ def _chance_of(event: Event, study: Study) -> float:
 
 def exact_codings(codes: CodeSet) -> list[Coding]:
     """Each exact code once, in a system that is a web address where it has one."""
-    systems: dict[str, str | None] = {}
-    for system, code in sorted(codes.exact, key=_web_address_first):
-        systems.setdefault(code, system)
-    return [(system, code) for code, system in systems.items()]
-
-
-def _web_address_first(coding: Coding) -> tuple[str, bool, str]:
-    system, code = coding
-    return code, not str(system).startswith("http"), str(system)
+    ranked = sorted(
+        codes.exact, key=lambda pair: (pair[1], not str(pair[0]).startswith("http"), str(pair[0]))
+    )
+    return [next(codings) for _, codings in groupby(ranked, lambda pair: pair[1])]
 
 
 def _codings(event: Event, study: Study, named: list[str]) -> list[Coding]:
@@ -142,14 +153,34 @@ def _codings(event: Event, study: Study, named: list[str]) -> list[Coding]:
     return codings or [(None, name.strip()) for name in event.names]
 
 
+def _encounter_codings(event: Event) -> dict[str, Coding]:
+    if event.selection is None:
+        return {}
+    of_service = next((_SERVICES[name] for name in event.selection.facts.service if name in _SERVICES), {})
+    return of_service | {key: exact_codings(codes)[0] for key, codes in event.selection.codes.items()}
+
+
 def _can_be_a_stay(event: Event, study: Study) -> bool:
-    stays = study.mapping.stays
+    if event.selection and event.selection.facts.inpatient is not None:
+        return event.selection.facts.inpatient
+    stays, codings = study.mapping.stays, _encounter_codings(event)
     of_stays = {"classes": stays.inpatient_classes, "identifier_systems": stays.inpatient_identifier_systems}
-    return event.resource == "Encounter" and all(
-        any(code in codes for _, code in event.selectors[key].exact)
-        for key, codes in of_stays.items()
-        if key in event.selectors
-    )
+    is_like_one = all(codings[key][1] in codes for key, codes in of_stays.items() if key in codings)
+    return event.resource == "Encounter" and is_like_one
+
+
+def stay_facts(wanted: Collection[Event], others: Collection[Event] = ()) -> dict[str, str]:
+    """How a stay begins and ends so that it is the `wanted` events and, as far as that allows, no other."""
+    facts = {}
+    for fact, codes in STAY_CODES.items():
+        fitting, selected = (
+            [value for event in events if event.selection for value in getattr(event.selection.facts, fact)]
+            for events in (wanted, others)
+        )
+        if fitting or selected:
+            fitting = fitting or [value for value in codes if value not in selected]
+            facts[fact] = next((value for value in fitting if value in codes), UNKNOWN)
+    return facts
 
 
 class Scale(NamedTuple):
@@ -169,9 +200,7 @@ class Scale(NamedTuple):
             centres[is_near] = random.choice(self.constants, is_near.sum())
             deviations[is_near & (random.random(size) < 0.1)] = 0
         values = self.moved(centres, deviations)
-        if (
-            self.limits[0] == 0 and 0 in self.constants
-        ):  # as for a flow of oxygen, of which most patients have none
+        if self.limits[0] == 0 and 0 in self.constants:  # most patients have no flow of oxygen, say
             values[random.random(size) < 0.75] = 0
         return values
 
@@ -184,9 +213,8 @@ class Scale(NamedTuple):
         """One value, moved and then written to three digits, as a laboratory would give it."""
         step = self.spread * deviations
         value = value * math.exp(step) if self.middle > 0 else value + step
-        return min(
-            max(float(round(value) if self.is_whole else f"{value:.3g}"), self.limits[0]), self.limits[1]
-        )
+        low, high = self.limits
+        return min(max(float(round(value) if self.is_whole else f"{value:.3g}"), low), high)
 
 
 def _scale_of(event: Event, constants: Sequence[float]) -> Scale:
@@ -196,13 +224,14 @@ def _scale_of(event: Event, constants: Sequence[float]) -> Scale:
     unit, possible = event.measured.unit, event.measured.possible
     low, high = limits = possible or (-math.inf, 100 if unit == "%" else math.inf)
     constants = [constant for constant in constants if low <= constant <= high]
-    is_bare, are_whole = (
-        not unit or unit[0] in "1{",
-        all(float(n).is_integer() for n in (*limits, *constants)),
-    )
-    is_whole = is_bare and are_whole and 1 < high - low <= 50
-    if (usual := _usual(event)) and low <= usual[0] <= high:
-        return Scale(*usual, constants, limits, is_whole)
+    are_whole = all(float(number).is_integer() for number in (*limits, *constants))
+    is_whole = (not unit or unit[0] in "1{") and are_whole and 1 < high - low <= 50
+    for usual in (
+        usual for usual in _USUAL if any(event.codes.matches(LOINC, code) for code in usual["codes"])
+    ):
+        for given_unit, middle in usual["median"].items():
+            if (factor := event.measured.factor(given_unit)) and low <= middle * factor <= high:
+                return Scale(middle * factor, usual["spread"], constants, limits, is_whole)
     if min(constants, default=0) < 0 or (possible and low < 0):
         width = max(constants) - min(constants) if len(constants) > 1 else (high - low) / 4 if possible else 4
         return Scale(0, width / 2, constants, limits, is_whole)
@@ -213,21 +242,6 @@ def _scale_of(event: Event, constants: Sequence[float]) -> Scale:
     else:
         spread = min(math.log(high / floor) / 10, 0.6) if possible and high > floor else 0.4
     return Scale(middle, spread, constants, limits, is_whole)
-
-
-def _usual(event: Event) -> tuple[float, float] | None:
-    assert event.measured
-    for measurement in _usual_measurements():
-        if any(event.codes.matches(LOINC, code) for code in measurement["codes"]):
-            for unit, middle in measurement["median"].items():
-                if factor := event.measured.factor(unit):
-                    return middle * factor, measurement["spread"]
-    return None
-
-
-@cache
-def _usual_measurements() -> Any:
-    return tomllib.loads(Path(__file__).with_name("usual.toml").read_text(encoding="utf-8"))["measurements"]
 
 
 _KEEP_THE_SCALE = ("least", "greatest", "round", "floor", "ceil", "trunc", "lower", "upper", "trim", "nullif")
@@ -261,9 +275,7 @@ class Constants:
 
     def words(self, name: str, aspect: str = "value") -> list[str]:
         """In the order in which the study names them."""
-        return [
-            constant for constant in dict.fromkeys(self._constants[name, aspect]) if isinstance(constant, str)
-        ]
+        return [word for word in dict.fromkeys(self._constants[name, aspect]) if isinstance(word, str)]
 
     def _read(self, expression: str | None, events: Sequence[str] = ()) -> None:
         for node in nodes_of(_tree(expression)) if expression else ():
@@ -310,10 +322,7 @@ def _constant(node: Any) -> float | str | None:
         return -number if isinstance(number := _constant(children[0]), float) else None
     if node["class"] != "CONSTANT":
         return None
-    text = str(node["literal"].get("text", ""))
-    if node["literal"]["kind"] == "STRING":
+    kind, text = node["literal"]["kind"], str(node["literal"].get("text", ""))
+    if kind == "STRING":
         return text.replace("%", "") or None
-    try:
-        return float(text)
-    except ValueError:  # true, false or null
-        return None
+    return float(text) if kind in ("INTEGER", "NUMERIC") else None

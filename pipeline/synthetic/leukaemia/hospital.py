@@ -1,19 +1,18 @@
 """The patients of the synthetic hospital: each one's history in FHIR, and the verdict it should get."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from math import exp
 from random import Random
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from pipeline.synthetic import resources
-from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, TARGETS, draw, repeated
+from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, TARGETS, draw
 from pipeline.synthetic.resources import Resource, reference
 
 ANALYSER_CHANGE = datetime(2021, 3, 1, tzinfo=UTC)
 OLD_ANALYSER, NEW_ANALYSER = "Analyser A", "Analyser B"
-BLASTS = "709-6"
 
 
 class Assay(NamedTuple):
@@ -48,69 +47,6 @@ _CHEMISTRY = {
 ANALYTES = (*_OLD_COUNT, *_CHEMISTRY)
 
 
-class Laboratory:
-    """The results of one stay. `expected` holds the values that the study should take from them."""
-
-    def __init__(self, patient: Resource, admitted: datetime, random: Random) -> None:
-        self._patient, self._admitted, self._random = patient, admitted, random
-        self._is_new = admitted >= ANALYSER_CHANGE
-        self._hours = random.randint(20, 600) / 60
-        self.results: list[Resource] = []
-        self.expected: dict[str, float | bool] = {}
-
-    def measure(self, analyte: str, true_value: float) -> None:
-        assay = self._assay(analyte)
-        reading = true_value * assay.bias / assay.factor
-        for hours, value, unit, more in self._distractions(assay, reading):
-            self._report(analyte, assay.loinc, hours, value, unit, **more)
-        self._report(analyte, assay.loinc, self._hours, reading, assay.unit)
-        self.expected[analyte] = _rounded(reading) * assay.factor
-
-    def miss(self, analyte: str, true_value: float) -> None:
-        """Never measured, or not until the fifth day."""
-        if self._random.random() < 0.5:
-            assay = self._assay(analyte)
-            self._report(analyte, assay.loinc, 100, true_value * assay.bias / assay.factor, assay.unit)
-
-    def count_blasts(self, are_present: bool) -> None:
-        self._report("blasts", BLASTS, self._hours + 3, self._random.randint(1, 80) * are_present, "%")
-        self.expected["blasts_detected"] = are_present
-
-    def _assay(self, analyte: str) -> Assay:
-        assays = _CHEMISTRY.get(analyte) or (_NEW_COUNT if self._is_new else _OLD_COUNT)[analyte]
-        return self._random.choice(assays)
-
-    def _distractions(
-        self, assay: Assay, reading: float
-    ) -> Iterator[tuple[float, float | None, str, dict[str, str]]]:
-        """Results that the study must pass over: a later one, or an earlier one that is not usable."""
-        chance, earlier = self._random.random(), self._hours - 0.25
-        if chance < 0.08:
-            yield self._hours + 24, repeated(reading, self._random), assay.unit, {}
-        elif chance < 0.09:
-            yield earlier, reading * 1.2, assay.unit, {"status": "entered-in-error"}
-        elif chance < 0.10:
-            yield earlier, None, assay.unit, {}
-        elif chance < 0.105:
-            yield earlier, -1, assay.unit, {}
-        elif chance < 0.13 and assay.unit == "%":
-            yield earlier, 13.1, "s", {}
-
-    def _report(
-        self, analyte: str, loinc: str, hours: float, value: float | None, unit: str, **more: Any
-    ) -> None:
-        if analyte in _OLD_COUNT:
-            more["device"] = {"display": NEW_ANALYSER if self._is_new else OLD_ANALYSER}
-        name = f"{self._patient['id']}-o{len(self.results) + 1}"
-        taken = self._admitted + timedelta(minutes=round(hours * 60))
-        number = None if value is None else _rounded(value)
-        self.results.append(resources.observation(name, self._patient, loinc, taken, number, unit, **more))
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")
-
-
 PAPER_SIZE = sum(ESSEN_COHORT.values())
 CODES = {
     "ALL": "C91.00",
@@ -138,8 +74,7 @@ _FIRST_DAY, _DAYS = datetime(2015, 1, 2, tzinfo=_ZONE), 3640
 _MERGED_EVERY = 150
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     patient_id: str
     diagnosis: str
     excluded_at: str | None
@@ -175,8 +110,8 @@ def _case(name: str, diagnosis: str, fails: str | None, is_merged: bool, random:
         link = [{"other": reference(people[0]), "type": "replaced-by"}]
         people.append(resources.patient(f"{name}-old", born, gender, active=False, link=link))
     history = _history(people[-1], diagnosis, admitted, fails, random)
-    laboratory = _laboratory(people[0], diagnosis, admitted, values, fails == "labs", random)
-    return Case(name, diagnosis, fails, laboratory.expected, [*people, *history, *laboratory.results])
+    results, expected = _laboratory(people[0], diagnosis, admitted, values, fails == "labs", random)
+    return Case(name, diagnosis, fails, expected, [*people, *history, *results])
 
 
 def _history(
@@ -223,11 +158,41 @@ def _laboratory(
     values: dict[str, float],
     is_incomplete: bool,
     random: Random,
-) -> Laboratory:
-    laboratory = Laboratory(patient, admitted, random)
+) -> tuple[list[Resource], dict[str, float | bool]]:
+    """The results of one stay, and the values that the study should take from them."""
+    is_new, first = admitted >= ANALYSER_CHANGE, random.randint(20, 600) / 60
+    assays = (_NEW_COUNT if is_new else _OLD_COUNT) | _CHEMISTRY
+    results, expected = list[Resource](), dict[str, float | bool]()
+
+    def report(analyte: str, assay: Assay, hours: float, value: float | None, **more: Any) -> None:
+        if analyte in _OLD_COUNT:
+            more["device"] = {"display": NEW_ANALYSER if is_new else OLD_ANALYSER}
+        id, taken = f"{patient['id']}-o{len(results) + 1}", admitted + timedelta(minutes=round(hours * 60))
+        number = None if value is None else float(f"{value:.4g}")
+        results.append(resources.observation(id, patient, assay.loinc, taken, number, assay.unit, **more))
+
     missing = random.sample(ANALYTES[2:], random.choice((1, 1, 1, 2, 2, 4))) if is_incomplete else []
     for analyte in ANALYTES:
-        (laboratory.miss if analyte in missing else laboratory.measure)(analyte, values[analyte])
+        if analyte in missing and random.random() >= 0.5:
+            continue
+        assay = random.choice(assays[analyte])
+        reading = values[analyte] * assay.bias / assay.factor
+        if analyte in missing:  # not measured until the fifth day
+            report(analyte, assay, 100, reading)
+            continue
+        # The study must pass over a later result, and an earlier one that is not usable.
+        chance, earlier = random.random(), first - 0.25
+        if chance < 0.08:
+            report(analyte, assay, first + 24, reading * exp(random.gauss(0, 0.02)))
+        elif chance < 0.09:
+            report(analyte, assay, earlier, reading * 1.2, status="entered-in-error")
+        elif chance < 0.105:
+            report(analyte, assay, earlier, None if chance < 0.1 else -1)
+        elif chance < 0.13 and assay.unit == "%":
+            report(analyte, assay._replace(unit="s"), earlier, 13.1)
+        report(analyte, assay, first, reading)
+        expected[analyte] = results[-1]["valueQuantity"]["value"] * assay.factor
     if random.random() < 0.6:
-        laboratory.count_blasts(random.random() < (0.85 if diagnosis in TARGETS else 0.12))
-    return laboratory
+        expected["blasts_detected"] = has_blasts = random.random() < (0.85 if diagnosis in TARGETS else 0.12)
+        report("blasts", Assay("709-6", "%"), first + 3, random.randint(1, 80) * has_blasts)
+    return results, expected

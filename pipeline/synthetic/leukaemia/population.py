@@ -1,6 +1,5 @@
 """Ages and true laboratory values, by diagnosis."""
 
-from math import exp
 from random import Random
 from statistics import NormalDist
 
@@ -46,8 +45,3 @@ def _at(score: float, quartiles: Quartiles) -> float:
     lower, median, upper = quartiles
     ratio = upper / median if score > 0 else median / lower
     return float(median * ratio ** (max(-_FURTHEST, min(score, _FURTHEST)) / _QUARTILE))
-
-
-def repeated(value: float, random: Random) -> float:
-    """The same quantity, measured in another sample."""
-    return value * exp(random.gauss(0, 0.02))
