@@ -4,13 +4,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 for name in ("pipeline", "assets"):
-    found = find_spec(name)
-    if (
-        found
-        and found.origin
-        and Path(found.origin).resolve().parents[:2][-1] != Path(__file__).resolve().parents[1]
-    ):
+    origin = getattr(find_spec(name), "origin", None)
+    if origin and Path(origin).resolve().parent.parent != Path(__file__).resolve().parent.parent:
         raise ImportError(
-            f"{found.origin} hides the package `{name}`, which is a part of fhir-cohort. Rename your `{name}`, "
+            f"{origin} hides the package `{name}`, which is a part of fhir-cohort. Rename your `{name}`, "
             "or work in another folder."
         )

@@ -3,14 +3,13 @@
 import gzip
 import json
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pipeline.cores import in_parallel, pieces
-from pipeline.scoring.model import Matrix, input_matrix
+from pipeline.scoring.model import Matrix, Outputs, input_frame
 from pipeline.study.model import ModelSpec
 
 _OBJECTIVES = ("binary:logistic", "reg:logistic", "multi:softprob")
@@ -18,7 +17,7 @@ _CURRENT_FORMAT = [1, 6, 0]
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def open_booster(spec: ModelSpec, content: bytes) -> Callable[[pd.DataFrame], Matrix]:
+def open_booster(spec: ModelSpec, content: bytes) -> Outputs:
     try:
         return _outputs(spec, _brought_up_to_date(json.loads(content)))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError):
@@ -28,7 +27,7 @@ def open_booster(spec: ModelSpec, content: bytes) -> Callable[[pd.DataFrame], Ma
         ) from None
 
 
-def open_rds(spec: ModelSpec, content: bytes) -> Callable[[pd.DataFrame], Matrix]:
+def open_rds(spec: ModelSpec, content: bytes) -> Outputs:
     return _outputs(spec, booster_in_rds(content))
 
 
@@ -43,10 +42,10 @@ def booster_in_rds(content: bytes) -> dict[str, Any]:
     return _brought_up_to_date(saved)
 
 
-def _outputs(spec: ModelSpec, saved: dict[str, Any]) -> Callable[[pd.DataFrame], Matrix]:
+def _outputs(spec: ModelSpec, saved: dict[str, Any]) -> Outputs:
     learner = saved["learner"]
     _require_fit(spec, learner)
-    order = [spec.inputs.index(name) for name in learner.get("feature_names") or spec.inputs]
+    names = list(learner.get("feature_names") or spec.inputs)
     # Training that stopped early leaves its later trees in the file. XGBoost's estimators skip them too.
     rounds = (0, int(learner["attributes"].get("best_iteration", -1)) + 1)
     import xgboost
@@ -57,14 +56,12 @@ def _outputs(spec: ModelSpec, saved: dict[str, Any]) -> Callable[[pd.DataFrame],
         raise ValueError(f"XGBoost {xgboost.__version__} cannot load it. Save it again.") from None
 
     def scored(rows: pd.DataFrame) -> Matrix:
-        values = input_matrix(spec, rows).clip(-_LARGEST, _LARGEST).astype(np.float32).take(order, axis=1)
+        values = input_frame(spec, rows)[names].to_numpy().clip(-_LARGEST, _LARGEST).astype(np.float32, "C")
         return np.asarray(booster.inplace_predict(values, iteration_range=rounds, validate_features=False))
 
-    def outputs(frame: pd.DataFrame) -> Matrix:
-        inputs = frame[list(spec.inputs)]
-        return np.concatenate(in_parallel(scored, (inputs.iloc[rows] for rows in pieces(len(frame)))))
-
-    return outputs
+    return lambda frame: np.concatenate(
+        in_parallel(scored, (frame.iloc[rows] for rows in pieces(len(frame))))
+    )
 
 
 def _require_fit(spec: ModelSpec, learner: dict[str, Any]) -> None:

@@ -24,23 +24,14 @@ from pipeline.scoring.given import is_library
 
 _NOT_STATE = (logging.Logger, random.Random, np.random.RandomState, np.random.Generator, type(os.environ))
 # What scikit-learn keeps beside an estimator's parameters: timings, addresses, counters and its own version.
-_INCIDENTAL = (
-    "_sklearn_version",
-    "_stop_words_id",
-    "_tree",
-    "cv_results_",
-    "refit_time_",
-    "n_jobs",
-    "verbose",
-)
+_INCIDENTAL = ("_sklearn_version", "_stop_words_id", "_tree", "cv_results_", "refit_time_")
+_ONLY_HOW_IT_RUNS = ("n_jobs", "verbose")
 
 
 def fingerprint(model: object) -> str:
     """The same in every process, for the same code and the same fitted parameters."""
-    pickled, package = (
-        BytesIO(),
-        str(getattr(getattr(model, "func", model), "__module__", "")).partition(".")[0],
-    )
+    package = str(getattr(getattr(model, "func", model), "__module__", "")).partition(".")[0]
+    pickled = BytesIO()
     _Pickler(pickled, None if package in ("sklearn", "xgboost") else package).dump(model)
     return hashlib.sha256(pickled.getbuffer()).hexdigest()
 
@@ -85,7 +76,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(recipe, str):  # only a name, as of a function that is wrapped in a cache
             return tuple, (), [recipe, type(value), getattr(value, "__dict__", None)]
         if hasattr(value, "get_params") and isinstance(state := recipe[2:] and recipe[2], dict):
-            return *recipe[:2], {name: state[name] for name in sorted(state) if name not in _INCIDENTAL}
+            kept = sorted(state.keys() - {*_INCIDENTAL, *_ONLY_HOW_IT_RUNS})
+            return *recipe[:2], {name: state[name] for name in kept}
         return recipe
 
     def _code(self, code: Any) -> list[object]:
@@ -105,9 +97,7 @@ class _Pickler(pickle.Pickler):
             text = Path(file) if file and code.__name__ != "<lambda>" else code.__code__
             return [name, text, enclosed, code.__defaults__, code.__kwdefaults__, _globals_of(code)]
         if isinstance(code, type):
-            members = {
-                key: member for key, member in vars(code).items() if key[:2] != "__" or callable(member)
-            }
+            members = {key: value for key, value in vars(code).items() if key[:2] != "__" or callable(value)}
             return [name, file and Path(file), members, code.__bases__]
         return [file and Path(file)]
 
@@ -120,8 +110,7 @@ def _globals_of(function: FunctionType) -> dict[str, object]:
         codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
     values = {name: function.__globals__.get(name) for name in sorted(names) if name[:2] != "__"}
     for prefix, module in list(values.items()):
-        if isinstance(module, ModuleType) and not is_library(
-            getattr(module, "__file__", None) or os.__file__
-        ):
+        file = getattr(module, "__file__", None) if isinstance(module, ModuleType) else None
+        if file and not is_library(file):
             values |= {f"{prefix}.{name}": vars(module).get(name) for name in values if "." not in name}
     return values

@@ -8,7 +8,6 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
-from functools import reduce
 from os.path import lexists
 from pathlib import Path
 from typing import Any, Protocol
@@ -35,7 +34,7 @@ def resolved(given: Given | None) -> Path | Code | None:
     return _imported(*reference.groups()) if reference and not lexists(given) else Path(given)
 
 
-def _imported(module: str, name: str) -> Code:
+def _imported(module: str, name: str) -> Any:
     if module.endswith(".py"):
         raise CohortError(f"--model takes a module's name, with no .py. Write {module[:-3]}:{name}.")
     if str(Path.cwd()) not in sys.path:
@@ -53,10 +52,9 @@ def _imported(module: str, name: str) -> Code:
             f"The module {module} cannot be imported: it raised {raised(error)}. "
             f'See why with: python -c "import {module}"'
         ) from None
-    try:
-        code: Code | None = reduce(getattr, name.split("."), imported)
-    except AttributeError:
-        code = None
+    code: Any = imported
+    for part in name.split("."):
+        code = getattr(code, part, None)
     if code is None or isinstance(code, Path | str):
         raise CohortError(
             f"The module {module} ({getattr(imported, '__file__', None) or 'a folder'}) has no function or estimator "

@@ -18,45 +18,39 @@ from pipeline.tables.spreadsheet import Sheet, read_sheet
 
 
 def open_scores(spec: ModelSpec, path: Path, sha256: str, zone: tzinfo) -> Model:
-    sheet = read_sheet(path, [*spec.join_on, *map(probability_name, spec.classes)])
+    names = list(spec.join_on)
+    sheet = read_sheet(path, [*names, *map(probability_name, spec.classes)])
     scores = np.vstack([read_probabilities(sheet, spec.classes), np.full(len(spec.classes), np.nan)])
-    for name in spec.join_on:
+    for name in names:
         sheet.header(name)
 
     @cache
-    def keys(kinds: tuple[str, ...]) -> pd.MultiIndex:
-        """The file's keys, read as the kinds of value that the study's are."""
-        read = zip(spec.join_on, kinds, strict=True)
-        read_keys = pd.DataFrame({name: _key(sheet, name, kind, zone) for name, kind in read})
-        names = " and ".join(spec.join_on)
-        sheet.refuse(
-            names, read_keys.isna().any(axis=1), "a score belongs to nobody. Fill it in, or remove the row"
+    def keys(types: tuple[Any, ...]) -> pd.DataFrame:
+        """The file's keys, read as the types of value that the study's are."""
+        read = pd.DataFrame(
+            {name: _key(sheet, name, type, zone) for name, type in zip(names, types, strict=True)}
         )
-        sheet.refuse(names, read_keys.duplicated(), "a second score for the same row. Keep one")
-        return pd.MultiIndex.from_frame(read_keys)
+        both, nobody = " and ".join(names), read.isna().any(axis=1)
+        sheet.refuse(both, nobody, "a score belongs to nobody. Fill it in, or remove the row")
+        sheet.refuse(both, read.duplicated(), "a second score for the same row. Keep one")
+        return read
 
     def places(frame: pd.DataFrame) -> NDArray[np.intp]:
-        wanted = frame[list(spec.join_on)]
-        kinds = tuple(_kind(wanted[name]) for name in spec.join_on)
-        if "instant" in kinds:
-            return _latest(
-                keys(kinds).to_frame(index=False), wanted, spec.join_on[kinds.index("instant")], spec
-            )
-        return keys(kinds).get_indexer(pd.MultiIndex.from_frame(wanted))
+        """For each row of the frame, that of the file, or -1."""
+        wanted, given = frame[names], keys(tuple(frame[names].dtypes))
+        time = next((name for name in names if is_datetime64_any_dtype(frame[name])), None)
+        if time is None:
+            return pd.MultiIndex.from_frame(given).get_indexer(pd.MultiIndex.from_frame(wanted))
+        # Scores come at their own times, so each row takes the last one up to its time, and never a later one.
+        left, right = (rows.assign(_row=np.arange(len(rows))).sort_values(time) for rows in (wanted, given))
+        others, lasts = [name for name in names if name != time], pd.Timedelta(hours=spec.score_lasts_hours)
+        joined = pd.merge_asof(left, right.astype(left.dtypes), on=time, by=others, tolerance=lasts)
+        return joined.sort_values("_row_x")["_row_y"].fillna(-1).to_numpy(np.intp)
 
     def unmatched(frame: pd.DataFrame) -> int:
         return len(sheet.frame) - (int(np.count_nonzero(np.unique(places(frame)) >= 0)) if len(frame) else 0)
 
     return Model(spec, sha256, lambda frame: scores[places(frame)], unmatched)
-
-
-def _latest(given: pd.DataFrame, wanted: pd.DataFrame, time: str, spec: ModelSpec) -> NDArray[np.intp]:
-    """Scores come at their own times, so each row takes the last one up to its time, and never a later one."""
-    left, right = (rows.assign(_row=np.arange(len(rows))).sort_values(time) for rows in (wanted, given))
-    others = [name for name in spec.join_on if name != time]
-    lasts = pd.Timedelta(hours=spec.score_lasts_hours)
-    joined = pd.merge_asof(left, right.astype(left.dtypes), on=time, by=others, tolerance=lasts)
-    return joined.sort_values("_row_x")["_row_y"].fillna(-1).to_numpy(np.intp)
 
 
 def read_probabilities(
@@ -78,11 +72,7 @@ def _probability(sheet: Sheet, name: str) -> Matrix:
     return np.asarray(values, dtype=np.float64)
 
 
-def _kind(column: "pd.Series[str]") -> str:
-    return "instant" if is_datetime64_any_dtype(column) else "number" if is_numeric_dtype(column) else "text"
-
-
-def _key(sheet: Sheet, name: str, kind: str, zone: tzinfo) -> "pd.Series[Any]":
-    if kind == "instant":
+def _key(sheet: Sheet, name: str, type: Any, zone: tzinfo) -> "pd.Series[Any]":
+    if is_datetime64_any_dtype(type):
         return sheet.instants(name, zone)
-    return sheet.numbers(name) if kind == "number" else sheet.text(name)
+    return sheet.numbers(name) if is_numeric_dtype(type) else sheet.text(name)

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -23,9 +22,8 @@ from pipeline.study.base import Study
 from pipeline.study.model import INTERCEPT, ModelSpec
 
 CACHE_VARIABLE = "FHIR_COHORT_CACHE"
-_TIMEOUT_SECONDS = 30
+_TIMEOUT = 30  # seconds
 MAX_BYTES = 2**31
-_READERS = {"xgboost": open_booster, "xgboost-rds": open_rds}
 
 
 def load_model(study: Study, given: Given | None = None, progress: Progress = silent) -> Model:
@@ -54,20 +52,15 @@ def open_model(study: Study, spec: ModelSpec, path: Path | None = None, progress
             f"{spec.name} is a model in Python. Give it as --model module:name, such as our_model:predict for "
             "`predict` in our_model.py." + (" A file will not do: pickles are not read." if path else "")
         )
-    if spec.format == "formula":
-        if path:
-            raise CohortError(f"{spec.name} is its formula in the study file. Give it no model file.")
-        digest = hashlib.sha256(
-            json.dumps([spec.score, spec.risk, spec.fill], sort_keys=True).encode()
-        ).hexdigest()
-        return Model(spec, digest, lambda frame: formula_outputs(spec, frame)[1][:, None])
-    if spec.format == "logistic":
+    if spec.format in ("formula", "logistic"):
         if path or spec.file or spec.url:
-            raise CohortError(f"{spec.name} is its coefficients in the study file. Give it no model file.")
-        digest = hashlib.sha256(json.dumps(spec.coefficients, sort_keys=True).encode()).hexdigest()
-        return Model(spec, digest, logistic_outputs(spec))
-    path = path or spec.file or downloaded(spec, MAX_BYTES, progress)
-    content = _content(spec, path)
+            raise CohortError(f"{spec.name} is written out in the study file. Give it no model file.")
+        written = spec.coefficients or [spec.score, spec.risk, spec.fill]
+        digest = hashlib.sha256(json.dumps(written, sort_keys=True).encode()).hexdigest()
+        if spec.coefficients:
+            return Model(spec, digest, partial(_logistic_outputs, spec))
+        return Model(spec, digest, lambda frame: formula_outputs(spec, frame)[1])
+    content = _content(spec, path := path or spec.file or downloaded(spec, MAX_BYTES, progress))
     digest = hashlib.sha256(content).hexdigest()
     if spec.sha256 and digest != spec.sha256.lower():
         raise CohortError(
@@ -80,7 +73,7 @@ def open_model(study: Study, spec: ModelSpec, path: Path | None = None, progress
     try:
         if spec.format == "onnx":
             return Model(spec, digest, open_onnx(spec, content, study.texts))
-        return Model(spec, digest, _READERS[spec.format](spec, content))
+        return Model(spec, digest, (open_booster if spec.format == "xgboost" else open_rds)(spec, content))
     except ValueError as error:
         raise CohortError(
             f'{path} cannot be used as {spec.name} (format = "{spec.format}"): {error}'
@@ -109,10 +102,7 @@ def downloaded(spec: ModelSpec, max_bytes: int, progress: Progress) -> Path:
     import requests
 
     def fetch(url: str, target: str, _: object) -> None:
-        with (
-            requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as reply,
-            Path(target).open("wb") as file,
-        ):
+        with requests.get(url, stream=True, timeout=_TIMEOUT) as reply, Path(target).open("wb") as file:
             reply.raise_for_status()
             for chunk in reply.iter_content(2**16):
                 file.write(chunk)
@@ -139,23 +129,15 @@ def downloaded(spec: ModelSpec, max_bytes: int, progress: Progress) -> Path:
     )
 
 
-def logistic_outputs(spec: ModelSpec) -> Callable[[pd.DataFrame], Matrix]:
+def _logistic_outputs(spec: ModelSpec, frame: pd.DataFrame) -> Matrix:
     """The reference class has a logit of zero. For a model of one class, that is everyone else."""
     classes = spec.classes if len(spec.classes) > 1 else ("", *spec.classes)
-
-    def outputs(frame: pd.DataFrame) -> Matrix:
-        terms = input_frame(spec, frame, spec.known_levels).assign(**{INTERCEPT: 1.0})
-        logits = np.zeros((len(frame), len(classes)))
-        for column, name in enumerate(classes):
-            for term, weight in spec.coefficients.get(name, {}).items():
-                logits[:, column] += _effect(terms[term], weight)
-        odds: Matrix = np.exp(logits - logits.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
-        return odds
-
-    return outputs
-
-
-def _effect(values: "pd.Series[Any]", weight: float | dict[str, float]) -> Matrix:
-    """NaN for a missing value, and for a level with no coefficient."""
-    return (values.map(weight) if isinstance(weight, dict) else values * weight).to_numpy(float)
+    terms = input_frame(spec, frame, spec.known_levels).assign(**{INTERCEPT: 1.0})
+    logits = np.zeros((len(frame), len(classes)))
+    for column, name in enumerate(classes):
+        for term, weight in spec.coefficients.get(name, {}).items():
+            # It is NaN for a missing value, and for a level with no coefficient.
+            effect = terms[term].map(weight) if isinstance(weight, dict) else terms[term] * weight
+            logits[:, column] += effect.to_numpy(float)
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))

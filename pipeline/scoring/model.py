@@ -11,8 +11,10 @@ from pipeline.cores import one_thread
 from pipeline.errors import CohortError
 from pipeline.scoring.table import NO, YES
 from pipeline.study.model import ModelSpec
+from pipeline.tables.cohort import probability_name
 
 Matrix = NDArray[np.float64]
+Outputs = Callable[[pd.DataFrame], Matrix]
 _ROUNDING = 1e-6
 _MOST_LEVELS = 20
 
@@ -22,7 +24,7 @@ class Model:
     spec: ModelSpec
     sha256: str
     """Of its file, its coefficients, or its code and state."""
-    outputs: Callable[[pd.DataFrame], Matrix]
+    outputs: Outputs
     unmatched: Callable[[pd.DataFrame], int] | None = None
     """For a file of scores: how many of its rows belong to no row of a frame."""
 
@@ -54,14 +56,7 @@ def numbers(frame: pd.DataFrame, name: str) -> Matrix:
     return frame[name].to_numpy(dtype=float, na_value=np.nan)
 
 
-def input_matrix(spec: ModelSpec, frame: pd.DataFrame) -> Matrix:
-    values = np.column_stack([numbers(frame, name) for name in spec.inputs])
-    if spec.fill:
-        return np.where(np.isnan(values), [spec.fill.get(name, np.nan) for name in spec.inputs], values)
-    return values
-
-
-def input_frame(spec: ModelSpec, frame: pd.DataFrame, texts: Collection[str]) -> pd.DataFrame:
+def input_frame(spec: ModelSpec, frame: pd.DataFrame, texts: Collection[str] = ()) -> pd.DataFrame:
     """The inputs alone, filled, with rows numbered from 0. All but the `texts` are floats; a null is NaN."""
     columns = {
         name: frame[name].astype("str").array if name in texts else numbers(frame, name)
@@ -82,15 +77,21 @@ def as_numbers(frame: pd.DataFrame, names: Sequence[str], texts: Collection[str]
     return np.column_stack(columns)
 
 
-def in_order(spec: ModelSpec, table: pd.DataFrame) -> Matrix:
+def in_order(spec: ModelSpec, table: pd.DataFrame, may_quote: bool = True) -> pd.DataFrame:
     """Its columns are the model's classes, by name or by number. Numbers rise in the order of `classes`."""
     if table.columns.inferred_type in ("integer", "floating", "boolean"):
-        return table.sort_index(axis=1).to_numpy()
-    names = {str(label).casefold(): label for label in table.columns}
-    if len(spec.classes) == 1 and len(names) == 2 and not names.keys().isdisjoint(NO):
-        names |= {spec.classes[0].casefold(): label for name, label in names.items() if name in YES}
-    if not {name.casefold() for name in spec.classes} <= names.keys():
-        raise CohortError(
-            f"{spec.name} calls its classes {', '.join(map(str, table.columns))}. List those in `classes`."
-        )
-    return table[[names[name.casefold()] for name in spec.classes]].to_numpy()
+        return table.sort_index(axis=1)
+    labels = {str(label).casefold(): label for label in table.columns}
+    if len(spec.classes) == 1 and len(labels) == 2 and not labels.keys().isdisjoint(NO):
+        labels |= {spec.classes[0].casefold(): label for name, label in labels.items() if name in YES}
+    keys = {key.casefold(): name for name in spec.classes for key in (probability_name(name), name)}
+    named = {name: labels[key] for key, name in keys.items() if key in labels}
+    if len(named) == len(spec.classes):
+        return table[list(named.values())]
+    if len(table.columns) == 1:  # unless its name says otherwise, it is the probability of the second class
+        return 1 - table if spec.classes[0] in named else table
+    raise CohortError(
+        f"{spec.name} calls its classes {', '.join(map(str, table.columns))}. List those in `classes`."
+        if may_quote
+        else f"{spec.name} returned a table that lacks a column for a class. Call them {', '.join(spec.classes)}."
+    )

@@ -1,7 +1,7 @@
 """ONNX models, run by the optional onnxruntime."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,18 @@ import pandas as pd
 
 from pipeline.cores import in_parallel, pieces
 from pipeline.errors import CohortError
-from pipeline.scoring.model import Matrix, in_order, input_frame
+from pipeline.scoring.model import Matrix, Outputs, in_order, input_frame
 from pipeline.study.model import ModelSpec
 
 _STRING = "tensor(string)"
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, _STRING: object}
 
 
-def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Callable[[pd.DataFrame], Matrix]:
+def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Outputs:
     """Takes one matrix or one column an input. Its last output of floats holds the probabilities."""
     session = _session(content)
     ports = session.get_inputs()
-    columns, labels = _columns(spec, ports), _labels(content)
-    _require_types(ports, columns, texts)
+    columns, labels = _columns(spec, ports, texts), _labels(content)
     floats = [port.name for port in session.get_outputs() if "float" in port.type or "double" in port.type]
     if not floats:
         raise ValueError("it gives only labels. Export it with its probabilities.")
@@ -34,12 +33,11 @@ def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Callab
             raise CohortError(
                 f"{spec.name} failed on the study's inputs ({type(error).__name__}). Check its `inputs`."
             ) from None
-        if isinstance(output, list):  # scikit-learn's classifiers give a map a row, unless told otherwise
-            return in_order(spec, pd.DataFrame(output))
-        matrix = np.reshape(output, (len(values), -1))
-        return (
-            in_order(spec, pd.DataFrame(matrix, columns=labels)) if len(labels) == matrix.shape[1] else matrix
-        )
+        # scikit-learn's classifiers give a list with a map for each row, unless told otherwise.
+        table = pd.DataFrame(output if isinstance(output, list) else np.reshape(output, (len(values), -1)))
+        if not isinstance(output, list) and len(labels) == len(table.columns):
+            table.columns = pd.Index(labels)
+        return in_order(spec, table).to_numpy()
 
     def outputs(frame: pd.DataFrame) -> Matrix:
         """ONNX has no missing string, so a row that lacks a text gets no answer."""
@@ -72,23 +70,18 @@ def _session(content: bytes) -> Any:
         raise ValueError(f"it is not a whole ONNX model in one file ({type(error).__name__}).") from None
 
 
-def _columns(spec: ModelSpec, ports: list[Any]) -> dict[str, str | list[str]]:
+def _columns(spec: ModelSpec, ports: list[Any], texts: Collection[str]) -> dict[str, str | list[str]]:
     """Which of the study's inputs go to each of the model's."""
     names, count = [port.name for port in ports], len(spec.inputs)
-    if any(port.type not in _TYPES for port in ports):
+    if not ports or any(port.type not in _TYPES for port in ports):
         raise ValueError("it takes inputs other than floats and strings. Export it with those.")
+    columns: dict[str, str | list[str]] = {names[0]: list(spec.inputs)}
     if sorted(names) == sorted(spec.inputs):
-        return {port.name: port.name if len(port.shape) == 1 else [port.name] for port in ports}
-    if len(ports) != 1:
+        columns = {port.name: port.name if len(port.shape) == 1 else [port.name] for port in ports}
+    elif len(ports) != 1:
         raise ValueError(f"it takes {', '.join(names)}. Give the study's columns and `inputs` those names.")
-    if any(isinstance(width, int) and width != count for width in ports[0].shape[1:]):
-        raise ValueError(
-            f"it takes {ports[0].shape[-1]} inputs, and `inputs` lists {count}. Correct the list."
-        )
-    return {names[0]: list(spec.inputs)}
-
-
-def _require_types(ports: list[Any], columns: dict[str, str | list[str]], texts: Collection[str]) -> None:
+    elif widths := [width for width in ports[0].shape[1:] if isinstance(width, int) and width != count]:
+        raise ValueError(f"it takes {widths[-1]} inputs, and `inputs` lists {count}. Correct the list.")
     for port in ports:
         for name in np.atleast_1d(columns[port.name]):
             if (name in texts) != (port.type == _STRING):
@@ -97,6 +90,7 @@ def _require_types(ports: list[Any], columns: dict[str, str | list[str]], texts:
                     f"it takes {name} as {theirs}, and in the study that is {ours}. Change the column's type, "
                     "or export the model with an input of its own for each column."
                 )
+    return columns
 
 
 def _labels(content: bytes) -> list[str] | list[int]:

@@ -28,56 +28,60 @@ Findings = dict[str, NDArray[np.bool_]]
 POSSIBLE_AGE = (0, 125)
 _ROWS_AT_ONCE = 2**19
 """A model copies its inputs, some several times."""
+_NO_ANSWER = {"none": "the study names no model", "scores": "the file of scores has none for this row"}
 
 
 def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
-    """The prediction columns, on the samples' index. For an outcome there is a `score` too."""
-    if model.spec.format == "formula":
-        return _by_formula(model.spec, samples).set_axis(samples.index)
+    """As `predict`. For an outcome there is a `score` too, which is the risk unless a formula gives another."""
     predictions = predict(study, model, samples, guards)
-    return (
-        predictions.assign(score=predictions[probability_name(model.spec.classes[-1])])
-        if study.target
-        else predictions
-    )
+    if study.target and "score" not in predictions:
+        predictions["score"] = predictions[probability_name(model.spec.classes[-1])]
+    return predictions
 
 
 def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
     """The prediction columns, on the frame's index. The frame holds the model's inputs, ratios included."""
     spec = model.spec
-    reasons = (refusals(study, spec, frame) if guards else {}) | unknown_levels(spec, frame)
-    reasons |= not_understood(spec.fill, frame)
+    if spec.format == "formula":
+        return _by_formula(spec, frame).set_axis(frame.index)
+    reasons = _refusals(study, spec, frame) if guards else {}
+    for (
+        name,
+        levels,
+    ) in spec.known_levels.items():  # no reason names a level, since that can be a person's name
+        is_unknown = frame[name].notna() & ~frame[name].isin(levels)
+        reasons[f"{name} has a level that the model does not know"] = is_unknown.to_numpy()
+    reasons |= _not_understood(spec.fill, frame)
     passed = ~_any(reasons, len(frame))
     probabilities = np.full((len(frame), len(spec.classes)), np.nan)
     for rows in pieces(len(frame), _ROWS_AT_ONCE if spec.inputs else len(frame) + 1):
         piece, chosen = frame.iloc[rows], passed[rows]
         probabilities[rows][chosen] = model.probabilities(piece if chosen.all() else piece[chosen])
-    reasons[_no_answer(spec)] = passed & np.isnan(probabilities).any(axis=1)
-    return verdicts(spec, probabilities, reasons, outside_training(spec, frame)).set_axis(frame.index)
+    no_answer = _NO_ANSWER.get(
+        spec.format, "the model gives no answer, as when an input that it needs is missing"
+    )
+    reasons[no_answer] = passed & np.isnan(probabilities).any(axis=1)
+    unusual = {name: _outside(numbers(frame, name), bounds) for name, bounds in spec.training_range.items()}
+    return _columns(spec, probabilities, reasons, unusual).set_axis(frame.index)
 
 
 def _by_formula(spec: ModelSpec, samples: pd.DataFrame) -> pd.DataFrame:
-    (score, risk), missing = formula_outputs(spec, samples), filled(spec, samples).isna()
+    (score, risk), missing = formula_outputs(spec, samples), _filled(spec, samples).isna()
+    reasons = _not_understood(missing.columns, samples)
     has_too_few = missing.sum(axis="columns").to_numpy() > (spec.max_missing or 0)
-    is_finite = np.isfinite(score) & (np.isfinite(risk) | (spec.risk is None))
-    reasons = not_understood(missing.columns, samples)
-    is_unclear = _any(reasons, len(samples))
-    reasons |= {
-        f"missing: {name}": has_too_few & ~is_unclear & rows.to_numpy() for name, rows in missing.items()
-    }
-    reasons["the formula gives no finite number"] = ~is_finite & ~has_too_few & ~is_unclear
-    is_scored = is_finite & ~has_too_few & ~is_unclear
-    if ((risk[is_scored] < 0) | (risk[is_scored] > 1)).any():
-        raise CohortError(
-            "model.risk gives numbers outside 0 to 1. Write it as a probability, not as a percentage."
-        )
-    if spec.recalibration:
-        risk = spec.recalibrated(np.where(is_scored, risk, np.nan)[:, None])[:, 0]
-        score = score if spec.score else risk
-    return verdicts(spec, risk[:, None], reasons, {}).assign(score=np.where(is_scored, score, np.nan))
+    has_too_few &= ~_any(reasons, len(samples))
+    reasons |= {f"missing: {name}": has_too_few & rows.to_numpy() for name, rows in missing.items()}
+    passed = ~_any(reasons, len(samples))
+    is_scored = passed & np.isfinite(score) & (np.isfinite(risk) | (spec.risk is None))
+    reasons["the formula gives no finite number"] = passed & ~is_scored
+    score, risk = np.where(is_scored, [score, risk], np.nan)
+    if _outside(risk, (0, 1)).any():
+        raise CohortError("model.risk gives numbers outside 0 to 1. Write a probability, not a percentage.")
+    risks = spec.recalibrated(risk[:, None])
+    return _columns(spec, risks, reasons, {}).assign(score=score if spec.score else risks[:, 0])
 
 
-def verdicts(spec: ModelSpec, probabilities: Matrix, reasons: Findings, unusual: Findings) -> pd.DataFrame:
+def _columns(spec: ModelSpec, probabilities: Matrix, reasons: Findings, unusual: Findings) -> pd.DataFrame:
     """The prediction columns for probabilities that are already known."""
     rows = len(probabilities)
     refused = _any(reasons, rows)
@@ -103,7 +107,7 @@ def read_by(study: Study, spec: ModelSpec) -> list[str]:
     return [*inputs, *(end for name in inputs for end in range_names(name)), *spec.needs, *guarded]
 
 
-def refusals(study: Study, spec: ModelSpec, frame: pd.DataFrame) -> Findings:
+def _refusals(study: Study, spec: ModelSpec, frame: pd.DataFrame) -> Findings:
     reasons: Findings = {}
     for name in guarded_columns(study, spec):
         if name in frame:
@@ -117,20 +121,6 @@ def refusals(study: Study, spec: ModelSpec, frame: pd.DataFrame) -> Findings:
         reason = f"more than {spec.max_missing} of the {len(counted)} inputs other than age are missing"
         reasons[reason] = frame[counted].isna().to_numpy(dtype=bool).sum(axis=1) > spec.max_missing
     return reasons
-
-
-def unknown_levels(spec: ModelSpec, frame: pd.DataFrame) -> Findings:
-    """No reason names a level, since levels can be names of people."""
-    return {
-        f"{name} has a level that the model does not know": (
-            frame[name].notna() & ~frame[name].isin(levels)
-        ).to_numpy()
-        for name, levels in spec.known_levels.items()
-    }
-
-
-def outside_training(spec: ModelSpec, frame: pd.DataFrame) -> Findings:
-    return {name: _outside(numbers(frame, name), bounds) for name, bounds in spec.training_range.items()}
 
 
 def guarded_columns(study: Study, spec: ModelSpec) -> list[str]:
@@ -151,49 +141,38 @@ def impossible(study: Study, name: str, values: Matrix) -> Iterator[tuple[str, N
     if possible is None:
         yield f"{name} is infinite", np.isinf(values)
         return
-    wrong = _outside(values, possible)
-    if not wrong.any():
+    if not (wrong := _outside(values, possible)).any():
         return
-    negative = wrong & (values < 0) & (possible[0] >= 0)
-    yield f"{name} is negative", negative
-    wrong &= ~negative
     unit = f" {defined.unit}" if defined and defined.unit else ""
-    reason = f"{name} is outside the possible {possible[0]:g} to {possible[1]:g}{unit}"
-    for other, fits in _likely_units(study, name, values, possible):
-        yield f"{reason} and looks like {other}", wrong & fits
+    outside = f"{name} is outside the possible {possible[0]:g} to {possible[1]:g}{unit}"
+    causes = {f"{name} is negative": (values < 0) & (possible[0] >= 0)}
+    if name in study.analytes:  # the likeliest unit brings a value nearest to the middle of the range
+        mapped, spellings = study.mapping.analytes[name], dict[float, str]()
+        for units in (mapped.units, *(study.mapping.unit_sets[unit_set] for unit_set in mapped.unit_sets)):
+            for spelling, factor in units.items():
+                spellings.setdefault(factor, spelling)
+        distances = [np.abs(values * factor - sum(possible) / 2) for factor in spellings]
+        for (factor, spelling), distance in zip(spellings.items(), distances, strict=True):
+            fits = ~_outside(values * factor, possible) & (distance == np.minimum.reduce(distances))
+            causes[f"{outside} and looks like {spelling}"] = fits
+    for cause, fits in causes.items():
+        yield cause, wrong & fits
         wrong &= ~fits
-    yield reason, wrong
+    yield outside, wrong
 
 
-def _likely_units(
-    study: Study, name: str, values: Matrix, possible: tuple[float, float]
-) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-    """Each unit, and the values that it would make possible and bring nearest to the middle of the range."""
-    if name not in study.analytes:
-        return
-    mapped = study.mapping.analytes[name]
-    spellings: dict[float, str] = {}
-    for units in (mapped.units, *(study.mapping.unit_sets[unit_set] for unit_set in mapped.unit_sets)):
-        for spelling, factor in units.items():
-            spellings.setdefault(factor, spelling)
-    distances = [np.abs(values * factor - sum(possible) / 2) for factor in spellings]
-    for (factor, spelling), distance in zip(spellings.items(), distances, strict=True):
-        yield spelling, ~_outside(values * factor, possible) & (distance == np.minimum.reduce(distances))
-
-
-def filled(spec: ModelSpec, frame: pd.DataFrame) -> pd.DataFrame:
+def _filled(spec: ModelSpec, frame: pd.DataFrame) -> pd.DataFrame:
     """The inputs that the formulas read, with `fill` in place of what is missing."""
     read = {name for text in (spec.score, spec.risk) if text for name in parse(text).names}
     inputs = frame[[name for name in frame.columns if name.lower() in read]]
     for name in (name for name in inputs.select_dtypes(float).columns if range_names(name)[0] in frame):
         # <60 stands in the samples as 60, which a formula must not take for 60 or more.
         inputs[name] = inputs[name].clip(*(frame[end] for end in range_names(name)))
-    return inputs.fillna(
-        {name: bool(value) if inputs[name].dtype == "boolean" else value for name, value in spec.fill.items()}
-    )
+    flags = inputs.select_dtypes("boolean")
+    return inputs.fillna({name: bool(value) if name in flags else value for name, value in spec.fill.items()})
 
 
-def not_understood(names: Iterable[str], frame: pd.DataFrame) -> Findings:
+def _not_understood(names: Iterable[str], frame: pd.DataFrame) -> Findings:
     """Something was recorded for such an input, so no usual value may stand in for it."""
     return {
         f"not understood: {name}": (frame[name].isna() & frame[lowest].notna()).to_numpy()
@@ -217,14 +196,10 @@ def evaluated(expression: str, rows: pd.DataFrame, type: Type | None = None) -> 
 
 def formula_outputs(spec: ModelSpec, frame: pd.DataFrame) -> tuple[Matrix, Matrix]:
     """The score and the risk of each row; NaN where there is none. With no `score`, the risk is the score."""
-    score, risk = parse(spec.score or str(spec.risk)).sql, parse(spec.risk).sql if spec.risk else "NULL"
-    scored = f"SELECT *, {tidied('_score')} AS score FROM (SELECT *, ({score})::DOUBLE AS _score FROM inputs)"
-    outputs = query(
-        f"""SELECT score, {tidied("risk")} AS risk FROM (SELECT _row, score, ({risk})::DOUBLE AS risk FROM ({scored}))
-        ORDER BY _row""",
-        inputs=filled(spec, frame).assign(_row=np.arange(len(frame))),
-    )
-    return np.asarray(outputs["score"], float), np.asarray(outputs["risk"], float)
+    inputs = _filled(spec, frame)
+    score = evaluated(spec.score or str(spec.risk), inputs, "number")
+    risk = evaluated(spec.risk or "NULL", inputs.assign(score=score), "number")
+    return np.asarray(score, float), np.asarray(risk, float)
 
 
 def refusal_counts(predictions: pd.DataFrame) -> dict[str, int]:
@@ -251,14 +226,6 @@ def prediction_facts(model: Model, frame: pd.DataFrame, predictions: pd.DataFram
         "out_of_distribution": int(predictions["is_out_of_distribution"].sum()),
         **({"unmatched_scores": model.unmatched(frame)} if model.unmatched else {}),
     }
-
-
-def _no_answer(spec: ModelSpec) -> str:
-    if spec.format == "none":
-        return "the study names no model"
-    if spec.format == "scores":
-        return "the file of scores has none for this row"
-    return "the model gives no answer, as when an input that it needs is missing"
 
 
 def _any(findings: Findings, rows: int) -> NDArray[np.bool_]:

@@ -18,6 +18,8 @@ from pipeline.tables.spreadsheet import Sheet, read_sheet
 from pipeline.tables.spreadsheet.sheet import MISSING
 
 YES, NO = ("1", "true", "yes", "positive"), ("0", "false", "no", "negative")
+OTHER = "other"
+"""A diagnosis that the study does not know, which counts as a negative for every class."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,14 @@ class PatientTable:
 
     def require(self, names: Iterable[str]) -> None:
         """A ratio can be had from its two parts."""
-        if lacking := [self._wanted(name) for name in dict.fromkeys(names) if not self._offers(name)]:
+        lacking = []
+        for name in (name for name in dict.fromkeys(names) if not self.has(name)):
+            ratio = self.study.definition.ratios.get(name)
+            if name in self.headers:
+                lacking.append(f"{name} (mapped to {self.headers[name]})")
+            elif not (ratio and self.has(ratio.numerator) and self.has(ratio.denominator)):
+                lacking.append(f"{name} (or {ratio.numerator} and {ratio.denominator})" if ratio else name)
+        if lacking:
             raise CohortError(
                 f"{self.sheet.path} has no column for {', '.join(lacking)}. Name yours as in --column "
                 f"{lacking[0].split()[0]}='Your header', or add an empty column for what was not measured."
@@ -73,12 +82,9 @@ class PatientTable:
 
     def numbers(self, names: Iterable[str]) -> pd.DataFrame:
         """Those of the columns that the table has."""
-        columns = {
-            name: self.sheet.numbers(self.header(name)) * self.factors.get(name, 1)
-            for name in names
-            if self.has(name)
-        }
-        return pd.DataFrame(columns, self.sheet.frame.index)
+        columns = {name: self.sheet.numbers(self.header(name)) for name in names if self.has(name)}
+        converted = {name: column * self.factors.get(name, 1) for name, column in columns.items()}
+        return pd.DataFrame(converted, self.sheet.frame.index)
 
     def texts(self, names: Iterable[str]) -> pd.DataFrame:
         """Those of the columns that the table has."""
@@ -91,33 +97,21 @@ class PatientTable:
         columns = self.study.columns
         for name in texts.columns:
             words = texts[name].str.casefold().str.removesuffix(".0")
-            is_missing = words.isin(list(MISSING))
+            words = words.mask(words.isin(list(MISSING)))
             if types[name] == "flag":
-                is_odd = words.notna() & ~is_missing & ~words.isin(YES + NO)
+                is_odd = words.notna() & ~words.isin(YES + NO)
                 self.sheet.refuse(self.header(name), is_odd, "neither yes nor no. Write 1 or 0")
-                texts[name] = words.isin(YES).astype("boolean").mask(words.isna() | is_missing)
+                texts[name] = words.isin(YES).astype("boolean").mask(words.isna())
             elif name == "sex" and (name not in columns or columns[name].path.endswith("gender")):
-                texts[name] = words.replace({"f": "female", "m": "male"}).mask(is_missing)
-                is_odd = texts[name].notna() & ~texts[name].isin(["female", "male", "other", "unknown"])
-                self.sheet.refuse(
-                    self.header(name), is_odd, "not female, male, other or unknown. Write one of those"
-                )
+                texts[name] = words = words.replace({"f": "female", "m": "male"})
+                is_odd = words.notna() & ~words.isin(["female", "male", "other", "unknown"])
+                self.sheet.refuse(self.header(name), is_odd, "not female, male, other or unknown. Correct it")
         return texts
 
     def text_inputs(self) -> pd.DataFrame:
         """The texts that any of the study's models takes, and that the table has."""
         taken = {name for model in self.study.model.by_key.values() for name in model.inputs}
         return self.others({name: "text" for name in self.study.texts if name in taken})
-
-    def _offers(self, name: str) -> bool:
-        ratio = None if name in self.headers else self.study.definition.ratios.get(name)
-        return self.has(name) or bool(ratio and self.has(ratio.numerator) and self.has(ratio.denominator))
-
-    def _wanted(self, name: str) -> str:
-        if name in self.headers:
-            return f"{name} (mapped to {self.headers[name]})"
-        ratio = self.study.definition.ratios.get(name)
-        return f"{name} (or {ratio.numerator} and {ratio.denominator})" if ratio else name
 
 
 def formula_parts(study: Study, name: str) -> list[str]:
@@ -144,17 +138,10 @@ def with_ratios(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
     """Adds each of the study's ratios that a user's table lacks and has the parts of."""
     for name, ratio in study.definition.ratios.items():
         if name not in frame and ratio.numerator in frame and ratio.denominator in frame:
-            numerator, denominator = (
-                frame[part].astype(float) for part in (ratio.numerator, ratio.denominator)
-            )
+            numerator = frame[ratio.numerator].astype(float)
+            denominator = frame[ratio.denominator].astype(float)
             frame = frame.assign(**{name: ratio.factor * numerator / denominator.where(denominator != 0)})
     return frame
-
-
-# A table's true diagnoses, as the study's labels. A value that is none of them is never guessed at.
-
-OTHER = "other"
-"""A diagnosis that the study does not know, which counts as a negative for every class."""
 
 
 def label_key(text: str) -> str:
@@ -166,18 +153,14 @@ def label_key(text: str) -> str:
 def groups(table: PatientTable, name: str) -> "pd.Series[str]":
     """A column of names, each in its commonest spelling; null where missing."""
     text = table.sheet.text(table.header(name))
-    commonest: dict[str, str] = {}
-    spellings = {
-        spelling: commonest.setdefault(label_key(spelling), spelling)
-        for spelling in map(str, text.value_counts().index)
-    }
-    return text.map(
-        {spelling: same for spelling, same in spellings.items() if not _is_missing(spelling)}
-    ).astype("str")
+    commonest = dict[str, str]()
+    spellings = [spelling for spelling in map(str, text.value_counts().index) if not _is_missing(spelling)]
+    same = {spelling: commonest.setdefault(label_key(spelling), spelling) for spelling in spellings}
+    return text.map(same).astype("str")
 
 
 def diagnoses(table: PatientTable, study: Study, column: str) -> "pd.Series[str]":
-    """Null where the table has none."""
+    """As the study's labels, and null where the table has none. A value that is no label is never guessed at."""
     labels = study.labels("target") + study.labels("differential")
     known = {label_key(study.label_title(name) or name): name for name in labels}
     known |= {label_key(name): name for name in (OTHER, *labels)}
@@ -187,9 +170,7 @@ def diagnoses(table: PatientTable, study: Study, column: str) -> "pd.Series[str]
     meant = {label_key(value): known[label_key(name)] for value, name in table.meanings.items()}
     known = _yes_and_no(table, study.model.classes) | known | meant
     text = table.sheet.text(table.header(column))
-    values = [
-        value for value in text.dropna().unique() if label_key(value) in known or not _is_missing(value)
-    ]
+    values = [cell for cell in text.dropna().unique() if label_key(cell) in known or not _is_missing(cell)]
     read = text.map({value: known.get(label_key(value)) for value in values}).astype("str")
     table.sheet.refuse(
         column,

@@ -80,9 +80,8 @@ class Output:
 
     def mark(self) -> None:
         """Says whose the folder is, and that a version which does not know this format must leave it alone."""
-        write_json(
-            self.root / _MARKER, {"format_version": FORMAT_VERSION, "study": self.study, "kind": self.kind}
-        )
+        marker = {"format_version": FORMAT_VERSION, "study": self.study, "kind": self.kind}
+        write_json(self.root / _MARKER, marker)
 
     def folder(self, name: str) -> Path:
         return private_folder(self.root / name)
@@ -92,27 +91,20 @@ class Output:
         """Keeps other runs out. The system frees the lock of a process that dies."""
         lock = FileLock(self.root / ".lock", mode=0o600, thread_local=False)
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
-            progress("Waiting for another run in this folder", 0, None)
+            progress("Waiting for another run in this folder")
             try:
-                lock.acquire(timeout=_LOCK_HOURS * 3600)
+                held = lock.acquire(timeout=_LOCK_HOURS * 3600)
             except Timeout:
                 raise CohortError(
                     f"Another run has held {self.root} for {_LOCK_HOURS} hours. Stop it, and run again."
                 ) from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()
-
-    @property
-    def failure_file(self) -> Path:
-        return self.root / "work" / "failure.txt"
 
     def note_failure(self, lines: Iterable[str]) -> Path:
         """Keeps the details of the last failure, which may name patients."""
-        self.folder("work")
-        with replacing(self.failure_file) as partial:
+        with replacing(path := self.folder("work") / "failure.txt") as partial:
             partial.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", errors="replace")
-        return self.failure_file
+        return path

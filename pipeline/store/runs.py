@@ -91,8 +91,18 @@ def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callab
     staging = private_folder(runs / f".{run_id}")
     try:
         fill(staging)
-        write_json(staging / "manifest.json", {**_identity(output, run_id), **facts})
-        _seal(staging)
+        identity = {
+            "format_version": FORMAT_VERSION,
+            "run_id": run_id,
+            "kind": output.kind,
+            "study": output.study,
+            "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": {name: version(name) for name in _LIBRARIES},
+        }
+        write_json(staging / "manifest.json", {**identity, **facts})
+        for path in [*staging.rglob("*"), staging]:
+            path.chmod(0o700 if path.is_dir() else 0o400)
+            flush(path)
         staging.rename(runs / run_id)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -102,23 +112,6 @@ def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callab
     for run in all_runs(output)[:-keep]:
         if run.name != run_id and not is_pinned(output, run.name):
             discard(run)
-
-
-def _identity(output: Output, run_id: str) -> dict[str, object]:
-    return {
-        "format_version": FORMAT_VERSION,
-        "run_id": run_id,
-        "kind": output.kind,
-        "study": output.study,
-        "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {name: version(name) for name in _LIBRARIES},
-    }
-
-
-def _seal(folder: Path) -> None:
-    for path in [*folder.rglob("*"), folder]:
-        path.chmod(0o700 if path.is_dir() else 0o400)
-        flush(path)
 
 
 def _point_latest_at(output: Output, run_id: str) -> None:

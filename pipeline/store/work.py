@@ -100,13 +100,12 @@ class Work:
             if (step := waiting.pop()) not in seen:
                 seen.add(step)
                 inputs = self._record(step).get("inputs", {})
-                if newer := [
-                    name for name in inputs if not self.has(name) or self.digest(name) != inputs[name]
-                ]:
-                    raise CohortError(
-                        f"`{step}` is older than `{newer[0]}`, which it is made from. Materialise it again with "
-                        "everything after it, or materialise all assets."
-                    )
+                for name, digest in inputs.items():
+                    if not self.has(name) or self.digest(name) != digest:
+                        raise CohortError(
+                            f"`{step}` is older than `{name}`, which it is made from. Materialise it again with "
+                            "everything after it, or materialise all assets."
+                        )
                 waiting += inputs
 
     def drop(self, step: str) -> None:
@@ -139,9 +138,8 @@ class Work:
             for path in staging.rglob("*"):
                 flush(path)
             record = {"stamp": asdict(stamp), "facts": facts, "digest": _digest(staging), "recipe": recipe}
-            write_json(
-                staging / STAMP_FILE, record | {"inputs": {name: self.digest(name) for name in inputs}}
-            )
+            record["inputs"] = {name: self.digest(name) for name in inputs}
+            write_json(staging / STAMP_FILE, record)
             discard(self._steps / step)
             staging.rename(self._steps / step)
         finally:

@@ -34,11 +34,9 @@ def explain_patient(name: str, output: Output) -> tuple[str, list[Listing]]:
             )
         patient = _find(db, name.strip().removeprefix("Patient/"))
         steps = list(dict.fromkeys(db.values("SELECT step FROM attrition")))[1:]
+        whose = f"patient_id = {literal(patient['patient_id'])}"
         rows = {
-            table: db.rows(f"FROM {table} WHERE patient_id = {literal(patient['patient_id'])}")
-            if table in stored
-            else []
-            for table in _OF_A_PATIENT
+            name: db.rows(f"FROM {name} WHERE {whose}") if name in stored else [] for name in _OF_A_PATIENT
         }
     if not (rows["decisions"] or rows["events"]):
         raise CohortError(_NO_CANDIDATE)
@@ -64,9 +62,8 @@ def _find(db: Database, name: str) -> Row:
     patients = db.rows(f"FROM patients WHERE list_contains(keys, {key}) OR {by_number}")
     if len(patients) > 1:
         raise CohortError("That id or number fits several patients. Give the Patient's id as id:VALUE.")
-    return (
-        patients[0] if patients else {"patient_id": name.removeprefix("id:"), "keys": [], "birth_date": None}
-    )
+    unknown: Row = {"patient_id": name.removeprefix("id:"), "keys": [], "birth_date": None}
+    return patients[0] if patients else unknown
 
 
 def _candidates(
@@ -104,13 +101,13 @@ def _verdict(decision: Row) -> str:
 
 
 def _verdicts(decision: Row, steps: Sequence[str], evidence: Mapping[str, str]) -> Iterator[Sequence[object]]:
-    is_reached = True
-    for step in steps:
+    remaining = iter(steps)
+    for step in remaining:
         if step == decision["excluded_at"]:
             yield step, f"FAILED: {decision['reason']}", evidence.get(step)
-            is_reached = False
+            yield from ((later, "not reached", None) for later in remaining)
         else:
-            yield (step, "passed", evidence.get(step)) if is_reached else (step, "not reached", None)
+            yield step, "passed", evidence.get(step)
 
 
 def _evidence(decision: Row, patient: Row, conditions: list[Row], stays: list[Row]) -> dict[str, str]:
@@ -158,26 +155,20 @@ def _conditions(rows: list[Row]) -> Listing:
 
 
 def _stays(rows: list[Row]) -> Listing:
-    cells = [
-        (
-            row["encounter_id"],
-            "yes" if row["is_inpatient"] else "no",
-            row["start"],
-            row["end"],
-            len(row["encounter_ids"]),
-        )
-        for row in sorted(rows, key=lambda row: row["start"] or "")
-    ]
-    return Listing("Stays", ("Encounter", "inpatient", "admitted", "discharged", "Encounters in it"), cells)
+    def cells(row: Row) -> Sequence[object]:
+        is_inpatient = "yes" if row["is_inpatient"] else "no"
+        return row["encounter_id"], is_inpatient, row["start"], row["end"], len(row["encounter_ids"])
+
+    header = ("Encounter", "inpatient", "admitted", "discharged", "Encounters in it")
+    return Listing("Stays", header, [*map(cells, sorted(rows, key=lambda row: row["start"] or ""))])
 
 
 def _events(rows: list[Row]) -> Listing:
     def cells(row: Row) -> Sequence[object]:
         number = "" if row["original_value"] is None else f"{row['original_value']:g}"
         reported = f"{row['comparator'] or ''}{number} {row['unit'] or ''}".strip()
-        use = {True: "taken", False: "passed over", None: "superseded" if row["superseded_at"] else ""}[
-            row["is_taken"]
-        ]
+        untraced = "superseded" if row["superseded_at"] else ""
+        use = {True: "taken", False: "passed over", None: untraced}[row["is_taken"]]
         if row["fault"]:
             use = f"not used: {row['doubt']}"
         elif row["behind"]:
@@ -188,6 +179,5 @@ def _events(rows: list[Row]) -> Listing:
         return row["name"], row["resource_id"], row["happened_at"], row["known_at"], reported, value, use
 
     rows = sorted(rows, key=lambda row: (row["name"], str(row["happened_at"]), row["resource_id"]))
-    return Listing(
-        "Events", ("event", "resource", "happened", "known", "reported", "value", "use"), [*map(cells, rows)]
-    )
+    header = ("event", "resource", "happened", "known", "reported", "value", "use")
+    return Listing("Events", header, [*map(cells, rows)])

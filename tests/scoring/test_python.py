@@ -81,7 +81,7 @@ def test_what_a_function_may_return(function):
         (lambda rows: rows["age"], "outside 0 to 1"),
         (lambda rows: np.zeros((2, len(rows))), "one row of numbers a patient"),
         (lambda rows: None, "one row of numbers a patient"),
-        (lambda rows: np.zeros((len(rows), 3)), "returned 3 numbers a patient"),
+        (lambda rows: np.zeros((len(rows), 3)), "gives 3 numbers a patient"),
         (lambda rows: rows["sex"], "other than an array of numbers"),
         (lambda rows: pd.get_dummies(rows["sex"]), "lacks a column for a class"),
         (lambda rows: float(rows["sex"][0]), r"raised ValueError in test_python.py, line \d+"),

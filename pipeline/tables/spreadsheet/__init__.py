@@ -47,9 +47,8 @@ def _parquet(path: Path) -> Sheet:
     with pq.ParquetFile(path) as file:
         require_size(path, file.metadata.num_rows, file.metadata.num_columns)
         table = file.read()
-    frame = table.rename_columns(column_names(table.column_names)).to_pandas(
-        types_mapper=pd.ArrowDtype, ignore_metadata=True
-    )
+    table = table.rename_columns(column_names(table.column_names))
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
     return Sheet(path, frame.set_axis(frame.index + 1), usual_mark=".")
 
 
@@ -66,9 +65,5 @@ def _reading(path: Path) -> Iterator[str]:
     except UnicodeDecodeError:
         raise CohortError(f"{path} is not text in UTF-8. Save it as 'CSV UTF-8', or as .xlsx.") from None
     except (OSError, csv.Error, CalamineError, zipfile.BadZipFile, pa.ArrowException) as error:
-        cause = (
-            getattr(error, "strerror", None) or "it is cut short, locked by a password, or of another format"
-        )
-        raise CohortError(
-            f"{path} cannot be read: {cause}. Give a whole CSV, Excel or Parquet file."
-        ) from None
+        cause = getattr(error, "strerror", None) or "it is cut short, password-protected or of another format"
+        raise CohortError(f"{path} cannot be read: {cause}. Give a CSV, Excel or Parquet file.") from None

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.errors import CohortError
-from pipeline.tables.schema import TEXT, TEXTS
-from pipeline.tables.spreadsheet.sheet import SEARCHED_ROWS, Sheet, column_names, find_header, require_size
+from pipeline.tables.schema import TEXT
+from pipeline.tables.spreadsheet.sheet import Sheet, column_names, find_header, require_size
 
 _SEPARATORS = ",;\t|"
 _BATCH_CELLS = 20_000
@@ -23,9 +23,12 @@ _Cells = tuple[pa.Table, NDArray[np.intp]]
 
 
 def read(path: Path, expect: Collection[str]) -> Sheet:
-    headers = {candidate: find_header(_first_rows(path, candidate), expect) for candidate in _SEPARATORS}
+    headers = {
+        separator: find_header((row for _, row in _rows(path, separator, strict=False)), expect)
+        for separator in _SEPARATORS
+    }
     separator = max(headers, key=headers.__getitem__)
-    rows = islice(_rows(path, separator), headers[separator].position, None)
+    rows = islice(_rows(path, separator), -headers[separator][-1], None)
     names = column_names(next(rows, (0, []))[1])
     first = list(islice(rows, 1))
     plain = _plain(path, separator, names, first[0][0]) if first else None
@@ -35,12 +38,18 @@ def read(path: Path, expect: Collection[str]) -> Sheet:
 
 
 def _careful(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]]) -> _Cells:
-    lines: list[int] = []
-    batches = []
-    while batch := list(islice(rows, 1 + _BATCH_CELLS // (1 + len(names)))):
-        lines += (line for line, _ in batch)
-        require_size(path, len(lines), len(names))
-        batches.append(_columns(path, names, batch))
+    lines, batches, width = list[int](), [], len(names)
+    while batch := list(islice(rows, 1 + _BATCH_CELLS // (1 + width))):
+        for line, row in batch:
+            if len(row) != width:
+                raise CohortError(
+                    f"{path}, line {line} has {len(row)} cells, and the header {width}. The file is cut short, a "
+                    "cell with a separator in it lacks quotes, or the line is a note. Correct or remove it."
+                )
+            lines.append(line)
+        require_size(path, len(lines), width)
+        columns = zip(*(row for _, row in batch), strict=True)
+        batches.append(pa.record_batch([pa.array(column, TEXT) for column in columns], names=names))
     return pa.Table.from_batches(batches, pa.schema((name, TEXT) for name in names)), np.array(lines, int)
 
 
@@ -87,10 +96,6 @@ def cells(path: Path) -> list[str]:
     return re.split(f'[{_SEPARATORS}"\n]', path.read_text(encoding="utf-8-sig"))
 
 
-def _first_rows(path: Path, separator: str) -> list[list[str]]:
-    return [row for _, row in islice(_rows(path, separator, strict=False), SEARCHED_ROWS)]
-
-
 def _rows(path: Path, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold something, each with the line on which it starts."""
     with path.open(encoding="utf-8-sig", newline="") as file:
@@ -106,15 +111,3 @@ def _rows(path: Path, separator: str, strict: bool = True) -> Iterator[tuple[int
                     f"{path}, line {line}: a quotation mark is not closed at the end of its cell, or a "
                     f"cell is over {csv.field_size_limit():,} characters. Correct that line."
                 ) from None
-
-
-def _columns(path: Path, names: list[str], batch: list[tuple[int, list[str]]]) -> pa.RecordBatch:
-    width = len(names)
-    for line, row in batch:
-        if len(row) != width:
-            raise CohortError(
-                f"{path}, line {line} has {len(row)} cells, and the header {width}. The file is cut short, a "
-                "cell with a separator in it lacks quotes, or the line is a note. Correct or remove it."
-            )
-    flat = pa.array([row for _, row in batch], TEXTS).flatten()
-    return pa.record_batch([flat.take(np.arange(at, len(flat), width)) for at in range(width)], names=names)

@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,17 +28,17 @@ ORDERS = {"day first": ("%d/%m/%Y", "%d-%m-%Y"), "month first": ("%m/%d/%Y", "%m
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _PARTS = re.compile(r"(.{8,20}?)(?:,? (\d?\d:\d\d.*))?")
 _DAY, _TIME = r"(19[7-9]|20[0-3])\d-\d\d-\d\d", r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
+_OFFSET = r"(Z|[+-](0\d|1[0-4]):[0-5]\d)"
 
 
-def plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timestamp]":
+def _plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timestamp]":
     """The quick way, for dates as programs write them. The others are null, as are times at a change of the clocks."""
-
-    def read(form: str, **options: Any) -> "pd.Series[pd.Timestamp]":
-        matching = text.where(text.str.fullmatch(form))
-        return pd.to_datetime(matching, format="ISO8601", errors="coerce", **options).dt.as_unit("us")
-
-    local = read(f"{_DAY}({_TIME})?").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-    return local.dt.tz_convert(UTC).fillna(read(rf"{_DAY}{_TIME}(Z|[+-](0\d|1[0-4]):[0-5]\d)", utc=True))
+    local, with_offset = (
+        pd.to_datetime(text.where(text.str.fullmatch(form)), format="ISO8601", errors="coerce", utc=utc)
+        for form, utc in ((f"{_DAY}({_TIME})?", False), (f"{_DAY}{_TIME}{_OFFSET}", True))
+    )
+    local = local.dt.as_unit("us").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    return local.dt.tz_convert(UTC).fillna(with_offset.dt.as_unit("us"))
 
 
 def parse_instant(text: str, order: str, zone: tzinfo) -> datetime | None:
@@ -76,11 +77,6 @@ _FORMS = {
 }
 
 
-def only_with(mark: str) -> str:
-    """A pattern for the numbers in which `mark` cannot be grouping thousands."""
-    return rf"^\s*-?(\d+[{mark}](\d{{1,2}}|\d{{4,}})|0[{mark}]\d+)\s*$"
-
-
 def parse_number(text: str, mark: str) -> float | None:
     """NaN for a spelling of "missing", and None for what is no number. `<0.4` gives its bound."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").strip()
@@ -95,20 +91,7 @@ def parse_number(text: str, mark: str) -> float | None:
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 4 * 2**30, 250_000_000, 16_384
 """A table is held in memory whole."""
-SEARCHED_ROWS = 100
-
-
-class Header(NamedTuple):
-    """The greatest of several is the likeliest."""
-
-    expected: int
-    """How many of the expected names it holds."""
-    width: int
-    earliness: int
-
-    @property
-    def position(self) -> int:
-        return -self.earliness
+_SEARCHED_ROWS = 100
 
 
 def name_key(name: object) -> str:
@@ -117,28 +100,25 @@ def name_key(name: object) -> str:
     return "".join(filter(str.isalnum, plain))
 
 
-def find_header(rows: Iterable[Sequence[object]], expect: Collection[str]) -> Header:
-    """The first of the rows with the most expected names, else with the most cells. Titles have fewer."""
+def find_header(rows: Iterable[Sequence[object]], expect: Collection[str]) -> tuple[int, int, int]:
+    """The first of the rows with the most expected names, else with the most cells. Titles have fewer.
+
+    It gives those two counts and minus the row's position, so the greatest of several answers is the likeliest.
+    """
     wanted = {name_key(name) for name in expect}
-    keys = ([key for key in map(name_key, row) if key] for row in rows)
-    headers = (
-        Header(len(wanted.intersection(row)), len(row), -position) for position, row in enumerate(keys)
-    )
-    return max(headers, default=Header(0, 0, 0))
+    keys = ([key for key in map(name_key, row) if key] for row in islice(rows, _SEARCHED_ROWS))
+    fits = ((len(wanted.intersection(row)), len(row), -position) for position, row in enumerate(keys))
+    return max(fits, default=(0, 0, 0))
 
 
 def column_names(row: Sequence[object]) -> list[str]:
     """Distinct names. The second `age` becomes `age_`, which a search for `age` still finds, and refuses."""
     seen, names = Counter[str](), []
     for position, cell in enumerate(row, 1):
-        name = str(cell).strip() or unnamed(position)
+        name = str(cell).strip() or f"column_{position}"
         names.append(name + "_" * seen[name])
         seen[name] += 1
     return names
-
-
-def unnamed(position: int) -> str:
-    return f"column_{position}"
 
 
 _SHIELD = re.compile(r"^'(?=[-=+@])")
@@ -161,7 +141,7 @@ class Sheet:
     @classmethod
     def tidied(cls, path: Path, frame: pd.DataFrame, usual_mark: str | None) -> Self:
         """Without the columns that have neither a name nor a value. A row of totals is refused."""
-        nameless = [name for position, name in enumerate(frame, 1) if name == unnamed(position)]
+        nameless = [name for position, name in enumerate(frame, 1) if name == f"column_{position}"]
         empty = [name for name in nameless if frame[name].map(cell_text).isna().all()]
         for line, row in frame.tail(_SUMMARY_ROWS).iterrows():
             if name_key(next(filter(None, map(cell_text, row)), "")) in _SUMMARIES:
@@ -172,9 +152,7 @@ class Sheet:
         """The header of that name, whatever its case, blanks and punctuation."""
         headers = [header for header in self.frame.columns if name_key(header) == name_key(name)]
         if len(headers) > 1:
-            raise CohortError(
-                f"{self.path} has {len(headers)} columns named like {name}. Rename all but one."
-            )
+            raise CohortError(f"{self.path} has {len(headers)} columns named like {name}. Keep only one.")
         return headers[0] if headers else None
 
     def header(self, name: str) -> str:
@@ -189,16 +167,16 @@ class Sheet:
             return _each(cells, cell_text).astype("str")
         text = cells.astype("str")
         is_plain = text.str.fullmatch(_PLAIN_TEXT)
-        return (
-            text if is_plain.all() else text.where(is_plain, _each(text[~is_plain], cell_text).astype("str"))
-        )
+        return text.where(is_plain, _each(text[~is_plain], cell_text).astype("str"))
 
     def numbers(self, name: str) -> "pd.Series[float]":
         cells = self.frame[self.header(name)]
         if is_numeric_dtype(cells) or is_bool_dtype(cells):
             return pd.Series(cells.to_numpy(dtype=float, na_value=np.nan), cells.index)
-        if (plain := _plain_numbers(cells)) is not None:
-            return plain
+        if isinstance(cells.dtype, pd.StringDtype) and _shows(".", cells.head(1000)):
+            with suppress(pa.ArrowInvalid):  # the quick way, for numbers as programs write them
+                values = pc.cast(pa.array(cells.mask(cells == "")), NUMBER)
+                return pd.Series(values.to_numpy(zero_copy_only=False), cells.index)
         usual = None if cells.astype("str").str.contains(",").any() else self.usual_mark
         readings = {mark: partial(_number, mark=mark) for mark in MARKS}
         wrong = "not a number like the others. Leave only the number, and remove rows of units or totals"
@@ -208,7 +186,7 @@ class Sheet:
     def instants(self, name: str, zone: tzinfo = UTC) -> "pd.Series[pd.Timestamp]":
         """In UTC. A time with no offset is in `zone`."""
         text = self.text(name)
-        plain = plain_instants(text, zone)
+        plain = _plain_instants(text, zone)
         text = text[plain.isna()]
         cells = text.mask(text.str.casefold().isin(MISSING))
         readings = {order: partial(parse_instant, order=order, zone=zone) for order in ORDERS}
@@ -235,8 +213,7 @@ class Sheet:
         """A column is written in one way throughout. Of two that fit it and differ, `settle` may choose."""
         results = {way: _each(cells, read) for way, read in readings.items()}
         failed = {
-            way: cells.notna() & np.equal(values.to_numpy(), np.array(None))
-            for way, values in results.items()
+            way: cells.notna() & np.equal(read.to_numpy(), np.array(None)) for way, read in results.items()
         }
         self.refuse(name, min(failed.values(), key=lambda failures: failures.sum()), wrong)
         first, *others = (values for way, values in results.items() if not failed[way].any())
@@ -250,10 +227,7 @@ class Sheet:
     @cached_property
     def _mark(self) -> str | None:
         """The decimal mark that the other columns show, if they agree."""
-        texts = [
-            self.frame[name].astype("str") for name in self.frame if not is_numeric_dtype(self.frame[name])
-        ]
-        shown = [mark for mark in MARKS if _shows(mark, texts)]
+        shown = [mark for mark in MARKS if any(_shows(mark, self.frame[name]) for name in self.frame)]
         return shown[0] if len(shown) == 1 else None
 
 
@@ -269,31 +243,23 @@ def cell_text(cell: Any) -> str | None:
 def _each(cells: "pd.Series[Any]", read: Callable[[Any], Any]) -> "pd.Series[Any]":
     """Reads each distinct cell once."""
     codes, distinct = pd.factorize(cells)
-    return pd.Series(
-        np.array([*map(read, distinct.tolist()), None], dtype=object)[codes], cells.index, object
-    )
+    results = np.array([*map(read, distinct.tolist()), None], dtype=object)
+    return pd.Series(results[codes], cells.index, object)
 
 
 def _number(cell: Any, mark: str) -> float | None:
     return float(cell) if isinstance(cell, int | float) else parse_number(str(cell), mark)
 
 
-def _shows(mark: str, columns: Iterable["pd.Series[Any]"]) -> bool:
-    return any(column.str.match(only_with(mark)).any() for column in columns)
-
-
-def _plain_numbers(cells: "pd.Series[Any]") -> "pd.Series[float] | None":
-    """The quick way, for text that holds only numbers with decimal points, as programs write them."""
-    if isinstance(cells.dtype, pd.StringDtype) and _shows(".", [cells.head(1000)]):
-        with suppress(pa.ArrowInvalid):
-            values = pc.cast(pa.array(cells.mask(cells == "")), NUMBER)
-            return pd.Series(values.to_numpy(zero_copy_only=False), cells.index)
-    return None
+def _shows(mark: str, cells: "pd.Series[Any]") -> bool:
+    """Whether there is a number in which `mark` cannot be grouping thousands."""
+    pattern = rf"^\s*-?(\d+[{mark}](\d{{1,2}}|\d{{4,}})|0[{mark}]\d+)\s*$"
+    return not is_numeric_dtype(cells) and bool(cells.astype("str").str.match(pattern).any())
 
 
 # Spellings that a number keeps. An id such as 007, a code such as 205.10 and 16 digits are none of them.
 _WHOLE = r"(0|-?[1-9]\d{0,14})?"
-_DECIMAL = rf"{_WHOLE}|-?(0|[1-9]\d{{0,14}})\.(0|\d*[1-9])(e-\d+)?"
+_DECIMAL = rf"({_WHOLE}|-?(0|[1-9]\d{{0,14}})\.(0|\d*[1-9])(e-\d+)?)"
 
 
 def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFrame:
@@ -310,14 +276,10 @@ def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFra
             frame[name] = pd.Series(None, frame.index, float if name in numeric else "str")
         elif is_text and name in numeric:
             frame[name] = cells if cells.str.contains(COMPARATOR).any() else sheet.numbers(name)
-        elif is_text and others and _all_match(cells, _DECIMAL):
-            kind = "int64[pyarrow]" if _all_match(cells, _WHOLE) else "float64[pyarrow]"
+        elif is_text and others and cells.dropna().str.fullmatch(_DECIMAL).all():
+            kind = "int64[pyarrow]" if cells.dropna().str.fullmatch(_WHOLE).all() else "float64[pyarrow]"
             frame[name] = cells.mask(cells == "").astype(pd.api.types.pandas_dtype(kind))
     return frame
-
-
-def _all_match(cells: "pd.Series[str]", pattern: str) -> bool:
-    return bool(cells.dropna().str.fullmatch(f"(?:{pattern})").all())
 
 
 def require_size(path: Path, rows: int, columns: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.errors import CohortError
-from pipeline.tables.spreadsheet.sheet import SEARCHED_ROWS, Sheet, column_names, find_header
+from pipeline.tables.spreadsheet.sheet import Sheet, cell_text, column_names, find_header
 
 MAX_UNPACKED_BYTES = 2**30
 MAX_SPANNED_CELLS = 50_000_000
@@ -18,19 +18,17 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]{0,99}?\br="([A-Z]{1,3})(\d{1,9})"
 
 def read(path: Path, expect: Collection[str]) -> Sheet:
     sheets = dict(_sheets(path, hidden=False)) or {"": []}
-    headers = {name: find_header(rows[:SEARCHED_ROWS], expect) for name, rows in sheets.items()}
+    headers = {name: find_header(rows, expect) for name, rows in sheets.items()}
     chosen = max(headers, key=headers.__getitem__)
-    alike = [name for name, header in headers.items() if header.expected == headers[chosen].expected > 0]
+    expected, _, earliness = headers[chosen]
+    alike = [name for name, header in headers.items() if header[0] == expected > 0]
     if len(alike) > 1:
         raise CohortError(
             f"{path} has {len(alike)} sheets that could be the table. Save the one that you mean, or all "
             "their rows under one header, as a file of its own."
         )
-    position = headers[chosen].position
-    header, *rows = sheets[chosen][position:] or [[]]
-    body = {
-        line: row for line, row in enumerate(rows, position + 2) if any(str(cell).strip() for cell in row)
-    }
+    header, *rows = sheets[chosen][-earliness:] or [[]]
+    body = {line: row for line, row in enumerate(rows, 2 - earliness) if any(map(cell_text, row))}
     frame = pd.DataFrame(list(body.values()), list(body), column_names(header), dtype=object)
     return Sheet.tidied(path, frame.mask(frame == "").infer_objects(), usual_mark=None)
 
@@ -46,23 +44,17 @@ def _sheets(path: Path, hidden: bool) -> Iterator[tuple[str, list[list[Any]]]]:
         _require_size(path)
     with CalamineWorkbook.from_path(path) as book:
         for metadata in book.sheets_metadata:
-            if metadata.typ == SheetTypeEnum.WorkSheet and (
-                hidden or metadata.visible == SheetVisibleEnum.Visible
-            ):
+            is_shown = metadata.visible == SheetVisibleEnum.Visible
+            if metadata.typ == SheetTypeEnum.WorkSheet and (is_shown or hidden):
                 sheet = book.get_sheet_by_name(metadata.name, load_merged_cells=True)
+                rows = sheet.to_python(skip_empty_area=False)
                 merged = [] if path.suffix.lower() == ".ods" else sheet.merged_cell_ranges
-                yield metadata.name, _filled_down(sheet.to_python(skip_empty_area=False), merged)
-
-
-def _filled_down(
-    rows: list[list[Any]], merged: list[tuple[tuple[int, int], tuple[int, int]]]
-) -> list[list[Any]]:
-    """A cell that is merged over several rows, such as a site's name, holds for each of them."""
-    for (top, column), (bottom, right) in merged:
-        if column == right < len(rows[0] if rows else ()):
-            for row in rows[top + 1 : bottom + 1]:
-                row[column] = rows[top][column]
-    return rows
+                # A cell that is merged over several rows, such as a site's name, holds for each of them.
+                for (top, column), (bottom, right) in merged:
+                    for row in rows[top + 1 : bottom + 1]:
+                        if column == right < len(row):
+                            row[column] = rows[top][column]
+                yield metadata.name, rows
 
 
 def _require_size(path: Path) -> None:

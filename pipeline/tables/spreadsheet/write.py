@@ -60,11 +60,10 @@ def shielded(column: pa.Array) -> pa.Array:
 
 def _write_workbook(table: pa.Table, path: Path) -> None:
     from openpyxl import Workbook
+    from openpyxl.writer.excel import ExcelWriter
 
     if table.num_rows > _EXCEL_ROWS:
-        raise CohortError(
-            f"An Excel sheet holds {_EXCEL_ROWS:,} rows at most. Write .csv or .parquet instead."
-        )
+        raise CohortError(f"An Excel sheet holds {_EXCEL_ROWS:,} rows at most. Write .csv or .parquet.")
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
     sheet.freeze_panes = "A2"
@@ -72,13 +71,7 @@ def _write_workbook(table: pa.Table, path: Path) -> None:
     for batch in table.to_batches(10_000):
         for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             sheet.append([_cell(sheet, value) for value in row])
-    _save_undated(book, path)
-
-
-def _save_undated(book: Any, path: Path) -> None:
-    """With no time in it, the same table gives the same bytes."""
-    from openpyxl.writer.excel import ExcelWriter
-
+    # With no time in it, the same table gives the same bytes.
     book.properties.created = book.properties.modified = datetime(*ZipInfo().date_time)
     dated = BytesIO()
     ExcelWriter(book, ZipFile(dated, "w")).save()
