@@ -86,11 +86,11 @@ def test_study_files(text, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.toml")), ids=lambda path: path.stem)
 def test_example_files(path):
-    assert load_study(path).model_inputs
+    assert load_study(path).model_inputs or path.stem == "kidney"  # like the bundled one, it names no model
 
 
 def test_kdigo_written_out_is_the_bundled_rule(tmp_path):
-    [text] = (text for _, text in blocks(ROOT / "docs" / "early-warning.md") if "events.kdigo" in text)
+    text = (ROOT / "docs" / "examples" / "kidney.toml").read_text()
     (tmp_path / "study.toml").write_text(text.replace('"creatinine"', '"c"').replace(".creatinine]", ".c]"))
     written, bundled = (
         load_study(study).cohort.events["kdigo"].derivation
