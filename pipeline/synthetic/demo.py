@@ -21,7 +21,7 @@ from pipeline.study.model import INTERCEPT, ModelSpec
 from pipeline.synthetic.any_study import hospital as any_study
 from pipeline.synthetic.any_study.profiles import USUAL_AUROC
 from pipeline.synthetic.any_study.records import time_of
-from pipeline.synthetic.any_study.values import Constants, EventValues
+from pipeline.synthetic.any_study.values import STANDARD_SERVICES, Constants, EventValues
 from pipeline.synthetic.leukaemia.hospital import cases
 from pipeline.synthetic.resources import write_ndjson
 
@@ -85,6 +85,9 @@ def _adapt_to_own_hospital(sections: Sections, study: Study) -> None:
         sections["mapping"].setdefault("deaths", "all")
     if outcome.follow_up == "data_end":
         sections["mapping"]["complete_until"] = time_of(period.end).date()
+    for services in (selection.facts.service for selection in study.encounter_selections.values()):
+        if services and STANDARD_SERVICES.keys().isdisjoint(services):
+            sections["mapping"].setdefault("stays", {}).setdefault("service", {})[services[0]] = services[0]
     if study.is_scored and period.run_in:
         sections.setdefault("monitoring", {})["baseline_from"] = time_of(period.first).date()
     if study.is_scored and not _is_at_hand(study.model):

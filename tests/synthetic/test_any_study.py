@@ -110,8 +110,9 @@ def test_resources_are_valid_fhir_with_ids_of_their_own_and_no_dangling_referenc
         get_fhir_model_class(each["resourceType"]).model_validate(each)
 
 
-def test_a_service_and_an_outpatient_visit_are_written_as_what_they_are(tmp_path):
-    file = changed(tmp_path, OWN / "ward.toml", 'locations = ["Location/icu"]', 'service = "palliative_care"')
+@pytest.mark.parametrize("service", ["palliative_care", "surgery"])
+def test_a_service_and_an_outpatient_visit_are_written_as_what_they_are(service, tmp_path):
+    file = changed(tmp_path, OWN / "ward.toml", 'locations = ["Location/icu"]', f'service = "{service}"')
     file = changed(
         tmp_path,
         file,

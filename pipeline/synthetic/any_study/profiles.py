@@ -65,27 +65,22 @@ class Profiles:
         """The calendar and the extra columns are no part of a profile, so a criterion on them takes whom it takes."""
         self._derived = [event for event in study.cohort.with_sources(events) if event.derivation]
         stays = {name for name, values in self.events.items() if values.is_stay}
-        bounds = (
-            bound for taken in study.cohort.inputs.values() for bound in (taken.start or "0h", taken.end)
-        )
+        bounds = (bound for taken in self._cohort.inputs.values() for bound in (taken.start, taken.end))
+        anchors = {offset(bound).anchor for bound in bounds if bound}
         self.are_inpatients = (
             study.outcome.ends_at_discharge
             or "stay_days" in constants.names
             or bool(study.stay_inputs)
-            or not stays.isdisjoint([*index.event, *(offset(bound).anchor for bound in bounds)])
+            or not stays.isdisjoint([*index.event, *anchors])
         )
-        self.once_an_episode = {
-            *(stays if self.are_inpatients else ()),
-            *(() if index.where else index.event),
-        }
+        self.once_an_episode = set(() if index.where else index.event)
         """The events that are the index event or its stay, so that a patient has one for each episode."""
+        self.once_an_episode.update(stays if self.are_inpatients else ())
         self._after_hours = length(index.after) / _HOUR
         self._shortest_stay = self._after_hours if index.repeat or study.outcome.ends_at_discharge else 0
         usual_hours = min(96, 8 * length(index.repeat) / _HOUR) if index.repeat else 96
-        limits = [
-            *(24 * days for days in constants.numbers("stay_days")),
-            *constants.numbers(ADMISSION, "hours"),
-        ]
+        limits = [24 * days for days in constants.numbers("stay_days")]
+        limits += constants.numbers(ADMISSION, "hours")
         self._stay_hours = Scale(usual_hours, 0.6, [hours for hours in limits if hours < 2400], (2, 2400))
         ages = constants.numbers("age")
         self._ages = Scale(64, 0.22, ages, (0.01, max([98, *(age + 3 for age in ages)])))
@@ -102,9 +97,8 @@ class Profiles:
                 break
         if not passed:
             step = next((name for name in reversed(self._cohort.criteria) if (failed == name).any()), None)
-            what, key = (
-                (f"passed the step {step}", f"criteria.{step}") if step else ("had an index event", "index")
-            )
+            what = f"passed the step {step}" if step else "had an index event"
+            key = f"criteria.{step}" if step else "index"
             raise CohortError(
                 f"None of {_MOST_DRAWN:,} synthetic patients {what}, so there is no demo of this study. Check that "
                 f"definition.{key} can be met together with what comes before it, and that the results it reads "
@@ -138,10 +132,9 @@ class Profiles:
         for name in index.event:
             happens = self._counts(name, index.where, profiles, self._given(profiles)) > 0
             failed[(profiles["index"] == name) & ~happens] = "index"
+        unknown = {name.lower() for name in self._left_to_chance}
         for name, criterion in self._cohort.criteria.items():
-            if criterion.keep and {*map(str.lower, self._left_to_chance)}.isdisjoint(
-                parse(criterion.keep).names
-            ):
+            if criterion.keep and unknown.isdisjoint(parse(criterion.keep).names):
                 failed[failed.isna() & ~_holds(criterion.keep, inputs)] = name
         return failed
 
@@ -159,9 +152,8 @@ class Profiles:
             widths = np.tile(np.linspace(0.5, 6, _TRIES), len(profiles))
             for name in (event.name for event in self._cohort.with_sources([ending.event])):
                 if values := self.events.get(name):
-                    tries = tries.assign(
-                        **_named(name, values.redraw(self._random, tries[f"{name}.value"], widths))
-                    )
+                    moved = values.redraw(self._random, tries[f"{name}.value"], widths)
+                    tries = tries.assign(**_named(name, moved))
         tries = self._with_derived(self._having(ending.event, True, tries))
         happens = self._counts(ending.event, ending.where, tries, inputs.loc[rows].reset_index(drop=True)) > 0
         return tries.set_axis(rows)[happens.to_numpy()].groupby(level=0).head(1).to_dict("index")

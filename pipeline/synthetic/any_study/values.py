@@ -36,14 +36,14 @@ STAY_CODES = {
 }
 """HL7's code for each value that a fact of a stay can have."""
 _SNOMED = "http://snomed.info/sct"
-_SERVICES: dict[str, dict[str, Coding]] = {
+STANDARD_SERVICES: dict[str, dict[str, Coding]] = {
     "emergency": {"classes": (None, "EMER")},
     "intensive_care": {"service_types": (_SNOMED, "309904001")},
     "psychiatry": {"service_types": (_SNOMED, "309958005")},
     "rehabilitation": {"service_types": (_SNOMED, "309940004")},
     "palliative_care": {"service_types": (_SNOMED, "309939001")},
 }
-"""Those that have a standard code. No synthetic patient is in any other."""
+"""Those that have a standard code. Any other is written as its name, which the demo's site file maps."""
 
 
 class EventValues:
@@ -119,12 +119,6 @@ def _chance_of(event: Event, study: Study) -> float:
     read.update(*behind_derived)
     if event.is_required or (event.has_value and event.name in read and not event.lasts):
         return 0.99
-    if (
-        event.selection
-        and event.selection.facts.service
-        and not _SERVICES.keys() & event.selection.facts.service
-    ):
-        return 0
     if event.resource == "Condition":
         return min(0.25, 1.5 / len(study.diagnoses))
     return {"Encounter": 0.4, "Patient": 0}.get(event.resource, 0.15)
@@ -132,9 +126,7 @@ def _chance_of(event: Event, study: Study) -> float:
 
 def exact_codings(codes: CodeSet) -> list[Coding]:
     """Each exact code once, in a system that is a web address where it has one."""
-    ranked = sorted(
-        codes.exact, key=lambda pair: (pair[1], not str(pair[0]).startswith("http"), str(pair[0]))
-    )
+    ranked = sorted(codes.exact, key=lambda pair: (pair[1], str(pair[0])[:4] != "http", str(pair[0])))
     return [next(codings) for _, codings in groupby(ranked, lambda pair: pair[1])]
 
 
@@ -156,8 +148,11 @@ def _codings(event: Event, study: Study, named: list[str]) -> list[Coding]:
 def _encounter_codings(event: Event) -> dict[str, Coding]:
     if event.selection is None:
         return {}
-    of_service = next((_SERVICES[name] for name in event.selection.facts.service if name in _SERVICES), {})
-    return of_service | {key: exact_codings(codes)[0] for key, codes in event.selection.codes.items()}
+    codings = {key: exact_codings(codes)[0] for key, codes in event.selection.codes.items()}
+    if services := event.selection.facts.service:
+        service = max(services, key=lambda name: name in STANDARD_SERVICES)
+        return STANDARD_SERVICES.get(service, {"service_types": (None, service)}) | codings
+    return codings
 
 
 def _can_be_a_stay(event: Event, study: Study) -> bool:
@@ -226,9 +221,8 @@ def _scale_of(event: Event, constants: Sequence[float]) -> Scale:
     constants = [constant for constant in constants if low <= constant <= high]
     are_whole = all(float(number).is_integer() for number in (*limits, *constants))
     is_whole = (not unit or unit[0] in "1{") and are_whole and 1 < high - low <= 50
-    for usual in (
-        usual for usual in _USUAL if any(event.codes.matches(LOINC, code) for code in usual["codes"])
-    ):
+    matching = (usual for usual in _USUAL if any(event.codes.matches(LOINC, code) for code in usual["codes"]))
+    for usual in matching:
         for given_unit, middle in usual["median"].items():
             if (factor := event.measured.factor(given_unit)) and low <= middle * factor <= high:
                 return Scale(middle * factor, usual["spread"], constants, limits, is_whole)
