@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from assets.cli.main import app
 from pipeline.run import cohort
 from pipeline.study.load import load_study
+from pipeline.study.section import Section
 from pipeline.tables.database import as_table
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +66,17 @@ def test_commands_and_their_options():
         options = {"--help", *(option for parameter in commands[name].params for option in parameter.opts)}
         used = {word for word in shlex.split(rest.rstrip("\\ ")) if word.startswith("--")}
         assert used <= options, (page.name, name)
+
+
+def test_every_setting_is_in_the_manual():
+    def sections(base):
+        return [section for child in base.__subclasses__() for section in (child, *sections(child))]
+
+    fields = (section.model_fields for section in sections(Section) if ".study." in section.__module__)
+    keys = {field.alias or name for section in fields for name, field in section.items()}
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES if page.stem != "CHANGELOG")))
+    assert len(keys) > 150
+    assert sorted(keys - words) == []
 
 
 @pytest.mark.parametrize(
