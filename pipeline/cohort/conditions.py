@@ -29,6 +29,14 @@ _DATED_BY = f"""CASE
     -- Its onset is in words that cannot be read, or has no beginning.
     WHEN has_onset THEN 'vague'
     ELSE 'stay' END"""
+_MAIN_DIAGNOSES = """
+    SELECT encounter_id, flatten(list(principal_diagnoses)) AS main_keys FROM (
+        SELECT k.encounter_id, principal_diagnoses FROM encounters e
+        JOIN encounter_keys k ON k.patient_id = e.patient_id AND k.key = e.encounter_id
+        WHERE len(principal_diagnoses) > 0 AND k.encounter_id IS NOT NULL
+        QUALIFY rank() OVER (PARTITION BY k.encounter_id ORDER BY part_of IS NOT NULL) = 1
+    ) GROUP BY encounter_id"""
+"""By stay. Those of a ward count only where the stay as a whole names none."""
 
 
 def conditions(db: Database, occurrences: str, study: Study) -> str:
@@ -37,12 +45,16 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
     It happened at its onset, or else at admission, or else when it was recorded. One that shows what a stay was for,
     or only that it has been coded, goes by that stay.
     """
-    zone = study.mapping.time_zone
-    db.table("diagnosed", with_times(db, occurrences, zone, "onset", "onset_by", "abated", "recorded"))
+    numbered = f"""
+        SELECT row_number() OVER () AS row, patient_id, name, resource_id, code, keys, encounter, has_onset, onset,
+            onset_by, abated, youngest, oldest, recorded, is_past, is_relapse, fault, doubt
+        FROM ({occurrences})"""
+    dates = ("onset", "onset_by", "abated", "recorded")
+    db.view("diagnosed", with_times(db, numbered, study.mapping.time_zone, *dates))
     _link(db, study)
     return f"""
         SELECT patient_id, name, 'Condition' AS resource, resource_id, 0 AS part, encounter_id, code, onset, recorded,
-            is_past, is_relapse, link, is_dangling, is_stay_unclear,
+            is_past, is_relapse, link, encounter IS NOT NULL AND NOT is_own AS is_dangling, is_stay_unclear,
             CASE dated_by WHEN 'onset' THEN least(onset_first, onset_last) WHEN 'over' THEN onset_last ELSE seen_at END
                 AS happened_at,
             CASE WHEN dated_by IN ('over', 'vague') THEN {literal(EARLIEST)} END AS earliest_at,
@@ -69,10 +81,10 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
                 WHEN happened_at IS NULL THEN 'it has no date and no stay'
                 WHEN is_again THEN 'it counts in an earlier stay'
                 WHEN is_unranked THEN 'no diagnosis of its stay is marked as the main one' END) AS doubt
-        FROM (SELECT *, {_DATED_BY} AS dated_by FROM ({_beside_stays(db, study)}))"""
+        FROM (SELECT *, {_DATED_BY} AS dated_by FROM ({_beside_stays(study)}))"""
 
 
-def _beside_stays(db: Database, study: Study) -> str:
+def _beside_stays(study: Study) -> str:
     """A query of each Condition with its stay, the range of its onset, and when it was seen."""
     history = literal(name for name, event in study.diagnoses.items() if event.is_history)
     of_coding = literal(
@@ -85,44 +97,21 @@ def _beside_stays(db: Database, study: Study) -> str:
     lacks_use = f"c.fault IS NULL AND NOT is_chosen AND c.name NOT IN {history}"
     if not study.mapping.conditions.diagnosis_uses:
         lacks_use = "false"
-    is_ranked = is_main = "false"
-    if any(event.main for event in study.diagnoses.values()):
-        _find_main_diagnoses(db)
-        is_ranked = "coalesce(l.encounter_id IN (SELECT encounter_id FROM main_diagnoses), false)"
-        is_main = """EXISTS (
-            FROM main_diagnoses m WHERE m.encounter_id = l.encounter_id AND list_contains(c.keys, m.key))"""
     return f"""
-        SELECT c.* EXCLUDE (encounter_id, link, is_dangling, is_stay_unclear, happened_at, earliest_at, latest_at,
-            known_at),
-            l.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_open,
+        SELECT c.*, l.*, s.admitted_at, s.admission_known_at, s.ended_at AS left_at, s.discharged_at, s.is_open,
             {lacks_use} AS lacks_use,
-            c.name IN {of_ranked} AND {is_ranked} AND NOT {is_main} AS is_secondary,
-            c.name IN {of_main} AND NOT {is_ranked} AS is_unranked,
+            c.name IN {of_ranked} AND coalesce(NOT list_has_any(c.keys, main_keys), false) AS is_secondary,
+            c.name IN {of_main} AND main_keys IS NULL AS is_unranked,
             place > 1 AND c.name NOT IN {of_main} AS is_again,
             c.name NOT IN {of_coding} OR s.admitted_at IS NULL AS goes_by_onset,
             coalesce(onset_at, born_at + to_days(youngest::INT)) AS onset_first,
             least({last_instant("onset_by")}, {last_instant("abated")}, born_at + to_days(oldest::INT)) AS onset_last,
             coalesce(s.admitted_at, recorded_at) AS seen_at,
-            coalesce(s.discharged_at, {last_instant("recorded")}) AS seen_by,
-            CASE WHEN l.link IN ('none', 'recorded date') AND recorded_at <= earlier.discharged_at + {_CODED_WITHIN}
-                THEN earlier.admitted_at END AS coded_after
-        FROM (SELECT rowid AS row, * FROM diagnosed) c JOIN links l USING (row)
+            coalesce(s.discharged_at, {last_instant("recorded")}) AS seen_by
+        FROM diagnosed c JOIN links l USING (row)
         LEFT JOIN stays s ON s.encounter_id = l.encounter_id
         LEFT JOIN people p ON p.patient_id = c.patient_id
-        ASOF LEFT JOIN (SELECT patient_id, admitted_at, discharged_at FROM stays WHERE is_inpatient) earlier
-            ON earlier.patient_id = c.patient_id AND earlier.admitted_at <= c.recorded_at"""
-
-
-def _find_main_diagnoses(db: Database) -> None:
-    """Makes `main_diagnoses`. Those of a ward count only where the stay as a whole names none."""
-    db.table(
-        "main_diagnoses",
-        """SELECT encounter_id, unnest(principal_diagnoses) AS key FROM (
-            SELECT k.encounter_id, principal_diagnoses FROM encounters e
-            JOIN encounter_keys k ON k.patient_id = e.patient_id AND k.key = e.encounter_id
-            WHERE len(principal_diagnoses) > 0 AND k.encounter_id IS NOT NULL
-            QUALIFY rank() OVER (PARTITION BY k.encounter_id ORDER BY part_of IS NOT NULL) = 1)""",
-    )
+        LEFT JOIN ({_MAIN_DIAGNOSES}) m ON m.encounter_id = l.encounter_id"""
 
 
 def _link(db: Database, study: Study) -> None:
@@ -131,54 +120,63 @@ def _link(db: Database, study: Study) -> None:
     """
     db.table(
         "referred",
-        """SELECT r.row, r.lister, r.is_chosen, k.encounter_id, k.is_part, k.is_unclear FROM (
-            SELECT rowid AS row, patient_id, encounter AS key, NULL AS lister, false AS is_chosen FROM diagnosed
+        """SELECT r.row, r.is_own, r.is_chosen, k.encounter_id, k.is_part, k.is_unclear FROM (
+            SELECT row, patient_id, encounter AS key, true AS is_own, false AS is_chosen FROM diagnosed
             UNION ALL
-            SELECT row, patient_id, encounter_id, encounter_id, list_contains(chosen_diagnoses, key)
-            FROM (SELECT rowid AS row, patient_id, unnest(keys) AS key FROM diagnosed)
+            SELECT row, patient_id, encounter_id, false, list_contains(chosen_diagnoses, key)
+            FROM (SELECT row, patient_id, unnest(keys) AS key FROM diagnosed)
             JOIN (SELECT patient_id, encounter_id, chosen_diagnoses, unnest(diagnoses) AS key FROM encounters)
                 USING (patient_id, key)
         ) r JOIN encounter_keys k USING (patient_id, key)""",
+    )
+    # Most have one reference, and need no sorting.
+    db.table("several", "SELECT row FROM referred GROUP BY row HAVING count(*) > 1")
+    by_reference = """
+        SELECT *, 1 AS place FROM referred ANTI JOIN several USING (row)
+        UNION ALL BY NAME
+        SELECT row, encounter_id, bool_and(r.is_unclear) AS is_unclear, bool_or(is_part) AS is_part,
+            bool_or(bool_or(is_own)) OVER own AS is_own, bool_or(bool_or(is_chosen)) OVER own AS is_chosen,
+            row_number() OVER (own ORDER BY any_value(admitted_at), encounter_id) AS place
+        FROM referred r SEMI JOIN several USING (row) LEFT JOIN stays USING (encounter_id)
+        GROUP BY row, encounter_id WINDOW own AS (PARTITION BY row)
+        QUALIFY encounter_id IS NOT NULL OR place = 1"""
+    db.table(
+        "unlinked",
+        """SELECT row, patient_id, recorded, recorded_at, recorded_precision
+        FROM diagnosed ANTI JOIN referred USING (row)""",
     )
     # Where stays overlap, as a quarter's outpatient case does an admission, the earliest inpatient one is meant, or
     # else the latest of the others.
     periods = with_times(
         db,
         """SELECT patient_id, encounter_id, is_inpatient, is_open, is_unclear, start, "end" FROM stays
-        WHERE patient_id IN (SELECT patient_id FROM diagnosed WHERE rowid NOT IN (SELECT row FROM referred))""",
+        SEMI JOIN unlinked USING (patient_id)""",
         study.mapping.time_zone,
         "start",
         "end",
     )
     by_date = f"""
-        SELECT c.rowid AS row, s.encounter_id, s.is_unclear
-        FROM diagnosed c JOIN ({periods}) s USING (patient_id)
-        WHERE c.rowid NOT IN (SELECT row FROM referred) AND CASE WHEN recorded_precision = {TIME}
+        SELECT row, s.encounter_id, s.is_unclear FROM unlinked JOIN ({periods}) s USING (patient_id)
+        WHERE CASE WHEN recorded_precision = {TIME}
             THEN recorded_at >= start_at AND coalesce(recorded_at = end_at OR recorded_at < end_known, is_open)
             ELSE {first_day("recorded")} >= {first_day("start")}
                 AND coalesce({last_day("recorded")} <= {last_day('"end"')}, is_open) END
         QUALIFY row_number() OVER (
-            PARTITION BY c.rowid ORDER BY NOT is_inpatient, CASE WHEN is_inpatient THEN (start_at, s.encounter_id) END,
+            PARTITION BY row ORDER BY NOT is_inpatient, CASE WHEN is_inpatient THEN (start_at, s.encounter_id) END,
                 start_at DESC, s.encounter_id DESC) = 1"""
     db.table(
         "links",
-        f"""SELECT c.rowid AS row, l.encounter_id, l.is_unclear AS is_stay_unclear,
-            coalesce(l.link, CASE WHEN r.row IS NULL THEN 'none' ELSE 'void' END) AS link,
-            c.encounter IS NOT NULL AND NOT coalesce(r.is_known, false) AS is_dangling,
-            coalesce(r.is_chosen, false) AS is_chosen, coalesce(l.place, 1) AS place
-        FROM diagnosed c
-        LEFT JOIN (
-            SELECT row, bool_or(lister IS NULL) AS is_known, bool_or(is_chosen) AS is_chosen FROM referred GROUP BY row
-        ) r ON r.row = c.rowid
-        LEFT JOIN (
-            SELECT row, encounter_id, r.is_unclear, CASE WHEN is_part THEN 'part' ELSE 'reference' END AS link,
-                row_number() OVER (PARTITION BY row ORDER BY s.admitted_at NULLS LAST, encounter_id) AS place
-            FROM (
-                SELECT row, encounter_id, bool_and(is_unclear) AS is_unclear, bool_or(is_part) AS is_part
-                FROM referred GROUP BY ALL
-            ) r JOIN stays s USING (encounter_id)
-            UNION ALL SELECT row, encounter_id, is_unclear, 'recorded date', 1 FROM ({by_date})
-        ) l ON l.row = c.rowid""",
+        f"""SELECT row, encounter_id, is_own, is_chosen, place, NULL AS coded_after,
+            CASE WHEN encounter_id IS NOT NULL THEN is_unclear END AS is_stay_unclear,
+            CASE WHEN encounter_id IS NULL THEN 'void' WHEN is_part THEN 'part' ELSE 'reference' END AS link
+        FROM ({by_reference})
+        UNION ALL
+        SELECT u.row, d.encounter_id, false, false, 1,
+            CASE WHEN recorded_at <= earlier.discharged_at + {_CODED_WITHIN} THEN earlier.admitted_at END,
+            d.is_unclear, CASE WHEN d.row IS NULL THEN 'none' ELSE 'recorded date' END
+        FROM unlinked u LEFT JOIN ({by_date}) d USING (row)
+        ASOF LEFT JOIN (SELECT patient_id, admitted_at, discharged_at FROM stays WHERE is_inpatient) earlier
+            ON earlier.patient_id = u.patient_id AND earlier.admitted_at <= recorded_at""",
     )
 
 

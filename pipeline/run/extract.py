@@ -173,7 +173,7 @@ def _read(
             reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}') AND {is_wanted}")
             _count_untold(reader, view, searches)
             reader.count_unused(type, f"(FROM {view} WHERE {is_own})")
-            db.table("conditions", conditions(db, as_table(table, f"FROM {view} WHERE {is_wanted}"), study))
+            db.view("conditions", conditions(db, f"FROM {view} WHERE {is_wanted}", study))
             yield "FROM conditions"
             continue
         widest = Margins(*map(max, zip(*(reach[event.name] for event in wanted), strict=True)))
@@ -210,7 +210,7 @@ def _count_untold(reader: Reader, view: str, searches: Mapping[str, tuple[Event,
     type = searches[names[0]][0].resource
     records = f"{rest} UNION ALL FROM {told} WHERE patient_id IN (SELECT patient_id {rest}) AND fault IS NULL"
     if type == "Condition":
-        db.table("records", conditions(db, as_table(occurrences_table(study), records), study))
+        db.table("records", conditions(db, records, study))
     else:
         db.table("records", untold.with_stays(records))
     patients = db.value("SELECT count(*) FROM spans")
