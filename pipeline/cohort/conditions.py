@@ -1,6 +1,5 @@
 """Conditions as events. Their times, and whether they count, follow from the stays that they belong to."""
 
-from collections.abc import Collection
 from datetime import timedelta
 
 from pipeline.cohort.stays import LONGEST_STAY
@@ -10,8 +9,6 @@ from pipeline.tables.database import Database, literal
 from pipeline.tables.events import Fault
 from pipeline.tables.times import DAY, TIME, first_day, last_day, last_instant, with_times
 
-CODED = "coded for "
-"""Before an event's name, the name of any Condition in a system for which that event has codes."""
 _CODED_WITHIN = literal(timedelta(days=30))
 """Of a discharge. An unlinked diagnosis that is recorded by then, and before a new stay, is taken for that one's."""
 _NO_USE = "no Encounter lists it with a use that the site asks for"
@@ -178,16 +175,3 @@ def _link(db: Database, study: Study) -> None:
         ASOF LEFT JOIN (SELECT patient_id, admitted_at, discharged_at FROM stays WHERE is_inpatient) earlier
             ON earlier.patient_id = u.patient_id AND earlier.admitted_at <= recorded_at""",
     )
-
-
-def uncoded_stays(linked: str, names: Collection[str]) -> str:
-    """The inpatient stays with no Condition in the systems of one of these events, or with one not understood."""
-    lacks = " OR ".join(
-        f"""encounter_id NOT IN (SELECT encounter_id FROM linked WHERE name = {literal(CODED + name)})
-        OR encounter_id IN (
-            SELECT encounter_id FROM linked WHERE name = {literal(name)} AND fault = {literal(Fault.NOT_UNDERSTOOD)})"""
-        for name in names
-    )
-    return f"""
-        WITH linked AS (SELECT name, encounter_id, fault FROM {linked} WHERE encounter_id IS NOT NULL)
-        SELECT patient_id, encounter_id FROM stays WHERE is_inpatient AND ({lacks or "false"}) ORDER BY ALL"""

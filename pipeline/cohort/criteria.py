@@ -98,7 +98,7 @@ def _of_patients(rule: rules.Rule) -> Criterion:
 _ONSETS = "At most half of the patients have no onset, or the study lets them pass"
 NAMED = {
     "left_out": Criterion(_left_out, ("patients",)),
-    "inpatient": _of_patients(rules.inpatient),
+    "inpatient": _of_patients(rules.inpatient)._replace(apply=first_diagnosis.find_index_stay),
     "initial_diagnosis": _of_patients(rules.initial_diagnosis),
     "single_diagnosis": _of_patients(rules.single_diagnosis),
     "onset": _of_patients(rules.onset)._replace(stops={"onsets_documented": (_ONSETS, stops.onsets_missing)}),

@@ -7,7 +7,7 @@ from pipeline.cohort.rules import Candidate, Rule
 from pipeline.study.base import Study
 from pipeline.study.diagnosis import DiagnosisDefinition
 from pipeline.tables.cohort import decisions_table
-from pipeline.tables.database import Database, Row, literal
+from pipeline.tables.database import Database, Row, as_table, literal
 from pipeline.tables.events import Fault
 
 RECORDS = f"""
@@ -16,18 +16,19 @@ RECORDS = f"""
 """Of a table of events: each Condition that counts, once for every stay that it belongs to, with or without a date."""
 
 
-def unsettled(candidates: str, study: Study) -> str:
+def find_index_stay(db: Database, verdicts: str, study: Study) -> str:
     """The rule `inpatient` settles a candidate's stay and moment. Until then they have all stays with a record."""
     flows = " ".join(
         f"WHEN {literal(name)} THEN {literal(group)}" for name, group in study.cohort.groups.items()
     )
-    return f"""
-        SELECT patient_id, "group", count(DISTINCT r.encounter_id) AS encounters,
+    unsettled = f"""
+        SELECT patient_id, "group", excluded_at, reason, count(DISTINCT r.encounter_id) AS encounters,
             count(DISTINCT r.encounter_id) FILTER (is_inpatient) AS inpatient_encounters
-        FROM (SELECT patient_id, "group" FROM ({candidates})) c
-        LEFT JOIN (SELECT *, CASE name {flows} END AS "group" FROM ({RECORDS.format("timeline")})) r
+        FROM {verdicts} LEFT JOIN (SELECT *, CASE name {flows} END AS "group" FROM ({RECORDS.format("timeline")})) r
             USING (patient_id, "group")
         GROUP BY ALL"""
+    db.view("unsettled", as_table(decisions_table(study), unsettled))
+    return apply_rule(rules.inpatient, db, "unsettled", study)
 
 
 def candidates(db: Database, verdicts: str, events: str, study: Study) -> list[Candidate]:

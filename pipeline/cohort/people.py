@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, time, timedelta
+from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -99,7 +101,8 @@ def find_people(db: Database, of_admissions: DataPeriod | None, study: Study) ->
         yield {"born_on": day, "born_at": day and parse_moment(day.isoformat(), zone).instant}
 
     db.view("taking_part", "FROM patients WHERE NOT is_left_out")
-    born = db.judged("taking_part", ["birth_date"], birth, pa.schema({"born_on": DATE, "born_at": INSTANT}))
+    schema = pa.schema({"born_on": DATE, "born_at": INSTANT})
+    born = db.judged("taking_part", ["birth_date"], partial(starmap, birth), schema)
     _find_deaths(db, with_times(db, born, zone, "deceased"), study)
     _find_period(db, of_admissions, study)
     followed_until = "NULL"

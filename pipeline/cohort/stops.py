@@ -99,10 +99,11 @@ def unseen_services(db: Database, study: Study) -> Iterator[tuple[Event, str]]:
     known = {*study.mapping.stays.service.values(), "emergency"}
     known.update(db.values("SELECT DISTINCT split_part(unnest(services), ' ', 1) FROM contacts"))
     for event in study.cohort.used.values():
-        services = event.selection.facts.service if event.selection and not event.is_absent else ()
         # An event with standard codes has been looked for in the whole source.
-        if services and known.isdisjoint(services) and "service_types" not in event.selectors:
-            yield event, " or ".join(services).replace("_", " ")
+        if event.selection and not event.is_absent and "service_types" not in event.selection.standard_codes:
+            services = event.selection.facts.service
+            if services and known.isdisjoint(services):
+                yield event, " or ".join(services).replace("_", " ")
 
 
 def unlisted(missing: int, listed: int, study: Study) -> str | None:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from pipeline.study.base import Study
 from pipeline.study.events import MAY_BE_UNTOLD, Event
 from pipeline.tables.database import Database, literal
-
-UNTOLD = "untold for "
+from pipeline.tables.events import Fault
 
 
 class Untold(NamedTuple):
@@ -34,20 +33,33 @@ def searches(events: Iterable[Event]) -> dict[str, tuple[Event, list[Event]]]:
             groups.setdefault((event.resource, event.codes.systems, event.names), []).append(event)
     by_name = {}
     for group in groups.values():
-        first, name = group[0], UNTOLD + group[0].name
+        first, name = group[0], f"untold for {group[0].name}"
         rest = Event(name, first.resource, first.codes.systems, names=first.names, sorts="untold")
         by_name[name] = rest, group
     return by_name
 
 
-def in_systems(rest: Event) -> Event:
-    """The event that takes any record in the systems of such a search."""
-    return Event(f"told, not {rest.name}", rest.resource, rest.codes, sorts="told")
+def in_systems(event: Event) -> Event:
+    """The event that takes any record in this one's systems, and so shows that its stay is coded in them."""
+    return Event(f"coded for {event.name}", event.resource, event.codes.systems, sorts="told")
+
+
+def uncoded_stays(conditions: str, outcomes: Iterable[Event]) -> str:
+    """The inpatient stays with no Condition in the systems of one of these outcomes, or with one not understood."""
+    lacks = " OR ".join(
+        f"""encounter_id NOT IN (SELECT encounter_id FROM linked WHERE name = {literal(in_systems(event).name)})
+        OR encounter_id IN (SELECT encounter_id FROM linked
+            WHERE name = {literal(event.name)} AND fault = {literal(Fault.NOT_UNDERSTOOD)})"""
+        for event in outcomes
+    )
+    return f"""
+        WITH linked AS (SELECT name, encounter_id, fault FROM {conditions} WHERE encounter_id IS NOT NULL)
+        SELECT patient_id, encounter_id FROM stays WHERE is_inpatient AND ({lacks or "false"}) ORDER BY ALL"""
 
 
 def count(db: Database, rest: Event, events: list[Event], patients: int, study: Study) -> Untold:
     """The table `records` has the events of `rest` and of `in_systems`, each with its stay as `encounter_id`."""
-    told = f"FROM records WHERE name = {literal(in_systems(rest).name)} AND encounter_id IS NOT NULL"
+    told = f"FROM records WHERE name = {literal(in_systems(events[0]).name)} AND encounter_id IS NOT NULL"
     db.table(
         "untold",
         f"""SELECT DISTINCT patient_id, code AS system FROM records ANTI JOIN ({told}) USING (encounter_id)

@@ -139,7 +139,7 @@ def code_test(codes: CodeSet) -> Callable[[bytes], bool]:
         try:
             return any(codes.matches(coding.system, coding.code) for coding in _concept(code).coding)
         except _ODD:
-            return any(codes.mentioned_in(text) for text in _texts(_leniently(code), but="text"))
+            return any(codes.mentioned_in(text) for text in texts_in(_leniently(code), but="text"))
 
     return has_code
 
@@ -175,7 +175,7 @@ def has_class(element: Raw | bytes, classes: Iterable[str]) -> bool:
     try:
         written = [_class(element).code]
     except _ODD:
-        written = list(_texts(_leniently(element)))
+        written = list(texts_in(_leniently(element)))
     return not set(map(str.upper, classes)).isdisjoint(map(str.upper, written))
 
 
@@ -205,12 +205,12 @@ def _leniently(element: Raw | bytes) -> Any:
     return text.split('"')[1::2]
 
 
-def _texts(value: Any, but: str | None = None) -> Iterator[str]:
+def texts_in(value: Any, but: str | None = None) -> Iterator[str]:
     if isinstance(value, dict):
         value = [child for name, child in value.items() if name != but]
     if isinstance(value, list):
         for child in value:
-            yield from _texts(child, but)
+            yield from texts_in(child, but)
     elif value is not None:
         yield str(value)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
+from pipeline.cohort import criteria, findings, index, stops
 from pipeline.cohort.conditions import conditions
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import results_and_the_like
@@ -132,8 +132,6 @@ def _candidates(
         written = {timeline.name: context.write(db, timeline, _timeline(db, timeline, context))}
         db.add(timeline.name, written[timeline.name])
         moments = index.candidates(db, timeline.name, types_in(db, timeline.name, study), study)
-        if not study.target:
-            moments = first_diagnosis.unsettled(moments, study)
         written[candidates.name] = context.write(
             db, candidates, f"{as_table(candidates, moments)} {_IN_ORDER}"
         )

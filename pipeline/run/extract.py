@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 
 from pipeline.cohort import stops, untold
-from pipeline.cohort.conditions import CODED, conditions, uncoded_stays
+from pipeline.cohort.conditions import conditions
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import results_and_the_like
 from pipeline.cohort.spans import Margins, find_spans, margins, new_events
@@ -141,7 +141,7 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     diagnoses = {
         event.name: event for event in outcomes if event.resource == "Condition" and not event.is_absent
     }
-    coding = [Event(CODED + name, "Condition", event.codes.systems) for name, event in diagnoses.items()]
+    coding = map(untold.in_systems, diagnoses.values())
     to_read = by_type([*({event.name: event for event in events} | diagnoses).values(), *coding])
     read = as_table(table, *_read(reader, to_read, events, reach))
     db.view("made", f"{read} WHERE name IN {literal(event.name for event in events)}")
@@ -152,9 +152,8 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
         db.add("written", tables[table.name])
         Presence(reader).require(events, reader.names_found("written"))
     if stage == "outcome":
-        tables[UNCODED_STAYS.name] = write(
-            db, UNCODED_STAYS, uncoded_stays("conditions" if diagnoses else "made", diagnoses)
-        )
+        uncoded = untold.uncoded_stays("conditions" if diagnoses else "made", diagnoses.values())
+        tables[UNCODED_STAYS.name] = write(db, UNCODED_STAYS, uncoded)
     return reader.result(**tables)
 
 
@@ -170,7 +169,9 @@ def _read(
         is_wanted = f"coalesce(name NOT IN {literal(searches)}, true)"
         if type == "Condition":
             view = reader.occurrences([*wanted, *rests])
-            reader.refuse_malformed(view, f"NOT starts_with(name, '{CODED}') AND {is_wanted}")
+            reader.refuse_malformed(
+                view, f"name IN {literal(event.name for event in wanted if not event.sorts)}"
+            )
             _count_untold(reader, view, searches)
             reader.count_unused(type, f"(FROM {view} WHERE {is_own})")
             db.view("conditions", conditions(db, f"FROM {view} WHERE {is_wanted}", study))
@@ -206,7 +207,7 @@ def _count_untold(reader: Reader, view: str, searches: Mapping[str, tuple[Event,
     )
     if not (names := db.values(f"SELECT DISTINCT name {rest} ORDER BY ALL") if searches else []):
         return
-    told = reader.occurrences([untold.in_systems(searches[name][0]) for name in names])
+    told = reader.occurrences([untold.in_systems(searches[name][1][0]) for name in names])
     type = searches[names[0]][0].resource
     records = f"{rest} UNION ALL FROM {told} WHERE patient_id IN (SELECT patient_id {rest}) AND fault IS NULL"
     if type == "Condition":

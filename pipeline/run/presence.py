@@ -7,7 +7,6 @@ from typing import Any
 
 from pipeline.errors import CohortError
 from pipeline.fhir.resources import KINDS
-from pipeline.fhir.resources.encounter import Described
 from pipeline.fhir.resources.kind import Token
 from pipeline.fhir.rows.encounters import EncounterRule
 from pipeline.fhir.rows.malformed import Malformed, decode
@@ -83,9 +82,9 @@ def codes_in(event: Event, resources: list[Resource], reader: Reader) -> Iterato
     referenced = reader.referenced(kind, resources[:_REFERRING])
     for resource in resources:
         with suppress(Malformed):
-            decoded: Any = decode(resource, Described if event.selectors else kind.struct)
-            if kind.name == "Encounter":
-                yield {key: decoded.tokens(key) for key in event.selectors}
+            decoded: Any = decode(resource, kind.struct)
+            if event.selection:
+                yield {key: decoded.tokens(key) for key in event.selection.standard_codes}
             elif kind.occurrences:
                 occurrences = kind.occurrences(decoded, referenced)
                 yield {"codes": [code for occurrence in occurrences for code in occurrence.codes]}
@@ -95,7 +94,7 @@ def codes_in(event: Event, resources: list[Resource], reader: Reader) -> Iterato
 
 def _is_in_its_systems(event: Event, tokens: Mapping[str, list[Token]]) -> bool:
     """An identifier's system is its whole selector, so that must match."""
-    wanted = event.selectors if event.resource == "Encounter" else {"codes": event.codes}
+    wanted = event.selection.standard_codes if event.selection else {"codes": event.codes}
     return all(
         not codes
         or any(

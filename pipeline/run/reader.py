@@ -15,16 +15,18 @@ from pipeline.fhir.outcomes import unaccepted
 from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.kind import Kind, Referenced
-from pipeline.fhir.rows import conditions, encounters, events
+from pipeline.fhir.rows.conditions import ConditionRule
+from pipeline.fhir.rows.encounters import EncounterRule
+from pipeline.fhir.rows.events import EventRule
 from pipeline.fhir.rows.foreign import Bases, foreign_references
-from pipeline.fhir.rows.judging import judged, with_extra_columns
-from pipeline.fhir.rows.malformed import Malformed, Refusals, decode, named
+from pipeline.fhir.rows.judging import Rule, judged, with_extra_columns
+from pipeline.fhir.rows.malformed import Malformed, decode, named, refuse
 from pipeline.fhir.source import Answer, Expectation, Request, Resource, Window
 from pipeline.run.account import Account
 from pipeline.run.context import RunContext
 from pipeline.study.events import Event
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.database import Database, Row, literal, quoted
+from pipeline.tables.database import Database, literal, quoted
 from pipeline.tables.events import Fault
 
 MAX_LINKS = 100
@@ -90,47 +92,14 @@ class Reader:
                 self._whole_types[kind.name] = self._elements(kind.name, criteria)
             elements, rows = self._whole_types[kind.name]
         if kind.occurrences is None:
-            answers = conditions.ConditionRule(wanted, self.study).answers
-            said = judged(
-                self.db,
-                rows,
-                kind,
-                kind.struct,
-                lambda batch: map(answers, batch),
-                conditions.ANSWERS,
-                conditions.AS_WRITTEN,
-            )
-            return self._ours(kind.name, elements, rows, conditions.checked(self.db, said, self.study))
-        rule = events.EventRule(kind, wanted, self.study)
-
-        def answers_for(batch: list[Resource]) -> Iterator[list[Row]]:
-            referenced = self.referenced(kind, batch)
-            return (rule.answers(resource, referenced) for resource in batch)
-
-        said = judged(
-            self.db, rows, kind, kind.struct, answers_for, events.ANSWERS, events.AS_WRITTEN, kind.shown_whole
-        )
-        if kind.name == "RiskAssessment":
-            said = events.of_one_horizon(self.db, said, wanted)
-        return self._ours(kind.name, elements, rows, events.dated(self.db, said, kind, self.study))
+            return self._judged(ConditionRule(wanted, self.study), elements, rows)
+        return self._judged(EventRule(wanted, self.study, self.referenced), elements, rows)
 
     def encounters(self, expects: Expectation | None = None, **criteria: Any) -> str:
         """The name of a new view of Encounters. One with no subject has no `patient_id`."""
-        rule = encounters.EncounterRule(self.study)
         if "keys" not in criteria and self._owners is not None:
             criteria = self.of_patients(expects)
-        elements, rows = self._elements("Encounter", criteria)
-        said = judged(
-            self.db,
-            rows,
-            KINDS["Encounter"],
-            rule.struct,
-            lambda batch: map(rule.answers, batch),
-            encounters.ANSWERS,
-            encounters.AS_WRITTEN,
-            rule.shown_whole,
-        )
-        return self._ours("Encounter", elements, rows, encounters.checked(self.db, said, self.study))
+        return self._judged(EncounterRule(self.study), *self._elements("Encounter", criteria))
 
     def count_unused(self, type: str, rows: str) -> None:
         """Of the rows of a view that the study needs."""
@@ -149,11 +118,10 @@ class Reader:
         problems = self.db.rows(
             f"SELECT DISTINCT resource_id, problem FROM {view} WHERE problem IS NOT NULL AND ({is_needed})"
         )
-        refusals = Refusals(type)
         origins = elements.origins([row["resource_id"] for row in problems]) if problems else {}
-        for row in problems:
-            refusals.add(row["resource_id"], origins.get(row["resource_id"], "the source"), row["problem"])
-        refusals.raise_any()
+        refuse(
+            type, [(id, origins.get(id, "the source"), problem) for id, problem in map(dict.values, problems)]
+        )
 
     def referenced(self, kind: Kind, resources: list[Resource]) -> Referenced:
         """The resources that hold these ones' codes, and those that they refer to in turn."""
@@ -219,9 +187,9 @@ class Reader:
             )
         return elements, view
 
-    def _ours(self, type: str, elements: Elements, element_rows: str, rows: str) -> str:
+    def _judged(self, rule: Rule, elements: Elements, element_rows: str) -> str:
         """A view of the judged rows with their extra columns, but for those that name another server's patient."""
-        view = self.db.new_name()
+        type, view, rows = rule.kind.name, self.db.new_name(), judged(self.db, element_rows, rule)
         if columns := self.study.columns_of(type):
             extra = with_extra_columns(self.db, element_rows, type, columns)
             selected = (

@@ -100,11 +100,6 @@ class Event:
         return None in self.codes.whole_systems or bool(_LIKE_ICD_OR_ATC.match(code))
 
     @property
-    def selectors(self) -> dict[str, CodeSet]:
-        """The codes, by key, that an Encounter of standard FHIR has if it is this event."""
-        return self.selection.standard_codes if self.selection else {}
-
-    @property
     def site_key(self) -> str:
         return f"mapping.{self.mapped_under}.{self.name}"
 

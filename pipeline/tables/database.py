@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from glob import escape
-from itertools import count, starmap
+from itertools import count
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -200,28 +200,12 @@ class Database:
             for row in rows
         ]
 
-    def judged(
-        self,
-        source: str,
-        columns: Sequence[str],
-        rule: Callable[..., Iterable[Mapping[str, Any]]],
-        answers: pa.Schema,
-    ) -> str:
+    def judged(self, source: str, columns: Sequence[str], rule: BatchRule, answers: pa.Schema) -> str:
         """A query of the rows of the table or view `source`, each with what a Python rule says of these columns.
 
-        The rule is asked once for each distinct combination of their values, which are its arguments. A row is there
-        as often as the rule gives an answer for it, and so not at all if it gives none.
+        The rule is asked once for each distinct combination of their values. A row is there as often as the rule
+        gives an answer for it, and so not at all if it gives none.
         """
-        return self.judged_together(source, columns, lambda batch: starmap(rule, batch), answers)
-
-    def judged_together(
-        self,
-        source: str,
-        columns: Sequence[str],
-        rule: BatchRule,
-        answers: pa.Schema,
-    ) -> str:
-        """As `judged`, for a rule that takes many combinations at once, and gives the answers for each."""
         keys = list(map(quoted, columns))
         lookup = self.lookup(f"SELECT {', '.join(keys)} FROM {source}", rule, answers)
         same = " AND ".join(f"s.{key} IS NOT DISTINCT FROM a.{key}" for key in keys)

@@ -6,9 +6,10 @@ from functools import lru_cache
 import pyarrow as pa
 
 from pipeline.fhir.references import key_of
-from pipeline.fhir.resources.condition import Condition, Statement
+from pipeline.fhir.resources.condition import KIND, Condition, Statement
 from pipeline.fhir.resources.elements import Coding, Concept, Extension, When
-from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named
+from pipeline.fhir.rows.judging import Rule
+from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, decode, modifier_doubt, named
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet, certainty_marks
@@ -19,25 +20,22 @@ from pipeline.tables.schema import FLAG, NUMBER, TEXT, TEXTS
 from pipeline.tables.times import is_no_date, with_times
 
 _DATES = ("onset", "onset_by", "abated", "recorded")
-ANSWERS = pa.schema(
-    [
-        *((name, TEXT) for name in ("name", "code", "encounter", *_DATES, "fault", "doubt", "problem")),
-        *((name, FLAG) for name in ("is_past", "is_relapse", "is_history", "has_onset")),
-        *((name, NUMBER) for name in ("youngest", "oldest")),
-        ("identifiers", TEXTS),
-    ]
-)
-AS_WRITTEN = ("encounter", *_DATES, "identifiers")
 _NO_STATUS = ("unknown", "unk", "ni", "not-asked", "asked-unknown", "261665006")
 _IN_WORDS = "in free text"
 
 
-class ConditionRule:
-    """A malformed Condition gets a `problem`. Whether that matters shows once the patients are known."""
+class ConditionRule(Rule):
+    schema = pa.schema(
+        dict.fromkeys(("name", "code", "encounter", *_DATES, "fault", "doubt", "problem"), TEXT)
+        | dict.fromkeys(("is_past", "is_relapse", "is_history", "has_onset"), FLAG)
+        | {"youngest": NUMBER, "oldest": NUMBER, "identifiers": TEXTS}
+    )
+    as_written = ("encounter", *_DATES, "identifiers")
 
     def __init__(self, events: Sequence[Event], study: Study) -> None:
+        super().__init__(KIND, study)
         self._mapping, self._events = study.mapping.conditions, events
-        self._study, self._said = study, lru_cache(maxsize=2**15)(self._say)
+        self._said = lru_cache(maxsize=2**15)(self._say)
 
     def answers(self, resource: Resource) -> list[Row]:
         try:
@@ -53,6 +51,18 @@ class ConditionRule:
             row | links | ({} if row.get("fault") == Fault.IGNORED else dates)
             for row in self._said(condition.statement)
         ]
+
+    def dated(self, db: Database, rows: str) -> str:
+        """Their times follow from their stays, later."""
+        return f"""
+            SELECT patient_id, patient_key, patient_base, resource_id, name, code, encounter, onset, recorded,
+                has_onset, onset_by, abated, youngest, oldest, is_past, is_relapse, fault, doubt,
+                list_prepend(resource_id, identifiers) AS keys,
+                CASE WHEN patient_key IS NULL THEN 'subject refers to no Patient' ELSE coalesce(problem, CASE
+                    WHEN {is_no_date("onset")} THEN 'the onset is not a FHIR date'
+                    WHEN {is_no_date("recorded")} THEN 'recordedDate is not a FHIR date' END) END AS problem
+            FROM ({with_times(db, rows, self.study.mapping.time_zone, "onset", "recorded")})
+            WHERE patient_key IS NOT NULL OR (fault IS NULL AND NOT is_history)"""
 
     def _say(self, condition: Statement) -> list[Row]:
         """What holds for every Condition with these codes and statuses."""
@@ -74,12 +84,12 @@ class ConditionRule:
         return rows
 
     def _of_malformed(self, resource: Resource, problem: Malformed) -> Iterator[Row]:
-        remains = Remains(resource)
-        code = remains.get("code", Concept)
-        reason = self._ignored_status(remains.get("verificationStatus", Concept) or Concept())
+        parsed = PartlyParsed(resource)
+        code = parsed.get("code", Concept)
+        reason = self._ignored_status(parsed.get("verificationStatus", Concept) or Concept())
         for event in self._events:
             readable = code and any(event.codes.matches(coding.system, coding.code) for coding in code.coding)
-            if readable or (code is None and remains.mentions(event.codes)):
+            if readable or (code is None and parsed.mentions(event.codes)):
                 said = {"fault": Fault.IGNORED, "doubt": reason} if reason else {"problem": str(problem)}
                 yield {"name": event.name, "is_history": event.is_history, "identifiers": [], **said}
 
@@ -108,7 +118,7 @@ class ConditionRule:
         ):
             shown = named(min(unknown)) if len(min(unknown)) <= 3 or min(unknown).isdigit() else _IN_WORDS
             return f"the certainty {shown} is not in mapping.conditions.confirmed_certainties"
-        return modifier_doubt(condition.modifiers, self._study, [mapping.certainty_extension])
+        return modifier_doubt(condition.modifiers, self.study, [mapping.certainty_extension])
 
     def _certainties(self, condition: Statement, codings: list[Coding], codes: CodeSet) -> set[str]:
         """Marks in the matching codes, and the extension: on those codings, and failing that anywhere."""
@@ -150,21 +160,6 @@ def _dates(condition: Condition) -> Row:
         "oldest": min((age for age in (onset.oldest, abated.oldest) if age is not None), default=None),
         "recorded": condition.recordedDate or None,
     }
-
-
-def checked(db: Database, judged: str, study: Study) -> str:
-    """The judged rows as occurrences. Their times follow from their stays, later."""
-    columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
-    rows = f"SELECT patient_id, patient_key, patient_base, id, {columns} FROM ({judged})"
-    return f"""
-        SELECT patient_id, patient_key, patient_base, id AS resource_id, name, code, encounter, onset, recorded,
-            has_onset, onset_by, abated, youngest, oldest, is_past, is_relapse, fault, doubt,
-            list_prepend(id, identifiers) AS keys,
-            CASE WHEN patient_key IS NULL THEN 'subject refers to no Patient' ELSE coalesce(problem, CASE
-                WHEN {is_no_date("onset")} THEN 'the onset is not a FHIR date'
-                WHEN {is_no_date("recorded")} THEN 'recordedDate is not a FHIR date' END) END AS problem
-        FROM ({with_times(db, rows, study.mapping.time_zone, "onset", "recorded")})
-        WHERE patient_key IS NOT NULL OR (fault IS NULL AND NOT is_history)"""
 
 
 def _statuses(status: Concept) -> set[str]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pipeline.fhir.references import key_of
-from pipeline.fhir.resources.encounter import Described, Encounter, Location
+from pipeline.fhir.resources.encounter import KIND, Described, Encounter, Location
+from pipeline.fhir.rows.judging import Rule
 from pipeline.fhir.rows.malformed import Malformed, decode, modifier_doubt, moment, status_doubt
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
@@ -19,17 +20,6 @@ from pipeline.tables.database import Database, Row
 from pipeline.tables.schema import FLAG, TEXT, TEXTS
 from pipeline.tables.stays import Placing, Told
 from pipeline.tables.times import is_no_date, with_times
-
-ANSWERS = pa.schema(
-    [
-        *((name, TEXT) for name in ("part_of", "status", "class", "start", "end", "doubt", "problem")),
-        *((name, TEXT) for name in ("urgency", "urgency_from", "arrival", "destination")),
-        *((name, TEXTS) for name in ("identifiers", "diagnoses", "chosen_diagnoses", "principal_diagnoses")),
-        *((name, TEXTS) for name in ("services", "matching_events")),
-        *((name, FLAG) for name in ("is_inpatient", "is_void")),
-    ]
-)
-AS_WRITTEN = ("part_of", "start", "end", "identifiers")
 
 
 class Phase(NamedTuple):
@@ -43,11 +33,18 @@ class Phase(NamedTuple):
         return name if self.placing == Placing.WHOLE else f"{name} |{self.placing}|{self.start}|{self.end}"
 
 
-class EncounterRule:
-    """A malformed Encounter gets a `problem`."""
+class EncounterRule(Rule):
+    schema = pa.schema(
+        dict.fromkeys(("part_of", "status", "class", "start", "end", "doubt", "problem"), TEXT)
+        | dict.fromkeys(("urgency", "urgency_from", "arrival", "destination"), TEXT)
+        | dict.fromkeys(("identifiers", "diagnoses", "chosen_diagnoses", "principal_diagnoses"), TEXTS)
+        | {"services": TEXTS, "matching_events": TEXTS, "is_inpatient": FLAG, "is_void": FLAG}
+    )
+    as_written = ("part_of", "start", "end", "identifiers")
 
     def __init__(self, study: Study) -> None:
-        self._study, self._mapping = study, study.mapping.stays
+        super().__init__(KIND, study)
+        self._mapping = study.mapping.stays
         self._selections, self._codes = study.encounter_selections, StayCodes(self._mapping)
         self._inpatient_types = CodeSet.of_tokens(self._mapping.inpatient_types)
         has_locations = self._mapping.service or any(
@@ -63,11 +60,19 @@ class EncounterRule:
         except Malformed as problem:
             return [{"problem": str(problem), "identifiers": []}]
 
+    def dated(self, db: Database, rows: str) -> str:
+        """They have the columns of `encounters`, and `start_at`."""
+        return f"""
+            SELECT * EXCLUDE (problem), resource_id AS encounter_id, list_prepend(resource_id, identifiers) AS keys,
+                coalesce(problem, CASE WHEN {is_no_date("start")} THEN 'period.start is not a FHIR date'
+                    WHEN {is_no_date("end")} THEN 'period.end is not a FHIR date' END) AS problem
+            FROM ({with_times(db, rows, self.study.mapping.time_zone, "start", "end")})"""
+
     def row(self, encounter: Encounter) -> Row:
         """Raises Malformed."""
         status, uses = (
             encounter.status and encounter.status.lower(),
-            self._study.mapping.conditions.diagnosis_uses,
+            self.study.mapping.conditions.diagnosis_uses,
         )
         listed = [
             (key, entry) for entry in encounter.diagnosis if (key := key_of(entry.condition, "Condition"))
@@ -95,7 +100,7 @@ class EncounterRule:
             | {
                 "start": encounter.period.start or None,
                 "end": encounter.period.end or None,
-                "doubt": modifier_doubt(modifiers, self._study) or of_status,
+                "doubt": modifier_doubt(modifiers, self.study) or of_status,
             }
         )
 
@@ -123,7 +128,7 @@ class EncounterRule:
         )
         if is_admission and "emergency" in whole:
             arrival, whole = "emergency", [service for service in whole if service != "emergency"]
-        locations = _placed_locations(encounter, is_admission, self._study.mapping.time_zone)
+        locations = _placed_locations(encounter, is_admission, self.study.mapping.time_zone)
         services = [(service, Phase()) for service in whole]
         for codes, phase in (*_earlier_classes(encounter), *locations):
             services += [(service, phase) for service in self._codes.all("service", codes)]
@@ -275,14 +280,3 @@ def _lies_after(later: Moment, earlier: Moment, zone: tzinfo) -> bool:
 
 def _phase(start: Moment | None, end: Moment | None) -> Phase:
     return Phase(Placing.DATED, start.text if start else "", end.text if end else "")
-
-
-def checked(db: Database, judged: str, study: Study) -> str:
-    """The judged rows, with the columns of `encounters`, and `start_at`."""
-    columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
-    rows = f"SELECT patient_id, patient_key, patient_base, id, {columns} FROM ({judged})"
-    return f"""
-        SELECT * EXCLUDE (id, problem), id AS resource_id, id AS encounter_id, list_prepend(id, identifiers) AS keys,
-            coalesce(problem, CASE WHEN {is_no_date("start")} THEN 'period.start is not a FHIR date'
-                WHEN {is_no_date("end")} THEN 'period.end is not a FHIR date' END) AS problem
-        FROM ({with_times(db, rows, study.mapping.time_zone, "start", "end")})"""

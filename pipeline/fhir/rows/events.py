@@ -1,6 +1,6 @@
 """Resources as events: a row for each of the study's events that something in a resource matches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
@@ -13,10 +13,12 @@ from msgspec import structs
 
 from pipeline.errors import CohortError
 from pipeline.fhir.references import Reference, key_of
+from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.elements import Period, Time
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 from pipeline.fhir.resources.observation import Valued
-from pipeline.fhir.rows.malformed import Malformed, Remains, decode, modifier_doubt, named, status_doubt
+from pipeline.fhir.rows.judging import Rule
+from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, decode, modifier_doubt, named, status_doubt
 from pipeline.fhir.rows.values import dose_columns, not_understood, result_columns
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
@@ -26,61 +28,68 @@ from pipeline.tables.events import Fault
 from pipeline.tables.schema import COUNT, FLAG, NUMBER, TEXT
 from pipeline.tables.times import DAY, TIME, is_no_date, last_instant, with_times
 
-ANSWERS = pa.schema(
-    [
-        *((name, TEXT) for name in ("name", "code", "status", "start", "known", "end")),
-        *((name, TEXT) for name in ("text", "comparator", "unit", "fault", "doubt", "problem")),
-        *((name, COUNT) for name in ("part", "rank", "microseconds")),
-        *((name, NUMBER) for name in ("value", "value_low", "value_high", "original_value", "other_horizon")),
-        *(
-            (name, FLAG)
-            for name in ("is_open", "needs_day", "leaves_its_stay", "is_only_reported", "is_by_stay")
-        ),
-    ]
-)
-AS_WRITTEN = ("start", "known", "end")
 _RANKS = {"corrected": 0, "amended": 0, "final": 1}
 _MOST_LISTED = 8
 _HORIZON_MARGIN = 0.02
 """Six months are taken for 180 days."""
 
 
-class EventRule:
-    """For events of one type of resource. A malformed resource that may be one of them gets a `problem`."""
+class EventRule(Rule):
+    """For events of one type of resource. `referenced` reads the resources that hold the codes of others."""
 
-    def __init__(self, kind: Kind, events: Sequence[Event], study: Study) -> None:
-        self._kind, self._events, self._study, labs = kind, events, study, study.mapping.labs
+    schema = pa.schema(
+        dict.fromkeys(("name", "code", "status", "start", "known", "end"), TEXT)
+        | dict.fromkeys(("text", "comparator", "unit", "fault", "doubt", "problem"), TEXT)
+        | dict.fromkeys(("part", "rank", "microseconds"), COUNT)
+        | dict.fromkeys(("value", "value_low", "value_high", "original_value", "other_horizon"), NUMBER)
+        | dict.fromkeys(("is_open", "needs_day", "leaves_its_stay", "is_only_reported", "is_by_stay"), FLAG)
+    )
+    as_written = ("start", "known", "end")
+
+    def __init__(
+        self, events: Sequence[Event], study: Study, referenced: Callable[[Kind, list[Resource]], Referenced]
+    ) -> None:
+        super().__init__(kind := KINDS[events[0].resource], study)
+        self._events, self._read_referenced, labs = events, referenced, study.mapping.labs
         self._void, self._valid = (
             (labs.unusable_statuses, labs.usable_statuses)
             if kind.name == "Observation"
             else (kind.void_statuses, kind.statuses)
         )
         self._matching = cache(self._selecting)
+        self._referenced: Referenced = {}
 
-    def answers(self, resource: Resource, referenced: Referenced) -> list[Row]:
+    def all_answers(self, resources: list[Resource]) -> Iterator[list[Row]]:
+        self._referenced = self._read_referenced(self.kind, resources)
+        return map(self.answers, resources)
+
+    def answers(self, resource: Resource) -> list[Row]:
         try:
-            return list(self._rows(decode(resource, self._kind.struct), referenced))
+            return list(self._rows(decode(resource, self.struct)))
         except Malformed as problem:
-            remains = Remains(resource)
+            parsed = PartlyParsed(resource)
             return (
-                [{"problem": str(problem), "start": self._time_of(remains)}]
-                if self._is_needed(remains)
-                else []
+                [{"problem": str(problem), "start": self._time_of(parsed)}] if self._is_needed(parsed) else []
             )
 
-    def _is_needed(self, remains: Remains) -> bool:
-        if remains.get("status", str) in self._void:
+    def dated(self, db: Database, rows: str) -> str:
+        if self.kind.name == "RiskAssessment":
+            rows = _of_one_horizon(db, rows, self._events)
+        return _as_occurrences(db, rows, self.study)
+
+    def _is_needed(self, parsed: PartlyParsed) -> bool:
+        if parsed.get("status", str) in self._void:
             return False
-        return not self._kind.has_code or any(
-            remains.mentions(event.codes) for event in self._events if not event.sorts
+        return not self.kind.has_code or any(
+            parsed.mentions(event.codes) for event in self._events if not event.sorts
         )
 
-    def _time_of(self, remains: Remains) -> str | None:
+    def _time_of(self, parsed: PartlyParsed) -> str | None:
         """Its first time that can be read, which may show that it lies outside every window."""
-        for field in structs.fields(self._kind.struct):
+        for field in structs.fields(self.kind.struct):
             is_dated = field.type in (Period, Time | None)
-            if is_dated and remains.get(field.encode_name) is not None:
-                written = remains.get(field.encode_name, field.type)
+            if is_dated and parsed.get(field.encode_name) is not None:
+                written = parsed.get(field.encode_name, field.type)
                 return written.start if isinstance(written, Period) else written
         return None
 
@@ -91,10 +100,10 @@ class EventRule:
         selected = {event.name: event.selecting(codes, words, route) for event in self._events}
         return {name: code for name, code in selected.items() if code is not None}
 
-    def _rows(self, resource: Any, referenced: Referenced) -> Iterator[Row]:
-        assert self._kind.occurrences
+    def _rows(self, resource: Any) -> Iterator[Row]:
+        assert self.kind.occurrences
         status = (getattr(resource, "status", None) or "").lower()
-        for part, occurrence in enumerate(self._kind.occurrences(resource, referenced)):
+        for part, occurrence in enumerate(self.kind.occurrences(resource, self._referenced)):
             selected = self._matching(
                 tuple(occurrence.codes), tuple(occurrence.words), tuple(occurrence.route)
             )
@@ -120,7 +129,7 @@ class EventRule:
             return None
         (fewest, most), wanted = (
             occurrence.horizon,
-            (event.horizon or self._study.outcome.horizon) / timedelta(days=1),
+            (event.horizon or self.study.outcome.horizon) / timedelta(days=1),
         )
         is_wanted = fewest * (1 - _HORIZON_MARGIN) <= wanted <= most * (1 + _HORIZON_MARGIN)
         return None if is_wanted else round((fewest + most) / 2, 2)
@@ -128,12 +137,12 @@ class EventRule:
     def _fault(self, status: str, modifiers: list[str], doubt: str | None) -> Row:
         if status in self._void:
             return {"fault": Fault.WITHDRAWN, "doubt": f"its status is {status}"}
-        if self._kind.name == "Observation":
+        if self.kind.name == "Observation":
             of_status = status_doubt(status, self._valid, "labs.usable_statuses")
         else:
             is_known = not status or status in self._valid
             of_status = None if is_known else f"the status {named(status[:30])} is none of FHIR's"
-        doubt = modifier_doubt(modifiers, self._study) or of_status or doubt
+        doubt = modifier_doubt(modifiers, self.study) or of_status or doubt
         return not_understood(doubt) if doubt else {}
 
 
@@ -159,7 +168,7 @@ def _times(occurrence: Occurrence, event: Event) -> Row:
     }
 
 
-def of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
+def _of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
     """The judged rows without the risks that cover another time than the study asks for. Raises CohortError.
 
     Where a source gives a risk for one horizon only, there is nothing to choose, unless the event names another.
@@ -181,15 +190,12 @@ def of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
     return f"FROM {rows} WHERE other_horizon IS NULL OR name NOT IN {literal(passed_over)}"
 
 
-def dated(db: Database, judged: str, kind: Kind, study: Study) -> str:
-    """The judged rows as occurrences. `first_at` and `last_at` bound when each may have happened."""
-    columns = ", ".join(f'"{name}"' for name in ANSWERS.names)
+def _as_occurrences(db: Database, judged: str, study: Study) -> str:
+    """`first_at` and `last_at` bound when each may have happened."""
     # Only a time that is not exact, or a missing end, can be narrowed by an Encounter.
-    rows = f"""
-        SELECT patient_id, patient_key, patient_base, id AS resource_id, {columns},
-            CASE WHEN (is_open OR is_by_stay OR coalesce(length(start) <= 10, NOT needs_day)) AND NOT leaves_its_stay
-                THEN {kind.encounter or "NULL::VARCHAR"} END AS reference
-        FROM ({judged})"""
+    is_inexact = "is_open OR is_by_stay OR coalesce(length(start) <= 10, NOT needs_day)"
+    reference = f"CASE WHEN ({is_inexact}) AND NOT leaves_its_stay THEN reference END"
+    rows = f"SELECT * REPLACE ({reference} AS reference) FROM ({judged})"
     timed = with_times(db, rows, study.mapping.time_zone, "start", "known", "end")
     references = f"SELECT reference FROM ({timed}) WHERE reference IS NOT NULL"
     keys = db.lookup(references, partial(starmap, _encounter), pa.schema({"encounter": TEXT}))

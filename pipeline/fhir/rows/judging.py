@@ -5,11 +5,12 @@ is shown a resource without its patient, and with a placeholder such as `@issued
 answers with a placeholder, each row gets its own value back.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from msgspec import Struct, structs
+from msgspec import structs
 
 from pipeline.fhir.elements import WHOLE
 from pipeline.fhir.extras import elements_read, extra_values
@@ -18,12 +19,10 @@ from pipeline.fhir.resources.elements import Period, Time
 from pipeline.fhir.resources.kind import Kind
 from pipeline.fhir.rows.malformed import SIGNS
 from pipeline.fhir.source import Resource
+from pipeline.study.base import Study
 from pipeline.study.columns import ExtraColumn
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.schema import NUMBER, TEXT
-
-Rule = Callable[[list[Resource]], Iterable[Iterable[Row]]]
-"""Gives the answers for each of some resources."""
 
 _PLAIN = r'([^"\\]+)'
 _PATTERNS: dict[Any, dict[str, tuple[str, str]]] = {
@@ -59,50 +58,72 @@ class _Placeholder(NamedTuple):
         return f"regexp_replace({json}, {self._pattern}, {literal(self.before + self.name + self.after)})"
 
 
-def judged(
-    db: Database,
-    elements: str,
-    kind: Kind,
-    struct: type[Struct],
-    rule: Rule,
-    answers: pa.Schema,
-    as_written: Collection[str],
-    shown_whole: Collection[str] = (),
-) -> str:
-    """A query of the view `elements`, with each answer of the rule beside the row that it is about.
+class Rule(ABC):
+    """What each resource of one type says, as rows."""
 
-    `as_written` are the columns of the answers that may hold a placeholder. `shown_whole` are elements whose true
-    values the rule needs.
+    schema: pa.Schema
+    """Of its answers."""
+    as_written: tuple[str, ...]
+    """The columns of its answers that may hold a placeholder."""
+
+    def __init__(self, kind: Kind, study: Study) -> None:
+        self.kind, self.study, self.shown_whole = kind, study, kind.shown_whole
+        self.struct: type[Any] = kind.struct
+
+    @abstractmethod
+    def answers(self, resource: Resource) -> list[Row]:
+        """A malformed resource that may be needed gets a `problem`. Whether that matters shows later."""
+
+    def all_answers(self, resources: list[Resource]) -> Iterable[list[Row]]:
+        return map(self.answers, resources)
+
+    @abstractmethod
+    def dated(self, db: Database, rows: str) -> str:
+        """A query of the judged rows, with their dates read. One that is no date is a `problem`."""
+
+
+def judged(db: Database, elements: str, rule: Rule) -> str:
+    """A query of the view `elements`, with a row for each answer of the rule.
+
+    Beside those it has the resource's id and patient, and as `reference` the element that refers to its Encounter.
     """
-    fields, columns = structs.fields(struct), db.columns(f"FROM {elements}")
+    kind, fields = rule.kind, structs.fields(rule.struct)
     placeholders = [
         _Placeholder(field.encode_name, f"@{field.encode_name}{suffix}", *around)
         for field in fields
-        if field.encode_name not in (kind.patient, *shown_whole)
+        if field.encode_name not in (kind.patient, *rule.shown_whole)
         for suffix, around in _PATTERNS.get(field.type, {}).items()
     ]
-    names = dict.fromkeys([*(field.encode_name for field in fields), *SIGNS.get(kind.name, ())])
+    names = [*(field.encode_name for field in fields), *SIGNS.get(kind.name, ())]
     shown = {name: quoted(name) for name in names}
     for placeholder in placeholders:
         shown[placeholder.element] = placeholder.put_in(shown[placeholder.element])
     if kind.patient:  # a result's `focus` can be judged only beside its patient
         is_needed = "is_patient_odd" + (" OR focus IS NOT NULL" if "focus" in shown else "")
         shown[kind.patient] = f"CASE WHEN {is_needed} THEN {quoted(kind.patient)} END"
-    source = db.new_name()
-    kept = (f"{quoted(name)} AS {quoted('$' + name)}" for name in columns if name in shown)
+    both = (
+        f"{quoted(name)} AS {quoted('$' + name)}, {sql} AS {quoted('?' + name)}"
+        for name, sql in shown.items()
+    )
     db.view(
+        source := db.new_name(),
+        f"""SELECT id AS resource_id, patient_id, patient_key, patient_base,
+            {kind.encounter or "NULL::VARCHAR"} AS reference, {", ".join(both)} FROM {elements}""",
+    )
+    rows = db.judged(
         source,
-        f"""SELECT * EXCLUDE ({", ".join(map(quoted, shown))}), {", ".join(kept)},
-        {", ".join(f"{sql} AS {quoted('?' + name)}" for name, sql in shown.items())} FROM {elements}""",
+        [f"?{name}" for name in shown],
+        lambda batch: rule.all_answers([_resource(shown, row) for row in batch]),
+        rule.schema,
     )
-    keys = [f"?{name}" for name in shown]
-    rows = db.judged_together(
-        source, keys, lambda batch: rule([_resource(shown, row) for row in batch]), answers
+    answers = (
+        f"{_restored(name, type, placeholders)} AS {quoted(name)}"
+        if name in rule.as_written
+        else quoted(name)
+        for name, type in zip(rule.schema.names, rule.schema.types, strict=True)
     )
-    restored = (
-        f"{_restored(name, answers.field(name).type, placeholders)} AS {quoted(name)}" for name in as_written
-    )
-    return f"SELECT * REPLACE ({', '.join(restored)}) FROM ({rows})"
+    columns = ", ".join(["resource_id, patient_id, patient_key, patient_base, reference", *answers])
+    return rule.dated(db, f"SELECT {columns} FROM ({rows})")
 
 
 def _restored(column: str, type: pa.DataType, placeholders: list[_Placeholder]) -> str:
@@ -143,5 +164,5 @@ def with_extra_columns(db: Database, elements: str, type: str, columns: Mapping[
         ]
         return ([values] for values in extra_values(columns, resources))
 
-    rows = db.judged_together(source, [f"_{name}" for name in names], evaluate, answers)
+    rows = db.judged(source, [f"_{name}" for name in names], evaluate, answers)
     return f"SELECT _id, {', '.join(map(quoted, columns))} FROM ({rows})"

@@ -1,7 +1,7 @@
 """Resources that cannot be used: those without the shape of FHIR, and valid ones that cannot be understood."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from datetime import tzinfo
 from functools import cache
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.references import Reference, key_of, literal_key
+from pipeline.fhir.matching import texts_in
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
@@ -85,7 +85,7 @@ def checked_date(text: str | None, element: str) -> str | None:
         raise Malformed(f"{element} {_NO_DATE}") from None
 
 
-class Remains:
+class PartlyParsed:
     """A malformed resource, read element by element."""
 
     def __init__(self, resource: Resource) -> None:
@@ -97,47 +97,18 @@ class Remains:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
-    @property
-    def subject(self) -> str | None:
-        if reference := self.get("subject", Reference):
-            return key_of(reference, "Patient")
-        return next(
-            filter(None, (literal_key(text, "Patient") for text in _texts(self.get("subject")))), None
-        )
-
     def mentions(self, codes: CodeSet) -> bool:
-        return any(map(codes.mentioned_in, _texts([self.get("code"), self.get("component")])))
+        return any(map(codes.mentioned_in, texts_in([self.get("code"), self.get("component")])))
 
 
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-
-
-class Refusals:
-    """Gathers every malformed resource of one read, so that the operator can mend them all at once."""
-
-    def __init__(self, resource_type: str) -> None:
-        self._type = resource_type
-        self._found: list[tuple[str, str]] = []
-
-    def add(self, resource_id: str, origin: str, problem: object) -> None:
-        self._found.append((f"{self._type}/{resource_id} ({origin}): {problem}", str(problem)))
-
-    def extend(self, others: "Refusals") -> None:
-        self._found += others._found
-
-    def raise_any(self) -> None:
-        if self._found:
-            raise CohortError(
-                f"The study needs {self._type} resources that are not valid FHIR R4. The first: "
-                f"{min(self._found)[1]}. Export them as valid R4, or list their patients in the file that "
-                "mapping.patients.leave_out names.",
-                private=sorted(line for line, _ in self._found),
-            )
+def refuse(type: str, malformed: Collection[tuple[str, str, str]]) -> None:
+    """Fails on all of one read at once, each given as its id, its origin and its problem."""
+    if lines := sorted((f"{type}/{id} ({origin}): {problem}", problem) for id, origin, problem in malformed):
+        raise CohortError(
+            f"The study needs {type} resources that are not valid FHIR R4. The first: {lines[0][1]}. Export them "
+            "as valid R4, or list their patients in the file that mapping.patients.leave_out names.",
+            private=[line for line, _ in lines],
+        )
 
 
 # Resources of other versions of FHIR, which can decode as R4 with their links and dates missing.

@@ -12,7 +12,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.extras import extra_values
 from pipeline.fhir.references import Identifier, base_of, is_identifier, key_of
 from pipeline.fhir.resources.patient import Link, Patient
-from pipeline.fhir.rows.malformed import Malformed, Refusals, Remains, checked_date, decode, modifier_doubt
+from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, checked_date, decode, modifier_doubt, refuse
 from pipeline.fhir.rows.patient_list import Names, PatientList
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
@@ -83,7 +83,7 @@ class People:
     def frame(self, left_out: Mapping[str, str]) -> pd.DataFrame:
         """A row for each person. `left_out` is what `on` gives: of those, the row says nothing but their ids."""
         self._require_unambiguous(self._known.owners)
-        refusals, rows, survivors = Refusals("Patient"), [], list[Any]()
+        rows, survivors, malformed = [], list[Any](), list[_Entry]()
         for ids, keys, entries in self._persons():
             if keys and keys[0] in left_out:
                 keys = [key for key in keys if key == ids[0] or not is_identifier(key)]
@@ -91,9 +91,12 @@ class People:
                 rows.append({"patient_id": ids[0], "keys": keys} | blank)
                 survivors.append(None)
             else:
-                rows.append(self._row(ids[0], keys, entries, refusals))
+                rows.append(self._row(ids[0], keys, entries))
+                malformed += (entry for entry in entries if entry.problem)
                 survivors.append(entries[0].resource if entries else None)
-        refusals.raise_any()
+        refuse(
+            "Patient", [(resource.id, resource.origin, str(problem)) for resource, _, problem in malformed]
+        )
         for row, extra in zip(rows, extra_values(self._study.columns_of("Patient"), survivors), strict=True):
             row.update(extra)
         return patients_table(self._study).frame(rows)
@@ -108,9 +111,9 @@ class People:
                 patient.link = tuple(link for link in patient.link if base_of(link.other) in ours)
             return _Entry(resource, patient, None)
         except Malformed as problem:
-            remains = Remains(resource)
-            identifiers = remains.get("identifier", tuple[Identifier, ...])
-            links = remains.get("link", tuple[Link, ...])
+            parsed = PartlyParsed(resource)
+            identifiers = parsed.get("identifier", tuple[Identifier, ...])
+            links = parsed.get("link", tuple[Link, ...])
             return _Entry(resource, Patient(identifier=identifiers or (), link=links or ()), problem)
 
     def _owners(self) -> dict[str, list[str]]:
@@ -168,10 +171,8 @@ class People:
         unresolved = (member.partition("|")[2] for member in members if is_identifier(member))
         return Names(set(members), {*numbers, *unresolved})
 
-    def _row(
-        self, patient_id: str, keys: list[str], entries: list[_Entry], refusals: Refusals
-    ) -> dict[str, Any]:
-        system, modifiers = self._study.mapping.patients.number_system, []
+    def _row(self, patient_id: str, keys: list[str], entries: list[_Entry]) -> dict[str, Any]:
+        system = self._study.mapping.patients.number_system
         row: dict[str, Any] = {
             "patient_id": patient_id,
             "keys": keys,
@@ -181,10 +182,7 @@ class People:
             "is_left_out": False,
             "is_deceased": False,
         }
-        for entry in entries:
-            modifiers += entry.patient.modifiers
-            if entry.problem:
-                refusals.add(entry.resource.id, entry.resource.origin, entry.problem)
+        modifiers = [url for entry in entries for url in entry.patient.modifiers]
         if modifiers and (doubt := modifier_doubt(modifiers, self._study)):
             return row | {"doubt": doubt}
         for _, patient, _ in entries:
