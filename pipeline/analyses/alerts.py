@@ -113,10 +113,10 @@ class _Alerts:
                 f"{self.horizon} before its outcome counts as missed."
             )
             yield Finding(f"{unscored} of the {results.unit} have no score.", text, "unsure")
-        if later := results.rows(_COVERAGE)[0].get("later_deaths"):
+        if later := results.rows(_COVERAGE)[0].get("later_deaths", Figure()).count:
             text = (
-                f"Deaths after discharge, but within {self.horizon} of a score: {results.count(later.count or 0)}. "
-                'To count them, state the study with kind = "prediction" and follow_up = "data_end".'
+                f"After {results.count(later)} of the stays the patient died later, but within {self.horizon} of a "
+                'score. To count such deaths, write the study with kind = "prediction" and follow_up = "data_end".'
             )
             yield Finding("Only deaths in hospital count.", text)
 
@@ -183,10 +183,12 @@ class _Alerts:
         if ppv.upper is None:
             return self._unknown("The alerts that are right", ppv)
         # Beside a bound, the number of alerts could be that of a few patients.
-        right = self.results.out_of(ppv) if ppv.is_plain else estimate(ppv, percent)
-        burden = "" if rate is None else f"That leaves {measured(rate)} false alerts a day for 100 patients."
-        headline = f"The outcome followed {right} of its alerts within {self.horizon}."
-        return Finding(headline, sentences(burden, self._rule()))
+        right = (
+            self.results.out_of(ppv, "alerts") if ppv.is_plain else f"{estimate(ppv, percent)} of the alerts"
+        )
+        burden = "" if rate is None else f"There are {measured(rate)} false alerts a day for 100 patients."
+        headline = f"The outcome followed {right} within {self.horizon}."
+        return Finding(headline, sentences(self._rule(), burden))
 
     def _unknown(self, what: str, figure: Figure) -> Finding:
         why = f"The reason: {figure.reason}." if figure.reason else ""

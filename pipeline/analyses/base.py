@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, outcome_names
 from pipeline.report.blocks import Block, Section
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent
+from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent, sentences
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised, samples_noun
 from pipeline.tables.cohort import ATTRITION
@@ -233,11 +233,11 @@ class Results:
         is_fine = share.count and share.is_plain and share.reason != COARSE
         return self.count(share.count) + (f" ({estimate(share, percent)})" if is_fine else "")
 
-    def out_of(self, share: Figure) -> str:
-        """`38 of 111 (34%)`, or only the mark of a share that cannot be given."""
-        percentage = estimate(share, percent)
-        is_given = percentage not in (NONE, HIDDEN)
-        return f"{self.part(share)} of {self.count(share.n)} ({percentage})" if is_given else percentage
+    def out_of(self, share: Figure, noun: str = "") -> str:
+        """`38 of 111 stays (34%)`, or only the mark of a share that cannot be given."""
+        if (percentage := estimate(share, percent)) in (NONE, HIDDEN):
+            return percentage
+        return sentences(f"{self.part(share)} of {self.count(share.n)}", noun, f"({percentage})")
 
     def part(self, figure: Figure) -> str:
         """A figure's count, to stand before "of" and its n."""

@@ -253,7 +253,10 @@ def _flow(results: Results) -> Iterator[Flow]:
         labels = ", ".join(study.labels(step["group"]))
         title = f"{step['group'].capitalize()} diagnoses: {labels}" if labels else f"All {candidates}"
         if study.applies(step["step"]) or step["excluded"]:
-            columns.setdefault(title, []).append(_box(results, step, candidates))
+            boxes, (remains, left) = columns.setdefault(title, []), _box(results, step, candidates)
+            if len(boxes) > 1 and boxes[-1][0] == remains:  # two boxes that read alike become one
+                left = f"{boxes.pop()[1]}\n{left}"
+            boxes.append((remains, left))
     unscored = _causes(results, "refused").get(ALL)
     if columns and unscored and not (study.cohort.groups or study.analysis.live_since):
         scored = f"{results.count(results.risk(results.outcomes[0]).n)} {candidates} with a score"

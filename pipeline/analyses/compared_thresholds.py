@@ -12,7 +12,7 @@ from pipeline.analyses.verdict import ROUGH_GUIDE
 from pipeline.metrics.ranking import threshold_for_rate
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Finding, ReportTable, Section
-from pipeline.report.wording import estimate, percent, quoted, sentences
+from pipeline.report.wording import estimate, interval, percent, quoted, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import ALL, METRICS, figure_table
 from pipeline.tables.schema import NUMBER, Column
@@ -26,6 +26,12 @@ TABLE = figure_table(
 )
 _USUAL_RATE = 0.1
 """At which the models are compared where the main one has no threshold."""
+_HEADINGS = {
+    "alert_rate": "Alert rate",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+}
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -67,9 +73,10 @@ def _section(results: Results) -> Iterator[Section]:
     tests = {keys: figures for keys, figures in results.figures(TABLE).items() if keys[1] is not None}
     if not (tests and results.has_figures):
         return
-    (headings, cells), (_, anchor, _) = thresholds.shares(results, tests.values()), next(iter(tests))
-    rows, words = [], []
-    for ((model, threshold, matches), figures), shares in zip(tests.items(), cells, strict=True):
+    headings = _HEADINGS | ({"episode_sensitivity": "Cases caught, per stay"} if study.has_episodes else {})
+    rows, words, (_, anchor, _) = [], [], next(iter(tests))
+    for (model, threshold, matches), figures in tests.items():
+        shares = (interval(figures[name, metric], percent) for metric in headings)
         score = comparators.threshold_form(study, model)(threshold)
         alike = "" if matches is None else f"{study.model.name} at {results.score(matches)}"
         rows.append([titles[model], f"{score} or more", alike, *shares])
@@ -85,7 +92,7 @@ def _section(results: Results) -> Iterator[Section]:
         if scored := figures.get((ALL, "patients_scored")):
             patients = f"{results.part(scored)} of {results.count(scored.n)} patients"
             note += f" {quoted(titles[model])} could score {patients}."
-    header = ["Model", "Score", "Chosen to alert as often as", *headings]
+    header = ["Model", "Score", "Chosen to alert as often as", *headings.values()]
     whom = f"the {results.unit} that every model scored"
     table = ReportTable(TABLE.name, "The models as tests", header, rows, note, labels=3, denominator=whom)
     headline = "A lower threshold always catches more, so compare them at a like alert rate."

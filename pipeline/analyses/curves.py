@@ -171,8 +171,10 @@ def charts(
         false = [1 - (point["specificity"].estimate or 0) for _, point in points]
         if points:
             roc.append(Series(label, [1, *false, 0], [1, *(true for true, _ in points), 0]))
-        if plain := [(true, point["ppv"].estimate or 0) for true, point in points if point["ppv"].is_plain]:
-            precision.append(Series(label, [true for true, _ in plain], [ppv for _, ppv in plain]))
+        plain = [point for _, point in points if point["sensitivity"].is_plain and point["ppv"].is_plain]
+        if len(plain) > 1:
+            x, y = ([point[metric].estimate or 0 for point in plain] for metric in ("sensitivity", "ppv"))
+            precision.append(Series(label, x, y))
     found, counted = f"Cases found (sensitivity){IN_PERCENT}", counted and f", {counted}"
     if roc:
         coin = [Series(COIN, _UNIT, _UNIT, "guide")] if has_coin else []
@@ -192,7 +194,8 @@ def _benefit_blocks(results: Results) -> Iterator[Block]:
         if not (curve and risk.exact.estimate and (risk.estimate or results.is_shareable(risk))):
             continue
         findings.append(_conclusion(results, name, curve, risk.exact.estimate))
-        if risk.estimate and (shown := {at: point for at, point in curve.items() if _is_drawn(point)}):
+        shown = {at: point for at, point in curve.items() if _is_drawn(point)}
+        if risk.estimate and len(shown) > 1:
             drawn.append(_benefit_chart(name, results.study.title_of(name), shown, risk.estimate))
     if findings:
         yield from findings
@@ -216,8 +219,11 @@ def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk:
     if len(widest) < 2:
         headline = "no range of risks was found in which it beats acting on everyone or on nobody."
         return Finding(results.about(name, headline), "", "unsure")
-    between = f"if you would act from a risk between {percent(widest[0])} and {percent(widest[-1])}"
-    return Finding(results.about(name, f"it beats acting on everyone or on nobody, {between}."), "")
+    risks = "any risk up to" if widest[0] < 0.005 else f"a risk between {percent(widest[0])} and"
+    headline = (
+        f"it beats acting on everyone or on nobody, if you would act from {risks} {percent(widest[-1])}."
+    )
+    return Finding(results.about(name, headline), "")
 
 
 def _benefit_chart(name: str, title: str, curve: Mapping[float, Point], risk: float) -> Lines:

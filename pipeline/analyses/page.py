@@ -130,11 +130,25 @@ def _methods(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
     everything = rows = [*methods.items(), ("Limits", _LIMITS)]
     if results.is_run and has_scores(results.study):
         yield sentences(*_in_prose(results.study, methods))
-        rows = [row for row in rows if row[0] not in _IN_PROSE]
+        rows = _abridged([row for row in rows if row[0] not in _IN_PROSE])
     header, folded = ["Item", "What was done"], results.is_run
     yield ReportTable(
         "methods", "Methods", header, rows, labels=2, denominator=None, folded=folded, file_rows=everything
     )
+
+
+def _abridged(methods: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Inputs whose texts differ only in their own titles, as those of an index of diseases do, share a row."""
+    alike: dict[str, list[tuple[str, str]]] = {}
+    for topic, text in methods:
+        general = text.replace(quoted(topic.removeprefix("Input: ")), "X")
+        alike.setdefault(topic if general == text else general, []).append((topic, text))
+    return [
+        (f"Each input X of: {'; '.join(topic.removeprefix('Input: ') for topic, _ in rows)}", general)
+        if len(rows) > 1
+        else rows[0]
+        for general, rows in alike.items()
+    ]
 
 
 def _in_prose(study: Study, methods: Mapping[str, str]) -> Iterator[str]:
@@ -154,8 +168,9 @@ def _in_prose(study: Study, methods: Mapping[str, str]) -> Iterator[str]:
     yield from (
         methods[topic].replace(*opening, 1) for topic, opening in _IN_PROSE.items() if topic in methods
     )
-    if study.hindsight:
-        yield "Inputs were taken from the whole record, and some may not have been known at the time."
+    if study.hindsight and not has_classes(study):
+        names = listed([quoted(study.title_of(name)) for name in study.hindsight])
+        yield f"For {names}, records counted that were made after the time of prediction."
     yield "Discrimination was measured by the AUROC."
     if has_risks(study):
         yield (

@@ -60,8 +60,8 @@ EXCLUDED = figure_table(
 # The columns of Table 1. None can be the name of a class.
 _EVERYONE, _OTHERS, _DIFFERENTIALS = "all patients", "other diagnoses", "differential diagnoses"
 _WITH, _WITHOUT, _CENSORED = "with the outcome", "without the outcome", "outcome not known"
-_MOST_CODES = 10
-"""A number with no more values than this is taken for a code, as it is in the subgroups."""
+_MOST_CODES, _MOST_POINTS = 10, 4
+"""A number with no more values is given by its values: in a column of subgroups, and in any other."""
 _MOST_INPUTS = 12
 """Those of a larger model are left to `analysis.characteristics`."""
 _ENDINGS = {"event": "the outcome", "censored": "censoring", "horizon": "the horizon"}
@@ -182,7 +182,8 @@ def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
     wanted = dict.fromkeys(["age", "sex", *study.analysis.subgroups, *columns])
     for label, values in people.assign(**columns).filter([*wanted]).items():
         column = str(label)
-        is_measured = column in ("age", FOLLOWED, *study.analysis.bands) or values.nunique() > _MOST_CODES
+        most = _MOST_CODES if column in ("sex", *study.analysis.subgroups) else _MOST_POINTS
+        is_measured = column in ("age", FOLLOWED, *study.analysis.bands) or values.nunique() > most
         if column == by:
             yield from groups.of_levels(by, values, study.names_people(by), partial(_support, groups))
         elif values.dtype.kind in "fiu" and is_measured:

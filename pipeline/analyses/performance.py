@@ -134,7 +134,7 @@ def _answer(results: Results) -> Iterator[Block]:
         if has_risks(study) and results.judged:
             yield calibration.finding(results)
     if not study.has_episodes:  # else the answer on alerts counts the cases and the unscored
-        yield from _how_common(results)
+        yield from _how_common(results) if results.has_figures or not has_scores(study) else ()
         if refused := cohort.refused(results):
             yield Finding(refused, "They are left out of these figures.")
     yield from _caveats(results)

@@ -5,7 +5,6 @@ Where a stay is scored again and again, the catch is counted in stays, and the w
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,12 +32,10 @@ _OTHER_RATES = (0.05, 0.1, 0.25, 0.5)
 """The shares of the samples that the other thresholds are chosen to flag."""
 _MOST_IN_ANSWER = 3
 _HEADINGS = {
-    "alert_rate": "Flagged, of all (alert rate)",
     "sensitivity": "Flagged, of those with the outcome (sensitivity)",
     "specificity": "Not flagged, of those without (specificity)",
     "ppv": "With the outcome, of those flagged (PPV)",
     "npv": "Without it, of those not flagged (NPV)",
-    "episode_sensitivity": "Cases caught, per stay",
 }
 _BARS = {
     "min_sensitivity": ("sensitivity", "sensitivity", "at least"),
@@ -236,19 +233,11 @@ def _against_the_bars(results: Results, threshold: float, figures: Figures) -> I
 # The report.
 
 
-class _Workload(NamedTuple):
-    """One threshold in words, as a row of the table."""
+def _workload(results: Results, figures: Figures) -> tuple[float | None, float | None, float | None]:
+    """The alerts a day, the hours of warning, and the alerts to find one outcome.
 
-    score: str
-    flagged: str
-    a_day: str
-    caught: str
-    ahead: str
-    for_one: str
-
-
-def _workload(results: Results, threshold: float, figures: Figures) -> _Workload:
-    """Rates are taken from the counts as this copy shows them, and never from a bound or a small count."""
+    Rates are taken from the counts as this copy shows them, and never from a bound or a small count.
+    """
     name, caught = results.outcomes[0], _barred(results, figures, "min_sensitivity")
     flagged, ppv, days = figures[name, "alert_rate"], figures[name, "ppv"], figures[name, "days"].estimate
     alerts = flagged.count if flagged.is_plain else None
@@ -256,46 +245,49 @@ def _workload(results: Results, threshold: float, figures: Figures) -> _Workload
         for_one = alerts / caught.count if alerts and caught.is_plain and caught.count else None
     else:
         for_one = 1 / ppv.estimate if ppv.is_plain and ppv.estimate and ppv.count else None
-    return _Workload(
-        f"{results.score(threshold)} or more",
-        results.out_of(flagged),
-        rough(alerts / days) if alerts is not None and days else NONE,
-        results.out_of(caught),
-        duration(figures[name, "lead_time_hours"].estimate),
-        rough(for_one) if for_one else NONE,
-    )
+    a_day = alerts / days if alerts is not None and days else None
+    return a_day, figures[name, "lead_time_hours"].estimate, for_one
 
 
-def _in_words(results: Results, row: _Workload) -> Finding:
-    work = f"At {row.score}, there are too few patients to say how many it flags."
-    if row.flagged not in (NONE, HIDDEN):
-        a_day = "" if row.a_day == NONE else f", or {row.a_day} a day"
-        work = f"At {row.score}, it flags {row.flagged} {results.unit}{a_day}."
-    if row.caught in (NONE, HIDDEN):
-        return Finding(work, "There are too few patients to say what that catches.")
+def _in_words(results: Results, threshold: float, figures: Figures) -> Finding:
+    a_day, hours, for_one = _workload(results, figures)
+    flagged = results.out_of(figures[results.outcomes[0], "alert_rate"], results.unit)
     outcomes = "stays with the outcome" if results.study.has_episodes else "outcomes"
-    ahead = "" if row.ahead == NONE else f", typically {row.ahead} ahead"
-    for_one = "" if row.for_one == NONE else f" It takes {row.for_one} alerts to find one."
-    return Finding(work, f"That catches {row.caught} {outcomes}{ahead}.{for_one}")
+    caught = results.out_of(_barred(results, figures, "min_sensitivity"), outcomes)
+    work = (
+        "there are too few patients to say how many" if flagged in (NONE, HIDDEN) else f"it flags {flagged}"
+    )
+    if a_day:
+        work += f", or {rough(a_day)} a day" if a_day >= 0.5 else f", or one in {rough(1 / a_day)} days"
+    text = "There are too few patients to say what that catches."
+    if caught not in (NONE, HIDDEN):
+        text = f"That catches {caught}{'' if hours is None else f', typically {duration(hours)} ahead'}."
+        text += f" It takes {rough(for_one)} alerts to find one." if for_one else ""
+    return Finding(f"At {results.score(threshold)} or more, {work}.", text)
+
+
+def _in_cells(results: Results, threshold: float, figures: Figures) -> list[str]:
+    a_day, hours, for_one = _workload(results, figures)
+    flagged, caught = figures[results.outcomes[0], "alert_rate"], _barred(results, figures, "min_sensitivity")
+    work = [f"{results.score(threshold)} or more", results.out_of(flagged), rough(a_day)]
+    return [*work, results.out_of(caught), duration(hours), rough(for_one)]
 
 
 def _shown(results: Results, table: Table) -> dict[float, Figures]:
     """By threshold. One that was chosen on a few patients is withheld, and all that follows from it."""
     study = results.study
     chosen = results.main[episodes.counted(study, PER_STEP), "threshold_rounded"]
-    if study.alert_threshold is None and chosen.estimate is None:
+    if not results.has_figures or (study.alert_threshold is None and chosen.estimate is None):
         return {}
     return {threshold: figures for (threshold,), figures in results.figures(table).items()}
 
 
 def _answer(results: Results) -> Iterator[Block]:
-    if not (results.has_figures and (stated := _shown(results, TABLE))):
+    if not (stated := _shown(results, TABLE)):
         return
     threshold, figures = next(iter(stated.items()))
     yield from _against_the_bars(results, threshold, figures)
-    *earlier, last = [_in_words(results, _workload(results, *test)) for test in stated.items()][
-        :_MOST_IN_ANSWER
-    ]
+    *earlier, last = [_in_words(results, *test) for test in stated.items()][:_MOST_IN_ANSWER]
     yield from earlier
     yield replace(last, text=sentences(last.text, _never_scored(results, figures)))
 
@@ -310,15 +302,6 @@ def _never_scored(results: Results, figures: Figures) -> str:
     return f"Outcomes in {where} with no score, which no threshold catches: {count} more."
 
 
-def shares(results: Results, tests: Iterable[Figures]) -> tuple[list[str], list[list[str]]]:
-    """The headings of a model's figures as a test, and their cells at each of these thresholds."""
-    metrics = [
-        metric for metric in _HEADINGS if results.study.has_episodes or metric != "episode_sensitivity"
-    ]
-    cells = [[interval(test[results.outcomes[0], metric], percent) for metric in metrics] for test in tests]
-    return [_HEADINGS[metric] for metric in metrics], cells
-
-
 def _section(results: Results) -> Iterator[Section]:
     if not (stated := _shown(results, TABLE)):
         return
@@ -331,18 +314,19 @@ def _section(results: Results) -> Iterator[Section]:
     note = "A day's figure is the mean from the first prediction to the last, for this cohort alone."
     if study.outcome.may_be_censored:
         note += " The percentage caught makes up for follow-up that ended early."
-    work = [_workload(results, *test) for test in tests.items()]
+    work = [_in_cells(results, *test) for test in tests.items()]
     title = "The work and the catch at each threshold"
     blocks: list[Block] = [
         _advice(results, tests),
         ReportTable("workload", title, header, work, note, denominator=whom),
     ]
-    headings, cells = shares(results, stated.values())
-    rows = [
-        [f"{results.score(threshold)} or more", *row] for threshold, row in zip(stated, cells, strict=True)
-    ]
+    rows = []
+    for threshold, test in stated.items():
+        shares = (interval(test[results.outcomes[0], metric], percent) for metric in _HEADINGS)
+        rows.append([f"{results.score(threshold)} or more", *shares])
+    header = ["Score", *_HEADINGS.values()]
     title = "The model as a test, with 95% intervals"
-    blocks.append(ReportTable(TABLE.name, title, ["Score", *headings], rows, denominator=whom, folded=True))
+    blocks.append(ReportTable(TABLE.name, title, header, rows, denominator=whom, folded=True))
     yield Section("What does a threshold catch?", blocks)
 
 

@@ -104,7 +104,7 @@ class Forest:
 
 @dataclass(frozen=True)
 class Flow:
-    """Flow charts side by side. Each box of a column is (its text, what left on the way to it)."""
+    """Flow charts side by side. Each box of a column is (its text, a line for each group that left on the way)."""
 
     name: str
     title: str

@@ -363,14 +363,14 @@ def _flow(chart: Flow, width: int) -> Drawing:
     """A wide one has its columns side by side, and a narrow one has them one under another."""
     parts, bottom = [], 0.0
     step = width / len(chart.columns) if width == WIDE and chart.columns else 0
-    room = min(step - 20, 520) if step else width - 2
+    room = min(step - 20, 680) if step else width - 2
     for column, (title, boxes) in enumerate(chart.columns.items()):
         left, top, heading = column * step + 1, 0 if step else bottom, wrapped(title, room, bold=True)
         parts.append(paragraph(left, top + 16, heading, font_weight=600))
         top += LINE_HEIGHT * len(heading) + 8
         for row, (words, lost) in enumerate(boxes):
             if row:
-                reason = wrapped(lost, room - 36)
+                reason = [row for cause in lost.splitlines() for row in wrapped(cause, room - 36)]
                 gap = 11 + LINE_HEIGHT * max(len(reason), 1)
                 arrow = f"M{left + 22:.0f} {top:.0f}v{gap - 1}m-4 -6l4 6l4 -6"
                 parts.append(element("path", d=arrow, stroke=GREY, fill="none"))

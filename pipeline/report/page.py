@@ -99,8 +99,8 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     environment.tests |= {
-        "finding": _is(Finding),
-        "grid": _is(ReportTable),
+        "finding": lambda block: isinstance(block, Finding),
+        "table": lambda block: isinstance(block, ReportTable),
         "hiding": lambda row: any(cell.endswith(HIDDEN) for cell in row),
     }
     return environment.get_template("page.html.jinja")
@@ -121,10 +121,6 @@ def _markdown(block: Block) -> str:
         return "\n".join(f"| {row} |" for row in (header, " | ".join(["---"] * len(block.header)), *rows))
     image = b64encode(svg(block).encode()).decode()
     return f"![{_markdown(block.title)}](data:image/svg+xml;base64,{image})"
-
-
-def _is(kind: type) -> Callable[..., bool]:
-    return lambda block: isinstance(block, kind)
 
 
 def _file_name(name: str, suffix: str) -> str:

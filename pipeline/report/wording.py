@@ -84,9 +84,9 @@ def measured(value: float | None) -> str:
     return NONE if value is None else f"{float(f'{value:.3g}'):,.10g}"
 
 
-def rough(value: float) -> str:
+def rough(value: float | None) -> str:
     """Two significant digits."""
-    return measured(float(f"{value:.2g}"))
+    return measured(value and float(f"{value:.2g}"))
 
 
 def duration(hours: float | None) -> str:

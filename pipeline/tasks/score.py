@@ -10,7 +10,7 @@ from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.scoring.given import Given
 from pipeline.scoring.load import load_model
-from pipeline.scoring.predict import evaluated, guarded_columns, predict, predict_samples, prediction_facts
+from pipeline.scoring.predict import evaluated, guarded_columns, predict, prediction_facts
 from pipeline.scoring.table import PatientTable, formula_parts, with_ratios
 from pipeline.study.base import Study
 from pipeline.study.mapping import TableMapping
@@ -41,9 +41,7 @@ def score(
     frame = _inputs(table, spec)
     model = load_model(study, given_model, progress)
     progress(f"Scoring with {spec.name}", 0, None)
-    predictions = (
-        predict_samples(study, model, frame) if spec.format == "formula" else predict(study, model, frame)
-    )
+    predictions = predict(study, model, frame)
     progress(f"Writing {out.name}", 0, None)
     measured = [table.header(name) for name in guarded_columns(study, spec) if table.has(name)]
     _write(_beside(retyped(table.sheet, measured, others=out.suffix.lower() != ".csv"), predictions), out)

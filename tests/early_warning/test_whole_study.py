@@ -49,8 +49,8 @@ def test_the_demo_publishes_both_counts_and_says_that_it_is_synthetic(tmp_path):
     )
     assert sentence in (latest / "report-internal.html").read_text()
     printed = " ".join(done.stdout.split())
-    assert f"catches {caught.count} of {caught.n} (" in printed
-    assert f"followed {false.count:,} of {false.n:,} (" in printed
+    assert f"catches {caught.count} of {caught.n} stays" in printed
+    assert f"followed {false.count:,} of {false.n:,} alerts" in printed
     labels = [
         {row[0] for row in table_rows(latest / "report.html", name)} for name in ("per-step", "per-episode")
     ]

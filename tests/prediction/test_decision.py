@@ -46,7 +46,7 @@ def test_each_threshold_of_a_repeated_score_has_its_work_and_its_catch_per_stay(
     assert ">72 got no score<" in exact.read_text() and ">648 ward rounds with a score<" in exact.read_text()
     low, _, of_one_patient = table_rows(shared, "workload")
     assert low == ["100 or more", "95 of 650 (15%)", "32", "30 of 40 (≈75%)", "3 hours", "3.2"]
-    assert "it flags 95 of 650 (15%) ward rounds, or 32 a day." in shared.read_text()
+    assert "it flags 95 of 650 ward rounds (15%), or 32 a day." in shared.read_text()
     assert of_one_patient[1:3] == ["*", "–"] and of_one_patient[-1] == "–"
 
 
