@@ -143,7 +143,7 @@ def _is_quiet(run: Run) -> Judgement:
 
 
 def _alarms(kind: str, run: Run) -> Judgement:
-    alarms, change = run.results["drift"], (START + pd.Timedelta(days=STEADY_DAYS)).date()
+    alarms, change = run.results["drift"], START.tz_localize(None) + pd.Timedelta(days=STEADY_DAYS)
     is_right = kind in set(alarms["kind"]) and alarms["raised_on"].min() >= change
     return Judgement(f"an alarm on {kind}", " ".join(alarms["key"]) or "none", is_right)
 

@@ -11,7 +11,7 @@ from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.calibration import MISSED, may_miss_outcomes
 from pipeline.analyses.samples import Row, Samples, has_risks
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.calibration import expit, fitted, logistic_fit, logit
+from pipeline.metrics.calibration import logistic_fit, logit
 from pipeline.metrics.fits import folds
 from pipeline.metrics.intervals import middle
 from pipeline.report.blocks import Finding, ReportTable, Section
@@ -20,7 +20,7 @@ from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
 from pipeline.study.model import Recalibration
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.results import Figure, Z, figure_table
+from pipeline.tables.results import Figure, figure_table
 
 FILE = "recalibration.toml"
 TABLE = figure_table(
@@ -89,31 +89,22 @@ def _figures(samples: Samples) -> dict[str, Figure]:
         return dict.fromkeys(names, replace(counts, reason="too few patients to fit it"))
     if missing := samples.unfollowed():
         return dict.fromkeys(names, missing)
-    design, offset = np.c_[np.ones(len(samples.risk)), logit(samples.risk)], np.zeros(len(samples.risk))
-    fit = fitted(samples.truth, design, offset, samples.bootstrap, samples.weights)
-    if fit is None or (updated := _out_of_sample(samples, design)) is None:
+    fit = logistic_fit(samples.truth, logit(samples.risk), samples.weights, samples.bootstrap)
+    if fit is None or (updated := _out_of_sample(samples)) is None:
         return dict.fromkeys(names, replace(counts, reason="the fit does not converge"))
-    terms = (
-        replace(counts, estimate=value, lower=value - Z * error, upper=value + Z * error)
-        for value, error in zip(
-            fit.coefficients.tolist(), np.sqrt(fit.covariance.diagonal()).tolist(), strict=True
-        )
-    )
+    terms = (samples.of_patients(term) for term in fit.figures(samples.truth))
     before, after = ((samples.truth - risk) ** 2 for risk in (samples.risk, updated))
     change = samples.mean(after - before, middle)
     return dict(zip(names, (*terms, samples.mean(before), samples.mean(after), change), strict=True))
 
 
-def _out_of_sample(samples: Samples, design: Numbers) -> Numbers | None:
+def _out_of_sample(samples: Samples) -> Numbers | None:
     fold_of = folds(samples.truth.astype(np.intp), samples.study.analysis.seed, samples.bootstrap.patient_of)
-    risks = np.empty(len(design))
+    log_odds, risks = logit(samples.risk), np.empty(len(fold_of))
     for held in (fold_of == fold for fold in np.unique(fold_of)):
-        fit = logistic_fit(
-            samples.truth[~held], design[~held], np.zeros((~held).sum()), samples.weights[~held]
-        )
-        if fit is None:
+        if (fit := logistic_fit(samples.truth, log_odds, samples.weights * ~held)) is None:
             return None
-        risks[held] = expit(design[held] @ fit.coefficients)
+        risks[held] = fit.risks(log_odds[held])
     return risks
 
 

@@ -171,10 +171,11 @@ class Weighted:
         if missing := self.lacking() or self.unfollowed():
             return {"calibration_slope": missing, "calibration_intercept": missing}
         line = calibration(self.truth, self.risk if risk is None else risk, self.bootstrap, self.weights)
-        return {
-            name: replace(figure, fewest_patients=self.counts.fewest, patients=self.counts.patients)
-            for name, figure in line.items()
-        }
+        return {name: self.of_patients(figure) for name, figure in line.items()}
+
+    def of_patients(self, figure: Figure) -> Figure:
+        """Of all the samples, with the patients behind it."""
+        return replace(figure, fewest_patients=self.counts.fewest, patients=self.counts.patients)
 
     def area(self, score: Numbers) -> dict[str, Figure]:
         """`auroc` and `auroc_bootstrap_variance`."""

@@ -60,40 +60,57 @@ def observed_expected(
 
 class Fit(NamedTuple):
     coefficients: Numbers
+    """The intercept first."""
     covariance: Numbers
+
+    def risks(self, predictors: Numbers) -> Numbers:
+        return expit(_design(predictors) @ self.coefficients)
+
+    def figures(self, truth: Flags) -> list[Figure]:
+        """The coefficients, with Wald's intervals."""
+        errors = np.sqrt(self.covariance.diagonal())
+        return [around(value, error, truth) for value, error in zip(self.coefficients, errors, strict=True)]
+
+
+def _design(predictors: Numbers) -> Numbers:
+    return np.column_stack([np.ones(len(predictors)), predictors])
 
 
 def calibration(
-    truth: Flags, probability: Numbers, bootstrap: Bootstrap | None = None, weights: Numbers | None = None
+    truth: Flags, probability: Numbers, bootstrap: Bootstrap | None = None, weights: Numbers | float = 1
 ) -> dict[str, Figure]:
-    """`calibration_slope` and `calibration_intercept`, with Wald intervals."""
+    """`calibration_slope` and `calibration_intercept`."""
     if missing := lacking(truth):
         return {"calibration_slope": missing, "calibration_intercept": missing}
 
-    def last_coefficient(design: Numbers, offset: Numbers) -> Figure:
-        if (fit := fitted(truth, design, offset, bootstrap, weights)) is None:
+    def last_coefficient(predictors: Numbers, offset: Numbers | float) -> Figure:
+        if (fit := logistic_fit(truth, predictors, weights, bootstrap, offset)) is None:
             return null(truth, "the logistic fit does not converge")
-        figure = around(fit.coefficients[-1], np.sqrt(fit.covariance[-1, -1]), truth)
+        figure = fit.figures(truth)[-1]
         return bootstrap.of_patients(figure, truth, ~truth) if bootstrap else figure
 
-    log_odds, ones = logit(probability), np.ones(len(truth))
+    log_odds, none = logit(probability), np.empty((len(truth), 0))
     cases, controls = log_odds[truth], log_odds[~truth]
     slope = null(truth, "the probabilities of cases and controls do not overlap")
     if cases.min() < controls.max() and controls.min() < cases.max():
-        slope = last_coefficient(np.c_[ones, log_odds], 0 * ones)
-    return {"calibration_slope": slope, "calibration_intercept": last_coefficient(ones[:, None], log_odds)}
+        slope = last_coefficient(log_odds, 0)
+    return {"calibration_slope": slope, "calibration_intercept": last_coefficient(none, log_odds)}
 
 
-def fitted(
+def logistic_fit(
     truth: Flags,
-    design: Numbers,
-    offset: Numbers,
-    bootstrap: Bootstrap | None,
-    weights: Numbers | None = None,
+    predictors: Numbers,
+    weights: Numbers | float = 1,
+    bootstrap: Bootstrap | None = None,
+    offset: Numbers | float = 0,
 ) -> Fit | None:
-    """Where rows are weighted, or patients have several, the covariance allows for that (a sandwich estimate)."""
-    weights = np.ones(len(truth)) if weights is None else weights
-    fit = logistic_fit(truth, design, offset, weights)
+    """With an intercept, or None where the likelihood has no maximum. The predictors are smooth functions of one score.
+
+    Given the `bootstrap`, the covariance allows for weights and for patients with several rows (a sandwich estimate).
+    """
+    design, weights, offset = _design(predictors), weights * np.ones(len(truth)), offset * np.ones(len(truth))
+    kept = slice(None) if weights.all() else weights > 0
+    fit = _likeliest(*_merged(truth[kept], design[kept], offset[kept], weights[kept]))
     if fit and bootstrap and (bootstrap.patients < len(truth) or (weights != 1).any()):
         residuals = weights * (truth - expit(design @ fit.coefficients + offset))
         scores = np.stack([bootstrap.by_patient(column * residuals) for column in design.T])
@@ -101,17 +118,10 @@ def fitted(
     return fit if fit and (fit.covariance.diagonal() > 0).all() else None
 
 
-def logistic_fit(truth: Flags, design: Numbers, offset: Numbers, weights: Numbers | float = 1) -> Fit | None:
-    """By maximum likelihood, or None where there is no maximum.
-
-    The first column of `design` is all ones. The others, or else the offset, are smooth functions of one score.
-    """
+def _likeliest(outcome: Numbers, design: Numbers, offset: Numbers, weights: Numbers) -> Fit | None:
     from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_linear_model import GLM
 
-    weights = np.broadcast_to(np.asarray(weights, float), len(truth))
-    kept = slice(None) if weights.all() else weights > 0
-    outcome, design, offset, weights = _merged(truth[kept], design[kept], offset[kept], weights[kept])
     if not 0 < outcome.sum() < len(outcome) or np.linalg.matrix_rank(design) < design.shape[1]:
         return None
     model = GLM(outcome, design, Binomial(), offset, var_weights=weights)
@@ -164,11 +174,9 @@ class Smooth:
     ) -> "Smooth | None":
         """More cases allow more knots. With few distinct risks, or a fit that fails, it is a straight line."""
         log_odds, most = logit(risk), 3 if patients < 100 else 4 if patients < 500 else 5
-        for knots in (
-            *(np.unique(np.quantile(log_odds, _KNOTS[count])) for count in range(most, 2, -1)),
-            np.empty(0),
-        ):
-            if fit := fitted(truth, _basis(log_odds, knots), np.zeros(len(risk)), bootstrap, weights):
+        choices = (np.unique(np.quantile(log_odds, _KNOTS[count])) for count in range(most, 2, -1))
+        for knots in (*choices, np.empty(0)):
+            if fit := logistic_fit(truth, _basis(log_odds, knots)[:, 1:], weights, bootstrap):
                 return cls(knots, fit, patients)
         return None
 

@@ -6,10 +6,8 @@ from pipeline.tables.results import figure_table
 from pipeline.tables.schema import COUNT, DAY, FLAG, NUMBER, TEXT, Column, Table
 
 BRIER, OWN_SCORE, AUROC = "Brier score", "Model score", "AUROC"
-OTHER, NOT_RECORDED = "(others)", "(not recorded)"
 MISSING, PRESENT = "missing", "present"
-UNCHANGED, SHIFTED = "unchanged", "shifted"
-RATIO = "observed / expected"
+SHIFTED, RATIO = "shifted", "observed / expected"
 SIDES = ("before", "after")
 OF_THE_MODEL = ("calibration", "discrimination", "score")
 """The kinds of alarm that are about the model, and not about its inputs."""

@@ -113,7 +113,7 @@ def test_with_no_case_observed_over_expected_is_0_and_has_no_interval():
 def test_a_logistic_fit_to_many_rows_is_that_of_every_row(spread):
     truth, score = scored(3000, 27_000)
     design, weights = np.c_[np.ones(len(truth)), spread * score], np.resize([0.0, 1, 2.5], len(truth))
-    found = logistic_fit(truth, design, np.zeros(len(truth)), weights)
+    found = logistic_fit(truth, spread * score, weights)
     expected = GLM(truth, design, families.Binomial(), var_weights=weights).fit(tol=1e-12)
     assert found.coefficients == pytest.approx(expected.params, rel=1e-6)
     assert found.covariance == pytest.approx(expected.cov_params(), rel=1e-5)

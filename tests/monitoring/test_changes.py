@@ -2,24 +2,15 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from pipeline.metrics.monitoring.changes import YEAR, earlier_ranks, jumps, losses, pooled_auroc
+from pipeline.metrics.monitoring.changes import YEAR, jumps, losses, pooled_auroc
 from pipeline.metrics.monitoring.cusum import score_bands, shifts
 
 
 def found(values, a_year=60, rate=0.002):
     return list(jumps(np.asarray(values), YEAR * np.arange(len(values)) / a_year, rate))
-
-
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=30))
-def test_ranks_equal_a_naive_count(codes):
-    below, equal = earlier_ranks(np.array(codes))
-    assert list(below) == [sum(other < code for other in codes[:at]) for at, code in enumerate(codes)]
-    assert list(equal) == [codes[:at].count(code) for at, code in enumerate(codes)]
 
 
 @pytest.mark.parametrize(

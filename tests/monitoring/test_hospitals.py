@@ -83,8 +83,11 @@ def test_twice_the_odds_show_in_the_answer_by_period_and_as_the_last_change(give
     assert ratios[1].lower < 1 < ratios[1].upper < ratios[-1].lower
     [recent] = trend.last_year(results)
     assert "The AUROC was 0.6" in recent.text and "There were 1." in recent.text
-    assert change - pd.Timedelta(days=365) < monitoring.last_change(samples) < change + pd.Timedelta(days=45)
-    assert monitoring.last_change(drawn(Discharges(gives_risk=gives_risk))) is None
+    since = monitoring.since_last_change(samples).frame["at"].min().date()
+    assert since.replace(day=1) == alarm["changed_on"]
+    assert -365 < (alarm["changed_on"] - change).days < 45
+    steady = drawn(Discharges(gives_risk=gives_risk))
+    assert monitoring.since_last_change(steady) is steady
 
 
 def test_a_model_that_halves_the_risk_once_it_is_live_has_not_got_worse():

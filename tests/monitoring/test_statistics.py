@@ -7,13 +7,14 @@ from statsmodels.formula.api import logit, ols
 from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multitest import multipletests
 
+from pipeline.analyses.monitoring.factors import MAX_LEVELS, regression
 from pipeline.metrics.monitoring import periods
-from pipeline.metrics.monitoring.regression import MAX_LEVELS, regression
-from tests.monitoring.patients import Monitored, diagnosed
+from tests.monitoring.patients import Monitored, diagnosed, weekly
 
 
 def test_the_moving_average_weighs_each_earlier_patient_less():
-    assert periods.ewma(np.array([1.0, 0, 0]), 0.2) == pytest.approx([1, 0.8 / 1.8, 0.64 / 2.44])
+    trend = Monitored(weekly(5, dice=[1.0, 0, 0, 0, 0]), score="dice", smoothing=0.2).tables["score_trend"]
+    assert list(trend["ewma"][:3]) == pytest.approx([1, 0.8 / 1.8, 0.64 / 2.44])
 
 
 @pytest.mark.parametrize("digits", [0, 6], ids=["ties", "none"])
@@ -29,7 +30,9 @@ def test_the_rank_sum_test_equals_scipys(digits):
 
 def test_holm_equals_statsmodels():
     values = [0.04, 0.001, 0.03, 0.9, 0.03]
-    assert periods.holm([*values, None]) == pytest.approx([*multipletests(values, method="holm")[1], None])
+    assert periods.holm(dict(enumerate(values))) == pytest.approx(
+        dict(enumerate(multipletests(values, method="holm")[1]))
+    )
 
 
 def test_a_periods_figures_equal_the_references():

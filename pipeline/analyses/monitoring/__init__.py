@@ -1,8 +1,8 @@
 """Is the model doing worse than it did? Follows its results and its inputs over time."""
 
 import json
-from collections.abc import Iterator, Mapping
-from datetime import date, datetime, time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, time
 from functools import partial
 
 import pandas as pd
@@ -20,7 +20,7 @@ from pipeline.tables import monitoring as tables
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check, warning
 
-__all__ = ["analyses", "last_change", "needs", "since_last_change"]
+__all__ = ["analyses", "needs", "since_last_change"]
 _CLOSING = "To close the alarms"
 
 
@@ -32,7 +32,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         "Alarms on observed against expected, on discrimination, and on the inputs with their codes and units",
         tables.OF_DRIFT,
         _drift,
-        sections=lambda results: [results.once(_section)],
+        sections=_section,
         answer=lambda results: [findings.answer(results), *trend.last_year(results)],
         verdicts=_alarm_states,
         digests={
@@ -63,33 +63,28 @@ def analyses(study: Study) -> Iterator[Analysis]:
         yield Analysis(table.name, table.description, (table,), _backtest, needs=needs(study))
 
 
-def last_change(samples: Samples) -> date | None:
-    """When the model's results last changed, if an alarm says that they did, acknowledged or not.
+def since_last_change(samples: Samples) -> Samples:
+    """The samples since an alarm, acknowledged or not, says that the model's results last changed; or else all.
 
     The analysis that asks must have been given the tables that `needs` names.
     """
     if not samples.study.monitoring.enabled or "at" not in samples.frame:
-        return None
-    watched = Watched.of(samples)
+        return samples
+    watched, times = Watched.of(samples), samples.frame["at"]
     signals = streams.signals(watched, list(streams.of_results(watched)))
     began = watched.patients["at"].iloc[[signal.change.began for signal in signals if not signal.is_note]]
-    began = began[began <= samples.frame["at"].max()]  # the samples may be only the earlier rows of a table
-    return max((moment.date() for moment in began.index), default=None)
-
-
-def since_last_change(samples: Samples) -> Samples:
-    """All of them, where there was none."""
-    if (day := last_change(samples)) is None:
+    began = began[began <= times.max()]  # the samples may be only the earlier rows of a table
+    if began.empty:
         return samples
     return samples.where(
-        samples.frame["at"] >= datetime.combine(day, time(), samples.study.mapping.time_zone)
+        times >= datetime.combine(began.index.max(), time(), samples.study.mapping.time_zone)
     )
 
 
-def _section(results: Results) -> Section:
+def _section(results: Results) -> Iterator[Section]:
     blocks = [*findings.findings(results), *trend.by_period(results), *findings.evidence(results)]
     blocks += [*trend.moving_average(results), *factors.blocks(results), *updating.blocks(results)]
-    return Section("Has anything changed over time?", blocks)
+    yield Section("Has anything changed over time?", blocks)
 
 
 def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
@@ -99,51 +94,39 @@ def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
 
 def _drift(samples: Samples) -> AssetResult:
     study, computed = samples.study, drift.compute(Watched.of(samples), samples.tables)
-    shared = _shared(study, computed)
-    alarms = open_alarms(shared)
-    notes = {"Drift": _note(samples, [*findings.findings(shared), *findings.evidence(shared)])}
+    shared, notes = _noted(samples, computed, "Drift", findings.findings, findings.evidence)
+    alarms, state = open_alarms(shared), findings.of_the_model(shared, size_alone=True)
+    lines = [f"{state.headline} {state.text}"]
     if alarms:
         keys = json.dumps([*study.monitoring.acknowledged, *alarms], ensure_ascii=False)
         notes[_CLOSING] = f"In the site file:\n\n    [monitoring]\n    acknowledged = {keys}"
-    checks = {"no_open_drift_alarm": Check(not alarms, _check(shared, alarms))}
+        named = f'the {len(alarms)} keys in the report, or in the note "{_CLOSING}" of the asset `drift`'
+        named = ", ".join(alarms) if len(alarms) <= MOST_NAMED else named
+        closing = f"Once dealt with, add to `acknowledged` under [monitoring]: {named}."
+        lines += [message(alarms), "The demo plants this change." if study.model.stand_in else closing]
+    checks = {"no_open_drift_alarm": Check(not alarms, "\n".join(lines))}
     return AssetResult(computed, checks=checks, facts={"drift": alarms}, notes=notes)
-
-
-def _check(results: Results, alarms: Mapping[str, str]) -> str:
-    if not alarms:
-        quiet = findings.answer(results)
-        return f"{quiet.headline} {quiet.text}"
-    if results.study.model.stand_in:
-        closing = "The demo plants this change."
-    elif len(alarms) <= MOST_NAMED:
-        closing = f"Once dealt with, add to `acknowledged` under [monitoring]: {', '.join(alarms)}."
-    else:
-        closing = (
-            f"Once dealt with, add the {len(alarms)} keys to `acknowledged` under [monitoring]. They are in the "
-            f'report, and in the note "{_CLOSING}" of the asset `drift`.'
-        )
-    state = findings.of_the_model(results, size_alone=True)
-    return "\n".join([f"{state.headline} {state.text}", message(alarms), closing])
 
 
 def _over_time(samples: Samples) -> AssetResult:
     watched = Watched.of(samples)
     computed = trend.compute(watched) | factors.compute(watched)
-    shared = _shared(samples.study, computed)
     parts = (trend.last_year, trend.by_period, trend.moving_average, factors.blocks)
-    blocks = [block for part in parts for block in part(shared)]
-    return AssetResult(computed, notes={"Over time": _note(samples, blocks)})
+    return AssetResult(computed, notes=_noted(samples, computed, "Over time", *parts)[1])
 
 
 def _backtest(samples: Samples) -> AssetResult:
     computed = updating.compute(Watched.of(samples))
-    blocks = updating.blocks(_shared(samples.study, computed))
-    return AssetResult(computed, notes={"Backtest": _note(samples, blocks)})
+    return AssetResult(computed, notes=_noted(samples, computed, "Backtest", updating.blocks)[1])
 
 
-def _shared(study: Study, computed: Mapping[str, pd.DataFrame]) -> Results:
-    return Results.exact(study, Tables(computed), list(analyses(study))).shared()
-
-
-def _note(samples: Samples, blocks: list[Block]) -> str:
-    return markdown(blocks, notices(samples.study, samples.origin.is_synthetic))
+def _noted(
+    samples: Samples,
+    computed: Mapping[str, pd.DataFrame],
+    title: str,
+    *parts: Callable[[Results], Iterable[Block]],
+) -> tuple[Results, dict[str, str]]:
+    """The tables as they may be shared, and these parts of the report as a note for Dagster."""
+    shared = Results.exact(samples.study, Tables(computed), list(analyses(samples.study))).shared()
+    blocks = [block for part in parts for block in part(shared)]
+    return shared, {title: markdown(blocks, notices(samples.study, samples.origin.is_synthetic))}

@@ -1,8 +1,10 @@
 """An alarm's key, and the alarm in words. A sentence holds no value and no count, and dates no finer than a month."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
+from itertools import product
+from typing import NamedTuple
 
 from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring.watched import resources
@@ -10,9 +12,9 @@ from pipeline.analyses.samples import Row, has_classes
 from pipeline.study.base import Study
 from pipeline.tables.monitoring import DRIFT, MISSING, OF_THE_MODEL, SHIFTED
 
-MOST_NAMED = 3
+MOST_NAMED, OF_RESULTS = 3, "The model's results changed"
 HEADLINES = {
-    **dict.fromkeys(OF_THE_MODEL, "The model's results changed"),
+    **dict.fromkeys(OF_THE_MODEL, OF_RESULTS),
     "input": "Values changed",
     "missingness": "The share of missing values changed",
     **dict.fromkeys(("code", "unit"), "Codes or units changed"),
@@ -32,6 +34,7 @@ def already_seen(seen: Iterable[str], alarms: Mapping[str, date | None]) -> set[
 
     A key stands for at most one alarm of a stream, and for none that was raised after its month. Patients who are
     entered late can bring an alarm forward by a little. A key may also give only a year, and the alarm's number in it.
+    Such an alarm may now be raised a year sooner or later, and one on the Brier score as one on the model's results.
     """
     streams: dict[str, dict[int, str]] = {}
     for key in alarms:
@@ -40,68 +43,87 @@ def already_seen(seen: Iterable[str], alarms: Mapping[str, date | None]) -> set[
                 key
             )
     closed = set(seen) & set(alarms)
-    for form in filter(None, (_KEY.fullmatch(key.casefold()) for key in seen)):
+    for form, (stream, keys) in product(
+        filter(None, map(_KEY.fullmatch, map(str.casefold, seen))), streams.items()
+    ):
+        if form["stream"] not in (
+            stream,
+            "score-brier_score" if stream.startswith(OF_THE_MODEL[:2]) else stream,
+        ):
+            continue
         year, nth = int(form["year"]), int(form["nth"] or 1)
-        is_of_errors = (
-            form["stream"] == "score-brier_score"
-        )  # which are calibration and discrimination together
-        for stream, keys in streams.items():
-            if stream != form["stream"] and not (is_of_errors and stream.startswith(OF_THE_MODEL[:2])):
-                continue
-            if form["month"]:
-                month = 12 * year + _MONTHS.index(form["month"])
-                near = [raised for raised in range(month, month - 3, -1) if raised in keys][:1]
-            else:
-                # Such a key may be of an alarm that is now raised sooner, or later.
-                begun = [raised for raised in keys if (alarms[keys[raised]] or date.min).year <= year]
-                near = [raised for raised in sorted(begun) if raised // 12 == year][nth - 1 : nth]
-                if nth == 1 and not near:
-                    near = [raised for raised in sorted(begun) if abs(raised // 12 - year) == 1][-1:]
-            closed.update(keys[raised] for raised in near)
+        if form["month"]:
+            month = 12 * year + _MONTHS.index(form["month"])
+            near = [raised for raised in range(month, month - 3, -1) if raised in keys][:1]
+        else:
+            begun = [raised for raised in sorted(keys) if (alarms[keys[raised]] or date.min).year <= year]
+            near = [raised for raised in begun if raised // 12 == year][nth - 1 : nth]
+            near = near or [raised for raised in begun if nth == 1 and abs(raised // 12 - year) == 1][-1:]
+        closed.update(keys[raised] for raised in near)
     return closed
 
 
 def open_alarms(results: Results) -> dict[str, str]:
     """By key, oldest first: what changed and when, what else did, and what to do."""
-    study, rows = results.study, (row for row in results.rows(DRIFT) if not row["is_acknowledged"])
-    return {
-        row["key"]: sentence(study, row) + dated_cause(results, row) + _TO_DO + advice(study, row)
-        for row in rows
-    }
+    study, alarms = results.study, {}
+    for row in waiting(results):
+        lead = (words := cause(results, row)) and f"{_IN_ABOUT}{row['factor_changed_on']:%B %Y}, {words}."
+        alarms[row["key"]] = sentence(study, row) + lead + _TO_DO + _advice(study, row)
+    return alarms
+
+
+def waiting(results: Results) -> list[Row]:
+    return [row for row in results.rows(DRIFT) if not row["is_acknowledged"]]
+
+
+class Topic(NamedTuple):
+    """Alarms that call for the same action."""
+
+    headline: str
+    text: str
+    action: str
+    keys: list[str]
+
+
+def topics(alarms: Mapping[str, str]) -> Iterator[Topic]:
+    """Of open alarms, however many they are: the newest few of each topic. A month that they share is given once."""
+    grouped: dict[tuple[str, str], dict[str, tuple[str, str, str]]] = {}
+    for key, words in alarms.items():
+        words, _, action = words.partition(_TO_DO)
+        headline = HEADLINES.get(key.partition("-")[0], OF_RESULTS)
+        grouped.setdefault((headline, action), {})[key] = words.partition(_IN_ABOUT)[0].rpartition(
+            _FROM_ABOUT
+        )
+    for headline, action in sorted(grouped, key=lambda topic: [*HEADLINES.values()].index(topic[0])):
+        parts = grouped[headline, action]
+        (month, *other_months), newest = (
+            {month for *_, month in parts.values()},
+            [*parts.values()][-MOST_NAMED:],
+        )
+        shown = ["".join(part) if other_months else f"{part[0]}." for part in newest]
+        if len(parts) > MOST_NAMED:
+            shown.append(f"The report lists {len(parts) - MOST_NAMED} more.")
+        yield Topic(
+            headline + ("." if other_months else _FROM_ABOUT + month), " ".join(shown), action, [*parts]
+        )
+
+
+def leads(alarms: Mapping[str, str]) -> str:
+    """The newest few factors that changed at about the time of these alarms."""
+    causes = dict.fromkeys(words.partition(_TO_DO)[0].partition(_IN_ABOUT)[2] for words in alarms.values())
+    return "".join([_IN_ABOUT + cause for cause in causes if cause][-MOST_NAMED:]).strip()
 
 
 def message(alarms: Mapping[str, str]) -> str:
-    """Open alarms as a short list, however many they are: the newest few of those that call for the same action."""
-    topics: dict[tuple[str, str], list[str]] = {}
-    causes: dict[str, None] = {}
-    for key, words in alarms.items():
-        words, to_do, action = words.partition(_TO_DO)
-        words, in_about, cause = words.partition(_IN_ABOUT)
-        headline = HEADLINES.get(key.partition("-")[0], HEADLINES["score"])
-        topics.setdefault((headline, to_do + action), []).append(words)
-        if cause:
-            causes[in_about.lstrip() + cause] = None
-    in_order = sorted(topics, key=lambda topic: list(HEADLINES.values()).index(topic[0]))
     lines = [
-        f"- {' '.join(in_short(headline, topics[headline, action]))}{action}" for headline, action in in_order
+        f"- {topic.headline} {topic.text}{topic.action and _TO_DO}{topic.action}" for topic in topics(alarms)
     ]
-    if causes:
-        lines.append(f"- A lead, and not a proven cause: {' '.join(list(causes)[-MOST_NAMED:])}")
+    if causes := leads(alarms):
+        lines.append(f"- A lead, and not a proven cause: {causes}")
     return "\n".join(lines)
 
 
-def in_short(headline: str, sentences: Sequence[str]) -> tuple[str, str]:
-    """The headline, and the newest few sentences. A month that they all have is given once."""
-    shown, months = list(sentences[-MOST_NAMED:]), {words.rpartition(_FROM_ABOUT)[2] for words in sentences}
-    if len(months) == 1 and _FROM_ABOUT in sentences[0]:
-        headline += _FROM_ABOUT + months.pop().removesuffix(".")
-        shown = [f"{words.rpartition(_FROM_ABOUT)[0]}." for words in shown]
-    if len(sentences) > MOST_NAMED:
-        shown.append(f"The report lists {len(sentences) - MOST_NAMED} more.")
-    return f"{headline}.", " ".join(shown)
-
-
-def advice(study: Study, alarm: Row) -> str:
+def _advice(study: Study, alarm: Row) -> str:
     """It goes by where the input comes from."""
     kind, sources = alarm["kind"], resources(study, alarm["subject"])
     if kind == "score":
@@ -114,9 +136,7 @@ def advice(study: Study, alarm: Row) -> str:
     if kind in ("code", "unit"):
         return "Ask the laboratory whether its method changed too, and check the mapping with `fhir-cohort doctor`."
     if "Observation" in sources and kind == "missingness":
-        return (
-            "Look for an unknown code or unit with `fhir-cohort doctor`, and ask whether it is measured less."
-        )
+        return "Look for an unknown code or unit with `fhir-cohort doctor`, and ask if it is measured less."
     if "Observation" in sources:
         return "Ask whether the way it is measured, or the patients, changed. A tenfold change is usually a wrong unit."
     if sources - {"Encounter"}:
@@ -163,15 +183,6 @@ def cause(results: Results, alarm: Row) -> str:
 
     A number in place of its value would match no other table, so that is left out.
     """
-    if alarm["factor"] is None:
-        return ""
-    is_named = alarm["factor_level"] and (results.disclosure.internal or not alarm["names_people"])
-    return f"{inline(results.study, alarm['factor'])} changed" + (
-        f" to {alarm['factor_level']}" if is_named else ""
-    )
-
-
-def dated_cause(results: Results, alarm: Row) -> str:
-    """The same as a sentence to append."""
-    words = cause(results, alarm)
-    return words and f"{_IN_ABOUT}{alarm['factor_changed_on']:%B %Y}, {words}."
+    level = alarm["factor_level"] if results.disclosure.internal or not alarm["names_people"] else None
+    ending = f" changed to {level}" if level else " changed"
+    return inline(results.study, alarm["factor"]) + ending if alarm["factor"] else ""

@@ -1,10 +1,11 @@
-"""The factors that go with a better or worse score."""
+"""Which factors go with a better or worse score: one least-squares fit on them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,46 +14,130 @@ from pipeline.analyses.base import Results, stored_rows
 from pipeline.analyses.monitoring.alarms import inline, title
 from pipeline.analyses.monitoring.trend import measure_in_words
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.analyses.samples import Rows
-from pipeline.metrics.monitoring.regression import regression
+from pipeline.analyses.samples import Row, Rows
+from pipeline.cores import pieces
+from pipeline.metrics.arrays import Flags, Numbers
+from pipeline.metrics.monitoring.periods import holm
 from pipeline.report.blocks import Block, Finding, Forest, Point
 from pipeline.report.disclosure import Level
 from pipeline.report.wording import interval, listed, p_value, sentences, signed
 from pipeline.study.in_words import capitalised
 from pipeline.tables.collection import Tables
-from pipeline.tables.monitoring import NOT_RECORDED, OTHER, SCORE_FACTORS
+from pipeline.tables.monitoring import SCORE_FACTORS
 from pipeline.tables.results import Figure
 
-_LEVEL = 0.05
+MAX_LEVELS, _FEWEST = 50, 5
+_OTHER, _NOT_RECORDED = "(others)", "(not recorded)"
+_SIGNIFICANT, _TOLERANCE = 0.05, 1e-10
 
 
 def compute(watched: Watched) -> dict[str, pd.DataFrame]:
-    _, scores = watched.trend
-    rows = np.isfinite(scores)
-    terms = regression(scores[rows], {name: column[rows] for name, column in watched.factors.items()})
+    terms = regression(watched.trend[1], watched.factors)
     for term in terms:
         term["names_people"] = watched.study.names_people(term["factor"])
         term["patients"] = term.get("level") and watched.people_with(term["factor"], term["level"])
     return {SCORE_FACTORS.name: SCORE_FACTORS.frame(terms)}
 
 
+def regression(scores: Numbers, factors: Mapping[str, "pd.Series[Any]"]) -> list[Row]:
+    """The rows of `score_factors`. A patient who lacks the score or a numeric factor is left out."""
+    numbers = [scores, *(values.to_numpy(float) for values in factors.values() if values.dtype.kind == "f")]
+    kept = np.flatnonzero(np.isfinite(numbers).all(axis=0))
+    if not (factors and len(kept)):
+        return [{"factor": name, "n": 0, "reason": "no patients"} for name in factors]
+    terms = [term for name, values in factors.items() for term in _terms(name, values.iloc[kept])]
+    tests = _estimate(scores[kept], [term for term in terms if "column" in term])
+    adjusted = holm(tests)
+    for term in terms:
+        term |= {"factor_p": tests.get(term["factor"]), "factor_p_holm": adjusted.get(term["factor"])}
+    return terms
+
+
+def _terms(factor: str, values: "pd.Series[Any]") -> Rows:
+    """Each has its `column` of the design, except for the commonest level, which is the reference."""
+    if values.dtype.kind == "f":
+        yield {"factor": factor, "level": None, "n": len(values), "column": _centred(values.to_numpy(float))}
+        return
+    levels = values.fillna(_NOT_RECORDED)
+    common = levels.value_counts().head(MAX_LEVELS).loc[lambda counts: counts >= _FEWEST]
+    levels = levels.where(levels.isin(common.index), _OTHER)
+    for place, (level, n) in enumerate(levels.value_counts().items()):
+        reference = {"reason": "the reference" if n < len(levels) else "it does not vary"}
+        column = {"column": (levels == level).to_numpy(bool)}
+        yield {"factor": factor, "level": level, "n": n} | (column if place else reference)
+
+
+def _centred(values: Numbers) -> Numbers:
+    """A constant becomes exactly 0."""
+    return values - float(values.mean() if np.ptp(values) else values[0])
+
+
+def _estimate(scores: Numbers, terms: list[Row]) -> dict[str, float]:
+    """Puts each term's estimate in place of its column, and gives each factor's F test."""
+    from scipy.linalg import null_space
+
+    # R of the QR decomposition: a few rows that fit as all the rows do.
+    columns: list[Numbers | Flags] = [
+        np.ones(len(scores)),
+        *(term.pop("column") for term in terms),
+        _centred(scores),
+    ]
+    triangle = np.empty((0, len(columns)))
+    for piece in pieces(len(scores), 2**12):
+        rows = np.column_stack([column[piece] for column in columns])
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows]), "r"))
+    scales = np.linalg.norm(triangle[:, :-1], axis=0)
+    design, outcome = triangle[:, :-1] / np.where(scales, scales, 1), triangle[:, -1]
+    full, fitted = _fit(outcome, design, len(scores))
+    if full.df_resid < _FEWEST or full.ssr <= _TOLERANCE * (outcome @ outcome):
+        for term in terms:
+            term["reason"] = "too few patients" if full.df_resid < _FEWEST else "the scores have no scatter"
+        return {}
+    # statsmodels would credit one of two factors that always go together.
+    is_confounded = np.linalg.norm(null_space(design, _TOLERANCE), axis=1) > 1e-6
+    table = dict(zip(fitted, np.c_[full.params, full.conf_int(), full.pvalues], strict=True))
+    for at, term in enumerate(terms, 1):
+        if is_confounded[at]:
+            term["reason"] = "it cannot be told from another factor" if scales[at] else "it does not vary"
+        else:
+            term |= dict(
+                zip(("estimate", "lower", "upper"), table[at][:3] / scales[at], strict=True), p=table[at][3]
+            )
+    tests = {}
+    for name in dict.fromkeys(term["factor"] for term in terms):
+        without, _ = _fit(
+            outcome, design[:, [True, *(term["factor"] != name for term in terms)]], len(scores)
+        )
+        if without.df_resid > full.df_resid:
+            tests[name] = float(full.compare_f_test(without)[1])
+    return tests
+
+
+def _fit(outcome: Numbers, design: Numbers, patients: int) -> tuple[Any, list[int]]:
+    """The fit on as many of the columns as can be told apart, and which those are."""
+    from scipy.linalg import qr
+    from statsmodels.regression.linear_model import OLS
+
+    triangle, order = qr(design, mode="r", pivoting=True)
+    kept = sorted(order[: np.count_nonzero(np.abs(triangle.diagonal()) > _TOLERANCE)].tolist())
+    model = OLS(outcome, design[:, kept], hasconst=False)
+    model.df_resid = patients - len(kept)
+    return model.fit(), kept
+
+
 def digest(tables: Tables) -> Rows:
     rows = stored_rows(SCORE_FACTORS, tables)
     for row in rows:
         factor, level, n = row["factor"], row["level"], row["n"]
-        is_private = row["names_people"] and level not in (None, OTHER, NOT_RECORDED)
+        is_private = row["names_people"] and level not in (None, _OTHER, _NOT_RECORDED)
         figure = Figure(row["estimate"], row["lower"], row["upper"], n, reason=row["reason"])
-        yield {
-            "factor": factor,
-            "level": "per unit"
-            if level is None
-            else Level(factor, level, n, int(row["patients"] or n), is_private),
-            "is_private": is_private,
-            "figure": figure,
+        level = (
+            "per unit" if level is None else Level(factor, level, n, int(row["patients"] or n), is_private)
+        )
+        everyone = sum(term["n"] for term in rows if term["factor"] == factor)
+        yield {"factor": factor, "level": level, "is_private": is_private, "figure": figure} | {
             "p": replace(figure, estimate=row["p"], lower=None, upper=None),
-            "factor_p": Figure(
-                row["factor_p_holm"], n=sum(term["n"] for term in rows if term["factor"] == factor)
-            ),
+            "factor_p": Figure(row["factor_p_holm"], n=everyone),
         }
 
 
@@ -61,30 +146,20 @@ def blocks(results: Results) -> Iterator[Block]:
     if not any(term["figure"].exact.n for term in terms):
         return
     tests = {row["factor"]: row["factor_p"] for row in terms if row["factor_p"].estimate is not None}
-    clear = [factor for factor, p in tests.items() if p.exact.estimate < _LEVEL]
-    if tests:
-        names = [inline(study, factor) for factor in clear or tests]
-        verdict = (
-            f"differs by {listed(names)}" if clear else f"does not clearly differ by {listed(names, 'or')}"
-        )
-        text = sentences(
-            "That holds with the other factors kept equal." if len(tests) > 1 else "",
-            "It shows what goes together, and not what causes what."
-            if clear
-            else "A small difference may be unseen.",
-        )
-        yield Finding(f"{capitalised(measure)} {verdict}.", text)
+    clear = [factor for factor, p in tests.items() if p.exact.estimate < _SIGNIFICANT]
+    names = [inline(study, factor) for factor in clear or tests]
+    adjusted = "That holds with the other factors kept equal." if len(tests) > 1 else ""
+    if clear:
+        text = sentences(adjusted, "It shows what goes together, and not what causes what.")
+        yield Finding(f"{capitalised(measure)} differs by {listed(names)}.", text)
+    elif tests:
+        text = sentences(adjusted, "A small difference may be unseen.")
+        yield Finding(f"{capitalised(measure)} does not clearly differ by {listed(names, 'or')}.", text)
     points = []
     for factor, group in groupby(terms, itemgetter("factor")):
         name = title(study, factor)
         points.append(Point(f"{name} (p: {p_value(tests[factor].estimate)})" if factor in tests else name))
-        for term in (term for term in group if term["level"]):
-            figure, is_strong = term["figure"], factor in clear and (term["p"].exact.estimate or 0) < _LEVEL
-            text = figure.reason if figure.estimate is None else interval(figure, partial(signed, digits=3))
-            is_strong &= figure.estimate is not None
-            points.append(
-                Point(results.level(term), text, figure.estimate, figure.lower, figure.upper, is_strong)
-            )
+        points += (_point(results, term, factor in clear) for term in group if term["level"])
     note = (
         "One linear regression on all factors. Each level is set against its factor's commonest; p is the "
         "factor's F test, Holm-adjusted."
@@ -95,3 +170,11 @@ def blocks(results: Results) -> Iterator[Block]:
         note += " The values of a column that the study has not cleared are numbered; the internal copy names them."
     heading, axis = f"What goes with {measure}", f"Difference in {measure}"
     yield Forest("score-factors", heading, axis, points, note, guide=0, guide_label="No difference")
+
+
+def _point(results: Results, term: Row, is_clear: bool) -> Point:
+    figure, level = term["figure"], results.level(term)
+    if figure.estimate is None:
+        return Point(level, figure.reason)
+    text, is_strong = interval(figure, partial(signed, digits=3)), term["p"].exact.estimate < _SIGNIFICANT
+    return Point(level, text, figure.estimate, figure.lower, figure.upper, is_clear and is_strong)

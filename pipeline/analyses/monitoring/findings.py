@@ -1,12 +1,13 @@
 """Drift in the report: whether the model has got worse and by how much, what else changed, and the evidence."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
 from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring import alarms as words
-from pipeline.analyses.monitoring.alarms import HEADLINES, MOST_NAMED, inline, sentence, title, what
+from pipeline.analyses.monitoring.alarms import HEADLINES, OF_RESULTS, inline, title, waiting, what
 from pipeline.analyses.monitoring.trend import dots, judged, marks
 from pipeline.analyses.samples import Row
 from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable
@@ -25,52 +26,40 @@ _WATCHED = {
 
 
 def answer(results: Results) -> Finding:
-    """For the top of the report."""
-    if not (waiting := _waiting(results)):
-        return _quiet(results)
-    state, others = of_the_model(results), []
-    of_data = [row for row in waiting if row["kind"] not in OF_THE_MODEL]
-    for headline in dict.fromkeys(HEADLINES[row["kind"]] for row in of_data):
-        rows = [row for row in of_data if HEADLINES[row["kind"]] == headline]
-        first, last = (f"{end(row['changed_on'] for row in rows):%B %Y}" for end in (min, max))
-        when = f"from about {first}" if first == last else f"between {first} and {last}"
-        others.append(f"{headline} for {_named(results, rows)}, {when}.")
-    return Finding(state.headline, sentences(state.text, *others, _leads(results, waiting)), state.tone)
+    """For the top of the report, where the changes in the data are only named."""
+    changes = []
+    for headline in dict.fromkeys(headline for headline in HEADLINES.values() if headline != OF_RESULTS):
+        if rows := [row for row in waiting(results) if HEADLINES[row["kind"]] == headline]:
+            first, last = (f"{end(row['changed_on'] for row in rows):%B %Y}" for end in (min, max))
+            when = f"from about {first}" if first == last else f"between {first} and {last}"
+            changes.append(f"{headline} for {_named(results, rows)}, {when}.")
+    state = of_the_model(results)
+    return replace(state, text=sentences(state.text, *changes, _leads(results)))
 
 
 def findings(results: Results) -> Iterator[Finding]:
     """For the section: the model, and then each other topic with what to do."""
-    if not (waiting := _waiting(results)):
-        yield _quiet(results)
-        return
-    state, topics = of_the_model(results), dict[tuple[str, str], list[Row]]()
-    for row in waiting:
-        advice = words.advice(results.study, row).replace("`", '"')
-        topics.setdefault((HEADLINES[row["kind"]], advice), []).append(row)
-    of_model = [advice for headline, advice in topics if headline == HEADLINES["score"]]
-    yield Finding(state.headline, sentences(state.text, _leads(results, waiting), *of_model[:1]), state.tone)
-    for (headline, advice), rows in topics.items():
-        if advice not in of_model:
-            headline, text = words.in_short(headline, [sentence(results.study, row) for row in rows])
-            yield Finding(headline, sentences(text, _values_held(results, rows), advice), "unsure")
+    state, topics = of_the_model(results), [*words.topics(words.open_alarms(results))]
+    of_model = [topic.action for topic in topics if topic.headline.startswith(OF_RESULTS)]
+    yield replace(state, text=sentences(state.text, _leads(results), *of_model[:1]))
+    for topic in topics[len(of_model) :]:
+        text = sentences(topic.text, _values_held(results, topic.keys), topic.action.replace("`", '"'))
+        yield Finding(topic.headline, text, "unsure")
 
 
 def of_the_model(results: Results, size_alone: bool = False) -> Finding:
-    """Of a run with an open alarm. A loss that a later alarm has undone is none."""
-    waiting = _waiting(results)
+    """A loss that a later alarm has undone is none."""
+    if not (alarms := waiting(results)):
+        return _quiet(results)
     directed = (row for row in results.rows(DRIFT) if row["is_worse"] is not None)
     latest = {(row["kind"], row["subject"]): row for row in directed}
-    worse = [row for row in latest.values() if row["is_worse"] and row in waiting]
-    if not (of_model := worse or [row for row in waiting if row["kind"] in OF_THE_MODEL]):
+    worse = [row for row in latest.values() if row["is_worse"] and row in alarms]
+    if not (of_model := worse or [row for row in alarms if row["kind"] in OF_THE_MODEL]):
         text = "No new alarm says that the model itself does worse, but such a change takes longer to show."
         return Finding("The data have changed.", text, "bad")
     alarm = max(of_model, key=itemgetter("changed_on", "kind"))
-    text = sentences("" if size_alone else sentence(results.study, alarm), *_size(results, alarm))
-    return Finding("The model has got worse." if worse else f"{HEADLINES['score']}.", text, "bad")
-
-
-def _waiting(results: Results) -> list[Row]:
-    return [row for row in results.rows(DRIFT) if not row["is_acknowledged"]]
+    text = sentences("" if size_alone else words.sentence(results.study, alarm), *_size(results, alarm))
+    return Finding("The model has got worse." if worse else f"{OF_RESULTS}.", text, "bad")
 
 
 def _quiet(results: Results) -> Finding:
@@ -94,24 +83,23 @@ def _quiet(results: Results) -> Finding:
 def _named(results: Results, alarms: Iterable[Row]) -> str:
     subjects = dict.fromkeys(row["subject"] for row in alarms)
     names = ["the scores" if subject == AUROC else inline(results.study, subject) for subject in subjects]
-    rest = len(names) - MOST_NAMED
-    return listed([*names[:MOST_NAMED], f"{rest} others"] if rest > 1 else names)
+    rest = len(names) - words.MOST_NAMED
+    return listed([*names[: words.MOST_NAMED], f"{rest} others"] if rest > 1 else names)
 
 
-def _leads(results: Results, alarms: Sequence[Row]) -> str:
-    leads = list(dict.fromkeys(words.dated_cause(results, row).strip() for row in alarms if row["factor"]))
-    return sentences(*leads[-MOST_NAMED:], "That is a lead, and not a proven cause.") if leads else ""
+def _leads(results: Results) -> str:
+    leads = words.leads(words.open_alarms(results))
+    return leads and f"{leads} That is a lead, and not a proven cause."
 
 
-def _values_held(results: Results, alarms: Sequence[Row]) -> str:
+def _values_held(results: Results, keys: Sequence[str]) -> str:
     """A new code is not a new value."""
-    changes = results.rows(DRIFT) + results.rows(DRIFT_NOTES)
-    inputs = (row for row in results.rows(DRIFT_STREAMS) if row["kind"] == "input" and not row["reason"])
-    steady = {row["subject"] for row in inputs} - {
-        row["subject"] for row in changes if row["kind"] == "input"
-    }
-    held = [row for row in alarms if row["kind"] in ("code", "unit") and row["subject"] in steady]
-    return f"No change shows in the values of {_named(results, held)}." if held else ""
+    changes, streams = results.rows(DRIFT) + results.rows(DRIFT_NOTES), results.rows(DRIFT_STREAMS)
+    steady = {row["subject"] for row in streams if row["kind"] == "input" and not row["reason"]}
+    steady -= {row["subject"] for row in changes if row["kind"] == "input"}
+    recoded = (row for row in changes if row["key"] in keys and row["kind"] in ("code", "unit"))
+    held = _named(results, (row for row in recoded if row["subject"] in steady))
+    return held and f"No change shows in the values of {held}."
 
 
 def _size(results: Results, alarm: Row) -> Iterator[str]:
@@ -163,11 +151,10 @@ def evidence(results: Results) -> Iterator[Block]:
     )
     if alarms:
         yield _changes(results, "drift-alarms", "Drift alarms", alarms)
-        states = ("Closed" if row["is_acknowledged"] else "Open" for row in alarms)
-        rows = [
-            [row["key"], what(results.study, row), f"{row['raised_on']:%b %Y}", state]
-            for row, state in zip(alarms, states, strict=True)
-        ]
+        rows = []
+        for row in alarms:
+            state = "Closed" if row["is_acknowledged"] else "Open"
+            rows.append([row["key"], what(results.study, row), f"{row['raised_on']:%b %Y}", state])
         heading, header = "The keys by which to close the alarms", ["Key", "What changed", "Noticed", "State"]
         note = "To close an alarm, add its key to monitoring.acknowledged."
         yield ReportTable("drift-keys", heading, header, rows, note, labels=4, folded=True, denominator=None)

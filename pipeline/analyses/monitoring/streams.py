@@ -15,7 +15,7 @@ from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import has_risks, is_live
 from pipeline.cores import in_parallel
 from pipeline.metrics.arrays import Flags, Indices
-from pipeline.metrics.monitoring.changes import Change, fall, in_minority, jumps, losses
+from pipeline.metrics.monitoring.changes import Change, in_minority, jumps, losses
 from pipeline.metrics.monitoring.cusum import score_bands, shifts
 from pipeline.tables.collection import Tables
 from pipeline.tables.monitoring import AUROC, MISSING, OF_THE_MODEL, PRESENT, SHIFTED
@@ -26,6 +26,7 @@ _USUAL_SHARE = 0.2
 _FACTOR_RATE = 0.01  # factors raise no alarm, so they take none of the allowance
 _FEW_PATIENTS, _FEW_CASES = 20, 5
 _SAME_TIME_DAYS = 45
+_MAY_CREEP = ("score", "input", "missingness")
 _IN_ORDER_OF_CAUSE = (("code", "unit"), ("input", "missingness"), OF_THE_MODEL)
 
 
@@ -131,47 +132,31 @@ def signals(watched: Watched, streams: Sequence[Stream]) -> list[Signal]:
 
 def _search(watched: Watched, stream: Stream, rate: float) -> list[Signal]:
     rows, values, days = stream.rows, stream.values, watched.days[stream.rows]
-
-    def signal(change: Change, is_note: bool = False) -> Signal:
-        return Signal(stream, change.among(rows), is_note)
-
     if not (values != values[:1]).any():
         return []
     if stream.kind == "calibration":
-        scores = watched.scores[rows, watched.classes.index(stream.subject)]
-        bands = score_bands(scores, has_risks(watched.study))
+        bands = score_bands(
+            watched.scores[rows, watched.classes.index(stream.subject)], has_risks(watched.study)
+        )
         unfilled = watched.unfilled(watched.inputs)[rows]
-        return [*map(signal, shifts(values[:, 0] * 1.0, bands, watched.followed[rows], unfilled, days, rate))]
-    if stream.kind == "discrimination":
-        return [signal(change, change.direction == SHIFTED) for change in _losses(watched, stream, rate)]
-    large = [*map(signal, jumps(values, days, rate))]
-    if stream.kind not in ("score", "input", "missingness"):
-        return large
-    small = [signal(change, stream.kind != "score") for change in _small_changes(watched, stream, rate)]
-    # Both searches can find one change. An alarm stands before a note, and else the one that came first.
-    kept: list[Signal] = []
-    for candidate in sorted([*large, *small], key=lambda signal: (signal.is_note, signal.change.raised)):
-        is_large = candidate in large
-        rivals = (other.change for other in kept if (other in large) != is_large)
-        if not any(_overlap(watched, candidate.change, rival) for rival in rivals):
-            kept.append(candidate)
+        changes = shifts(values[:, 0] * 1.0, bands, watched.followed[rows], unfilled, days, rate)
+    elif stream.kind == "discrimination":
+        changes = losses(values, watched.scores[rows], days, rate)
+    else:
+        changes = jumps(values, days, rate)
+    kept = large = [Signal(stream, change.among(rows), change.direction == SHIFTED) for change in changes]
+    for change in _small_changes(watched, stream, rate) if stream.kind in _MAY_CREEP else ():
+        # Both searches can find one change. An alarm stands before a note, and else the one that came first.
+        small = Signal(stream, change.among(rows), stream.kind != "score")
+        rivals = [signal for signal in large if _overlap(watched, small.change, signal.change)]
+        if not rivals or (not small.is_note and small.change.raised < rivals[0].change.raised):
+            kept = [small, *(signal for signal in kept if signal not in rivals)]
     return sorted(kept, key=lambda signal: signal.change.raised)
 
 
 def _overlap(watched: Watched, one: Change, other: Change) -> bool:
     gap = watched.days[max(one.began, other.began)] - watched.days[min(one.raised, other.raised)]
     return bool(gap < _SAME_TIME_DAYS)
-
-
-def _losses(watched: Watched, stream: Stream, rate: float) -> Iterator[Change]:
-    """Where the AUROC has not clearly fallen, by the alarm or since, the scores have only shifted."""
-    truth, scores, start = stream.values, watched.scores[stream.rows], 0
-    for change in losses(truth, scores, watched.days[stream.rows], rate):
-        # The patients from its beginning to the alarm were picked for looking bad, so more is asked of them.
-        is_loss = fall(truth, scores, slice(start, change.began), slice(change.began, change.raised + 1)) > 3
-        is_loss |= fall(truth, scores, slice(start, change.latest), slice(change.latest, None)) > 1.645
-        yield change if is_loss else change._replace(direction=SHIFTED)
-        start = change.began
 
 
 def _small_changes(watched: Watched, stream: Stream, rate: float) -> Iterator[Change]:

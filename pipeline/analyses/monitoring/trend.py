@@ -19,6 +19,7 @@ from pipeline.metrics.ranking import delong
 from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable, Series
 from pipeline.report.wording import NONE, decimal, estimate, interval, listed, p_value, sentences
 from pipeline.study.base import Study
+from pipeline.study.events import DISCHARGE
 from pipeline.study.in_words import capitalised
 from pipeline.tables import monitoring as declared
 from pipeline.tables.collection import Tables
@@ -48,10 +49,12 @@ def compute(watched: Watched) -> dict[str, pd.DataFrame]:
     rows = np.flatnonzero(np.isfinite(scores))
     scores, spans = scores[rows], watched.periods(rows)
     trend = {"day": pd.DatetimeIndex(watched.patients.index[rows]).date, "measure": measure, "score": scores}
-    trend["ewma"] = periods.ewma(scores, watched.study.monitoring.smoothing)
-    by_period, recent = list[Row](), list[Row]()
-    for name, middle, part in spans:
-        by_period.append(periods.mean(scores[part]).row(ALL, "mean_score", period=name, middle=middle))
+    trend["ewma"] = pd.Series(scores).ewm(alpha=watched.study.monitoring.smoothing).mean()
+    recent = list[Row]()
+    by_period = [
+        periods.mean(scores[part]).row(ALL, "mean_score", period=name, middle=middle)
+        for name, middle, part in spans
+    ]
     if len(due := np.flatnonzero(watched.is_due)):
         figures, times = partial(_figures, watched, *watched.expected()), watched.patients.index[due]
         start = int(times.searchsorted(times[-1] - pd.DateOffset(years=1), "right"))
@@ -130,42 +133,28 @@ def last_year(results: Results) -> Iterator[Finding]:
 def by_period(results: Results) -> Iterator[Block]:
     study = results.study
     figures = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] in _METRICS]
-    titles = {row["class"]: study.title_of(row["class"]) for row in figures}
     shown = [row for row in figures if row["figure"].estimate is not None]
     with_area = {row["class"] for row in shown if row["metric"] == _AUROC}
-    if drawn := [name for name in titles if name in with_area]:
-        for metric, kind in ((_AUROC, "discrimination"), (_RATIO, "calibration")):
-            rows, axis = [row for row in shown if row["metric"] == metric], _METRICS[metric]
-            series = [dots(titles[name], [row for row in rows if row["class"] == name]) for name in drawn]
-            note = sentences(_MEANINGS[metric], "" if metric == _AUROC or has_risks(study) else _BASELINE)
-            changes = marks(results, kind)
-            yield Lines(f"{metric}-by-period", f"{axis} by period", DATE, axis, series, note, marks=changes)
-        metrics = list(dict.fromkeys(row["metric"] for row in figures))
-        cells = {(row["class"], row["period"], row["metric"]): _cell(row["figure"]) for row in figures}
-        table = [
-            [titles[name], period, *(cells[name, period, metric] for metric in metrics)]
-            for name in drawn
-            for period in dict.fromkeys(row["period"] for row in figures)
-        ]
-        note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
-        header = [results.noun.capitalize(), "Period", *(_METRICS[metric] for metric in metrics)]
-        heading = "AUROC and calibration by period"
-        yield ReportTable(
-            "metrics-by-period",
-            heading,
-            header,
-            table,
-            note,
-            labels=2,
-            folded=True,
-            denominator=judged(results),
-        )
-    if thin := [inline(study, name) for name in titles if name not in drawn]:
-        yield f"No period has enough patients with and without {listed(thin)} to judge the model by period."
-
-
-def _cell(figure: Figure) -> str:
-    return estimate(figure) if figure.estimate is None else interval(figure)
+    drawn = {name: study.title_of(name) for name in results.outcomes if name in with_area}
+    if thin := dict.fromkeys(inline(study, row["class"]) for row in figures if row["class"] not in drawn):
+        yield f"No period has enough patients with and without {listed([*thin])} to judge the model by period."
+    if not drawn:
+        return
+    for metric, kind in ((_AUROC, "discrimination"), (_RATIO, "calibration")):
+        rows, axis = [row for row in shown if row["metric"] == metric], _METRICS[metric]
+        series = [dots(title, [row for row in rows if row["class"] == name]) for name, title in drawn.items()]
+        note = sentences(_MEANINGS[metric], "" if metric == _AUROC or has_risks(study) else _BASELINE)
+        changes = marks(results, kind)
+        yield Lines(f"{metric}-by-period", f"{axis} by period", DATE, axis, series, note, marks=changes)
+    lines: dict[tuple[str, str], list[str]] = {}
+    for name, row in ((name, row) for name in drawn for row in figures if row["class"] == name):
+        cell = interval(row["figure"]) if row["figure"].is_plain else estimate(row["figure"])
+        lines.setdefault((drawn[name], row["period"]), []).append(cell)
+    table = [[*labels, *cells] for labels, cells in lines.items()]
+    note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
+    header = [results.noun.capitalize(), "Period", *dict.fromkeys(_METRICS[row["metric"]] for row in figures)]
+    name, heading = "metrics-by-period", "AUROC and calibration by period"
+    yield ReportTable(name, heading, header, table, note, labels=2, folded=True, denominator=judged(results))
 
 
 def measure_in_words(results: Results) -> str:
@@ -175,10 +164,10 @@ def measure_in_words(results: Results) -> str:
 
 def moving_average(results: Results) -> Iterator[Block]:
     if not (course := results.rows(SCORE_TREND)):
-        if has_scores(results.study):
-            yield "Too few patients have a score and a date to follow it over time."
-        else:
-            yield "The study names no model, so there is no score to follow over time."
+        cause = (
+            "Too few patients have a score and a date" if has_scores(results.study) else "No model is named"
+        )
+        yield f"{cause}, so no score is followed over time."
         return
     measure, name = course[0]["measure"], capitalised(measure_in_words(results))
     means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
@@ -196,13 +185,15 @@ def moving_average(results: Results) -> Iterator[Block]:
         + [p.get((row["period"], earlier), NONE) for earlier in (names[0], previous)]
         for row, previous in zip(means, [None, *names], strict=False)
     ]
-    header = ["Period", "Patients", "Mean (95% interval)", "p, against the first", "p, against the previous"]
+    tests = "p, against the first", "p, against the previous"
+    header = ["Period", results.unit.capitalize(), "Mean (95% interval)", *tests]
     note = (
         "A small p means that chance hardly explains the difference (Wilcoxon's test, Holm-adjusted). It is not "
         "corrected for being tested every night, so act on the alarms. Thin periods are joined to their neighbours."
     )
+    heading = f"{axis} by period"
     yield ReportTable(
-        "score-by-period", f"{axis} by period", header, rows, note, folded=True, denominator=judged(results)
+        "score-by-period", heading, header, rows, note, folded=True, denominator=judged(results)
     )
 
 
@@ -227,5 +218,6 @@ def judged(results: Results) -> str:
     study = results.study
     if has_classes(study):
         return "the scored patients" + (", without the differential diagnoses" if study.differentials else "")
-    first = ": the first of each stay, or outside stays of each patient's month" if results.is_run else ""
-    return f"the predictions that are watched{first}"
+    if not results.is_run or study.cohort.is_once or DISCHARGE in study.cohort.index.event:
+        return f"the scored {results.unit}"
+    return f"the first of the {results.unit} of each stay, or outside stays of each patient's month"

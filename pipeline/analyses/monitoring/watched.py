@@ -18,7 +18,7 @@ from pipeline.analyses.samples import (
     patient_numbers,
 )
 from pipeline.metrics.arrays import Flags, Indices, Numbers
-from pipeline.metrics.calibration import expit, logistic_fit
+from pipeline.metrics.calibration import logistic_fit
 from pipeline.metrics.censoring import Censoring
 from pipeline.metrics.monitoring.changes import YEAR
 from pipeline.metrics.monitoring.periods import Periods, brier_scores, periods
@@ -274,9 +274,9 @@ class Watched:
         cases, points = self.truth[rows, 0], np.nan_to_num(self.scores[:, 0])
         if not cases.any():
             return np.zeros_like(self.scores), np.inf
-        design = np.c_[np.ones(len(points)), (points - points[rows].mean()) / (points[rows].std() or 1)]
-        fit = logistic_fit(cases, design[rows], np.zeros(len(rows)), self.followed[rows])
-        risks = expit(design @ fit.coefficients) if fit else cases.sum() / self.followed[rows].sum()
+        points = (points - points[rows].mean()) / (points[rows].std() or 1)
+        fit = logistic_fit(cases, points[rows], self.followed[rows])
+        risks = fit.risks(points) if fit else cases.sum() / self.followed[rows].sum()
         return (risks * self.followed)[:, None], cases.sum()
 
     # The score that is followed patient by patient.

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.ranking import hanley_mcneil_variance
+from pipeline.tables.monitoring import SHIFTED
 
 YEAR = 365.25
 PAUSE_DAYS = 32
@@ -25,11 +26,8 @@ MEMORY_DAYS = 5 * YEAR
 """Old moments of change fade, so that time alone never adds up to an alarm."""
 
 _ON_NUMBERS = (
-    *(
-        (name, sign * size, 1, 8 * size**3)
-        for name, sign in (("higher", 1), ("lower", -1))
-        for size in (0.5, 1, 2)
-    ),
+    *(("higher", size, 1, 8 * size**3) for size in (0.5, 1, 2)),
+    *(("lower", -size, 1, 8 * size**3) for size in (0.5, 1, 2)),
     ("wider", 0, 2, 8),
     ("narrower", 0, 0.4, 8),
 )
@@ -79,18 +77,18 @@ def jumps(values: NDArray[Any], days: Numbers, rate: float) -> Iterator[Change]:
     strata = _weekdays(days)
 
     def search(part: slice, silent_until: float) -> Iterator[Change]:
-        def test(codes: Indices, alternatives: Sequence[tuple[Any, ...]], rate: float) -> Iterator[Change]:
+        def test(ranked: Numbers, alternatives: Sequence[tuple[Any, ...]], rate: float) -> Iterator[Change]:
             mean, spread, most = np.array([numbers for _, *numbers in alternatives]).T[:, :, None]
-            evidence = _log_ratios(codes, strata[part], mean, spread) * np.minimum(most / a_day[part], 1)
+            evidence = _log_ratios(ranked, strata[part], mean, spread) * np.minimum(most / a_day[part], 1)
             return _first_alarm(evidence, [name for name, *_ in alternatives], days[part], rate, silent_until)
 
         if values.dtype.kind == "f":
-            yield from test(np.unique(values[part], return_inverse=True)[1], _ON_NUMBERS, rate)
+            yield from test(values[part], _ON_NUMBERS, rate)
             return
         codes = np.minimum(pd.factorize(values[part])[0], _SEPARATE_LEVELS)
         for code in range(codes.max() + 1 if codes.any() else 0):
             # The k-th level to appear gets 1/k(k+1) of the rate.
-            for change in test((codes == code).astype(np.intp), _ON_A_LEVEL, rate / (code + 1) / (code + 2)):
+            for change in test(1.0 * (codes == code), _ON_A_LEVEL, rate / (code + 1) / (code + 2)):
                 last = np.flatnonzero(codes[: change.raised + 1] == code)[-1]
                 yield change._replace(level=str(values[part][last]))
 
@@ -110,17 +108,32 @@ def losses(truth: Flags, scores: Numbers, days: Numbers, rate: float) -> Iterato
 
     Each patient's score for their own class is ranked among the earlier patients of that class, so prevalence does not
     matter. The alternative is that each class has moved towards the mean of all classes, a rare one furthest.
+    Scores that all move one way change the ranks too. So unless the AUROC has clearly fallen, they have only `SHIFTED`.
     """
     classes = class_numbers(truth)
     true_scores = np.where(classes < 0, -scores.max(axis=1), (scores * truth).sum(axis=1))
     share = (pd.Series(classes).groupby(classes).cumcount().to_numpy() + 1) / np.arange(1, len(days) + 1)
 
     def search(part: slice, silent_until: float) -> Iterator[Change]:
-        codes = np.unique(true_scores[part], return_inverse=True)[1]
-        evidence = _log_ratios(codes, classes[part], -_LOSSES * (1 - share[part]), 1)
+        evidence = _log_ratios(true_scores[part], classes[part], -_LOSSES * (1 - share[part]), 1)
         return _first_alarm(evidence, ["lower"] * len(_LOSSES), days[part], rate, silent_until)
 
-    return _afresh(search, days)
+    def fall(before: slice, after: slice) -> float:
+        """Of the AUROC, in standard errors."""
+        old, new = (pooled_auroc(truth[side], scores[side]) for side in (before, after))
+        if old is None or new is None:
+            return 0
+        sides = (in_minority(truth[side]) for side in (before, after))
+        variance = sum(hanley_mcneil_variance((old + new) / 2, rare.sum(), (~rare).sum()) for rare in sides)
+        return float((old - new) / np.sqrt(max(variance, 1e-12)))
+
+    start = 0
+    for change in _afresh(search, days):
+        # The patients from its beginning to the alarm were picked for looking bad, so more is asked of them.
+        is_loss = fall(slice(start, change.began), slice(change.began, change.raised + 1)) > 3
+        is_loss |= fall(slice(start, change.latest), slice(change.latest, None)) > 1.645
+        yield change if is_loss else change._replace(direction=SHIFTED)
+        start = change.began
 
 
 def class_numbers(truth: Flags) -> Indices:
@@ -142,16 +155,6 @@ def in_minority(truth: Flags) -> Flags:
     """Who is outside the commonest class."""
     classes = class_numbers(truth) + 1
     return np.asarray(classes != np.bincount(classes, minlength=1).argmax())
-
-
-def fall(truth: Flags, scores: Numbers, before: slice, after: slice) -> float:
-    """Of the AUROC, in standard errors. Scores that all move far one way change the ranks too, but not the AUROC."""
-    old, new = (pooled_auroc(truth[side], scores[side]) for side in (before, after))
-    if old is None or new is None:
-        return 0
-    sides = (in_minority(truth[side]) for side in (before, after))
-    variance = sum(hanley_mcneil_variance((old + new) / 2, cases.sum(), (~cases).sum()) for cases in sides)
-    return float((old - new) / np.sqrt(max(variance, 1e-12)))
 
 
 def _afresh(search: Callable[[slice, float], Iterator[Change]], days: Numbers) -> Iterator[Change]:
@@ -187,33 +190,12 @@ def _first_alarm(
         yield Change.likeliest(starts, since[best], raised, names[best])
 
 
-def _log_ratios(codes: Indices, strata: Indices, mean: Numbers, spread: Numbers | float) -> Numbers:
+def _log_ratios(values: Numbers, strata: Indices, mean: Numbers, spread: Numbers | float) -> Numbers:
     """A row an alternative. A tied value gets the mean of the ranks that it shares, so a constant proves nothing."""
     from scipy.special import ndtr, ndtri
 
-    below, equal, places = np.empty((3, len(codes)))
-    for rows in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
-        below[rows], equal[rows] = earlier_ranks(codes[rows])
-        places[rows] = np.arange(1, len(rows) + 1)
-    low, high = ndtr((ndtri(np.stack([below, below + equal + 1]) / places)[:, None] - mean) / spread)
-    return np.asarray(np.log(np.clip((high - low) * places / (equal + 1), 1e-12, _MOST_FROM_ONE)))
-
-
-def earlier_ranks(codes: Indices) -> tuple[Indices, Indices]:
-    """How many earlier codes are below each one, and how many equal it: a radix sort that keeps count."""
-    places = order = np.arange(len(codes))
-    below = np.zeros(len(codes), np.intp)
-
-    def firsts(groups: Indices) -> Indices:
-        """Where each one's group starts. A group lies together, in the order of time."""
-        return np.maximum.accumulate(places * np.r_[False, groups[1:] != groups[:-1]])
-
-    for bit in reversed(range(int(codes.max()).bit_length())):
-        is_high = (codes >> bit) & 1
-        lows_before = places + is_high - np.cumsum(is_high)
-        below += is_high * (lows_before - lows_before[firsts(codes >> bit + 1)])
-        moved = np.r_[np.flatnonzero(is_high == 0), np.flatnonzero(is_high == 1)]
-        order, codes, below = order[moved], codes[moved], below[moved]
-    counts = np.empty((2, len(codes)), np.intp)
-    counts[:, order] = below, places - firsts(codes)
-    return counts[0], counts[1]
+    series = pd.Series(values, dtype=float)
+    below = series.groupby(strata).expanding().rank("min").droplevel(0).sort_index().to_numpy() - 1
+    equal, places = (series.groupby(keys).cumcount().to_numpy() + 1 for keys in ([strata, series], strata))
+    low, high = ndtr((ndtri(np.stack([below, below + equal]) / places)[:, None] - mean) / spread)
+    return np.asarray(np.log(np.clip((high - low) * places / equal, 1e-12, _MOST_FROM_ONE)))

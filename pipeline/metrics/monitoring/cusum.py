@@ -62,9 +62,8 @@ def shifts(
     filling = _filling_error(values, bands, unfilled) * unfilled[firsts]
     design = np.c_[np.ones(len(weeks)), _SEASONS * np.sin(angles), _SEASONS * np.cos(angles), filling]
     weights, start, silent_until = start_weights(ends), 0, -np.inf
-    is_unfinished = (
-        len(weeks) > 1 and weeks[-1] - weeks[-2] == 1
-    )  # more patients may still join the last week
+    # More patients may still join the last week.
+    is_unfinished = len(weeks) > 1 and weeks[-1] - weeks[-2] == 1
     for week in range(1, len(weeks) - is_unfinished):
         first = max(start, week + 1 - _REMEMBERED)
         if week == first or days[lasts[week]] < silent_until:

@@ -1,7 +1,7 @@
 """Figures over time: calendar periods, the moving average, and tests between periods."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise
 from math import exp, sqrt
 from typing import Any
 
@@ -56,11 +56,6 @@ def brier_scores(truth: Flags, probabilities: Numbers) -> Numbers:
     return np.asarray(((probabilities - truth) ** 2).mean(axis=1))
 
 
-def ewma(scores: Numbers, smoothing: float) -> Numbers:
-    """The weights are rescaled to sum to one, so that the first patient counts for no more than the next."""
-    return pd.Series(scores).ewm(alpha=smoothing).mean().to_numpy()
-
-
 def mean(values: Numbers) -> Figure:
     """With Student's interval."""
     from scipy.special import stdtrit
@@ -74,27 +69,24 @@ def mean(values: Numbers) -> Figure:
 
 def observed_expected(truth: Flags, expected: Numbers, baseline_cases: float) -> Figure:
     """The interval allows for risks that were themselves estimated, from so many cases."""
-    cases = int(truth.sum())
     if not expected.sum():
         return null(truth, "nothing to divide by")
-    if not cases:
+    if not (cases := int(truth.sum())):
         return Figure(0.0, n=len(truth), count=0, reason="no cases")
-    ratio, factor = (
-        cases / float(expected.sum()),
-        exp(Z * sqrt(1 / cases - 1 / len(truth) + 1 / baseline_cases)),
-    )
-    return Figure(ratio, ratio / factor, ratio * factor, len(truth), cases)
+    ratio, error = cases / float(expected.sum()), sqrt(1 / cases - 1 / len(truth) + 1 / baseline_cases)
+    return Figure(ratio, ratio / exp(Z * error), ratio * exp(Z * error), len(truth), cases)
 
 
-def period_tests(periods: Periods, scores: Numbers) -> list[Row]:
-    pairs = [(later, earlier) for later in range(1, len(periods)) for earlier in sorted({0, later - 1})]
-    rows: list[Row] = [
-        {"period": periods[later][0], "against": periods[earlier][0]}
-        | rank_sum(scores[periods[later][2]], scores[periods[earlier][2]])
-        for later, earlier in pairs
-    ]
-    adjusted = holm([row.get("p") for row in rows])
-    return [row | {"p_holm": p} for row, p in zip(rows, adjusted, strict=True)]
+def period_tests(periods: Periods, scores: Numbers) -> Iterator[Row]:
+    """Each period against the first and the previous one."""
+    tests = {
+        (later, earlier): rank_sum(scores[later_rows], scores[earlier_rows])
+        for previous, (later, _, later_rows) in pairwise(periods)
+        for earlier, _, earlier_rows in (periods[0], previous)
+    }
+    adjusted = holm({pair: test["p"] for pair, test in tests.items() if "p" in test})
+    for pair, test in tests.items():
+        yield test | {"period": pair[0], "against": pair[1], "p_holm": adjusted.get(pair)}
 
 
 def rank_sum(scores: Numbers, others: Numbers) -> Row:
@@ -110,10 +102,9 @@ def rank_sum(scores: Numbers, others: Numbers) -> Row:
     return counts | {"chance_higher": wins / (len(scores) * len(others)), "p": p}
 
 
-def holm(values: Sequence[float | None]) -> list[float | None]:
-    """Adjusted p-values. A None is no test, and stays."""
-    ranked = sorted((p, position) for position, p in enumerate(values) if p is not None)
-    adjusted, highest = list(values), 0.0
-    for rank, (p, position) in enumerate(ranked):
-        adjusted[position] = highest = min(1, max(highest, p * (len(ranked) - rank)))
-    return adjusted
+def holm(p_values: Mapping[Any, float]) -> dict[Any, float]:
+    tests = sorted(p_values, key=p_values.__getitem__)
+    adjusted = accumulate(
+        (min(p_values[test] * (len(tests) - rank), 1) for rank, test in enumerate(tests)), max
+    )
+    return dict(zip(tests, adjusted, strict=True))
