@@ -1,20 +1,23 @@
 """The intercept and slope that would recalibrate the model here, judged on patients whom the fit has not seen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tomlkit
 
-from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses import monitoring
+from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.calibration import MISSED, may_miss_outcomes
 from pipeline.analyses.samples import Row, Samples, has_risks
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import logistic_fit, logit
 from pipeline.metrics.fits import folds
 from pipeline.metrics.intervals import middle
-from pipeline.report.blocks import Finding, ReportTable, Section
+from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
@@ -29,41 +32,62 @@ TABLE = figure_table(
 _METHOD = (
     "A logistic fit of the outcome on the logit of the risk. It is judged in five folds split by patient, each "
     "recalibrated by a fit to the other four. It is recommended when the whole interval of the change in the Brier "
-    "score is under 0."
+    "score is under 0. If the model's results have changed, only the patients since then are used."
 )
-_TITLES = {"brier_before": "Brier score now", "brier_after": "After, out of sample", "brier_change": "Change"}
+_TITLES = {
+    "intercept": "New intercept",
+    "slope": "New slope",
+    "brier_before": "Brier score now",
+    "brier_after": "After, out of sample",
+    "brier_change": "Change",
+}
+_CONCLUSIONS = {
+    "withheld": Finding(
+        "Lower risks{} would fit these records better, but are not advised.", MISSED, "unsure"
+    ),
+    "beside cutoffs": Finding(
+        "Recalibration would help{}, but adopt the new cutoffs alone.",
+        f"The two do not go together. If you need the risks more than the calls, take {FILE} instead.",
+    ),
+    "helps": Finding(
+        "Recalibration would help{}.",
+        "Rescaling the risks to this hospital made them more accurate, in patients whom it was not fitted to. "
+        f"It does not change who is ranked above whom. The file {FILE} holds it.",
+    ),
+    "reversed": Finding(
+        "Recalibration cannot mend this model{}.",
+        "Higher risks did not go with more cases here, so the fit would turn the model upside down.",
+        "bad",
+    ),
+    "keep": Finding(
+        "Keep the risks as they are{}.", "Rescaling them did not make them clearly more accurate."
+    ),
+}
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if has_risks(study):
+        more: dict[str, Any] = {"methods": {"Recalibration": _METHOD}, "needs": monitoring.needs(study)}
         yield Analysis(
-            TABLE.name,
-            TABLE.description,
-            (TABLE,),
-            _compute,
-            sections=_section,
-            verdicts=_verdicts,
-            methods={"Recalibration": _METHOD},
+            TABLE.name, TABLE.description, (TABLE,), _compute, _section, verdicts=_verdicts, **more
         )
 
 
-def _helps(slope: Figure, change: Figure) -> bool:
-    """A slope under 0 would turn the model upside down."""
-    return (slope.estimate or 0) > 0 and change.upper is not None and change.upper < 0
-
-
-def _is_withheld(study: Study, is_run: bool, observed_expected: Figure) -> bool:
-    """Lower risks are not advised where outcomes may go unseen."""
-    return may_miss_outcomes(study, is_run) and (observed_expected.exact.upper or 1) < 1
+def _verdict(study: Study, is_run: bool, figures: Mapping[str, Figure]) -> str | None:
+    """A slope under 0 would turn the model upside down. Lower risks are not advised where outcomes may go unseen."""
+    slope, change, ratio = (figures[name].exact for name in ("slope", "brier_change", "observed_expected"))
+    if (slope.estimate or 0) <= 0 or change.upper is None or change.upper >= 0:
+        return None
+    return "withheld" if may_miss_outcomes(study, is_run) and (ratio.estimate or 0) < 1 else "helps"
 
 
 def _compute(everyone: Samples) -> AssetResult:
+    """Advice must fit the model as it is now, so it rests on the patients since its results last changed."""
     study, rows, advised = everyone.study, list[Row](), {}
-    for samples in everyone.outcomes():
+    for samples in monitoring.since_last_change(everyone).outcomes():
         figures = _figures(samples)
         rows += samples.rows(figures)
-        is_withheld = _is_withheld(study, everyone.origin.table is None, samples.observed_expected())
-        if _helps(figures["slope"], figures["brier_change"]) and not is_withheld:
+        if _verdict(study, everyone.origin.table is None, figures) == "helps":
             step = Recalibration(
                 intercept=figures["intercept"].estimate or 0, slope=figures["slope"].estimate or 1
             )
@@ -73,18 +97,16 @@ def _compute(everyone: Samples) -> AssetResult:
         "To adopt this recalibration, put these lines in your site file, in place of any [model.recalibration].",
         "Cutoffs and thresholds of risk then apply to the new risks. Later runs judge it on the same patients.",
     )
+    text = "".join(f"# {line}\n" for line in advice) + tomlkit.dumps({"model": {"recalibration": advised}})
 
     def write(folder: Path) -> None:
-        comments = "".join(f"# {line}\n" for line in advice)
-        (folder / FILE).write_text(
-            comments + tomlkit.dumps({"model": {"recalibration": advised}}), encoding="utf-8"
-        )
+        (folder / FILE).write_text(text, encoding="utf-8")
 
     return AssetResult({TABLE.name: TABLE.frame(rows)}, write_files=write if advised else None)
 
 
 def _figures(samples: Samples) -> dict[str, Figure]:
-    counts, names = samples.counts, ("intercept", "slope", *_TITLES)
+    counts, names = samples.counts, (*_TITLES, "observed_expected")
     if counts.fewest < samples.study.analysis.min_cases:
         return dict.fromkeys(names, replace(counts, reason="too few patients to fit it"))
     if missing := samples.unfollowed():
@@ -94,8 +116,8 @@ def _figures(samples: Samples) -> dict[str, Figure]:
         return dict.fromkeys(names, replace(counts, reason="the fit does not converge"))
     terms = (samples.of_patients(term) for term in fit.figures(samples.truth))
     before, after = ((samples.truth - risk) ** 2 for risk in (samples.risk, updated))
-    change = samples.mean(after - before, middle)
-    return dict(zip(names, (*terms, samples.mean(before), samples.mean(after), change), strict=True))
+    errors = samples.mean(before), samples.mean(after), samples.mean(after - before, middle)
+    return dict(zip(names, (*terms, *errors, samples.observed_expected()), strict=True))
 
 
 def _out_of_sample(samples: Samples) -> Numbers | None:
@@ -110,65 +132,39 @@ def _out_of_sample(samples: Samples) -> Numbers | None:
 
 def _by_class(results: Results) -> dict[str, dict[str, Figure]]:
     """Those with a fit."""
-    by_class: dict[str, dict[str, Figure]] = {}
-    for row in (row for row in results.rows(TABLE) if row["figure"].estimate is not None):
-        by_class.setdefault(row["class"], {})[row["metric"]] = row["figure"]
-    return by_class
+    figures = results.figures(TABLE).get((), Figures())
+    fitted = (name for name in results.outcomes if figures[name, "slope"].estimate is not None)
+    return {
+        name: {metric: figures[name, metric] for metric in (*_TITLES, "observed_expected")} for name in fitted
+    }
 
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
     for name, figures in _by_class(results).items():
-        if _helps(figures["slope"], figures["brier_change"]):
-            is_withheld = _is_withheld(results.study, results.is_run, results.main[name, "observed_expected"])
-            yield f"recalibration of {name}", "withheld" if is_withheld else "helps"
-
-
-def _conclusion(results: Results, name: str, slope: Figure) -> Finding:
-    verdict = results.verdicts.get(f"recalibration of {name}")
-    if verdict == "withheld":
-        return Finding("Lower risks would fit these records better, but are not advised.", MISSED, "unsure")
-    if verdict == "helps" and "change" in results.verdicts.values():
-        text = f"The two do not go together. If you need the risks more than the calls, take {FILE} instead."
-        return Finding(
-            results.about(name, "recalibration would help, but adopt the new cutoffs alone."), text
-        )
-    if verdict == "helps":
-        text = (
-            "Rescaling the risks to this hospital made them more accurate, in patients whom it was not fitted to. "
-            f"It does not change who is ranked above whom. The file {FILE} holds it."
-        )
-        return Finding(results.about(name, "recalibration would help."), text)
-    if (slope.estimate or 0) <= 0:
-        text = "Higher risks did not go with more cases here, so the fit would turn the model upside down."
-        return Finding(results.about(name, "recalibration cannot mend this model."), text, "bad")
-    text = "Rescaling them to this hospital did not make them clearly more accurate."
-    return Finding(results.about(name, "keep the risks as they are."), text)
+        if verdict := _verdict(results.study, results.is_run, figures):
+            yield f"recalibration of {name}", verdict
 
 
 def _section(results: Results) -> Iterator[Section]:
-    by_class = _by_class(results)
-    blocks = [_conclusion(results, name, figures["slope"]) for name, figures in by_class.items()]
-    rows = [
-        [
-            results.study.title_of(name),
-            *(interval(figures[metric]) for metric in ("intercept", "slope")),
-            *(estimate(figures[metric], _fine) for metric in ("brier_before", "brier_after")),
-            interval(figures["brier_change"], _fine),
-        ]
-        for name, figures in by_class.items()
+    names: dict[str, list[str]] = {}
+    rows, denominator, fine = [], results.denominator, partial(decimal, digits=4)
+    for name, figures in _by_class(results).items():
+        state = results.verdicts.get(f"recalibration of {name}")
+        state = "beside cutoffs" if state == "helps" and "change" in results.verdicts.values() else state
+        names.setdefault(
+            state or ("keep" if (figures["slope"].estimate or 0) > 0 else "reversed"), []
+        ).append(name)
+        intercept, slope, before, after, change = (figures[metric] for metric in _TITLES)
+        cells = interval(intercept), interval(slope), estimate(before, fine), estimate(after, fine)
+        rows.append([results.study.title_of(name), *cells, interval(change, fine)])
+        if slope.exact.n < results.risk(name).exact.n:
+            denominator = f"the scored {results.unit} since the model's results last changed"
+    blocks: list[Block] = [
+        replace(finding, headline=finding.headline.format(results.naming(" for ", names[state])))
+        for state, finding in _CONCLUSIONS.items()
+        if state in names
     ]
     note = "The new risk's logit is the intercept + the slope × the present one's. A lower Brier score is better."
-    grid = ReportTable(
-        "risk_update",
-        "A new intercept and slope",
-        ["Risk of", "New intercept", "New slope", *_TITLES.values()],
-        rows,
-        note,
-        denominator=results.denominator,
-        folded=True,
-    )
-    yield Section("Would recalibration help?", [*blocks, grid] if rows else [])
-
-
-def _fine(value: float | None) -> str:
-    return decimal(value, 4)
+    title, header = "A new intercept and slope", ["Risk of", *_TITLES.values()]
+    blocks.append(ReportTable(TABLE.name, title, header, rows, note, denominator=denominator, folded=True))
+    yield Section("Would recalibration help?", blocks if rows else [])

@@ -85,14 +85,9 @@ class Weighted:
         estimator = self.weighted(Total(part & among) / Total(among))
         known = among & (self.truth | self.is_control)
         figure = self.bootstrap.proportion(estimator, known & part, known & ~part)
-        patients = None if figure.patients is None else self.bootstrap.patients_in(among)
-        return replace(
-            figure,
-            n=int(among.sum()),
-            fewest_patients=figure.fewest,
-            patients=patients,
-            is_share=not self._censoring,
-        )
+        patients = figure.patients and self.bootstrap.patients_in(among)
+        figure = replace(figure, fewest_patients=figure.fewest, patients=patients)
+        return replace(figure, n=int(among.sum()), is_share=not self._censoring)
 
     def counted(self, part: Flags) -> Figure:
         """The share of all samples with something that is known of the censored ones too."""
@@ -183,11 +178,12 @@ class Weighted:
             return {"auroc": missing, "auroc_bootstrap_variance": missing}
         return self.bootstrap.area(self.ranking(score), self.truth, self.is_control)
 
-    def area_if_right(self) -> Figure:
-        """The AUROC that the model would have on these samples if its risks were true (model-based concordance)."""
-        if not (self.risk.any() and (self.risk < 1).any()):
+    def area_if_right(self, risk: Numbers | None = None) -> Figure:
+        """The score's AUROC if the model's risks, or these, were true (model-based concordance)."""
+        risk = self.risk if risk is None else risk
+        if not (risk.any() and (risk < 1).any()):
             return self.lacking() or replace(self.counts, reason="the risks are all 0, or all 1")
-        return replace(self.counts, estimate=model_based_concordance(self.score, self.risk))
+        return replace(self.counts, estimate=model_based_concordance(self.score, risk))
 
     def ranking(self, score: Numbers) -> Estimator:
         """The AUROC of any score."""

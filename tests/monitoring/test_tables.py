@@ -97,7 +97,7 @@ def test_only_scored_targets_have_a_brier_score():
 def test_too_few_patients_give_no_verdict(size):
     done = Monitored(diagnosed(size).assign(ward="a", MCV_fL=90.0), factors=["ward"])
     assert "Drift cannot be judged yet" in done.page()
-    assert ("Too few patients have a score" in done.page()) == (size < 5)
+    assert ("Too few patients have a score" in done.page()) == (size < 8)
     assert not re.search(r"\b(nan|None)\b", done.page() + done.page("report-internal"))
 
 

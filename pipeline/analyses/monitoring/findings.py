@@ -73,7 +73,8 @@ def _quiet(results: Results) -> Finding:
         return Finding("Drift cannot be judged yet.", f"The reason: {reason}.", "unsure")
     text = f"No change that matters shows in {listed(watched, 'or')}."
     text += " A small or recent one can still be unseen."
-    blind = [row["reason"] for row in streams if row["kind"] in OF_THE_MODEL]
+    few = "too few cases" if {results.verdicts.get(name) for name in results.outcomes} == {"few"} else None
+    blind = [row["reason"] or few for row in streams if row["kind"] in OF_THE_MODEL]
     if blind and all(blind):
         text += f" The model's results cannot be judged yet: {blind[0]}."
         return Finding("No drift was found in the inputs.", sentences(text, noted))
@@ -164,7 +165,7 @@ def evidence(results: Results) -> Iterator[Block]:
         shown = [row for row in medians if row["figure"].estimate is not None]
         if (changes := marks(results, "input", name)) and len({row["figure"].estimate for row in shown}) > 1:
             label, series = title(results.study, name), [dots("", shown, with_intervals=False)]
-            axis = f"{results.study.measurements.get(name, label)} (median)"
+            axis = f"{results.title(name)} (median)"
             yield Lines(f"drift-{name}", f"{label}: median by period", DATE, axis, series, marks=changes)
 
 

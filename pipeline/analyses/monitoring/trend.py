@@ -119,12 +119,10 @@ def last_year(results: Results) -> Iterator[Finding]:
         (area, old_area), (ratio, old_ratio) = (
             [figures[name, metric, period] for period in ("recent", "earlier")] for metric in (_AUROC, _RATIO)
         )
-        text = (
-            f"the AUROC was {interval(area)}, against {estimate(old_area)} earlier. There were {interval(ratio)} "
-            f"times as many cases as expected, against {estimate(old_ratio)}."
-        )
-        text = text if results.is_shareable(area) else "there were too few cases for figures."
-        texts.append(results.about(name, text))
+        if results.is_shareable(area):
+            text = f"the AUROC was {interval(area)}, against {estimate(old_area)} earlier. There were "
+            text += f"{interval(ratio)} times as many cases as expected, against {estimate(old_ratio)}."
+            texts.append(results.about(name, text))
     if texts:
         headline = f"The last 12 months in which the {results.noun} is known, to {rows[0]['until']:%B %Y}."
         yield Finding(headline, sentences(*texts, "" if has_risks(results.study) else _BASELINE))
@@ -163,14 +161,15 @@ def measure_in_words(results: Results) -> str:
 
 
 def moving_average(results: Results) -> Iterator[Block]:
-    if not (course := results.rows(SCORE_TREND)):
+    course = results.rows(SCORE_TREND)
+    means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
+    if not (course and (len(means) > 1 or means[0]["figure"].n)):
         cause = (
             "Too few patients have a score and a date" if has_scores(results.study) else "No model is named"
         )
         yield f"{cause}, so no score is followed over time."
         return
     measure, name = course[0]["measure"], capitalised(measure_in_words(results))
-    means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
     averages = [row["figure"].estimate for row in course]
     average = Series("Moving average", [row["end"] for row in course], averages)
     axis, meaning = (measure, _MEANINGS[measure]) if measure in _MEASURES else (name, "")

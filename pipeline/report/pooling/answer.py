@@ -1,24 +1,91 @@
-"""The answer for each class, in plain sentences: what to expect at the next hospital."""
+"""What was pooled, and the answer for each class in plain sentences: what to expect at the next hospital."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import exp
+
+import pandas as pd
 
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Point, Tone
-from pipeline.report.pooling.results import Pool, bounds, label, sites_count
-from pipeline.report.wording import (
-    listed,
-    percent,
-    sentences,
-)
+from pipeline.report.wording import Form, decimal, interval, listed, percent, rough, sentences
+from pipeline.study.in_words import capitalised
 from pipeline.tables.results import Figure, bias_of, has_wrong_slope
-from pipeline.tables.summary import MARGIN
+from pipeline.tables.schema import records
+from pipeline.tables.summary import MARGIN, POOLED, Summary
 
 NEXT = "The next hospital"
+_PER_STAY = (
+    "Per stay, chance is not 50%, since a long stay has more predictions. Each site's report gives its own."
+)
 
 
-def blocks(pool: Pool) -> Iterator[Block]:
+def label(name: str) -> str:
+    """Of a class. The names in a summary are fixed, since they must agree from version to version."""
+    for stored, plain in (("_", " "), (" per step", " per prediction"), (" per episode", " per stay")):
+        name = name.replace(stored, plain)
+    return capitalised(name)
+
+
+def sites_count(count: int) -> str:
+    return "1 site" if count == 1 else f"{count} sites"
+
+
+def bounds(figure: Figure, form: Form = decimal) -> str:
+    return interval(figure) if figure.lower is None else f"{form(figure.lower)} to {form(figure.upper)}"
+
+
+@dataclass(frozen=True)
+class Pool:
+    summaries: Sequence[Summary]
+    sites: pd.DataFrame
+    metrics: pd.DataFrame
+    names: Sequence[str] = ()
+    """Of the site of each summary."""
+
+    @property
+    def is_synthetic(self) -> bool:
+        return any(summary.synthetic for summary in self.summaries)
+
+    @property
+    def notices(self) -> list[str]:
+        notice = "Synthetic data or a stand-in model: no evidence about any real model."
+        return [notice] if self.is_synthetic else []
+
+    @cached_property
+    def classes(self) -> dict[str, list[str]]:
+        """The sites of each."""
+        return {str(name): [*sites] for name, sites in self.sites.groupby("class", sort=False)["site"]}
+
+    @cached_property
+    def training(self) -> list[str]:
+        """The sites that include training patients."""
+        return list(dict.fromkeys(row["site"] for row in records(self.sites) if row["includes_training"]))
+
+    def marked(self, site: str) -> str:
+        return f"{site} (includes training patients)" if site in self.training else site
+
+    def internal(self, name: str) -> float | None:
+        """The AUROC of the authors' own test, where the sites agree on it."""
+        areas = self.sites.loc[self.sites["class"] == name, "internal_auroc"].dropna().unique().tolist()
+        return areas[0] if len(areas) == 1 else None
+
+    def expected(self, name: str) -> float | None:
+        """The AUROC that the model is held to: its authors', or else the one that all sites' studies state."""
+        sites = self.sites[self.sites["class"] == name]
+        areas = sites["internal_auroc"].fillna(sites["expected_auroc"]).dropna().unique().tolist()
+        return areas[0] if len(areas) == 1 else None
+
+    def figure(self, name: str, metric: str, group: str = POOLED) -> Figure:
+        return self._figures.get((group, name, metric), Figure())
+
+    @cached_property
+    def _figures(self) -> dict[tuple[str, str, str], Figure]:
+        return {(row["group"], row["class"], row["metric"]): Figure.of(row) for row in records(self.metrics)}
+
+
+def answer(pool: Pool) -> Iterator[Block]:
     first, *others = (finding(pool, name) for name in pool.classes)
     yield from (replace(first, text=f"{phrases.pairs_test('diagnosis or outcome')} {first.text}"), *others)
     points = []
@@ -47,10 +114,9 @@ def finding(pool: Pool, name: str) -> Finding:
         text = sentences("Fewer than two sites give an AUROC.", left_out)
         return Finding(f"{label(name)}: nothing to pool.", text, "unsure")
     headline, tone = _verdict(ahead, bar(pool, name))
-    words = [
-        f"Over {sites_count(area.n)} {phrases.pairs_right(area)}.",
-        phrases.worse_than_a_coin(area),
-    ]
+    is_per_stay = name.endswith(" per episode")
+    words = [f"Over {sites_count(area.n)} {phrases.pairs_right(area)}."]
+    words.append(_PER_STAY if is_per_stay else phrases.worse_than_a_coin(area))
     if ahead.lower is not None:
         words += [f"At the next hospital, expect {bounds(ahead, percent)}.", *_chance(pool, name)]
     if fault := _miscalibration(pool, name):
@@ -73,7 +139,7 @@ def _miscalibration(pool: Pool, name: str) -> str:
     ratio, intercept = pool.figure(name, "observed_expected"), pool.figure(name, "calibration_intercept")
     size = ""
     if ratio.estimate and ratio.n >= intercept.n:
-        size = f"{float(f'{max(ratio.estimate, 1 / ratio.estimate):.2g}'):,g} times "
+        size = f"{rough(max(ratio.estimate, 1 / ratio.estimate))} times "
     else:
         values = (intercept.estimate, intercept.lower, intercept.upper)
         estimate, lower, upper = (None if value is None else exp(min(value, 50)) for value in values)
