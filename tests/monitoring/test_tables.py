@@ -122,7 +122,7 @@ def test_the_shared_moving_average_has_five_patients_behind_each_step():
 
 def test_a_periods_few_cases_are_hidden():
     patients = diagnosed(156).assign(diagnosis=["ALL", "AML"] * 52 + ["ALL"] * 2 + ["AML"] * 50)
-    row = r">ALL</td><td[^>]*>2017</td><td[^>]*><span>([^<]*)"
+    row = r">ALL</td><td[^>]*>2017</td>(?:<[^>]*>)+([^<]*)"
     done = Monitored(patients)
     assert re.search(row, done.page())[1] == "*" != re.search(row, done.page("report-internal"))[1]
 
