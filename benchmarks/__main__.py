@@ -1,6 +1,10 @@
 """Runs benchmarks and prints their figures as Markdown.
 
 A benchmark is a module here with a generator `comparisons(size)`, where a size of 1 is the stated one.
+Their data is kept in ~/.cache/fhir-cohort/benchmarks. `icu` needs FHIR_COHORT_REFERENCE_DATA, `server` needs
+Java, Maven and PostgreSQL, and `events` installs ACES into that cache. AI-PAL is downloaded, or is read from the
+absolute path in FHIR_COHORT_MODEL. `commands` times every command but `load`, and the UI's job, on each demo's
+hospital and on ten copies of it.
 """
 
 import argparse
