@@ -102,7 +102,7 @@ def find_people(db: Database, of_admissions: DataPeriod | None, study: Study) ->
 
     db.view("taking_part", "FROM patients WHERE NOT is_left_out")
     schema = pa.schema({"born_on": DATE, "born_at": INSTANT})
-    born = db.judged("taking_part", ["birth_date"], partial(starmap, birth), schema)
+    born, _ = db.judged("taking_part", ["birth_date"], partial(starmap, birth), schema)
     _find_deaths(db, with_times(db, born, zone, "deceased"), study)
     _find_period(db, of_admissions, study)
     followed_until = "NULL"

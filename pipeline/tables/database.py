@@ -200,8 +200,11 @@ class Database:
             for row in rows
         ]
 
-    def judged(self, source: str, columns: Sequence[str], rule: BatchRule, answers: pa.Schema) -> str:
-        """A query of the rows of the table or view `source`, each with what a Python rule says of these columns.
+    def judged(
+        self, source: str, columns: Sequence[str], rule: BatchRule, answers: pa.Schema
+    ) -> tuple[str, str]:
+        """A query of the rows of the table or view `source`, each with what a Python rule says of these columns;
+        and one of the answers alone. In both, `_answer` is the number of the answer.
 
         The rule is asked once for each distinct combination of their values. A row is there as often as the rule
         gives an answer for it, and so not at all if it gives none.
@@ -209,8 +212,11 @@ class Database:
         keys = list(map(quoted, columns))
         lookup = self.lookup(f"SELECT {', '.join(keys)} FROM {source}", rule, answers)
         same = " AND ".join(f"s.{key} IS NOT DISTINCT FROM a.{key}" for key in keys)
-        added = ", ".join(f"a.{quoted(name)}" for name in answers.names)
-        return f"SELECT s.*, {added} FROM {source} s JOIN {lookup} a ON {same}"
+        added = ", ".join(["a.rowid AS _answer", *(f"a.{quoted(name)}" for name in answers.names)])
+        return (
+            f"SELECT s.*, {added} FROM {source} s JOIN {lookup} a ON {same}",
+            f"SELECT {added} FROM {lookup} a",
+        )
 
     def lookup(self, sql: str, rule: BatchRule, answers: pa.Schema) -> str:
         """The name of a new table of the distinct rows of a query, each beside every answer that the rule gives."""

@@ -17,7 +17,7 @@ from pipeline.study.events import Event
 from pipeline.tables.database import Database, Row
 from pipeline.tables.events import Fault
 from pipeline.tables.schema import FLAG, NUMBER, TEXT, TEXTS
-from pipeline.tables.times import is_no_date, with_times
+from pipeline.tables.times import is_no_date
 
 _DATES = ("onset", "onset_by", "abated", "recorded")
 _NO_STATUS = ("unknown", "unk", "ni", "not-asked", "asked-unknown", "261665006")
@@ -31,6 +31,7 @@ class ConditionRule(Rule):
         | {"youngest": NUMBER, "oldest": NUMBER, "identifiers": TEXTS}
     )
     as_written = ("encounter", *_DATES, "identifiers")
+    dates = ("onset", "recorded")
 
     def __init__(self, events: Sequence[Event], study: Study) -> None:
         super().__init__(KIND, study)
@@ -52,7 +53,7 @@ class ConditionRule(Rule):
             for row in self._said(condition.statement)
         ]
 
-    def dated(self, db: Database, rows: str) -> str:
+    def checked(self, db: Database, rows: str) -> str:
         """Their times follow from their stays, later."""
         return f"""
             SELECT patient_id, patient_key, patient_base, resource_id, name, code, encounter, onset, recorded,
@@ -61,7 +62,7 @@ class ConditionRule(Rule):
                 CASE WHEN patient_key IS NULL THEN 'subject refers to no Patient' ELSE coalesce(problem, CASE
                     WHEN {is_no_date("onset")} THEN 'the onset is not a FHIR date'
                     WHEN {is_no_date("recorded")} THEN 'recordedDate is not a FHIR date' END) END AS problem
-            FROM ({with_times(db, rows, self.study.mapping.time_zone, "onset", "recorded")})
+            FROM ({rows})
             WHERE patient_key IS NOT NULL OR (fault IS NULL AND NOT is_history)"""
 
     def _say(self, condition: Statement) -> list[Row]:

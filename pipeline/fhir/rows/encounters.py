@@ -19,7 +19,7 @@ from pipeline.study.stays import INPATIENT_CLASSES, Code, Selection, StayCodes
 from pipeline.tables.database import Database, Row
 from pipeline.tables.schema import FLAG, TEXT, TEXTS
 from pipeline.tables.stays import Placing, Told
-from pipeline.tables.times import is_no_date, with_times
+from pipeline.tables.times import is_no_date
 
 
 class Phase(NamedTuple):
@@ -41,6 +41,7 @@ class EncounterRule(Rule):
         | {"services": TEXTS, "matching_events": TEXTS, "is_inpatient": FLAG, "is_void": FLAG}
     )
     as_written = ("part_of", "start", "end", "identifiers")
+    dates = ("start", "end")
 
     def __init__(self, study: Study) -> None:
         super().__init__(KIND, study)
@@ -60,13 +61,13 @@ class EncounterRule(Rule):
         except Malformed as problem:
             return [{"problem": str(problem), "identifiers": []}]
 
-    def dated(self, db: Database, rows: str) -> str:
+    def checked(self, db: Database, rows: str) -> str:
         """They have the columns of `encounters`, and `start_at`."""
         return f"""
             SELECT * EXCLUDE (problem), resource_id AS encounter_id, list_prepend(resource_id, identifiers) AS keys,
                 coalesce(problem, CASE WHEN {is_no_date("start")} THEN 'period.start is not a FHIR date'
                     WHEN {is_no_date("end")} THEN 'period.end is not a FHIR date' END) AS problem
-            FROM ({with_times(db, rows, self.study.mapping.time_zone, "start", "end")})"""
+            FROM ({rows})"""
 
     def row(self, encounter: Encounter) -> Row:
         """Raises Malformed."""

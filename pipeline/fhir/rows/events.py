@@ -26,7 +26,7 @@ from pipeline.study.events import Event
 from pipeline.tables.database import Database, Row, literal
 from pipeline.tables.events import Fault
 from pipeline.tables.schema import COUNT, FLAG, NUMBER, TEXT
-from pipeline.tables.times import DAY, TIME, is_no_date, last_instant, with_times
+from pipeline.tables.times import DAY, TIME, is_no_date, last_instant
 
 _RANKS = {"corrected": 0, "amended": 0, "final": 1}
 _MOST_LISTED = 8
@@ -44,7 +44,11 @@ class EventRule(Rule):
         | dict.fromkeys(("value", "value_low", "value_high", "original_value", "other_horizon"), NUMBER)
         | dict.fromkeys(("is_open", "needs_day", "leaves_its_stay", "is_only_reported", "is_by_stay"), FLAG)
     )
-    as_written = ("start", "known", "end")
+    as_written = dates = ("start", "known", "end")
+    # Only a time that is not exact, or a missing end, can be narrowed by an Encounter.
+    needs_reference = (
+        "(is_open OR is_by_stay OR coalesce(length(start) <= 10, NOT needs_day)) AND NOT leaves_its_stay"
+    )
 
     def __init__(
         self, events: Sequence[Event], study: Study, referenced: Callable[[Kind, list[Resource]], Referenced]
@@ -72,10 +76,10 @@ class EventRule(Rule):
                 [{"problem": str(problem), "start": self._time_of(parsed)}] if self._is_needed(parsed) else []
             )
 
-    def dated(self, db: Database, rows: str) -> str:
+    def checked(self, db: Database, rows: str) -> str:
         if self.kind.name == "RiskAssessment":
             rows = _of_one_horizon(db, rows, self._events)
-        return _as_occurrences(db, rows, self.study)
+        return _as_occurrences(db, rows)
 
     def _is_needed(self, parsed: PartlyParsed) -> bool:
         if parsed.get("status", str) in self._void:
@@ -173,7 +177,7 @@ def _of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
 
     Where a source gives a risk for one horizon only, there is nothing to choose, unless the event names another.
     """
-    db.table(rows := db.new_name(), judged)
+    rows = f"({judged})"
     passed_over = []
     for event in events:
         own = f"FROM {rows} WHERE name = {literal(event.name)} AND fault IS NULL"
@@ -190,13 +194,8 @@ def _of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
     return f"FROM {rows} WHERE other_horizon IS NULL OR name NOT IN {literal(passed_over)}"
 
 
-def _as_occurrences(db: Database, judged: str, study: Study) -> str:
+def _as_occurrences(db: Database, timed: str) -> str:
     """`first_at` and `last_at` bound when each may have happened."""
-    # Only a time that is not exact, or a missing end, can be narrowed by an Encounter.
-    is_inexact = "is_open OR is_by_stay OR coalesce(length(start) <= 10, NOT needs_day)"
-    reference = f"CASE WHEN ({is_inexact}) AND NOT leaves_its_stay THEN reference END"
-    rows = f"SELECT * REPLACE ({reference} AS reference) FROM ({judged})"
-    timed = with_times(db, rows, study.mapping.time_zone, "start", "known", "end")
     references = f"SELECT reference FROM ({timed}) WHERE reference IS NOT NULL"
     keys = db.lookup(references, partial(starmap, _encounter), pa.schema({"encounter": TEXT}))
     stands = literal([Fault.WITHDRAWN, Fault.NOT_UNDERSTOOD])

@@ -23,6 +23,7 @@ from pipeline.study.base import Study
 from pipeline.study.columns import ExtraColumn
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.schema import NUMBER, TEXT
+from pipeline.tables.times import with_times
 
 _PLAIN = r'([^"\\]+)'
 _PATTERNS: dict[Any, dict[str, tuple[str, str]]] = {
@@ -65,6 +66,10 @@ class Rule(ABC):
     """Of its answers."""
     as_written: tuple[str, ...]
     """The columns of its answers that may hold a placeholder."""
+    dates: tuple[str, ...]
+    """Those of them that `with_times` is to read."""
+    needs_reference = "false"
+    """As SQL: the rows that get the element which refers to their Encounter, as `reference`."""
 
     def __init__(self, kind: Kind, study: Study) -> None:
         self.kind, self.study, self.shown_whole = kind, study, kind.shown_whole
@@ -78,15 +83,12 @@ class Rule(ABC):
         return map(self.answers, resources)
 
     @abstractmethod
-    def dated(self, db: Database, rows: str) -> str:
-        """A query of the judged rows, with their dates read. One that is no date is a `problem`."""
+    def checked(self, db: Database, rows: str) -> str:
+        """A query of the judged rows as they are used. A date that is none is a `problem`."""
 
 
 def judged(db: Database, elements: str, rule: Rule) -> str:
-    """A query of the view `elements`, with a row for each answer of the rule.
-
-    Beside those it has the resource's id and patient, and as `reference` the element that refers to its Encounter.
-    """
+    """A query of the view `elements`, with a row for each answer of the rule, beside the resource's id and patient."""
     kind, fields = rule.kind, structs.fields(rule.struct)
     placeholders = [
         _Placeholder(field.encode_name, f"@{field.encode_name}{suffix}", *around)
@@ -110,20 +112,26 @@ def judged(db: Database, elements: str, rule: Rule) -> str:
         f"""SELECT id AS resource_id, patient_id, patient_key, patient_base,
             {kind.encounter or "NULL::VARCHAR"} AS reference, {", ".join(both)} FROM {elements}""",
     )
-    rows = db.judged(
+    rows, answers = db.judged(
         source,
         [f"?{name}" for name in shown],
         lambda batch: rule.all_answers([_resource(shown, row) for row in batch]),
         rule.schema,
     )
-    answers = (
-        f"{_restored(name, type, placeholders)} AS {quoted(name)}"
-        if name in rule.as_written
-        else quoted(name)
-        for name, type in zip(rule.schema.names, rule.schema.types, strict=True)
+    restored = (
+        f"{_restored(name, rule.schema.field(name).type, placeholders)} AS {quoted(name)}"
+        for name in rule.as_written
     )
-    columns = ", ".join(["resource_id, patient_id, patient_key, patient_base, reference", *answers])
-    return rule.dated(db, f"SELECT {columns} FROM ({rows})")
+    written = ", ".join(map(quoted, rule.as_written))
+    # Reading the dates keeps the rows in a table. With just the number of their answer, it is half as wide.
+    narrow = f"""
+        SELECT resource_id, patient_id, patient_key, patient_base, _answer, {written},
+            CASE WHEN {rule.needs_reference} THEN reference END AS reference
+        FROM (SELECT * REPLACE ({", ".join(restored)}) FROM ({rows}))"""
+    timed = with_times(db, narrow, rule.study.mapping.time_zone, *rule.dates)
+    return rule.checked(
+        db, f"FROM ({timed}) JOIN (SELECT * EXCLUDE ({written}) FROM ({answers})) USING (_answer)"
+    )
 
 
 def _restored(column: str, type: pa.DataType, placeholders: list[_Placeholder]) -> str:
@@ -164,5 +172,5 @@ def with_extra_columns(db: Database, elements: str, type: str, columns: Mapping[
         ]
         return ([values] for values in extra_values(columns, resources))
 
-    rows = db.judged(source, [f"_{name}" for name in names], evaluate, answers)
+    rows, _ = db.judged(source, [f"_{name}" for name in names], evaluate, answers)
     return f"SELECT _id, {', '.join(map(quoted, columns))} FROM ({rows})"
