@@ -17,7 +17,7 @@ MOST_BEHIND = 20
 _STEPS_AT_ONCE = 25
 """Of joins and formulas in one query, each of which keeps its rows in memory."""
 # The values are sorted first, since a sum of floating-point numbers depends on their order.
-_SORTED = "list_sort(list({0}) FILTER ({0} IS NOT NULL))"
+_SORTED = "list_sort(list({0}))"
 _REDUCTIONS = {
     "count": "count({0})",
     "any": "bool_or({0} IS NOT NULL)",
