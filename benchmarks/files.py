@@ -52,7 +52,7 @@ def _once(source: Path, out: Path) -> None:
 
 
 def to_cohort(source: Path, out: Path, **definition: object) -> Work:
-    from pipeline.fhir.pyrate import import_pyrate
+    from pipeline.fhir.extras import import_pyrate
     from pipeline.run import cohort
     from pipeline.run.context import RunContext
     from pipeline.run.execute import run_all

@@ -25,9 +25,9 @@ from benchmarks import data, lace_peer, server_peers
 from benchmarks.harness import Comparison, Deferred, Side, Work, equal, measure
 from benchmarks.hospital import LACE, hospital
 from pipeline.fhir.elements import elements_wanted
+from pipeline.fhir.extras import import_pyrate
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.load import load
-from pipeline.fhir.pyrate import import_pyrate
 from pipeline.fhir.search import refresh
 from pipeline.fhir.search.bundle import HEADERS
 from pipeline.fhir.search.source import SearchSource

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from benchmarks.harness import Work
-from pipeline.fhir.pyrate import import_pyrate
+from pipeline.fhir.extras import import_pyrate
 from pipeline.fhir.search.spellings import spellings
 from pipeline.study.connection import Connection
 from pipeline.synthetic.demo import demo_study

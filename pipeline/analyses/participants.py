@@ -160,7 +160,9 @@ def _excluded(samples: Samples, people: pd.DataFrame) -> pd.DataFrame:
 def _records(samples: Samples, rows: pd.DataFrame) -> pd.DataFrame:
     """Of each row's Patient. Nothing is taken from one that cannot be understood."""
     patients = samples.tables["patients"]
-    usable = patients.loc[patients["doubt"].isna(), ["patient_id", "administrative_gender", "birth_date"]]
+    usable = patients.loc[
+        patients["why_unused"].isna(), ["patient_id", "administrative_gender", "birth_date"]
+    ]
     return usable.set_index("patient_id").reindex(rows["patient_id"]).set_axis(rows.index)
 
 

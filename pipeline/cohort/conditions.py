@@ -44,7 +44,7 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
     """
     numbered = f"""
         SELECT row_number() OVER () AS row, patient_id, name, resource_id, code, keys, encounter, has_onset, onset,
-            onset_by, abated, youngest, oldest, recorded, is_past, is_relapse, fault, doubt
+            onset_by, abated, youngest, oldest, recorded, is_past, is_relapse, fault, why_unused
         FROM ({occurrences})"""
     dates = ("onset", "onset_by", "abated", "recorded")
     db.view("diagnosed", with_times(db, numbered, study.mapping.time_zone, *dates))
@@ -73,11 +73,11 @@ def conditions(db: Database, occurrences: str, study: Study) -> str:
                 WHEN happened_at IS NULL THEN {literal(Fault.NO_TIME)}
                 WHEN is_again THEN {literal(Fault.COPY)}
                 WHEN is_unranked THEN {literal(Fault.UNDECIDED)} END) AS fault,
-            coalesce(doubt, CASE WHEN lacks_use THEN '{_NO_USE}'
+            coalesce(why_unused, CASE WHEN lacks_use THEN '{_NO_USE}'
                 WHEN is_secondary THEN 'it is not the main diagnosis of its stay'
                 WHEN happened_at IS NULL THEN 'it has no date and no stay'
                 WHEN is_again THEN 'it counts in an earlier stay'
-                WHEN is_unranked THEN 'no diagnosis of its stay is marked as the main one' END) AS doubt
+                WHEN is_unranked THEN 'no diagnosis of its stay is marked as the main one' END) AS why_unused
         FROM (SELECT *, {_DATED_BY} AS dated_by FROM ({_beside_stays(study)}))"""
 
 

@@ -116,7 +116,7 @@ def _as_events(name: str, derivation: Derivation, ranged: Types, types: Typed) -
             CASE WHEN m._is_open THEN {literal(Fault.OPEN)} WHEN _is_undecided THEN {literal(Fault.UNDECIDED)} END
                 AS fault,
             CASE WHEN m._is_open THEN 'a window of it is still open at the end of the data'
-                WHEN _is_undecided THEN 'it rests on a value that is a range, or is not understood' END AS doubt
+                WHEN _is_undecided THEN 'it rests on a value that is a range, or is not understood' END AS why_unused
         FROM (
             SELECT _row, _known_at, _is_open, {is_undecided} AS _is_undecided,
                 {", ".join(f"{sql} AS {column}" for column, sql in columns.items())}

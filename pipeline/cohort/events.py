@@ -37,7 +37,7 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     return f"""
         SELECT p.* REPLACE (
             CASE WHEN is_copy THEN {literal(Fault.COPY)} ELSE fault END AS fault,
-            CASE WHEN is_copy THEN 'same result under another id' ELSE doubt END AS doubt,
+            CASE WHEN is_copy THEN 'same result under another id' ELSE why_unused END AS why_unused,
             coalesce(best_rank, rank) AS rank, t.superseded_at AS superseded_at)
         FROM ({placed}) p LEFT JOIN {tied} t USING (name, resource_id, part)"""
 
@@ -91,7 +91,7 @@ def _within_stays(occurrences: str) -> str:
         "end_known_at": f"""CASE WHEN ended_at IS NULL AND NOT {_HAS_NO_END} THEN {_KNOWN_IN_STAY}
             ELSE end_known_at END""",
         "fault": "CASE WHEN NOT is_undated THEN fault END",
-        "doubt": "CASE WHEN NOT is_undated THEN doubt END",
+        "why_unused": "CASE WHEN NOT is_undated THEN why_unused END",
     }
     columns = ", ".join(
         f"CASE WHEN is_narrowed THEN {sql} ELSE {name} END AS {name}" for name, sql in narrowed.items()

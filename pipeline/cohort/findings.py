@@ -1,4 +1,4 @@
-"""What the run noticed on its way: faults of the data, and how often each finer rule mattered."""
+"""What the run noticed on its way: the faults of the data, and what the reader of a report must know of them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,21 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from pipeline.cohort.first_diagnosis import RECORDS, candidates
+from pipeline.cohort.first_diagnosis import RECORDS, ratios_across_draws
 from pipeline.cohort.ranges import low
-from pipeline.cohort.rules import Candidate, Reason, earliest_onset
 from pipeline.cohort.stops import unseen_services
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
-from pipeline.tables.cohort import DATA_QUALITY, RULE_EFFECTS, ranged_among
+from pipeline.tables.cohort import DATA_QUALITY, ranged_among
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import Fault
 from pipeline.tables.stays import Told
 
 TABLES = ("decisions", "events", "patients", "samples", "stays", "data_period")
 """Those that are looked at."""
-_IS_RESULT = "resource = 'Observation'"
-_IS_UNUSABLE = f"fault != {literal(Fault.COPY)}"
 
 
 def data_quality(
@@ -40,7 +37,7 @@ def data_quality(
     unusable = db.rows(
         f"""SELECT resource, fault AS finding, name AS analyte, coalesce(unit, 'none') AS unit, count(*) AS count,
             count(DISTINCT patient_id) AS patients
-        FROM events WHERE {_IS_UNUSABLE} AND resource NOT IN ('Condition', 'Encounter')
+        FROM events WHERE fault != {literal(Fault.COPY)} AND resource NOT IN ('Condition', 'Encounter')
         GROUP BY ALL ORDER BY analyte, finding, unit"""
     )
     return DATA_QUALITY.frame(
@@ -56,17 +53,13 @@ def data_quality(
     )
 
 
-def _count(column: str | None, applies: str) -> str:
-    """As SQL: the distinct values of a column, or else the rows, that meet a condition. FILTER would be slower."""
-    return (
-        f"count(DISTINCT CASE WHEN {applies} THEN {column} END)" if column else f"count(*) FILTER ({applies})"
-    )
-
-
 def _faults(db: Database, study: Study) -> Iterator[Row]:
     def counted(resource: str, rows: str, what: str | None, findings: Mapping[str, str]) -> Iterator[Row]:
+        """Each finding counts the distinct values of the column `what`, or else the rows, that meet its condition."""
         counts = ", ".join(
-            f"[{_count(what, applies)}, {_count('patient_id', applies)}]" for applies in findings.values()
+            f"""[count({"DISTINCT" if what else ""} CASE WHEN {applies} THEN {what or 1} END),
+                count(DISTINCT CASE WHEN {applies} THEN patient_id END)]"""
+            for applies in findings.values()
         )
         rows = f"FROM ({rows}) WHERE {' OR '.join(f'({applies})' for applies in findings.values())}"
         for finding, (count, patients) in zip(findings, db.value(f"SELECT [{counts}] {rows}"), strict=True):
@@ -85,9 +78,11 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
     of_stays = {"dangling reference to a parent": "has_missing_parent", "partOf cycle": "is_cycle"}
     yield from counted("Encounter", "FROM stays", None, of_stays | _of_stays(study))
     untold = f"FROM events WHERE resource = 'Encounter' AND fault = {literal(Fault.OPEN)}"
-    for row in db.rows(f"SELECT DISTINCT name, doubt {untold} ORDER BY ALL"):
-        applies = f"name = {literal(row['name'])} AND doubt = {literal(row['doubt'])}"
-        yield from counted("Encounter", untold, None, {f"may be {row['name']}, but {row['doubt']}": applies})
+    for row in db.rows(f"SELECT DISTINCT name, why_unused {untold} ORDER BY ALL"):
+        applies = f"name = {literal(row['name'])} AND why_unused = {literal(row['why_unused'])}"
+        yield from counted(
+            "Encounter", untold, None, {f"may be {row['name']}, but {row['why_unused']}": applies}
+        )
     if stragglers := db.value("SELECT stragglers FROM data_period"):
         finding = "dates that lie alone, long after the end of the data"
         yield {"resource": "Encounter", "finding": finding, "count": stragglers, "patients": 1}
@@ -102,7 +97,7 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
             of_results["no time of issue"] = (
                 f"fault IS NULL AND NOT is_issued AND name IN {literal(study.live_analytes)}"
             )
-        yield from counted("Observation", f"FROM events WHERE {_IS_RESULT}", None, of_results)
+        yield from counted("Observation", "FROM events WHERE resource = 'Observation'", None, of_results)
     for name in ranged_among(db.arrow("FROM samples LIMIT 0").schema):
         of_samples = {
             "samples in which an input is a range, such as <60, and a score takes its bound": "IS NOT NULL",
@@ -117,18 +112,14 @@ def _faults(db: Database, study: Study) -> Iterator[Row]:
             for row in counted("Observation", "FROM samples", None, of_samples)
             if row["count"]
         )
-    for name, across in _ratios_across_draws(study).items():
+    for name, across in ratios_across_draws(study).items():
         yield from counted("Observation", across, None, {f"patients whose {name} joins two draws": "true"})
-    if study.target:
-        # Such a window may lack what the source never had.
-        starts = (
-            bound(taken.start, taken.hindsight) for taken in study.cohort.inputs.values() if taken.start
-        )
-        earliest = ", ".join(dict.fromkeys(['"at"', *starts]))
-        early = f"""FROM decisions WHERE excluded_at IS NULL
-            AND least({earliest}) < (SELECT starts_at FROM data_period)"""
-        finding = "samples that look back to before the start of the data"
-        yield from counted("Encounter", early, None, {finding: "true"})
+    # Such a window may lack what the source never had.
+    starts = (bound(taken.start, taken.hindsight) for taken in study.cohort.inputs.values() if taken.start)
+    earliest = ", ".join(dict.fromkeys(['"at"', *starts]))
+    early = f"FROM decisions WHERE excluded_at IS NULL AND least({earliest}) < (SELECT starts_at FROM data_period)"
+    finding = "samples that look back to before the start of the data"
+    yield from counted("Encounter", early, None, {finding: "true"})
 
 
 def _of_stays(study: Study) -> dict[str, str]:
@@ -173,125 +164,3 @@ def caveats(db: Database, study: Study) -> Iterator[str]:
             f"The urgency of over {study.mapping.max_not_understood_share:.0%} of the admissions is not known, so "
             "the samples may not stand for all stays. [mapping.stays] can give the meaning of the hospital's codes."
         )
-
-
-def _ratios_across_draws(study: Study) -> dict[str, str]:
-    """For each ratio, a query of the patients whose two results were taken at different times."""
-    return {
-        name: f"""SELECT patient_id FROM events
-            WHERE is_taken AND name IN {literal([ratio.numerator, ratio.denominator])}
-            GROUP BY patient_id HAVING count(DISTINCT happened_at) > 1"""
-        for name, ratio in study.definition.ratios.items()
-    }
-
-
-def rule_effects(db: Database, study: Study) -> pd.DataFrame:
-    everyone = candidates(db, "decisions", "events", study)
-    effects = [*_record_effects(db, study), *_decision_effects(everyone), *_lab_effects(db, study)]
-    return RULE_EFFECTS.frame(
-        {"rule": rule, "description": text, "patients": count} for rule, text, count in effects
-    )
-
-
-def _affected(
-    db: Database, rows: str, effects: Mapping[str, tuple[str, str]]
-) -> Iterator[tuple[str, str, int]]:
-    """`effects` has, for each rule, what it does, and the condition on a row that it affects."""
-    counts = ", ".join(_count("patient_id", applies) for _, applies in effects.values())
-    for (rule, (text, _)), count in zip(
-        effects.items(), db.value(f"SELECT [{counts}] FROM ({rows})"), strict=True
-    ):
-        yield rule, text, count
-
-
-def _record_effects(db: Database, study: Study) -> Iterator[tuple[str, str, int]]:
-    labels = f"name IN {literal(study.cohort.groups)}"
-    ignored = f"fault IN {literal([Fault.IGNORED, Fault.NOT_UNDERSTOOD])}"
-    unconfirmed = "A refuted, suspected or otherwise unconfirmed diagnosis is ignored"
-    yield from _affected(db, f"FROM events WHERE {labels}", {"unconfirmed": (unconfirmed, ignored)})
-    effects = {
-        "whole_stay": ("A ward's contact counts as the stay that it is part of", "link = 'part'"),
-        "recorded_in_stay": (
-            "An unlinked diagnosis belongs to the stay in which it was recorded",
-            "link = 'recorded date'",
-        ),
-        "transfer": (
-            "Inpatient stays that overlap or directly follow each other are one stay",
-            "encounter_id IN (SELECT encounter_id FROM stays WHERE len(joined_ids) > 0)",
-        ),
-    }
-    yield from _affected(db, f"FROM ({RECORDS.format('events')}) WHERE {labels}", effects)
-    is_merged = "len(list_filter(keys, lambda key: NOT contains(key, '|'))) > 1"
-    yield from _affected(
-        db, "FROM patients", {"merged": ("Merged patient records are one person", is_merged)}
-    )
-
-
-def _decision_effects(everyone: list[Candidate]) -> Iterator[tuple[str, str, int]]:
-    def excluded(*reasons: Reason) -> int:
-        return sum(candidate.decision["reason"] in reasons for candidate in everyone)
-
-    targets = [candidate for candidate in everyone if candidate.decision["group"] == "target"]
-    both = sum(
-        any(row["name"] in candidate.study.labels("differential") for row in candidate.conditions)
-        for candidate in targets
-    )
-    yield "target_first", "A patient with a target and a differential diagnosis counts as a target", both
-    yield (
-        "past",
-        "Remission alone, or a relapse code, is no initial diagnosis",
-        excluded(Reason.ONLY_PAST, Reason.RELAPSE_IN_STAY),
-    )
-    yield (
-        "history",
-        "A code for a history of the disease excludes",
-        excluded(Reason.HISTORY_IN_STAY, Reason.EARLIER_HISTORY),
-    )
-    yield (
-        "earlier_record",
-        "An earlier record excludes, an outpatient one too",
-        excluded(Reason.EARLIER_RECORD),
-    )
-    settled = [candidate for candidate in everyone if candidate.decision["diagnosis"]]
-    yield (
-        "gives_way",
-        "A general diagnosis gives way to a specific one",
-        sum(len(candidate.labels()) > 1 for candidate in settled),
-    )
-    yield (
-        "several_diagnoses",
-        "Several diagnoses in the index stay exclude",
-        excluded(Reason.SEVERAL_DIAGNOSES),
-    )
-    onsets = [earliest_onset(candidate) for candidate in settled]
-    partial = sum(onset is not None and onset.precision in ("month", "year") for onset in onsets)
-    yield "partial_onset", "An onset month stands for its 15th, and a year alone excludes", partial
-    yield (
-        "no_onset",
-        "No documented onset: excluded, unless the study lets such patients pass",
-        onsets.count(None),
-    )
-    births = [
-        candidate.patient["birth_date"] for candidate in everyone if candidate.decision["age"] is not None
-    ]
-    yield (
-        "partial_birth_date",
-        "A partial birth date stands for its middle",
-        sum(len(birth) < 10 for birth in births),
-    )
-
-
-def _lab_effects(db: Database, study: Study) -> Iterator[tuple[str, str, int]]:
-    measured = literal(name for name, analyte in study.analytes.items() if not analyte.detected)
-    across = " UNION ".join(_ratios_across_draws(study).values()) or "SELECT NULL::VARCHAR"
-    effects = {
-        "unusable_result": ("An unusable result is passed over", _IS_UNUSABLE),
-        "converted": (
-            "A value is converted from another unit",
-            f"is_taken AND name IN {measured} AND abs(value - original_value) > 1e-8",
-        ),
-        "comparator": ("A result such as <0.4 counts as its bound", "is_taken AND comparator IS NOT NULL"),
-        "bare_date": ("A result with a date but no time is placed by its day", "is_taken AND NOT has_time"),
-        "two_draws": ("A ratio may join results of two blood draws", f"patient_id IN ({across})"),
-    }
-    yield from _affected(db, f"FROM events WHERE {_IS_RESULT}", effects)

@@ -115,7 +115,7 @@ def find_people(db: Database, of_admissions: DataPeriod | None, study: Study) ->
             CASE WHEN is_dead AND died_at IS NULL
                 THEN greatest(last_contact, deceased_at, TIMESTAMP '1000-01-01') END AS maybe_dead_at,
             {followed_until}::TIMESTAMP AS followed_until, greatest(ends_at, last_contact) AS data_end,
-            CASE WHEN doubt IS NOT NULL THEN 'the Patient resource cannot be understood'
+            CASE WHEN why_unused IS NOT NULL THEN 'the Patient resource cannot be understood'
                 WHEN NOT is_found THEN 'the Patient resource is missing' END AS problem
         FROM deaths CROSS JOIN data_period LEFT JOIN (
             SELECT patient_id, max({_last_seen("began_at", "ended_known")}) AS last_contact

@@ -162,7 +162,7 @@ def study_period(candidate: Candidate) -> Reason | None:
 def adult(candidate: Candidate) -> Reason | None:
     """Settles the age."""
     birth, day = candidate.moment(candidate.patient["birth_date"]), candidate.admission.day
-    if candidate.patient["doubt"]:
+    if candidate.patient["why_unused"]:
         return Reason.PATIENT_UNCLEAR
     if birth is None:
         return Reason.NO_BIRTH_DATE if candidate.patient["is_found"] else Reason.NO_PATIENT

@@ -58,7 +58,7 @@ def find_stays(db: Database, study: Study) -> None:
     db.table(
         "carriers",
         """SELECT *, lesser = min(lesser) OVER (PARTITION BY patient_id, key) AS is_meant FROM (
-            SELECT patient_id, unnest(keys) AS key, number, is_void, doubt IS NOT NULL AS has_doubt,
+            SELECT patient_id, unnest(keys) AS key, number, is_void, why_unused IS NOT NULL AS is_unused,
                 2 * (part_of IS NOT NULL)::INT + is_void::INT AS lesser
             FROM numbered)""",
     )
@@ -86,10 +86,10 @@ def find_stays(db: Database, study: Study) -> None:
     db.table(
         "encounter_keys",
         """SELECT k.patient_id, key, CASE WHEN NOT is_void THEN s.encounter_id END AS encounter_id,
-            NOT list_contains(carriers, s.number) AS is_part, has_doubt OR s.is_unclear AS is_unclear
+            NOT list_contains(carriers, s.number) AS is_part, is_unused OR s.is_unclear AS is_unclear
         FROM (
             SELECT patient_id, key, min(number) FILTER (is_meant) AS number, list(number) AS carriers,
-                bool_or(is_void AND is_meant) AS is_void, bool_or(has_doubt AND is_meant) AS has_doubt
+                bool_or(is_void AND is_meant) AS is_void, bool_or(is_unused AND is_meant) AS is_unused
             FROM carriers GROUP BY ALL
         ) k LEFT JOIN members m USING (number) LEFT JOIN stays s ON s.number = m.stay""",
     )
@@ -177,7 +177,7 @@ def _join_transfers(db: Database, study: Study) -> None:
                 WHEN n.start_precision = {TIME} THEN n.start_at + {margin}
                 ELSE n.start_known - INTERVAL 1 MICROSECOND END AS reach
         FROM (
-            SELECT top, bool_or(is_inpatient) AS is_inpatient_top, bool_or(doubt IS NOT NULL) AS is_unclear,
+            SELECT top, bool_or(is_inpatient) AS is_inpatient_top, bool_or(why_unused IS NOT NULL) AS is_unclear,
                 coalesce(bool_or(status IN {_UNDER_WAY} AND "end" IS NULL), false) AS is_open,
                 CASE WHEN NOT is_open THEN
                     arg_max(number, (end_at, end_precision = {TIME}, number)) FILTER (end_at IS NOT NULL) END AS last
@@ -213,8 +213,8 @@ def _find_contacts(db: Database) -> None:
     """
     db.table(
         "contacts",
-        f"""SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.doubt, c.urgency, urgency_from, arrival,
-            destination, services, matching_events, began_at, began_known, c.ended_at, ended_known,
+        f"""SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.why_unused, c.urgency, urgency_from,
+            arrival, destination, services, matching_events, began_at, began_known, c.ended_at, ended_known,
             CASE WHEN number != top AND c.is_inpatient AND s.is_inpatient THEN s.discharged_at END AS latest,
             CASE WHEN number != top AND c.ended_at IS NULL THEN min(began_at) OVER later END AS next_at,
             number != top AND c.ended_at IS NULL AND next_at IS NULL AND NOT coalesce(began_at > s.discharged_at, false)
@@ -237,7 +237,7 @@ def phases(db: Database, column: str, names: Collection[str], study: Study) -> s
         FROM (SELECT number, string_split(unnest({column}), '|') AS said FROM contacts)
         WHERE trim(said[1]) IN {literal(names)}"""
     return f"""
-        SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.doubt, name, lies,
+        SELECT c.patient_id, c.encounter_id, number, top, stay, c.class, c.why_unused, name, lies,
             -- An Encounter's urgency is that of its beginning, and not of a later move.
             coalesce(p.began_at <= c.began_known + {join_margin(study)}, lies != '{Placing.UNPLACED}') AS is_first,
             CASE WHEN is_first THEN c.urgency END AS urgency,
@@ -272,12 +272,12 @@ def _give_account(db: Database, study: Study) -> None:
         FROM (
             SELECT c.*, (number != stay, number) AS place, list_contains(services, 'emergency') AS is_visit
             FROM contacts c JOIN (SELECT number AS stay, admission_known_at FROM stays) USING (stay)
-            WHERE doubt IS NULL
+            WHERE why_unused IS NULL
             QUALIFY number = stay OR began_at <= least(admission_known_at + {_FIRST_DAY}, greatest(admission_known_at,
                 min(began_at) FILTER (number != stay AND NOT is_visit) OVER (PARTITION BY stay)) + {margin})
         ) GROUP BY stay""",
     )
-    db.table("visits", f"FROM ({phases(db, 'services', ['emergency'], study)}) WHERE doubt IS NULL")
+    db.table("visits", f"FROM ({phases(db, 'services', ['emergency'], study)}) WHERE why_unused IS NULL")
     # The visit through which a patient came began by the admission, and is a part of the stay or ended just before it.
     led_here = f"""
         SELECT s.number AS stay, coalesce(min(v.began_at) FILTER (NOT has_left), max(v.began_at)) AS came_at
@@ -298,7 +298,7 @@ def _give_account(db: Database, study: Study) -> None:
             {{'destination': destination, 'encounter_id': encounter_id}}, (number = last, number = stay, number)
         ) FILTER (number = last OR number = stay AND last IS NULL OR c.ended_at >= s.ended_at - {margin}) AS last
         FROM contacts c JOIN (SELECT number AS stay, last, ended_at FROM stays) s USING (stay)
-        WHERE doubt IS NULL AND destination IS NOT NULL GROUP BY stay"""
+        WHERE why_unused IS NULL AND destination IS NOT NULL GROUP BY stay"""
     declared = literal(study.mapping.stays.other_admissions)
     db.table(
         "stays",

@@ -128,11 +128,11 @@ def unconvertible(db: Database, events: str, study: Study) -> str | None:
     """Too many of an event's records cannot be used, or its numbers are in several units and are not converted."""
     kinds = db.rows(
         f"""SELECT name, fault, unit, count(*) AS count, count(DISTINCT patient_id) AS patients,
-            CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN doubt
+            CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN why_unused
                 WHEN fault = {literal(Fault.NO_TIME)} THEN fault
                 ELSE fault || ' (' || coalesce(unit[:30], 'no unit') || ')' END AS cause
         FROM (
-            SELECT name, patient_id, unit, doubt,
+            SELECT name, patient_id, unit, why_unused,
                 CASE WHEN fault IN {literal(FAULTS_OF_READING)} THEN fault END AS fault
             FROM {events} WHERE fault IS NULL OR fault IN {literal([*FAULTS_OF_READING, Fault.COPY])}
         ) GROUP BY ALL ORDER BY name, count DESC, cause, unit"""
@@ -218,7 +218,8 @@ def undated_outcomes(db: Database, study: Study) -> str | None:
 
 def index_word(study: Study) -> str:
     """What the index events are called."""
-    return "admissions" if study.cohort.index.event == (ADMISSION,) or not study.target else "samples"
+    is_admission = study.cohort.index.event == (ADMISSION,) or "inpatient" in study.cohort.criteria
+    return "admissions" if is_admission else "samples"
 
 
 def with_index(moments: str, verdicts: str) -> str:

@@ -13,7 +13,7 @@ from pipeline.tables.stays import Placing
 _STAYS = """
     SELECT *, encounter_id AS resource_id, 0 AS part, admitted_at AS began_at, admission_known_at AS began_known,
         discharged_at AS ended_known, false AS is_unplaced,
-        CASE WHEN is_unclear THEN 'an Encounter of the stay cannot be understood' END AS doubt
+        CASE WHEN is_unclear THEN 'an Encounter of the stay cannot be understood' END AS why_unused
     FROM stays"""
 
 
@@ -72,7 +72,7 @@ def _episodes(name: str, selection: Selection, study: Study) -> str:
         SELECT *, max(CASE WHEN NOT continues THEN place END) OVER (PARTITION BY {within}, is_apart ORDER BY place)
             AS episode
         FROM (
-            SELECT *, began_at IS NULL OR doubt IS NOT NULL AS is_apart,
+            SELECT *, began_at IS NULL OR why_unused IS NOT NULL AS is_apart,
                 NOT is_apart AND coalesce(began_at <= max(reach) OVER (
                     PARTITION BY {within}, is_apart ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
                 ), false) AS continues
@@ -85,8 +85,8 @@ def _episodes(name: str, selection: Selection, study: Study) -> str:
             row_number() OVER (PARTITION BY resource_id ORDER BY episode) - 1 AS part
         FROM (
             SELECT episode, any_value(patient_id) AS patient_id, arg_min(stay, place) AS stay,
-                arg_min(encounter_id, place) AS resource_id, arg_min(class, place) AS class, any_value(doubt) AS doubt,
-                arg_min(number = stay AND is_first, place) AS is_top,
+                arg_min(encounter_id, place) AS resource_id, arg_min(class, place) AS class,
+                any_value(why_unused) AS why_unused, arg_min(number = stay AND is_first, place) AS is_top,
                 arg_min(urgency, place) FILTER (urgency IS NOT NULL) AS urgency,
                 min(began_at) AS began_at, arg_min(began_known, place) AS began_known, bool_or(is_open) AS is_open,
                 CASE WHEN NOT bool_or(is_open) THEN max(ended_at) END AS ended_at,
@@ -127,7 +127,8 @@ def _as_events(name: str, periods: str, is_known_at_discharge: bool = False) -> 
             CASE WHEN began_at IS NOT NULL
                 THEN coalesce(ended_known, CASE WHEN NOT is_open THEN began_known END) END AS end_known_at,
             CASE WHEN began_at IS NULL THEN {literal(Fault.NO_TIME)}
-                WHEN doubt IS NOT NULL THEN {literal(Fault.NOT_UNDERSTOOD)}
+                WHEN why_unused IS NOT NULL THEN {literal(Fault.NOT_UNDERSTOOD)}
                 WHEN untold IS NOT NULL THEN {literal(Fault.OPEN)} END AS fault,
-            CASE WHEN began_at IS NULL THEN 'it has no full date' ELSE coalesce(doubt, untold::VARCHAR) END AS doubt
+            CASE WHEN began_at IS NULL THEN 'it has no full date' ELSE coalesce(why_unused, untold::VARCHAR) END
+                AS why_unused
         FROM ({periods})"""

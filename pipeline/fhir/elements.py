@@ -23,7 +23,7 @@ from pipeline.errors import CohortError
 from pipeline.fhir.extras import elements_read
 from pipeline.fhir.matching import patient_of
 from pipeline.fhir.resources import KINDS
-from pipeline.fhir.resources.elements import elements_of
+from pipeline.fhir.resources.elements import element_names
 from pipeline.fhir.rows.malformed import SIGNS
 from pipeline.fhir.source import Request, Resource
 from pipeline.study.base import Study
@@ -88,7 +88,7 @@ def columns_of(type: str, elements: tuple[str, ...] | None) -> list[str]:
 
 def _always_read(type: str) -> list[str]:
     kind = KINDS[type]
-    return [*elements_of(kind.struct), *filter(None, [kind.encounter])]
+    return [*element_names(kind.struct), *filter(None, [kind.encounter])]
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """A study's extra columns, evaluated as FHIRPath by fhir-pyrate."""
 
 import json
+import logging
 import math
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.pyrate import import_pyrate
 from pipeline.fhir.source import Resource
 from pipeline.study.columns import ExtraColumn
 
@@ -89,3 +91,15 @@ def _number(name: str, value: Any) -> float:
             f"columns.{name}.path gives something other than one number. End the path at a number, "
             'with .first() if there are several, or set type = "text".'
         ) from None
+
+
+def import_pyrate() -> ModuleType:
+    """The one place where it is imported, since that adds a root log handler and sends all warnings to it."""
+    handlers, show_warning = list(logging.root.handlers), warnings.showwarning
+    import fhir_pyrate
+
+    logging.root.handlers[:] = handlers
+    if warnings.showwarning is not show_warning:
+        logging.captureWarnings(False)
+    module: ModuleType = fhir_pyrate
+    return module

@@ -16,7 +16,7 @@ from msgspec import Raw
 
 from pipeline.fhir.references import Identifier, Reference, base_of, identifier_key, key_of, literal_key
 from pipeline.fhir.resources import KINDS
-from pipeline.fhir.source import Request
+from pipeline.fhir.source import CONTAINERS, Request
 from pipeline.study.codes import CodeSet
 
 _NOTHING = Raw(b"null")
@@ -225,3 +225,28 @@ def _possible_keys(value: Any) -> Iterator[str]:
             yield from _possible_keys(child)
     elif value is not None and (key := literal_key(str(value), "Patient")):
         yield key
+
+
+class _Container(msgspec.Struct, omit_defaults=True):
+    resourceType: object = None
+    subject: Raw = _NOTHING
+    code: Raw = _NOTHING
+    component: Raw = _NOTHING
+    effectiveDateTime: Raw = _NOTHING
+    contained: "list[_Container] | None" = None
+
+
+def contained_in(json: bytes) -> Iterator[tuple[str, bytes]]:
+    """The type of each contained Condition or Observation, and as much of it as matching reads.
+
+    They are not read, so it must be known when a study needs them.
+    """
+    try:
+        outer = msgspec.json.decode(json, type=_Container)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        return
+    for inner in outer.contained or ():
+        if isinstance(inner.resourceType, str) and inner.resourceType in CONTAINERS:
+            if inner.subject == _NOTHING or b'"#' in bytes(inner.subject):
+                inner.subject = outer.subject
+            yield inner.resourceType, msgspec.json.encode(inner)

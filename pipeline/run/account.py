@@ -28,8 +28,8 @@ class Account:
         self._answers: list[tuple[str, Answer]] = []
         self.set_aside = Counter[tuple[str, str]]()
         """By type and cause: needed resources that give no row."""
-        self.doubts: dict[str, Counter[str | None]] = {}
-        """By type: how many of the needed resources have each doubt, or none."""
+        self._needed: dict[str, Counter[str | None]] = {}
+        """By type: how many of the needed resources are not used for each reason, and under None how many are used."""
         self.patients = defaultdict[tuple[str, str], set[str]](set)
         """By type and cause: whose resources are not used. A cause that quotes the source must be entered here."""
         self._untold: list[dict[str, Any]] = []
@@ -44,19 +44,19 @@ class Account:
         if answer.withheld:
             self.caveats.append(WITHHELD)
 
-    def count_doubts(self, db: Database, type: str, rows: str) -> None:
-        """Of a query of `resource_id`, `patient_id` and `doubt`. A resource with several rows counts once."""
-        counts = self.doubts.setdefault(type, Counter())
-        doubted = db.rows(
-            f"""SELECT doubt, count(*) AS count, list(DISTINCT patient_id) AS patients FROM (
-                SELECT min(doubt) AS doubt, min(patient_id) AS patient_id FROM ({rows}) WHERE doubt IS NOT NULL
-                GROUP BY resource_id
-            ) GROUP BY doubt ORDER BY doubt"""
+    def count_needed(self, db: Database, type: str, rows: str) -> None:
+        """Of a query of `resource_id`, `patient_id` and `why_unused`. A resource with several rows counts once."""
+        counts = self._needed.setdefault(type, Counter())
+        unused = db.rows(
+            f"""SELECT why_unused, count(*) AS count, list(DISTINCT patient_id) AS patients FROM (
+                SELECT min(why_unused) AS why_unused, min(patient_id) AS patient_id FROM ({rows})
+                WHERE why_unused IS NOT NULL GROUP BY resource_id
+            ) GROUP BY why_unused ORDER BY why_unused"""
         )
         counts[None] += db.value(f"SELECT count(DISTINCT hash(resource_id)) FROM ({rows})")
-        for row in doubted:
-            counts.update({row["doubt"]: row["count"], None: -row["count"]})
-            self.patients[type, row["doubt"]].update(filter(None, row["patients"]))
+        for row in unused:
+            counts.update({row["why_unused"]: row["count"], None: -row["count"]})
+            self.patients[type, row["why_unused"]].update(filter(None, row["patients"]))
 
     def count_untold(self, type: str, records: str, patients: int) -> None:
         """Of the patients who have records of which an event's codes cannot tell anything."""
@@ -103,7 +103,7 @@ class Account:
 
     def _unused(self) -> tuple[Counter[tuple[str, str]], Check]:
         unused, stops, mapping = Counter(self.set_aside), list(self.stops), self._study.mapping
-        for type, counts in self.doubts.items():
+        for type, counts in self._needed.items():
             aside = sum(n for (of_type, _), n in unused.items() if of_type == type)
             unused.update({(type, cause): n for cause, n in counts.items() if cause})
             causes = Counter({key: n for key, n in unused.items() if key[0] == type})

@@ -1,10 +1,9 @@
 """The assets from the candidates to the samples. Every study has this one list."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 
-from pipeline.cohort import criteria, findings, index, stops
+from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
 from pipeline.cohort.conditions import conditions
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import results_and_the_like
@@ -66,7 +65,7 @@ def assets(study: Study) -> list[Asset]:
     listed.append(_inputs_asset(study, verdicts()))
     for name in late:
         listed.append(_criterion_asset(study, name, verdicts()))
-    if study.target:
+    if study.cohort.stages["outcome"]:
         listed.append(extract.events_asset(study, "outcome", verdicts()))
     listed.append(_samples_asset(study, verdicts()))
     return [*listed, _quality_asset(study, listed)]
@@ -245,8 +244,11 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
         declared.ATTRITION,
         events_table(study),
     ]
+    description = "The included patients with their values, and the attrition that led to them"
     needs, checks = [verdicts, "inputs", _TAKEN.name, "timeline", "input_events"], dict[str, CheckSpec]()
-    if study.target:
+    if (name := study.cohort.name_of("samples")) != "samples":  # its users know the table by that name too
+        tables.insert(0, declared.cohort_table(study))
+    if study.cohort.stages["outcome"]:
         description = (
             f"Follows each moment that remains, to learn of {study.outcome.words}. Those that come after the "
             "outcome, or whose records do not tell it, are excluded"
@@ -255,18 +257,16 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
         checks = _UNITS | blocking(
             outcomes_arrive="Each required event of the outcome follows some of the latest samples"
         )
-    else:
-        description = "The included patients with their values, and the attrition that led to them"
-        tables.insert(0, declared.cohort_table(study))
     if study.has_episodes:
         checks |= blocking(events_dated="At most half of the stays with the outcome have no time for it")
     if study.columns:
         checks |= warning(columns_filled="No extra column is null for every patient")
-    name = study.cohort.name_of("samples")
-    return Asset(name, description, tuple(tables), tuple(needs), partial(_samples, verdicts), checks)
+    return Asset(
+        name, description, tuple(tables), tuple(needs), partial(_samples, verdicts, tables[0]), checks
+    )
 
 
-def _samples(verdicts: str, context: RunContext, upstream: Tables) -> AssetResult:
+def _samples(verdicts: str, main: Table, context: RunContext, upstream: Tables) -> AssetResult:
     study, decisions = context.study, declared.decisions_table(context.study)
     stages = [name for name in ("timeline", "input_events", "outcome_events") if name in upstream]
     with context.database(upstream) as db:
@@ -288,8 +288,8 @@ def _samples(verdicts: str, context: RunContext, upstream: Tables) -> AssetResul
         with context.writing(events_table(study)) as events:
             for name in stages:
                 events.add(db, _marked(name) if study.cohort.traced else f"FROM {name}")
-        if not study.target:
-            written["cohort"] = context.write(db, declared.cohort_table(study), "FROM samples")
+        if main.name not in written:
+            written[main.name] = context.write(db, main, "FROM samples")
         attrition = criteria.attrition(db, study)
         counts = db.rows(
             "SELECT count(*) AS candidates, count(*) FILTER (excluded_at IS NULL) AS included FROM decisions"
@@ -307,7 +307,7 @@ def _marked(events: str) -> str:
 
 def _sample_checks(db: Database, study: Study) -> dict[str, Check]:
     checks, cohort = {}, study.cohort
-    if study.target:
+    if cohort.stages["outcome"]:
         later = [event for event in cohort.stages["outcome"] if event not in cohort.stages["input"]]
         checks["units_convert"] = fails_with(stops.unconvertible(db, "outcome_events", study))
         moments = stops.with_index("samples", "decisions")
@@ -325,27 +325,22 @@ def _sample_checks(db: Database, study: Study) -> dict[str, Check]:
 
 def _quality_asset(study: Study, before: list[Asset]) -> Asset:
     """It is given what each read could not use. With named rules, it also says how often each mattered."""
+    description = "Unusable results, dangling references, duplicates and missing dates"
+    tables = [declared.DATA_QUALITY]
+    if "inpatient" in study.cohort.criteria:
+        description += "; and how often each rule mattered"
+        tables.append(declared.RULE_EFFECTS)
 
     def compute(context: RunContext, upstream: Tables) -> AssetResult:
         copies = [
             facts["duplicates"][name] for name, facts in upstream.facts.items() if "duplicates" in facts
         ]
+        unused = upstream.gathered("not_understood")
         with context.database(upstream) as db:
-            tables = {
-                "data_quality": findings.data_quality(db, copies, upstream.gathered("not_understood"), study)
-            }
-            if not study.target:
-                tables["rule_effects"] = findings.rule_effects(db, study)
-        return AssetResult(tables)
+            written = {"data_quality": findings.data_quality(db, copies, unused, study)}
+            if declared.RULE_EFFECTS in tables:
+                written["rule_effects"] = first_diagnosis.rule_effects(db, study)
+        return AssetResult(written)
 
-    asset = Asset(
-        "data_quality",
-        "Unusable results, dangling references, duplicates and missing dates",
-        (declared.DATA_QUALITY,),
-        (*findings.TABLES, *(earlier.name for earlier in before if earlier.reads_source)),
-        compute,
-    )
-    if study.target:
-        return asset
-    description = f"{asset.description}; and how often each rule mattered"
-    return replace(asset, description=description, tables=(*asset.tables, declared.RULE_EFFECTS))
+    needs = (*findings.TABLES, *(earlier.name for earlier in before if earlier.reads_source))
+    return Asset("data_quality", description, tuple(tables), needs, compute)

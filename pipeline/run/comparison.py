@@ -9,7 +9,7 @@ import pandas as pd
 
 from pipeline.cohort.losses import NO_CANDIDATE, TRACKED, losses, too_much
 from pipeline.fhir.references import is_identifier
-from pipeline.fhir.rows.patient_list import Names, PatientList
+from pipeline.fhir.rows.patient_lists import Names, PatientList
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.store import runs
 from pipeline.study.base import Study

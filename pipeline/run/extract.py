@@ -85,8 +85,8 @@ def _encounters(reader: Reader, upstream: Tables) -> AssetResult:
                 FROM (SELECT encounter_id, unnest(keys) AS key FROM {view}) JOIN wanted USING (key) GROUP BY ALL
             ) USING (encounter_id) ANTI JOIN encounters USING (encounter_id)"""
         db.execute(f"INSERT INTO encounters {as_table(table, adopted)}")
-    reader.account.count_doubts(
-        db, "Encounter", "SELECT encounter_id AS resource_id, patient_id, doubt FROM encounters"
+    reader.account.count_needed(
+        db, "Encounter", "SELECT encounter_id AS resource_id, patient_id, why_unused FROM encounters"
     )
     [counts] = db.rows(
         """SELECT count(*) FILTER (patient_id NOT IN (SELECT patient_id FROM encounters)) AS lacking,

@@ -12,9 +12,8 @@ from pipeline.cohort.people import DataPeriod, period_of
 from pipeline.cohort.spans import new_events
 from pipeline.errors import CohortError
 from pipeline.fhir.references import is_identifier
-from pipeline.fhir.rows.patient_list import PatientList
+from pipeline.fhir.rows.patient_lists import PatientList, roster_of
 from pipeline.fhir.rows.patients import People
-from pipeline.fhir.rows.roster import roster_of
 from pipeline.fhir.source import Resource
 from pipeline.run.asset import Asset
 from pipeline.run.extract import by_type, reading
@@ -55,8 +54,8 @@ def _patients(reader: Reader, upstream: Tables) -> AssetResult:
     patients = everyone.frame(left_out)
     reader.account.stops += filter(None, [stops.patients_missing(patients[~patients["is_left_out"]], study)])
     db.add("patients", patients)
-    reader.account.count_doubts(
-        db, "Patient", "SELECT patient_id AS resource_id, patient_id, doubt FROM patients"
+    reader.account.count_needed(
+        db, "Patient", "SELECT patient_id AS resource_id, patient_id, why_unused FROM patients"
     )
     db.table(
         "taking_part", "SELECT patient_id, unnest(keys) AS patient_key FROM patients WHERE NOT is_left_out"

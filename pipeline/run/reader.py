@@ -103,8 +103,8 @@ class Reader:
 
     def count_unused(self, type: str, rows: str) -> None:
         """Of the rows of a view that the study needs."""
-        doubt = f"CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN doubt END AS doubt"
-        self.account.count_doubts(self.db, type, f"SELECT resource_id, patient_id, {doubt} FROM {rows}")
+        why_unused = f"CASE WHEN fault = {literal(Fault.NOT_UNDERSTOOD)} THEN why_unused END AS why_unused"
+        self.account.count_needed(self.db, type, f"SELECT resource_id, patient_id, {why_unused} FROM {rows}")
 
     def names_found(self, rows: str) -> list[str]:
         """Of the events that a table or view has, other than as resources that were withdrawn."""

@@ -16,12 +16,12 @@ _RESULTS = """
         taken_at AS happened_at, greatest(issued_at, taken_at) AS known_at, length(taken) > 10 AS has_time, value,
         original_value, comparator, original_unit AS unit, verdict = 'taken' AS is_taken,
         CASE WHEN NOT is_usable THEN verdict END AS fault,
-        CASE WHEN NOT is_usable THEN coalesce(doubt, verdict) END AS doubt
+        CASE WHEN NOT is_usable THEN coalesce(doubt, verdict) END AS why_unused
     FROM (FROM stored_lab_results UNION ALL BY NAME SELECT NULL::VARCHAR AS doubt WHERE false)"""
 _CONDITIONS = f"""
     SELECT patient_id, label AS name, 'Condition' AS resource, condition_id AS resource_id, code, encounter_id, onset,
         recorded, is_past, is_relapse, CASE WHEN is_in_part THEN 'part' ELSE link END AS link, is_dangling,
-        CASE WHEN ignored_because IS NOT NULL THEN {literal(Fault.IGNORED)} END AS fault, ignored_because AS doubt
+        CASE WHEN ignored_because IS NOT NULL THEN {literal(Fault.IGNORED)} END AS fault, ignored_because AS why_unused
     FROM stored_records"""
 _OF_PATIENTS = {
     "samples": 'SELECT *, admitted_at AS "at" FROM stored_cohort',
@@ -47,7 +47,8 @@ _OF_MOMENTS = {
     "decisions": f"SELECT *, '{ONE_FLOW}' AS \"group\" FROM stored_decisions",
     "events": as_table(
         EVENTS,
-        f"SELECT *, CASE WHEN doubt IS NOT NULL THEN {literal(Fault.NOT_UNDERSTOOD)} END AS fault FROM stored_events",
+        f"""SELECT *, doubt AS why_unused, CASE WHEN doubt IS NOT NULL THEN {literal(Fault.NOT_UNDERSTOOD)} END AS fault
+        FROM stored_events""",
     ),
 }
 

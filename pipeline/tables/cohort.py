@@ -111,7 +111,7 @@ def sample_columns(study: Study) -> tuple[Column, ...]:
 
 def decisions_table(study: Study) -> Table:
     table = _DECISIONS.plus(*sample_columns(study)[3:])
-    return table if study.target else table.plus(*_SETTLED_BY_RULES)
+    return table.plus(*_SETTLED_BY_RULES) if "inpatient" in study.cohort.criteria else table
 
 
 def verdicts_so_far(study: Study, name: str) -> Table:

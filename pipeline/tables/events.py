@@ -98,7 +98,7 @@ EVENTS = Table(
             "behind", TEXTS, "Of a derived event: the events that it happened at, and that its inputs took"
         ),
         Column("fault", TEXT, "The kind of reason why it is not used; null when it is used"),
-        Column("doubt", TEXT, "That reason in full"),
+        Column("why_unused", TEXT, "That reason in full"),
     ),
 )
 

@@ -6,7 +6,7 @@ from pipeline.study.base import Study
 from pipeline.tables.schema import FLAG, NUMBER, TEXT, TEXTS, Column, Table
 
 PATIENT_ID = Column("patient_id", TEXT, "The Patient's id; after a merge, the survivor's")
-_DOUBT = Column("doubt", TEXT, "Why the resource cannot be understood, and so is not used")
+_WHY_UNUSED = Column("why_unused", TEXT, "Why the resource cannot be understood, and so is not used")
 
 SUBJECTS = Table(
     "subjects",
@@ -41,7 +41,7 @@ _PATIENTS = Table(
         Column("birth_date", TEXT, "As written"),
         Column("deceased", TEXT, "`deceasedDateTime`, as written"),
         Column("is_deceased", FLAG, "Dead, with or without a date"),
-        _DOUBT,
+        _WHY_UNUSED,
     ),
     key=("patient_id",),
 )
@@ -68,7 +68,7 @@ _ENCOUNTERS = Table(
         Column("destination", TEXT, "What it says of where they went"),
         Column("services", TEXTS, "Where they were; for a phase of the Encounter, with its start and end"),
         Column("matching_events", TEXTS, "The study's events that may select it, written in the same way"),
-        _DOUBT,
+        _WHY_UNUSED,
     ),
     key=("encounter_id",),
 )

@@ -145,9 +145,9 @@ def _counts(condition: Row) -> bool:
 def _conditions(rows: list[Row]) -> Listing:
     def use(row: Row) -> str:
         if not _counts(row):
-            return f"ignored: {row['doubt']}"
+            return f"ignored: {row['why_unused']}"
         state = "relapse" if row["is_relapse"] else "past" if row["is_past"] else "counts"
-        return f"{state}, but {row['doubt']}" if row["doubt"] else state
+        return f"{state}, but {row['why_unused']}" if row["why_unused"] else state
 
     names = ("resource_id", "code", "name", "onset", "recorded", "encounter_id", "link")
     header = ("Condition", "code", "label", "onset", "recorded", "stay", "linked by", "use")
@@ -170,7 +170,7 @@ def _events(rows: list[Row]) -> Listing:
         untraced = "superseded" if row["superseded_at"] else ""
         use = {True: "taken", False: "passed over", None: untraced}[row["is_taken"]]
         if row["fault"]:
-            use = f"not used: {row['doubt']}"
+            use = f"not used: {row['why_unused']}"
         elif row["behind"]:
             use = f"derived from {', '.join(row['behind'])}"
         value = row["text"] if row["value"] is None else row["value"]

@@ -139,7 +139,7 @@ def test_an_identifier_of_another_type_names_no_patient():
     assert key_of(Reference(identifier=number, type="Patient"), "Patient") == f"{number.system}|1"
 
 
-def test_what_is_shared_about_a_doubt_holds_no_id_and_no_remark():
+def test_what_is_shared_about_an_unused_result_holds_no_id_and_no_remark():
     assert (
         named("https://hospital.example.org/Patient/4711/flag")
         == "https://hospital.example.org/Patient/.../flag"
@@ -221,11 +221,11 @@ def test_an_outcome_that_cannot_be_understood_makes_no_control(tmp_path):
 )
 def test_a_value_in_text(text, expected):
     value = value_of(Valued(valueString=text))
-    assert (None if value.doubt else (value.number, value.comparator, value.unit_text)) == expected
+    assert (None if value.why_unused else (value.number, value.comparator, value.unit_text)) == expected
 
 
 def test_a_comparator_that_is_no_bound_is_not_understood():
-    assert "<>" in value_of(Valued(valueQuantity=Quantity(23, "<>"))).doubt
+    assert "<>" in value_of(Valued(valueQuantity=Quantity(23, "<>"))).why_unused
 
 
 @pytest.mark.parametrize(

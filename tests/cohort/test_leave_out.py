@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.rows.patient_list import Names, PatientList
+from pipeline.fhir.rows.patient_lists import Names, PatientList
 
 PEOPLE = [
     Names({"1"}, {"0042"}),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pipeline.errors import CohortError
-from pipeline.fhir.files.manifests import listed_in, shortfall
+from pipeline.fhir.files.completeness import listed_in, shortfall
 from tests.fhir import concept, tables_of
 from tests.files.reading import ndjson
 from tests.hapi.faults import outcome

@@ -201,7 +201,7 @@ def test_a_token_that_the_server_repeats_is_not_kept(serve, connect, secrets, st
 def test_importing_pyrate_leaves_logging_alone():
     code = (
         "import logging, warnings; shown = warnings.showwarning;"
-        "from pipeline.fhir.pyrate import import_pyrate;"
+        "from pipeline.fhir.extras import import_pyrate;"
         "assert import_pyrate().Ahoy and not logging.root.handlers and warnings.showwarning is shown"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -70,7 +70,7 @@ def test_a_patient_counts_once_as_at_their_first_sample_with_any_outcome():
     given = {
         "decisions": frame[["patient_id", "at"]].assign(excluded_at=None),
         "patients": pd.DataFrame(
-            {"patient_id": [*"abc"], "administrative_gender": "male", "birth_date": None, "doubt": None}
+            {"patient_id": [*"abc"], "administrative_gender": "male", "birth_date": None, "why_unused": None}
         ),
     }
     found = tables_of(outcome_study(), frame, given)

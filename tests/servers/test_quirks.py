@@ -274,7 +274,9 @@ def test_a_change_that_keeps_its_old_stamp_is_found_within_a_week(mock, passes, 
     for _night in range(6 if passes == "seven runs" else 1):
         assert cohort_from(server.url, out=tmp_path) == everyone(3)
     if passes == "a week here":
-        monkeypatch.setattr("pipeline.fhir.week.time", SimpleNamespace(time=lambda: time.time() + 7 * 86400))
+        monkeypatch.setattr(
+            "pipeline.fhir.source.time", SimpleNamespace(time=lambda: time.time() + 7 * 86400)
+        )
     server.store.clock_ahead = timedelta(days=7 * (passes == "a week at the server"))
     assert cohort_from(server.url, out=tmp_path) == everyone(3) | {"p1": 555}
 

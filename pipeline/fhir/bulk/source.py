@@ -26,8 +26,7 @@ from pipeline.fhir.http.reply import HttpError
 from pipeline.fhir.outcomes import fewest_warnings, read_outcome
 from pipeline.fhir.references import same_base
 from pipeline.fhir.search.source import read_by_id
-from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
-from pipeline.fhir.week import Week
+from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType, Week
 from pipeline.study.base import Study
 
 _HOUR = 3600

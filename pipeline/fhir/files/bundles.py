@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Raw
 
 from pipeline.fhir.elements import NOT_UTF8, TOO_DEEP, top_level, whole_characters
+from pipeline.fhir.files.completeness import Page
 from pipeline.fhir.files.formats import PATIENT_ELEMENT
 from pipeline.fhir.files.members import COPY_AGAIN, MAX_NESTED_BUNDLES, NO_TYPE, Damage
-from pipeline.fhir.files.pages import Page
 
 _TYPE_NAME = re.compile(r"[A-Z][a-z][A-Za-z]*")
 _URN_REFERENCE = re.compile(rb'("reference"\s*:\s*)"(urn:[^"]*)"')

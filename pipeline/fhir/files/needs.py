@@ -11,7 +11,7 @@ from pipeline.fhir.elements import columns_of, elements_wanted
 from pipeline.fhir.matching import code_test, component_codes, patient_keys
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.resources import KINDS
-from pipeline.fhir.resources.elements import elements_of
+from pipeline.fhir.resources.elements import element_names
 from pipeline.fhir.source import Request
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
@@ -35,7 +35,7 @@ class Need:
         kind = KINDS[request.type]
         columns = {
             *columns_of(kind.name, request.elements),
-            *_MATCHED.intersection(elements_of(kind.struct)),
+            *_MATCHED.intersection(element_names(kind.struct)),
             "meta",
         }
         if kind.patient:

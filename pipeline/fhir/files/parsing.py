@@ -20,11 +20,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.fhir.contained import contained_in
 from pipeline.fhir.elements import USUAL_LINE_BYTES, as_line, parsed
 from pipeline.fhir.files.bundles import Parsed, is_type_name, resources_in
+from pipeline.fhir.files.completeness import Listed, Page, listed_in
 from pipeline.fhir.files.formats import HEAD_BYTES, format_of, head_of
-from pipeline.fhir.files.manifests import Listed, listed_in
 from pipeline.fhir.files.members import (
     MIB,
     Damage,
@@ -36,7 +35,7 @@ from pipeline.fhir.files.members import (
     whole,
 )
 from pipeline.fhir.files.needs import Needs
-from pipeline.fhir.files.pages import Page
+from pipeline.fhir.matching import contained_in
 from pipeline.fhir.outcomes import fewest_warnings, read_outcome
 from pipeline.fhir.source import CONTAINERS
 from pipeline.tables.database import Database, literal

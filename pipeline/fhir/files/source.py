@@ -10,11 +10,10 @@ from pathlib import Path
 from pipeline.errors import CohortError
 from pipeline.fhir.elements import no_elements, private_errors
 from pipeline.fhir.files.cache import Cache
+from pipeline.fhir.files.completeness import MISSING_PAGE, first_with_missing_successor, shortfall
 from pipeline.fhir.files.formats import damaged, is_unrelated
-from pipeline.fhir.files.manifests import shortfall
 from pipeline.fhir.files.members import NO_TYPE, Damage, Member, files_under, require_unchanged
 from pipeline.fhir.files.needs import Need, Needs
-from pipeline.fhir.files.pages import MISSING_PAGE, first_with_missing_successor
 from pipeline.fhir.files.parsing import Contents
 from pipeline.fhir.files.selection import Selection
 from pipeline.fhir.files.shards import NAMED_FOR_A_TYPE, Shard, Summaries, plan

@@ -174,5 +174,5 @@ class Identified(Modified):
         return [own_id, *self.identifier_keys] if self.identifier else [own_id]
 
 
-def elements_of(struct: type[Struct]) -> tuple[str, ...]:
+def element_names(struct: type[Struct]) -> tuple[str, ...]:
     return tuple(member.encode_name for member in structs.fields(struct))

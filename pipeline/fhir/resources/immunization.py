@@ -18,14 +18,14 @@ class Immunization(Modified):
 
 def _occurrences(dose: Immunization, referenced: Referenced) -> Iterator[Occurrence]:
     """FHIR makes `isSubpotent` a modifier: such a dose was given, but may not count as a vaccination."""
-    doubt = "the dose is marked as subpotent" if dose.isSubpotent else None
+    why_unused = "the dose is marked as subpotent" if dose.isSubpotent else None
     vague = when(text=dose.occurrenceString)
     start = dose.occurrenceDateTime or (vague and (vague.earliest or vague.latest))
     yield Occurrence(
         dose.vaccineCode.tokens,
         start,
         words=dose.vaccineCode.words,
-        doubt=doubt,
+        why_unused=why_unused,
         leaves_its_stay=vague is not None,
     )
 

@@ -32,7 +32,7 @@ class Occurrence(NamedTuple):
     """Of a drug: the codes and words of its route."""
     modifiers: Sequence[str] = ()
     """Of the part of the resource that it comes from."""
-    doubt: str | None = None
+    why_unused: str | None = None
     lasts: timedelta | None = None
     """Where it has a length and no end."""
     leaves_its_stay: bool = False

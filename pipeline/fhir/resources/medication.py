@@ -182,7 +182,7 @@ def _drug(use: _Use, dosages: Sequence[_Dosage], referenced: Referenced) -> Occu
         ],
         words=words,
         route=[word for dosage in dosages for word in (*sorted(dosage.route.codes), *dosage.route.words)],
-        doubt="the Medication that it refers to is not in the source" if is_lost and not codes else None,
+        why_unused="the Medication that it refers to is not in the source" if is_lost and not codes else None,
     )
 
 

@@ -48,7 +48,7 @@ def _occurrences(assessment: RiskAssessment, referenced: Referenced) -> Iterator
             start,
             value=prediction.probabilityDecimal,
             modifiers=prediction.modifiers,
-            doubt="it has no probabilityDecimal" if prediction.probabilityDecimal is None else None,
+            why_unused="it has no probabilityDecimal" if prediction.probabilityDecimal is None else None,
             horizon=prediction.horizon(start),
         )
 

@@ -9,7 +9,7 @@ from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.condition import KIND, Condition, Statement
 from pipeline.fhir.resources.elements import Coding, Concept, Extension, When
 from pipeline.fhir.rows.judging import Rule
-from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, decode, modifier_doubt, named
+from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, decode, named, unknown_modifier
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet, certainty_marks
@@ -26,7 +26,7 @@ _IN_WORDS = "in free text"
 
 class ConditionRule(Rule):
     schema = pa.schema(
-        dict.fromkeys(("name", "code", "encounter", *_DATES, "fault", "doubt", "problem"), TEXT)
+        dict.fromkeys(("name", "code", "encounter", *_DATES, "fault", "why_unused", "problem"), TEXT)
         | dict.fromkeys(("is_past", "is_relapse", "is_history", "has_onset"), FLAG)
         | {"youngest": NUMBER, "oldest": NUMBER, "identifiers": TEXTS}
     )
@@ -57,7 +57,7 @@ class ConditionRule(Rule):
         """Their times follow from their stays, later."""
         return f"""
             SELECT patient_id, patient_key, patient_base, resource_id, name, code, encounter, onset, recorded,
-                has_onset, onset_by, abated, youngest, oldest, is_past, is_relapse, fault, doubt,
+                has_onset, onset_by, abated, youngest, oldest, is_past, is_relapse, fault, why_unused,
                 list_prepend(resource_id, identifiers) AS keys,
                 CASE WHEN patient_key IS NULL THEN 'subject refers to no Patient' ELSE coalesce(problem, CASE
                     WHEN {is_no_date("onset")} THEN 'the onset is not a FHIR date'
@@ -78,9 +78,9 @@ class ConditionRule(Rule):
                 certainties = self._certainties(condition, codings, event.codes)
                 row: Row = {"name": event.name, "code": code or None, "is_history": event.is_history}
                 if reason := self._ignored_because(condition, event, certainties):
-                    row |= {"fault": Fault.IGNORED, "doubt": reason}
-                elif doubt := self._doubt(condition, certainties):
-                    row |= {"fault": Fault.NOT_UNDERSTOOD, "doubt": doubt}
+                    row |= {"fault": Fault.IGNORED, "why_unused": reason}
+                elif why_unused := self._why_not_understood(condition, certainties):
+                    row |= {"fault": Fault.NOT_UNDERSTOOD, "why_unused": why_unused}
                 rows.append(row | self._state(event, codings, certainties))
         return rows
 
@@ -91,7 +91,7 @@ class ConditionRule(Rule):
         for event in self._events:
             readable = code and any(event.codes.matches(coding.system, coding.code) for coding in code.coding)
             if readable or (code is None and parsed.mentions(event.codes)):
-                said = {"fault": Fault.IGNORED, "doubt": reason} if reason else {"problem": str(problem)}
+                said = {"fault": Fault.IGNORED, "why_unused": reason} if reason else {"problem": str(problem)}
                 yield {"name": event.name, "is_history": event.is_history, "identifiers": [], **said}
 
     def _ignored_status(self, status: Concept) -> str | None:
@@ -108,7 +108,7 @@ class ConditionRule(Rule):
             return "category is not one that the site asks for"
         return None
 
-    def _doubt(self, condition: Statement, certainties: set[str]) -> str | None:
+    def _why_not_understood(self, condition: Statement, certainties: set[str]) -> str | None:
         mapping, status = self._mapping, condition.verificationStatus
         statuses = _statuses(status)
         if statuses and not _among(statuses, mapping.confirmed_statuses):
@@ -119,7 +119,7 @@ class ConditionRule(Rule):
         ):
             shown = named(min(unknown)) if len(min(unknown)) <= 3 or min(unknown).isdigit() else _IN_WORDS
             return f"the certainty {shown} is not in mapping.conditions.confirmed_certainties"
-        return modifier_doubt(condition.modifiers, self.study, [mapping.certainty_extension])
+        return unknown_modifier(condition.modifiers, self.study, [mapping.certainty_extension])
 
     def _certainties(self, condition: Statement, codings: list[Coding], codes: CodeSet) -> set[str]:
         """Marks in the matching codes, and the extension: on those codings, and failing that anywhere."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.fhir.references import key_of
 from pipeline.fhir.resources.encounter import KIND, Described, Encounter, Location
 from pipeline.fhir.rows.judging import Rule
-from pipeline.fhir.rows.malformed import Malformed, decode, modifier_doubt, moment, status_doubt
+from pipeline.fhir.rows.malformed import Malformed, decode, moment, unknown_modifier, unknown_status
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
@@ -35,7 +35,7 @@ class Phase(NamedTuple):
 
 class EncounterRule(Rule):
     schema = pa.schema(
-        dict.fromkeys(("part_of", "status", "class", "start", "end", "doubt", "problem"), TEXT)
+        dict.fromkeys(("part_of", "status", "class", "start", "end", "why_unused", "problem"), TEXT)
         | dict.fromkeys(("urgency", "urgency_from", "arrival", "destination"), TEXT)
         | dict.fromkeys(("identifiers", "diagnoses", "chosen_diagnoses", "principal_diagnoses"), TEXTS)
         | {"services": TEXTS, "matching_events": TEXTS, "is_inpatient": FLAG, "is_void": FLAG}
@@ -94,14 +94,14 @@ class EncounterRule(Rule):
         if row["is_void"]:
             return row
         modifiers = [url for part in (encounter, *encounter.diagnosis) for url in part.modifiers]
-        of_status = status_doubt(status, self._mapping.valid_statuses, "stays.valid_statuses")
+        of_status = unknown_status(status, self._mapping.valid_statuses, "stays.valid_statuses")
         return (
             row
             | self._facts(encounter, row["is_inpatient"])
             | {
                 "start": encounter.period.start or None,
                 "end": encounter.period.end or None,
-                "doubt": modifier_doubt(modifiers, self.study) or of_status,
+                "why_unused": unknown_modifier(modifiers, self.study) or of_status,
             }
         )
 

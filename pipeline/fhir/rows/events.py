@@ -18,7 +18,14 @@ from pipeline.fhir.resources.elements import Period, Time
 from pipeline.fhir.resources.kind import Kind, Occurrence, Referenced, Token
 from pipeline.fhir.resources.observation import Valued
 from pipeline.fhir.rows.judging import Rule
-from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, decode, modifier_doubt, named, status_doubt
+from pipeline.fhir.rows.malformed import (
+    Malformed,
+    PartlyParsed,
+    decode,
+    named,
+    unknown_modifier,
+    unknown_status,
+)
 from pipeline.fhir.rows.values import dose_columns, not_understood, result_columns
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
@@ -39,7 +46,7 @@ class EventRule(Rule):
 
     schema = pa.schema(
         dict.fromkeys(("name", "code", "status", "start", "known", "end"), TEXT)
-        | dict.fromkeys(("text", "comparator", "unit", "fault", "doubt", "problem"), TEXT)
+        | dict.fromkeys(("text", "comparator", "unit", "fault", "why_unused", "problem"), TEXT)
         | dict.fromkeys(("part", "rank", "microseconds"), COUNT)
         | dict.fromkeys(("value", "value_low", "value_high", "original_value", "other_horizon"), NUMBER)
         | dict.fromkeys(("is_open", "needs_day", "leaves_its_stay", "is_only_reported", "is_by_stay"), FLAG)
@@ -111,7 +118,7 @@ class EventRule(Rule):
             selected = self._matching(
                 tuple(occurrence.codes), tuple(occurrence.words), tuple(occurrence.route)
             )
-            is_unnamed = occurrence.doubt and not occurrence.codes  # it might be any of them
+            is_unnamed = occurrence.why_unused and not occurrence.codes  # it might be any of them
             for event in self._events:
                 is_named = event.name in selected and event.names and not occurrence.codes
                 if not (event.name in selected or is_unnamed) or (value := _value(occurrence, event)) is None:
@@ -125,7 +132,7 @@ class EventRule(Rule):
                 }
                 row["other_horizon"] = self._other_horizon(occurrence, event)
                 modifiers = [*resource.modifiers, *occurrence.modifiers]
-                yield row | self._fault(status, modifiers, None if is_named else occurrence.doubt)
+                yield row | self._fault(status, modifiers, None if is_named else occurrence.why_unused)
 
     def _other_horizon(self, occurrence: Occurrence, event: Event) -> float | None:
         """The days that a risk covers, unless those are the ones that the study asks for."""
@@ -138,16 +145,16 @@ class EventRule(Rule):
         is_wanted = fewest * (1 - _HORIZON_MARGIN) <= wanted <= most * (1 + _HORIZON_MARGIN)
         return None if is_wanted else round((fewest + most) / 2, 2)
 
-    def _fault(self, status: str, modifiers: list[str], doubt: str | None) -> Row:
+    def _fault(self, status: str, modifiers: list[str], why_unused: str | None) -> Row:
         if status in self._void:
-            return {"fault": Fault.WITHDRAWN, "doubt": f"its status is {status}"}
+            return {"fault": Fault.WITHDRAWN, "why_unused": f"its status is {status}"}
         if self.kind.name == "Observation":
-            of_status = status_doubt(status, self._valid, "labs.usable_statuses")
+            of_status = unknown_status(status, self._valid, "labs.usable_statuses")
         else:
             is_known = not status or status in self._valid
             of_status = None if is_known else f"the status {named(status[:30])} is none of FHIR's"
-        doubt = modifier_doubt(modifiers, self.study) or of_status or doubt
-        return not_understood(doubt) if doubt else {}
+        why_unused = unknown_modifier(modifiers, self.study) or of_status or why_unused
+        return not_understood(why_unused) if why_unused else {}
 
 
 def _value(occurrence: Occurrence, event: Event) -> Row | None:
@@ -215,7 +222,7 @@ def _as_occurrences(db: Database, timed: str) -> str:
             ) END AS end_known_at,
             CASE WHEN is_dated THEN coalesce({last_instant("end")}, ended_at) END AS lasts_until,
             CASE WHEN is_dated OR fault IN {stands} THEN fault ELSE {literal(Fault.NO_TIME)} END AS fault,
-            CASE WHEN is_dated OR fault IN {stands} THEN doubt ELSE 'it has no full date' END AS doubt,
+            CASE WHEN is_dated OR fault IN {stands} THEN why_unused ELSE 'it has no full date' END AS why_unused,
             coalesce(problem, CASE WHEN fault = {literal(Fault.WITHDRAWN)} THEN NULL
                 WHEN {is_no_date("start")} THEN 'its time is not a FHIR date'
                 WHEN {is_no_date("known")} THEN 'issued is not a FHIR date'

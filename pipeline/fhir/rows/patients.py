@@ -12,8 +12,15 @@ from pipeline.errors import CohortError
 from pipeline.fhir.extras import extra_values
 from pipeline.fhir.references import Identifier, base_of, is_identifier, key_of
 from pipeline.fhir.resources.patient import Link, Patient
-from pipeline.fhir.rows.malformed import Malformed, PartlyParsed, checked_date, decode, modifier_doubt, refuse
-from pipeline.fhir.rows.patient_list import Names, PatientList
+from pipeline.fhir.rows.malformed import (
+    Malformed,
+    PartlyParsed,
+    checked_date,
+    decode,
+    refuse,
+    unknown_modifier,
+)
+from pipeline.fhir.rows.patient_lists import Names, PatientList
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
 from pipeline.tables.extracted import patients_table
@@ -183,8 +190,8 @@ class People:
             "is_deceased": False,
         }
         modifiers = [url for entry in entries for url in entry.patient.modifiers]
-        if modifiers and (doubt := modifier_doubt(modifiers, self._study)):
-            return row | {"doubt": doubt}
+        if modifiers and (why_unused := unknown_modifier(modifiers, self._study)):
+            return row | {"why_unused": why_unused}
         for _, patient, _ in entries:
             row["administrative_gender"] = row.get("administrative_gender") or patient.gender or None
             row["birth_date"] = row.get("birth_date") or patient.birthDate

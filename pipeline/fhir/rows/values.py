@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _DECIMALS = 9  # drops the noise of a conversion, so that 34.1 g/dL is 341 g/L
 _LONGEST_WORD = 40
-_NO_NUMBER = {"fault": Fault.NO_NUMBER, "doubt": "it has no value"}
+_NO_NUMBER = {"fault": Fault.NO_NUMBER, "why_unused": "it has no value"}
 _JUST_INSIDE = 1e-9
 """By this share of its bound, a range such as <60 ends short of it."""
 _YES, _NO = {"true", "373066001", "LA33-6"}, {"false", "373067005", "LA32-8"}
@@ -41,7 +41,7 @@ class Value(NamedTuple):
     comparator: str | None = None
     unit_code: str | None = None
     unit_text: str | None = None
-    doubt: str | None = None
+    why_unused: str | None = None
     up_to: float | None = None
     """Of a range with two ends, whose lower one is `number`."""
 
@@ -52,12 +52,12 @@ def value_of(result: Valued) -> Value:
     if number is None and result.valueString and result.valueString.strip():
         return _from_text(result.valueString.strip())
     if number is None and (result.valueCodeableConcept or result.valueRange or result.valueRatio):
-        return Value(doubt="the value is a code, a range or a ratio, not a number")
+        return Value(why_unused="the value is a code, a range or a ratio, not a number")
     comparator = _COMPARATORS.get((quantity.comparator or "").strip())
-    doubt = None
+    why_unused = None
     if quantity.comparator and not comparator:
-        doubt = f"the comparator {named(quantity.comparator[:5])} is none of <, <=, >= and >"
-    return Value(number, comparator, quantity.code, quantity.unit, doubt)
+        why_unused = f"the comparator {named(quantity.comparator[:5])} is none of <, <=, >= and >"
+    return Value(number, comparator, quantity.code, quantity.unit, why_unused)
 
 
 def _from_range(written: Range) -> Value | None:
@@ -73,9 +73,9 @@ def _from_text(text: str) -> Value:
     parts = _TEXT.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
     unit = parts and (parts["power"] or parts["unit"])
     if parts is None or (unit and not _is_like_a_unit(unit)):
-        return Value(doubt="the value is text, and not a number with its unit")
+        return Value(why_unused="the value is text, and not a number with its unit")
     if _THOUSANDS_OR_DECIMALS.fullmatch(parts["number"]):
-        return Value(doubt="the value is text, with a separator that may mark thousands or decimals")
+        return Value(why_unused="the value is text, with a separator that may mark thousands or decimals")
     return Value(float(parts["number"].replace(",", ".")), _COMPARATORS.get(parts["comparator"]), None, unit)
 
 
@@ -153,7 +153,7 @@ def _said(event: Event, value: Value, words: list[str]) -> Row | None:
         return {"text": code}
     if words and event.is_declared:
         return not_understood(f"its value is a code or text that is not in {event.site_key}.values")
-    return not_understood(value.doubt) if value.doubt and not event.measured.detected else None
+    return not_understood(value.why_unused) if value.why_unused and not event.measured.detected else None
 
 
 def _converted(value: Value, number: float, event: Event) -> Row:
@@ -161,8 +161,8 @@ def _converted(value: Value, number: float, event: Event) -> Row:
     assert measured
     unit, factor = measured.conversion(value.unit_code, value.unit_text)
     reported = {"original_value": number, "comparator": value.comparator, "unit": unit}
-    if value.doubt:
-        return reported | not_understood(value.doubt)
+    if value.why_unused:
+        return reported | not_understood(value.why_unused)
     ends = []
     for end in (number, number if value.up_to is None else value.up_to):
         if (degrees := in_degrees(end, (value.unit_code, value.unit_text), measured.unit)) is not None:
@@ -173,11 +173,11 @@ def _converted(value: Value, number: float, event: Event) -> Row:
             as_key = json.dumps(
                 (unit or "")[:_LONGEST_WORD], ensure_ascii=False
             )  # to be pasted into the site file
-            doubt = f"the unit {as_key} has no factor in {event.site_key}.units"
-            return reported | {"fault": Fault.UNKNOWN_UNIT, "doubt": doubt}
+            why_unused = f"the unit {as_key} has no factor in {event.site_key}.units"
+            return reported | {"fault": Fault.UNKNOWN_UNIT, "why_unused": why_unused}
     number, (lowest, highest) = ends[0] / 2 + ends[1] / 2, measured.possible or (-1e300, 1e300)
     if not lowest <= number <= highest:
-        return reported | {"fault": Fault.IMPOSSIBLE, "doubt": "its value is impossible"}
+        return reported | {"fault": Fault.IMPOSSIBLE, "why_unused": "its value is impossible"}
     if measured.detected:
         return reported | {"value": float(number > 0 and value.comparator not in ("<", "<="))}
     low, high = _range_of(number, value.comparator, measured.possible) if value.comparator else ends
@@ -214,5 +214,5 @@ def _decoded(element: Raw, type: type[T], name: str) -> T:
         raise Malformed(f"{name}: {error}") from None
 
 
-def not_understood(doubt: str) -> Row:
-    return {"fault": Fault.NOT_UNDERSTOOD, "doubt": doubt}
+def not_understood(why_unused: str) -> Row:
+    return {"fault": Fault.NOT_UNDERSTOOD, "why_unused": why_unused}

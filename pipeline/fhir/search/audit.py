@@ -21,8 +21,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
-from pipeline.fhir.contained import contained_in
-from pipeline.fhir.matching import component_codes, elements_of, matcher, own_keys, patient_keys
+from pipeline.fhir.matching import component_codes, contained_in, elements_of, matcher, own_keys, patient_keys
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.rows.malformed import other_version

@@ -12,7 +12,7 @@ Counts are asked for from the widest level to the narrowest, up to the first tha
 
 A transaction that was open during a read can commit later, behind the cursor. Counts notice that, unless it cancels
 out a deletion or rewrites a resource that had just been written: see `Refresher._may_count`. Whatever changes
-results with no new `lastUpdated` is left to the weekly full read (`pipeline.fhir.week`).
+results with no new `lastUpdated` is left to the weekly full read (`pipeline.fhir.source`).
 """
 
 import secrets

@@ -8,9 +8,9 @@ from pathlib import Path
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.fhir.elements import elements_from, elements_wanted, no_elements
+from pipeline.fhir.extras import import_pyrate
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.matching import linked_keys
-from pipeline.fhir.pyrate import import_pyrate
 from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.audit import Auditor

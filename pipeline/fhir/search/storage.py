@@ -20,8 +20,7 @@ import msgspec
 
 from pipeline.fhir.search.bundle import Entry
 from pipeline.fhir.search.query import scatter
-from pipeline.fhir.source import Extraction, Resource
-from pipeline.fhir.week import Week
+from pipeline.fhir.source import Extraction, Resource, Week
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _PAGE = 1000

@@ -18,7 +18,7 @@ from pipeline.fhir.resources import condition, elements, observation
 from pipeline.fhir.resources.encounter import Described
 from pipeline.fhir.resources.patient import Patient
 from pipeline.fhir.rows.malformed import Malformed, decode
-from pipeline.fhir.rows.roster import roster_of
+from pipeline.fhir.rows.patient_lists import roster_of
 from pipeline.fhir.search.plan import Planner
 from pipeline.fhir.search.query import Query, scatter
 from pipeline.fhir.search.server import Server
