@@ -1,66 +1,14 @@
 """Each quick way of reading gives what the careful one gives."""
 
 from pathlib import Path
-from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from pipeline.errors import CohortError
-from pipeline.tables.spreadsheet import Sheet, delimited, read_sheet
+from pipeline.tables.spreadsheet import Sheet
 from pipeline.tables.spreadsheet.sheet import cell_text, parse_instant
-
-CELLS = [
-    "",
-    " ",
-    "1",
-    " 2 ",
-    "NA",
-    '"x"',
-    '""',
-    ' "y"',
-    '"a,b"',
-    '"a""b"',
-    '"a\nb"',
-    'a"b',
-    '"z" ',
-    "é",
-    "\xa0",
-]
-LINES = st.lists(st.sampled_from(CELLS), min_size=2, max_size=2).map(",".join) | st.sampled_from(
-    ["", "1,2,3"]
-)
-
-
-def read(path):
-    try:
-        return read_sheet(path, ["a", "b"]).frame.to_dict("split")
-    except CohortError as error:
-        return str(error)
-
-
-@settings(max_examples=120)
-@given(
-    st.sampled_from(["", "\ufeff", "Title\n\n"]),
-    st.lists(LINES, max_size=4),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-)
-@example("Title\r\n\r\n", ["", '1,"x"', "", " ,\xa0", "2,", ""], "\r\n")
-def test_a_csv_file_has_the_same_cells_and_lines(tmp_path_factory, before, lines, end):
-    path = tmp_path_factory.getbasetemp() / "quick.csv"
-    path.write_bytes((before + end.join(["a,b", *lines])).encode())
-    quick = read(path)
-    with patch.object(delimited, "_plain", return_value=None):
-        assert quick == read(path)
-
-
-def test_a_file_as_programs_write_it_is_read_the_quick_way(tmp_path):
-    (path := tmp_path / "plain.csv").write_text('"a","b"\n"x",1\n\n"y",2\n')
-    with patch.object(delimited, "_careful", side_effect=AssertionError):
-        assert read(path) == {"index": [2, 4], "columns": ["a", "b"], "data": [["x", "1"], ["y", "2"]]}
 
 
 def sheet(cells):

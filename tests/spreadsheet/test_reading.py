@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.errors import CohortError
-from pipeline.tables.spreadsheet import read_list, read_sheet, workbook
+from pipeline.tables.spreadsheet import read_list, read_sheet
 from pipeline.tables.spreadsheet.sheet import parse_number
 
 
@@ -53,6 +53,18 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text):
     assert len(sheet.frame.columns) == 2
     assert sheet.text("id").tolist() == ["007", "008"]
     assert sheet.numbers("LDH_U_L").tolist() == [1234.5, 0.4]
+
+
+@pytest.mark.parametrize("batch_cells", [1, 7, 20_000])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_each_row_keeps_its_cells_and_its_line(saved, monkeypatch, end, batch_cells):
+    monkeypatch.setattr("pipeline.tables.spreadsheet.read._BATCH_CELLS", batch_cells)
+    lines = ["Title", "", "id,x", '"a,b", "y"', " ,\xa0", '"a""b",a"b', '"a\nb",', "é,1", ""]
+    assert saved(end.join(lines)).frame.to_dict("split") == {
+        "index": [4, 6, 7, 9],
+        "columns": ["id", "x"],
+        "data": [["a,b", "y"], ['a"b', 'a"b'], ["a\nb", ""], ["é", "1"]],
+    }
 
 
 @pytest.mark.parametrize("missing", ["", " ", "NA", "n/a", "NaN", "#N/A", "NULL", "-", "."])
@@ -187,11 +199,11 @@ def test_limits(tmp_path, saved, monkeypatch):
     stray.save(tmp_path / "stray.xlsx")
     with pytest.raises(CohortError, match="stray cells"):
         read_sheet(tmp_path / "stray.xlsx")
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr("pipeline.tables.spreadsheet.read.MAX_UNPACKED_BYTES", 100)
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w") as archive:
         archive.writestr("sheet.xml", " " * 101)
     with pytest.raises(CohortError, match="unpacks to over"):
         read_sheet(tmp_path / "big.xlsx")
-    monkeypatch.setattr("pipeline.tables.spreadsheet.sheet.MAX_CELLS", 3)
+    monkeypatch.setattr("pipeline.tables.spreadsheet.read.MAX_CELLS", 3)
     with pytest.raises(CohortError, match="limit of 3 cells"):
         saved("id,x\n1,2\n3,4\n")

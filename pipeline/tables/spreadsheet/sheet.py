@@ -2,15 +2,13 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,47 +19,6 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype, is_string_dtype
 from pipeline.errors import CohortError
 from pipeline.study.dates import parse_moment
 from pipeline.tables.schema import NUMBER
-
-_NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y")
-_NAMED = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
-ORDERS = {"day first": ("%d/%m/%Y", "%d-%m-%Y"), "month first": ("%m/%d/%Y", "%m-%d-%Y")}
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-_PARTS = re.compile(r"(.{8,20}?)(?:,? (\d?\d:\d\d.*))?")
-_DAY, _TIME = r"(19[7-9]|20[0-3])\d-\d\d-\d\d", r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
-_OFFSET = r"(Z|[+-](0\d|1[0-4]):[0-5]\d)"
-
-
-def _plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timestamp]":
-    """The quick way, for dates as programs write them. The others are null, as are times at a change of the clocks."""
-    local, with_offset = (
-        pd.to_datetime(text.where(text.str.fullmatch(form)), format="ISO8601", errors="coerce", utc=utc)
-        for form, utc in ((f"{_DAY}({_TIME})?", False), (f"{_DAY}{_TIME}{_OFFSET}", True))
-    )
-    local = local.dt.as_unit("us").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-    return local.dt.tz_convert(UTC).fillna(with_offset.dt.as_unit("us"))
-
-
-def parse_instant(text: str, order: str, zone: tzinfo) -> datetime | None:
-    """None for what is no date. A lone number is none: it could be a year or a spreadsheet's day count."""
-    if not text.isdigit():
-        with suppress(ValueError):
-            return parse_moment(text, zone).instant
-    elif len(text) == len("YYYYMMDD"):
-        return parse_instant(f"{text[:4]}-{text[4:6]}-{text[6:]}", order, zone)
-    parts = _PARTS.fullmatch(text)
-    day = _first_fit(parts[1], (*ORDERS[order], *_NUMERIC, *_NAMED)) if parts else None
-    clock = _first_fit(parts[2] or "0:00", _CLOCKS) if parts else None
-    if day is None or clock is None:
-        return None
-    return parse_moment(datetime.combine(day, clock.time()).isoformat(), zone).instant
-
-
-def _first_fit(text: str, formats: tuple[str, ...]) -> datetime | None:
-    for pattern in formats:
-        with suppress(ValueError):
-            return datetime.strptime(text, pattern)
-    return None
-
 
 MARKS = (".", ",")
 MISSING = frozenset({"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"})
@@ -75,57 +32,19 @@ _FORMS = {
     )
     for mark, other in (MARKS, MARKS[::-1])
 }
-
-
-def parse_number(text: str, mark: str) -> float | None:
-    """NaN for a spelling of "missing", and None for what is no number. `<0.4` gives its bound."""
-    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").strip()
-    if text in MISSING:
-        return float("nan")
-    form = _FORMS[mark].fullmatch(text)
-    if form is None or not (form[2] or form[3]):
-        return _WORDS.get(text)
-    sign, whole, fraction, exponent = form.groups("")
-    return float(f"{sign}{''.join(filter(str.isdigit, whole))}.{fraction}{exponent}")
-
-
-MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 4 * 2**30, 250_000_000, 16_384
-"""A table is held in memory whole."""
-_SEARCHED_ROWS = 100
-
-
-def name_key(name: object) -> str:
-    """A name without its case, blanks and punctuation: `MCHC (g/L)` is `MCHC_g_L`."""
-    plain = unicodedata.normalize("NFKC", str(name)).casefold().replace("%", "percent")
-    return "".join(filter(str.isalnum, plain))
-
-
-def find_header(rows: Iterable[Sequence[object]], expect: Collection[str]) -> tuple[int, int, int]:
-    """The first of the rows with the most expected names, else with the most cells. Titles have fewer.
-
-    It gives those two counts and minus the row's position, so the greatest of several answers is the likeliest.
-    """
-    wanted = {name_key(name) for name in expect}
-    keys = ([key for key in map(name_key, row) if key] for row in islice(rows, _SEARCHED_ROWS))
-    fits = ((len(wanted.intersection(row)), len(row), -position) for position, row in enumerate(keys))
-    return max(fits, default=(0, 0, 0))
-
-
-def column_names(row: Sequence[object]) -> list[str]:
-    """Distinct names. The second `age` becomes `age_`, which a search for `age` still finds, and refuses."""
-    seen, names = Counter[str](), []
-    for position, cell in enumerate(row, 1):
-        name = str(cell).strip() or f"column_{position}"
-        names.append(name + "_" * seen[name])
-        seen[name] += 1
-    return names
-
-
+# Spellings that a number keeps. An id such as 007, a code such as 205.10 and 16 digits are none of them.
+_WHOLE = r"(0|-?[1-9]\d{0,14})?"
+_DECIMAL = rf"({_WHOLE}|-?(0|[1-9]\d{{0,14}})\.(0|\d*[1-9])(e-\d+)?)"
+_NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y")
+_NAMED = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+ORDERS = {"day first": ("%d/%m/%Y", "%d-%m-%Y"), "month first": ("%m/%d/%Y", "%m-%d-%Y")}
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_PARTS = re.compile(r"(.{8,20}?)(?:,? (\d?\d:\d\d.*))?")
+_DAY, _TIME = r"(19[7-9]|20[0-3])\d-\d\d-\d\d", r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
+_OFFSET = r"(Z|[+-](0\d|1[0-4]):[0-5]\d)"
 _SHIELD = re.compile(r"^'(?=[-=+@])")
 _PLAIN_TEXT = r"[!-&(-~]([ -~]*[!-~])?"
 """ASCII with no apostrophe before it and no blank at either end, which `cell_text` leaves as it is."""
-_SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average", "median", "summe", "gesamt")
-_SUMMARY_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -137,16 +56,6 @@ class Sheet:
     """The cells as they were saved, indexed by line."""
     usual_mark: str | None
     """The decimal mark that the file's format implies, for a column with no comma in it."""
-
-    @classmethod
-    def tidied(cls, path: Path, frame: pd.DataFrame, usual_mark: str | None) -> Self:
-        """Without the columns that have neither a name nor a value. A row of totals is refused."""
-        nameless = [name for position, name in enumerate(frame, 1) if name == f"column_{position}"]
-        empty = [name for name in nameless if frame[name].map(cell_text).isna().all()]
-        for line, row in frame.tail(_SUMMARY_ROWS).iterrows():
-            if name_key(next(filter(None, map(cell_text, row)), "")) in _SUMMARIES:
-                raise CohortError(f"{path}, line {line} sums up the rows above it. Remove that line.")
-        return cls(path, frame.drop(columns=empty), usual_mark)
 
     def find(self, name: str) -> str | None:
         """The header of that name, whatever its case, blanks and punctuation."""
@@ -164,10 +73,10 @@ class Sheet:
         """Trimmed; null where the cell is empty."""
         cells = self.frame[self.header(name)]
         if not is_string_dtype(cells.dtype) or cells.dtype == object:
-            return _each(cells, cell_text).astype("str")
+            return _by_distinct_cell(cells, cell_text).astype("str")
         text = cells.astype("str")
         is_plain = text.str.fullmatch(_PLAIN_TEXT)
-        return text.where(is_plain, _each(text[~is_plain], cell_text).astype("str"))
+        return text.where(is_plain, _by_distinct_cell(text[~is_plain], cell_text).astype("str"))
 
     def numbers(self, name: str) -> "pd.Series[float]":
         cells = self.frame[self.header(name)]
@@ -211,7 +120,7 @@ class Sheet:
         settle: Callable[[], str | None] = lambda: None,
     ) -> "pd.Series[Any]":
         """A column is written in one way throughout. Of two that fit it and differ, `settle` may choose."""
-        results = {way: _each(cells, read) for way, read in readings.items()}
+        results = {way: _by_distinct_cell(cells, read) for way, read in readings.items()}
         failed = {
             way: cells.notna() & np.equal(read.to_numpy(), np.array(None)) for way, read in results.items()
         }
@@ -231,6 +140,12 @@ class Sheet:
         return shown[0] if len(shown) == 1 else None
 
 
+def name_key(name: object) -> str:
+    """A name without its case, blanks and punctuation: `MCHC (g/L)` is `MCHC_g_L`."""
+    plain = unicodedata.normalize("NFKC", str(name)).casefold().replace("%", "percent")
+    return "".join(filter(str.isalnum, plain))
+
+
 def cell_text(cell: Any) -> str | None:
     """A whole number has no `.0`, and the apostrophe that kept a text from being a formula is dropped."""
     if isinstance(cell, str):
@@ -240,8 +155,7 @@ def cell_text(cell: Any) -> str | None:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _each(cells: "pd.Series[Any]", read: Callable[[Any], Any]) -> "pd.Series[Any]":
-    """Reads each distinct cell once."""
+def _by_distinct_cell(cells: "pd.Series[Any]", read: Callable[[Any], Any]) -> "pd.Series[Any]":
     codes, distinct = pd.factorize(cells)
     results = np.array([*map(read, distinct.tolist()), None], dtype=object)
     return pd.Series(results[codes], cells.index, object)
@@ -257,9 +171,48 @@ def _shows(mark: str, cells: "pd.Series[Any]") -> bool:
     return not is_numeric_dtype(cells) and bool(cells.astype("str").str.match(pattern).any())
 
 
-# Spellings that a number keeps. An id such as 007, a code such as 205.10 and 16 digits are none of them.
-_WHOLE = r"(0|-?[1-9]\d{0,14})?"
-_DECIMAL = rf"({_WHOLE}|-?(0|[1-9]\d{{0,14}})\.(0|\d*[1-9])(e-\d+)?)"
+def parse_number(text: str, mark: str) -> float | None:
+    """NaN for a spelling of "missing", and None for what is no number. `<0.4` gives its bound."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").strip()
+    if text in MISSING:
+        return float("nan")
+    form = _FORMS[mark].fullmatch(text)
+    if form is None or not (form[2] or form[3]):
+        return _WORDS.get(text)
+    sign, whole, fraction, exponent = form.groups("")
+    return float(f"{sign}{''.join(filter(str.isdigit, whole))}.{fraction}{exponent}")
+
+
+def _plain_instants(text: "pd.Series[str]", zone: tzinfo) -> "pd.Series[pd.Timestamp]":
+    """The quick way, for dates as programs write them. The others are null, as are times at a change of the clocks."""
+    local, with_offset = (
+        pd.to_datetime(text.where(text.str.fullmatch(form)), format="ISO8601", errors="coerce", utc=utc)
+        for form, utc in ((f"{_DAY}({_TIME})?", False), (f"{_DAY}{_TIME}{_OFFSET}", True))
+    )
+    local = local.dt.as_unit("us").dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    return local.dt.tz_convert(UTC).fillna(with_offset.dt.as_unit("us"))
+
+
+def parse_instant(text: str, order: str, zone: tzinfo) -> datetime | None:
+    """None for what is no date. A lone number is none: it could be a year or a spreadsheet's day count."""
+    if not text.isdigit():
+        with suppress(ValueError):
+            return parse_moment(text, zone).instant
+    elif len(text) == len("YYYYMMDD"):
+        return parse_instant(f"{text[:4]}-{text[4:6]}-{text[6:]}", order, zone)
+    parts = _PARTS.fullmatch(text)
+    day = _first_fit(parts[1], (*ORDERS[order], *_NUMERIC, *_NAMED)) if parts else None
+    clock = _first_fit(parts[2] or "0:00", _CLOCKS) if parts else None
+    if day is None or clock is None:
+        return None
+    return parse_moment(datetime.combine(day, clock.time()).isoformat(), zone).instant
+
+
+def _first_fit(text: str, formats: tuple[str, ...]) -> datetime | None:
+    for pattern in formats:
+        with suppress(ValueError):
+            return datetime.strptime(text, pattern)
+    return None
 
 
 def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFrame:
@@ -280,11 +233,3 @@ def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFra
             kind = "int64[pyarrow]" if cells.dropna().str.fullmatch(_WHOLE).all() else "float64[pyarrow]"
             frame[name] = cells.mask(cells == "").astype(pd.api.types.pandas_dtype(kind))
     return frame
-
-
-def require_size(path: Path, rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise CohortError(
-            f"{path} is over the limit of {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Split it, or "
-            "remove what is not needed."
-        )
