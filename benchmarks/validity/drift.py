@@ -24,8 +24,7 @@ from pipeline.analyses.samples import Origin, Samples
 from pipeline.scoring.load import load_model
 from pipeline.study.base import Study
 from pipeline.synthetic.demo import demo_study
-from pipeline.synthetic.leukaemia.hospital import ANALYTES
-from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, draw
+from pipeline.synthetic.leukaemia.hospital import ANALYTES, ESSEN_COHORT, draw
 from pipeline.tables.collection import Tables
 
 

@@ -3,13 +3,13 @@
 import gzip
 import json
 import zlib
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.cores import in_parallel, pieces
-from pipeline.scoring.model import Matrix, Outputs, input_frame
+from pipeline.scoring.model import Matrix, Outputs, input_frame, on_all_cores, require_inputs
 from pipeline.study.model import ModelSpec
 
 _OBJECTIVES = ("binary:logistic", "reg:logistic", "multi:softprob")
@@ -19,16 +19,12 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def open_booster(spec: ModelSpec, content: bytes) -> Outputs:
     try:
-        return _outputs(spec, _brought_up_to_date(json.loads(content)))
+        return _outputs(spec, json.loads(content) if spec.format == "xgboost" else booster_in_rds(content))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError):
         raise ValueError(
             'it is not a whole XGBoost model in JSON. Save it with save_model("model.json"); '
             "pickles are not read, since they can run code."
         ) from None
-
-
-def open_rds(spec: ModelSpec, content: bytes) -> Outputs:
-    return _outputs(spec, booster_in_rds(content))
 
 
 def booster_in_rds(content: bytes) -> dict[str, Any]:
@@ -43,9 +39,13 @@ def booster_in_rds(content: bytes) -> dict[str, Any]:
 
 
 def _outputs(spec: ModelSpec, saved: dict[str, Any]) -> Outputs:
-    learner = saved["learner"]
-    _require_fit(spec, learner)
+    learner = _brought_up_to_date(saved)["learner"]
+    if learner["objective"]["name"] not in _OBJECTIVES:
+        raise ValueError(f"it gives no probabilities. Its objective must be one of {', '.join(_OBJECTIVES)}.")
+    if learner["gradient_booster"]["name"] == "gblinear":
+        raise ValueError('it is a linear model. Give its coefficients, with format = "logistic".')
     names = list(learner.get("feature_names") or spec.inputs)
+    require_inputs(spec, names, int(learner["learner_model_param"]["num_feature"]))
     # Training that stopped early leaves its later trees in the file. XGBoost's estimators skip them too.
     rounds = (0, int(learner["attributes"].get("best_iteration", -1)) + 1)
     import xgboost
@@ -59,21 +59,7 @@ def _outputs(spec: ModelSpec, saved: dict[str, Any]) -> Outputs:
         values = input_frame(spec, rows)[names].to_numpy().clip(-_LARGEST, _LARGEST).astype(np.float32, "C")
         return np.asarray(booster.inplace_predict(values, iteration_range=rounds, validate_features=False))
 
-    return lambda frame: np.concatenate(
-        in_parallel(scored, (frame.iloc[rows] for rows in pieces(len(frame))))
-    )
-
-
-def _require_fit(spec: ModelSpec, learner: dict[str, Any]) -> None:
-    names, count = learner.get("feature_names"), int(learner["learner_model_param"]["num_feature"])
-    if learner["objective"]["name"] not in _OBJECTIVES:
-        raise ValueError(f"it gives no probabilities. Its objective must be one of {', '.join(_OBJECTIVES)}.")
-    if learner["gradient_booster"]["name"] == "gblinear":
-        raise ValueError('it is a linear model. Give its coefficients, with format = "logistic".')
-    if names and sorted(names) != sorted(spec.inputs):
-        raise ValueError(f"it takes {', '.join(names)}. Give the study's columns and `inputs` those names.")
-    if count != len(spec.inputs):
-        raise ValueError(f"it takes {count} inputs, and `inputs` lists {len(spec.inputs)}. Correct the list.")
+    return partial(on_all_cores, scored)
 
 
 def _brought_up_to_date(saved: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
-from pipeline.scoring.boosted import open_booster, open_rds
+from pipeline.scoring.boosted import open_booster
 from pipeline.scoring.given import Given, resolved
 from pipeline.scoring.joined import open_scores
 from pipeline.scoring.model import Matrix, Model, input_frame
@@ -71,13 +71,14 @@ def open_model(study: Study, spec: ModelSpec, path: Path | None = None, progress
     if spec.format == "scores":
         return open_scores(spec, path, digest, study.mapping.time_zone)
     try:
-        if spec.format == "onnx":
-            return Model(spec, digest, open_onnx(spec, content, study.texts))
-        return Model(spec, digest, (open_booster if spec.format == "xgboost" else open_rds)(spec, content))
+        outputs = (
+            open_onnx(spec, content, study.texts) if spec.format == "onnx" else open_booster(spec, content)
+        )
     except ValueError as error:
         raise CohortError(
             f'{path} cannot be used as {spec.name} (format = "{spec.format}"): {error}'
         ) from None
+    return Model(spec, digest, outputs)
 
 
 def _content(spec: ModelSpec, path: Path) -> bytes:

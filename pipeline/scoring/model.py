@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pipeline.cores import one_thread
+from pipeline.cores import in_parallel, one_thread, pieces
 from pipeline.errors import CohortError
 from pipeline.scoring.table import NO, YES
 from pipeline.study.model import ModelSpec
@@ -49,6 +49,22 @@ class Model:
                 f"{name} gives numbers outside 0 to 1. Supply it so that it gives probabilities."
             )
         return self.spec.recalibrated(outputs.clip(0, 1))
+
+
+def require_inputs(spec: ModelSpec, names: Sequence[str], count: int | None) -> None:
+    """The study gives what a model says that it takes. Some models know no names, and some no count."""
+    if names and sorted(names) != sorted(spec.inputs):
+        raise CohortError(
+            f"{spec.name} takes {', '.join(names)}. Give the study's columns and `inputs` those names."
+        )
+    if count not in (None, len(spec.inputs)):
+        raise CohortError(
+            f"{spec.name} takes {count} inputs, and `inputs` lists {len(spec.inputs)}. Correct that."
+        )
+
+
+def on_all_cores(outputs: Outputs, frame: pd.DataFrame) -> Matrix:
+    return np.concatenate(in_parallel(outputs, (frame.iloc[rows] for rows in pieces(len(frame)))))
 
 
 def numbers(frame: pd.DataFrame, name: str) -> Matrix:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.cores import in_parallel, pieces
 from pipeline.errors import CohortError
-from pipeline.scoring.model import Matrix, Outputs, in_order, input_frame
+from pipeline.scoring.model import Matrix, Outputs, in_order, input_frame, on_all_cores, require_inputs
 from pipeline.study.model import ModelSpec
 
 _STRING = "tensor(string)"
@@ -46,9 +45,9 @@ def open_onnx(spec: ModelSpec, content: bytes, texts: Collection[str]) -> Output
         if whole.empty:
             return np.full((len(values), len(spec.classes)), np.nan)
         if ports[0].shape[:1] == [1]:  # it takes one row at a time
-            probabilities = np.vstack([run(whole.iloc[rows]) for rows in pieces(len(whole), 1)])
+            probabilities = np.vstack([run(whole.iloc[[row]]) for row in range(len(whole))])
         else:
-            probabilities = np.vstack(in_parallel(run, (whole.iloc[rows] for rows in pieces(len(whole)))))
+            probabilities = on_all_cores(run, whole)
         return pd.DataFrame(probabilities, whole.index).reindex(values.index).to_numpy(float)
 
     return outputs
@@ -72,16 +71,16 @@ def _session(content: bytes) -> Any:
 
 def _columns(spec: ModelSpec, ports: list[Any], texts: Collection[str]) -> dict[str, str | list[str]]:
     """Which of the study's inputs go to each of the model's."""
-    names, count = [port.name for port in ports], len(spec.inputs)
+    names = [port.name for port in ports]
     if not ports or any(port.type not in _TYPES for port in ports):
         raise ValueError("it takes inputs other than floats and strings. Export it with those.")
-    columns: dict[str, str | list[str]] = {names[0]: list(spec.inputs)}
-    if sorted(names) == sorted(spec.inputs):
+    columns: dict[str, str | list[str]]
+    if len(names) > 1 or names == list(spec.inputs):
+        require_inputs(spec, names, None)
         columns = {port.name: port.name if len(port.shape) == 1 else [port.name] for port in ports}
-    elif len(ports) != 1:
-        raise ValueError(f"it takes {', '.join(names)}. Give the study's columns and `inputs` those names.")
-    elif widths := [width for width in ports[0].shape[1:] if isinstance(width, int) and width != count]:
-        raise ValueError(f"it takes {widths[-1]} inputs, and `inputs` lists {count}. Correct the list.")
+    else:
+        require_inputs(spec, (), next((size for size in ports[0].shape[1:] if isinstance(size, int)), None))
+        columns = {names[0]: list(spec.inputs)}
     for port in ports:
         for name in np.atleast_1d(columns[port.name]):
             if (name in texts) != (port.type == _STRING):

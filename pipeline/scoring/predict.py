@@ -45,10 +45,8 @@ def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True
     if spec.format == "formula":
         return _by_formula(spec, frame).set_axis(frame.index)
     reasons = _refusals(study, spec, frame) if guards else {}
-    for (
-        name,
-        levels,
-    ) in spec.known_levels.items():  # no reason names a level, since that can be a person's name
+    for name, levels in spec.known_levels.items():
+        # No reason names a level, since that can be a person's name.
         is_unknown = frame[name].notna() & ~frame[name].isin(levels)
         reasons[f"{name} has a level that the model does not know"] = is_unknown.to_numpy()
     reasons |= _not_understood(spec.fill, frame)

@@ -12,7 +12,7 @@ import pandas as pd
 from pipeline.errors import CohortError
 from pipeline.scoring.fingerprint import fingerprint
 from pipeline.scoring.given import Code, raised
-from pipeline.scoring.model import Matrix, Model, Outputs, in_order, input_frame
+from pipeline.scoring.model import Matrix, Model, Outputs, in_order, input_frame, require_inputs
 from pipeline.study.model import ModelSpec
 
 
@@ -58,14 +58,7 @@ def _of_estimator(spec: ModelSpec, estimator: Any) -> Outputs:
             raise CohortError(f"{spec.name} has no classes_, so it is not fitted. Call its fit first.")
         return partial(_called, spec, estimator.predict_proba)
     names = [*getattr(estimator, "feature_names_in_", spec.inputs)]
-    if sorted(names) != sorted(spec.inputs):
-        raise CohortError(
-            f"{spec.name} was fitted on {', '.join(names)}. Give the study's columns and `inputs` those names."
-        )
-    if (count := getattr(estimator, "n_features_in_", len(names))) != len(names):
-        raise CohortError(
-            f"{spec.name} takes {count} inputs, and `inputs` lists {len(names)}. Correct the list."
-        )
+    require_inputs(spec, names, getattr(estimator, "n_features_in_", None))
     in_order(spec, pd.DataFrame(columns=labels))  # so that unknown classes fail before any patient is read
     # scikit-learn warns of names that it was not fitted with.
     is_nameless = hasattr(estimator, "n_features_in_") and not hasattr(estimator, "feature_names_in_")

@@ -41,7 +41,7 @@ def test_xgboost_gives_what_its_own_estimator_does_whatever_the_order_of_named_i
 @pytest.mark.parametrize(
     ("settings", "model", "message"),
     [
-        ({}, {"inputs": ["age", "MCV_fL"]}, "it takes age, LDH_UI_L"),
+        ({}, {"inputs": ["age", "MCV_fL"]}, "takes age, LDH_UI_L"),
         ({}, {"classes": THREE}, "gives 1 numbers a patient"),
         ({"objective": "binary:logitraw"}, {}, "gives no probabilities"),
     ],

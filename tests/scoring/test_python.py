@@ -88,7 +88,7 @@ def test_what_a_function_may_return(function):
         (lambda rows: sys.exit(rows["sex"][0]), "raised SystemExit"),
         (fitted(rows=ROWS.assign(sex=ROWS["sex"].str[0])), "raised ValueError"),
         (fitted(np.where(LABELS == "AML", "x", "y")), "calls its classes x, y"),
-        (fitted(rows=ROWS.rename(columns={"age": "Age"})), "was fitted on Age, sex"),
+        (fitted(rows=ROWS.rename(columns={"age": "Age"})), "takes Age, sex"),
         (LogisticRegression(), "not fitted"),
         (LogisticRegression, "is the class LogisticRegression"),
         (OneHotEncoder(), "has predict_proba"),

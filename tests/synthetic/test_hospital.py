@@ -9,8 +9,7 @@ from fhir.resources.R4B import get_fhir_model_class
 from sklearn.linear_model import LogisticRegression
 
 from pipeline.synthetic import demo
-from pipeline.synthetic.leukaemia.hospital import EXCLUDED, cases
-from pipeline.synthetic.leukaemia.population import ESSEN_COHORT, QUARTILES, TARGETS, draw
+from pipeline.synthetic.leukaemia.hospital import ESSEN_COHORT, EXCLUDED, QUARTILES, TARGETS, cases, draw
 
 
 @pytest.fixture(scope="module")

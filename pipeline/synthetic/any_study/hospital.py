@@ -91,10 +91,8 @@ class Hospital:
         self._study, self._cohort, self._index = study, study.cohort, study.cohort.index
         self._random, self._period = Random(study.analysis.seed), Period(study)
         self.profiles = Profiles(study, np.random.default_rng(study.analysis.seed))
-        self._step, self._horizon = (
-            _minutes(length(self._index.repeat or "0h")),
-            _minutes(study.outcome.horizon),
-        )
+        self._step = _minutes(length(self._index.repeat or "0h"))
+        self._horizon = _minutes(study.outcome.horizon)
         self._between_stays = round(study.mapping.stays.join_hours * HOUR) + 2 * HOUR
         events = self._cohort.events.values()
         unread = (event for event in events if event.is_declared and event.name not in self._cohort.used)
@@ -231,12 +229,8 @@ class Hospital:
     def _fill(self, episode: Episode, windows: list[Window], moment: int, index_at: int) -> None:
         """Puts the patient's events into the windows. Narrow ones go first, since theirs count for wider ones too."""
         history, profile, contact = episode
-        anchors = {
-            None: moment,
-            "index": index_at,
-            ADMISSION: contact.start,
-            DISCHARGE: min(contact.end, moment),
-        }
+        anchors = {None: moment, "index": index_at, ADMISSION: contact.start}
+        anchors[DISCHARGE] = min(contact.end, moment)
 
         def time_at(bound: str) -> int:
             return anchors[offset(bound).anchor] + _minutes(offset(bound).shift)

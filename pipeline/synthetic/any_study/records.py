@@ -95,11 +95,8 @@ class Writer:
                 yield self._condition(f"{stay['id']}-d{number}", stay, coding, contact.start)
         occurrences = (occurrence for occurrence in history.occurrences if occurrence.start <= history.end)
         for number, occurrence in enumerate(occurrences):
-            id, values, start = (
-                f"{history.id}-f{number}",
-                self._events[occurrence.events[0]],
-                occurrence.start,
-            )
+            id, start = f"{history.id}-f{number}", occurrence.start
+            values = self._events[occurrence.events[0]]
             around = next((pair for pair in encounters if pair[0].start <= start <= pair[0].end), None)
             if values.event.resource == "Condition":
                 if around is None:
@@ -232,11 +229,10 @@ def time_of(minutes: int) -> datetime:
 
 
 def _concept(system: str | None, code: str) -> Resource:
-    return (
-        {"coding": [{"code": code}]}
-        if system == ""
-        else fhir.concept(system or f"{fhir.HOSPITAL}/codes", code)
-    )
+    """An empty system stays absent. With None any will do, so the hospital's own stands."""
+    if system == "":
+        return {"coding": [{"code": code}]}
+    return fhir.concept(system or f"{fhir.HOSPITAL}/codes", code)
 
 
 def _value(value: float | str, unit: str | None) -> Resource:

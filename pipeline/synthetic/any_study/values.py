@@ -19,7 +19,7 @@ from pipeline.study.base import Study
 from pipeline.study.codes import SYSTEMS, CodeSet
 from pipeline.study.events import Event
 from pipeline.study.expressions import children_of, connect, nodes_of
-from pipeline.study.stays import UNKNOWN
+from pipeline.study.stays import UNKNOWN, StayMapping
 from pipeline.synthetic.resources import LOINC
 
 Numbers = NDArray[np.float64]
@@ -51,7 +51,7 @@ class EventValues:
         self.event, name = event, event.name
         self.encounter_codings = _encounter_codings(event)
         """What an Encounter has if it is this event, by key."""
-        self.is_stay = _can_be_a_stay(event, study)
+        self.is_stay = _can_be_a_stay(event, self.encounter_codings, study.mapping.stays)
         usual_class = next(iter(study.mapping.stays.inpatient_classes), "")
         self.encounter_class = self.encounter_codings.get("classes", (None, usual_class))[1]
         unnamed = self.encounter_class if event.resource == "Encounter" else name
@@ -155,10 +155,9 @@ def _encounter_codings(event: Event) -> dict[str, Coding]:
     return codings
 
 
-def _can_be_a_stay(event: Event, study: Study) -> bool:
+def _can_be_a_stay(event: Event, codings: dict[str, Coding], stays: StayMapping) -> bool:
     if event.selection and event.selection.facts.inpatient is not None:
         return event.selection.facts.inpatient
-    stays, codings = study.mapping.stays, _encounter_codings(event)
     of_stays = {"classes": stays.inpatient_classes, "identifier_systems": stays.inpatient_identifier_systems}
     is_like_one = all(codings[key][1] in codes for key, codes in of_stays.items() if key in codings)
     return event.resource == "Encounter" and is_like_one
