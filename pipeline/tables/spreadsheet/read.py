@@ -89,7 +89,7 @@ def _delimited(path: Path, expect: Collection[str]) -> Sheet:
     separator = max(headers, key=headers.__getitem__)
     rows = islice(_rows(path, separator), -headers[separator][-1], None)
     names = _column_names(next(rows, (0, []))[1])
-    lines, batches, width = list[int](), [], len(names)
+    lines, batches, width = list[int](), list[pa.Table](), len(names)
     while not batches or len(batches[-1]):  # Arrow holds the cells in far less memory than Python does
         cells = []
         for line, row in islice(rows, 1 + _BATCH_CELLS // (1 + width)):
