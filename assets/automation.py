@@ -1,25 +1,21 @@
-"""What runs without being asked: the nightly schedule, the watches on the published run, and the alert on failure."""
+"""What runs without being asked: the nightly schedule, and the alerts on a failure and on stale results."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import dagster as dg
 
-from assets.graph import WITH_FIGURES, evaluate_published, for_dagster, key_of, outline, report_link
-from assets.instance import runs_under_way
-from assets.resources import RELOAD, Stopped, group_of, in_step, tag_run
+from assets.graph import RELOAD, Stopped, group_of, key_of, outline, report_link
 from pipeline.errors import CohortError
 from pipeline.report.page import markdown
-from pipeline.run import alerts, metadata, news, publish
+from pipeline.run import alerts, publish
 from pipeline.run.context import Settings, study_of
-from pipeline.run.plan import plan
 from pipeline.store.output import Output
-from pipeline.store.runs import latest, manifest
+from pipeline.store.runs import latest
 from pipeline.study.base import Study
 
 _STUDY_TAG = "study"
-_SUPERSEDED = "A later run was published from the command line. What this asset shows is not of that run."
 
 
 def nightly(study: Study) -> dg.ScheduleDefinition:
@@ -52,83 +48,6 @@ def nightly_reminder(file: str, mistake: str) -> dg.ScheduleDefinition:
     return dg.ScheduleDefinition(
         job=job, cron_schedule="0 2 * * *", default_status=dg.DefaultScheduleStatus.RUNNING
     )
-
-
-def accept_job(study: Study) -> dg.JobDefinition:
-    @dg.op(name=f"accept_{group_of(study)}_run", required_resource_keys={group_of(study)})
-    def accept(context: dg.OpExecutionContext) -> None:
-        run = in_step(context, study, lambda run: publish.accept(run.output))
-        tag_run(context.instance, context.run, study, news.headline(manifest(run)))
-        context.log_event(_published(study, run))
-
-    @dg.job(
-        name=f"accept_{group_of(study)}",
-        description="Publishes the run that was held back because data had gone",
-    )
-    def job() -> None:
-        accept()
-
-    return job
-
-
-def _published(study: Study, folder: Path) -> dg.AssetMaterialization:
-    shown = for_dagster(metadata.of_published_run(folder, study))
-    return dg.AssetMaterialization(key_of(study, publish.NAME), metadata=shown)
-
-
-def _is_shown(instance: dg.DagsterInstance, study: Study, folder: Path) -> bool:
-    event = instance.get_latest_materialization_event(key_of(study, publish.NAME))
-    shown = event.asset_materialization.metadata.get("run") if event and event.asset_materialization else None
-    return shown is not None and Path(str(shown.value)).name == folder.name
-
-
-def _from_the_command_line(
-    study: Study, run: Path
-) -> Iterator[dg.AssetObservation | dg.AssetCheckEvaluation]:
-    """Each check gets that run's result, and each asset a mark that its own figures are not that run's."""
-    steps = manifest(run).get("steps", {})
-    for asset in (asset for asset in plan(study) if asset.name in steps):
-        key = key_of(study, asset.name)
-        yield dg.AssetObservation(key, _SUPERSEDED, metadata={"superseded": _SUPERSEDED})
-        for name, check in steps[asset.name]["checks"].items():
-            if name in asset.checks:  # a published run has failed no blocking check
-                yield dg.AssetCheckEvaluation(
-                    key,
-                    name,
-                    check["passed"],
-                    severity=dg.AssetCheckSeverity.WARN,
-                    description=check["finding"] or None,
-                )
-
-
-def publication_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=f"{group_of(study)}_published",
-        description="Shows runs that were published from the command line, and updates the check `published`",
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        instance = context.instance
-        if runs_under_way(instance):
-            return dg.SensorResult(skip_reason="A run is under way, which may yet publish.")
-        run = latest(Output(settings.out, study.name, settings.kind))
-        last = [record.dagster_run.run_id for record in instance.get_run_records(limit=1)]
-        cursor = f"{run} {last}"
-        if cursor == context.cursor:
-            return dg.SensorResult(skip_reason="Nothing has run or been published since the last look.")
-        keys = [key_of(study, name) for name in WITH_FIGURES]
-        events: list[dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation] = [
-            evaluate_published(instance, key, study, run)
-            for key in keys
-            if instance.get_latest_materialization_event(key)
-        ]
-        if run and not _is_shown(instance, study, run):
-            events.append(_published(study, run))
-            if not evaluate_published(instance, key_of(study, "report"), study, run).passed:
-                events += _from_the_command_line(study, run)
-        return dg.SensorResult(asset_events=events, cursor=cursor)
-
-    return watch
 
 
 def freshness_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets import automation
-from assets.graph import build_assets, outline, published_check
-from assets.resources import group_of, study_resource
+from assets import automation, published
+from assets.graph import build_assets, group_of, outline, study_resource
 from assets.shards import Cluster
 from assets.signals import signals_passed_on
 from pipeline.errors import CohortError
@@ -96,11 +95,11 @@ def build_definitions(
     outlines = {study.name: outline(study) for _, study in pairs}
     shown = json.loads(({} if environment is None else environment).setdefault(_SHOWN, json.dumps(outlines)))
     build = cluster.assets if cluster else build_assets
-    watches = (automation.publication_sensor, automation.freshness_sensor)
+    watches = (published.publication_sensor, automation.freshness_sensor)
     return dg.Definitions(
         assets=[asset for _, study in pairs for asset in build(study, plan(study))],
-        asset_checks=[published_check(settings, study) for settings, study in pairs],
-        jobs=[automation.accept_job(study) for _, study in pairs],
+        asset_checks=[published.published_check(settings, study) for settings, study in pairs],
+        jobs=[published.accept_job(study) for _, study in pairs],
         schedules=[
             *(automation.nightly(study) for _, study in pairs),
             *(automation.nightly_reminder(file, mistake) for file, mistake in mistakes.items()),

@@ -1,39 +1,40 @@
-"""A study's assets, as Dagster takes them: with their dependencies, checks, versions and metadata.
+"""A study's assets as Dagster takes them, and the resource through which each step reaches the run's context."""
 
-An asset shows what it last computed. The check `published` says whether that is also the published result.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dagster as dg
 
-from assets.resources import Stopped, group_of, in_step, tag_run
+from assets import metadata
+from pipeline.progress import Progress, logged, silent
 from pipeline.report.page import markdown
-from pipeline.run import metadata, news, publish
+from pipeline.run import comparison, publish
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext, Settings
-from pipeline.run.execute import execute
+from pipeline.run.execute import execute, guarded
 from pipeline.run.plan import plan
-from pipeline.store.output import Output
-from pipeline.store.runs import latest, manifest, require_latest
+from pipeline.store.runs import manifest, require_latest
 from pipeline.study.base import Study
 from pipeline.study.hashing import digest
 from pipeline.tables.computed import Check, CheckSpec
-from pipeline.tables.schema import Table
 
+T = TypeVar("T")
+RELOAD = (
+    "The study's file has been edited, and Dagster still shows its old rules. Click “Reload definitions” in the UI, "
+    "or restart the service, and then materialise all assets."
+)
 _VERSION = version("fhir-cohort")
-WITH_FIGURES = ("metrics", "report")
-"""The assets that have the check `published`. Their metadata names the extraction that they were computed from."""
-PUBLISHED_CHECK, _EXTRACTION = "published", "extraction"
-PUBLISHED = "These figures are those of the published run."
-HELD_BACK = "Held back: these figures are not the result. The check no_sudden_loss of published_run says why."
-UNPUBLISHED = "Not published: these figures are not those of the published run."
 _READ_EARLIER = (
     "This is of the data that an earlier run read. If the source has changed since, materialise all assets."
 )
+
+
+def group_of(study: Study) -> str:
+    """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
+    return study.name.replace("-", "_")
 
 
 def key_of(study: Study, asset: str) -> dg.AssetKey:
@@ -43,6 +44,64 @@ def key_of(study: Study, asset: str) -> dg.AssetKey:
 def outline(study: Study) -> str:
     """A hash of what the UI shows of a study before any run: its assets, with their rules and checks."""
     return digest([(asset.name, asset.description, asset.needs, [*asset.checks]) for asset in plan(study)])
+
+
+def study_resource(
+    settings: Settings, study: Study, progress: Progress | None = None, is_outdated: bool = False
+) -> dg.ResourceDefinition:
+    """With no `progress`, it writes to Dagster's log. `is_outdated` says that the UI shows an earlier study.
+
+    Only `full` is Dagster config, so that an address with credentials is neither stored nor shown.
+    """
+    full = dg.Field(
+        bool, settings.full, description="Read everything from the source again, not only what has changed."
+    )
+
+    @dg.resource(
+        config_schema={"full": full}, description="The source, the model and the output folder of a study"
+    )
+    def resource(context: dg.InitResourceContext) -> Iterator[RunContext]:
+        if context.instance and context.run:
+            tag_run(context.instance, context.run, study, "not published")
+            if context.resource_config["full"]:
+                context.instance.add_run_tags(context.run.run_id, {"read": "full"})
+        if is_outdated:
+            raise Stopped(RELOAD)
+        with ExitStack() as stack:
+            report = progress or (stack.enter_context(logged(context.log.info)) if context.log else silent)
+            run = RunContext(replace(settings, full=context.resource_config["full"]), study, report)
+            stack.callback(run.unlock)
+            stack.callback(run.close)
+            yield run
+
+    return resource
+
+
+class Stopped(dg.Failure):
+    """A step's failure, with the check that is at fault, if one is."""
+
+    def __init__(self, message: str, check: str | None = None) -> None:
+        super().__init__(message, {"result": "The published result has not changed."}, allow_retries=False)
+        self.check = check
+
+
+def in_step(
+    context: dg.AssetExecutionContext | dg.OpExecutionContext,
+    study: Study,
+    work: Callable[[RunContext], T],
+    lock: bool = True,
+) -> T:
+    """Does a step's work. Whatever fails reaches Dagster as a message that is fit to share, and as nothing else."""
+    run: RunContext = getattr(context.resources, group_of(study))
+    if lock:
+        guarded(run.lock, run, Stopped)
+    return guarded(lambda: work(run), run, Stopped)
+
+
+def tag_run(instance: dg.DagsterInstance, run: dg.DagsterRun, study: Study, outcome: str) -> None:
+    """The list of runs then says what each did to the published result. It has room only for a short tag."""
+    has_several = len({key.path[0] for key in run.asset_selection or ()}) > 1
+    instance.add_run_tags(run.run_id, {study.name if has_several else "result": outcome})
 
 
 def build_assets(study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
@@ -68,7 +127,7 @@ def _build_asset(study: Study, asset: Asset, assets: Sequence[Asset], deps: list
         description=f"{markdown([asset.description])}. {synthetic}{link}".strip(),
         group_name=f"{group_of(study)}/{asset.stage}",
         kinds={"fhir" if asset.reads_source else "parquet"},
-        metadata=_schemas(_described_tables(asset)),
+        metadata=metadata.schemas(asset, asset.tables),
         code_version=f"{_VERSION}+{study.hash[:12]}",
         check_specs=[
             dg.AssetCheckSpec(name, asset=key, description=spec.description, blocking=spec.is_blocking)
@@ -104,36 +163,20 @@ def _materialise(
         raise Stopped(f"{materialised.stop}\n{_READ_EARLIER}" if is_retry else materialised.stop)
 
     def describe(run: RunContext) -> dg.MaterializeResult[Any]:
-        shown: metadata.Metadata = {
-            title: metadata.Markdown(text) for title, text in materialised.notes.items()
-        }
-        if materialised.kept:
-            shown["source"] = materialised.kept
         if asset.name == publish.NAME:
-            published = require_latest(run.output)
-            shown |= metadata.of_published_run(published, study)
-            tag_run(context.instance, context.run, study, news.headline(manifest(published)))
-        shown |= metadata.of_asset(asset, assets, run)
-        if asset.name == "report":
-            shown |= metadata.of_report(run.output.root, study)
-        if asset.name in WITH_FIGURES:
-            shown[_EXTRACTION] = run.stamp.extraction
-        if run.notice:
-            shown["notice"] = run.notice
+            tag_run(
+                context.instance,
+                context.run,
+                study,
+                comparison.headline(manifest(require_latest(run.output))),
+            )
         return dg.MaterializeResult(
-            metadata=for_dagster(shown) | _schemas(_described_tables(asset)[:1]),
+            metadata=metadata.of_asset(asset, assets, materialised, run),
             check_results=results,
             data_version=dg.DataVersion(run.work.digest(asset.name)),
         )
 
     yield in_step(context, study, describe)
-
-
-def for_dagster(shown: metadata.Metadata) -> dict[str, Any]:
-    return {
-        title: dg.MetadataValue.md(str(value)) if isinstance(value, metadata.Markdown) else value
-        for title, value in shown.items()
-    }
 
 
 def report_link(study: Study) -> str:
@@ -146,67 +189,4 @@ def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResu
     lines = check.finding.replace("\n", "\n\n")  # the UI reads Markdown, which would join single lines
     return dg.AssetCheckResult(
         check_name=name, passed=bool(check.passed), severity=severity, description=lines or None
-    )
-
-
-def _described_tables(asset: Asset) -> Sequence[Table]:
-    """The one table of the report is bookkeeping, and its columns would push the answer out of sight."""
-    return () if asset.name == "report" else asset.tables
-
-
-def _schemas(tables: Sequence[Table]) -> dict[str, Any]:
-    keys = ("dagster/column_schema", *(f"{table.name}.parquet" for table in tables[1:]))
-    return {
-        key: dg.TableSchema(
-            [dg.TableColumn(column.name, str(column.type), column.description) for column in table.columns]
-        )
-        for key, table in zip(keys, tables, strict=False)
-    }
-
-
-def published_check(settings: Settings, study: Study) -> dg.AssetChecksDefinition:
-    """A run that stops early does not reach it. The study's sensor then evaluates it instead."""
-    specs = [
-        dg.AssetCheckSpec(
-            PUBLISHED_CHECK,
-            asset=key_of(study, name),
-            description="The figures that this asset shows are those of the published run",
-            additional_deps=[key_of(study, publish.NAME)],
-        )
-        for name in WITH_FIGURES
-    ]
-
-    @dg.multi_asset_check(name=f"{group_of(study)}_figures_published", specs=specs, can_subset=True)
-    def compute(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        published = latest(Output(settings.out, study.name, settings.kind))
-        for key in context.selected_asset_check_keys:
-            result = evaluate_published(context.instance, key.asset_key, study, published)
-            yield dg.AssetCheckResult(
-                asset_key=key.asset_key,
-                passed=result.passed,
-                severity=result.severity,
-                description=result.description,
-            )
-
-    return compute
-
-
-def evaluate_published(
-    instance: dg.DagsterInstance, key: dg.AssetKey, study: Study, published: Path | None
-) -> dg.AssetCheckEvaluation:
-    """Figures are in a published run if they come from its extraction, and were computed before it was written."""
-    finding = UNPUBLISHED
-    if (event := instance.get_latest_materialization_event(key)) and event.asset_materialization:
-        extraction = event.asset_materialization.metadata.get(_EXTRACTION)
-        run = instance.get_run_by_id(event.run_id)
-        if (
-            published
-            and extraction == dg.MetadataValue.text(manifest(published)["extraction_id"])
-            and event.timestamp <= (published / "manifest.json").stat().st_mtime
-        ):
-            finding = PUBLISHED
-        elif run and "held back" in (run.tags.get("result"), run.tags.get(study.name)):
-            finding = HELD_BACK
-    return dg.AssetCheckEvaluation(
-        key, PUBLISHED_CHECK, finding == PUBLISHED, severity=dg.AssetCheckSeverity.WARN, description=finding
     )

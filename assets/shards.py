@@ -6,8 +6,7 @@ from importlib.util import find_spec
 
 import dagster as dg
 
-from assets.graph import build_assets, key_of
-from assets.resources import group_of, in_step
+from assets.graph import build_assets, group_of, in_step, key_of
 from pipeline.errors import CohortError
 from pipeline.run import shards
 from pipeline.run.asset import Asset

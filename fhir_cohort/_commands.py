@@ -88,40 +88,16 @@ def evaluate(
     `label` names the column of true diagnoses or outcomes. The probabilities are in columns named like `p_AML`,
     unless `predict`, `model` or `points` gives the scores. `fhir-cohort evaluate --help` explains each argument.
     """
+    options = dict(locals())
     from pipeline.study.mapping import TableMapping
     from pipeline.tasks.evaluate import run as task
-    from pipeline.tasks.evaluate.request import Request, mistake_in
+    from pipeline.tasks.evaluate.request import requested
 
+    options |= {"out": Path(_text(out)), "study": study and _text(study), "model": _model(model)}
+    mapping = TableMapping.model_construct(columns=_pairs(column), units=_pairs(unit), means=_pairs(means))
     with signals_passed_on(), _as_file(table) as path, _shown(progress) as report:
-        request = Request(
-            table=path,
-            out=Path(_text(out)),
-            label=label,
-            study=_text(study) if study else None,
-            by=by,
-            subgroups=_several(subgroup),
-            shareable=_several(shareable),
-            mapping=TableMapping.model_construct(
-                columns=_pairs(column), units=_pairs(unit), means=_pairs(means)
-            ),
-            predict=predict or model is not None,
-            model=_model(model),
-            model_name=(model_name or "").strip() or None,
-            expected_auroc=expected_auroc,
-            date=date,
-            score=score,
-            higher_is_better=higher_is_better,
-            factors=_several(factor),
-            time=time,
-            horizon=None if horizon is None else float(horizon),
-            competing=_several(competing),
-            points=points,
-            thresholds=tuple(map(float, _several(threshold))),
-        )
-        if mistake := mistake_in(request):
-            raise CohortError(mistake)
-        _, remarks = task.evaluate(request, report)
-    return Results(request.out / "latest", remarks)
+        _, remarks = task.evaluate(requested(options | {"table": path}, mapping), report)
+    return Results(options["out"] / "latest", remarks)
 
 
 def _run(settings: "Settings", progress: bool) -> Results:
@@ -166,11 +142,6 @@ def _text(place: Place) -> str:
 
 def _model(model: Model | None) -> Given | None:
     return _text(model) if isinstance(model, str | os.PathLike) else model
-
-
-def _several(given: object) -> tuple[str, ...]:
-    """One value stands for a list of one."""
-    return tuple(map(str, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
 def _pairs(given: Mapping[str, str] | None) -> dict[str, str]:

@@ -11,13 +11,12 @@ from pipeline.analyses.samples import has_scores
 from pipeline.report.blocks import Finding, ReportTable
 from pipeline.report.disclosure import INTERNAL
 from pipeline.report.wording import as_words, refusal_in_words
-from pipeline.run import news, sharing
-from pipeline.run.context import study_of
+from pipeline.run import comparison, sharing
+from pipeline.run.context import DEMO_NOTICE, Settings, study_of
 from pipeline.store.parquet import read_table
 from pipeline.store.runs import manifest, remarks
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
-from pipeline.tasks.settings import DEMO_NOTICE, Settings
 
 _MAIN_FIGURES = ("auroc", "brier")
 
@@ -30,7 +29,7 @@ def show_closing(latest: Path, settings: Settings) -> None:
     study = study_of(settings)
     show_verdicts(latest, study)
     _show_new_rules(facts.get("new_rules"))
-    say(f"\n{news.sentence(facts, INTERNAL)}")
+    say(f"\n{comparison.sentence(facts, INTERNAL)}")
     for remark in remarks(facts, partial(refusal_in_words, study)):
         say(remark, "yellow")
     show_files(latest, study)

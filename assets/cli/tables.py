@@ -8,6 +8,7 @@ import typer
 
 from assets.cli.options import By, ModelFile, Out, StudyFile, option
 from assets.cli.terminal import progress, say, show_reports, show_table
+from pipeline.errors import CohortError
 
 if TYPE_CHECKING:
     from pipeline.study.mapping import TableMapping
@@ -114,33 +115,12 @@ def evaluate(
     """
     source = context.get_parameter_source("model")
     predict = predict or (source is not None and source.name == "COMMANDLINE")
-    from pipeline.tasks.evaluate.request import Request, mistake_in
+    from pipeline.tasks.evaluate.request import requested
 
-    request = Request(
-        table=table,
-        out=out,
-        label=label,
-        study=study,
-        by=by,
-        subgroups=tuple(subgroup or ()),
-        shareable=tuple(shareable or ()),
-        mapping=_mapping(column, unit, means),
-        predict=predict,
-        model=model,
-        model_name=(model_name or "").strip() or None,
-        expected_auroc=expected_auroc,
-        date=date,
-        score=score,
-        higher_is_better=higher_is_better,
-        factors=tuple(factor or ()),
-        time=time,
-        horizon=horizon,
-        competing=tuple(competing or ()),
-        points=points,
-        thresholds=tuple(threshold or ()),
-    )
-    if mistake := mistake_in(request):
-        context.fail(mistake)
+    try:
+        request = requested(locals(), _mapping(column, unit, means))
+    except CohortError as mistake:
+        context.fail(str(mistake))
     from assets.cli.closing import show_files, show_verdicts
     from pipeline.tasks.evaluate import run
 

@@ -11,6 +11,7 @@ from pipeline.cohort.losses import NO_CANDIDATE, TRACKED, losses, too_much
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.rows.patient_lists import Names, PatientList
 from pipeline.report.disclosure import INTERNAL, Disclosure
+from pipeline.report.wording import listed
 from pipeline.store import runs
 from pipeline.study.base import Study
 from pipeline.study.hashing import meaning
@@ -51,34 +52,41 @@ _WHEN_IS_READ = {
     *("lab_hours_before", "lab_hours_after", "lookback_hours", "max_stay_days"),
     *("outcome", "events", "index", "inputs", "criteria"),
 }
+_NEWS, _MOVES = "since_previous_run", ("entered", "left", "changed")
 
 
 class Comparison(NamedTuple):
     changes: pd.DataFrame
     losses: pd.DataFrame
+    facts: Mapping[str, Any] = {}
+    """For the manifest: what differs, and if the definition or the product's rules changed, with what effects."""
     objections: Sequence[str] = ()
     """Why the run must be held back. They are fit to share."""
-    new_rules: dict[str, Any] | None = None
-    """For the manifest, if the definition or the product's rules changed: the causes, and their effects."""
     exactly: Sequence[str] = ()
     """The objections with exact counts."""
-    differs: Sequence[str] = ()
-    """The parts of the result that are not as they were, in words."""
 
 
-def first_run() -> Comparison:
-    return Comparison(CHANGES.frame(), LOSSES.frame())
+def compare(previous: Path, db: Database, study: Study, reasons: Mapping[str, str]) -> Comparison:
+    """`db` has the new run's tables, and gets the last one's as `old_samples` and so on.
 
-
-def compare(previous: Path, db: Database, study: Study) -> Comparison:
-    """`db` has the new run's tables, and gets the last one's as `old_samples` and so on."""
+    `reasons` has a hash of each other part of the result, such as the verdicts, by its name in words.
+    """
     manifest = runs.manifest(previous)
+
+    def facts(differs: list[str], changes: pd.DataFrame, new_rules: dict[str, Any]) -> dict[str, Any]:
+        was = manifest.get("shared", {}).get("reasons", {})
+        differs += [name for name in reasons if was.get(name, reasons[name]) != reasons[name]]
+        moves = changes.drop_duplicates(["patient_id", "change"])["change"].tolist()
+        news = {"differs": differs} | {move: moves.count(move) for move in _MOVES}
+        said = {"previous_run": manifest["run_id"], _NEWS: news}
+        return said | {"new_rules": new_rules} if new_rules["causes"] else said
+
     stored = runs.add_tables(db, previous, [*_COMPARED, LOSSES.name], "old_")
     if ("outcome" in db.columns("FROM old_samples")) != ("outcome" in db.columns("FROM samples")):
         # Samples with an outcome cannot be set against samples with a diagnosis.
-        causes = ["The study is of another kind now."]
-        return first_run()._replace(
-            new_rules={"causes": causes, "flow": [], "figures": []}, differs=["the kind of study"]
+        effects: dict[str, Any] = {"causes": ["The study is of another kind now."], "flow": [], "figures": []}
+        return Comparison(
+            CHANGES.frame(), LOSSES.frame(), facts(["the kind of study"], CHANGES.frame(), effects)
         )
     if LOSSES.name not in stored or manifest.get("accepted_by_operator"):
         db.view("old_losses", as_table(LOSSES))
@@ -93,20 +101,20 @@ def compare(previous: Path, db: Database, study: Study) -> Comparison:
     db.add("opted_out", pd.DataFrame({"patient_id": sorted(opted_out)}, dtype="str"))
     lost = losses(db, set(comparable(*definitions)) if causes else None, is_upgraded, study)
 
-    members = "samples" if study.target else "patients"
+    members = "patients" if study.cohort.is_once else "samples"
     objections, exactly = (
         list(too_much(lost, study.operation.max_shrink, members, disclosure.rounded, disclosure.min_count))
         for disclosure in (Disclosure(study.analysis.min_count), INTERNAL)
     )
     if not db.value("SELECT count(*) FROM samples") and (lost.gone["kind"] == "member").any():
         objections.insert(0, "The cohort is empty, and the last run's was not.")
-    effects = {"causes": causes, "flow": [*_flow(db)], "figures": [*_figures(db)]}
-    new_rules = effects if causes else None
+    flow = _differences(db, "attrition", ("step", "group"), "remaining")
+    effects = {"causes": causes, "flow": flow, "figures": _figures(db)}
     changed = _changes(db, study)
-    parts = {"the cohort": len(changed), "the flow chart": effects["flow"], "the figures": effects["figures"]}
+    parts = {"the cohort": len(changed), "the flow chart": flow, "the figures": effects["figures"]}
     differs = [name for name, difference in parts.items() if difference]
     changed = changed[~changed["patient_id"].isin(list(opted_out))]
-    return Comparison(changed, lost.gone, objections, new_rules, exactly, differs)
+    return Comparison(changed, lost.gone, facts(differs, changed, effects), objections, exactly)
 
 
 def _edited(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -151,8 +159,10 @@ def _opted_out(db: Database, study: Study) -> set[str]:
     out = set(db.values("SELECT unnest(keys) FROM patients WHERE is_left_out"))
     if settings.leave_out:  # they may have been deleted at the source as well
         names = [Names(set(person["keys"]), _numbers(person, settings.number_system)) for person in people]
-        listed = PatientList.read(settings.leave_out).matching(names)
-        out |= {person["patient_id"] for person, is_listed in zip(people, listed, strict=True) if is_listed}
+        are_listed = PatientList.read(settings.leave_out).matching(names)
+        out |= {
+            person["patient_id"] for person, is_listed in zip(people, are_listed, strict=True) if is_listed
+        }
     if settings.is_restricted:
         roster = set(db.values("SELECT key FROM roster"))
         out |= {person["patient_id"] for person in people if roster.isdisjoint(person["keys"])}
@@ -209,30 +219,51 @@ def _changes(db: Database, study: Study) -> pd.DataFrame:
     )
 
 
-def _flow(db: Database) -> Iterator[dict[str, Any]]:
+def _differences(db: Database, table: str, keys: Sequence[str], column: str) -> list[dict[str, Any]]:
+    """The rows of a small table whose value in this column is not as it was."""
     old, new = (
-        {(row["step"], row["group"]): row["remaining"] for row in db.rows(f"FROM {table}")}
-        for table in ("old_attrition", "attrition")
+        {tuple(row[key] for key in keys): row[column] for row in db.rows(f"FROM {prefix}{table}")}
+        for prefix in ("old_", "")
     )
-    for step, group in dict.fromkeys([*new, *old]):
-        if old.get((step, group)) != new.get((step, group)):
-            yield {
-                "step": step,
-                "group": group,
-                "before": old.get((step, group)),
-                "after": new.get((step, group)),
-            }
+    return [
+        dict(zip(keys, key, strict=True)) | {"before": old.get(key), "after": new.get(key)}
+        for key in new | old
+        if old.get(key) != new.get(key)
+    ]
 
 
-def _figures(db: Database) -> Iterator[dict[str, Any]]:
-    names = ("group", "class", "metric")
-    old, new = (
-        {tuple(row[name] for name in names): row["estimate"] for row in db.rows(f"FROM {table}")}
-        for table in ("old_metrics", "metrics")
-    )
+def _figures(db: Database) -> list[dict[str, Any]]:
+    """A figure has not changed if only its last digits have, or if its group had no such metric before."""
+    old = {tuple(row.values()) for row in db.rows('SELECT "group", "class", metric FROM old_metrics')}
     groups = {key[:2] for key in old}
-    for key in dict.fromkeys([*new, *old]):
-        was, now = old.get(key), new.get(key)
-        is_same = was == now or (was is not None and now is not None and isclose(was, now, rel_tol=1e-6))
-        if not is_same and (key in old or key[:2] not in groups):  # a metric that is new has not changed
-            yield dict(zip(names, key, strict=True)) | {"before": was, "after": now}
+
+    def has_changed(group: str, class_: str, metric: str, was: float | None, now: float | None) -> bool:
+        if was is not None and now is not None:
+            return not isclose(was, now, rel_tol=1e-6)
+        return (group, class_, metric) in old or (group, class_) not in groups
+
+    figures = _differences(db, "metrics", ("group", "class", "metric"), "estimate")
+    return [figure for figure in figures if has_changed(*figure.values())]
+
+
+def headline(facts: Mapping[str, Any]) -> str:
+    """One word on a manifest, for a list of runs."""
+    if "previous_run" not in facts:
+        return "first"
+    if _NEWS not in facts:
+        return "published"
+    return "changed" if facts[_NEWS]["differs"] else "unchanged"
+
+
+def sentence(facts: Mapping[str, Any], disclosure: Disclosure) -> str:
+    """Whether the run of this manifest changed the result."""
+    if "previous_run" not in facts:
+        return "This is the first published result, so there is nothing to compare it with."
+    if _NEWS not in facts:
+        return "An earlier version published this run. What changed in the cohort is in its changes.parquet."
+    if not facts[_NEWS]["differs"]:
+        return "The published result has not changed: the cohort, the figures and the verdicts are the same."
+    counts = listed([f"{disclosure.rounded(facts[_NEWS][move])} {move}" for move in _MOVES])
+    has_moved = any(facts[_NEWS][move] for move in _MOVES)
+    members = f" In the cohort, {counts}. Those are counts of patients." if has_moved else ""
+    return f"The published result has changed. What differs: {listed(facts[_NEWS]['differs'])}.{members}"

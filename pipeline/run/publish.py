@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.cohort.losses import RECENT_RUNS
 from pipeline.errors import CohortError
-from pipeline.run import alerts, comparison, news, sharing
+from pipeline.run import alerts, comparison, sharing
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.store import runs
@@ -47,33 +47,60 @@ def asset(assets: Sequence[Asset]) -> Asset:
     return Asset(NAME, description, (RUN_FILES,), needs, partial(_publish, tuple(assets)), _CHECKS)
 
 
-def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> AssetResult:
-    study, stamp, previous = context.study, context.stamp, runs.latest(context.output)
-    facts = _manifest(context, [tables.facts[asset.name] for asset in assets])
-    compared = comparison.first_run()
-    if previous:
-        facts["previous_run"] = runs.manifest(previous)["run_id"]
-        with context.database(tables) as db:
-            compared = comparison.compare(previous, db, study)
-        facts[news.KEY] = news.since(runs.manifest(previous), facts, compared)
-    if compared.new_rules:
-        facts["new_rules"] = compared.new_rules
-    facts, settle = sharing.settled(previous, facts, tables[sharing.BASIS.name], study)
-    loss = " ".join(compared.objections)
-    context.work.drop(HELD)
+def assembled(
+    assets: Sequence[Asset], context: RunContext, tables: Tables, particulars: Mapping[str, Any]
+) -> tuple[dict[str, Any], Callable[[Path], None]]:
+    """The manifest of a new run, and what fills its folder with the assets' files. `evaluate` shares this."""
+    study = context.study
+    identity = {
+        "study_hash": study.hash,
+        "definition_hash": study.definition_hash,
+        "seed": study.analysis.seed,
+    }
+    facts: dict[str, Any] = {}
+    for part in (identity, particulars, *(tables.facts[asset.name] for asset in assets)):
+        for key, value in part.items():
+            facts[key] = facts.get(key, {}) | value if isinstance(value, dict) else value
+    previous = runs.latest(context.output)
+    facts = sharing.settled(previous, facts, tables[sharing.BASIS.name], study)
 
     def fill(folder: Path) -> None:
         copy_published(assets, context, folder)
-        settle(folder)
+        if previous and facts["shared"]["carried_forward"]:
+            sharing.carry_forward(previous, folder, facts["shared"]["out_of_date"])
+
+    return facts, fill
+
+
+def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> AssetResult:
+    study, stamp = context.study, context.stamp
+    particulars = {
+        "format_version": FORMAT_VERSION,
+        "synthetic": context.settings.demo,
+        "extraction_id": stamp.extraction,
+        "extracted_at": datetime.fromtimestamp(stamp.started, UTC).isoformat(timespec="seconds"),
+        "full_read": stamp.is_full,
+        "definition": study.definition.model_dump(mode="json"),
+        "rules_version": comparison.RULES_VERSION,
+    }
+    facts, copy_files = assembled(assets, context, tables, particulars)
+    compared = comparison.Comparison(CHANGES.frame(), LOSSES.frame())
+    if previous := runs.latest(context.output):
+        with context.database(tables) as db:
+            compared = comparison.compare(previous, db, study, facts["shared"]["reasons"])
+    facts = {**facts, **compared.facts}
+    context.work.drop(HELD)
+
+    def fill(folder: Path) -> None:
+        copy_files(folder)
         write_table(folder, CHANGES, compared.changes, context.notice)
         write_table(folder, LOSSES, compared.losses, context.notice)
         if context.notice:
             (folder / "SYNTHETIC.txt").write_text(f"{context.notice}\n", encoding="utf-8")
 
-    if loss:
-        with context.work.writing(
-            HELD, stamp, {"manifest": facts, "keep": study.operation.keep_runs, "exactly": compared.exactly}
-        ) as folder:
+    if loss := " ".join(compared.objections):
+        held = {"manifest": facts, "keep": study.operation.keep_runs, "exactly": compared.exactly}
+        with context.work.writing(HELD, stamp, held) as folder:
             fill(folder)
         message = (
             f"The new run is held back, and the last one stands. Against the last {RECENT_RUNS} runs, or those since "
@@ -82,13 +109,12 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> As
             f"`fhir-cohort accept --out {context.output.root}`, or with the accept job in the UI."
         )
         return AssetResult({RUN_FILES.name: RUN_FILES.frame()}, {NO_LOSS: Check(False, message)})
-    runs.publish(context.output, facts, study.operation.keep_runs, fill)
+    run = runs.publish(context.output, facts, study.operation.keep_runs, fill)
     checks = {
         NO_LOSS: Check(True),
         FRESH: freshness(context.output, study),
         "alerts_delivered": alerts.announce_drift(context.output, facts.get("drift", {})),
     }
-    run = runs.require_latest(context.output)
     files = RUN_FILES.frame({"file": str(path), "bytes": (run / path).stat().st_size} for path in _files(run))
     return AssetResult({RUN_FILES.name: files}, checks)
 
@@ -107,9 +133,9 @@ def accept(output: Output) -> Path:
     source, held = work.require(HELD, work.stamp), work.facts(HELD)
     # Only a run that was held back in format 1 does not state its format.
     facts = {"format_version": 1} | held["manifest"] | {"accepted_by_operator": True}
-    runs.publish(output, facts, held["keep"], partial(_copy, source))
+    run = runs.publish(output, facts, held["keep"], partial(_copy, source))
     work.drop(HELD)
-    return runs.require_latest(output)
+    return run
 
 
 def exact_objections(output: Output) -> list[str]:
@@ -139,27 +165,3 @@ def _copy(source: Path, target: Path, leave_out: Sequence[str] = ()) -> None:
 
 def _files(folder: Path) -> list[Path]:
     return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-
-
-def _manifest(context: RunContext, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    study, stamp = context.study, context.stamp
-    facts: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "synthetic": context.settings.demo,
-        "extraction_id": stamp.extraction,
-        "extracted_at": datetime.fromtimestamp(stamp.started, UTC).isoformat(timespec="seconds"),
-        "full_read": stamp.is_full,
-        "study_hash": study.hash,
-        "definition_hash": study.definition_hash,
-        "definition": study.definition.model_dump(mode="json"),
-        "rules_version": comparison.RULES_VERSION,
-        "seed": study.analysis.seed,
-    }
-    return joined_facts([facts, *parts])
-
-
-def joined_facts(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    facts: dict[str, Any] = {}
-    for key, value in (item for part in parts for item in part.items()):
-        facts[key] = facts.get(key, {}) | value if isinstance(value, dict) else value
-    return facts

@@ -7,8 +7,7 @@ analysis releases new files sooner.
 
 import hashlib
 import shutil
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -139,24 +138,18 @@ def state(context: RunContext, verdicts: Mapping[str, str], report: Page) -> dic
     }
 
 
-def settled(
-    previous: Path | None, facts: dict[str, Any], new: pd.DataFrame, study: Study
-) -> tuple[dict[str, Any], Callable[[Path], None]]:
-    """The new run's manifest, and what must be done to its folder once its own files are in it."""
+def settled(previous: Path | None, facts: dict[str, Any], new: pd.DataFrame, study: Study) -> dict[str, Any]:
+    """The new run's manifest, which says whether the shared files are to be carried forward."""
     earlier, least = runs.manifest(previous) if previous else {}, study.analysis.min_count
     released, current = earlier.get("shared", {}), facts["shared"]
     if previous is None or least == 1 or released.get("analysis") != current["analysis"]:
-        return facts, lambda _: None
+        return facts
     differing = _patients_who_differ(read_table(previous, BASIS.name), new)
     if differing >= least:
-        return facts, lambda _: None
+        return facts
     is_out_of_date = differing > 0 or released["content"] != current["content"]
-    kept = {
-        "shared": released
-        | {"carried_forward": True, "out_of_date": is_out_of_date, "reasons": current["reasons"]},
-        "summaries": earlier.get("summaries", {}),
-    }
-    return facts | kept, partial(_carry_forward, previous, is_out_of_date)
+    kept = {"carried_forward": True, "out_of_date": is_out_of_date, "reasons": current["reasons"]}
+    return facts | {"shared": released | kept, "summaries": earlier.get("summaries", {})}
 
 
 def _patients_who_differ(old: pd.DataFrame, new: pd.DataFrame) -> int:
@@ -184,7 +177,7 @@ def _differing(old: pd.DataFrame, new: pd.DataFrame) -> int:
     )
 
 
-def _carry_forward(previous: Path, is_out_of_date: bool, folder: Path) -> None:
+def carry_forward(previous: Path, folder: Path, is_out_of_date: bool) -> None:
     """Puts the earlier run's shared files in the place of the new ones."""
     for source, target in ((previous / name, folder / name) for name in _FILES):
         if target.is_dir():

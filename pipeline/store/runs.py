@@ -83,7 +83,7 @@ def all_runs(output: Output) -> list[Path]:
     return sorted(output.folder("runs").glob("[0-9]*"))
 
 
-def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callable[[Path], None]) -> None:
+def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callable[[Path], None]) -> Path:
     """The one way in which a run becomes `latest`, once `fill` has written its files. The caller holds the lock."""
     runs, run_id = output.folder("runs"), new_id()
     for leftover in runs.glob(".*/"):
@@ -112,6 +112,7 @@ def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callab
     for run in all_runs(output)[:-keep]:
         if run.name != run_id and not is_pinned(output, run.name):
             discard(run)
+    return (runs / run_id).resolve()
 
 
 def _point_latest_at(output: Output, run_id: str) -> None:

@@ -1,5 +1,5 @@
 """The documented place of `Settings`, for programs that call `assets.factory.run`."""
 
-from pipeline.run.context import DEMO_NOTICE, Settings
+from pipeline.run.context import Settings
 
-__all__ = ["DEMO_NOTICE", "Settings"]
+__all__ = ["Settings"]

@@ -13,7 +13,7 @@ import psutil
 import pytest
 import requests
 
-from assets import graph
+from assets import published
 from assets.instance import runs_under_way
 from pipeline.store.parquet import read_table
 from pipeline.store.runs import manifest
@@ -129,7 +129,7 @@ def test_from_the_graph_through_a_run_to_the_report(page, tmp_path):
         page.get_by_text(str(report)).wait_for()
         assert report.exists()
         page.goto(f"{address}/assets/lace/report?view=checks")
-        page.get_by_text(graph.PUBLISHED).first.wait_for()
+        page.get_by_text(published.PUBLISHED).first.wait_for()
         assert all(url.startswith((address, "data:", "blob:")) for url in requested)
 
         daemons = ask(address, "{ instance { daemonHealth { allDaemonStatuses { daemonType healthy } } } }")

@@ -8,8 +8,7 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from assets.graph import build_assets, group_of
-from assets.resources import study_resource
+from assets.graph import build_assets, group_of, study_resource
 from pipeline.analyses.samples import Origin
 from pipeline.run import review, sharing
 from pipeline.run.context import study_of

@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from assets import graph
+from assets import published
 from assets.factory import build_definitions
 from pipeline.errors import CohortError
 from pipeline.report.disclosure import Disclosure
@@ -59,9 +59,9 @@ class Ui:
 
     def status(self, name):
         """What the asset's check `published` last said."""
-        key = dg.AssetCheckKey(dg.AssetKey([self.group, name]), graph.PUBLISHED_CHECK)
+        key = dg.AssetCheckKey(dg.AssetKey([self.group, name]), published.PUBLISHED_CHECK)
         last = self.instance.event_log_storage.get_latest_asset_check_execution_by_key([key])[key].evaluation
-        assert last.passed == (last.description == graph.PUBLISHED)
+        assert last.passed == (last.description == published.PUBLISHED)
         return last.description
 
     def report(self, name):
@@ -134,12 +134,12 @@ def test_every_run_says_whether_the_result_changed(ui, hospital):
     hospital.site = "[analysis]\nmargin = 0.1"
     assert ui.run() == "changed" and "the study" in ui.shown("published_run")["result"]
     assert ui.report("report") == ui.report("published_run") == (hospital.latest / "report.html").read_text()
-    assert ui.status("metrics") == ui.status("report") == graph.PUBLISHED
+    assert ui.status("metrics") == ui.status("report") == published.PUBLISHED
 
-    assert ui.run("metrics") == "not published" and ui.status("metrics") == graph.UNPUBLISHED
+    assert ui.run("metrics") == "not published" and ui.status("metrics") == published.UNPUBLISHED
     ui.run("site_summary", "report", "published_run")
     assert [type(each) for each in ui.tick()] == [dg.AssetCheckEvaluation] * 2 and not ui.tick()
-    assert ui.status("metrics") == ui.status("report") == graph.PUBLISHED
+    assert ui.status("metrics") == ui.status("report") == published.PUBLISHED
 
 
 def test_a_run_from_the_command_line_is_shown_once_and_supersedes_the_figures(ui, hospital):
@@ -153,7 +153,7 @@ def test_a_run_from_the_command_line_is_shown_once_and_supersedes_the_figures(ui
     assert {"adult", "metrics", "drift"} <= marked and {"complete", "no_open_drift_alarm"} <= checks
     assert ui.shown("published_run")["run"] == str(folder)
     assert ui.report("published_run") == (folder / "report.html").read_text()
-    assert ui.status("metrics") == graph.UNPUBLISHED
+    assert ui.status("metrics") == published.UNPUBLISHED
 
 
 @pytest.mark.parametrize("accepted_in", ["the UI", "the terminal"])
@@ -167,7 +167,7 @@ def test_a_held_back_runs_figures_are_marked_until_it_is_accepted(ui, hospital, 
         ui.result.asset_materializations_for_node("acute_leukaemia__metrics")[0].metadata["figures"].value
     )
     ui.tick()
-    assert ui.status("metrics") == ui.status("report") == graph.HELD_BACK
+    assert ui.status("metrics") == ui.status("report") == published.HELD_BACK
     assert [key for key, passed in ui.checks().items() if not passed] == [("published_run", "no_sudden_loss")]
 
     if accepted_in == "the UI":
@@ -175,7 +175,7 @@ def test_a_held_back_runs_figures_are_marked_until_it_is_accepted(ui, hospital, 
     else:
         publish.accept(Output.existing(hospital.out))
     ui.tick()
-    assert ui.status("metrics") == ui.status("report") == graph.PUBLISHED
+    assert ui.status("metrics") == ui.status("report") == published.PUBLISHED
     assert ui.shown("metrics")["figures"] == computed
     assert "operator accepted" in ui.shown("published_run")["result"]
     assert first != ui.report("published_run") == (hospital.latest / "report.html").read_text()
@@ -203,7 +203,7 @@ def test_a_broken_file_fails_one_check_with_its_cause(hospital):
     assert check == "complete" and ("published_run", "no_sudden_loss") not in ui.checks()
     assert [each.step_key for each in ui.result.get_step_failure_events()] == [f"{ui.group}__{asset}"]
     ui.tick()
-    assert ui.status("metrics") == graph.PUBLISHED
+    assert ui.status("metrics") == published.PUBLISHED
     [failed] = [each for each in ui.result.get_asset_check_evaluations() if not each.passed]
     assert "line" in failed.description and "failure.txt" in failed.description
 
@@ -221,6 +221,6 @@ def test_a_run_that_crashes_late_leaves_marked_figures_and_the_checks_that_ran(u
     monkeypatch.setattr("pipeline.run.results.write_report", lambda *given: 1 / 0)
     ui.run()
     ui.tick()
-    assert ui.status("metrics") == graph.UNPUBLISHED
+    assert ui.status("metrics") == published.UNPUBLISHED
     assert not [asset for asset, _ in ui.checks() if asset == "published_run"]
     assert {passed for (asset, _), passed in ui.checks().items() if asset == "input_events"} == {True}

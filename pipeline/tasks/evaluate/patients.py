@@ -100,13 +100,18 @@ def _given_scores(study: Study, table: PatientTable, request: Request) -> pd.Dat
     return scores.assign(score=score.where(risk.notna() | (not has_risks(study))))
 
 
-def _endings(table: PatientTable, request: Request) -> pd.DataFrame:
-    """`ended_by` and `days`, which are in the table's own unit. Both are null where the table does not say."""
-    column, sheet = str(request.label), table.sheet
+def label_keys(table: PatientTable, column: str) -> "pd.Series[str]":
+    """The `label_key` of what each value of the column stands for."""
     meanings = {label_key(value): label_key(meant) for value, meant in table.meanings.items()}
     written = groups(table, column)
     keys = {value: label_key(value) for value in written.dropna().unique()}
-    status = written.map({value: meanings.get(key, key) for value, key in keys.items()})
+    return written.map({value: meanings.get(key, key) for value, key in keys.items()})
+
+
+def _endings(table: PatientTable, request: Request) -> pd.DataFrame:
+    """`ended_by` and `days`, which are in the table's own unit. Both are null where the table does not say."""
+    column, sheet = str(request.label), table.sheet
+    status = label_keys(table, column)
     kinds = dict.fromkeys((*NO, "censored"), "censored" if request.time else "horizon")
     competing = dict.fromkeys(map(label_key, request.competing), "competing")
     if unseen := [key for key in competing if key in kinds or not (status == key).any()]:

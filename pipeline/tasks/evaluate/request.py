@@ -1,9 +1,12 @@
 """What `evaluate` is asked to do, and the options that do not go together."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from math import inf
 from pathlib import Path
+from typing import Any
 
+from pipeline.errors import CohortError
 from pipeline.scoring.given import Given
 from pipeline.study.mapping import TableMapping
 
@@ -53,7 +56,32 @@ class Request:
         return [name for name in dict.fromkeys([*named, *self.subgroups, *self.factors]) if name]
 
 
-def mistake_in(asked: Request) -> str | None:
+def requested(options: Mapping[str, Any], mapping: TableMapping) -> Request:
+    """From the command's options, which the function in Python takes under the same names."""
+    as_given = {known.name: options[known.name] for known in fields(Request) if known.name in options}
+    converted: dict[str, Any] = {
+        "mapping": mapping,
+        "subgroups": _several(options["subgroup"]),
+        "shareable": _several(options["shareable"]),
+        "factors": _several(options["factor"]),
+        "competing": _several(options["competing"]),
+        "thresholds": tuple(map(float, _several(options["threshold"]))),
+        "horizon": None if options["horizon"] is None else float(options["horizon"]),
+        "model_name": (options["model_name"] or "").strip() or None,
+    }
+    if mistake := _mistake_in(request := Request(**as_given | converted)):
+        raise CohortError(mistake)
+    return request
+
+
+def _several(given: object) -> tuple[str, ...]:
+    """One value stands for a list of one."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return tuple(map(str, given))
+    return () if given is None else (str(given),)
+
+
+def _mistake_in(asked: Request) -> str | None:
     """The first one, with its remedy."""
     follows_a_score = asked.date and asked.score and not (asked.by or asked.subgroups or asked.predict)
     if not (asked.label or (follows_a_score and not (asked.time or asked.points))):

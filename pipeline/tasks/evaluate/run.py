@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,11 +13,10 @@ from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.provenance import notices
-from pipeline.run import sharing
 from pipeline.run.asset import Asset
-from pipeline.run.context import GivenTable, RunContext
+from pipeline.run.context import GivenTable, RunContext, Settings
 from pipeline.run.execute import run_all
-from pipeline.run.publish import copy_published, joined_facts
+from pipeline.run.publish import assembled
 from pipeline.run.results import result_assets
 from pipeline.scoring.load import load_model
 from pipeline.scoring.model import Model
@@ -31,7 +29,6 @@ from pipeline.tables.computed import AssetResult
 from pipeline.tasks.evaluate.patients import patients
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 from pipeline.tasks.evaluate.study import open_table
-from pipeline.tasks.settings import Settings
 
 _CAVEATS = {
     "without_diagnosis": "Rows with no diagnosis or outcome, which are left out",
@@ -65,9 +62,6 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
 
     facts = {
         "source": {"table": request.table.name, "sha256": sha256},
-        "study_hash": study.hash,
-        "definition_hash": study.definition_hash,
-        "seed": study.analysis.seed,
         "model": model_facts(model) if model else {"name": study.model.name, "sha256": None},
         "counts": counts,
     }
@@ -116,7 +110,7 @@ def _predictions(study: Study, frame: pd.DataFrame) -> Asset:
 
 def _publish(context: RunContext, assets: list[Asset], facts: dict[str, Any]) -> list[str]:
     """Computes the assets and publishes them. Returns the findings of their checks."""
-    output, study = context.output, context.study
+    output = context.output
     with output.locked():
         last = runs.latest(output)
         if last and runs.manifest(last)["counts"]["usable"] and not facts["counts"]["usable"]:
@@ -124,15 +118,8 @@ def _publish(context: RunContext, assets: list[Asset], facts: dict[str, Any]) ->
                 f"{facts['source']['table']} has no row that can be judged, and the last run in {output.root} had. "
                 "That run stands. Check the table, or give --out another folder."
             )
-        written = run_all(assets, context)
-        facts = joined_facts([facts, *written.facts.values()])
+        facts, fill = assembled(assets, context, run_all(assets, context), facts)
         checks = (check for step in facts.pop("steps").values() for check in step["checks"].values())
-        facts, settle = sharing.settled(last, facts, written[sharing.BASIS.name], study)
-
-        def fill(folder: Path) -> None:
-            copy_published(assets, context, folder)
-            settle(folder)
-
-        runs.publish(output, facts, study.operation.keep_runs, fill)
+        runs.publish(output, facts, context.study.operation.keep_runs, fill)
         discard(context.work.root)
     return [check["finding"] for check in checks if check["finding"]]

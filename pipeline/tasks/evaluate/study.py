@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.analyses.samples import has_classes
 from pipeline.errors import CohortError
-from pipeline.scoring.table import OTHER, PatientTable, groups, label_key
+from pipeline.scoring.table import OTHER, PatientTable, label_key
 from pipeline.study.analysis import Analysis, Monitoring
 from pipeline.study.base import Definition, Study
 from pipeline.study.checking import Types
@@ -17,6 +17,7 @@ from pipeline.study.diagnosis import DiagnosisDefinition, Label
 from pipeline.study.load import load_study
 from pipeline.study.model import ModelSettings
 from pipeline.tables.cohort import probability_name
+from pipeline.tasks.evaluate.patients import label_keys
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
@@ -228,11 +229,7 @@ def _offered(table: PatientTable) -> dict[str, tuple[str, str]]:
 
 
 def _label_values(table: PatientTable, request: Request) -> list[str]:
-    if request.label is None:
-        return []
-    meanings = {label_key(value): label_key(name) for value, name in table.meanings.items()}
-    keys = map(label_key, groups(table, request.label).dropna().unique())
-    return list(dict.fromkeys(meanings.get(key, key) for key in keys))
+    return list(label_keys(table, request.label).dropna().unique()) if request.label else []
 
 
 def _class_name(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import dagster as dg
 import pandas as pd
 
 from pipeline.analyses.base import figure_rows
@@ -13,23 +14,20 @@ from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
 from pipeline.report.wording import decimal, interval, percent
-from pipeline.run import news, sharing
+from pipeline.run import comparison, publish, sharing
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.run.execute import written_by
-from pipeline.store.runs import manifest
+from pipeline.run.execute import Materialised, written_by
+from pipeline.store.runs import manifest, require_latest
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, METRICS
+from pipeline.tables.schema import Table
 
-
-class Markdown(str):
-    """The UI shows it after a click, whereas it shows plain text at once."""
-
-
-Metadata = dict[str, str | int | float | Path]
-"""By title. Text is plain, unless it is `Markdown`."""
-ROWS = "dagster/row_count"
+Metadata = dict[str, Any]
+"""By title. The UI shows plain text at once, and Markdown after a click."""
+WITH_FIGURES, EXTRACTION = ("metrics", "report"), "extraction"
+"""These assets name the extraction that they were computed from, by which the check `published` goes."""
 
 _LACKING = re.compile(r"(no usable result for|missing:) (.+)")
 _PLOTTED = ("auroc", "observed")
@@ -44,10 +42,38 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 }
 
 
-def of_asset(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Metadata:
-    """Once it is materialised. A filter's table has every candidate, so its row count is of those that it kept."""
-    if not asset.tables:
-        return {}
+def of_asset(asset: Asset, assets: Sequence[Asset], done: Materialised, context: RunContext) -> Metadata:
+    """Once it is materialised."""
+    metadata: Metadata = {title: dg.MetadataValue.md(text) for title, text in done.notes.items()}
+    if done.kept:
+        metadata["source"] = done.kept
+    if asset.name == publish.NAME:
+        metadata |= of_published_run(require_latest(context.output), context.study)
+    if asset.tables:
+        metadata |= _of_tables(asset, assets, context)
+    if asset.name == "report":
+        metadata |= _report_path(context.output.root, context.study)
+    if asset.name in WITH_FIGURES:
+        metadata[EXTRACTION] = context.stamp.extraction
+    if context.notice:
+        metadata["notice"] = context.notice
+    return metadata | schemas(asset, asset.tables[:1])
+
+
+def schemas(asset: Asset, tables: Sequence[Table]) -> Metadata:
+    """The one table of the report is bookkeeping, and its columns would push the answer out of sight."""
+    keys = ("dagster/column_schema", *(f"{table.name}.parquet" for table in tables[1:]))
+    return {
+        key: dg.TableSchema(
+            [dg.TableColumn(column.name, str(column.type), column.description) for column in table.columns]
+        )
+        for key, table in zip(keys, tables, strict=False)
+        if asset.name != "report"
+    }
+
+
+def _of_tables(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Metadata:
+    """A filter's table has every candidate, so its row count is of those that it kept."""
     study, tables = context.study, written_by([asset, *asset.upstream(assets)], context)
     disclosure, by_patient = Disclosure(study.analysis.min_count), _counts_patients(study)
     first, metadata = asset.tables[0].name, Metadata()
@@ -66,15 +92,15 @@ def of_asset(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Meta
     if by_patient and size.patients is not None:
         return metadata | {"patients": _count(size.patients, disclosure)}
     rows = _count(0 if disclosure.are_few(size.patients) else size.total, disclosure)
-    return metadata | {ROWS if isinstance(rows, int) else "rows": rows}
+    return metadata | {"dagster/row_count" if isinstance(rows, int) else "rows": rows}
 
 
 def of_published_run(run: Path, study: Study) -> Metadata:
     facts = manifest(run)
-    result = news.sentence(facts, Disclosure(study.analysis.min_count))
+    result = comparison.sentence(facts, Disclosure(study.analysis.min_count))
     if "accepted_by_operator" in facts:
         result = f"The operator accepted this run after it was held back. {result}"
-    metadata: Metadata = {"result": result, "run": str(run), **of_report(run.parents[1], study)}
+    metadata: Metadata = {"result": result, "run": str(run), **_report_path(run.parents[1], study)}
     if "full_read" in facts:
         metadata["read"] = _what_was_read(facts["full_read"])
     if facts.get("shared", {}).get("carried_forward"):
@@ -84,7 +110,7 @@ def of_published_run(run: Path, study: Study) -> Metadata:
     return metadata
 
 
-def of_report(out: Path, study: Study) -> Metadata:
+def _report_path(out: Path, study: Study) -> Metadata:
     """A browser follows no link from a web page to a file, so the UI offers the path to copy."""
     title = "published shared report" if study.analysis.min_count > 1 else "published unrounded report"
     return {title: out.absolute() / "latest" / "report.html"}
@@ -131,7 +157,7 @@ def _of_filter(kept: Tally, removed: pd.DataFrame, disclosure: Disclosure, by_pa
         counts = {"kept": kept.total, "removed": len(removed)}
     metadata: Metadata = {title: _count(count, disclosure) for title, count in counts.items()}
     if reasons := _reasons(removed, disclosure, by_patient):
-        metadata["removed because"] = Markdown(markdown(reasons))
+        metadata["removed because"] = _markdown(reasons)
     return metadata
 
 
@@ -174,12 +200,10 @@ def _figures(tables: Tables, disclosure: Disclosure, notices: Sequence[str]) -> 
         for name, figure in by_class.items():
             if metric in _PLOTTED and figure.is_plain:
                 metadata[title if len(by_class) == 1 else f"{title}, {name}"] = figure.estimate
-    return metadata | {
-        "figures": Markdown(markdown([_table(["Figure (95% interval)", *classes], rows)], notices))
-    }
+    return metadata | {"figures": _markdown([*notices, _table(["Figure (95% interval)", *classes], rows)])}
 
 
-def _new_rules(effects: Mapping[str, Any], study: Study) -> Markdown:
+def _new_rules(effects: Mapping[str, Any], study: Study) -> dg.MarkdownMetadataValue:
     """The figures are in the manifest, since one of a few patients is not fit to share."""
     rounded = Disclosure(study.analysis.min_count).rounded
     rows = [
@@ -192,7 +216,11 @@ def _new_rules(effects: Mapping[str, Any], study: Study) -> Markdown:
     elif _counts_patients(study):
         flow = "The flow chart has changed. Its counts are under new_rules in manifest.json."
     figures = f"Figures that changed: {len(effects['figures'])}. They are under new_rules in manifest.json."
-    return Markdown(markdown([*effects["causes"], flow, figures]))
+    return _markdown([*effects["causes"], flow, figures])
+
+
+def _markdown(blocks: Sequence[Block]) -> dg.MarkdownMetadataValue:
+    return dg.MetadataValue.md(markdown(blocks))
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> ReportTable:
