@@ -75,4 +75,4 @@ def _probability(sheet: Sheet, name: str) -> Matrix:
 def _key(sheet: Sheet, name: str, type: Any, zone: tzinfo) -> "pd.Series[Any]":
     if is_datetime64_any_dtype(type):
         return sheet.instants(name, zone)
-    return sheet.numbers(name) if is_numeric_dtype(type) else sheet.text(name)
+    return sheet.numbers(name) if is_numeric_dtype(type) else sheet.ids(name)

@@ -25,6 +25,8 @@ def listed(tmp_path, text):
     ("text", "expected"),
     [
         ("patient_id\n", []),
+        ("patient_id,patient_number\nc,\n,7.0\n", ["42", "c"]),
+        ("7.0\n", ["42"]),
         ("Ab\n", ["Ab"]),
         ("Opt-outs\n\nx9\r\n7\r\n", ["42", "c"]),
         ("https://fhir.example.org/Patient/42\n", ["42"]),

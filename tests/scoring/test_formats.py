@@ -115,10 +115,10 @@ def test_logits_do_not_pass_as_probabilities(tmp_path):
         probabilities(save_onnx(tmp_path / "m.onnx", LINEAR[:1], {"x": [None, 2]}, "z"), format="onnx")
 
 
-def joined(tmp_path, text, key):
+def joined(tmp_path, text, key, ids=("007", "008", "009")):
     (tmp_path / "scores.csv").write_text(text)
     study = study_with(format="scores", inputs=[], join_on=[key], file=tmp_path / "scores.csv")
-    model, cohort = load_model(study), pd.DataFrame({key: ["007", "008", "009"]})
+    model, cohort = load_model(study), pd.DataFrame({key: ids})
     found = predict(study, model, cohort)
     return found, prediction_facts(model, cohort, found)
 
@@ -130,6 +130,11 @@ def test_scores_are_joined_and_what_matches_nothing_is_counted(tmp_path, key):
         found[["p_ALL", "p_AML"]].to_numpy().T, [[0.75, np.nan, 0.25], [0.25, np.nan, 0.75]]
     )
     assert (facts["scored"], facts["refused"], facts["unmatched_scores"]) == (2, 1, 2)
+
+
+def test_an_id_that_was_saved_as_a_float_is_joined(tmp_path):
+    predictions, _ = joined(tmp_path, "patient_id,p_AML\n7.0,0.25\n", "patient_id", ["7"])
+    assert predictions["p_AML"].tolist() == [0.25]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class PatientList:
         if not set(map(name_key, _HEADERS)).isdisjoint(map(name_key, cells)):
             sheet = read_sheet(path, expect=_HEADERS)
             cells, numbers = (
-                sheet.text(name).dropna().tolist() if sheet.find(name) else [] for name in _HEADERS
+                sheet.ids(name).dropna().tolist() if sheet.find(name) else [] for name in _HEADERS
             )
         ids = frozenset(cell.rpartition(_PREFIX)[2] for cell in cells if _PREFIX in cell)
         return cls(frozenset(numbers), frozenset(cell for cell in cells if _PREFIX not in cell), ids)
@@ -84,7 +84,7 @@ def _matching(entries: Iterable[str], people: Sequence[set[str]]) -> list[bool]:
 
 
 def _loosely(name: str) -> str:
-    return name.casefold().lstrip("0")
+    return name.casefold().removesuffix(".0").lstrip("0")
 
 
 Fetch = Callable[[frozenset[str]], list[Resource]]

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import CohortError
 from pipeline.tables.schema import TEXT
-from pipeline.tables.spreadsheet.sheet import Sheet, cell_text, name_key
+from pipeline.tables.spreadsheet.sheet import ID_AS_FLOAT, Sheet, cell_text, name_key
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 4 * 2**30, 250_000_000, 16_384
 """A table is held in memory whole."""
@@ -52,7 +52,7 @@ def read_list(path: Path) -> list[str]:
             cells = [cell for rows in _worksheets(path, hidden=True) for row in rows for cell in row]
         else:  # an id holds no separator, so cutting at all of them loses none
             cells = re.split(f'[{_SEPARATORS}"\n]', path.read_text(encoding="utf-8-sig"))
-    return [text for text in map(cell_text, cells) if text]
+    return [re.sub(ID_AS_FLOAT, r"\1", text) for text in map(cell_text, cells) if text]
 
 
 @contextmanager

@@ -42,6 +42,8 @@ _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _PARTS = re.compile(r"(.{8,20}?)(?:,? (\d?\d:\d\d.*))?")
 _DAY, _TIME = r"(19[7-9]|20[0-3])\d-\d\d-\d\d", r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
 _OFFSET = r"(Z|[+-](0\d|1[0-4]):[0-5]\d)"
+ID_AS_FLOAT = r"^(\d+)\.0$"
+"""pandas writes 1001.0 for the id 1001 if its column has a gap."""
 _SHIELD = re.compile(r"^'(?=[-=+@])")
 _PLAIN_TEXT = r"[!-&(-~]([ -~]*[!-~])?"
 """ASCII with no apostrophe before it and no blank at either end, which `cell_text` leaves as it is."""
@@ -77,6 +79,9 @@ class Sheet:
         text = cells.astype("str")
         is_plain = text.str.fullmatch(_PLAIN_TEXT)
         return text.where(is_plain, _by_distinct_cell(text[~is_plain], cell_text).astype("str"))
+
+    def ids(self, name: str) -> "pd.Series[str]":
+        return self.text(name).str.replace(ID_AS_FLOAT, r"\1", regex=True)
 
     def numbers(self, name: str) -> "pd.Series[float]":
         cells = self.frame[self.header(name)]
