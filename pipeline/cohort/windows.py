@@ -23,8 +23,6 @@ from pipeline.tables.events import FAULTS_OF_VALUE, Fault
 
 ROWS_AT_ONCE = 1_000_000
 """Of the moments and the events of one batch together, unless a single patient has more."""
-_BYTES_A_BATCH = 10**9
-"""The most that a batch's joins need. DuckDB cannot spill many joins of one query at once."""
 _ANCHORS = {None: '"at"', "admission": "admitted_at", "discharge": "discharged_at", "index": "index_at"}
 _AT_ONE_TIME = "rank, known_at DESC, value DESC, text, ended_at DESC"
 """Of the events at one instant, a correction stands, then a final result; then the one known last, then the highest."""
@@ -49,7 +47,7 @@ def batches(
 
     It gives the batch as a condition on `patient_id`. There is always at least one.
     """
-    db.make_room(_BYTES_A_BATCH)
+    db.make_room()  # DuckDB cannot spill many joins of one query at once
     counts = f"name IN {literal(names)} AND (fault IS NULL OR fault = {literal(Fault.OPEN)} OR {_IS_UNCLEAR})"
     parts = db.rows(
         f"""SELECT min(patient_id) AS first, max(patient_id) AS last FROM (

@@ -28,11 +28,12 @@ from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT, bundled_names, load_study
 from pipeline.synthetic import demo
 from pipeline.tables.collection import Tables
-from pipeline.tables.database import Database
+from pipeline.tables.database import MOST_ROOM, Database
 from pipeline.tables.schema import Table
 
 DEMO_OUT = Path("fhir-cohort-demo")
 DEMO_NOTICE = "Synthetic data, with made-up outcomes: these figures are no evidence about any model."
+_BYTES_A_ROW = 4000
 _STAND_IN_NOTICE = "Synthetic data, scored by a stand-in model: these figures say nothing of any real model."
 
 
@@ -140,6 +141,8 @@ class RunContext:
         root = self.output.root
         self._database = self._database or Database.open(self.work.scratch(), root, root.resolve())
         with self._database.session() as db:
+            # Spilling would double the time of a whole hospital, and a small study should stay small.
+            db.make_room(min(MOST_ROOM, _BYTES_A_ROW * max(map(tables.row_count, tables), default=0)))
             for name, place in tables.places.items():
                 db.add(name, place)
             yield db

@@ -43,6 +43,8 @@ BatchRule = Callable[[list[Sequence[Any]]], Iterable[Iterable[Mapping[str, Any]]
 """Given some rows, it gives any number of answers for each."""
 MEGABYTES_A_THREAD = 200
 """Beyond that, and twice that with one thread, DuckDB spills to its temporary folder."""
+MOST_ROOM = 10**9
+"""The bytes that large work is given on top of that."""
 ROWS_AT_ONCE = 2**16
 _JUDGED_AT_ONCE = 20_000
 _SQL_TYPES = {TEXT: "VARCHAR", TEXTS: "VARCHAR[]", NUMBER: "DOUBLE", COUNT: "BIGINT", FLAG: "BOOLEAN"}
@@ -125,8 +127,8 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
-    def make_room(self, extra_bytes: int) -> None:
-        """Raises the limit of memory, for work that cannot be spilled."""
+    def make_room(self, extra_bytes: int = MOST_ROOM) -> None:
+        """Sets the limit of memory to so much more than the usual one."""
         threads = self.value("SELECT current_setting('threads')")
         self.execute(f"SET memory_limit = '{MEGABYTES_A_THREAD * max(threads, 2) + extra_bytes // 10**6}MB'")
 
