@@ -8,9 +8,11 @@ import pandas as pd
 
 from pipeline.cohort.first_diagnosis import RECORDS, ratios_across_draws
 from pipeline.cohort.ranges import low
+from pipeline.cohort.spans import reaches
 from pipeline.cohort.stops import unseen_services
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
+from pipeline.study.times import length
 from pipeline.tables.cohort import DATA_QUALITY, ranged_among
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import Fault
@@ -140,7 +142,14 @@ def _of_stays(study: Study) -> dict[str, str]:
 
 
 def caveats(db: Database, study: Study) -> Iterator[str]:
-    """What the reader of a report must know of the `stays` and the `data_period`. They name no count."""
+    """What the reader of a report must know of the index, the `stays` and the `data_period`. They name no count."""
+    index = study.cohort.index
+    for event in study.cohort.stages["index"] if index.at == "happened" else ():
+        if any(after > length(index.after) for _, _, after in reaches(event)):
+            yield (
+                f"Whether there is a {event.name} is known only after the time of prediction, so the samples are "
+                'chosen by what followed. In use, the model could be run only from definition.index.at = "known".'
+            )
     if db.value("SELECT stragglers FROM data_period"):
         yield (
             "Isolated records lie long after all the others, and were not taken for the end of the data. "

@@ -45,7 +45,7 @@ def margins(cohort: CohortDefinition) -> dict[str, Margins]:
     """A window that has no start, or is anchored to the stay, may reach anywhere."""
     needed = dict.fromkeys(cohort.used, Margins())
     for event in reversed(cohort.with_sources(cohort.used)):
-        for name, before, after in _reaches(event):
+        for name, before, after in reaches(event):
             before, after = (
                 min(own + reach, _ALWAYS)
                 for own, reach in zip(needed[event.name], (before, after), strict=True)
@@ -54,7 +54,8 @@ def margins(cohort: CohortDefinition) -> dict[str, Margins]:
     return needed
 
 
-def _reaches(event: Event) -> Iterator[tuple[str, timedelta, timedelta]]:
+def reaches(event: Event) -> Iterator[tuple[str, timedelta, timedelta]]:
+    """Each event that it is derived from, with how far before and after its own time it looks at that."""
     if event.derivation is None:
         return
     yield from ((name, timedelta(0), timedelta(0)) for name in event.derivation.at)

@@ -107,3 +107,13 @@ def test_the_choice_at_one_instant_depends_on_neither_ids_nor_order():
     own = study({"after": "24h"}, {take: {"event": "lab", "take": take} for take in ("first", "last")})
     _, samples = run(own, labs, [(of, 0, 100) for of in people], people)
     assert [(row["first"], row["last"]) for row in samples] == [(2, 2)] * len(orders)
+
+
+@pytest.mark.parametrize(
+    ("index", "is_said"),
+    [({}, True), ({"after": "23h"}, True), ({"after": "24h"}, False), ({"at": "known"}, False)],
+)
+def test_an_index_event_that_looks_past_the_moment_is_a_caveat(index, is_said):
+    lasting = study({"event": "lasting", **index}, events=EVENTS | {"lasting": LASTING})
+    caveats = tables(lasting, [lab(2, 1), lab(5, 2)]).gathered("caveats")
+    assert any("chosen by what followed" in caveat for caveat in caveats) == is_said
