@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pipeline.analyses import (
     alerts,
+    alternatives,
     by_score,
     calibration,
     characteristics,
@@ -32,6 +33,7 @@ _MODULES = (
     cohort,
     performance,
     thresholds,
+    alternatives,
     alerts,
     calibration,
     by_score,

@@ -13,7 +13,7 @@ from pipeline.metrics import sample_size
 from pipeline.metrics.ranking import cases_needed
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Forest, ReportTable, Tone
-from pipeline.report.wording import decimal, interval, measured, percent, rough, sentences
+from pipeline.report.wording import decimal, interval, listed, measured, percent, quoted, rough, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, bias_of, has_wrong_slope
 
@@ -28,6 +28,7 @@ class _Wording(NamedTuple):
 
 
 _WORDING = {
+    "hangs": _Wording("the verdict is not firm", "The verdict{} is not firm.", "unsure"),
     "fails": _Wording("the model does not hold", "The model does not hold here{}.", "bad"),
     "worse": _Wording("worse than expected", "The model does worse here than expected{}.", "unsure"),
     "miscalibrated": _Wording(
@@ -52,7 +53,10 @@ _WORDING = {
     ),
     "few": _Wording("too few patients to judge", "Too few patients to judge the model.", "unsure"),
 }
-"""By verdict. The first that any outcome has opens the answer. `biased` is `holds` with risks that are far off."""
+"""By verdict. The first that any outcome has opens the answer.
+
+`biased` is `holds` with risks that are far off, and `hangs` is `open` because an alternative disagrees.
+"""
 ROUGH_GUIDE = Finding(
     "There are too few patients to tell.", "The figures below are only a rough guide.", "unsure"
 )
@@ -149,6 +153,8 @@ def answer(results: Results) -> Iterator[Block]:
     worst = next(state for state in _WORDING if state in states.values())
     names = [name for name, state in states.items() if state == worst]
     headline = _WORDING[worst].headline.format(results.naming(" for ", names))
+    if worst == "hangs":
+        headline = f"{headline[:-1]}: it hangs on {_choices(results, names)}."
     test = f"It was tried on {results.denominator}. {phrases.pairs_test(results.noun, results.unit)}"
     if has_classes(results.study):
         yield Finding(headline, test, _WORDING[worst].tone)
@@ -180,8 +186,15 @@ def table(results: Results) -> ReportTable:
 
 
 def _state(results: Results, name: str) -> str:
-    verdict = results.verdicts[name]
+    verdict = "hangs" if f"{name} hangs on" in results.verdicts else results.verdicts[name]
     return "biased" if verdict == "holds" and _bias(results, name) else verdict
+
+
+def _choices(results: Results, names: list[str]) -> str:
+    """The alternatives on which the verdicts on these outcomes hang."""
+    keys = dict.fromkeys(key for name in names for key in results.verdicts[f"{name} hangs on"].split(", "))
+    titles = [quoted(results.study.alternatives[key].title) for key in keys]
+    return f"the choice{'s' if len(titles) > 1 else ''} {listed(titles)}"
 
 
 def _bias(results: Results, name: str) -> str:
@@ -192,13 +205,20 @@ def _bias(results: Results, name: str) -> str:
 
 
 def _of_ranking(results: Results, name: str) -> str:
-    """The verdict as it would be without the study's bars at a threshold."""
-    return results.verdicts.get(f"ranking of {name}", results.verdicts[name])
+    """The verdict as it would be without the study's bars at a threshold, and its alternatives."""
+    return results.verdicts.get(f"ranking of {name}", of_main_analysis(results, name))
+
+
+def of_main_analysis(results: Results, name: str) -> str:
+    """The verdict as it would be without the alternatives."""
+    return results.verdicts.get(f"main analysis of {name}", results.verdicts.get(name, "few"))
 
 
 def _in_brief(results: Results, name: str) -> str:
     state, bias = _state(results, name), _bias(results, name)
     words = _WORDING[state].brief
+    if state == "hangs":
+        words += f": it hangs on {_choices(results, [name])}"
     if state in ("biased", "miscalibrated"):
         return f"{words}, but {bias or phrases.WRONGLY_SPREAD}"
     return f"{words}. {bias.capitalize()}" if bias else words
@@ -207,7 +227,8 @@ def _in_brief(results: Results, name: str) -> str:
 def _finding(results: Results, name: str) -> Finding:
     verdict, tone = _of_ranking(results, name), _WORDING[_state(results, name)].tone
     needed = _needed(results, name) if verdict in ("few", "worse", "open") else ""
-    bars = "The verdict follows from the study's bars, below." if verdict != results.verdicts[name] else ""
+    is_by_bars = verdict != of_main_analysis(results, name)
+    bars = "The verdict follows from the study's bars, below." if is_by_bars else ""
     return Finding(
         results.about(name, f"{_in_brief(results, name)}."),
         sentences(_auroc_in_words(results, name), needed, bars),

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,10 +15,11 @@ from pydantic import BaseModel
 
 from pipeline.analyses.samples import Origin
 from pipeline.errors import CohortError
-from pipeline.fhir.open import open_source
+from pipeline.fhir.open import is_export, is_url, open_source
 from pipeline.fhir.source import Extraction, Source
 from pipeline.progress import Progress, silent
 from pipeline.report.disclosure import Disclosure
+from pipeline.run.read_once import ReadOnce
 from pipeline.scoring.given import Given
 from pipeline.scoring.load import load_model
 from pipeline.scoring.model import Model
@@ -147,6 +149,15 @@ class RunContext:
                 db.add(name, place)
             yield db
 
+    def of_variant(self, name: str, variant: Study) -> "RunContext":
+        """The same run, for the study as an alternative changes it. It shares this one's source and database."""
+        if isinstance(self.source, ReadOnce):
+            self.source.alternative = name
+        with self.database(Tables()):  # so that it is open, and is closed with this context
+            context = copy(self)
+        context.study = variant
+        return context
+
     def writing(self, table: Table) -> AbstractContextManager[Writer]:
         """For a table that an asset gives as a file, since it need not fit in memory."""
         return writing(self.work.scratch(), table, self.notice)
@@ -207,9 +218,10 @@ class RunContext:
         if self.settings.demo or not location:
             location = str(demo.hospital(self.study, self.work.folder("demo")))
         state = self.work.source_state(location)
-        self._source = open_source(
-            location, self.study, Extraction(extraction, state, is_full, self.progress)
-        )
+        settings = Extraction(extraction, state, is_full, self.progress)
+        self._source = open_source(location, self.study, settings)
+        if self.study.variants and is_url(location) and not is_export(location):
+            self._source = ReadOnce(self._source, self.study, settings)
         return self._source
 
     @cached_property

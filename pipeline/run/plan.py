@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from pipeline.errors import CohortError
-from pipeline.run import cohort, publish, review, shards
+from pipeline.run import alternatives, cohort, publish, review, shards
 from pipeline.run.asset import Asset
 from pipeline.run.results import prediction_asset, result_assets
 from pipeline.study.base import Study
@@ -29,6 +29,7 @@ def plan(study: Study) -> list[Asset]:
     names = [asset.name for asset in assets]
     start, end = names.index("candidates"), names.index(filters[-1] if filters else "candidates") + 1
     assets = [*assets[:start], *_in("2_filters", *assets[start:end]), *_in("3_cohort", *assets[end:])]
+    assets += _in("3_cohort", *alternatives.assets(study, assets))
     assets += _in("3_cohort", review.asset(study))
     assets += _in("4_analyses", prediction_asset(study))
     assets += _in("4_analyses", *result_assets(study, assets))

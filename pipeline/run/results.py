@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from pipeline.analyses import analyses_of, page
+from pipeline.analyses import alternatives, analyses_of, page
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Samples, is_live, judged_columns, sample_frame
 from pipeline.report.blocks import Chart, Finding, Page
@@ -25,6 +25,7 @@ from pipeline.tables.computed import AssetResult, fails_with, warning
 
 _KEY_CHARTS = (
     "auroc",
+    "alternatives",
     "flow",
     "auroc_published",
     "roc",
@@ -64,6 +65,9 @@ def result_assets(
 ) -> list[Asset]:
     """Each depends on what it needs of the assets `before`, as far as they have it."""
     analyses, assets = analyses_of(study) if analyses is None else analyses, list[Asset]()
+
+    if not any(asset.name == alternatives.COHORTS for asset in before):  # a table has no definition to change
+        analyses = [analysis for analysis in analyses if analysis.name != alternatives.TABLE.name]
 
     def available(*names: str) -> tuple[str, ...]:
         written = {table.name for asset in (*before, *assets) for table in asset.tables}

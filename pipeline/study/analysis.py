@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, model_validator
@@ -66,6 +66,26 @@ Share = Annotated[float, Field(gt=0, le=1)]
 
 CLEARED_BY_NAME = ("site", "sex")
 """The columns whose values are taken to name nobody."""
+
+
+class Alternative(Section):
+    """Another reasonable choice: some keys of the definition, which it changes as a site file would."""
+
+    title: Text = Field(examples=["Only patients aged 65 or more"])
+    enabled: bool = True
+    definition: dict[str, Any] = Field({}, examples=[{"start": date(2020, 1, 1)}])
+    mapping: dict[Literal["events", "analytes", "labels", "outcomes"], Any] = Field(
+        {}, examples=[{"outcomes": "all"}]
+    )
+    """The local codes of what it adds, and whether the source is taken to learn of every outcome."""
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.enabled and not (self.definition or self.mapping):
+            raise ValueError(
+                "it changes nothing. Give it a key of the definition, as in definition.start = 2020-01-01"
+            )
+        return self
 
 
 class PublishedCohort(Section):

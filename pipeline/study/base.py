@@ -6,10 +6,10 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
 from pipeline.errors import CohortError
-from pipeline.study.analysis import CLEARED_BY_NAME, Alerting, Analysis, Monitoring, Operation
+from pipeline.study.analysis import CLEARED_BY_NAME, Alerting, Alternative, Analysis, Monitoring, Operation
 from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_units
 from pipeline.study.checking import ALWAYS, Typed, Types, read_as_text, require_formulas_fit, typed
 from pipeline.study.codes import CodeSet
@@ -22,7 +22,7 @@ from pipeline.study.hashing import digest, meaning
 from pipeline.study.in_words import capitalised, described, period
 from pipeline.study.mapping import Mapping
 from pipeline.study.model import ModelSettings
-from pipeline.study.section import Name, Section, Text, require_known
+from pipeline.study.section import Name, Section, Text, merged, require_known, resolved
 from pipeline.study.stays import STAY_FACTS, STAY_INPUTS, Selection
 from pipeline.study.times import in_words, length
 
@@ -69,10 +69,38 @@ class Study(Section):
     monitoring: Monitoring = Monitoring()
     alerting: Alerting = Alerting()
     review: Review = Review()
+    alternatives: dict[Name, Alternative] = {}
 
     @cached_property
     def cohort(self) -> CohortDefinition:
         raise NotImplementedError
+
+    @cached_property
+    def variants(self) -> dict[str, "Study | ValidationError"]:
+        """The study as each alternative that is switched on changes it, or why that is no valid study."""
+        variants: dict[str, Study | ValidationError] = {}
+        for name, alternative in self.alternatives.items():
+            if alternative.enabled:
+                settings = self.model_dump(exclude={"alternatives"}, exclude_unset=True, by_alias=True)
+                changed = resolved(
+                    merged(settings, alternative.model_dump(include={"definition", "mapping"}))
+                )
+                try:
+                    variants[name] = self.model_validate(changed, context={"is_variant": True})
+                except ValidationError as error:
+                    variants[name] = error
+        return variants
+
+    @property
+    def with_variants(self) -> list["Study"]:
+        """All that a source is read for."""
+        return [self, *(variant for variant in self.variants.values() if isinstance(variant, Study))]
+
+    def __copy__(self) -> Self:
+        """`model_copy` goes on to change some settings, so the variants are worked out anew."""
+        copy = super().__copy__()
+        vars(copy).pop("variants", None)
+        return copy
 
     @property
     def given_inputs(self) -> Types:
@@ -292,10 +320,9 @@ class Study(Section):
 
     @property
     def resource_types(self) -> tuple[str, ...]:
-        """The types of patients' resources that the study reads."""
-        types = {"Encounter", "Patient", *(event.resource for event in self.cohort.events.values())} - {
-            DERIVED
-        }
+        """The types of patients' resources that the study and its alternatives read."""
+        events = (event for study in self.with_variants for event in study.cohort.events.values())
+        types = {"Encounter", "Patient", *(event.resource for event in events)} - {DERIVED}
         if any(type.startswith("Medication") for type in types):
             types.add("Medication")
         return tuple(sorted(types))
@@ -313,7 +340,8 @@ class Study(Section):
     @cached_property
     def hash(self) -> str:
         """Of every setting that can change a result."""
-        return digest(self.model_dump(mode="json", exclude={"connection", "operation"}))
+        exclude = {"connection", "operation"}
+        return digest([study.model_dump(mode="json", exclude=exclude) for study in self.with_variants])
 
     def codes_of(self, events: Collection[Event]) -> CodeSet:
         """What to ask a source for, to find these events of one type of resource."""
@@ -380,7 +408,7 @@ class Study(Section):
             require_known(f"definition.ratios.{name}", [ratio.numerator, ratio.denominator], numbers)
         return self
 
-    def require_settings_apply(self, *unused: str) -> None:
+    def require_settings_apply(self, info: ValidationInfo, *unused: str) -> None:
         """For each kind's last validator: no setting is accepted and ignored. `unused` are the kind's own."""
         target, keys = self.target, [*unused]
         if target:
@@ -398,6 +426,10 @@ class Study(Section):
                 "analysis.min_cases",
                 *(f"monitoring.{key}" for key in Monitoring.model_fields if key != "enabled"),
             )
+        if (info.context or {}).get(
+            "is_variant"
+        ):  # the settings of the analyses are meant for the main study
+            keys = [*unused]
         for table, _, key in (setting.partition(".") for setting in keys):
             sections = [getattr(self, table), *(self.model.compare.values() if table == "model" else ())]
             if any(key in section.model_fields_set for section in sections):

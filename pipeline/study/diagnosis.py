@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from pipeline.study.base import OF_PREDICTION, Definition, Study
 from pipeline.study.checking import Types
@@ -217,7 +217,7 @@ class DiagnosisStudy(Study):
         )
 
     @model_validator(mode="after")
-    def _labels_are_known(self) -> Self:
+    def _labels_are_known(self, info: ValidationInfo) -> Self:
         labels = self.definition.labels
         require_known("mapping.labels", self.mapping.labels, labels)
         if taken := sorted(labels.keys() & {*self.analytes, HISTORY, DIFFERENTIAL_HISTORY}):
@@ -233,5 +233,5 @@ class DiagnosisStudy(Study):
         self.analysis.require_fit(
             [name for name, analyte in self.analytes.items() if analyte.detected], self.numbers
         )
-        self.require_settings_apply(*OF_PREDICTION)
+        self.require_settings_apply(info, *OF_PREDICTION)
         return self

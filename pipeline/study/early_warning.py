@@ -5,7 +5,7 @@ from functools import cached_property
 from math import inf
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from pipeline.study.analytes import unit_key
 from pipeline.study.base import OF_PREDICTION, Definition, Study, with_default
@@ -276,7 +276,7 @@ class EarlyWarningStudy(Study):
         return self
 
     @model_validator(mode="after")
-    def _models_fit(self) -> Self:
+    def _models_fit(self, info: ValidationInfo) -> Self:
         if self.definition.ratios or self.columns_of("Observation"):
             raise ValueError(
                 "an early-warning study has many results of an analyte a stay, so it takes no definition.ratios "
@@ -308,7 +308,7 @@ class EarlyWarningStudy(Study):
                     'earlier one. Example: join_on = ["encounter_id", "at"]'
                 )
         self.analysis.require_fit((), self.numbers)
-        self.require_settings_apply(*OF_PREDICTION)
+        self.require_settings_apply(info, *OF_PREDICTION)
         return self
 
     def _names_a_step(self, keys: set[str]) -> bool:

@@ -2,11 +2,10 @@
 
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from difflib import get_close_matches
 from os.path import abspath
 from pathlib import Path
-from typing import Any, TypeGuard, get_args
+from typing import Any, get_args
 
 import tomlkit
 from pydantic import BaseModel, ValidationError
@@ -21,15 +20,18 @@ from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.study.early_warning import EarlyWarningStudy
 from pipeline.study.model import without_replaced_model
 from pipeline.study.prediction import PredictionStudy
+from pipeline.study.section import merged, resolved
 
 _MOST_SHOWN = 5
 
 
-def mistakes_in_words(error: ValidationError, root: type[BaseModel]) -> str:
-    return "\n".join(_describe(mistake, root) for mistake in error.errors(include_input=False)[:_MOST_SHOWN])
+def mistakes_in_words(error: ValidationError, root: type[BaseModel], *place: str) -> str:
+    """`place` is the table in which the keys of `root` were written, if that is not the file itself."""
+    mistakes = error.errors(include_input=False)[:_MOST_SHOWN]
+    return "\n".join(_describe(mistake, root, place) for mistake in mistakes)
 
 
-def _describe(mistake: ErrorDetails, root: type[BaseModel]) -> str:
+def _describe(mistake: ErrorDetails, root: type[BaseModel], place: Sequence[str]) -> str:
     problem = mistake["msg"].removeprefix("Value error, ")
     location = [part for part in mistake["loc"] if isinstance(part, str) and part != "[key]"]
     if not location:
@@ -42,8 +44,10 @@ def _describe(mistake: ErrorDetails, root: type[BaseModel]) -> str:
             f"Did you mean {nearest[0]}?" if nearest else f"Keys: {', '.join(fields)}."
         )
         name = nearest[0] if nearest else next(iter(fields))
-    example = tomlkit.dumps(_nested([*table, name], _example(fields[name]))).strip()
-    return f"- {'.'.join(location)}: {problem}\n  A valid example:\n    " + example.replace("\n", "\n    ")
+    example = tomlkit.dumps(_nested([*place, *table, name], _example(fields[name]))).strip()
+    return f"- {'.'.join([*place, *location])}: {problem}\n  A valid example:\n    " + example.replace(
+        "\n", "\n    "
+    )
 
 
 def _locate(section: type[BaseModel], location: Sequence[str]) -> tuple[list[str], type[BaseModel], str]:
@@ -126,7 +130,8 @@ def operators_settings(settings: dict[str, Any], folder: Path) -> Iterator[str]:
     for key, model in {"model": settings.get("model"), **compared}.items():
         if _lies_outside(model, folder):
             yield f"{key}.file, which lies outside that file's folder"
-    for table in ("definition.events", "mapping.events"):
+    places = ("", *(f"alternatives.{name}." for name in _table(settings, "alternatives")))
+    for table in (f"{place}{part}.events" for place in places for part in ("definition", "mapping")):
         for name in _table(settings, table):
             lists = _table(settings, f"{table}.{name}").get("lists", [])
             entries = lists.get("replace", [lists]) if isinstance(lists, dict) else lists
@@ -165,19 +170,6 @@ KINDS: dict[str, type[Study]] = {
 }
 MAX_BYTES, MAX_EXTENDS = 1_000_000, 10
 
-# Lists under these keys add to the base's. Any other list (a range, a model's inputs) replaces it.
-_ADDING: tuple[str, ...] = (
-    "codes",
-    "systems",
-    "classes",
-    "statuses",
-    "certainties",
-    "spellings",
-    "unit_sets",
-    "modifiers",
-)
-_ADDING += ("remission", "relapse", "icd10", "icd9", "lists", "names", "routes")
-
 
 def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob("*.toml") if not path.stem.startswith("_"))
@@ -193,7 +185,10 @@ def load_study(name: str | Path | None = None) -> Study:
 def parse_study(own: dict[str, Any], path: Path = Path("study.toml")) -> Study:
     """The study whose file, at `path`, holds these settings."""
     refused = list[str]()
-    settings = _extended(own, path, refused)
+    changed = _table(own, "alternatives")
+    settings = _extended(
+        own | _anchored({"alternatives": changed} if changed else {}, path.parent), path, refused
+    )
     if refused:
         raise CohortError(
             "A file that is extended cannot decide this hospital's connection, operation or privacy:\n"
@@ -206,10 +201,24 @@ def parse_study(own: dict[str, Any], path: Path = Path("study.toml")) -> Study:
             f'{path} needs a study to extend, as in extends = "{DEFAULT}" on its first line, '
             f"or a kind of its own: {', '.join(KINDS)}."
         )
+    # An alternative's lists are added to the definition's, or replace them, only when it is applied.
+    settings = resolved(settings) | {"alternatives": settings.get("alternatives", {})}
     try:
-        return KINDS[kind].model_validate(settings, context={"folder": path.parent})
+        study = KINDS[kind].model_validate(settings, context={"folder": path.parent})
     except ValidationError as error:
         raise CohortError(f"{path} is not a valid study:\n{mistakes_in_words(error, KINDS[kind])}") from None
+    for name, variant in study.variants.items():
+        # A site may change the definition so that an alternative of the study that it extends no longer fits.
+        if isinstance(variant, ValidationError) and (name in changed or _has_unknown_key(variant)):
+            raise CohortError(
+                f"{path}: the study is not valid with the changes of alternatives.{name}. Correct them, or switch it "
+                f"off with enabled = false.\n{mistakes_in_words(variant, KINDS[kind], 'alternatives', name)}"
+            )
+    return study
+
+
+def _has_unknown_key(error: ValidationError) -> bool:
+    return any(mistake["type"] == "extra_forbidden" for mistake in error.errors())
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -233,9 +242,9 @@ def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 
 
     `refused` is given a line for each setting of an extended file that only the operator may make.
     """
-    base, own = own.get("extends"), _with_replacements_named(own)
+    base = own.get("extends")
     if base is None:
-        return _merged(_read(BUNDLED / "_standard.toml"), own)
+        return dict(merged(_read(BUNDLED / "_standard.toml"), own))
     if not (base in bundled_names() or (isinstance(base, str) and base.lower().endswith(".toml"))):
         raise CohortError(
             f'{path}: extends names no bundled study and no .toml file. A valid example: extends = "{DEFAULT}". '
@@ -249,7 +258,7 @@ def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 
     inherited = _anchored(_read(theirs), theirs.parent)
     refused += (f"{theirs} sets {key}" for key in operators_settings(inherited, theirs.parent))
     settings = without_replaced_model(_extended(inherited, theirs, refused, depth + 1), own, path)
-    return _merged(settings, {key: value for key, value in own.items() if key != "extends"})
+    return dict(merged(settings, {key: value for key, value in own.items() if key != "extends"}))
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
@@ -265,36 +274,3 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     if key == "file" and isinstance(value, str):
         return str((folder / Path(value).expanduser()).absolute())
     return value
-
-
-def _with_replacements_named(own: dict[str, Any]) -> dict[str, Any]:
-    """Under `[mapping.events]`, a list that replaces does so for the event's own list too."""
-    with suppress(AttributeError, KeyError, TypeError):  # a mistake is reported with its own key
-        events = {
-            name: event
-            | ({"replaced": keys} if (keys := [key for key in event if _replaces(event[key])]) else {})
-            for name, event in own["mapping"]["events"].items()
-        }
-        return own | {"mapping": own["mapping"] | {"events": events}}
-    return own
-
-
-def _replaces(own: object) -> TypeGuard[dict[str, Any]]:
-    return isinstance(own, dict) and own.keys() == {"replace"} and isinstance(own["replace"], list)
-
-
-def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    return base | {key: _joined(key, base.get(key), value) for key, value in own.items()}
-
-
-def _joined(key: str, base: object, own: object) -> object:
-    """`key = { replace = [...] }` takes the place of a list that would otherwise be added to."""
-    if _replaces(own):
-        return own["replace"]
-    if isinstance(own, dict) and base is None:
-        return _merged({}, own)
-    if isinstance(base, dict) and isinstance(own, dict):
-        return _merged(base, own)
-    if isinstance(base, list) and isinstance(own, list) and key.endswith(_ADDING):
-        return base + [entry for entry in own if entry not in base]
-    return own

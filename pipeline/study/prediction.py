@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from pipeline.study.base import Definition, Study, with_default
 from pipeline.study.checking import ALWAYS, OF_MOMENT, Types, names_read
@@ -109,7 +109,7 @@ class PredictionStudy(Study):
         return self
 
     @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
+    def _parts_fit(self, info: ValidationInfo) -> Self:
         numbers, definition, outcome = self.numbers, self.definition, self.definition.outcome
         if DEATH in definition.index.event:
             raise ValueError(
@@ -146,7 +146,7 @@ class PredictionStudy(Study):
             self.analysis.bands,
             [name for name in self.analysis.subgroups if name in numbers],
         )
-        self.require_settings_apply(*_UNUSED)
+        self.require_settings_apply(info, *_UNUSED)
         return self
 
     def _has_several_a_key(self, join_on: Collection[str]) -> bool:

@@ -1,8 +1,8 @@
-"""What every table of a study file has in common."""
+"""What every table of a study file has in common, and how another file changes it."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeGuard
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationInfo
 
@@ -35,3 +35,40 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 """A name that becomes part of a column's name."""
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+_ADDING = (
+    *("codes", "systems", "classes", "statuses", "certainties", "spellings", "unit_sets", "modifiers"),
+    *("remission", "relapse", "icd10", "icd9", "lists", "names", "routes"),
+)
+"""Lists under these keys add to the base's. Any other list (a range, a model's inputs) replaces it."""
+
+
+def merged(base: Any, own: Any, key: str = "") -> Any:
+    """Settings with the changes of a site file or an alternative. `resolved` makes the result plain.
+
+    `key = { replace = [...] }` takes the place of a list that would otherwise be added to.
+    """
+    if isinstance(own, list) and key.endswith(_ADDING):
+        if _replaces(base):
+            return {"replace": merged(base["replace"], own, key)}
+        if isinstance(base, list | tuple):
+            return [*base, *(entry for entry in own if entry not in base)]
+    if isinstance(base, dict) and isinstance(own, dict) and not (_replaces(base) or _replaces(own)):
+        return base | {name: merged(base.get(name), value, name) for name, value in own.items()}
+    return own
+
+
+def resolved(settings: Any, *path: str) -> Any:
+    """Under `[mapping.events]`, a list that replaces does so for the event's own list too."""
+    if _replaces(settings):
+        return settings["replace"]
+    if not isinstance(settings, dict):
+        return settings
+    plain = {key: resolved(value, *path, key) for key, value in settings.items()}
+    if path[:-1] == ("mapping", "events") and (keys := [key for key in settings if _replaces(settings[key])]):
+        plain["replaced"] = [*plain.get("replaced", ()), *keys]
+    return plain
+
+
+def _replaces(value: object) -> TypeGuard[dict[str, Any]]:
+    return isinstance(value, dict) and value.keys() == {"replace"} and isinstance(value["replace"], list)

@@ -77,6 +77,8 @@ class Figure:
         figure = cls(row["estimate"], row["lower"], row["upper"], row["n"], count, row["reason"], is_share)
         if row.get("patients") is not None:
             figure = replace(figure, patients=int(row["patients"]))
+        if row.get("gives_away"):
+            figure = replace(figure, gives_away=True)
         fewest = row.get("fewest_patients")
         return figure if fewest in (None, figure.fewest) else replace(figure, fewest_patients=fewest)
 

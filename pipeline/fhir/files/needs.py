@@ -89,16 +89,21 @@ def needs_for(requests: Iterable[Request]) -> Needs:
 
 
 def needs_of(study: Study) -> Needs:
-    """All that a study can ask for."""
+    """All that a study and its alternatives can ask for."""
+    studies = study.with_variants
 
     def codes(type: str) -> CodeSet | None:
         if not KINDS[type].has_code:
             return None
         if type == "Condition" and any(
-            one.event in study.diagnoses for one in study.cohort.endings.get("event", ())
+            one.event in variant.diagnoses
+            for variant in studies
+            for one in variant.cohort.endings.get("event", ())
         ):
             return None  # any Condition shows that a stay has been coded
-        events = [event for event in study.cohort.events.values() if event.resource == type]
+        events = [
+            event for variant in studies for event in variant.cohort.events.values() if event.resource == type
+        ]
         # Any record may be in a system of which the event's codes cannot tell anything.
         is_whole = type in MAY_BE_UNTOLD and any(event.is_declared for event in events)
         return None if is_whole else study.codes_to_search(events)
