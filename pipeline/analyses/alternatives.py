@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from pipeline.analyses import verdict
 from pipeline.analyses.base import Analysis, Figures, Results
@@ -23,7 +22,7 @@ from pipeline.analyses.samples import (
     judged_columns,
 )
 from pipeline.metrics.arrays import Numbers
-from pipeline.metrics.calibration import logistic_fit, logit
+from pipeline.metrics.calibration import expit, logistic_fit, logit
 from pipeline.metrics.estimators import Estimator, Total, mean_of
 from pipeline.metrics.ranking import Auroc, Ranking
 from pipeline.report import phrases
@@ -206,7 +205,7 @@ def _estimates(samples: Samples) -> dict[str, _Estimate]:
     }
     if has_risks(study):
         design = np.c_[np.ones(len(truth)), logit(samples.risk)]
-        if fit := logistic_fit(truth, design, np.zeros(len(truth)), samples.weights):
+        if fit := logistic_fit(truth, design[:, 1], samples.weights):
             residuals = samples.weights * (truth - expit(design @ fit.coefficients))
             moves = design @ fit.covariance[-1] * residuals
             estimates["calibration_slope"] = _Estimate.of(samples, fit.coefficients[-1], moves)
