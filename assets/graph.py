@@ -17,8 +17,7 @@ from pipeline.run.context import RunContext, Settings
 from pipeline.run.execute import execute, guarded
 from pipeline.run.plan import plan
 from pipeline.store.runs import manifest, require_latest
-from pipeline.study.base import Study
-from pipeline.study.hashing import digest
+from pipeline.study.base import Study, digest
 from pipeline.tables.computed import Check, CheckSpec
 
 T = TypeVar("T")

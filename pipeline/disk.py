@@ -1,10 +1,12 @@
 """Files that are private to their owner and appear whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -52,3 +54,9 @@ def write_json(path: Path, content: object) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+@cache
+def edition(code: Path) -> str:
+    """Of the code in a folder. It can change, as by `git pull`, while the version number does not."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(code.rglob("*.py")))).hexdigest()

@@ -26,7 +26,7 @@ from pipeline.report.wording import (
     sentences,
 )
 from pipeline.study.base import Study
-from pipeline.study.times import in_words
+from pipeline.study.definition import in_words
 from pipeline.tables.computed import warning
 from pipeline.tables.results import METRICS, WITHHELD, Figure
 

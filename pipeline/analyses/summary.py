@@ -20,8 +20,8 @@ from pipeline.disk import private_folder
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.disclosure import Disclosure, Level
 from pipeline.scoring.load import load_model
-from pipeline.study.base import Study
-from pipeline.study.identity import format_1_hashes, local_mapping
+from pipeline.study.base import Study, digest
+from pipeline.study.load import bundled_names, load_study
 from pipeline.tables.computed import AssetResult, blocking, fails_with
 from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure, Z
 from pipeline.tables.summary import (
@@ -143,7 +143,7 @@ def _compute(samples: Samples) -> AssetResult:
         "model": _identity(study, origin.model.sha256 if origin.model else None),
         "definition_sha256": study.definition_hash,
         "format_1_definitions": format_1_hashes(study),
-        "mapping": local_mapping(study) if origin.table is None else {},
+        "mapping": _local_mapping(study) if origin.table is None else {},
         "min_count": disclosure.min_count,
         "counts": "rounded" if disclosure.rounds else "exact",
     }
@@ -269,3 +269,41 @@ def file_names(groups: list[str]) -> dict[str, str]:
 
 def _hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def format_1_hashes(study: Study) -> list[str]:
+    """The hashes that summaries of format 1 have for this definition.
+
+    They were of every key, titles and defaults too. So they are given for the definition as it is written here, and
+    as the bundled study of the same meaning writes it.
+    """
+    alike = [study, *(load_study(name) for name in bundled_names() if name == study.name)]
+    return sorted(
+        {_in_format_1(version) for version in alike if version.definition_hash == study.definition_hash}
+    )
+
+
+def _in_format_1(study: Study) -> str:
+    written = study.definition.model_dump(mode="json")
+    if isinstance(outcome := written.get("outcome"), dict):
+        outcome.pop("title", None)
+        if outcome.get("icd9") == []:
+            del outcome["icd9"]
+    return digest(written)
+
+
+def _local_mapping(study: Study) -> dict[str, str]:
+    """How the site finds stays and diagnoses, by key of the study file. That changes who is in the cohort."""
+    settings = {}
+
+    def enter(key: str, value: object) -> None:
+        if isinstance(value, dict):
+            for name, part in value.items():
+                enter(f"{key}.{name}", part)
+        elif value not in (None, [], False):
+            settings[key] = ", ".join(sorted(map(str, value))) if isinstance(value, list) else str(value)
+
+    enter(
+        "mapping", study.mapping.model_dump(mode="json", include={"stays", "conditions", "labels", "events"})
+    )
+    return settings

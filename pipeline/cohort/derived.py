@@ -11,9 +11,9 @@ from pipeline.cohort.windows import batches, bound, event_row, ranged_value, typ
 from pipeline.progress import Progress
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
+from pipeline.study.definition import offset
 from pipeline.study.events import DERIVED, Derivation, Event
 from pipeline.study.expressions import SQL_TYPES
-from pipeline.study.times import offset
 from pipeline.tables.database import Database, as_table, literal
 from pipeline.tables.events import Fault, events_table
 from pipeline.tables.times import local_day

@@ -12,7 +12,7 @@ from pipeline.cohort.spans import reaches
 from pipeline.cohort.stops import unseen_services
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
-from pipeline.study.times import length
+from pipeline.study.definition import length
 from pipeline.tables.cohort import DATA_QUALITY, ranged_among
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import Fault

@@ -9,8 +9,7 @@ from pipeline.cohort.stays import LONGEST_STAY
 from pipeline.cohort.windows import event_row, ranged_value
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
-from pipeline.study.definition import Index
-from pipeline.study.times import length
+from pipeline.study.definition import Index, length
 from pipeline.tables.database import Database, literal
 from pipeline.tables.events import Fault
 from pipeline.tables.times import local_day

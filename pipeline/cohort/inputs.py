@@ -7,9 +7,8 @@ from pipeline.cohort import ranges
 from pipeline.cohort.ranges import FAR, high, low
 from pipeline.cohort.windows import COURSE_UNTIL, IN_ORDER, Window, bound
 from pipeline.study.checking import OF_EVENT, Typed, Types
-from pipeline.study.definition import Input
+from pipeline.study.definition import Input, length, offset
 from pipeline.study.expressions import SQL_TYPES, parse
-from pipeline.study.times import length, offset
 from pipeline.tables.database import Database, literal, quoted, tidied
 
 MOST_BEHIND = 20

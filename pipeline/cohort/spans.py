@@ -7,8 +7,8 @@ from typing import NamedTuple
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
 from pipeline.study.cohort import CohortDefinition
+from pipeline.study.definition import offset
 from pipeline.study.events import DERIVED, Event
-from pipeline.study.times import offset
 from pipeline.tables.database import Database, literal
 from pipeline.tables.times import local_day
 

@@ -13,10 +13,10 @@ import pandas as pd
 from pipeline.cohort.outcome import UNDATED_DEATH, UNDATED_DIAGNOSIS
 from pipeline.cohort.rules import Reason
 from pipeline.cohort.stays import LONGEST_STAY
+from pipeline.study.analytes import ucum_factor
 from pipeline.study.base import Study
 from pipeline.study.events import ADMISSION, DEATH, Event
 from pipeline.study.stays import UNKNOWN
-from pipeline.study.ucum import ucum_factor
 from pipeline.tables.computed import UNNAMED
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import FAULTS_OF_READING, Fault

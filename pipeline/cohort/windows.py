@@ -15,8 +15,8 @@ from pipeline.errors import CohortError
 from pipeline.progress import Progress, counted
 from pipeline.study.base import Study
 from pipeline.study.checking import OF_EVENT, Typed, Types
+from pipeline.study.definition import offset
 from pipeline.study.expressions import parse
-from pipeline.study.times import offset
 from pipeline.tables.cohort import range_names
 from pipeline.tables.database import Database, literal, quoted
 from pipeline.tables.events import FAULTS_OF_VALUE, Fault

@@ -13,7 +13,7 @@ import msgspec
 
 from pipeline.errors import CohortError
 from pipeline.fhir.source import Resource
-from pipeline.study.columns import ExtraColumn
+from pipeline.study.mapping import ExtraColumn
 
 _LITERAL, _ARGUMENTS = re.compile(r"'(?:[^'\\]|\\.)*'"), re.compile(r"\([^()]*\)")
 _CHAIN = re.compile(r"(?:[A-Z]\w*\.)?([a-z]\w*)(?:\.\w+!?|\[\d+\])*")

@@ -19,8 +19,8 @@ from pipeline.run import extract, patients
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.study.base import Study
+from pipeline.study.definition import in_words, length
 from pipeline.study.in_words import period
-from pipeline.study.times import in_words, length
 from pipeline.tables import cohort as declared
 from pipeline.tables.collection import Place, Tables
 from pipeline.tables.computed import AssetResult, Check, CheckSpec, blocking, fails_with, warning

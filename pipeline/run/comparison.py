@@ -13,8 +13,7 @@ from pipeline.fhir.rows.patient_lists import Names, PatientList
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.wording import listed
 from pipeline.store import runs
-from pipeline.study.base import Study
-from pipeline.study.hashing import meaning
+from pipeline.study.base import Study, meaning
 from pipeline.tables.database import Database, as_table, literal, quoted
 from pipeline.tables.published import CHANGES, LOSSES
 

@@ -22,6 +22,7 @@ import pyarrow as pa
 
 import pipeline
 from pipeline.cores import one_thread
+from pipeline.disk import edition
 from pipeline.errors import CohortError
 from pipeline.fhir.source import discard_elements
 from pipeline.progress import STEPS
@@ -29,7 +30,7 @@ from pipeline.run.account import COMPLETE
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.store.parquet import read_table, store
-from pipeline.study.hashing import digest, edition
+from pipeline.study.base import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check
 from pipeline.tables.extracted import owners_of

@@ -17,9 +17,8 @@ from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.run.presence import Presence
 from pipeline.run.reader import Reader, require_shallow
-from pipeline.study.base import Study
+from pipeline.study.base import Study, digest
 from pipeline.study.events import Event
-from pipeline.study.hashing import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.database import as_table, literal

@@ -20,7 +20,7 @@ from pipeline.fhir.files.needs import Need
 from pipeline.fhir.source import Answer, Extraction, Request, Resource, Source
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
-from pipeline.study.times import length, offset
+from pipeline.study.definition import length, offset
 from pipeline.tables.database import Database, parquet
 
 _ALL_TIME = timedelta(days=200 * 366)

@@ -25,8 +25,7 @@ from pipeline.run.comparison import RULES_VERSION
 from pipeline.run.context import RunContext
 from pipeline.store import runs
 from pipeline.store.parquet import read_table
-from pipeline.study.base import Study
-from pipeline.study.hashing import digest
+from pipeline.study.base import Study, digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 

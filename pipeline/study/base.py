@@ -1,5 +1,7 @@
 """What studies of every kind share."""
 
+import hashlib
+import json
 from collections.abc import Collection
 from datetime import date
 from functools import cached_property, reduce
@@ -14,17 +16,15 @@ from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_un
 from pipeline.study.checking import ALWAYS, Typed, Types, read_as_text, require_formulas_fit, typed
 from pipeline.study.codes import CodeSet
 from pipeline.study.cohort import CohortDefinition, Target
-from pipeline.study.columns import ExtraColumn
 from pipeline.study.connection import Connection
+from pipeline.study.definition import in_words, length
 from pipeline.study.events import DEATH, DERIVED, Event
 from pipeline.study.expressions import parse
-from pipeline.study.hashing import digest, meaning
 from pipeline.study.in_words import capitalised, described, period
-from pipeline.study.mapping import Mapping
+from pipeline.study.mapping import ExtraColumn, Mapping
 from pipeline.study.model import ModelSettings
 from pipeline.study.section import Name, Section, Text, merged, require_known, resolved
 from pipeline.study.stays import STAY_FACTS, STAY_INPUTS, Selection
-from pipeline.study.times import in_words, length
 
 
 class Definition(Section):
@@ -455,3 +455,22 @@ OF_PREDICTION = (
 def with_default(settings: dict[str, Any], table: str, **defaults: object) -> dict[str, Any]:
     own = settings.get(table, {})
     return settings | {table: defaults | own} if isinstance(own, dict) else settings
+
+
+_SETS = (
+    *("codes", "icd10", "icd9", "remission", "relapse", "gives_way_to"),
+    *("names", "exclude_names", "exclude_routes"),
+)
+"""The keys of a definition whose order means nothing."""
+
+
+def digest(settings: object) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def meaning(settings: Any, key: str = "") -> Any:
+    """Without titles, and with lists of codes in one order."""
+    if isinstance(settings, dict):
+        kept = {name: value for name, value in settings.items() if name != "title" or isinstance(value, dict)}
+        return {name: meaning(value, name) for name, value in kept.items()}
+    return sorted(set(settings)) if key in _SETS and isinstance(settings, list) else settings

@@ -9,12 +9,11 @@ from pipeline.study.base import OF_PREDICTION, Definition, Study
 from pipeline.study.checking import Types
 from pipeline.study.codes import CodeSet, IcdPrefixes
 from pipeline.study.cohort import LEFT_OUT, CohortDefinition, Filter
-from pipeline.study.definition import Index, Input
+from pipeline.study.definition import Index, Input, hours
 from pipeline.study.events import Event, analyte_event
 from pipeline.study.in_words import missing_data, period
 from pipeline.study.mapping import LabelMapping
 from pipeline.study.section import Name, Section, Text, require_known
-from pipeline.study.times import hours
 
 Group = Literal["target", "differential"]
 HISTORY, DIFFERENTIAL_HISTORY = "history", "differential_history"

@@ -12,13 +12,12 @@ from pipeline.study.base import OF_PREDICTION, Definition, Study, with_default
 from pipeline.study.checking import ALWAYS, Types
 from pipeline.study.codes import CodeSet, IcdPrefixes
 from pipeline.study.cohort import CohortDefinition, follow_up_criteria
-from pipeline.study.definition import Criterion, EventDefinition, Index, Input, Selected
+from pipeline.study.definition import Criterion, EventDefinition, Index, Input, Selected, hours
 from pipeline.study.definition import Outcome as FollowUp
 from pipeline.study.events import ADMISSION, BUILT_IN, DEATH, Event, analyte_event, derived_event
 from pipeline.study.in_words import missing_data, period
 from pipeline.study.mapping import LabelMapping
 from pipeline.study.section import Name, Section, Text, require_known
-from pipeline.study.times import hours
 
 STATISTICS = {
     "count": "results in the look-back",

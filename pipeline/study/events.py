@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple
 
 from pipeline.study.analytes import Analyte, joined_units
 from pipeline.study.codes import SYSTEMS, CodeSet, as_words
-from pipeline.study.definition import EventDefinition, Input
+from pipeline.study.definition import EventDefinition, Input, length
 from pipeline.study.expressions import Type
 from pipeline.study.mapping import EventMapping, Mapping
 from pipeline.study.stays import EncounterSelectors, Selection, selection_of
-from pipeline.study.times import length
 
 DERIVED = "derived"
 """What stands for the type of resource of an event that is derived from others."""

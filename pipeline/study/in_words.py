@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 
 from pipeline.study.cohort import CohortDefinition, Target
-from pipeline.study.definition import Input
+from pipeline.study.definition import Input, in_words, length, offset
 from pipeline.study.events import Derivation
 from pipeline.study.model import ModelSpec
-from pipeline.study.times import in_words, length, offset
 
 _TAKES = {
     "first": "The first {} of",

@@ -1,4 +1,4 @@
-"""How one hospital codes its data. Nothing here changes what a study means."""
+"""How one hospital codes its data, and the extra columns that it reads. Nothing here changes what a study means."""
 
 from datetime import date
 from typing import Literal, Self
@@ -136,3 +136,22 @@ class Mapping(Section):
     labels: dict[Name, LabelMapping] = {}
     analytes: dict[Name, AnalyteMapping] = {}
     unit_sets: dict[Name, dict[Text, PositiveFloat]] = Field({}, examples=[{"counts": {"/nL": 1}}])
+
+
+class ExtraColumn(Section):
+    """One of `[columns]`, which is taken from a resource by FHIRPath."""
+
+    resource: Literal["Patient", "Encounter", "Observation"] = Field(examples=["Patient"])
+    """The Patient, the index stay, or the chosen result of `analyte`."""
+    title: Text | None = Field(None, examples=["Ward"])
+    path: Text = Field(examples=["gender"])
+    analyte: Name | None = Field(None, examples=["WBC_G_L"])
+    type: Literal["text", "number"] = "text"
+    names_people: bool | None = Field(None, examples=[False])
+    """False clears the column, so that shared outputs show its values. Else they are numbered."""
+
+    @model_validator(mode="after")
+    def _names_its_analyte(self) -> Self:
+        if (self.resource == "Observation") != (self.analyte is not None):
+            raise ValueError('`analyte` goes with resource = "Observation", and only with it')
+        return self

@@ -13,9 +13,9 @@ from typing import Any
 from pydantic import ValidationError
 from scipy.special import logit
 
+from pipeline.disk import edition
 from pipeline.errors import CohortError
 from pipeline.study.base import Study
-from pipeline.study.hashing import edition
 from pipeline.study.load import DEFAULT, load_study, mistakes_in_words, parse_study
 from pipeline.study.model import INTERCEPT, ModelSpec
 from pipeline.synthetic.any_study import hospital as any_study

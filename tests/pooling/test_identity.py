@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.analyses.summary import format_1_hashes
 from pipeline.errors import CohortError
-from pipeline.study.identity import format_1_hashes
 from pipeline.study.load import load_study, parse_study
 from pipeline.tasks.pooling import pool
 from tests.pooling.sites import patients, write

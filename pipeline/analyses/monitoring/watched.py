@@ -23,9 +23,8 @@ from pipeline.metrics.censoring import Censoring
 from pipeline.metrics.monitoring.changes import YEAR
 from pipeline.metrics.monitoring.periods import Periods, brier_scores, periods
 from pipeline.study.base import Study
-from pipeline.study.definition import Input
+from pipeline.study.definition import Input, offset
 from pipeline.study.expressions import parse
-from pipeline.study.times import offset
 from pipeline.tables.cohort import probability_name
 from pipeline.tables.monitoring import BRIER, OWN_SCORE
 from pipeline.tables.results import Figure

@@ -25,7 +25,7 @@ from pipeline.fhir.files.shards import File, Part, Shard, Summaries, Summary, di
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Extraction
 from pipeline.progress import counted
-from pipeline.study.hashing import digest
+from pipeline.study.base import digest
 from pipeline.tables.database import Database, parquet, quoted
 
 _ANYONE = "*"

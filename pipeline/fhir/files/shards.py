@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
+from pipeline.disk import edition
 from pipeline.fhir.elements import flaws_in, new_file, rows_writer
 from pipeline.fhir.files.formats import damaged, format_of, head_of
 from pipeline.fhir.files.members import GZIP, MIB, Damage, Member, Opener, damage_if_unreadable, entries_of
 from pipeline.fhir.files.needs import Need, Needs
 from pipeline.fhir.files.parsing import CONTAINED, PLACE, Contents, Converter, parse_directly
 from pipeline.fhir.resources import KINDS
-from pipeline.study.hashing import digest, edition
+from pipeline.study.base import digest
 from pipeline.tables.database import Database
 
 SHARD_BYTES = 64 * MIB

@@ -28,7 +28,7 @@ from pipeline.fhir.source import (
     ResourceType,
     discard_elements,
 )
-from pipeline.study.hashing import digest
+from pipeline.study.base import digest
 
 
 class FileSource:

@@ -20,7 +20,7 @@ from pipeline.fhir.resources.kind import Kind
 from pipeline.fhir.rows.malformed import SIGNS
 from pipeline.fhir.source import Resource
 from pipeline.study.base import Study
-from pipeline.study.columns import ExtraColumn
+from pipeline.study.mapping import ExtraColumn
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.schema import NUMBER, TEXT
 from pipeline.tables.times import with_times

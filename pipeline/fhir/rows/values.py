@@ -11,8 +11,8 @@ from msgspec import Raw
 from pipeline.fhir.resources.elements import Concept, Quantity, Range
 from pipeline.fhir.resources.observation import Valued
 from pipeline.fhir.rows.malformed import Malformed, named
+from pipeline.study.analytes import in_degrees, ucum_factor
 from pipeline.study.events import Event
-from pipeline.study.ucum import in_degrees, ucum_factor
 from pipeline.tables.database import Row
 from pipeline.tables.events import Fault
 

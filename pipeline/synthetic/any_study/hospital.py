@@ -14,9 +14,8 @@ import pandas as pd
 
 from pipeline.errors import CohortError
 from pipeline.study.base import Study
-from pipeline.study.definition import Input
+from pipeline.study.definition import Input, length, offset
 from pipeline.study.events import ADMISSION, DEATH, DISCHARGE
-from pipeline.study.times import length, offset
 from pipeline.synthetic.any_study.profiles import Ending, Profile, Profiles, reads_earlier_value
 from pipeline.synthetic.any_study.records import EPOCH, Contact, History, Occurrence, Writer
 from pipeline.synthetic.any_study.values import stay_facts

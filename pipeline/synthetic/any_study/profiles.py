@@ -20,10 +20,9 @@ from pipeline.scoring.load import load_model
 from pipeline.scoring.predict import evaluated, predict_samples
 from pipeline.study.base import Study
 from pipeline.study.checking import OF_MOMENT
-from pipeline.study.definition import Input, Selected
+from pipeline.study.definition import Input, Selected, length, offset
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.study.expressions import parse
-from pipeline.study.times import length, offset
 from pipeline.synthetic.any_study.values import STAY_CODES, Constants, EventValues, Numbers, Scale, draw_words
 from pipeline.tables.cohort import probability_name
 

@@ -9,9 +9,8 @@ from math import inf
 from statistics import median
 from typing import NamedTuple
 
-from pipeline.study.analytes import Analyte, unit_key
+from pipeline.study.analytes import Analyte, in_degrees, unit_key
 from pipeline.study.base import Study
-from pipeline.study.ucum import in_degrees
 from pipeline.tasks.doctor.findings import (
     Findings,
     Suggestion,
