@@ -45,11 +45,12 @@ def _ours():
     import scipy.sparse  # noqa: F401  (no side's imports are timed)
 
     from pipeline.metrics.cutoffs import recalibrate
-    from pipeline.metrics.ranking import auroc
+    from pipeline.metrics.episodes import Count
 
     def work(diagnosis, probabilities):
         bootstrap = Bootstrap(len(diagnosis), AUROC_RESAMPLES, SEED)
-        areas = [auroc(diagnosis == each, probabilities[:, each], bootstrap) for each in range(3)]
+        classes = (Count(diagnosis == at, risk, risk, bootstrap) for at, risk in enumerate(probabilities.T))
+        areas = [of_class.area(of_class.score)["auroc"] for of_class in classes]
         found = recalibrate(diagnosis, 3, probabilities, bootstrap, CUTOFF_RESAMPLES)
         return np.c_[[(each.lower, each.upper) for each in areas], np.nanmean(found.cutoffs, axis=-1).T]
 

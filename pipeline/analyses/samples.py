@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pipeline.analyses.weighted import Weighted
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.shares import Repeats
+from pipeline.metrics.weighted import Weighted
 from pipeline.progress import Progress, silent
 from pipeline.scoring.model import Model
 from pipeline.study.base import Study
@@ -301,6 +301,10 @@ class Samples(Weighted):
         if self.positive:
             return ~self.truth
         return ~self.truth & (self.frame["ended_by"] != "censored").to_numpy(bool)
+
+    @property
+    def days(self) -> Numbers:
+        return self.numbers("days")
 
     @property
     def score(self) -> Numbers:

@@ -18,7 +18,7 @@ def lacking(truth: Flags) -> Figure | None:
     return null(truth, "no patients" if not len(truth) else "no controls" if cases else "no cases")
 
 
-def null(truth: Flags, reason: str) -> Figure:
+def null(truth: Flags, reason: str | None = None) -> Figure:
     return Figure(n=len(truth), count=int(np.count_nonzero(truth)), reason=reason)
 
 

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers, null, numbered
 from pipeline.metrics.estimators import Estimator, Statistic, Total, Units, Weights
-from pipeline.metrics.intervals import Interval, middle, of_area, of_ratio, of_share
+from pipeline.metrics.intervals import Interval, middle, of_share
 from pipeline.tables.results import Figure
 
 LARGE_PATIENTS, LARGE_ROWS = 5_000, 50_000
@@ -56,6 +56,7 @@ class Bootstrap:
         self.resamples, self.seed = resamples, seed
         self.patient_of = np.arange(rows) if clusters is None else numbered(clusters)
         self.patients = int(self.patient_of.max(initial=-1)) + 1
+        self.repeats_patients = self.patients < rows
         self.is_large = is_large or self.patients > LARGE_PATIENTS or rows > LARGE_ROWS
         self._patients = Units(self.patient_of, self.patients, self.is_large)
         self._width = (
@@ -69,10 +70,6 @@ class Bootstrap:
             return self._patients
         lot_of = np.random.default_rng([self.seed, 1]).permutation(self.patients) % LOTS
         return Units(lot_of[self.patient_of], LOTS, is_large=True)
-
-    def observed(self, statistic: Statistic) -> Numbers:
-        """The statistic of the data as it is."""
-        return statistic(np.ones((self.units.count, 1), np.float32))[..., 0]
 
     def draws(self, statistic: Statistic, resamples: int | None = None) -> Numbers:
         """The statistic in each resample, or in this many of the same sequence."""
@@ -93,30 +90,12 @@ class Bootstrap:
         """
         if not self.is_large:
             statistic = estimator.statistic(self.units)
-            return self.observed(statistic), self.draws(statistic)
+            return statistic(np.ones((self.units.count, 1), np.float32))[..., 0], self.draws(statistic)
         estimate, slopes = estimator.influence()
         if fewest < ENOUGH_PATIENTS:
             return estimate, self.draws(estimator.statistic(self.units))
         errors = [_errors(self.by_patient(influence)) for influence in np.atleast_2d(slopes)]
         return estimate, estimate[..., None] + np.reshape(errors, (*estimate.shape, -1))
-
-    def figure(
-        self, estimator: Estimator, truth: Flags, interval: Interval = middle, controls: Flags | None = None
-    ) -> Figure:
-        """The estimate with its interval. `controls` are given where some rows are neither cases nor controls."""
-        return self._judged(estimator, truth, interval, controls)[0]
-
-    def area(self, estimator: Estimator, truth: Flags, controls: Flags | None = None) -> dict[str, Figure]:
-        """`auroc`, whose `n` is of cases and controls, and `auroc_bootstrap_variance`, which is for pooling.
-
-        The rows must hold both cases and controls.
-        """
-        area, draws = self._judged(estimator, truth, of_area, controls)
-        known = len(truth) if controls is None else int(np.count_nonzero(truth | controls))
-        area = replace(area, n=known, fewest_patients=area.fewest)
-        spread = None if area.lower is None else float(np.nanvar(draws, ddof=1))
-        variance = replace(area, estimate=spread, lower=None, upper=None)
-        return {"auroc": area, "auroc_bootstrap_variance": variance}
 
     def share(self, part: Flags, among: Flags) -> Figure:
         """The rows that are in the `part`, of those `among`."""
@@ -133,14 +112,6 @@ class Bootstrap:
         lower, upper = of_share(float(estimate), draws[np.isfinite(draws)], self.patients_in(part | rest))
         return replace(counts, estimate=float(estimate), lower=lower, upper=upper)
 
-    def _judged(
-        self, estimator: Estimator, truth: Flags, interval: Interval, controls: Flags | None
-    ) -> tuple[Figure, Numbers]:
-        counts = self.of_patients(null(truth, ""), truth, ~truth if controls is None else controls)
-        estimate, draws = self.distribution(estimator, counts.fewest)
-        figure = percentile(float(estimate), draws, truth, interval, counts.fewest or self.patients)
-        return replace(figure, fewest_patients=counts.fewest_patients, patients=counts.patients), draws
-
     def figures(self, estimates: Numbers, draws: Numbers, truth: Flags) -> list[Figure]:
         """Several estimates, each with the middle 95% of its row of draws."""
         pairs = zip(estimates, draws, strict=True)
@@ -152,22 +123,16 @@ class Bootstrap:
     def of_patients(self, figure: Figure, *groups: Flags) -> Figure:
         """With the number of patients in the smallest of these groups of rows, and in all of them."""
         fewest = min(map(self.patients_in, groups))
-        if self.patients < len(self.patient_of):
+        if self.repeats_patients:
             figure = replace(figure, patients=self.patients_in(np.logical_or.reduce(groups)))
         return figure if fewest == figure.fewest else replace(figure, fewest_patients=fewest)
 
     def patients_in(self, rows: Flags) -> int:
-        if self.patients == len(rows):
+        if not self.repeats_patients:
             return int(np.count_nonzero(rows))
         is_seen = np.zeros(self.patients, bool)
         is_seen[self.patient_of[rows]] = True
         return int(np.count_nonzero(is_seen))
-
-    def rate(self, numerator: Numbers | Flags, denominator: Numbers | Flags, truth: Flags) -> Figure:
-        """`sum(numerator) / sum(denominator)`, each given by row: a mean or a rate."""
-        if not np.any(denominator):
-            return null(truth, "nothing to divide by")
-        return self.figure(Total(numerator) / Total(denominator), truth, of_ratio)
 
     def by_patient(self, values: ArrayLike) -> Numbers:
         return self._patients.sums(values)

@@ -1,9 +1,8 @@
 """Whether probabilities mean what they say."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -13,8 +12,7 @@ import pandas as pd
 from pipeline.cores import one_thread
 from pipeline.metrics.arrays import Flags, Numbers, around, lacking, null
 from pipeline.metrics.bootstrap import Bootstrap
-from pipeline.metrics.estimators import Estimator, Total
-from pipeline.metrics.intervals import of_ratio, student
+from pipeline.metrics.intervals import student
 from pipeline.tables.results import Figure
 
 _EDGE = 1e-12
@@ -33,29 +31,6 @@ def logit(probability: Numbers) -> Numbers:
 
 def expit(log_odds: Numbers) -> Numbers:
     return np.exp(-np.logaddexp(0, -log_odds))
-
-
-def brier(truth: Flags, probability: Numbers, bootstrap: Bootstrap) -> Figure:
-    if not len(truth):
-        return null(truth, "no patients")
-    return bootstrap.rate((probability - truth) ** 2, np.ones(len(truth)), truth)
-
-
-def observed_expected(
-    truth: Flags,
-    probability: Numbers,
-    bootstrap: Bootstrap,
-    controls: Flags | None = None,
-    weighted: Callable[[Estimator], Estimator] = lambda cases: cases,
-) -> Figure:
-    """How many times as many cases there are as the probabilities add up to. With no case that is 0, with no interval.
-
-    With censoring, the cases are `weighted`, and not all other rows are `controls`.
-    """
-    if not probability.any():
-        return null(truth, "nothing to divide by" if len(truth) else "no patients")
-    figure = bootstrap.figure(weighted(Total(truth)) / Total(probability), truth, of_ratio, controls)
-    return figure if truth.any() else replace(figure, lower=None, upper=None, reason="no cases")
 
 
 class Fit(NamedTuple):
@@ -86,8 +61,7 @@ def calibration(
     def last_coefficient(predictors: Numbers, offset: Numbers | float) -> Figure:
         if (fit := logistic_fit(truth, predictors, weights, bootstrap, offset)) is None:
             return null(truth, "the logistic fit does not converge")
-        figure = fit.figures(truth)[-1]
-        return bootstrap.of_patients(figure, truth, ~truth) if bootstrap else figure
+        return fit.figures(truth)[-1]
 
     log_odds, none = logit(probability), np.empty((len(truth), 0))
     cases, controls = log_odds[truth], log_odds[~truth]
@@ -111,7 +85,7 @@ def logistic_fit(
     design, weights, offset = _design(predictors), weights * np.ones(len(truth)), offset * np.ones(len(truth))
     kept = slice(None) if weights.all() else weights > 0
     fit = _likeliest(*_merged(truth[kept], design[kept], offset[kept], weights[kept]))
-    if fit and bootstrap and (bootstrap.patients < len(truth) or (weights != 1).any()):
+    if fit and bootstrap and (bootstrap.repeats_patients or (weights != 1).any()):
         residuals = weights * (truth - expit(design @ fit.coefficients + offset))
         scores = np.stack([bootstrap.by_patient(column * residuals) for column in design.T])
         fit = fit._replace(covariance=fit.covariance @ scores @ scores.T @ fit.covariance)
@@ -206,11 +180,7 @@ class Smooth:
 
 def _basis(values: Numbers, knots: Numbers) -> Numbers:
     """Cubic between the knots, and straight beyond the outer ones."""
-
-    def cubed(knot: float) -> Numbers:
-        return np.asarray(
-            (np.maximum(values - knot, 0) ** 3 - np.maximum(values - knots[-1], 0) ** 3) / (knots[-1] - knot)
-        )
-
-    bends = ((cubed(knot) - cubed(knots[-2])) / (knots[-1] - knots[0]) for knot in knots[:-2])
-    return np.column_stack([np.ones(len(values)), values, *bends])
+    cubes = np.maximum(values[:, None] - knots, 0) ** 3
+    slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1:] - knots[:-1])
+    bends = (slopes[:, :-1] - slopes[:, -1:]) / (knots[-1:] - knots[:1])
+    return np.column_stack([np.ones(len(values)), values, bends])

@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.metrics.arrays import Flags, Indices, Numbers, numbered
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.estimators import Weights
-from pipeline.metrics.ranking import Ranking, running
+from pipeline.metrics.ranking import Ranking
 from pipeline.study.model import make_calls
 
 
@@ -37,15 +37,10 @@ class Purest:
         return np.asarray(self._score[order[position]])
 
 
-def _widest_purest(hits: Weights, misses: Weights, depth: int = 16) -> Indices:
-    """The last level down to which the share of hits is highest. It is sought only as deep as it can lie."""
-    right, wrong, everyone = running(hits[:depth]), running(misses[:depth]), np.einsum("lr->r", hits)
-    purity = np.divide(right, np.maximum(right + wrong, 1), dtype=float)
-    best = purity.max(axis=0)
-    best_deeper = np.divide(everyone, np.maximum(everyone + wrong[-1], 1), dtype=float)
-    if depth < len(hits) and (best <= best_deeper).any():
-        return _widest_purest(hits, misses, 4 * depth)
-    return np.asarray(len(purity) - 1 - (purity == best)[::-1].argmax(axis=0))
+def _widest_purest(hits: Weights, misses: Weights) -> Indices:
+    """The last level down to which the share of hits is highest."""
+    purity = hits.cumsum(axis=0, dtype=float) / np.maximum((hits + misses).cumsum(axis=0), 1)
+    return np.asarray(len(purity) - 1 - purity[::-1].argmax(axis=0))
 
 
 @dataclass(frozen=True)
@@ -70,8 +65,7 @@ def recalibrate(
     ]
     cutoffs = bootstrap.draws(lambda drawn: np.stack([fit(drawn) for fit in fits], axis=1), resamples)
     kind_of = _kinds(diagnosis, probabilities, cutoffs)
-    examples = np.empty(kind_of.max() + 1, np.intp)
-    examples[kind_of] = np.arange(len(kind_of))
+    examples = np.unique(kind_of, return_index=True)[1]
     by_kind, by_diagnosis = units.summing(kind_of, len(examples)), units.summing(diagnosis, diagnoses)
     diagnosis, probabilities = diagnosis[examples], probabilities[examples]
 
@@ -79,7 +73,7 @@ def recalibrate(
     for drawn in bootstrap.blocks(resamples):
         is_out, width = (drawn == 0).astype(np.float32), drawn.shape[1]
         of_block, left_out = cutoffs[..., start : start + width], by_kind @ is_out
-        kind, resample = _at_a_cutoff(of_block, probabilities, left_out > 0)
+        kind, resample = np.nonzero(left_out)
         calls = make_calls(probabilities[kind], *of_block.transpose(0, 2, 1)[:, resample])
         cells, sizes = diagnosis[kind] * width + resample, left_out[kind, resample]
         made = [*(calls.confident == position for position in range(classes)), *calls.excluded.T]
@@ -102,12 +96,3 @@ def _kinds(diagnosis: Indices, probabilities: Numbers, cutoffs: Numbers) -> Indi
     for trait in (*traits, *np.argsort(candidates, axis=0, kind="stable")):  # the most probable class stands
         kind_of = numbered(kind_of * (trait.max() + 1) + trait)
     return kind_of
-
-
-def _at_a_cutoff(cutoffs: Numbers, probabilities: Numbers, left_out: Flags) -> tuple[Indices, Indices]:
-    """The few pairs of a left-out kind of patient and a resample that can get a call."""
-    reached = np.zeros_like(left_out)
-    for score, confident, excluded in zip(probabilities.T, *cutoffs, strict=True):
-        near = np.flatnonzero((score >= np.fmin.reduce(confident)) | (score <= np.fmax.reduce(excluded)))
-        reached[near] |= (score[near, None] >= confident) | (score[near, None] <= excluded)
-    return np.divmod(np.flatnonzero(reached & left_out), left_out.shape[1])

@@ -13,10 +13,11 @@ import pandas as pd
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers, null
 from pipeline.metrics.bootstrap import Bootstrap, percentile, thinned
-from pipeline.metrics.calibration import brier, calibration, observed_expected
 from pipeline.metrics.curves import joined_by_patients
-from pipeline.metrics.estimators import Weights
-from pipeline.metrics.ranking import Ranking, areas, auprc, operating_point, rounded_alike
+from pipeline.metrics.estimators import Total, Weights
+from pipeline.metrics.intervals import of_ratio
+from pipeline.metrics.ranking import Ranking, auprc, operating_point, rounded_alike
+from pipeline.metrics.weighted import Weighted
 from pipeline.study.analysis import Alerting, Analysis
 from pipeline.tables.results import Figure
 
@@ -25,13 +26,17 @@ AT_THRESHOLD = ("sensitivity", "specificity", "ppv", "false_alerts_per_100_days"
 
 
 @dataclass(frozen=True)
-class Count:
-    """What one way of counting counts: steps, or episodes."""
+class Count(Weighted):
+    """What one way of counting counts: steps, or episodes. None is censored."""
 
     truth: Flags
     score: Numbers
     days: Numbers
     bootstrap: Bootstrap
+
+    @cached_property
+    def is_control(self) -> Flags:
+        return ~self.truth
 
     def ranked(self, ppv: float) -> dict[str, Figure]:
         """The figures that need no threshold, and the threshold that reaches a PPV."""
@@ -39,8 +44,8 @@ class Count:
         ranking = Ranking.of(truth, score)
         threshold, sensitivity = operating_point(ranking, bootstrap, "ppv", ppv)
         return {
-            "prevalence": self.share(truth, np.ones_like(truth)),
-            **areas(ranking, bootstrap),
+            "prevalence": self.share(truth),
+            **self.area(score),
             **auprc(ranking, bootstrap),
             "threshold_for_ppv": threshold,
             "threshold_for_ppv_rounded": rounded_alike(threshold, score),
@@ -51,24 +56,22 @@ class Count:
         if sensitivity.estimate is None:
             return sensitivity
         caught = self.truth & (self.score >= (np.inf if threshold.estimate is None else threshold.estimate))
-        return self._of_rows(sensitivity, caught, self.truth)
-
-    def _of_rows(self, figure: Figure, part: Flags, among: Flags) -> Figure:
-        figure = replace(
-            figure, n=int(among.sum()), count=int((part & among).sum()), is_share=True, fewest_patients=None
-        )
-        return self.bootstrap.of_patients(figure, among & part, among & ~part)
+        cases = int(self.truth.sum())
+        share = replace(sensitivity, n=cases, count=int(caught.sum()), is_share=True, fewest_patients=None)
+        return self.bootstrap.of_patients(share, caught, self.truth & ~caught)
 
     def alerting(self, threshold: float) -> dict[str, Figure]:
         truth, alerts = self.truth, self.score >= threshold
         false = alerts & ~truth
-        rate = self.bootstrap.rate(false, self.days / 100, truth)
-        rate = replace(rate, n=round(self.days.sum()), count=int(false.sum()))
+        rate = self.estimated(Total(false) / Total(self.days / 100), of_ratio)
+        rate = replace(rate, n=round(self.days.sum()), count=int(false.sum()), fewest_patients=None)
         rate = replace(self.bootstrap.of_patients(rate, false), patients=rate.patients)
         figures = self.share(alerts, truth), self.share(~alerts, ~truth), self.share(truth, alerts), rate
         return dict(zip(AT_THRESHOLD, figures, strict=True))
 
-    def share(self, part: Flags, among: Flags) -> Figure:
+    def share(self, part: Flags, among: Flags | None = None) -> Figure:
+        """It is resampled even where each patient has one row, so that both counts have one kind of interval."""
+        among = np.ones_like(part) if among is None else among
         if not among.any():
             return Figure(count=0, reason="nothing to divide by", is_share=True)
         return self.bootstrap.share(part, among)
@@ -102,7 +105,7 @@ class Count:
             )
             band = np.searchsorted(edges, -self.score)
             size, patient_of = len(edges) + 1, self.bootstrap.patient_of
-            if self.bootstrap.patients < len(band):
+            if self.repeats_patients:
                 starts = joined_by_patients(least, band, size, patient_of, self.truth, ~self.truth)
                 band, size = np.searchsorted(starts, band, "right") - 1, len(starts)
             cases, controls = (np.bincount(band[rows], minlength=size) for rows in (self.truth, ~self.truth))
@@ -174,31 +177,23 @@ class Judged:
     def figures(self, alerting: Alerting, is_risk: bool = True) -> dict[str, dict[str, Figure]]:
         """By count and metric. Both counts share one threshold: the given one, else the one chosen per step."""
         by_count = {name: count.ranked(alerting.ppv) for name, count in self.counts.items()}
-        by_count[PER_EPISODE]["auroc_by_chance"] = self._by_chance(by_count[PER_EPISODE]["auroc"])
-        steps, chosen = self.counts[PER_STEP], by_count[PER_STEP]["threshold_for_ppv"]
+        steps, per_step, per_episode = self.counts[PER_STEP], by_count[PER_STEP], by_count[PER_EPISODE]
+        per_episode["auroc_by_chance"] = self._by_chance(per_episode["auroc"])
         if is_risk:
-            by_count[PER_STEP] |= calibration(steps.truth, steps.score, steps.bootstrap)
-            by_count[PER_STEP]["brier"] = brier(steps.truth, steps.score, steps.bootstrap)
-            by_count[PER_STEP]["observed_expected"] = observed_expected(
-                steps.truth, steps.score, steps.bootstrap
-            )
-        threshold = chosen.estimate if alerting.threshold is None else alerting.threshold
-        printed = (
-            by_count[PER_STEP]["threshold_for_ppv_rounded"].estimate
-            if alerting.threshold is None
-            else threshold
-        )
+            per_step |= steps.calibration_line(steps.score)
+            per_step["brier"] = steps.mean((steps.score - steps.truth) ** 2)
+            per_step["observed_expected"] = steps.observed_expected(steps.score)
+        threshold = printed = alerting.threshold
+        chosen = per_step["threshold_for_ppv"]
+        if threshold is None:
+            threshold, printed = chosen.estimate, per_step["threshold_for_ppv_rounded"].estimate
         for name, count in self.counts.items():
-            missing = null(count.truth, chosen.reason or "")
-            by_count[name]["threshold"] = (
-                missing if threshold is None else replace(missing, estimate=threshold, reason=None)
-            )
-            by_count[name]["threshold_rounded"] = replace(by_count[name]["threshold"], estimate=printed)
-            by_count[name] |= (
-                dict.fromkeys(AT_THRESHOLD, missing) if threshold is None else count.alerting(threshold)
-            )
+            counts = null(count.truth, chosen.reason if threshold is None else None)
+            figures = dict.fromkeys(AT_THRESHOLD, counts) if threshold is None else count.alerting(threshold)
+            by_count[name]["threshold"] = replace(counts, estimate=threshold)
+            by_count[name] |= {"threshold_rounded": replace(counts, estimate=printed), **figures}
         if threshold is not None:
-            by_count[PER_EPISODE] |= self.timing(threshold)
+            per_episode |= self.timing(threshold)
         return by_count
 
     def _by_chance(self, auroc: Figure) -> Figure:

@@ -14,8 +14,6 @@ from pipeline.metrics.bootstrap import Bootstrap, thinned
 from pipeline.metrics.estimators import Estimator, Influence, Statistic, Units, Weights
 from pipeline.tables.results import Figure, Z
 
-_GROUP = 8
-
 
 @dataclass(frozen=True)
 class Ranking:
@@ -88,7 +86,7 @@ class Auroc(Estimator):
 
         def area(drawn: Weights) -> Numbers:
             cases, controls = tally(drawn)
-            above = running(cases)
+            above = cases.cumsum(axis=0)
             won = np.einsum("lr,lr->r", controls, above, dtype=float)
             won -= np.einsum("lr,lr->r", controls[ties], cases[ties], dtype=float) / 2
             return ratio(won, above[-1] * controls.sum(axis=0).astype(float))
@@ -114,7 +112,7 @@ class Auprc(Estimator):
         if units.is_large:  # far down a run of cases, precision hardly changes from one to the next
             ranking = ranking.joined(np.union1d(ranking.run_starts, thinned(ranking.levels, 0, growth=1.01)))
         tally = ranking.tally(units)
-        return lambda drawn: self._areas(*_called(tally(drawn)))
+        return lambda drawn: self._areas(*tally(drawn).cumsum(axis=1, dtype=float))
 
     def influence(self, weights: Numbers | None = None) -> Influence:
         cases, controls = self.ranking.counts(weights)
@@ -132,33 +130,6 @@ class Auprc(Estimator):
         precision = true / np.maximum(true + false, 1)
         area = ratio((np.diff(true, axis=0, prepend=0) * precision).sum(axis=0), true[-1])
         return np.stack([area, ratio(area - precision[-1], 1 - precision[-1])])
-
-
-def _called(tally: Weights) -> list[Numbers]:
-    """The cases and the controls at or above each level."""
-    return [running(side).astype(float) for side in tally]
-
-
-def running(counts: Weights) -> Weights:
-    """Sums down the rows. `cumsum` adds one number at a time; in groups of rows, whole rows are added at once."""
-    groups = np.zeros((len(counts) // _GROUP + 1, _GROUP, counts.shape[1]), counts.dtype)
-    rows = groups.reshape(-1, counts.shape[1])[: len(counts)]
-    rows[:] = counts
-    groups[1:, 0] += groups[:-1].sum(axis=1).cumsum(axis=0)
-    for row in range(1, _GROUP):
-        groups[:, row] += groups[:, row - 1]
-    return rows
-
-
-def areas(ranking: Ranking, bootstrap: Bootstrap) -> dict[str, Figure]:
-    """`auroc` and `auroc_bootstrap_variance`."""
-    if missing := lacking(ranking.truth):
-        return {"auroc": missing, "auroc_bootstrap_variance": missing}
-    return bootstrap.area(Auroc(ranking), ranking.truth)
-
-
-def auroc(truth: Flags, score: Numbers, bootstrap: Bootstrap) -> Figure:
-    return areas(Ranking.of(truth, score), bootstrap)["auroc"]
 
 
 def auprc(ranking: Ranking, bootstrap: Bootstrap) -> dict[str, Figure]:
@@ -192,7 +163,7 @@ def operating_point(
     observed = best(runs.thresholds, *runs.counts().cumsum(axis=1))
     near = runs.near(bootstrap.units, 0, int(np.count_nonzero(runs.thresholds >= observed[0])))
     tally = near.tally(bootstrap.units)
-    draws = bootstrap.draws(lambda drawn: best(near.thresholds, *_called(tally(drawn))))
+    draws = bootstrap.draws(lambda drawn: best(near.thresholds, *tally(drawn).cumsum(axis=1, dtype=float)))
     threshold, sensitivity = bootstrap.figures(observed, draws, ranking.truth)
     if threshold.estimate is None:
         threshold = replace(threshold, reason="no threshold reaches the target")
@@ -232,14 +203,9 @@ def threshold_for_rate(score: Numbers, rate: float) -> float:
     return rounded_alike(Figure(float(levels[nearest])), levels).estimate or 0
 
 
-_TOO_FEW = "too few patients for an interval"
-
-
 def delong(truth: Flags, score: Numbers, patients: Indices | None = None) -> dict[str, Figure]:
     """`auroc_delong` and `auroc_delong_variance`. `patients` numbers each row's, where rows can share one."""
-    area = variance = lacking(truth)
-    if area is None or variance is None:
-        area, variance = _mean(*_placements(truth, score), truth, (0, 1), patients)
+    area, variance = _with_variance(Auroc(Ranking.of(truth, score)), truth, (0, 1), patients)
     return {"auroc_delong": area, "auroc_delong_variance": variance}
 
 
@@ -247,16 +213,32 @@ def paired_delong(
     truth: Flags, score: Numbers, other: Numbers, patients: Indices | None = None
 ) -> dict[str, Figure]:
     """`auroc_difference` (that of `score` less that of `other`), `delong_z` and the two-sided `delong_p`."""
-    names = ("auroc_difference", "delong_z", "delong_p")
-    if missing := lacking(truth):
-        return dict.fromkeys(names, missing)
-    ours, theirs = _placements(truth, score), _placements(truth, other)
-    difference, variance = _mean(ours[0] - theirs[0], ours[1] - theirs[1], truth, (-1, 1), patients)
+    gain = Auroc(Ranking.of(truth, score)) - Auroc(Ranking.of(truth, other))
+    difference, variance = _with_variance(gain, truth, (-1, 1), patients)
     z = p = null(truth, variance.reason or "the difference has no variance")
     if variance.estimate and difference.estimate is not None:
         value = difference.estimate / sqrt(variance.estimate)
         z, p = (replace(variance, estimate=statistic) for statistic in (value, erfc(abs(value) / sqrt(2))))
-    return dict(zip(names, (difference, z, p), strict=True))
+    return {"auroc_difference": difference, "delong_z": z, "delong_p": p}
+
+
+def _with_variance(
+    area: Estimator, truth: Flags, within: tuple[int, int], patients: Indices | None
+) -> tuple[Figure, Figure]:
+    """The variance is Obuchowski's for clustered rows, which with one row a patient is DeLong's."""
+    if missing := lacking(truth):
+        return missing, missing
+    patients = np.arange(len(truth)) if patients is None else patients
+    estimate, influence = area.influence()
+    sizes = np.array([np.count_nonzero(np.bincount(patients[side])) for side in (truth, ~truth)])
+    fewest = None if sizes.min() == null(truth).fewest else int(sizes.min())
+    counts = replace(null(truth, "too few patients for an interval"), fewest_patients=fewest)
+    if sizes.min() < 2:
+        return replace(counts, estimate=float(estimate)), counts
+    sums = np.stack([np.bincount(patients, influence * side) for side in (truth, ~truth)])
+    variance = float((sums.sum(axis=0) ** 2).sum() + (sums**2).sum(axis=1) @ (1 / (sizes - 1)))
+    figure = replace(around(float(estimate), sqrt(variance), truth, within), fewest_patients=fewest)
+    return figure, replace(counts, estimate=variance, reason=None)
 
 
 def hanley_mcneil_variance(area: float, cases: float, controls: float) -> float:
@@ -273,35 +255,3 @@ def cases_needed(area: float, controls_a_case: float, half_width: float) -> int:
         return Z**2 * hanley_mcneil_variance(area, cases, max(cases * controls_a_case, 1)) <= half_width**2
 
     return bisect_left(range(2**40), True, lo=1, key=is_enough)
-
-
-def _placements(truth: Flags, score: Numbers) -> tuple[Numbers, Numbers]:
-    """The share of controls below each case, and of cases above each control. A tie counts half."""
-    ranking = Ranking.of(truth, score)
-    cases, controls = ranking.counts()
-    below = (onward(controls) - controls / 2) / controls.sum()
-    above = (cases.cumsum() - cases / 2) / cases.sum()
-    return below[ranking.level_of[truth]], above[ranking.level_of[~truth]]
-
-
-def _mean(
-    cases: Numbers, controls: Numbers, truth: Flags, within: tuple[int, int], patients: Indices | None
-) -> tuple[Figure, Figure]:
-    """The variance is Obuchowski's for clustered rows, which with one row a patient is DeLong's."""
-    patients = np.arange(len(truth)) if patients is None else patients
-    sides = (patients[truth], cases), (patients[~truth], controls)
-    sizes = [int(np.count_nonzero(np.bincount(of_side))) for of_side, _ in sides]
-    mean, variance = float(cases.mean()), null(truth, _TOO_FEW)
-    variance = variance if min(sizes) == variance.fewest else replace(variance, fewest_patients=min(sizes))
-    if min(sizes) < 2:
-        return replace(variance, estimate=mean), variance
-    first, second = (
-        np.bincount(of_side, values - values.mean(), patients.max() + 1) / len(values)
-        for of_side, values in sides
-    )
-    value = float(
-        sum(size / (size - 1) * sums @ sums for size, sums in zip(sizes, (first, second), strict=True))
-        + 2 * first @ second
-    )
-    area = replace(around(mean, sqrt(max(value, 0)), truth, within), fewest_patients=variance.fewest_patients)
-    return area, replace(variance, estimate=max(value, 0), reason=None)

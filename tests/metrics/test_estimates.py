@@ -7,8 +7,9 @@ from statsmodels.stats.proportion import proportion_confint
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.calibration import calibration, expit, logit
 from pipeline.metrics.fits import FITS, cross_validated, folds
-from pipeline.metrics.ranking import Ranking, auprc, auroc, cases_needed, delong, paired_delong
+from pipeline.metrics.ranking import Ranking, auprc, cases_needed, delong, paired_delong
 from pipeline.metrics.shares import quartiles, share
+from tests.metrics import auroc
 
 
 @pytest.fixture

@@ -5,13 +5,14 @@ from statsmodels.api import GLM, families
 from pipeline.metrics import bootstrap as resampling
 from pipeline.metrics import fits
 from pipeline.metrics.bootstrap import Bootstrap
-from pipeline.metrics.calibration import expit, logistic_fit, observed_expected
+from pipeline.metrics.calibration import expit, logistic_fit
 from pipeline.metrics.censoring import Censoring
 from pipeline.metrics.cutoffs import recalibrate
 from pipeline.metrics.episodes import Count
 from pipeline.metrics.estimators import Total, Units, mean_of
-from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, auroc, operating_point
+from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, operating_point
 from pipeline.study.model import make_calls
+from tests.metrics import auroc
 
 
 def scored(cases, controls, shift=1.0):
@@ -105,7 +106,8 @@ def test_out_of_bag_calls_of_a_large_sample_are_those_of_the_lots_that_were_left
 
 
 def test_with_no_case_observed_over_expected_is_0_and_has_no_interval():
-    found = observed_expected(np.zeros(30, bool), np.full(30, 0.2), Bootstrap(30, 100, 0))
+    risk = np.full(30, 0.2)
+    found = Count(np.zeros(30, bool), risk, risk, Bootstrap(30, 100, 0)).observed_expected(risk)
     assert (found.estimate, found.lower, found.upper, found.reason) == (0, None, None, "no cases")
 
 

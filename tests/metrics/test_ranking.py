@@ -9,8 +9,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from pipeline.metrics import bootstrap as resampling
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.cutoffs import Purest, recalibrate
-from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, auroc, operating_point
+from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, operating_point
 from pipeline.study.model import make_calls
+from tests.metrics import auroc
 
 patients = (
     st.lists(st.tuples(st.booleans(), st.integers(0, 12)), min_size=2, max_size=30)

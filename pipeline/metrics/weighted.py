@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, onward
-from pipeline.metrics.bootstrap import Bootstrap
-from pipeline.metrics.calibration import calibration, observed_expected
+from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, null, onward
+from pipeline.metrics.bootstrap import Bootstrap, percentile
+from pipeline.metrics.calibration import calibration
 from pipeline.metrics.censoring import Censoring, score_bands
 from pipeline.metrics.estimators import Estimator, Total, mean_of
-from pipeline.metrics.intervals import Interval, middle, of_ratio
+from pipeline.metrics.intervals import Interval, middle, of_area, of_ratio
 from pipeline.metrics.ranking import Auroc, Ranking, model_based_concordance
 from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.tables.results import Figure
@@ -23,33 +23,26 @@ _RISKS_APART, _AREAS_APART = 0.02, 0.01
 
 
 class Weighted:
-    """What `Samples` can estimate. A row that is neither a case nor a control was censored, after `days`."""
+    """What can be estimated of some rows. One that is neither a case nor a control was censored, after `days`."""
 
-    frame: pd.DataFrame
+    if TYPE_CHECKING:  # a subclass gives these, as fields or as properties
 
-    @cached_property
-    def bootstrap(self) -> Bootstrap:
-        raise NotImplementedError
-
-    @cached_property
-    def truth(self) -> Flags:
-        raise NotImplementedError
-
-    @cached_property
-    def is_control(self) -> Flags:
-        raise NotImplementedError
-
-    @property
-    def score(self) -> Numbers:
-        raise NotImplementedError
-
-    @property
-    def risk(self) -> Numbers:
-        raise NotImplementedError
+        @property
+        def bootstrap(self) -> Bootstrap: ...
+        @property
+        def truth(self) -> Flags: ...
+        @property
+        def is_control(self) -> Flags: ...
+        @property
+        def days(self) -> Numbers: ...
+        @property
+        def score(self) -> Numbers: ...
+        @property
+        def risk(self) -> Numbers: ...
 
     @property
     def repeats_patients(self) -> bool:
-        return self.bootstrap.patients < len(self.frame)
+        return self.bootstrap.repeats_patients
 
     @property
     def are_independent(self) -> bool:
@@ -59,14 +52,12 @@ class Weighted:
     @cached_property
     def counts(self) -> Figure:
         """A figure with no estimate yet: the samples, their cases, and the fewer of cases and controls in patients."""
-        return self.bootstrap.of_patients(
-            Figure(n=len(self.frame), count=int(self.truth.sum())), self.truth, self.is_control
-        )
+        return self.bootstrap.of_patients(null(self.truth), self.truth, self.is_control)
 
     @cached_property
     def weights(self) -> Numbers:
         """Each sample's, which is 1 where none is censored."""
-        return self._censoring.weights if self._censoring else np.ones(len(self.frame))
+        return self._censoring.weights if self._censoring else np.ones(len(self.truth))
 
     def weighted(self, estimator: Estimator) -> Estimator:
         """For one of something that depends on the outcome."""
@@ -74,7 +65,7 @@ class Weighted:
 
     def share(self, part: Flags, among: Flags | None = None) -> Figure:
         """Of something that depends on the outcome, over all samples or some."""
-        among = np.ones(len(self.frame), bool) if among is None else among
+        among = np.ones(len(self.truth), bool) if among is None else among
         if not among.any():
             return Figure(count=0, reason="no samples")
         if self.are_independent:
@@ -155,11 +146,12 @@ class Weighted:
         return self.estimated(self.weighted(mean_of(values)), interval)
 
     def observed_expected(self, risk: Numbers | None = None) -> Figure:
-        """Of the model's risks, or of others."""
+        """Of the model's risks, or of others. With no case it is 0, and has no interval."""
         risk = self.risk if risk is None else risk
-        return self.unfollowed() or observed_expected(
-            self.truth, risk, self.bootstrap, self.is_control, self.weighted
-        )
+        if len(risk) and not risk.any():
+            return replace(self.counts, reason="nothing to divide by")
+        figure = self.estimated(self.weighted(Total(self.truth)) / Total(risk), of_ratio)
+        return replace(figure, lower=None, upper=None, reason="no cases") if figure.estimate == 0 else figure
 
     def calibration_line(self, risk: Numbers | None = None) -> dict[str, Figure]:
         """`calibration_slope` and `calibration_intercept`, of the model's risks or of others."""
@@ -173,10 +165,14 @@ class Weighted:
         return replace(figure, fewest_patients=self.counts.fewest, patients=self.counts.patients)
 
     def area(self, score: Numbers) -> dict[str, Figure]:
-        """`auroc` and `auroc_bootstrap_variance`."""
+        """`auroc`, whose `n` is of cases and controls, and `auroc_bootstrap_variance`, which is for pooling."""
         if missing := self.lacking() or self.unfollowed():
             return {"auroc": missing, "auroc_bootstrap_variance": missing}
-        return self.bootstrap.area(self.ranking(score), self.truth, self.is_control)
+        area, draws = self._resampled(self.ranking(score), of_area)
+        area = replace(area, n=int(np.count_nonzero(self.truth | self.is_control)))
+        spread = None if area.lower is None else float(np.nanvar(draws, ddof=1))
+        variance = replace(area, estimate=spread, lower=None, upper=None)
+        return {"auroc": area, "auroc_bootstrap_variance": variance}
 
     def area_if_right(self, risk: Numbers | None = None) -> Figure:
         """The score's AUROC if the model's risks, or these, were true (model-based concordance)."""
@@ -200,20 +196,24 @@ class Weighted:
         return replace(self.counts, reason="nobody was followed to the horizon") if is_lost else None
 
     def estimated(self, estimator: Estimator, interval: Interval = middle) -> Figure:
-        if not len(self.frame):
+        if not len(self.truth):
             return Figure(count=0, reason="no patients")
-        return self.unfollowed() or self.bootstrap.figure(estimator, self.truth, interval, self.is_control)
+        return self.unfollowed() or self._resampled(estimator, interval)[0]
+
+    def _resampled(self, estimator: Estimator, interval: Interval) -> tuple[Figure, Numbers]:
+        estimate, draws = self.bootstrap.distribution(estimator, self.counts.fewest)
+        patients = self.counts.fewest or self.bootstrap.patients
+        return self.of_patients(percentile(float(estimate), draws, self.truth, interval, patients)), draws
 
     @cached_property
     def _censoring(self) -> Censoring | None:
         is_censored = ~(self.truth | self.is_control)
         if not is_censored.any():
             return None
-        days = self.frame["days"].to_numpy(float)
-        overall = Censoring(days, is_censored)
-        if overall.ends_censored or (bands := score_bands(days, is_censored, self.score)) is None:
+        overall = Censoring(self.days, is_censored)
+        if overall.ends_censored or (bands := score_bands(self.days, is_censored, self.score)) is None:
             return overall
-        banded = Censoring(days, is_censored, bands)
+        banded = Censoring(self.days, is_censored, bands)
         return banded if self._differ(overall.weights, banded.weights) else overall
 
     def _differ(self, one: Numbers, other: Numbers) -> bool:
