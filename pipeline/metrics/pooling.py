@@ -9,11 +9,13 @@ where the sites give different AUROCs of the authors does it come from the model
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, logit
@@ -36,8 +38,7 @@ _MEANS, _SPREADS = 400, 120
 _QUANTILES = (0.5, 0.025, 0.975)
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     mean: Numbers
     """Its posterior median, and the ends of its 95% credible interval."""
     spread: Numbers
@@ -58,11 +59,8 @@ def change(observed: Numbers, variances: Numbers) -> Change:
         log_density += np.log(voigt_profile(value - mean, spread, error))
     mass = np.exp(log_density - log_density.max()) * np.outer(np.diff(mean_edges), np.diff(spread_edges))
     mass /= mass.sum()
-    return Change(
-        mean=_quantiles(mean_edges, mass.sum(axis=1)),
-        spread=_quantiles(spread_edges, mass.sum(axis=0)),
-        chance_of_loss=float((mass * ndtr((-MARGIN - mean) / spread)).sum()),
-    )
+    means, spreads = _quantiles(mean_edges, mass.sum(axis=1)), _quantiles(spread_edges, mass.sum(axis=0))
+    return Change(means, spreads, float((mass * ndtr((-MARGIN - mean) / spread)).sum()))
 
 
 def _edges(low: float, high: float, finest: float, cells: int) -> Numbers:
@@ -78,39 +76,25 @@ def _quantiles(edges: Numbers, mass: Numbers) -> Numbers:
     return np.interp(_QUANTILES, np.append(0, np.cumsum(mass)), edges)
 
 
-Interval = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Pooled:
+class Pooled(NamedTuple):
     estimate: float
-    interval: Interval
-    prediction: Interval | None
+    interval: tuple[float, float]
+    prediction: tuple[float, float] | None
     """Where the true value of a new site lies. Two sites cannot tell."""
     tau2: float
     i2: float
     q_p_value: float
-    freedom: int
-
-    def chance_under(self, value: float) -> float | None:
-        """That the true value of a new site is under this one, by the distribution behind `prediction`."""
-        from scipy.special import stdtr, stdtrit
-
-        if self.prediction is None:
-            return None
-        scale = (self.prediction[1] - self.estimate) / stdtrit(self.freedom, 0.975)
-        return float(stdtr(self.freedom, (value - self.estimate) / scale))
+    chance_under: Callable[[float], float]
+    """That the true value of a new site is under a value, by the distribution behind `prediction`."""
 
 
 def pool(estimates: Numbers, variances: Numbers) -> Pooled:
     """Of two sites or more, each with a variance above zero."""
-    from scipy.special import chdtrc, stdtrit
+    from scipy.special import chdtrc, stdtr, stdtrit
 
     freedom, tau2 = len(estimates) - 1, _reml(estimates, variances)
     weights = 1 / (variances + tau2)
     mean, scatter = _mean_and_scatter(estimates, weights)
-    # Sites that agree by chance would shrink Knapp and Hartung's interval to nothing, so it is never let
-    # below the interval that takes tau² as known.
     quantile = float(stdtrit(freedom, 0.975))
     variance = max(scatter / freedom, (Z / quantile) ** 2) / weights.sum()
     margin, reach = quantile * variance**0.5, quantile * (variance + tau2) ** 0.5
@@ -123,7 +107,7 @@ def pool(estimates: Numbers, variances: Numbers) -> Pooled:
         tau2=tau2,
         i2=tau2 / (tau2 + typical_variance),
         q_p_value=float(chdtrc(freedom, _mean_and_scatter(estimates, fixed)[1])),
-        freedom=freedom,
+        chance_under=lambda value: float(stdtr(freedom, (value - mean) * quantile / reach)),
     )
 
 
@@ -148,149 +132,107 @@ def _reml(estimates: Numbers, variances: Numbers) -> float:
 
 
 Site = dict[str, Any]
+Value = tuple[float, float]
+"""An estimate and its variance."""
 _TOO_FEW, _TAKES_THREE = "fewer than two sites give it", "it takes three sites"
 _CHANCE = "chance_worse_at_next_site"
-
-
-class _Value(NamedTuple):
-    estimate: float
-    variance: float
+_COLUMNS = {"observed_expected": LOG_RATIO} | {metric: metric for metric in CALIBRATION}
+_SCALES: dict[str, Callable[[Numbers], Numbers]] = {"auroc": expit, "observed_expected": np.exp}
+"""From the scale on which a metric is pooled to its own, where those differ."""
 
 
 def pooled_metrics(sites: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for name, frame in sites.groupby("class", sort=False):
-        of_class = [_with_counts(site) for site in records(frame)]
-        rows += [figure.row(str(name), metric, group=POOLED) for metric, figure in _pooled(of_class)]
-        rows += [
-            figure.row(str(name), metric, group=site["site"])
-            for site in of_class
-            for metric, figure in _own(site)
-        ]
+        of_class = [site | {"values": dict(_values(site))} for site in records(frame)]
+        groups = {POOLED: _pooled(of_class)} | {site["site"]: _of_site(site) for site in of_class}
+        for group, figures in groups.items():
+            rows += [figure.row(str(name), metric, group=group) for metric, figure in figures.items()]
     return METRICS.frame(rows)
 
 
-def _with_counts(site: Site) -> Site:
-    """`sizes` are its cases and controls. For one that was too small to give, the middle of its range stands in."""
-    counts = site["cases"], site["controls"]
-    middle = site["min_count"] + 1 if site["min_count"] and any(counts) else None
-    return site | {"sizes": [middle if count is None else count for count in counts]}
+def _values(site: Site) -> Iterator[tuple[str, Value]]:
+    """By metric, as they are pooled. For a count that was too small to give, the middle of its range stands in."""
+    area, counts = site["auroc"], (site["cases"], site["controls"])
+    middle = site["min_count"] + 1 if site["min_count"] and any(counts) else 0
+    sizes = [middle if count is None else count for count in counts]
+    # Steps are not independent, so their number says little about a variance.
+    has_counts = area is not None and all(sizes) and site["unit"] in ("patients", "episodes")
+    given = area, site["auroc_variance"]
+    counted = _from_counts(area, *sizes) if has_counts else given
+    estimate, variance = given if given[1] and 0 < area < 1 else counted
+    if variance and 0 < estimate < 1:
+        yield "auroc", (log(estimate / (1 - estimate)), variance / (estimate * (1 - estimate)) ** 2)
+    if area is not None and (internal := site["internal_auroc"]) is not None:
+        _, of_internal = _from_counts(internal, site["internal_cases"], site["internal_controls"])
+        yield "auroc_change", (area - internal, of_internal + counted[1])
+    for metric, column in _COLUMNS.items():
+        if site[f"{column}_variance"]:
+            yield metric, (site[column], site[f"{column}_variance"])
 
 
-def _from_counts(area: float, cases: int, controls: int) -> _Value:
+def _from_counts(area: float, cases: int, controls: int) -> Value:
     """A perfect AUROC has no variance and no logit. Half a patient of the smaller side is added to each end."""
     if area in (0, 1):
         area = (area * min(cases, controls) + 0.5) / (min(cases, controls) + 1)
-    return _Value(area, hanley_mcneil_variance(area, cases, controls))
+    return area, hanley_mcneil_variance(area, cases, controls)
 
 
-def _logit_auroc(site: Site) -> _Value | None:
-    area, variance = site["auroc"], site["auroc_variance"]
-    if area is not None and (not variance or area in (0, 1)):
-        area, variance = _from_counts(area, *site["sizes"]) if _has_counts(site) else (None, None)
-    return None if area is None else _Value(float(logit(area)), variance / (area * (1 - area)) ** 2)
+def _of_site(site: Site) -> dict[str, Figure]:
+    n, area = (site["cases"] or 0) + (site["controls"] or 0), site["auroc"]
+    figures = {"auroc": Figure(n=n, reason=site["no_auroc_because"] or "it has no variance, and no counts")}
+    for metric, (estimate, variance) in site["values"].items():
+        figures[metric] = _figure(metric, estimate + np.array([0, -Z, Z]) * variance**0.5, n)
+    if "auroc" in site["values"]:  # as it was given, and not drawn in
+        lower, upper = 0 if area == 0 else figures["auroc"].lower, 1 if area == 1 else figures["auroc"].upper
+        figures["auroc"] = Figure(area, lower, upper, n)
+    return {metric: replace(figure, count=site["cases"]) for metric, figure in figures.items()}
 
 
-def _has_counts(site: Site) -> bool:
-    """Steps are not independent, so their number says little about a variance."""
-    return all(site["sizes"]) and site["unit"] in ("patients", "episodes")
+def _pooled(sites: list[Site]) -> dict[str, Figure]:
+    def values(metric: str, sites: list[Site] = sites) -> list[Value]:
+        return [site["values"][metric] for site in sites if metric in site["values"]]
 
-
-def _change(site: Site) -> _Value | None:
-    if site["auroc"] is None or site["internal_auroc"] is None:
-        return None
-    internal = _from_counts(
-        site["internal_auroc"], site["internal_cases"], site["internal_controls"]
-    ).variance
-    external = (
-        _from_counts(site["auroc"], *site["sizes"]).variance if _has_counts(site) else site["auroc_variance"]
-    )
-    return _Value(site["auroc"] - site["internal_auroc"], internal + external)
-
-
-def _calibration(site: Site, metric: str) -> _Value | None:
-    return _Value(site[metric], site[f"{metric}_variance"]) if site[f"{metric}_variance"] else None
-
-
-def _own(site: Site) -> Iterator[tuple[str, Figure]]:
-    counts = Figure(n=(site["cases"] or 0) + (site["controls"] or 0), count=site["cases"])
-
-    def figure(value: _Value, scale: Callable[[Numbers], Numbers] = np.asarray) -> Figure:
-        estimate, lower, upper = scale(value.estimate + np.array([0, -Z, Z]) * value.variance**0.5).tolist()
-        return replace(counts, estimate=estimate, lower=lower, upper=upper)
-
-    if area := _logit_auroc(site):
-        given, drawn_in = site["auroc"], figure(area, expit)
-        lower, upper = 0 if given == 0 else drawn_in.lower, 1 if given == 1 else drawn_in.upper
-        yield "auroc", replace(drawn_in, estimate=given, lower=lower, upper=upper)
-    else:
-        yield "auroc", replace(counts, reason=site["no_auroc_because"] or "it has no variance, and no counts")
-    others = {"auroc_change": _change(site)} | {metric: _calibration(site, metric) for metric in CALIBRATION}
-    yield from ((metric, figure(value)) for metric, value in others.items() if value)
-    if ratio := _calibration(site, LOG_RATIO):
-        yield "observed_expected", figure(ratio, np.exp)
-
-
-def _pooled(sites: list[Site]) -> Iterator[tuple[str, Figure]]:
-    areas = list(filter(None, map(_logit_auroc, sites)))
-    yield from _random_effects("auroc", areas, expit).items()
-    if any(site["includes_training"] for site in sites):
-        unseen = (_logit_auroc(site) for site in sites if not site["includes_training"])
-        yield "auroc_without_training", _random_effects("auroc", list(filter(None, unseen)), expit)["auroc"]
-    for metric in CALIBRATION:
-        yield from _random_effects(
-            metric, [value for site in sites if (value := _calibration(site, metric))], np.asarray
-        ).items()
-    if ratios := [value for site in sites if (value := _calibration(site, LOG_RATIO))]:
-        yield from _random_effects("observed_expected", ratios, np.exp).items()
-    changes = dict(_changes(list(filter(None, map(_change, sites)))))
+    areas, figures = values("auroc"), _changes(values("auroc_change"))
+    for metric in ("auroc", *_COLUMNS):
+        figures |= _random_effects(metric, values(metric))
+    if len(unseen := [site for site in sites if not site["includes_training"]]) < len(sites):
+        figures["auroc_without_training"] = _random_effects("auroc", values("auroc", unseen))["auroc"]
     internal = {site["internal_auroc"] or site["expected_auroc"] for site in sites} - {None}
     if len(internal) == 1 and len(areas) > 2:  # then the range for the next site already implies the chance
         chance = pool(*np.transpose(areas)).chance_under(float(logit(internal.pop() - MARGIN)))
-        changes[_CHANCE] = Figure(chance, n=len(areas))
-    elif changes[_CHANCE].n == 2:
-        changes[_CHANCE] = Figure(n=2, reason=_TAKES_THREE)
-    yield from changes.items()
+        figures[_CHANCE] = Figure(chance, n=len(areas))
+    elif figures[_CHANCE].n == 2:
+        figures[_CHANCE] = Figure(n=2, reason=_TAKES_THREE)
+    return figures
 
 
-def _random_effects(
-    metric: str, values: list[_Value], scale: Callable[[Numbers], Numbers]
-) -> dict[str, Figure]:
+def _random_effects(metric: str, values: list[Value]) -> dict[str, Figure]:
     names = [metric, *(f"{metric}_{part}" for part in ("next_site", "tau2", "i2", "q_p_value"))]
-    if len(values) < 2:
-        return dict.fromkeys(names, Figure(n=len(values), reason=_TOO_FEW))
-    pooled, n = pool(*np.transpose(values)), len(values)
-    mean, next_site = (
-        _figure(scale(np.array([pooled.estimate, *bounds])), n)
-        if bounds
-        else Figure(n=n, reason=_TAKES_THREE)
+    if (n := len(values)) < 2:
+        return dict.fromkeys(names, Figure(n=n, reason=_TOO_FEW))
+    pooled = pool(*np.transpose(values))
+    ranges = (
+        _figure(metric, [pooled.estimate, *bounds], n) if bounds else Figure(n=n, reason=_TAKES_THREE)
         for bounds in (pooled.interval, pooled.prediction)
     )
     spread = (Figure(value, n=n) for value in (pooled.tau2, pooled.i2, pooled.q_p_value))
-    return dict(zip(names, (mean, next_site, *spread), strict=True))
+    return dict(zip(names, (*ranges, *spread), strict=True))
 
 
-def _changes(values: list[_Value]) -> Iterator[tuple[str, Figure]]:
+def _changes(values: list[Value]) -> dict[str, Figure]:
     n, reason = len(values), _TOO_FEW if values else "no internal AUROC is known"
     observed, variances = np.reshape(values, (n, 2)).T
     rounded = observed.round(9)  # 0.80 - 0.85 is not beyond 0.05
-    for name, beyond in (
-        ("worse", rounded < -MARGIN),
-        ("better", rounded > MARGIN),
-        ("beyond", abs(rounded) > MARGIN),
-    ):
-        yield f"share_{name}", share_of(beyond, reason)
-    figures = [Figure(n=n, reason=reason)] * 3
+    sides = {"worse": rounded < -MARGIN, "better": rounded > MARGIN, "beyond": abs(rounded) > MARGIN}
+    shares = {f"share_{name}": share_of(is_beyond, reason) for name, is_beyond in sides.items()}
+    names, figures = ("auroc_change", "auroc_change_spread", _CHANCE), [Figure(n=n, reason=reason)] * 3
     if n > 1:
-        posterior = change(observed, variances)
-        figures = [
-            _figure(posterior.mean, n),
-            _figure(posterior.spread, n),
-            Figure(posterior.chance_of_loss, n=n),
-        ]
-    yield from zip(("auroc_change", "auroc_change_spread", _CHANCE), figures, strict=True)
+        mean, spread, chance = change(observed, variances)
+        figures = [_figure(names[0], mean, n), _figure(names[1], spread, n), Figure(chance, n=n)]
+    return shares | dict(zip(names, figures, strict=True))
 
 
-def _figure(values: Numbers, n: int) -> Figure:
-    estimate, lower, upper = values.tolist()
+def _figure(metric: str, values: ArrayLike, n: int) -> Figure:
+    estimate, lower, upper = _SCALES.get(metric, np.asarray)(np.asarray(values)).tolist()
     return Figure(estimate, lower, upper, n)
