@@ -9,8 +9,9 @@ import pytest
 from benchmarks.validity.drift import CHANGING, SHIFTS, Laboratory, drift_tables, is_found, months_to_alarm
 from benchmarks.validity.hospitals import Discharges
 from pipeline.analyses import monitoring
-from pipeline.analyses.monitoring import findings, trend
+from pipeline.analyses.monitoring import alarms, trend, updating
 from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.samples import Origin
 from tests.compute import with_settings
 from tests.monitoring.patients import results_of
 
@@ -73,10 +74,8 @@ def test_twice_the_odds_show_in_the_answer_by_period_and_as_the_last_change(give
     results, change = report_of(samples), samples.frame["at"].min().date() + pd.Timedelta(days=731)
     [alarm] = results.rows("drift")
     assert (alarm["before"].estimate, alarm["after"].estimate) == pytest.approx((1, 1.78), rel=0.12)
-    assert findings.answer(results).headline == "The model has got worse."
-    assert (
-        "The outcome became more common among patients with the same score" in findings.answer(results).text
-    )
+    assert alarms.answer(results).headline == "The model has got worse."
+    assert "The outcome became more common among patients with the same score" in alarms.answer(results).text
     ratios = [
         row["figure"] for row in results.rows("metrics_by_period") if row["metric"] == "observed_expected"
     ]
@@ -99,13 +98,41 @@ def test_a_model_that_halves_the_risk_once_it_is_live_has_not_got_worse():
     assert words.startswith("The outcome became less common")
 
 
+def test_the_backtest_recalibrates_nothing_across_the_day_of_going_live():
+    samples = drawn(Discharges(1500, 6, odds=0.5, gives_risk=True))
+    day = samples.frame["at"].min().date() + pd.Timedelta(days=731)
+    live = replace(samples, study=with_settings(samples.study, "analysis", live_since=day))
+    table = updating.compute(Watched.of(live))["updating"].query(
+        "strategy == 'unchanged' and metric == 'brier'"
+    )
+    assert table["n"].sum() == (samples.frame["at"].dt.date < day).sum()
+
+
+def test_the_backtest_does_not_recommend_the_lower_risks_that_the_recalibration_withholds():
+    results = report_of(drawn(Discharges(1500, 6, odds=0.4, gives_risk=True)))
+    assert next(updating.blocks(results)).headline == "Updating would have helped."
+    results.verdicts["recalibration of death_or_readmission"] = "withheld"
+    finding = next(updating.blocks(results))
+    assert finding.tone == "unsure" and 'mapping.outcomes = "all"' in finding.text
+
+
+def test_an_alarm_in_a_demo_in_which_nothing_changes_is_called_false():
+    samples = drawn(Discharges(years=3, odds=2))
+    real, demo = (
+        next(monitoring.analyses(samples.study)).compute(replace(samples, origin=origin)).checks
+        for origin in (Origin(), Origin(is_synthetic=True))
+    )
+    assert "false alarm" in demo["no_open_drift_alarm"].finding
+    assert "false alarm" not in real["no_open_drift_alarm"].finding
+
+
 def test_an_input_that_moves_a_little_is_a_note():
     samples = changed(drawn(Discharges(20_000)), stay_days=lambda frame: 1.25 * frame["stay_days"])
     results = report_of(samples)
     assert [(row["subject"], row["change"]) for row in results.rows("drift_notes")] == [
         ("stay_days", "higher")
     ]
-    answer = findings.answer(results)
+    answer = alarms.answer(results)
     assert (answer.tone, results.rows("drift")) == ("good", [])
     assert "Small changes, which raise no alarm, are noted for " in answer.text
 

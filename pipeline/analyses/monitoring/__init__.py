@@ -8,10 +8,9 @@ from functools import partial
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Results, stored_rows
-from pipeline.analyses.monitoring import drift, factors, findings, streams, trend, updating
-from pipeline.analyses.monitoring.alarms import MOST_NAMED, message, open_alarms
+from pipeline.analyses.monitoring import alarms, drift, factors, streams, trend, updating
 from pipeline.analyses.monitoring.watched import Watched, needs
-from pipeline.analyses.samples import Samples, has_risks
+from pipeline.analyses.samples import Samples, has_classes, has_risks
 from pipeline.report.blocks import Block, Section
 from pipeline.report.page import markdown
 from pipeline.report.provenance import notices
@@ -22,6 +21,9 @@ from pipeline.tables.computed import AssetResult, Check, warning
 
 __all__ = ["analyses", "needs", "since_last_change"]
 _CLOSING = "To close the alarms"
+_BY_CHANCE = (
+    "Nothing changes in the demo's patients, so this is a false alarm, as comes now and then by chance."
+)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -33,7 +35,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         tables.OF_DRIFT,
         _drift,
         sections=_section,
-        answer=lambda results: [findings.answer(results), *trend.last_year(results)],
+        answer=lambda results: [alarms.answer(results), *trend.last_year(results)],
         verdicts=_alarm_states,
         digests={
             tables.DRIFT.name: partial(drift.signal_digest, study, tables.DRIFT),
@@ -82,7 +84,7 @@ def since_last_change(samples: Samples) -> Samples:
 
 
 def _section(results: Results) -> Iterator[Section]:
-    blocks = [*findings.findings(results), *trend.by_period(results), *findings.evidence(results)]
+    blocks = [*alarms.findings(results), *trend.by_period(results), *alarms.evidence(results)]
     blocks += [*trend.moving_average(results), *factors.blocks(results), *updating.blocks(results)]
     yield Section("Has anything changed over time?", blocks)
 
@@ -94,18 +96,19 @@ def _alarm_states(results: Results) -> Iterator[tuple[str, str]]:
 
 def _drift(samples: Samples) -> AssetResult:
     study, computed = samples.study, drift.compute(Watched.of(samples), samples.tables)
-    shared, notes = _noted(samples, computed, "Drift", findings.findings, findings.evidence)
-    alarms, state = open_alarms(shared), findings.of_the_model(shared, size_alone=True)
+    shared, notes = _noted(samples, computed, "Drift", alarms.findings, alarms.evidence)
+    waiting, state = alarms.open_alarms(shared), alarms.of_the_model(shared, size_alone=True)
     lines = [f"{state.headline} {state.text}"]
-    if alarms:
-        keys = json.dumps([*study.monitoring.acknowledged, *alarms], ensure_ascii=False)
+    if waiting:
+        keys = json.dumps([*study.monitoring.acknowledged, *waiting], ensure_ascii=False)
         notes[_CLOSING] = f"In the site file:\n\n    [monitoring]\n    acknowledged = {keys}"
-        named = f'the {len(alarms)} keys in the report, or in the note "{_CLOSING}" of the asset `drift`'
-        named = ", ".join(alarms) if len(alarms) <= MOST_NAMED else named
+        named = f'the {len(waiting)} keys in the report, or in the note "{_CLOSING}" of the asset `drift`'
+        named = ", ".join(waiting) if len(waiting) <= alarms.MOST_NAMED else named
         closing = f"Once dealt with, add to `acknowledged` under [monitoring]: {named}."
-        lines += [message(alarms), "The demo plants this change." if study.model.stand_in else closing]
-    checks = {"no_open_drift_alarm": Check(not alarms, "\n".join(lines))}
-    return AssetResult(computed, checks=checks, facts={"drift": alarms}, notes=notes)
+        of_demo = "The demo plants this change." if has_classes(study) else _BY_CHANCE
+        lines += [alarms.message(waiting), of_demo if samples.origin.is_synthetic else closing]
+    checks = {"no_open_drift_alarm": Check(not waiting, "\n".join(lines))}
+    return AssetResult(computed, checks=checks, facts={"drift": waiting}, notes=notes)
 
 
 def _over_time(samples: Samples) -> AssetResult:

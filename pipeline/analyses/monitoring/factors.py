@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Results, stored_rows
-from pipeline.analyses.monitoring.alarms import inline, title
 from pipeline.analyses.monitoring.trend import measure_in_words
-from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.monitoring.watched import Watched, inline, title
 from pipeline.analyses.samples import Row, Rows
 from pipeline.cores import pieces
-from pipeline.metrics.arrays import Flags, Numbers
+from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.monitoring.periods import holm
 from pipeline.report.blocks import Block, Finding, Forest, Point
 from pipeline.report.disclosure import Level
@@ -74,55 +73,40 @@ def _centred(values: Numbers) -> Numbers:
 
 def _estimate(scores: Numbers, terms: list[Row]) -> dict[str, float]:
     """Puts each term's estimate in place of its column, and gives each factor's F test."""
-    from scipy.linalg import null_space
+    from scipy.linalg import orth
+    from statsmodels.regression.linear_model import OLS
 
-    # R of the QR decomposition: a few rows that fit as all the rows do.
-    columns: list[Numbers | Flags] = [
-        np.ones(len(scores)),
-        *(term.pop("column") for term in terms),
-        _centred(scores),
-    ]
-    triangle = np.empty((0, len(columns)))
+    columns = [np.ones(len(scores)), *(term.pop("column") for term in terms), _centred(scores)]
+    triangle = np.empty(
+        (0, len(columns))
+    )  # R of the QR decomposition: a few rows that fit as all the rows do
     for piece in pieces(len(scores), 2**12):
         rows = np.column_stack([column[piece] for column in columns])
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows]), "r"))
     scales = np.linalg.norm(triangle[:, :-1], axis=0)
     design, outcome = triangle[:, :-1] / np.where(scales, scales, 1), triangle[:, -1]
-    full, fitted = _fit(outcome, design, len(scores))
-    if full.df_resid < _FEWEST or full.ssr <= _TOLERANCE * (outcome @ outcome):
-        for term in terms:
+
+    def fit(without: str | None = None) -> tuple[Any, Numbers]:
+        """On the directions that the data tell apart, or one of two factors that go together would be credited."""
+        kept = design[:, [True, *(term["factor"] != without for term in terms)]]
+        directions = orth(kept.T, _TOLERANCE)
+        model = OLS(outcome, kept @ directions, hasconst=False)
+        model.df_resid = len(scores) - directions.shape[1]
+        return model.fit(), directions
+
+    full, directions = fit()
+    has_no_fit = full.df_resid < _FEWEST or full.ssr <= _TOLERANCE * (outcome @ outcome)
+    for term, direction, scale in zip(terms, directions[1:], scales[1:], strict=True):
+        if has_no_fit:
             term["reason"] = "too few patients" if full.df_resid < _FEWEST else "the scores have no scatter"
-        return {}
-    # statsmodels would credit one of two factors that always go together.
-    is_confounded = np.linalg.norm(null_space(design, _TOLERANCE), axis=1) > 1e-6
-    table = dict(zip(fitted, np.c_[full.params, full.conf_int(), full.pvalues], strict=True))
-    for at, term in enumerate(terms, 1):
-        if is_confounded[at]:
-            term["reason"] = "it cannot be told from another factor" if scales[at] else "it does not vary"
+        elif direction @ direction < 1 - _TOLERANCE:
+            term["reason"] = "it cannot be told from another factor" if scale else "it does not vary"
         else:
-            term |= dict(
-                zip(("estimate", "lower", "upper"), table[at][:3] / scales[at], strict=True), p=table[at][3]
-            )
-    tests = {}
-    for name in dict.fromkeys(term["factor"] for term in terms):
-        without, _ = _fit(
-            outcome, design[:, [True, *(term["factor"] != name for term in terms)]], len(scores)
-        )
-        if without.df_resid > full.df_resid:
-            tests[name] = float(full.compare_f_test(without)[1])
-    return tests
-
-
-def _fit(outcome: Numbers, design: Numbers, patients: int) -> tuple[Any, list[int]]:
-    """The fit on as many of the columns as can be told apart, and which those are."""
-    from scipy.linalg import qr
-    from statsmodels.regression.linear_model import OLS
-
-    triangle, order = qr(design, mode="r", pivoting=True)
-    kept = sorted(order[: np.count_nonzero(np.abs(triangle.diagonal()) > _TOLERANCE)].tolist())
-    model = OLS(outcome, design[:, kept], hasconst=False)
-    model.df_resid = patients - len(kept)
-    return model.fit(), kept
+            test = full.t_test(direction / scale)
+            term["estimate"], term["p"] = test.effect.item(), test.pvalue.item()
+            term["lower"], term["upper"] = test.conf_int()[0]
+    others = {} if has_no_fit else {name: fit(name)[0] for name in {term["factor"] for term in terms}}
+    return {name: full.compare_f_test(fit)[1] for name, fit in others.items() if fit.df_resid > full.df_resid}
 
 
 def digest(tables: Tables) -> Rows:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Results, stored_rows
-from pipeline.analyses.monitoring.alarms import inline
-from pipeline.analyses.monitoring.watched import Watched
+from pipeline.analyses.monitoring.watched import Watched, inline
 from pipeline.analyses.samples import Row, Rows, has_classes, has_risks, has_scores
 from pipeline.metrics.arrays import Indices, Numbers
 from pipeline.metrics.calibration import calibration
@@ -164,10 +163,8 @@ def moving_average(results: Results) -> Iterator[Block]:
     course = results.rows(SCORE_TREND)
     means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
     if not (course and (len(means) > 1 or means[0]["figure"].n)):
-        cause = (
-            "Too few patients have a score and a date" if has_scores(results.study) else "No model is named"
-        )
-        yield f"{cause}, so no score is followed over time."
+        few = "Too few patients have a score and a date"
+        yield f"{few if has_scores(results.study) else 'No model is named'}, so no score is followed over time."
         return
     measure, name = course[0]["measure"], capitalised(measure_in_words(results))
     averages = [row["figure"].estimate for row in course]

@@ -1,6 +1,7 @@
 """A backtest: had the model been updated every few years, on earlier patients only, would it have done better?"""
 
 from collections.abc import Iterator, Sequence
+from datetime import date
 from functools import partial
 from itertools import product
 
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Results
+from pipeline.analyses.calibration import MISSED
 from pipeline.analyses.monitoring.trend import dots, judged, precise
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.analyses.samples import Row, Rows
+from pipeline.analyses.samples import Row, Rows, is_live
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.calibration import logistic_fit, logit
@@ -29,14 +31,17 @@ _UNCHANGED, _NO_FIT = "unchanged", "the earlier patients allow no fit"
 
 
 def compute(watched: Watched) -> dict[str, pd.DataFrame]:
-    return {UPDATING.name: UPDATING.frame(_backtest(watched) if watched.has_error.any() else ())}
+    return {UPDATING.name: UPDATING.frame(_backtest(watched))}
 
 
 def _backtest(watched: Watched) -> Rows:
-    """Updates fall on 1 January, and `recent` patients are those since the last one."""
-    years, is_judged = watched.study.monitoring.update_years, watched.has_error
-    year = months(watched.patients.index) // 12
-    start = year[is_judged][0]
+    """Updates fall on 1 January, and `recent` patients are those since the last one.
+
+    Acting on a model changes its results, so nothing is learnt or judged from the day on which it went live.
+    """
+    years, year = watched.study.monitoring.update_years, months(watched.patients.index) // 12
+    is_judged = watched.has_error & ~is_live(watched.study, watched.patients)
+    start = year[is_judged].min(initial=date.max.year)
     term = (year - start) // years
     for number in np.unique(term[is_judged]):
         later = is_judged & (term == number)
@@ -149,6 +154,8 @@ def _finding(results: Results, scores: Sequence[Row], period: str) -> Finding:
     )
     if not stands_out(best, -1, len(changes)):
         return Finding("Updating would not clearly have helped.", text)
+    if any(results.verdicts.get(f"recalibration of {name}") == "withheld" for name in results.outcomes):
+        return Finding("Updating would have fitted these records better.", f"{text} {MISSED}", "unsure")
     first, now = first.exact, now.exact
     if first.upper is None or now.estimate <= first.upper:
         return Finding("Updating would have helped.", text, "good")

@@ -57,6 +57,16 @@ def resources(study: Study, name: str) -> set[str]:
     return {event.resource for event in study.cohort.events.values() if event.name in events}
 
 
+def title(study: Study, subject: str) -> str:
+    return "Age" if subject == "age" else study.title_of(subject)
+
+
+def inline(study: Study, subject: str) -> str:
+    """Its title, inside a sentence."""
+    words = title(study, subject)
+    return words.lower() if words[1:].islower() else words
+
+
 @dataclass(frozen=True, eq=False)
 class Watched:
     study: Study

@@ -1,4 +1,4 @@
-"""Figures over time: calendar periods, the moving average, and tests between periods."""
+"""Figures over time: calendar periods, means, and tests between periods."""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
