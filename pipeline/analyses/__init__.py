@@ -10,11 +10,9 @@ from pipeline.analyses import (
     characteristics,
     cohort,
     comparators,
-    compared_thresholds,
     curves,
     cutoffs,
     monitoring,
-    operating_points,
     participants,
     performance,
     risk_update,
@@ -40,9 +38,7 @@ _MODULES = (
     curves,
     sensitivity,
     cutoffs,
-    operating_points,
     comparators,
-    compared_thresholds,
     risk_update,
     subgroups,
     characteristics,
@@ -56,8 +52,8 @@ _MODULES = (
 
 def analyses_of(study: Study) -> list[Analysis]:
     """Each module yields nothing for a study in which it makes no sense."""
-    return [
-        replace(analysis, judges=False) if module is monitoring else analysis
-        for module in _MODULES
-        for analysis in module.analyses(study)
-    ]
+    analyses = list(comparators.stored_scores(study))
+    for module in _MODULES:
+        for analysis in module.analyses(study):
+            analyses.append(replace(analysis, judges=False) if module is monitoring else analysis)
+    return analyses

@@ -6,10 +6,12 @@ threshold, and it is false when the outcome does not follow it within the horizo
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 from pipeline.analyses import comparators, curves, episodes
-from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.episodes import MAIN, MODEL_METRICS, SCORE_BANDS, counted
+from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.comparators import MAIN
+from pipeline.analyses.episodes import MODEL_METRICS, SCORE_BANDS, counted
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.blocks import Block, Finding, Lines, ReportTable, Section
 from pipeline.report.wording import (
@@ -17,12 +19,10 @@ from pipeline.report.wording import (
     NONE,
     Form,
     decimal,
-    duration,
     estimate,
     interval,
     measured,
     percent,
-    quoted,
     sentences,
 )
 from pipeline.study.base import Study
@@ -38,32 +38,27 @@ _CAVEATS = {
     "no_issue": "{share} of the results do not say when they were issued. They count from when they were taken, which "
     "is sooner than anyone knew them, and may flatter every model.",
 }
+_METHOD = (
+    "Each patient is resampled with all their stays, and the intervals of calibration are cluster-robust. The "
+    "warning runs from the first alert within the horizon to the outcome. Patient-days run from admission to the "
+    "end of follow-up. The result tables call a prediction a step, and a stay an episode."
+)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if not study.has_episodes:
-        return
-    if comparators.titles(study):
-        yield comparators.stored_scores(study)
-    method = (
-        "Each patient is resampled with all their stays, and the intervals of calibration are cluster-robust. The "
-        "warning runs from the first alert within the horizon to the outcome. Patient-days run from admission to the "
-        "end of follow-up. The result tables call a prediction a step, and a stay an episode."
-    )
-    yield Analysis(
-        MODEL_METRICS.name,
-        "Each model's figures per step and per episode, with intervals that resample patients",
-        (MODEL_METRICS, SCORE_BANDS),
-        episodes.compute,
-        sections=lambda results: results.once(_Alerts).sections(),
-        answer=lambda results: results.once(_Alerts).answer(),
-        closing=lambda results: results.once(_Alerts).closing(),
-        verdicts=lambda results: results.once(_Alerts).verdicts(),
-        digests={SCORE_BANDS.name: episodes.curve_points, _COVERAGE: partial(episodes.coverage, study)},
-        methods={"Alerts": method},
-        needs=(METRICS.name, comparators.SCORES),
-        checks=warning(events_occur="Some stays have the event, and some do not"),
-    )
+    if study.has_episodes:
+        yield Analysis.writing(
+            [MODEL_METRICS, SCORE_BANDS],
+            episodes.compute,
+            sections=lambda results: _Alerts(results).sections(),
+            answer=lambda results: _Alerts(results).answer(),
+            closing=lambda results: _Alerts(results).closing(),
+            verdicts=lambda results: _Alerts(results).verdicts(),
+            digests={SCORE_BANDS.name: episodes.curve_points, _COVERAGE: partial(episodes.coverage, study)},
+            methods={"Alerts": _METHOD},
+            needs=(METRICS.name, comparators.SCORES),
+            checks=warning(events_occur="Some stays have the event, and some do not"),
+        )
 
 
 class _Alerts:
@@ -73,23 +68,21 @@ class _Alerts:
         study = self.study = results.study
         assert study.cohort.outcome
         self.results, self.horizon = results, in_words(study.cohort.outcome.within)
-        self.titles = ({MAIN: study.model.name} if study.has_model else {}) | comparators.titles(study)
-        self.first = next(iter(self.titles))
+        self.models = comparators.entrants(study) if study.has_model else comparators.others(study)
+        self.first = next(iter(self.models))
         self.per = {PER_STEP: f"per {results.unit.removesuffix('s')}", PER_EPISODE: "per stay"}
         if self.per[PER_STEP] == self.per[PER_EPISODE]:
             self.per[PER_STEP] = "per prediction"
         self._figures = results.figures(MODEL_METRICS)
 
     def figure(self, count: str, metric: str, model: str = "") -> Figure:
-        return self._figures.get((model or self.first,), Figures())[counted(self.study, count), metric]
+        return self._figures[model or self.first,][counted(self.study, count), metric]
 
     def verdicts(self) -> Iterator[tuple[str, str]]:
         """On a model, the main analysis gives the verdict."""
         if not self.study.has_model:
-            yield (
-                "baselines",
-                "judged" if self.results.is_judged(self.figure(PER_EPISODE, "auroc")) else "few",
-            )
+            is_judged = self.results.is_judged(self.figure(PER_EPISODE, "auroc"))
+            yield "baselines", "judged" if is_judged else "few"
 
     def answer(self) -> Iterator[Block]:
         results, area = self.results, self.figure(PER_EPISODE, "auroc")
@@ -103,7 +96,7 @@ class _Alerts:
             text = f"It takes {self.study.analysis.min_cases} patients with the outcome, and as many without."
             yield Finding("Too few stays to judge.", f"{text} Read the figures as hints.", "unsure")
         if area.estimate is None:
-            headline = f"The alerts of {self.titles[self.first]} cannot be judged."
+            headline = f"The alerts of {self.models[self.first].title} cannot be judged."
             yield Finding(headline, f"The reason: {area.reason}.", "unsure")
         else:  # `thresholds` says what a main model catches
             yield from (self._right(),) if self.study.has_model else (self._catch(), self._right())
@@ -122,11 +115,10 @@ class _Alerts:
 
     def closing(self) -> Iterator[Block]:
         forms = {"auroc": decimal, "sensitivity": percent, "ppv": percent}
-        rows = [
-            [per, title, *(_cell(self.figure(count, metric, model), form) for metric, form in forms.items())]
-            for count, per in self.per.items()
-            for model, title in self.titles.items()
-        ]
+        rows = []
+        for (count, per), (key, model) in product(self.per.items(), self.models.items()):
+            cells = (_cell(self.figure(count, metric, key), form) for metric, form in forms.items())
+            rows.append([per, model.title, *cells])
         header = ["Counted", "Model", "AUROC (95% interval)", "Sensitivity", "PPV"]
         yield ReportTable("closing", "Models", header, rows, labels=2, denominator=None)
         yield from self.answer()
@@ -159,24 +151,19 @@ class _Alerts:
             return estimate(figure)
         return self.results.part(figure) if figure.is_share else self.results.count(figure.count)
 
-    def _caught(self, model: str) -> str:
-        """`caught 166 of 194 cases in time, and gave 550 false alerts`, or nothing."""
-        cases = self.figure(PER_EPISODE, "sensitivity", model)
-        if cases.upper is None:
-            return ""
-        words = f"caught {self.results.part(cases)} of {self.results.count(cases.n)} cases in time"
-        false = self._count(self.figure(PER_STEP, _FALSE, model))
-        return words if false in (NONE, HIDDEN) else f"{words}, and gave {false} false alerts"
-
     def _catch(self) -> Finding:
-        if not (caught := self._caught(self.first)):
-            return self._unknown("The cases that it catches", self.figure(PER_EPISODE, "sensitivity"))
-        hours = self.figure(PER_EPISODE, "lead_time_hours").estimate
-        words = [] if hours is None else [f"The first alert typically came {duration(hours)} ahead."]
-        for model, title in [*self.titles.items()][1:]:
-            if theirs := self._caught(model):
-                words.append(f"{quoted(title)} {theirs}.")
-        return Finding(f"{self.titles[self.first]} {caught}.", sentences(*words))
+        """Of each model, as in "caught 166 of 194 cases in time, and gave 550 false alerts"."""
+        if (cases := self.figure(PER_EPISODE, "sensitivity")).upper is None:
+            return self._unknown("The cases that it catches", cases)
+        words = []
+        for key, model in self.models.items():
+            cases = self.figure(PER_EPISODE, "sensitivity", key)
+            false = self._count(self.figure(PER_STEP, _FALSE, key))
+            caught = f"caught {self.results.part(cases)} of {self.results.count(cases.n)} cases in time"
+            if cases.upper is not None:
+                alerts = "" if false in (NONE, HIDDEN) else f", and gave {false} false alerts"
+                words.append(f"{model.title} {caught}{alerts}.")
+        return Finding(words[0], sentences(*words[1:]))
 
     def _right(self) -> Finding:
         ppv, rate = self.figure(PER_STEP, "ppv"), self.figure(PER_STEP, _FALSE).estimate
@@ -198,11 +185,11 @@ class _Alerts:
         threshold, aim = self.figure(PER_STEP, "threshold_rounded"), percent(self.study.alerting.ppv)
         if threshold.exact.estimate is None:
             return f"No threshold makes {aim} of its alerts right. Try a lower alerting.ppv."
-        score = estimate(threshold, comparators.threshold_form(self.study, self.first))
+        score = estimate(threshold, self.models[self.first].written)
         index = self.study.cohort.index
         when = "once in a stay" if index.max_moments == 1 else f"every {in_words(str(index.repeat))}"
         rule = f"It predicts {when}, and every score of {score} or more is an alert."
-        if comparators.stated_thresholds(self.study, self.first):
+        if self.models[self.first].thresholds:
             return rule
         return (
             f"{rule} That threshold was chosen on these patients to make {aim} of the alerts right, so the counts are "
@@ -211,9 +198,7 @@ class _Alerts:
 
     def _rows(self, count: str, model: str) -> Iterator[tuple[str, str, Form | None]]:
         """Each metric with its label, which no row of the other count shares. With no form, its count is shown."""
-        per = self.per[count]
-        unit = self.results.unit
-        threshold = comparators.threshold_form(self.study, model)
+        per, unit, threshold = self.per[count], self.results.unit, self.models[model].written
         yield "threshold_rounded", "Alerts from a score of", threshold
         if count == PER_EPISODE:
             yield "prevalence", "Cases", None
@@ -233,13 +218,10 @@ class _Alerts:
         yield "sensitivity", f"Sensitivity {per}", percent
         yield "specificity", f"Specificity {per}", percent
         yield "ppv", f"PPV {per}", percent
-        yield (
-            "threshold_for_ppv_rounded",
-            f"Threshold for a PPV {per} of {percent(self.study.alerting.ppv)}",
-            threshold,
-        )
+        aim = percent(self.study.alerting.ppv)
+        yield "threshold_for_ppv_rounded", f"Threshold for a PPV {per} of {aim}", threshold
         yield "sensitivity_at_ppv", f"Sensitivity {per} at that PPV", percent
-        if any(self.figure(count, "brier", other).n for other in self.titles if other != MAIN):
+        if any(self.figure(count, "brier", other).n for other in self.models if other != MAIN):
             yield "observed_expected", "Outcomes observed over predicted", decimal
             yield "calibration_slope", "Calibration slope", decimal
             yield "calibration_intercept", "Calibration intercept", decimal
@@ -249,7 +231,7 @@ class _Alerts:
         """The table of one way of counting, and its curves."""
         rows, reasons, drawn = dict[str, list[str]](), dict[str, None](), {}
         bands, name = self.results.rows(SCORE_BANDS)[::-1], counted(self.study, count)
-        for model, title in self.titles.items():
+        for model, (title, *_) in self.models.items():
             for metric, label, form in self._rows(count, model):
                 figure = self.figure(count, metric, model)
                 rows.setdefault(label, [label]).append(_cell(figure, form) if form else self._count(figure))
@@ -262,7 +244,7 @@ class _Alerts:
             note += f" {NONE} Not estimated: {'; '.join(reasons)}."
         size, per = self.results.count(self.figure(count, "prevalence").n), self.per[count]
         whom = f"the {size} {per.removeprefix('per ')}s that got a score"
-        header, file = ["Figure", *self.titles.values()], count.replace(" ", "-")
+        header, file = ["Figure", *(model.title for model in self.models.values())], count.replace(" ", "-")
         yield ReportTable(file, f"The figures {per}", header, [*rows.values()], note, denominator=whom)
         # The diagonal is not what a coin would get per stay.
         yield from curves.charts(drawn, per, _FILES[count], has_coin=count == PER_STEP)

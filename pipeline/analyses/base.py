@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, outcome_names
-from pipeline.report.blocks import Block, Section
+from pipeline.report.blocks import Block, Finding, Section, Tone
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent, sentences
+from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent, quoted
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised, samples_noun
 from pipeline.tables.cohort import ATTRITION
@@ -17,7 +17,6 @@ from pipeline.tables.computed import AssetResult, CheckSpec
 from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure
 from pipeline.tables.schema import Table, records
 
-View = TypeVar("View")
 Digest = Callable[[Tables], Iterable[Row]]
 """Gives rows of totals, and never a row of one patient. `Disclosure.release` says what their values may be."""
 _MOST_LISTED = 5
@@ -28,6 +27,18 @@ class Figures(dict[tuple[str, str], Figure]):
 
     def __missing__(self, key: tuple[str, str]) -> Figure:
         return Figure()
+
+
+class FiguresByKey(dict[tuple[Any, ...], Figures]):
+    """The figures of everyone, by the values of the keys that a table has beyond group, class and metric."""
+
+    def __init__(self, table: Table, rows: Iterable[Row]) -> None:
+        for row in (row for row in rows if row["group"] == ALL):
+            keys = tuple(row[name] for name in table.key[len(METRICS.key) :])
+            self.setdefault(keys, Figures())[row["class"], row["metric"]] = row["figure"]
+
+    def __missing__(self, key: tuple[Any, ...]) -> Figures:
+        return Figures()
 
 
 def stored_rows(table: Table, tables: Tables) -> list[Row]:
@@ -41,32 +52,27 @@ def figure_rows(table: Table, tables: Tables) -> list[Row]:
     return [{key: row[key] for key in table.key} | {"figure": Figure.of(row)} for row in rows]
 
 
+def stored_figures(table: Table, tables: Tables) -> FiguresByKey:
+    return FiguresByKey(table, figure_rows(table, tables))
+
+
 class Results:
     """All that one copy of a report may know of a run: digests of its tables that have passed the boundary."""
 
     def __init__(
-        self,
-        study: Study,
-        rows: Callable[[str], list[Row]],
-        disclosure: Disclosure,
-        verdicts: Mapping[str, str],
+        self, study: Study, rows: Callable[[str], list[Row]], disclosure: Disclosure, verdicts: dict[str, str]
     ) -> None:
         self.study, self.disclosure, self.count = study, disclosure, disclosure.written
         self.verdicts = verdicts
         """They are reached on the exact figures, so that both copies of a report agree."""
         self.outcomes = outcome_names(study)
         """The name of the outcome, or those of the classes."""
-        self._rows = rows
+        self._rows, self._by_name = rows, has_classes(study)
         self._released: dict[str, list[Row]] = {}
-        self._once: dict[Any, Any] = {}
 
     @classmethod
     def exact(
-        cls,
-        study: Study,
-        tables: Tables,
-        analyses: Sequence["Analysis"],
-        more: Mapping[str, Digest] | None = None,
+        cls, study: Study, tables: Tables, analyses: Sequence["Analysis"], more: Mapping[str, Digest] = {}
     ) -> "Results":
         digests: dict[str, Digest] = {
             table.name: partial(figure_rows, table)
@@ -74,17 +80,16 @@ class Results:
             for table in analysis.tables
             if "metric" in table.key
         }
-        for given in (more or {}, *(analysis.digests for analysis in analyses)):
+        for given in (more, *(analysis.digests for analysis in analyses)):
             digests |= given
 
         @cache
         def rows(name: str) -> list[Row]:
             return list(digests[name](tables)) if name in digests else []
 
-        verdicts: dict[str, str] = {}
-        results = cls(study, rows, INTERNAL, verdicts)
+        results = cls(study, rows, INTERNAL, {})
         for analysis in analyses:  # one may read, and overrule, the verdicts of those before it
-            verdicts |= dict(analysis.verdicts(results))
+            results.verdicts |= dict(analysis.verdicts(results))
         return results
 
     def shared(self) -> "Results":
@@ -97,25 +102,13 @@ class Results:
             self._released[name] = self.disclosure.release(self._rows(name))
         return self._released[name]
 
-    def once(self, build: Callable[["Results"], View]) -> View:
-        """What several sections share, or what is dear to build."""
-        if build not in self._once:
-            self._once[build] = build(self)
-        view: View = self._once[build]
-        return view
-
-    def figures(self, table: Table) -> dict[tuple[Any, ...], Figures]:
-        """The figures of everyone, by the values of the keys that the table has beyond group, class and metric."""
-        by_keys: dict[tuple[Any, ...], Figures] = {}
-        for row in (row for row in self.rows(table) if row["group"] == ALL):
-            keys = tuple(row[name] for name in table.key[len(METRICS.key) :])
-            by_keys.setdefault(keys, Figures())[row["class"], row["metric"]] = row["figure"]
-        return by_keys
+    def figures(self, table: Table) -> FiguresByKey:
+        return FiguresByKey(table, self.rows(table))
 
     @cached_property
     def main(self) -> Figures:
         """The figures of `metrics`."""
-        return self.figures(METRICS).get((), Figures())
+        return self.figures(METRICS)[()]
 
     def risk(self, name: str) -> Figure:
         """The share of the samples with an outcome."""
@@ -127,6 +120,11 @@ class Results:
         return bool(self.risk(self.outcomes[0]).n)
 
     @property
+    def is_censored(self) -> bool:
+        """Whether some follow-up ended early, so that the figures are weighted."""
+        return self.has_figures and not self.risk(self.outcomes[0]).is_share
+
+    @property
     def judged(self) -> list[str]:
         """The outcomes that have enough patients for a verdict."""
         return [name for name in self.outcomes if self.verdicts.get(name, "few") != "few"]
@@ -135,30 +133,34 @@ class Results:
 
     @property
     def noun(self) -> str:
-        return "diagnosis" if has_classes(self.study) else "outcome"
+        return "diagnosis" if self._by_name else "outcome"
 
     def title(self, name: str) -> str:
         """Of an input or a column, with its unit."""
         return self.study.measurements.get(name) or self.study.title_of(name)
 
+    def titles(self, names: Iterable[str], last: str = "and") -> str:
+        return listed([quoted(self.study.title_of(name)) for name in names], last)
+
     def named(self, name: str) -> str:
         """As in "patients with AML", or "patients with the outcome"."""
-        return name if has_classes(self.study) else "the outcome"
+        return name if self._by_name else "the outcome"
 
     def naming(self, lead: str, names: Sequence[str], last: str = "and") -> str:
         """The end of a phrase, as in " for ALL and AML". It is empty for a single outcome."""
-        return lead + listed(names, last) if has_classes(self.study) else ""
+        return lead + listed(names, last) if self._by_name else ""
 
     def about(self, name: str, sentence: str) -> str:
         """A headline, as in "AML: the model holds.", or "The model holds."."""
-        return (
-            f"{self.study.title_of(name)}: {sentence}" if has_classes(self.study) else capitalised(sentence)
-        )
+        return f"{self.study.title_of(name)}: {sentence}" if self._by_name else capitalised(sentence)
 
     @property
     def outcome_note(self) -> str:
         """A sentence that says what a single outcome is."""
-        return "" if has_classes(self.study) else f"The outcome is {self.study.outcome.words}."
+        return "" if self._by_name else f"The outcome is {self.study.outcome.words}."
+
+    def finding(self, name: str, headline: str, text: str = "", tone: Tone = "plain") -> Finding:
+        return Finding(self.about(name, headline), text, tone)
 
     # Whom it counts.
 
@@ -182,7 +184,7 @@ class Results:
 
     def score(self, value: float | None) -> str:
         """A threshold of the main model."""
-        return as_threshold(value, has_classes(self.study) or self.study.score_is_risk)
+        return as_threshold(value, self._by_name or self.study.score_is_risk)
 
     @cached_property
     def diagnoses(self) -> dict[str, Figure]:
@@ -237,7 +239,7 @@ class Results:
         """`38 of 111 stays (34%)`, or only the mark of a share that cannot be given."""
         if (percentage := estimate(share, percent)) in (NONE, HIDDEN):
             return percentage
-        return sentences(f"{self.part(share)} of {self.count(share.n)}", noun, f"({percentage})")
+        return f"{self.part(share)} of {self.count(share.n)} {noun}".strip() + f" ({percentage})"
 
     def part(self, figure: Figure) -> str:
         """A figure's count, to stand before "of" and its n."""
@@ -301,9 +303,16 @@ class Analysis:
 
     @classmethod
     def of(cls, table: Table, rows: Callable[[Samples], Iterable[Row]], **more: Any) -> "Analysis":
-        """The usual analysis, which writes one table and is named after it."""
+        """The usual analysis, which writes one table of these rows."""
 
         def compute(samples: Samples) -> AssetResult:
             return AssetResult({table.name: table.frame(samples.by_patient(rows(samples)))})
 
-        return cls(table.name, table.description, (table,), compute, **more)
+        return cls.writing([table], compute, **more)
+
+    @classmethod
+    def writing(
+        cls, tables: list[Table], compute: Callable[[Samples], AssetResult], **more: Any
+    ) -> "Analysis":
+        """One that is named after the first of its tables."""
+        return cls(tables[0].name, tables[0].description, tuple(tables), compute, **more)

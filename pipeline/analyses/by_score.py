@@ -20,8 +20,6 @@ from pipeline.tables.collection import Tables
 from pipeline.tables.results import Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column, records
 
-TITLE = "Does a higher score mean a higher risk?"
-_TWO_BANDS = "That takes two bands of scores, each with enough patients with the outcome and without it."
 TABLE = figure_table(
     "by_score",
     "The observed risk by score",
@@ -42,17 +40,16 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def _bands(samples: Samples) -> Iterator[tuple[float, float]]:
     """Neighbouring scores share a band until it has enough cases and controls to show a risk."""
     levels, level_of = np.unique(samples.score, return_inverse=True)
-    running = np.stack(
-        [np.bincount(level_of, side, len(levels)) for side in (samples.truth, samples.is_control)]
-    ).cumsum(axis=1)
-    start, before = 0, np.zeros(2)
+    sides = samples.truth, samples.is_control
+    running = np.cumsum([np.bincount(level_of, side, len(levels)) for side in sides], axis=1)
+    enough = max(samples.truth.sum() / _MOST_BANDS, _CASES_A_BAND), _CASES_A_BAND
+    start, before = 0, [0, 0]
     while start < len(levels):
-        enough = np.maximum([running[0, -1] / _MOST_BANDS, 0], _CASES_A_BAND)
         end = max(int(np.searchsorted(running[side], before[side] + enough[side])) for side in (0, 1))
         if end >= len(levels) or (running[:, -1] - running[:, end] < _CASES_A_BAND).any():
             end = len(levels) - 1
         yield float(levels[start]), float(levels[end])
-        start, before = end + 1, running[:, end]
+        start, before = end + 1, running[:, end].tolist()
 
 
 def _compute(everyone: Samples) -> Iterator[Row]:
@@ -113,39 +110,28 @@ def _section(results: Results) -> Iterator[Section]:
             line = [results.about(name, label), results.count(risk.n), observed]
             lines.append([*line, estimate(band["predicted"], percent)][: len(header)])
     if points:
-        title = "Observed risk by score"
+        title, axis = "Observed risk by score", f"Observed risk, with its 95% interval{IN_PERCENT}"
         top = ceil(10 * (max(point.upper or 0 for point in points) or 1)) / 10
-        axis = f"Observed risk, with its 95% interval{IN_PERCENT}"
         blocks.append(Forest("risk_by_score", title, axis, points, x_range=(0, top)))
-        whom = results.denominator
-        blocks.append(
-            ReportTable(TABLE.name, f"{title}, as a table", header, lines, denominator=whom, folded=True)
-        )
-    yield Section(TITLE, blocks)
+        title, whom = f"{title}, as a table", results.denominator
+        blocks.append(ReportTable(TABLE.name, title, header, lines, denominator=whom, folded=True))
+    yield Section("Does a higher score mean a higher risk?", blocks)
 
 
 def _conclusion(results: Results, name: str, bands: Sequence[Row]) -> Finding:
-    """From the lowest and the highest band that have enough patients."""
+    """From the lowest and the highest band that have enough patients. Its text gives only risks that are shown."""
+    bands = [band for band in bands if results.is_shareable(band["figure"])]
+    if len(risks := [band["figure"].exact for band in bands if band["figure"].exact.upper is not None]) < 2:
+        text = "That takes two bands of scores, each with enough patients with the outcome and without it."
+        return results.finding(name, "high scores cannot be compared with low ones.", text, "unsure")
     shown = [
-        band
+        f"{estimate(band['figure'], percent)} with scores “{_label(results, band)}”"
         for band in bands
-        if band["figure"].exact.upper is not None and results.is_shareable(band["figure"])
+        if band["figure"].upper is not None
     ]
-    if len(shown) < 2:
-        return Finding(
-            results.about(name, "high scores cannot be compared with low ones."), _TWO_BANDS, "unsure"
-        )
-    first, *_, last = (
-        f"{estimate(band['figure'], percent)} with scores “{_label(results, band)}”" for band in shown
-    )
-    low, high = shown[0]["figure"].exact, shown[-1]["figure"].exact
-    text = f"The risk was {first}, and {last}."
-    if high.lower > low.upper:
-        return Finding(results.about(name, "the highest scores carry a clearly higher risk."), text)
-    if high.upper < low.lower:
-        return Finding(
-            results.about(name, "the highest scores carry a lower risk than the lowest."), text, "bad"
-        )
-    return Finding(
-        results.about(name, "it is not clear that the highest scores carry a higher risk."), text, "unsure"
-    )
+    text = f"The risk was {shown[0]}, and {shown[-1]}." if len(shown) > 1 else ""
+    if risks[-1].lower > risks[0].upper:
+        return results.finding(name, "the highest scores carry a clearly higher risk.", text)
+    if risks[-1].upper < risks[0].lower:
+        return results.finding(name, "the highest scores carry a lower risk than the lowest.", text, "bad")
+    return results.finding(name, "it is not clear that high scores carry a higher risk.", text, "unsure")

@@ -8,29 +8,26 @@ from math import nan
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.base import Analysis, Figures, Results, figure_rows
+from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
 from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.calibration import Smooth, expit, logit
 from pipeline.report import phrases
-from pipeline.report.blocks import IN_PERCENT, Finding, Lines, ReportTable, Section, Series
+from pipeline.report.blocks import IN_PERCENT, Block, Finding, Lines, ReportTable, Section, Series
 from pipeline.report.wording import allowing_for_chance, decimal, interval, listed, percent, sentences, tenths
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
-from pipeline.tables.results import ALL, METRICS, Figure, figure_table
+from pipeline.tables.results import METRICS, Figure, figure_table
 from pipeline.tables.schema import NUMBER, Column
 
 TABLE = figure_table(
     "calibration",
     "The smooth calibration curve, its mean error, and the distribution of the risks",
-    Column(
-        "risk",
-        NUMBER,
-        "A predicted risk on the curve, or the middle of a bin; null for a figure of the whole",
-    ),
+    Column("risk", NUMBER, "A predicted risk on the curve, or the middle of a bin; else null"),
 )
 _POINTS, _BINS = 40, 10
 _SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_LINE = ("calibration_slope", "calibration_intercept")
 _SIDES = {"cases_in_bin": "with", "controls_in_bin": "without"}
 _LINE_OFF_BY, _RATIO_OFF_BY = 0.2, 0.1
 """A slope or an intercept, or else observed over predicted, is a fault when it is surely off, and by more than this."""
@@ -59,29 +56,18 @@ def _compute(everyone: Samples) -> Rows:
             yield samples.row("mean_error", missing)
             continue
         yield from _distribution(samples)
-        yield from _line(samples)
+        main = stored_figures(METRICS, samples.tables)[()]
+        yield from (samples.row(metric, main[samples.name, metric]) for metric in _LINE)
         yield from _curve(samples)
-
-
-def _line(samples: Samples) -> Rows:
-    """The slope and the intercept, as the main analysis has fitted them."""
-    for row in figure_rows(METRICS, samples.tables):
-        is_main = (row["group"], row["class"]) == (ALL, samples.name)
-        if is_main and row["metric"] in ("calibration_slope", "calibration_intercept"):
-            yield samples.row(row["metric"], row["figure"])
 
 
 def _curve(samples: Samples) -> Rows:
     settings, risk, counts = samples.study.analysis, samples.risk, samples.counts
-    is_enough = counts.fewest >= settings.min_cases
-    smooth = (
-        Smooth.of(samples.truth, risk, samples.weights, samples.bootstrap, counts.fewest)
-        if is_enough
-        else None
-    )
-    if smooth is None:
-        reason = "the fit does not converge" if is_enough else "too few patients for a curve"
-        yield samples.row("mean_error", replace(counts, reason=reason))
+    if counts.fewest < settings.min_cases:
+        yield samples.row("mean_error", replace(counts, reason="too few patients for a curve"))
+        return
+    if (smooth := Smooth.of(samples.truth, risk, samples.weights, samples.bootstrap, counts.fewest)) is None:
+        yield samples.row("mean_error", replace(counts, reason="the fit does not converge"))
         return
 
     def figure(estimate: float, lower: float, upper: float) -> Figure:
@@ -127,10 +113,9 @@ def finding(results: Results) -> Finding:
         words.append(f"{capitalised(fault.format(names))}.")
     if phrases.TOO_HIGH in biases.values() and may_miss_outcomes(results.study, results.is_run):
         words.append(MISSED)
-    is_bad = phrases.REVERSED in slopes.values() or any(
-        f"risks of {name}" in results.verdicts for name in judged
-    )
+    is_far_off = any(f"risks of {name}" in results.verdicts for name in judged)
     headline = f"Its risks{results.naming(' of ', faulty)} cannot be taken at face value."
+    is_bad = is_far_off or phrases.REVERSED in slopes.values()
     return Finding(headline, sentences(*words), "bad" if is_bad else "unsure")
 
 
@@ -166,26 +151,22 @@ def _on_average(results: Results, name: str, bias: str = "") -> str:
     bias = bias and f"{capitalised(bias.format(named))}."
     if not ratio.estimate:
         return bias
-    if (
-        risk.is_plain
-        and risk.estimate
-        and min(risk.estimate, predicted := risk.estimate / ratio.estimate) >= _COMMON
-    ):
-        predicted = min(predicted, 1)
-        return f"It predicted {named} in {percent(predicted)} of {results.unit}, and {percent(risk.estimate)} had it."
+    predicted = (risk.estimate or 0) / ratio.estimate
+    if risk.is_plain and min(risk.estimate or 0, predicted) >= _COMMON:
+        expected, observed = percent(min(predicted, 1)), percent(risk.estimate)
+        return f"It predicted {named} in {expected} of {results.unit}, and {observed} had it."
     often = f"{capitalised(named.replace('_', ' '))} happened {decimal(ratio.estimate)} times as often as it predicted."
     return sentences(bias, often, allowing_for_chance(ratio))
 
 
 def _section(results: Results) -> Iterator[Section]:
     if results.has_figures:
-        yield Section(
-            "Can its probabilities be believed?", [finding(results), _table(results), *_charts(results)]
-        )
+        blocks: list[Block] = [finding(results), _table(results), *_charts(results)]
+        yield Section("Can its probabilities be believed?", blocks)
 
 
 def _table(results: Results) -> ReportTable:
-    figures = Figures(results.main | results.figures(TABLE).get((None,), {}))
+    figures = Figures(results.main | results.figures(TABLE)[None,])
     lines = (
         ("Cases observed over predicted", "1", "observed_expected", decimal),
         ("Calibration slope", "1", "calibration_slope", decimal),
@@ -229,11 +210,10 @@ def _charts(results: Results) -> Iterator[Lines]:
 
 def _series(results: Results, name: str, metric: str, label: str) -> Series:
     rows = [row for row in results.rows(TABLE) if (row["class"], row["metric"]) == (name, metric)]
-    gap = nan if metric == "observed" else 0
+    is_curve = metric == "observed"
+    gap = nan if is_curve else 0
     y, lower, upper = (
         [gap if (value := getattr(row["figure"], part)) is None else value for row in rows]
         for part in ("estimate", "lower", "upper")
     )
-    return Series(
-        label, [row["risk"] for row in rows], y, band=(lower, upper) if metric == "observed" else None
-    )
+    return Series(label, [row["risk"] for row in rows], y, band=(lower, upper) if is_curve else None)

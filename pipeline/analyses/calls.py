@@ -80,13 +80,13 @@ def confident_calls(samples: Samples, counted: Flags, model: ModelSpec) -> Rows:
 
 def overall_calls(samples: Samples) -> Rows:
     """The confusion matrix, and each class's figures from it."""
-    calls, right = overall(samples), np.zeros(len(samples.frame), bool)
-    for position, of_class in enumerate(samples.by_class()):
-        called = calls == position
+    right = np.zeros(len(samples.frame), bool)
+    for of_class in samples.by_class():
+        called = guessed(of_class)
         right |= called & of_class.truth
         figures = of_class.as_test(called) | agreement(of_class.truth, called)
         yield from of_class.rows(figures | _by_diagnosis(samples, "called", called))
-    yield from rows(ALL, _by_diagnosis(samples, "not_called", calls == NO_CALL))
+    yield from rows(ALL, _by_diagnosis(samples, "not_called", overall(samples) == NO_CALL))
     if len(samples.study.model.classes) > 1:
         yield share_of(right).row(ALL, "accuracy")
 
@@ -99,6 +99,11 @@ def overall(samples: Samples) -> Indices:
     if len(model.classes) == 1:
         return np.where(probabilities[:, 0] >= 0.5, 0, NO_CALL)
     return np.asarray(probabilities.argmax(axis=1))
+
+
+def guessed(samples: Samples) -> Flags:
+    """Whether the best guess is the class that is taken for the outcome."""
+    return np.asarray(overall(samples) == samples.study.model.classes.index(samples.name))
 
 
 def _by_diagnosis(samples: Samples, kind: str, called: Flags) -> dict[str, Figure]:
@@ -172,9 +177,8 @@ def call_table(
     lines = [row(diagnosis, diagnosis) for diagnosis in diagnoses]
     if sum(diagnosis in results.differentials for diagnosis in diagnoses) > 1:
         lines.append(row("Any differential", ANY_DIFFERENTIAL))
-    return ReportTable(
-        kind, _TITLES[kind], ["True diagnosis", "Patients", *columns], lines, denominator=denominator
-    )
+    header = ["True diagnosis", "Patients", *columns]
+    return ReportTable(kind, _TITLES[kind], header, lines, denominator=denominator)
 
 
 def predictive_values(

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Results, stored_rows
-from pipeline.analyses.samples import MISSING, Row, Rows, Samples, has_classes, texts
+from pipeline.analyses.samples import MISSING, OTHER, Rows, Samples, texts
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.shares import NOT_INDEPENDENT, quartiles, share_of
@@ -23,7 +24,7 @@ from pipeline.study.analysis import Published
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure, figure_table
-from pipeline.tables.schema import COUNT, FLAG, TEXT, Column
+from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
 TITLE = "Who was studied"
 MEDIANS = "A measurement is given as its median, with the quartiles in brackets."
@@ -45,7 +46,7 @@ TABLE = figure_table(
     Column("input", TEXT, f"The input; `{SIZE}` for the size of each group"),
     LEVEL,
 ).plus(*FOR_SHARING)
-_MOST_LEVELS, _OTHER = 30, "(other)"
+_MOST_LEVELS = 30
 _WITHOUT, _CENSORED = "no outcome", "censored"
 _HEADINGS = {ALL: "All", _WITHOUT: "Without the outcome", _CENSORED: "Outcome not known"}
 _IQR_IN_SDS, _MARKED_SHIFT = 1.349, 0.5
@@ -66,9 +67,8 @@ class Groups:
 
     def sizes(self) -> Rows:
         for among, chosen in self.members.items():
-            yield self._by_patient(share_of(chosen[chosen]), chosen).row(
-                ALL, "patients", column=SIZE, among=among
-            )
+            size = self._by_patient(share_of(chosen[chosen]), chosen)
+            yield size.row(ALL, "patients", column=SIZE, among=among)
 
     def of_number(self, column: str, values: "pd.Series[Any]") -> Rows:
         numbers = values.to_numpy(dtype=float, na_value=np.nan)
@@ -88,15 +88,16 @@ class Groups:
     ) -> Rows:
         """The rarest of many values are joined. `support` is given who has a level."""
         is_flag = pd.api.types.is_bool_dtype(values)
+        is_private = is_private and not is_flag
         codes, distinct = pd.factorize(values, use_na_sentinel=False)
         names = texts(pd.Series(distinct)).replace({"True": "yes", "False": "no"} if is_flag else {})
         ranks = pd.Series(np.bincount(codes)).rank(method="first", ascending=False)
-        names = names.where((ranks <= _MOST_LEVELS) | (names == MISSING), _OTHER)
+        names = names.where((ranks <= _MOST_LEVELS) | (names == MISSING), OTHER)
         for level in sorted(set(names)):
             has_level = (names == level).to_numpy()[codes]
-            names_people = is_private and not is_flag and level not in (MISSING, _OTHER)
+            keys = {"column": column, "level": level, "support": support(has_level)}
             yield from self._shares(
-                has_level, column=column, level=level, names_people=names_people, support=support(has_level)
+                has_level, names_people=is_private and level not in (MISSING, OTHER), **keys
             )
 
     def _shares(self, has_level: Flags, **keys: object) -> Rows:
@@ -115,9 +116,11 @@ class Groups:
         )
 
 
-def digest(rows: Sequence[Row]) -> Rows:
+def digest(table: Table, tables: Tables) -> Rows:
     """A level is as large as it is in its largest group, so that it is named only beside a count that can be shared."""
     largest = dict[tuple[str, str], int]()
+    # Table 1 names these two keys as they are here, and the table of inputs has them as `input` and `class`.
+    rows = [{"column": row.get("input"), "among": row["class"]} | row for row in stored_rows(table, tables)]
     for row in (row for row in rows if row["level"] is not None):
         key = row["column"], row["level"]
         largest[key] = max(largest.get(key, 0), int(row["patients"] or row["count"]))
@@ -128,20 +131,17 @@ def digest(rows: Sequence[Row]) -> Rows:
         yield keys | {"level": level, "is_private": is_private, "figure": Figure.of(row)}
 
 
-def lines(results: Results, rows: Sequence[Row]) -> Lines:
+def lines(results: Results, table: Table) -> Lines:
     """Of a digest. Levels that are too rare to share have no line, and nor has `no` beside `yes`."""
     columns: dict[str, dict[tuple[float, str], Line]] = {}
-    for row in (row for row in rows if row["level"] is not None):
-        place = inf if row["level"] in (MISSING, _OTHER) else results.place(row)
+    for row in (row for row in results.rows(table) if row["level"] is not None):
+        place = inf if row["level"] in (MISSING, OTHER) else results.place(row)
         level = f"rank {place} by size" if 0 < place < inf else row["level"]
         line = columns.setdefault(row["column"], {}).setdefault((place, level), {})
         line[row["among"], row["metric"]] = row["figure"]
+    titles = {column: _TITLES.get(column) or results.title(column) for column in columns}
     return [
-        (
-            column,
-            (_TITLES.get(column) or results.title(column)) + (level and f": {level}"),
-            levels[place, level],
-        )
+        (column, titles[column] + (level and f": {level}"), levels[place, level])
         for column, levels in columns.items()
         for place, level in sorted(levels)
         if level != "no" or (0, "yes") not in levels
@@ -174,7 +174,7 @@ def _in_quartiles(values: Sequence[float | None], form: Form = measured) -> str:
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if study.analysis.characteristics:
-        yield Analysis.of(TABLE, _compute, sections=_section, digests={TABLE.name: _digest})
+        yield Analysis.of(TABLE, _compute, sections=_section, digests={TABLE.name: partial(digest, TABLE)})
 
 
 def _compute(samples: Samples) -> Rows:
@@ -190,7 +190,7 @@ def _compute(samples: Samples) -> Rows:
 
 def _described(samples: Samples) -> Rows:
     study = samples.study
-    if has_classes(study):
+    if samples.has_diagnoses:
         members = {name: samples.has(name) for name in samples.diagnoses}
     else:
         is_censored = ~(samples.truth | samples.is_control)
@@ -214,16 +214,10 @@ def _shift(median: Figure, published: float, spread: float) -> Figure:
     return replace(median, estimate=shift, lower=lower, upper=upper)
 
 
-def _digest(tables: Tables) -> Rows:
-    return digest(
-        [row | {"column": row["input"], "among": row["class"]} for row in stored_rows(TABLE, tables)]
-    )
-
-
 def _section(results: Results) -> Iterator[Section]:
     """What can be set beside the published patients stands in a table of its own, and the rest is folded away."""
     published = results.study.analysis.published_beside(results.study.model)
-    (_, _, sizes), *inputs = lines(results, results.rows(TABLE))
+    (_, _, sizes), *inputs = lines(results, TABLE)
     if not (inputs and results.has_figures):
         return
     groups = results.targets or [among for (among, _), size in sizes.items() if size.n or among != _CENSORED]

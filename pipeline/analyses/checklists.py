@@ -190,33 +190,25 @@ _NOTE = "The items are paraphrased. A journal will want the official form, from 
 
 def section(sections: Sequence[Section], has_model: bool) -> Section:
     places = dict(_places(sections))
-    tripod: Block = (
-        _table("tripod_ai", "TRIPOD+AI", TRIPOD, places, "Collins et al., BMJ 2024;385:e078378")
-        if has_model
-        else "TRIPOD+AI does not apply, since the study validates no model."
-    )
-    strobe = _table(
-        "strobe", "STROBE, for a cohort study", STROBE, places, "von Elm et al., Lancet 2007;370:1453"
-    )
-    return Section("Reporting checklists", [tripod, strobe], is_appendix=True)
+    tripod: Block = "TRIPOD+AI does not apply, since the study validates no model."
+    if has_model:
+        tripod = _table("tripod_ai", "TRIPOD+AI", TRIPOD, places, "Collins et al., BMJ 2024;385:e078378")
+    source = "von Elm et al., Lancet 2007;370:1453"
+    strobe = _table("strobe", "STROBE, for a cohort study", STROBE, places, source)
+    return Section("Reporting checklists", [tripod, strobe])
 
 
 def _places(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
     """What an item can point to, and the section that holds it: a title, a table's or chart's name, or a method."""
     for section in sections:
-        yield section.title.split(":")[0], section.title
-        for block in (block for block in section.blocks if not isinstance(block, str | Finding)):
-            yield block.name, section.title
-            if isinstance(block, ReportTable) and block.name == "methods":
-                yield from (
-                    (f"method {row[0].split(':')[0]}", section.title) for row in block.file_rows or ()
-                )
-            if (
-                isinstance(block, ReportTable)
-                and block.name == "characteristics"
-                and "Source" in block.header
-            ):
-                yield "published patients", section.title
+        places = [section.title.split(":")[0]]
+        places += (block.name for block in section.blocks if not isinstance(block, str | Finding))
+        for table in (block for block in section.blocks if isinstance(block, ReportTable)):
+            if table.name == "methods":
+                places += (f"method {topic.split(':')[0]}" for topic, _ in table.file_rows or ())
+            if table.name == "characteristics" and "Source" in table.header:
+                places.append("published patients")
+        yield from ((place, section.title) for place in places)
 
 
 def _table(name: str, title: str, items: Sequence[Item], places: dict[str, str], source: str) -> ReportTable:

@@ -16,6 +16,11 @@ _FAMILIES = {"icd10": "ICD-10", "icd9": "ICD-9", "atc": "ATC", "icd10pcs": "ICD-
 _ADDRESSES = {name: names[0] for names in SYSTEMS.values() for name in names}
 _LABELS = {"history": "Earlier disease", "differential_history": "Earlier disease, in differential patients"}
 _MAIN = {True: "only a stay's main diagnosis", "if ranked": "only a stay's main diagnosis, where it has one"}
+_BY_WORDS = {
+    "By name": "names",
+    "Not if it has the name": "exclude_names",
+    "Not by the route": "exclude_routes",
+}
 _FLAGS = {True: "yes", False: "no"}
 _MOST_PRINTED, _CODES_A_CELL = 100, 500
 """A page prints so many codes of a list. A cell of its CSV file holds so many, which any spreadsheet takes."""
@@ -24,7 +29,7 @@ Listed = tuple[str, str, str, Sequence[str]]
 """What is selected, the resource in which it is looked for, the system or the kind of the entries, and those."""
 
 
-def tables(study: Study) -> Iterator[ReportTable]:
+def table(study: Study) -> ReportTable:
     systems = _site_systems(study)
     lists = [listed for listed in (*_of_stays(study.mapping.stays), *_of_events(study, systems)) if listed[3]]
     used = {system.removesuffix(" prefix") for _, _, system, _ in lists}
@@ -38,8 +43,8 @@ def tables(study: Study) -> Iterator[ReportTable]:
         for what, resource, system, entries in lists
         for start in range(0, len(entries), _CODES_A_CELL)
     ]
-    yield ReportTable(
-        "code_lists", title, header, rows, note, labels=4, denominator=None, folded=True, file_rows=in_full
+    return ReportTable(
+        "code_lists", title, header, rows, note, 4, denominator=None, folded=True, file_rows=in_full
     )
 
 
@@ -60,14 +65,8 @@ def _in_ranges(prefixes: Sequence[str]) -> list[str]:
 def _site_systems(study: Study) -> dict[str, tuple[str, ...]]:
     """By the name that the table gives them. An empty one stands for a coding with no system."""
     mapping, families = study.mapping, site_families(study.mapping)
-    systems = {
-        "ICD-10": families["icd10"],
-        "ICD-9": (*mapping.conditions.icd9_systems, ""),
-        "LOINC": (*mapping.labs.loinc_systems, ""),
-        "ATC": families["atc"],
-        "ICD-10-PCS": families["icd10pcs"],
-        "OPS": families["ops"],
-    }
+    systems = {name: families[family] for family, name in _FAMILIES.items() if family != "icd9"}
+    systems |= {"ICD-9": (*mapping.conditions.icd9_systems, ""), "LOINC": (*mapping.labs.loinc_systems, "")}
     return {name: uris for name, uris in systems.items() if any(uris)}
 
 
@@ -107,21 +106,17 @@ def _of_event(title: str, event: Event, systems: Mapping[str, Sequence[str]]) ->
     code_sets += (
         (f"{title}: in {state}", resource, getattr(event, state)) for state in ("remission", "relapse")
     )
-    if event.selection:
-        for fact, value in event.selection.facts.model_dump(exclude_defaults=True).items():
+    if selection := event.selection:
+        for fact, value in selection.facts.model_dump(exclude_defaults=True).items():
             values = value if isinstance(value, tuple | list) else [_FLAGS.get(value, value)]
             yield title, f"Encounter, by {_words(fact)}", "", [_words(str(value)) for value in values]
         code_sets += (
-            (title, f"Encounter, by {_words(key)}", codes) for key, codes in event.selection.codes.items()
+            (title, f"Encounter, by {_words(key)}", codes) for key, codes in selection.codes.items()
         )
     for what, place, codes in code_sets:
         yield from ((what, place, system, entries) for system, entries in _by_system(codes, systems).items())
-    for kind, words in (
-        ("By name", event.names),
-        ("Not if it has the name", event.exclude_names),
-        ("Not by the route", event.exclude_routes),
-    ):
-        yield title, resource, kind, [text.strip() for text in words]
+    for kind, key in _BY_WORDS.items():
+        yield title, resource, kind, [text.strip() for text in getattr(event, key)]
     if event.main:
         yield title, resource, "Its rank", [_MAIN[event.main]]
     yield title, "Its value", "", _pairs(event.values)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
-from pipeline.analyses.samples import Row, Rows, Samples, has_classes, has_scores, is_dated, is_live
+from pipeline.analyses.samples import Row, Rows, Samples, has_scores, is_dated, is_live
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Finding, Flow, ReportTable, Section
@@ -44,6 +44,7 @@ _GUARD_TABLES = {
     "impossible": ("Values that cannot be right", "Fault"),
 }
 _MOST_CAUSES = 10
+NEEDS = (ATTRITION.name, RULE_EFFECTS.name, CHART_REVIEW.name)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -61,14 +62,13 @@ def _guards(samples: Samples) -> Rows:
         for cause, rows in ((ALL, inputs.notna().to_numpy()), *_by_cause(inputs, ", ")):
             yield scored.tallied(rows).row(ALL, "out_of_distribution", cause=cause)
     if samples.origin.table is not None:  # a run uses no such value, but a table is taken as it is
-        names = (name for name in samples.study.measurements if name in samples.frame)
-        numbers = {name: samples.numbers(name) for name in names if samples.frame[name].dtype.kind in "fiu"}
+        numbers = samples.frame.filter([*samples.study.measurements]).select_dtypes("number")
         faults = [
             fault
-            for name in numbers
-            for fault in impossible(samples.study, name, numbers[name])
-            if fault[1].any()
+            for name in numbers.columns
+            for fault in impossible(samples.study, name, samples.numbers(name))
         ]
+        faults = [(cause, rows) for cause, rows in faults if rows.any()]
         for cause, rows in [(ALL, np.any([rows for _, rows in faults], axis=0)), *faults] if faults else []:
             yield samples.tallied(rows).row(ALL, "impossible", cause=cause)
 
@@ -88,12 +88,9 @@ def dates(samples: Samples) -> Rows:
         is_followed = samples.origin.table is None and "days" in frame  # a table has a unit of its own
         days = frame["days"].fillna(0) if is_followed else pd.Series(0, frame.index)
         longest = ((times - times.min()) / pd.Timedelta(days=1) + days).idxmax()
-        ends = {
-            "first": times.min(),
-            "last": times.max(),
-            "data_end": times[longest] + pd.Timedelta(days=days[longest]),
-        }
-        row = {name: end.floor("s").to_pydatetime().astimezone(zone).date() for name, end in ends.items()}
+        ends = times.min(), times.max(), times[longest] + pd.Timedelta(days=days[longest])
+        first, last, end = (time.floor("s").to_pydatetime().astimezone(zone).date() for time in ends)
+        row = {"first": first, "last": last, "data_end": end}
         yield row | {"patients": samples.bootstrap.patients_in(times.notna().to_numpy())}
 
 
@@ -102,9 +99,8 @@ def period(results: Results) -> str:
     for row in (row for row in results.rows(DATES) if row["patients"]):
         first, last, end = (f"{row[name]:%B %Y}" for name in ("first", "last", "data_end"))
         study, months = results.study, f"from {first} to {last}" if first != last else f"in {first}"
-        if not has_classes(study):
-            what = "Predictions were made" if study.is_scored else "Patients entered the cohort"
-        else:
+        what = "Predictions were made" if study.is_scored else "Patients entered the cohort"
+        if results.diagnoses:
             what = "The patients were admitted" if results.is_run else "The rows are dated"
         return f"{what} {months}{'' if end == last else f', and follow-up ran until {end}'}."
     return ""
@@ -113,7 +109,7 @@ def period(results: Results) -> str:
 def data_end(results: Results) -> str:
     """A sentence that says when the data end."""
     for row in (row for row in results.rows(DATES) if row["patients"]):
-        what = "data in this report" if has_classes(results.study) or results.is_run else "predictions"
+        what = "data in this report" if results.diagnoses or results.is_run else "predictions"
         return f"The {what} end in {row['data_end']:%B %Y}."
     if results.rows(DATES) or results.is_run:
         return "Too few patients have a date to say when the data end."
@@ -139,10 +135,8 @@ def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
     if any(row.get("patients") not in (None, row["remaining"]) for row in rows):
         decisions = tables.select("decisions", ["patient_id", "excluded_at"]).dropna(subset="excluded_at")
         patients = decisions.groupby("excluded_at")["patient_id"].nunique().to_dict()
-        parts = [
-            *(Tally(row["excluded"], patients.get(row["step"])) for row in rows),
-            *_members(study, rows[-1], tables),
-        ]
+        parts = [Tally(row["excluded"], patients.get(row["step"])) for row in rows]
+        parts += _members(study, rows[-1], tables)
         kept = [0 if shared.are_few(part.patients) else part.total for part in parts]
         shown = [sum(kept[at + 1 :]) for at in range(len(rows))]
     largest = max(rows, key=itemgetter("excluded"), default=None)
@@ -178,27 +172,26 @@ def _causes(results: Results, metric: str) -> dict[str, int]:
 
 def refused(results: Results) -> str:
     count = _causes(results, "refused").get(ALL)
-    return (
-        f"The model gave no prediction for {results.count(count)} of the included {_included(results)}."
-        if count
-        else ""
-    )
+    words = f"The model gave no prediction for {results.count(count)} of the included {_included(results)}."
+    return words if count else ""
 
 
 def _impossible_values(results: Results) -> Iterator[Finding]:
     """It warns as `score` does."""
     counts = _causes(results, "impossible")
     if total := counts.pop(ALL, None):
-        words = [
-            f"{refusal_in_words(results.study, cause)} ({results.count(counts[cause])})."
-            for cause in [*counts][:2]
-        ]
+        words = [f"{cause} ({count})." for cause, count in _commonest(results, counts)[:2]]
         words.append("The figures of the inputs include them.")
         if any("looks like" in cause for cause in counts):
             words.append("If a whole column is in another unit, say so with --unit NAME=UNIT.")
-        yield Finding(
-            f"Rows with a value that cannot be right: {results.count(total)}.", sentences(*words), "unsure"
-        )
+        headline = f"Rows with a value that cannot be right: {results.count(total)}."
+        yield Finding(headline, sentences(*words), "unsure")
+
+
+def _commonest(results: Results, counts: dict[str, int]) -> list[tuple[str, str]]:
+    study, causes = results.study, [*counts][:_MOST_CAUSES]
+    titles = (study.measurements.get(cause) or refusal_in_words(study, cause) for cause in causes)
+    return [(title, results.count(counts[cause])) for title, cause in zip(titles, causes, strict=True)]
 
 
 def section(results: Results) -> Section:
@@ -223,13 +216,11 @@ def _remaining(results: Results, step: Row) -> str:
 
 
 def _conclusion(results: Results) -> Finding:
-    count, steps, words = results.count, results.rows(ATTRITION), []
+    count, steps, candidates, words = results.count, results.rows(ATTRITION), _candidates(results), []
     if steps and steps[0]["group"] == ONE_FLOW:
-        first, last, candidates = steps[0], steps[-1], _candidates(results)
-        headline = (
-            f"Of {_remaining(results, first)} {candidates}, {_remaining(results, last)} are in the cohort."
-        )
-        words.append(f"They belong to {count(last['patients'])} patients.")
+        first, last = _remaining(results, steps[0]), _remaining(results, steps[-1])
+        headline = f"Of {first} {candidates}, {last} are in the cohort."
+        words.append(f"They belong to {count(steps[-1]['patients'])} patients.")
         if candidates in ("ward rounds", "assessments"):
             words.append(f"The {candidates} are the times at which the study would make a prediction.")
         for step in (step for step in steps if step["is_largest"] and step["excluded"]):
@@ -296,27 +287,18 @@ def _diagnoses(results: Results) -> Iterator[ReportTable]:
             rows.append([title, role, *map(results.count, (scored.n, scored.rest, scored.count))])
     if rows:
         header = ["Diagnosis", "Role", "Included", "No prediction", "Scored"]
-        yield ReportTable(
-            "patients", "Patients by diagnosis", header, rows, labels=2, denominator="all included patients"
-        )
+        whom = "all included patients"
+        yield ReportTable("patients", "Patients by diagnosis", header, rows, labels=2, denominator=whom)
 
 
 def _guard_tables(results: Results) -> Iterator[ReportTable]:
-    study, unit = results.study, _included(results)
+    unit = _included(results)
     for metric, (title, heading) in _GUARD_TABLES.items():
         counts = _causes(results, metric)
         if total := counts.pop(ALL, None):
-            rows = [
-                [
-                    study.measurements.get(cause) or refusal_in_words(study, cause),
-                    results.count(counts[cause]),
-                ]
-                for cause in [*counts][:_MOST_CAUSES]
-            ]
-            rows.append([f"Any {heading.lower()}", results.count(total)])
-            note = (
-                "The rarest are left out." if results.disclosure.rounds or len(counts) > _MOST_CAUSES else ""
-            )
+            rows = [*_commonest(results, counts), (f"Any {heading.lower()}", results.count(total))]
+            is_cut = results.disclosure.rounds or len(counts) > _MOST_CAUSES
+            note = "The rarest are left out." if is_cut else ""
             whom = f"all included {unit}, each under every {heading.lower()} that applies"
             yield ReportTable(metric, title, [heading, unit.capitalize()], rows, note, denominator=whom)
 

@@ -7,8 +7,8 @@ from math import sqrt
 
 import numpy as np
 
-from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks, has_scores
+from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.curves import calibration_bins, joined_by_patients, probability_grid
 from pipeline.metrics.ranking import rounded_alike
@@ -36,6 +36,8 @@ _MEANING = (
 
 Point = Mapping[str, Figure]
 """The `sensitivity`, `specificity` and `ppv` at one threshold."""
+Curves = Mapping[tuple[str, str], Mapping[float, Point]]
+"""By outcome and scale, the points by rising threshold."""
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
@@ -73,9 +75,7 @@ def _points(samples: Samples, values: Numbers, risk: float) -> Iterator[tuple[fl
         point = {"sensitivity": sensitivity, "specificity": specificity}
         point["ppv"] = _ppv(risk, sensitivity, specificity)
         if samples.are_independent:
-            point = {
-                metric: share(part.count or 0, part.n, "nobody is called") for metric, part in point.items()
-            }
+            point = {key: share(part.count or 0, part.n, "nobody is called") for key, part in point.items()}
         yield threshold, point
 
 
@@ -124,31 +124,24 @@ def _benefit_figure(samples: Samples, threshold: float, observed: Figure, point:
 
 
 def _sections(results: Results) -> Iterator[Section]:
-    study = results.study
+    study, curves = results.study, dict[tuple[str, str], dict[float, Point]]()
+    for (scale, threshold), figures in results.figures(TABLE).items():
+        for name in (name for name in results.outcomes if (name, "sensitivity") in figures):
+            point = {metric: figures[name, metric] for metric in ("sensitivity", "specificity", "ppv")}
+            curves.setdefault((name, scale), {})[threshold] = point
+    curves = {key: dict(sorted(curve.items())) for key, curve in curves.items()}
     if not study.has_episodes:  # else the sections on alerts have them, for each way of counting
-        yield Section(RANKING, list(_ranking_charts(results)))
-    if study.analysis.net_benefit or not has_classes(study):
-        yield Section("Would acting on it help?", list(_benefit_blocks(results)))
-
-
-def _curves(results: Results) -> dict[tuple[str, str | None], dict[float, Point]]:
-    """By outcome and scale, the point at each threshold."""
-    curves: dict[tuple[str, str | None], dict[float, dict[str, Figure]]] = {}
-    for row in results.rows(TABLE):
-        curve = curves.setdefault((row["class"], row["scale"]), {})
-        curve.setdefault(row["threshold"], {})[row["metric"]] = row["figure"]
-    return {
-        key: {threshold: point for threshold, point in curve.items() if "sensitivity" in point}
-        for key, curve in curves.items()
-    }
+        yield Section(RANKING, list(_ranking_charts(results, curves)))
+    if study.analysis.net_benefit or not results.diagnoses:
+        yield Section("Would acting on it help?", _benefit_blocks(results, curves))
 
 
 def _is_drawn(point: Point) -> bool:
     return point["sensitivity"].estimate is not None and point["specificity"].estimate is not None
 
 
-def _ranking_charts(results: Results) -> Iterator[Block]:
-    curves, drawn = results.once(_curves), {}
+def _ranking_charts(results: Results, curves: Curves) -> Iterator[Block]:
+    drawn = {}
     for name in (name for name in results.outcomes if results.main[name, "auroc"].estimate is not None):
         curve = curves.get((name, "score")) or curves.get((name, "risk"), {})
         if any(map(_is_drawn, curve.values())):
@@ -186,29 +179,24 @@ def charts(
         yield Lines(name, title, found, right, precision, note, _UNIT, _UNIT)
 
 
-def _benefit_blocks(results: Results) -> Iterator[Block]:
+def _benefit_blocks(results: Results, curves: Curves) -> list[Block]:
     """A chart is drawn from the sensitivity and specificity as this copy may show them."""
-    overall, findings, drawn = results.figures(TABLE).get((None, None), Figures()), [], []
+    overall, findings, drawn = results.figures(TABLE)[None, None], [], []
     for (name, _), risk in overall.items():
-        curve = {at: point for at, point in results.once(_curves).get((name, "risk"), {}).items() if at < 1}
+        curve = {at: point for at, point in curves.get((name, "risk"), {}).items() if at < 1}
         if not (curve and risk.exact.estimate and (risk.estimate or results.is_shareable(risk))):
             continue
         findings.append(_conclusion(results, name, curve, risk.exact.estimate))
         shown = {at: point for at, point in curve.items() if _is_drawn(point)}
         if risk.estimate and len(shown) > 1:
             drawn.append(_benefit_chart(name, results.study.title_of(name), shown, risk.estimate))
-    if findings:
-        yield from findings
-        yield _MEANING
-        yield from drawn
+    return [*findings, _MEANING, *drawn] if findings else []
 
 
 def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk: float) -> Finding:
     """It gives the widest unbroken range of risks over which the model beats both acting on everyone and on nobody."""
     if name not in results.judged:
-        return Finding(
-            results.about(name, "too few patients to say whether acting on it helps."), "", "unsure"
-        )
+        return results.finding(name, "too few patients to say whether acting on it helps.", "", "unsure")
 
     def is_best(threshold: float) -> bool:
         exact = {metric: figure.exact for metric, figure in curve[threshold].items()}
@@ -218,12 +206,10 @@ def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk:
     widest = max(ranges, key=lambda thresholds: thresholds[-1] - thresholds[0], default=[])
     if len(widest) < 2:
         headline = "no range of risks was found in which it beats acting on everyone or on nobody."
-        return Finding(results.about(name, headline), "", "unsure")
+        return results.finding(name, headline, "", "unsure")
     risks = "any risk up to" if widest[0] < 0.005 else f"a risk between {percent(widest[0])} and"
-    headline = (
-        f"it beats acting on everyone or on nobody, if you would act from {risks} {percent(widest[-1])}."
-    )
-    return Finding(results.about(name, headline), "")
+    where = f"if you would act from {risks} {percent(widest[-1])}"
+    return results.finding(name, f"it beats acting on everyone or on nobody, {where}.")
 
 
 def _benefit_chart(name: str, title: str, curve: Mapping[float, Point], risk: float) -> Lines:

@@ -1,48 +1,53 @@
-"""Cutoffs fitted to local patients, and whether to keep each of the model's own or to change it for the fitted one.
+"""Other cutoffs for a model of classes: those that reach a required specificity or PPV, and those that are fitted to
+local patients, with advice on whether to keep each of the model's own.
 
 A cutoff states a price. One of 0.9 says that a call is worth making where 9 in 10 such calls are right, so that a wrong
 call costs as much as nine right ones gain. A new cutoff is advised when it clearly gains at that price.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tomlkit
 
 from pipeline.analyses import monitoring
-from pipeline.analyses.base import Analysis, Figures, Results, figure_rows
+from pipeline.analyses.base import Analysis, FiguresByKey, Results, stored_figures
 from pipeline.analyses.calls import HEADINGS, KINDS, confident_calls
-from pipeline.analyses.operating_points import TITLE
-from pipeline.analyses.samples import Row, Rows, Samples
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Flags, Numbers, ratio
 from pipeline.metrics.bootstrap import percentile
 from pipeline.metrics.cutoffs import Recalibration, recalibrate
 from pipeline.metrics.intervals import widened
-from pipeline.metrics.ranking import rounded_alike
-from pipeline.metrics.shares import share, share_of
+from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
+from pipeline.metrics.shares import agreement, share, share_of
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.provenance import notices
-from pipeline.report.wording import estimate, sentences
+from pipeline.report.wording import NONE, estimate, interval, percent, sentences
 from pipeline.study.base import Study
 from pipeline.study.model import Cutoffs, ModelSpec
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import ALL, Figure, figure_table
-from pipeline.tables.schema import TEXT, Column
+from pipeline.tables.schema import NUMBER, TEXT, Column
 
 TABLE = figure_table(
     "recalibration",
     "Cutoffs fitted to local patients, and the calls that they make",
     Column(
-        "judged",
-        TEXT,
-        "`apparent`: on the patients they were fitted to; `out_of_bag`: on others; `present`: the old cutoffs",
+        "judged", TEXT, "`apparent`: on those fitted to; `out_of_bag`: on others; `present`: the old cutoffs"
     ),
 )
+POINTS = figure_table(
+    "operating_points",
+    "The sensitivity at a given specificity or PPV, among target patients",
+    Column("fixed", TEXT, "`specificity` or `ppv`"),
+    Column("target", NUMBER, "The least that it may be"),
+)
+_TITLE = "Would other cutoffs do better?"
 PRESENT, APPARENT, OUT_OF_BAG = "present", "apparent", "out_of_bag"
 FEWEST_MOVED = 10
 _SINCE = "since_last_change"
@@ -52,30 +57,42 @@ _HOW = (
     "change is advised only where it clearly gains at that rate. If you weigh a wrong call otherwise, decide from the "
     "counts. The file cutoffs.toml follows this advice. Do not adopt it together with a recalibration."
 )
+_POINTS_METHOD = {
+    "Operating points": "Each resample chooses its own. An interval is the wider of the bootstrap's and Wilson's."
+}
 _FOR = {"confident": "for a confident diagnosis", "excluded": "for ruling it out"}
 _ADVICE = {"keep": "Keep", "change": "Change", "unset": "None is set"}
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if not study.analysis.recalibration:
-        return
-    method = (
-        f"In each of {study.analysis.recalibration_resamples:,} resamples, the thresholds with the highest PPV and "
-        "NPV, and among ties the one that calls most patients; then their means. A target patient is judged by the "
-        "resamples that left them out, and any other by the means. A change is advised when at least "
-        f"{FEWEST_MOVED} calls would change, and Wilson's interval of the share of them that are right "
-        "lies wholly under the present cutoff's probability (calls dropped) or wholly over it (calls added)."
-    )
-    yield Analysis(
-        TABLE.name,
-        TABLE.description,
-        (TABLE,),
-        _compute,
-        _section,
-        verdicts=_verdicts,
-        methods={"New cutoffs": method},
-        needs=monitoring.needs(study),
-    )
+    settings = study.analysis
+    if settings.recalibration:
+        method = (
+            f"In each of {settings.recalibration_resamples:,} resamples, the thresholds with the highest PPV and "
+            "NPV, and among ties the one that calls most patients; then their means. A target patient is judged by the "
+            "resamples that left them out, and any other by the means. A change is advised when at least "
+            f"{FEWEST_MOVED} calls would change, and Wilson's interval of the share of them that are right "
+            "lies wholly under the present cutoff's probability (calls dropped) or wholly over it (calls added)."
+        )
+        report = {"sections": _section, "verdicts": _verdicts, "methods": {"New cutoffs": method}}
+        yield Analysis.writing([TABLE], _compute, needs=monitoring.needs(study), **report)
+    if settings.specificities or settings.ppvs:
+        yield Analysis.of(POINTS, _operating_points, sections=_points_section, methods=_POINTS_METHOD)
+
+
+def _operating_points(everyone: Samples) -> Rows:
+    settings = everyone.study.analysis
+    wanted = [*product(["specificity"], settings.specificities), *product(["ppv"], settings.ppvs)]
+    for samples in everyone.outcomes():
+        ranking = Ranking.of(samples.truth, samples.score)
+        for fixed, target in dict.fromkeys(wanted):
+            threshold, resampled = operating_point(ranking, samples.bootstrap, fixed, target)
+            called = samples.score >= (np.inf if threshold.estimate is None else threshold.estimate)
+            figures = samples.as_test(called) | agreement(samples.truth, called)
+            # Wilson's interval ignores the choice of the threshold, and the bootstrap's has no width at 13 of 13.
+            figures["sensitivity"] = widened(figures["sensitivity"], resampled)
+            figures |= {"threshold": threshold, "threshold_rounded": rounded_alike(threshold, samples.score)}
+            yield from samples.rows(figures, fixed=fixed, target=target)
 
 
 def _compute(samples: Samples) -> AssetResult:
@@ -86,7 +103,7 @@ def _compute(samples: Samples) -> AssetResult:
         kept = samples.scored.tallied(samples.scored.frame.index.isin(recent.frame.index))
         rows.append(kept.row(ALL, _SINCE, judged=PRESENT))
     tables = {TABLE.name: TABLE.frame(rows)}
-    advised = advice(study, figure_rows(TABLE, Tables(tables)))
+    advised = advice(study, stored_figures(TABLE, Tables(tables)))
     text = cutoffs_toml(advised, notices(study, samples.origin.is_synthetic))
 
     def write(folder: Path) -> None:
@@ -110,14 +127,11 @@ def recalibration(samples: Samples) -> Rows:
     )
     cutoffs = dict(model.cutoffs)
     for position, of_class in enumerate(classes):
-        means = {
-            kind: _mean(of_class, draws) for kind, draws in zip(KINDS, fit.cutoffs[:, position], strict=True)
-        }
+        means = {kind: _mean(of_class, fit.cutoffs[at, position]) for at, kind in enumerate(KINDS)}
         for kind, mean in means.items():
             rounded = rounded_alike(mean, samples.scored.probabilities[:, position], kind == "excluded")
-            yield from of_class.rows(
-                {f"{kind}_cutoff": mean, f"{kind}_cutoff_rounded": rounded}, judged=APPARENT
-            )
+            yield of_class.row(f"{kind}_cutoff", mean, judged=APPARENT)
+            yield of_class.row(f"{kind}_cutoff_rounded", rounded, judged=APPARENT)
         if not of_class.lacking():
             cutoffs[of_class.name] = Cutoffs(**{kind: mean.estimate for kind, mean in means.items()})
             yield from of_class.rows(_out_of_bag(fit, position, of_class), judged=OUT_OF_BAG)
@@ -172,7 +186,7 @@ def _among_scored(samples: Samples, refitted: ModelSpec, fit: Recalibration) -> 
             yield old.row(name, f"{kind}_right_among_scored", judged=PRESENT)
             yield new.row(name, f"{kind}_right_among_scored", judged=OUT_OF_BAG)
             if (present := getattr(model.cutoffs.get(name), kind, None)) is not None:
-                is_dropping = is_stricter(kind, present, getattr(refitted.cutoffs[name], kind))
+                is_dropping = _is_stricter(kind, present, getattr(refitted.cutoffs[name], kind))
                 moved = _beyond(old, new) if is_dropping else _beyond(new, old)
                 yield moved.row(name, f"{kind}_right_among_moved", judged=OUT_OF_BAG)
 
@@ -190,31 +204,29 @@ def _beyond(wider: Figure, narrower: Figure) -> Figure:
 
 # The advice.
 
-Verdict = Literal["keep", "change", "few", "unset"]
-
 
 class Advice(NamedTuple):
-    verdict: Verdict
+    verdict: str
+    """`keep`, `change`, `few` or `unset`."""
     present: float | None
     fitted: float | None
 
 
-def is_stricter(kind: str, present: float, fitted: float) -> bool:
+def _is_stricter(kind: str, present: float, fitted: float) -> bool:
     return fitted > present if kind == "confident" else fitted < present
 
 
-def advice(study: Study, rows: Iterable[Row]) -> dict[tuple[str, str], Advice]:
+def advice(study: Study, figures: FiguresByKey) -> dict[tuple[str, str], Advice]:
     """By class and kind of call, from the exact figures of `recalibration`."""
-    figures = {(row["judged"], row["class"], row["metric"]): row["figure"] for row in rows}
     advised = {}
     for name, kind in product(study.model.classes, KINDS) if figures else ():
         present = getattr(study.model.cutoffs.get(name), kind, None)
-        fitted = figures[APPARENT, name, f"{kind}_cutoff"]
-        verdict: Verdict = "unset"
+        fitted = figures[APPARENT,][name, f"{kind}_cutoff"]
+        verdict = "unset"
         if fitted.estimate is None or fitted.fewest < study.analysis.min_cases:
             verdict = "few"
         elif present is not None:
-            moved = figures[OUT_OF_BAG, name, f"{kind}_right_among_moved"]
+            moved = figures[OUT_OF_BAG,][name, f"{kind}_right_among_moved"]
             verdict = "change" if _gains(kind, present, fitted.estimate, moved) else "keep"
         advised[name, kind] = Advice(verdict, present, fitted.estimate)
     return advised
@@ -225,7 +237,7 @@ def _gains(kind: str, present: float, fitted: float, moved: Figure) -> bool:
     if moved.n < FEWEST_MOVED or moved.lower is None or moved.upper is None:
         return False
     price = present if kind == "confident" else 1 - present
-    return moved.upper < price if is_stricter(kind, present, fitted) else moved.lower > price
+    return moved.upper < price if _is_stricter(kind, present, fitted) else moved.lower > price
 
 
 def cutoffs_toml(advised: Mapping[tuple[str, str], Advice], notices: Sequence[str]) -> str:
@@ -252,7 +264,7 @@ def cutoffs_toml(advised: Mapping[tuple[str, str], Advice], notices: Sequence[st
 
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
-    for (name, kind), advised in advice(results.study, results.rows(TABLE)).items():
+    for (name, kind), advised in advice(results.study, results.figures(TABLE)).items():
         yield f"{kind} cutoff of {name}", advised.verdict
 
 
@@ -262,7 +274,7 @@ def _verdict(results: Results, name: str, kind: str) -> str:
 
 def _since_change(results: Results) -> str:
     """Whom the advice rests on, where that is not everyone."""
-    kept = results.figures(TABLE).get((PRESENT,), Figures())[ALL, _SINCE]
+    kept = results.figures(TABLE)[PRESENT,][ALL, _SINCE]
     words = f"the {results.count(kept.count)} scored {results.unit} since the model's results last changed"
     return words if kept.exact.n else ""
 
@@ -277,9 +289,7 @@ def _section(results: Results) -> Iterator[Section]:
             continue
         present = results.score(getattr(results.study.model.cutoffs.get(name), kind, None))
         fitted = estimate(figures[APPARENT,][name, f"{kind}_cutoff_rounded"], results.score)
-        before, after = (
-            figures[judged,][name, f"{kind}_right_among_scored"] for judged in (PRESENT, OUT_OF_BAG)
-        )
+        before, after = (figures[at,][name, f"{kind}_right_among_scored"] for at in (PRESENT, OUT_OF_BAG))
         call, side = HEADINGS[kind].format(name), "above" if kind == "confident" else "below"
         cutoffs.append([f"{call}, at or {side}", _ADVICE[verdict], present, fitted])
         counts.append([call, *map(results.count, (before.rest, after.rest, before.count, after.count))])
@@ -297,36 +307,52 @@ def _section(results: Results) -> Iterator[Section]:
         title = "Calls with the present and the new cutoffs"
         whom = _since_change(results) or results.all_scored
         blocks.append(ReportTable("recalibration", title, header, counts, note, denominator=whom))
-    yield Section(TITLE, blocks)
+    yield Section(_TITLE, blocks)
 
 
 def _finding(results: Results, name: str, effects: list[str]) -> Finding:
     verdicts, since = {kind: _verdict(results, name, kind) for kind in KINDS}, _since_change(results)
     if "few" in verdicts.values():
-        text = f"That is among {since}." if since else ""
-        return Finding(f"{name}: keep the cutoffs, as there are too few patients to fit new ones.", text)
+        headline = "keep the cutoffs, as there are too few patients to fit new ones."
+        return results.finding(name, headline, since and f"That is among {since}.")
     parts = [
         f"there is no cutoff {_FOR[kind]} yet" if verdict == "unset" else f"{verdict} the cutoff {_FOR[kind]}"
         for kind, verdict in verdicts.items()
     ]
     both = {"keep": "keep both cutoffs", "change": "change both cutoffs", "unset": "there are no cutoffs yet"}
     headline = both[verdicts["confident"]] if len(set(verdicts.values())) == 1 else ", and ".join(parts)
-    text = sentences(
-        *effects or ["New ones show no clear gain."], f"That is among {since or results.all_scored}."
-    )
-    return Finding(f"{name}: {headline}.", text, "unsure" if "change" in verdicts.values() else "plain")
+    among = f"That is among {since or results.all_scored}."
+    text = sentences(*effects, among) if effects else "New ones show no clear gain."
+    return results.finding(name, f"{headline}.", text, "unsure" if "change" in verdicts.values() else "plain")
 
 
 def _effect(results: Results, kind: str, fitted: str, before: Figure, after: Figure) -> str:
     """Two counts that are written alike need not be equal, so nothing is said to stay."""
+    counts = (map(results.count, pair) for pair in ((before.count, after.count), (before.rest, after.rest)))
     right, wrong = (
-        f"be {results.count(old)} either way"
-        if old == new
-        else f"go from {results.count(old)} to {results.count(new)}"
-        for old, new in ((before.count, after.count), (before.rest, after.rest))
+        f"be {old} either way" if old == new else f"go from {old} to {new}" for old, new in counts
     )
     if kind == "confident":
         return f"If it were confident from {fitted}, wrong diagnoses would {wrong}, and right ones {right}."
     return (
         f"If it ruled out up to {fitted}, missed cases would {wrong}, and patients rightly cleared {right}."
     )
+
+
+def _points_section(results: Results) -> Iterator[Section]:
+    rows, has_advice = [], results.study.analysis.recalibration
+    for name in (name for name in results.outcomes if results.main[name, "auroc"].estimate is not None):
+        for (fixed, target), figures in results.figures(POINTS).items():
+            required = f"{'PPV' if fixed == 'ppv' else 'Specificity'}\N{NO-BREAK SPACE}{100 * target:g}%"
+            cutoff, caught = figures[name, "threshold_rounded"].estimate, figures[name, "sensitivity"]
+            sensitivity = NONE if cutoff is None else interval(caught, percent)
+            rows.append([name, required, results.score(cutoff), sensitivity])
+    note = "These cutoffs are not advised. They were chosen on these same patients, so new patients may fare worse."
+    if any(NONE in row for row in rows):
+        note += f" {NONE} No cutoff reaches that and still finds a case."
+    title, whom = "What one cutoff finds at a required specificity or PPV", results.denominator
+    header = ["Diagnosis", "Required", "Cutoff", "Sensitivity"]
+    table = ReportTable(POINTS.name, title, header, rows, note, labels=2, denominator=whom, folded=has_advice)
+    text = "The table shows what other cutoffs would find. For advice, set analysis.recalibration = true."
+    opening = [] if has_advice else [Finding("No other cutoff was tested.", text)]  # else the advice opens it
+    yield Section(_TITLE, [*opening, table] if rows else [])

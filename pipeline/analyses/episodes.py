@@ -1,7 +1,6 @@
 """The figures of a score that is given again and again during a stay, per step and per episode."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,12 @@ import pyarrow.compute as pc
 
 from pipeline import progress
 from pipeline.analyses import comparators
-from pipeline.analyses.samples import Row, Rows, Samples
-from pipeline.metrics.arrays import Numbers
+from pipeline.analyses.base import stored_figures
+from pipeline.analyses.comparators import MAIN
+from pipeline.analyses.samples import Row, Rows, Samples, patient_numbers
+from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Course, Judged
-from pipeline.metrics.shares import share
-from pipeline.study.analysis import Alerting
+from pipeline.metrics.shares import share, share_of
 from pipeline.study.base import Study
 from pipeline.study.events import DEATH
 from pipeline.tables.collection import Tables
@@ -21,9 +21,8 @@ from pipeline.tables.computed import AssetResult, fails_with
 from pipeline.tables.results import ALL, METRICS, Figure, figure_table
 from pipeline.tables.schema import COUNT, TEXT, Column, Table, records
 
-MAIN = "main"
 MODEL_METRICS = figure_table(
-    "model_metrics", "The figures of every model, the baselines included", comparators.MODEL
+    "model_metrics", "Each model's figures, per step and per episode", comparators.MODEL
 )
 SCORE_BANDS = Table(
     "score_bands",
@@ -47,44 +46,44 @@ def counted(study: Study, count: str) -> str:
 
 def main_figures(samples: Samples) -> Rows:
     """For `metrics`: the main model's, of everyone and then of each group at everyone's threshold."""
-    study, alerting = samples.study, _alerting(samples.study, MAIN)
+    study, threshold = samples.study, samples.study.alert_threshold
     for group, members in samples.groups():
-        rows = list(
-            _figures(Judged(Course.of(members.frame), members.score, study.analysis), MAIN, alerting, study)
-        )
-        yield from (row | {"group": group} for row in rows)
+        judged = Judged(Course.of(members.frame), members.score, study.analysis)
+        rows: list[Row] = [row | {"group": group} for row in _figures(study, judged, MAIN, threshold)]
+        yield from rows
         if group == ALL:
             threshold = next(row["estimate"] for row in rows if row["metric"] == "threshold")
-            alerting = alerting.model_copy(update={"threshold": threshold})
 
 
-def _figures(judged: Judged, model: str, alerting: Alerting, study: Study) -> Rows:
-    for count, figures in judged.figures(alerting, _is_risk(study, model)).items():
+def _figures(study: Study, judged: Judged, key: str, threshold: float | None) -> Rows:
+    """With no threshold, one is chosen to reach the PPV."""
+    model, reason = comparators.entrants(study)[key], "it gave no score"
+    if model.spec is None:
+        reason = "too few patients with and without the event to fit it"
+    elif key == MAIN and not study.has_model:
+        reason = "the study names no model"
+    alerting = study.alerting.model_copy(update={"threshold": threshold})
+    for count, figures in judged.figures(alerting, model.is_risk).items():
         if np.isnan(judged.score).all() and len(judged.score):
-            figures = dict.fromkeys(figures, Figure(count=0, reason=_unscored(study, model)))
-        yield from (figure.row(counted(study, count), metric) for metric, figure in figures.items())
+            figures = dict.fromkeys(figures, Figure(count=0, reason=reason))
+        for metric, figure in figures.items():
+            yield figure.row(counted(study, count), metric, model=key)
 
 
 def compute(samples: Samples) -> AssetResult:
+    """The other models are judged on the steps that the main one scored, if it scored any."""
     study, course, bands = samples.study, Course.of(samples.frame), []
-    names = [counted(study, count) for count in (PER_STEP, PER_EPISODE)]
-    main = (
-        row for row in records(samples.tables[METRICS.name]) if row["group"] == ALL and row["class"] in names
-    )
-    rows = [row | {"model": MAIN} for row in main]
-    for model, score in progress.counted(
-        samples.origin.progress, "Resampling patients", [*_scores(samples)], "models"
-    ):
-        judged = Judged(course, score, study.analysis)
-        if model != MAIN:
-            rows += (
-                row | {"model": model} for row in _figures(judged, model, _alerting(study, model), study)
-            )
+    names, main = [counted(study, count) for count in (PER_STEP, PER_EPISODE)], samples.tables[METRICS.name]
+    rows = records(main[(main["group"] == ALL) & main["class"].isin(names)].assign(model=MAIN))
+    is_compared, models = samples.is_scored | ~samples.is_scored.any(), comparators.entrants(study)
+    for key in progress.counted(samples.origin.progress, "Resampling patients", [*models], "models"):
+        score = samples.score if key == MAIN else comparators.stored(samples, key)
+        judged = Judged(course, np.where(is_compared, score, np.nan), study.analysis)
+        if key != MAIN:
+            rows += _figures(study, judged, key, next(iter(models[key].thresholds), None))
         for name, count in judged.counts.items():
-            bands += [
-                band | {"model": model, "class": counted(study, name)}
-                for band in count.bands(study.analysis.min_count)
-            ]
+            keys = {"model": key, "class": counted(study, name)}
+            bands += [band | keys for band in count.bands(study.analysis.min_count)]
     has_event = course.highest(course.outcome.astype(float))
     return AssetResult(
         {MODEL_METRICS.name: MODEL_METRICS.frame(rows), SCORE_BANDS.name: SCORE_BANDS.frame(bands)},
@@ -92,38 +91,12 @@ def compute(samples: Samples) -> AssetResult:
     )
 
 
-def _scores(samples: Samples) -> Iterator[tuple[str, Numbers]]:
-    """The others are judged on the steps that the main model scored, if it scored any."""
-    yield MAIN, samples.score
-    is_compared = samples.is_scored | ~samples.is_scored.any()
-    for name in comparators.titles(samples.study):
-        yield name, np.where(is_compared, comparators.stored(samples, name), np.nan)
-
-
-def _alerting(study: Study, model: str) -> Alerting:
-    """Each model alerts from its own first threshold. With none, one is chosen to reach the PPV."""
-    spec = comparators.spec_of(study, model)
-    threshold = study.alert_threshold if model == MAIN else next(iter(spec.thresholds if spec else ()), None)
-    return study.alerting.model_copy(update={"threshold": threshold})
-
-
-def alert_threshold(samples: Samples, is_rounded: bool = False) -> float | None:
+def alert_threshold(samples: Samples, metric: str = "threshold") -> float | None:
     """The main model's: as the study states it, or else as it was chosen for `metrics`, which it needs."""
-    study, metric = samples.study, "threshold_rounded" if is_rounded else "threshold"
+    study = samples.study
     if study.alert_threshold is not None or not (study.has_episodes and study.has_model):
         return study.alert_threshold
-    rows = records(samples.tables[METRICS.name])
-    return next((row["estimate"] for row in rows if (row["group"], row["metric"]) == (ALL, metric)), None)
-
-
-def _is_risk(study: Study, model: str) -> bool:
-    return study.model.score is None if model == MAIN else comparators.is_risk(study, model)
-
-
-def _unscored(study: Study, model: str) -> str:
-    if model.startswith("baseline"):
-        return "too few patients with and without the event to fit it"
-    return "the study names no model" if model == MAIN and not study.has_model else "it gave no score"
+    return stored_figures(METRICS, samples.tables)[()][counted(study, PER_STEP), metric].estimate
 
 
 def curve_points(tables: Tables) -> Iterator[Row]:
@@ -131,23 +104,17 @@ def curve_points(tables: Tables) -> Iterator[Row]:
     for (model, count), bands in tables[SCORE_BANDS.name].groupby(["model", "class"], sort=False):
         caught, alarms = (bands[name].cumsum().tolist() for name in ("cases", "controls"))
         for true, false in zip(caught, alarms, strict=True):
-            yield {
-                "model": model,
-                "class": count,
-                "sensitivity": share(true, caught[-1]),
-                "specificity": share(alarms[-1] - false, alarms[-1]),
-                "ppv": share(true, true + false),
-            }
+            point = {"sensitivity": share(true, caught[-1]), "ppv": share(true, true + false)}
+            point["specificity"] = share(alarms[-1] - false, alarms[-1])
+            yield {"model": model, "class": count} | point
 
 
 def coverage(study: Study, tables: Tables) -> Iterator[Row]:
     """One row of the shares that the report's caveats give."""
 
     def of(rows: pd.DataFrame, flags: "pd.Series[bool]") -> Figure:
-        fewest = min(rows.loc[side, "patient_id"].nunique() for side in (flags, ~flags))
-        return replace(
-            share(flags.sum(), len(flags)), fewest_patients=fewest, patients=rows["patient_id"].nunique()
-        )
+        patients, is_flagged = Bootstrap(len(rows), 0, 0, patient_numbers(rows)), flags.to_numpy(bool)
+        return patients.of_patients(share_of(is_flagged), is_flagged, ~is_flagged)
 
     steps = tables.select("samples", ["patient_id", "encounter_id", "at", "ended_by"])
     shares = {

@@ -30,9 +30,8 @@ def compute(samples: Samples) -> Iterator[Row]:
     tables, names = samples.tables, samples.study.described_inputs
     sources = [(_INCLUDED, samples.bootstrap.patient_of, samples.inputs(names))]
     if _BEFORE in tables:  # it still holds those who are excluded for a missing value
-        columns = (
-            (str(name), values) for part in tables.in_parts(_BEFORE, names) for name, values in part.items()
-        )
+        parts = tables.in_parts(_BEFORE, names)
+        columns = ((str(name), values) for part in parts for name, values in part.items())
         sources.insert(0, (_BEFORE, patient_numbers(tables.select(_BEFORE, ["patient_id"])), columns))
     for among, numbers, inputs in sources:
         for name, values in inputs:

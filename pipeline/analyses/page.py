@@ -1,36 +1,28 @@
 """The report of any study: the answer, the cohort, each analysis's sections and the methods."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
-from pipeline.analyses import checklists, code_lists, cohort
+from pipeline.analyses import checklists, code_lists, cohort, thresholds
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import TABLE_ONE
-from pipeline.analyses.samples import Row, has_classes, has_risks, has_scores
+from pipeline.analyses.samples import Row, has_risks, has_scores
 from pipeline.fhir.rows.malformed import named
+from pipeline.metrics.bootstrap import LARGE_METHOD, LARGE_PATIENTS, LARGE_ROWS
 from pipeline.report.blocks import Block, Chart, Finding, Page, ReportTable, Section
 from pipeline.report.disclosure import Tally
-from pipeline.report.provenance import provenance
 from pipeline.report.wording import as_words, listed, quoted, sentences
 from pipeline.study.base import Study
-from pipeline.study.in_words import with_titles
+from pipeline.study.in_words import samples_noun, with_titles
 from pipeline.tables.cohort import DATA_QUALITY
 from pipeline.tables.collection import Tables
 from pipeline.tables.events import Fault
 from pipeline.tables.results import METRICS
 
-NEEDS = (
-    "attrition",
-    "chart_review",
-    "data_quality",
-    "events",
-    "predictions",
-    "rule_effects",
-    "samples",
-    "decisions",
-)
+NEEDS = ("events", "samples", "decisions", "predictions", DATA_QUALITY.name, *cohort.NEEDS)
 """The tables that digests read beside those of the analyses, as far as a run has them."""
 _TABLE = {"Design": "Validation on a table of predictions and labels, taken as they are."}
 _UNSTATED = "not stated"
@@ -43,6 +35,7 @@ _IN_PROSE = {
     "Missing data": ("", ""),
 }
 """The topics of the methods that the paragraph takes, each with its first words and those that replace them there."""
+_COMPARISONS = {"!=": "is not", "<>": "is not", "=": "is", ">=": "is at least", "<=": "is at most"}
 _MOST_NAMED = 12
 _LIMITS = (
     "The study is retrospective, and its diagnoses are taken as recorded. Patients who lack values may differ from "
@@ -66,20 +59,17 @@ def page(
     answer = [block for analysis in analyses for block in analysis.answer(results)]
     answer.sort(key=lambda block: isinstance(block, Chart))
     answer[1:1] = _training(results)
-    answer += _not_examined(study)
+    answer += _not_examined(results)
     sections = [
         Section("The answer: does the model hold here?" if has_scores(study) else "The answer", answer),
         cohort.section(results),
         *(section for analysis in analyses for section in analysis.sections(results)),
     ]
-    methods = [*_methods(results, analyses), *_data_quality(results), provenance(study, particulars)]
-    sections = _joined(
-        [
-            *(as_words(section, study.model.classes) for section in sections),
-            Section("Methods and provenance", methods, is_appendix=True),
-            Section("Code lists", [*code_lists.tables(study)] if results.is_run else [], is_appendix=True),
-        ]
-    )
+    methods = [*_methods(results, analyses), *_data_quality(results), _provenance(study, particulars)]
+    sections = [as_words(section, study.model.classes) for section in sections]
+    sections.append(Section("Methods and provenance", methods))
+    sections.append(Section("Code lists", [code_lists.table(study)] if results.is_run else []))
+    sections = _joined(sections)
     # A table with no labels is only monitored, which no checklist is about.
     listing = checklists.section(sections, has_scores(study)) if results.rows(TABLE_ONE) else None
     dates, facts = cohort.data_end(results), list(_facts(results))
@@ -91,20 +81,18 @@ def _facts(results: Results) -> Iterator[tuple[str, str]]:
     """What a committee needs beside the answer. What the study does not state is shown as lacking."""
     model = results.study.model
     if has_scores(results.study) or model.version or model.maker or model.intended_use:
-        yield (
-            "Model",
-            f"{model.name}. Version: {model.version or _UNSTATED}. Maker: {model.maker or _UNSTATED}.",
-        )
+        stated = f"Version: {model.version or _UNSTATED}. Maker: {model.maker or _UNSTATED}."
+        yield "Model", f"{model.name}. {stated}"
         yield "Intended use", model.intended_use or f"{_UNSTATED.capitalize()}."
     if results.rows(TABLE_ONE):
         yield "Patients", sentences(f"{results.patients_in_words}.", cohort.period(results))
 
 
-def _not_examined(study: Study) -> Iterator[str]:
+def _not_examined(results: Results) -> Iterator[str]:
     """A reader must not take silence for a pass."""
-    has_threshold = has_classes(study) or study.has_episodes or study.alert_threshold is not None
+    study = results.study
     topics = {
-        "the workload (model.thresholds)": has_threshold,
+        "the workload (model.thresholds)": bool(results.diagnoses or results.rows(thresholds.TABLE)),
         "fairness between groups (analysis.subgroups)": bool(study.analysis.groupings),
         "drift over time": study.monitoring.enabled,
     }
@@ -116,8 +104,8 @@ def _subtitle(results: Results, day: str) -> str:
     study, about = results.study, "A cohort with no model"
     if has_scores(study):
         about = f"Local validation of {study.model.name}".replace(" of The ", " of the ")
-    site, outcome = f" at {study.site}" if study.site else "", results.outcome_note
-    return sentences(f"{about}{site}, as of {day}.", outcome)
+    site = f" at {study.site}" if study.site else ""
+    return sentences(f"{about}{site}, as of {day}.", results.outcome_note)
 
 
 def _methods(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
@@ -127,14 +115,14 @@ def _methods(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
         methods["Period"] = period
     for analysis in analyses:
         methods |= analysis.methods
+    if results.risk(results.outcomes[0]).n >= LARGE_ROWS or results.patients.n >= LARGE_PATIENTS:
+        methods["Large samples"] = LARGE_METHOD
     everything = rows = [*methods.items(), ("Limits", _LIMITS)]
-    if results.is_run and has_scores(results.study):
-        yield sentences(*_in_prose(results.study, methods))
+    if has_scores(results.study) and results.rows(TABLE_ONE):
+        yield sentences(*_in_prose(results, methods))
         rows = _abridged([row for row in rows if row[0] not in _IN_PROSE])
-    header, folded = ["Item", "What was done"], results.is_run
-    yield ReportTable(
-        "methods", "Methods", header, rows, labels=2, denominator=None, folded=folded, file_rows=everything
-    )
+    table = ReportTable("methods", "Methods", ["Item", "What was done"], rows, labels=2, denominator=None)
+    yield replace(table, folded=results.is_run, file_rows=everything)
 
 
 def _abridged(methods: list[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -151,34 +139,37 @@ def _abridged(methods: list[tuple[str, str]]) -> list[tuple[str, str]]:
     ]
 
 
-def _in_prose(study: Study, methods: Mapping[str, str]) -> Iterator[str]:
+def _in_prose(results: Results, methods: Mapping[str, str]) -> Iterator[str]:
     """The sentences that a manuscript's methods can start from."""
-    model, site = study.model, f" at {study.site}" if study.site else ""
-    source = model.citation or model.maker
-    name = f"{model.name} ({source})" if source else model.name
-    yield f"{name} was validated in a retrospective cohort from routine records in FHIR{site}."
+    study, model, site = results.study, results.study.model, results.study.site
+    name = f"{model.name} ({source})" if (source := model.citation or model.maker) else model.name
+    data = "in a retrospective cohort from routine records in FHIR" if results.is_run else "on a table"
+    yield f"{name} was validated {data}{f' at {site}' if site else ''}."
     if model.version:
         yield f"Its version was {quoted(model.version)}."
-    if criteria := [
-        quoted(criterion.title) for criterion in study.cohort.criteria.values() if criterion.keep
-    ]:
+    criteria = [quoted(criterion.title) for criterion in study.cohort.criteria.values() if criterion.keep]
+    if results.is_run and criteria:
         yield f"The criteria for inclusion were {listed(criteria)}."
-    if "Inputs" not in methods and 0 < len(study.model_inputs) <= _MOST_NAMED:
-        yield f"The model read {listed([quoted(study.title_of(read)) for read in study.model_inputs])}."
-    yield from (
-        methods[topic].replace(*opening, 1) for topic, opening in _IN_PROSE.items() if topic in methods
-    )
-    if study.hindsight and not has_classes(study):
-        names = listed([quoted(study.title_of(name)) for name in study.hindsight])
-        yield f"For {names}, records counted that were made after the time of prediction."
+    if results.is_run and "Inputs" not in methods and 0 < len(study.model_inputs) <= _MOST_NAMED:
+        yield f"The model read {results.titles(study.model_inputs)}."
+    for topic in (topic for topic in _IN_PROSE if topic in methods):
+        words = methods[topic].replace(*_IN_PROSE[topic], 1).split(" ")
+        yield " ".join(_COMPARISONS.get(word, word) for word in words)
+    if results.is_run and study.hindsight:
+        yield f"For {results.titles(study.hindsight)}, records counted that were made after the time of prediction."
+    if results.diagnoses:
+        yield "Each class was judged against the rest, among the target patients with a prediction."
     yield "Discrimination was measured by the AUROC."
     if has_risks(study):
         yield (
             "Calibration was measured by observed over expected cases, the calibration slope and intercept, and a "
             "smooth curve (Van Calster et al., BMC Med 2019;17:230)."
         )
-    if not has_classes(study) and study.outcome.may_be_censored:
-        yield "Censoring was made up for by inverse probability weights (Blanche et al., Stat Med 2013;32:5381)."
+    if results.is_censored:
+        yield (
+            "Censoring was made up for by inverse probability weights (Blanche et al., Stat Med 2013;32:5381), from "
+            "its Kaplan-Meier curve within bands of the score where that matters."
+        )
     yield f"Intervals are 95%, and allow for repeated patients. The analysis used fhir-cohort {version('fhir-cohort')}."
 
 
@@ -208,6 +199,7 @@ def _findings(study: Study, tables: Tables) -> Iterator[Row]:
             finding += f": {named(row['unit'][:30])}"
         elif row["analyte"] and finding.startswith("samples "):  # one can count under several inputs
             finding += f": {study.title_of(row['analyte'])}"
+        finding = re.sub("^samples", samples_noun(study.cohort), finding)
         by_finding.setdefault((row["resource"], finding), []).append(row)
     for (resource, finding), rows in by_finding.items():
         patients = max(
@@ -233,3 +225,12 @@ def _data_quality(results: Results) -> Iterator[ReportTable]:
         title, header = "What was found in the data", ["Resource", "Finding", "Count"]
         whom = "the records that were read, or what a finding names, in the cohort or not"
         yield ReportTable("data_quality", title, header, rows, note, labels=2, denominator=whom)
+
+
+def _provenance(study: Study, particulars: Mapping[str, str]) -> ReportTable:
+    """No time or run id: the same inputs give the same bytes."""
+    items = {"Study": study.name, "Model": study.model.name, **particulars}
+    items |= {"Cohort definition, SHA-256": study.definition_hash, "Seed": str(study.analysis.seed)}
+    items["Software"] = ", ".join(f"{name} {version(name)}" for name in ("fhir-cohort", "numpy", "scipy"))
+    header, note = ["Item", "Value"], "The run's dates are in its manifest.json."
+    return ReportTable("provenance", "Provenance", header, [*items.items()], note, labels=2, denominator=None)

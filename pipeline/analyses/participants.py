@@ -8,32 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses import cohort, missingness
+from pipeline.analyses import characteristics, cohort, missingness
 from pipeline.analyses.base import Analysis, Results, stored_rows
-from pipeline.analyses.characteristics import (
-    ENDED,
-    FOLLOWED,
-    FOR_SHARING,
-    LEVEL,
-    MEDIANS,
-    SIZE,
-    TITLE,
-    YEAR,
-    Groups,
-    Line,
-    cell,
-    digest,
-    lines,
-)
-from pipeline.analyses.samples import (
-    Rows,
-    Samples,
-    has_classes,
-    has_scores,
-    is_dated,
-    judged_columns,
-    patient_numbers,
-)
+from pipeline.analyses.characteristics import ENDED, FOLLOWED, MEDIANS, SIZE, YEAR, Groups, Line, cell, lines
+from pipeline.analyses.samples import Rows, Samples, has_scores, is_dated, judged_columns, patient_numbers
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import NONE, decimal, estimate, sentences
@@ -45,17 +23,15 @@ from pipeline.tables.schema import TEXT, Column, Table
 
 _KEYS = (
     Column("column", TEXT, f"What is described; `{SIZE}` for how many there are"),
-    LEVEL,
+    characteristics.LEVEL,
     Column("among", TEXT, "The patients whom the row describes"),
 )
 TABLE_ONE = figure_table(
-    "table_one",
-    "The scored patients' age, sex, subgroups, inputs and follow-up, by diagnosis or outcome",
-    *_KEYS,
-).plus(*FOR_SHARING)
+    "table_one", "The scored patients' age, sex, subgroups, inputs and follow-up, by outcome", *_KEYS
+).plus(*characteristics.FOR_SHARING)
 EXCLUDED = figure_table(
     "included_excluded", "Age, sex and year of the scored patients, and of the other candidates", *_KEYS
-).plus(*FOR_SHARING)
+).plus(*characteristics.FOR_SHARING)
 
 # The columns of Table 1. None can be the name of a class.
 _EVERYONE, _OTHERS, _DIFFERENTIALS = "all patients", "other diagnoses", "differential diagnoses"
@@ -71,17 +47,14 @@ _DIFFERENCE = "standardised_difference"
 
 def analyses(study: Study) -> Iterator[Analysis]:
     """One asset writes the four tables, so that the samples are read once."""
+    digests = {table.name: partial(characteristics.digest, table) for table in (TABLE_ONE, EXCLUDED)}
     yield Analysis(
         "participants",
         "The date range, Table 1, each input's missingness, and the included patients beside the excluded",
         (TABLE_ONE, cohort.DATES, missingness.TABLE, EXCLUDED),
         _compute,
         sections=_section,
-        digests={
-            cohort.DATES.name: partial(stored_rows, cohort.DATES),
-            TABLE_ONE.name: lambda tables: digest(stored_rows(TABLE_ONE, tables)),
-            EXCLUDED.name: lambda tables: digest(stored_rows(EXCLUDED, tables)),
-        },
+        digests=digests | {cohort.DATES.name: partial(stored_rows, cohort.DATES)},
         needs=("decisions", "patients", "inputs"),
     )
 
@@ -108,7 +81,8 @@ def _section(results: Results) -> Iterator[Section]:
         _how_the_excluded_differ(results),
     )
     tables = (*_table_one_blocks(results), *missingness.blocks(results), _excluded_block(results))
-    yield Section(TITLE, [Finding(f"The figures rest on {results.patients_in_words}.", text), *tables])
+    finding = Finding(f"The figures rest on {results.patients_in_words}.", text)
+    yield Section(characteristics.TITLE, [finding, *tables])
 
 
 def _line(results: Results, table: Table, column: str) -> Line:
@@ -179,7 +153,7 @@ def _births(written: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
 def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
     study, by, groups = samples.study, samples.origin.by, Groups(_columns(samples.scored, people))
     yield from groups.sizes()
-    inputs = study.model_inputs if not has_classes(study) and len(study.model_inputs) <= _MOST_INPUTS else []
+    inputs = [] if samples.has_diagnoses or len(study.model_inputs) > _MOST_INPUTS else study.model_inputs
     columns = {name: values[people.index] for name, values in samples.inputs(inputs)} | _follow_up(samples)
     wanted = dict.fromkeys(["age", "sex", *study.analysis.subgroups, *columns])
     for label, values in people.assign(**columns).filter([*wanted]).items():
@@ -197,7 +171,7 @@ def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
 def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
     """Only where each patient has one, and it is in days."""
     study, frame = samples.study, samples.frame
-    if has_classes(study) or samples.origin.table is not None or not study.cohort.is_once:
+    if samples.has_diagnoses or samples.origin.table is not None or not study.cohort.is_once:
         return {}
     competing = " or ".join(study.title_of(one.event) for one in study.cohort.endings["competing"])
     words = _ENDINGS | {"competing": f"{competing}, before the outcome"}
@@ -207,14 +181,13 @@ def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
 def _columns(scored: Samples, people: pd.DataFrame) -> dict[str, Flags]:
     """Which patients stand in each. A patient has the outcome if it followed any of their samples."""
     study = scored.study
-    if has_classes(study):
+    if scored.has_diagnoses:
         classes = {name: (people["diagnosis"] == name).to_numpy(bool) for name in study.model.classes}
         is_target = ~people["diagnosis"].isin(study.differentials).to_numpy(bool)
         is_other = is_target & ~np.logical_or.reduce(list(classes.values()))
         return {_EVERYONE: is_target, **classes, _OTHERS: is_other, _DIFFERENTIALS: ~is_target}
-    is_case, is_control = (
-        np.bincount(scored.bootstrap.patient_of, side) > 0 for side in (scored.truth, scored.is_control)
-    )
+    patient_of = scored.bootstrap.patient_of
+    is_case, is_control = (np.bincount(patient_of, side) > 0 for side in (scored.truth, scored.is_control))
     known = {_WITH: is_case, _WITHOUT: is_control & ~is_case}
     return {_EVERYONE: np.ones(len(people), bool), **known, _CENSORED: ~(is_case | is_control)}
 
@@ -230,12 +203,11 @@ def _support(groups: Groups, has_level: Flags) -> int:
 def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
     if not results.patients.n:
         return
-    digested, sizes = results.rows(TABLE_ONE), _line(results, TABLE_ONE, SIZE)
-    optional = (_OTHERS, _DIFFERENTIALS, _CENSORED)
+    sizes, optional = _line(results, TABLE_ONE, SIZE), (_OTHERS, _DIFFERENTIALS, _CENSORED)
     shown = [among for (among, _), size in sizes.items() if size.n or among not in optional]
     rows = [
         [title, *(cell(results, column, line, among) for among in shown)]
-        for column, title, line in lines(results, digested)
+        for column, title, line in lines(results, TABLE_ONE)
     ]
     header = ["Characteristic", *(capitalised(name.replace("_", " ")) for name in shown)]
     whom, notes = f"the {results.patients_in_words}, each once", [MEDIANS]
@@ -247,10 +219,8 @@ def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
             notes.append("They have the outcome if it followed any.")
     if results.disclosure.rounds:
         notes.append("Rare values, and percentages of under 100 patients, are left out.")
-    if any(results.place(row) for row in digested if row["level"]):
-        notes.append(
-            "Values are given by their rank, since their column is not cleared (analysis.shareable)."
-        )
+    if any(results.place(row) for row in results.rows(TABLE_ONE) if row["level"]):
+        notes.append("Values are given by rank, since their column is not cleared (analysis.shareable).")
     yield ReportTable(
         TABLE_ONE.name, "Table 1: the patients", header, rows, sentences(*notes), denominator=whom
     )
@@ -261,7 +231,7 @@ def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
 
 def _included_and_excluded(samples: Samples, people: pd.DataFrame) -> Rows:
     both = pd.concat(
-        [_known(samples, people), _known(samples, _excluded(samples, people))], ignore_index=True
+        [_known(samples, rows) for rows in (people, _excluded(samples, people))], ignore_index=True
     )
     is_in = np.arange(len(both)) < len(people)
     groups = Groups({_IN: is_in, _OUT: ~is_in})
@@ -325,17 +295,15 @@ def _excluded_block(results: Results) -> Block:
         who += " Patients on the site's list to leave out are neither counted nor described."
     rows = [
         [title, *(cell(results, column, line, among) for among in (_IN, _OUT)), _written_difference(line)]
-        for column, title, line in lines(results, results.rows(EXCLUDED))
+        for column, title, line in lines(results, EXCLUDED)
     ]
     has_both = all(size.n for size in _line(results, EXCLUDED, SIZE).values())
     if not has_both or len(rows) == 1:
         why = "nothing was read to compare them by" if has_both else "there are too few to compare"
         return f"Patients included: {rows[0][1]}. Excluded: {rows[0][2]}. {who} The two are not compared, since {why}."
-    note = (
-        f"{who} {MEDIANS} The difference is in standard deviations, and one beyond ±0.1 is taken to matter."
-    )
+    note = f"{who} The difference is in standard deviations, and one beyond ±0.1 is taken to matter."
     header = ["Characteristic", "Included", "Excluded", "Standardised difference"]
-    everyone = f"every patient {'who was a candidate' if results.is_run else 'of the table'}, each once"
+    whom = f"every patient {'who was a candidate' if results.is_run else 'of the table'}, each once"
     return ReportTable(
-        EXCLUDED.name, "Included against excluded patients", header, rows, note, denominator=everyone
+        EXCLUDED.name, "Included against excluded patients", header, rows, note, denominator=whom
     )

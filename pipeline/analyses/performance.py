@@ -6,8 +6,7 @@ from dataclasses import replace
 from pipeline.analyses import calibration, calls, cohort, episodes, verdict
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.curves import RANKING
-from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks, has_scores
-from pipeline.metrics.bootstrap import LARGE_METHOD
+from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
 from pipeline.metrics.ranking import Ranking, auprc, delong
 from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
@@ -19,7 +18,6 @@ from pipeline.report.wording import (
     interval,
     listed,
     percent,
-    quoted,
     sentences,
 )
 from pipeline.study.analysis import Published
@@ -38,30 +36,16 @@ _AREAS = {
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    analysis = Analysis.of(
-        METRICS, compute, answer=_answer, closing=_closing, methods={"Statistics": _method(study)}
+    method = (
+        f"Standard errors are from {study.analysis.resamples:,} resamples of patients: on the logit scale for the "
+        "AUROC, and on the log scale for ratios and the Brier score. Shares have Wilson's interval, the AUPRC has "
+        "percentiles, and the calibration slope and intercept have Wald's."
     )
+    analysis = Analysis.of(METRICS, compute, answer=_answer, closing=_closing, methods={"Statistics": method})
     if has_scores(study):
         methods = {**analysis.methods, "Verdict": verdict.method(study)}
         analysis = replace(analysis, sections=_section, verdicts=verdict.verdicts, methods=methods)
     yield analysis
-
-
-def _method(study: Study) -> str:
-    if has_classes(study):
-        whom = "Each class is judged against the rest, among the target patients with a prediction."
-    elif study.outcome.may_be_censored:
-        whom = "Censoring is weighted for by its Kaplan-Meier curve, within bands of the score where that matters."
-    else:
-        whom = ""
-    return sentences(
-        whom,
-        f"Intervals are 95%, with standard errors from {study.analysis.resamples:,} resamples of patients: on the "
-        "logit scale for the AUROC, and on the log scale for ratios and the Brier score. Shares have Wilson's "
-        "interval, and the AUPRC has percentiles. The calibration slope (a logistic fit on the logit) and intercept "
-        "(with the logit as offset) have Wald's.",
-        LARGE_METHOD,
-    )
 
 
 def figures(samples: Samples) -> dict[str, Figure]:
@@ -81,7 +65,7 @@ def compute(everyone: Samples) -> Rows:
         yield from (row | {"group": group} for row in _of_group(members))
     if everyone.study.has_episodes:
         yield from episodes.main_figures(everyone)
-    if not has_classes(everyone.study):
+    if not everyone.has_diagnoses:
         yield from _incomplete(everyone.scored)
 
 
@@ -89,7 +73,7 @@ def _of_group(members: Samples) -> Rows:
     for samples in members.outcomes():
         main = figures(samples) | (samples.calibration_line() if has_risks(samples.study) else {})
         yield from samples.rows(_of_class(samples, main) if samples.positive else main)
-    if has_classes(members.study):
+    if members.has_diagnoses:
         yield from calls.main_figures(members)
 
 
@@ -106,9 +90,7 @@ def _needed(samples: Samples) -> dict[str, Figure]:
     if (missing := samples.lacking()) or expected is None:
         return dict.fromkeys(metrics, missing or replace(samples.counts, reason="no AUROC is expected"))
     sizes = verdict.size_needed(samples.study, expected, float(samples.truth.mean()))
-    return {
-        metric: replace(samples.counts, estimate=size) for metric, size in zip(metrics, sizes, strict=True)
-    }
+    return {key: replace(samples.counts, estimate=size) for key, size in zip(metrics, sizes, strict=True)}
 
 
 def _incomplete(samples: Samples) -> Rows:
@@ -129,7 +111,7 @@ def _answer(results: Results) -> Iterator[Block]:
         yield Finding("Nothing can be judged.", f"{few}: see the cohort, below.", "unsure")
     elif has_scores(study):
         yield from verdict.answer(results)
-        if has_classes(study) and study.model.makes_confident_calls:
+        if study.model.makes_confident_calls and results.diagnoses:
             yield calls.finding(results)
         if has_risks(study) and results.judged:
             yield calibration.finding(results)
@@ -141,7 +123,7 @@ def _answer(results: Results) -> Iterator[Block]:
 
 
 def _closing(results: Results) -> Iterator[Block]:
-    if has_classes(results.study):
+    if results.diagnoses:
         yield verdict.table(results)
     else:
         yield from (block for block in _answer(results) if not isinstance(block, Chart))
@@ -159,7 +141,7 @@ def _how_common(results: Results) -> Iterator[Finding]:
         if (seen := results.part(observed)) != HIDDEN:
             place = "in" if results.unit == "patients" else "after"
             words.append(f"It was seen {place} {seen} of {results.count(observed.n)} {results.unit}.")
-        if outcome.may_be_censored:
+        if results.is_censored:
             words.append("The risk makes up for those whose follow-up ended early.")
         yield Finding(headline, sentences(*words, allowing_for_chance(observed, percent)))
 
@@ -168,15 +150,14 @@ def _caveats(results: Results) -> Iterator[Block]:
     study = results.study
     if incomplete := results.main.get((results.outcomes[0], _INCOMPLETE)):
         many = results.part(incomplete) if incomplete.count else "some"
-        names = listed([quoted(study.title_of(name)) for name in study.behind_formulas], "or")
+        names = results.titles(study.behind_formulas, "or")
         yield Finding(
             f"{capitalised(many)} {results.unit} were scored although a value was missing.",
             "A formula input gave a result all the same, as least, greatest, coalesce and ELSE do. If that is not "
             f"meant, add a criterion on {names}, or move the formula into model.score.",
             "unsure",
         )
-    if study.hindsight and not has_classes(study):  # a diagnosis is not made at a set time
-        names = listed([quoted(study.title_of(name)) for name in study.hindsight])
+    if names := results.titles(study.hindsight):
         yield f"In live use it may do worse, since it reads what was not yet known when it predicts: {names}."
 
 
@@ -188,7 +169,7 @@ def _section(results: Results) -> Iterator[Section]:
     if published or not study.has_episodes:  # else the sections on alerts say it all
         charts = [_beside_published(results, published)] if published else []
         yield Section(RANKING, [_conclusion(results), *charts, _areas(results)])
-    if has_classes(study):
+    if results.diagnoses:
         yield calls.section(results)
 
 
@@ -214,9 +195,8 @@ def _beside_published(results: Results, published: Published) -> Forest:
         points += (phrases.auroc_point(cohort.title, Figure(*cohort.auroc[name])) for cohort in theirs)
     aside = f"The grey rows are those of {published.model}, a different model, and only an illustration."
     title = f"AUROC beside the published results of {published.model}"
-    return phrases.auroc_chart(
-        "auroc_published", title, points, sentences(aside if is_stand_in else "", published.credit)
-    )
+    note = sentences(aside if is_stand_in else "", published.credit)
+    return phrases.auroc_chart("auroc_published", title, points, note)
 
 
 def _areas(results: Results) -> ReportTable:
@@ -228,10 +208,8 @@ def _areas(results: Results) -> ReportTable:
     header = [
         results.noun.capitalize(),
         f"{results.unit.capitalize()} with it",
-        *map(_AREAS.__getitem__, metrics),
+        *(_AREAS[key] for key in metrics),
     ]
     note = "By chance alone, AUPRC equals the diagnosis's share of patients, and normalised AUPRC is 0."
-    title, whom = "How well it ranks patients, with 95% intervals", results.denominator
-    return ReportTable(
-        "discrimination", title, header, rows, note if "auprc" in metrics else "", denominator=whom
-    )
+    title, note = "How well it ranks patients, with 95% intervals", note if "auprc" in metrics else ""
+    return ReportTable("discrimination", title, header, rows, note, denominator=results.denominator)

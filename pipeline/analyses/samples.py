@@ -29,7 +29,8 @@ from pipeline.tables.results import ALL, Figure
 Row = dict[str, Any]
 Rows = Iterator[Row]
 MAX_GROUPS = 1000
-MISSING = "(missing)"
+MISSING, OTHER = "(missing)", "(other)"
+"""The levels of a column for no value, and for its rarest values together."""
 _DESCRIBING = ("age", "sex", "hours", "stay_days")
 
 
@@ -146,7 +147,7 @@ class Samples(Weighted):
 
     def outcomes(self) -> list["Samples"]:
         """The samples of the main analysis: once for an outcome, or once for each class."""
-        return self.targets.by_class() if has_classes(self.study) else [self.targets]
+        return self.targets.by_class() if self.has_diagnoses else [self.targets]
 
     def alike(self, **changes: Any) -> "Samples":
         """The same rows with other fields. Their patients are numbered, and their resamples drawn, only once."""
@@ -236,7 +237,7 @@ class Samples(Weighted):
 
     def by_patient(self, figures: Iterable[Row]) -> Iterable[Row]:
         """The figures of calls and cutoffs take a row for a patient. This corrects them where a table repeats some."""
-        if not has_classes(self.study) or not self.repeats_patients:
+        if not (self.has_diagnoses and self.repeats_patients):
             return figures
         repeats = Repeats(np.bincount(self.bootstrap.patient_of))
 
@@ -247,6 +248,11 @@ class Samples(Weighted):
         return map(corrected, figures)
 
     # Of a study with classes.
+
+    @property
+    def has_diagnoses(self) -> bool:
+        """Else each has a follow-up."""
+        return has_classes(self.study)
 
     def has(self, diagnosis: str) -> Flags:
         return self._members.get(diagnosis, np.zeros(len(self.frame), bool))
@@ -263,10 +269,8 @@ class Samples(Weighted):
     @cached_property
     def target_names(self) -> list[str]:
         """The model's classes first."""
-        names = dict.fromkeys(
-            [*self.study.model.classes, *self.study.labels("target"), *sorted(self._members)]
-        )
-        return [name for name in names if name not in self.study.differentials]
+        names = *self.study.model.classes, *self.study.labels("target"), *sorted(self._members)
+        return [name for name in dict.fromkeys(names) if name not in self.study.differentials]
 
     @property
     def diagnoses(self) -> list[str]:
@@ -275,9 +279,8 @@ class Samples(Weighted):
     @cached_property
     def is_target(self) -> Flags:
         """Who has no differential diagnosis."""
-        if not self.study.differentials:
-            return np.ones(len(self.frame), bool)
-        return ~self.frame["diagnosis"].isin(self.study.differentials).to_numpy()
+        is_differential = self.frame.filter(["diagnosis"]).isin(self.study.differentials)
+        return ~is_differential.any(axis="columns").to_numpy(bool)
 
     @cached_property
     def _members(self) -> dict[str, Flags]:

@@ -69,11 +69,8 @@ def _section(results: Results) -> Iterator[Section]:
         return
     blocks: list[Block] = [_conclusion(results, populations), _areas(results, populations)]
     if results.study.model.makes_confident_calls and results.differentials:
-        blocks += (
-            table
-            for population, figures in populations.items()
-            for table in _calls(results, population, figures)
-        )
+        for population, figures in populations.items():
+            blocks += _calls(results, population, figures)
     yield Section("Does it depend on who is counted?", blocks)
 
 
@@ -109,15 +106,10 @@ def _areas(results: Results, populations: Mapping[str, Figures]) -> ReportTable:
     rows += (row(_title(results, population), figures) for population, figures in populations.items())
     header = ["Patients counted", "Scored", *(f"AUROC {name}" for name in results.outcomes)]
     refused = populations.get(_WITH_MISSING, Figures())[ALL, "scored"].rest
-    note = (
-        f"With the patients who lack values, the model refused {results.count(refused)} in all."
-        if refused
-        else ""
-    )
-    denominator = f"{results.denominator} in its first row, and more or fewer patients in each other row"
-    return ReportTable(
-        TABLE.name, "AUROC when other patients are counted", header, rows, note, denominator=denominator
-    )
+    note = f"With the patients who lack values, the model refused {results.count(refused)} in all."
+    whom = f"{results.denominator} in its first row, and more or fewer patients in each other row"
+    title = "AUROC when other patients are counted"
+    return ReportTable(TABLE.name, title, header, rows, note if refused else "", denominator=whom)
 
 
 def _title(results: Results, population: str) -> str:
@@ -142,9 +134,5 @@ def _calls(results: Results, population: str, figures: Figures) -> Iterator[Repo
         denominator = f"the scored patients with a differential diagnosis and {flag}"
         for kind in calls.KINDS:
             table = calls.call_table(results, figures, kind, results.differentials, denominator)
-            yield replace(
-                table,
-                name=f"{kind}_{population}",
-                title=f"{table.title}, in patients with {flag}",
-                folded=True,
-            )
+            title = f"{table.title}, in patients with {flag}"
+            yield replace(table, name=f"{kind}_{population}", title=title, folded=True)

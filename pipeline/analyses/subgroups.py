@@ -1,5 +1,6 @@
 """The main figures within each value, or band, of the study's columns, and how each group differs from the rest."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,24 +12,13 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses import calls, comparators, episodes, performance
-from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.samples import MISSING, Row, Rows, Samples, has_risks, has_scores, texts
+from pipeline.analyses.base import Analysis, Results
+from pipeline.analyses.samples import MISSING, OTHER, Row, Rows, Samples, has_risks, has_scores, texts
 from pipeline.analyses.verdict import stands_out
-from pipeline.metrics.arrays import Flags
 from pipeline.metrics.intervals import difference
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.disclosure import Disclosure, Level
-from pipeline.report.wording import (
-    NONE,
-    decimal,
-    estimate,
-    interval,
-    listed,
-    percent,
-    quoted,
-    sentences,
-    signed,
-)
+from pipeline.report.wording import decimal, estimate, interval, percent, quoted, sentences, signed
 from pipeline.study.base import Study
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import METRICS, Figure, figure_table
@@ -40,7 +30,7 @@ TABLE = figure_table(
     Column("column", TEXT, "What divides the patients"),
     Column("level", TEXT, "Its value, or band"),
 ).plus(Column("names_people", FLAG, "The level is numbered in shared outputs"))
-COMPARED = {
+_COMPARED = {
     "auroc": "AUROC",
     "observed_expected": "Observed over predicted",
     "sensitivity": "Sensitivity",
@@ -59,7 +49,6 @@ _RATIOS_APART = 1.25
 _MOST_FAULTS = 5
 _FEW = "\N{NO-BREAK SPACE}†"
 MAX_LEVELS = 30
-_OTHER = "(other)"
 _RESAMPLES_OF_THE_REST = 200
 """Only a standard error is taken from them, and each level has a rest of its own."""
 _METHOD = (
@@ -79,80 +68,53 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 
 def _compute(everyone: Samples) -> Rows:
-    samples, settings = everyone.targets, everyone.study.analysis
+    samples, study, settings = everyone.targets, everyone.study, everyone.study.analysis
     other_models = comparators.named_scores(everyone)
     fewer = settings.model_copy(update={"resamples": min(settings.resamples, _RESAMPLES_OF_THE_REST)})
-    quicker = replace(samples, study=samples.study.model_copy(update={"analysis": fewer}))
+    quicker = replace(samples, study=study.model_copy(update={"analysis": fewer}))
     for column in (column for column in settings.groupings if column in samples.frame):
         values = samples.frame[column]
         is_measured = values.dtype.kind in "fiu" and (values.nunique() > 10 or column in settings.bands)
         is_banded = is_measured and column != everyone.origin.by
         levels = _bands(values, settings.bands.get(column)) if is_banded else _commonest(texts(values))
-        by_level = {}
-        for level in levels.remove_unused_categories().categories:
-            group = samples.where(levels == level)
-            by_level[level] = Figures(_figures(group) | _of_other_models(group, other_models))
+        names = levels.remove_unused_categories().categories
+        by_level = {level: _figures(samples.where(levels == level), other_models) for level in names}
         for level, figures in by_level.items():
-            others = [by_level[other] for other in by_level if other != level]
-            rest = (
-                _figures(quicker.where(levels != level)) if len(others) > 1 else next(iter(others), Figures())
-            )
-            is_private = (
-                not is_banded and level not in (MISSING, _OTHER) and samples.study.names_people(column)
-            )
-            for (name, metric), figure in (figures | _against(figures, rest)).items():
-                yield figure.row(name, metric, column=column, level=level, names_people=is_private)
+            others = [by_level[other] for other in by_level if other != level] or [{}]
+            rest = _figures(quicker.where(levels != level), {}) if len(others) > 1 else others[0]
+            is_private = not is_banded and level not in (MISSING, OTHER) and study.names_people(column)
+            keys = {"column": column, "level": level, "names_people": is_private}
+            yield from (figure.row(*key, **keys) for key, figure in figures.items())
+            for name, metric in (key for key in rest if key[1] in (*_COMPARED, "auroc_if_right")):
+                gap = difference(figures[name, metric], rest[name, metric])
+                yield rest[name, metric].row(name, f"{metric}_of_the_rest", **keys)
+                yield gap.row(name, f"{metric}_difference", **keys)
 
 
-def _against(group: Figures, rest: Figures) -> Figures:
-    compared = Figures()
-    for name, metric in (key for key in rest if key[1] in (*COMPARED, "auroc_if_right") and key in group):
-        compared[name, f"{metric}_of_the_rest"] = rest[name, metric]
-        compared[name, f"{metric}_difference"] = difference(group[name, metric], rest[name, metric])
-    return compared
-
-
-def _figures(group: Samples) -> Figures:
-    by_outcome = Figures()
+def _figures(group: Samples, other_models: Mapping[str, pd.DataFrame]) -> dict[tuple[str, str], Figure]:
+    """By class and metric. A model is judged at its overall call, or at its first threshold."""
+    by_outcome, threshold = dict[tuple[str, str], Figure](), episodes.alert_threshold(group)
     for samples in group.outcomes():
         figures = performance.figures(samples)
-        if (called := _called(samples)) is not None:
+        if samples.positive or threshold is not None:
+            called = calls.guessed(samples) if threshold is None else samples.score >= threshold
             figures["sensitivity"] = samples.share(called, samples.truth)
             figures["ppv"] = samples.share(samples.truth, called)
             figures["alert_rate"] = samples.counted(called)
-        by_outcome.update({(samples.name, metric): figure for metric, figure in figures.items()})
+        for key in (key for key, scores in other_models.items() if samples.name in scores):
+            score = other_models[key][samples.name].reindex(samples.frame.index).to_numpy(float)
+            scored, score = samples.where(~np.isnan(score)), score[~np.isnan(score)]
+            theirs = {"auroc": scored.area(score)["auroc"]}
+            for first in group.study.model.compare[key].thresholds[:1]:
+                theirs |= scored.as_test(score >= first)
+            figures |= {f"compare_{key}_{metric}": figure for metric, figure in theirs.items()}
+        by_outcome |= {(samples.name, metric): figure for metric, figure in figures.items()}
     return by_outcome
-
-
-def _of_other_models(group: Samples, scores: Mapping[str, Mapping[str, "pd.Series[float]"]]) -> Figures:
-    """Each metric has the model's key before it. A model with thresholds is judged at its first."""
-    by_outcome = Figures()
-    for outcome, (key, by_name) in product(group.outcomes(), scores.items()):
-        if outcome.name not in by_name:
-            continue
-        score = np.asarray(by_name[outcome.name].reindex(outcome.frame.index), np.float64)
-        samples, score = outcome.where(~np.isnan(score)), score[~np.isnan(score)]
-        figures = {"auroc": samples.area(score)["auroc"]}
-        for threshold in group.study.model.compare[key].thresholds[:1]:
-            figures |= samples.as_test(score >= threshold)
-        by_outcome.update(
-            {(samples.name, f"compare_{key}_{metric}"): figure for metric, figure in figures.items()}
-        )
-    return by_outcome
-
-
-def _called(samples: Samples) -> Flags | None:
-    """By the overall call, or at the threshold from which the model alerts."""
-    study = samples.study
-    if samples.positive:
-        return np.asarray(calls.overall(samples) == study.model.classes.index(samples.positive))
-    threshold = episodes.alert_threshold(samples)
-    return None if threshold is None else samples.score >= threshold
 
 
 def _commonest(names: "pd.Series[str]") -> "pd.Categorical[str]":
     kept = names.value_counts().index[:MAX_LEVELS]
-    return pd.Categorical(names.where(names.isin(kept), _OTHER))
+    return pd.Categorical(names.where(names.isin(kept), OTHER))
 
 
 def _bands(values: "pd.Series[Any]", cuts: Sequence[float] | None) -> "pd.Categorical[str]":
@@ -171,12 +133,11 @@ def _digest(study: Study, tables: Tables) -> Iterator[Row]:
         levels, groups = [], []
         for name, of_level in groupby(of_column, itemgetter("level")):
             rows = list(of_level)
-            main = max(
-                (Figure.of(row) for row in rows if row["metric"] == "observed"), key=attrgetter("fewest")
-            )
-            levels.append(Level(column, name, main.n, main.fewest, rows[0]["names_people"]))
+            risks = (Figure.of(row) for row in rows if row["metric"] == "observed")
+            size = max(risks, key=attrgetter("fewest"))
+            levels.append(Level(column, name, size.n, size.fewest, rows[0]["names_people"]))
             groups.append(
-                {f"{row['class']} {row['metric']}": Figure.of(row) for row in rows} | {"size": main}
+                {f"{row['class']} {row['metric']}": Figure.of(row) for row in rows} | {"size": size}
             )
         exposing = set(_exposing(Disclosure(study.analysis.min_count), groups))
         for at, (level, figures) in enumerate(zip(levels, groups, strict=True)):
@@ -201,36 +162,31 @@ def _exposing(shared: Disclosure, groups: Sequence[Mapping[str, Figure]]) -> Ite
         yield from ((at, key) for at in (*thin, *covers) if at is not None)
 
 
-def _in_order(results: Results) -> tuple[list[str], list[Row]]:
-    """The columns, and the groups that this copy may name."""
-    columns = list(dict.fromkeys(row["column"] for row in results.rows(TABLE)))
-    rows = [row for row in results.rows(TABLE) if row["level"]]
-    rows.sort(
-        key=lambda row: (columns.index(row["column"]), row["level"] in (MISSING, _OTHER), results.place(row))
-    )
-    return columns, rows
+def _groups(results: Results) -> list[Row]:
+    """Those that this copy may name, in order."""
+    columns = results.study.analysis.groupings
+
+    def place(row: Row) -> tuple[int, bool, float]:
+        return columns.index(row["column"]), row["level"] in (MISSING, OTHER), results.place(row)
+
+    return sorted((row for row in results.rows(TABLE) if row["level"]), key=place)
 
 
 def _answer(results: Results) -> Iterator[Finding]:
-    columns, rows = _in_order(results)
-    if columns and has_scores(results.study):
-        finding, titles = (
-            _conclusion(results, rows),
-            [quoted(results.study.title_of(name)) for name in columns],
-        )
-        yield replace(
-            finding, text=f"For fairness, patients were grouped by {listed(titles)}. {finding.text}"
-        )
+    titles = results.titles(dict.fromkeys(row["column"] for row in results.rows(TABLE)))
+    if titles and has_scores(results.study):
+        finding = _conclusion(results, _groups(results))
+        yield replace(finding, text=f"For fairness, patients were grouped by {titles}. {finding.text}")
 
 
 def _section(results: Results) -> Iterator[Section]:
-    study, (columns, rows) = results.study, _in_order(results)
+    study, rows, columns = results.study, _groups(results), {row["column"] for row in results.rows(TABLE)}
     blocks: list[Block] = [_conclusion(results, rows) if has_scores(study) else _risks(results, rows)]
     for name in results.outcomes if columns else ():
         blocks += [_table(results, rows, name), *_differences(results, rows, name)]
-    if columns and (absent := [column for column in study.analysis.groupings if column not in columns]):
-        titles = listed([quoted(study.title_of(column)) for column in absent], "or")
-        blocks.append(f"There are no subgroups by {titles}: the table has no such column.")
+    absent = results.titles((name for name in study.analysis.groupings if name not in columns), "or")
+    if columns and absent:
+        blocks.append(f"There are no subgroups by {absent}: the table has no such column.")
     yield Section("Is it the same in every group of patients?", blocks)
 
 
@@ -239,11 +195,15 @@ def _figure(row: Row, name: str, metric: str) -> Figure:
     return figure
 
 
+def _sides(row: Row, name: str, metric: str) -> tuple[Figure, Figure]:
+    return _figure(row, name, metric), _figure(row, name, f"{metric}_of_the_rest")
+
+
 def _gap(row: Row, name: str, metric: str) -> Figure:
     """A stored difference of shares would undo their rounding, so the released shares are subtracted."""
-    inside, rest = _figure(row, name, metric), _figure(row, name, f"{metric}_of_the_rest")
     if metric not in _SHARES:
         return _figure(row, name, f"{metric}_difference")
+    inside, rest = _sides(row, name, metric)
     shown = difference(inside, rest) if inside.is_plain and rest.is_plain else Figure()
     return replace(shown, unrounded=difference(inside.exact, rest.exact))
 
@@ -254,62 +214,41 @@ def _title(results: Results, row: Row) -> str:
 
 def _conclusion(results: Results, rows: Sequence[Row]) -> Finding:
     """On ranking and calibration. The other figures differ wherever the outcome is commoner, even for a fair model."""
-    judged = [
-        (row, name)
-        for row in rows
-        for name in results.outcomes
-        if results.is_judged(_gap(row, name, "auroc"))
-    ]
+    judged = [group for group in product(rows, results.outcomes) if results.is_judged(_gap(*group, "auroc"))]
     if not judged:
         least = results.study.analysis.min_cases
-        text = (
-            f"That takes at least {least} cases and as many other patients, both in a group and outside it."
-        )
+        text = f"That takes {least} cases and as many other patients, both in a group and outside it."
         return Finding("Too few patients to compare the groups.", text, "unsure")
-    faults = [
-        (row, name, metric, side)
-        for (row, name), (metric, side) in product(judged, _FAULTS)
-        if _matters(results, row, name, metric) and stands_out(_unexplained(row, name, metric), side)
-    ]
-    if not faults:
+    metrics = {metric for metric, _ in _FAULTS}
+    made = sum(_gap(*group, metric).exact.lower is not None for group, metric in product(judged, metrics))
+    words, is_sure = [], False
+    for (row, name), (metric, side) in product(judged, _FAULTS):
+        if stands_out(gap := _marked_gap(results, row, name, metric), side):
+            inside, rest = map(estimate, _sides(row, name, metric))
+            fault = _FAULTS[metric, side].format(of=results.naming(" for ", [name]), value=inside)
+            words.append(f"In {quoted(_title(results, row))}, {fault}, against {rest} in the rest.")
+            is_sure |= stands_out(gap, side, made)
+    if not words:
         text = "In no group that is large enough to judge does it rank or predict clearly and markedly worse."
         return Finding("No group clearly differs.", text)
-    metrics = dict.fromkeys(metric for metric, _ in _FAULTS)
-    made = sum(
-        _gap(row, name, metric).exact.lower is not None for (row, name), metric in product(judged, metrics)
-    )
-    is_sure = any(
-        stands_out(_unexplained(row, name, metric), side, made) for row, name, metric, side in faults
-    )
-    words = [_in_words(results, *fault) for fault in faults[:_MOST_FAULTS]]
-    if len(faults) > _MOST_FAULTS:
-        words.append(f"The tables have {len(faults) - _MOST_FAULTS} more such differences.")
+    if len(words) > _MOST_FAULTS:
+        words[_MOST_FAULTS:] = [f"The tables have {len(words) - _MOST_FAULTS} more such differences."]
     words.append(f"That is out of {made} comparisons, and some may stand out by chance alone.")
     headline = "The groups differ." if is_sure else "Some groups may differ, but chance could explain it."
     return Finding(headline, sentences(*words), "unsure")
 
 
-def _unexplained(row: Row, name: str, metric: str) -> Figure:
-    """The exact gap. A group whose patients are alike has a lower AUROC under a right model too, which is taken off."""
+def _marked_gap(results: Results, row: Row, name: str, metric: str) -> Figure:
+    """The exact gap, if its size matters. What a right model would lose too in a narrow group is taken off."""
     gap = _gap(row, name, metric).exact
-    explained = _figure(row, name, "auroc_if_right_difference").exact.estimate if metric == "auroc" else None
-    if explained is None or gap.estimate is None or gap.lower is None or gap.upper is None:
-        return gap
-    shift = min(explained, 0)
-    return replace(gap, estimate=gap.estimate - shift, lower=gap.lower - shift, upper=gap.upper - shift)
-
-
-def _matters(results: Results, row: Row, name: str, metric: str) -> bool:
-    if metric == "auroc":
-        return abs(_unexplained(row, name, metric).estimate or 0) > results.study.analysis.margin
-    ratios = [_figure(row, name, metric + part).exact.estimate or 0 for part in ("", "_of_the_rest")]
-    return max(ratios) > _RATIOS_APART * min(ratios)
-
-
-def _in_words(results: Results, row: Row, name: str, metric: str, side: int) -> str:
-    inside, rest = (estimate(_figure(row, name, metric + part)) for part in ("", "_of_the_rest"))
-    fault = _FAULTS[metric, side].format(of=results.naming(" for ", [name]), value=inside)
-    return f"In {quoted(_title(results, row))}, {fault}, against {rest} in the rest."
+    if gap.estimate is None or gap.lower is None or gap.upper is None:
+        return Figure()
+    if metric != "auroc":
+        low, high = sorted(side.exact.estimate or 0 for side in _sides(row, name, metric))
+        return gap if high > _RATIOS_APART * low else Figure()
+    explained = min(_figure(row, name, "auroc_if_right_difference").exact.estimate or 0, 0)
+    gap = Figure(gap.estimate - explained, gap.lower - explained, gap.upper - explained)
+    return gap if abs(gap.estimate or 0) > results.study.analysis.margin else Figure()
 
 
 def _risks(results: Results, rows: Sequence[Row]) -> Finding:
@@ -327,9 +266,9 @@ def _risks(results: Results, rows: Sequence[Row]) -> Finding:
 def _table(results: Results, rows: Sequence[Row], name: str) -> ReportTable:
     study, titles = results.study, {"observed": "Observed risk"}
     if has_scores(study):
-        titles["auroc"] = COMPARED["auroc"]
+        titles["auroc"] = _COMPARED["auroc"]
     if has_risks(study):
-        titles["observed_expected"] = COMPARED["observed_expected"]
+        titles["observed_expected"] = _COMPARED["observed_expected"]
     for key, spec in study.model.compare.items():
         if any(_figure(row, name, f"compare_{key}_auroc").exact.n for row in rows):
             titles[f"compare_{key}_auroc"] = f"AUROC of {spec.name}"
@@ -339,72 +278,47 @@ def _table(results: Results, rows: Sequence[Row], name: str) -> ReportTable:
         is_few = metric.endswith("auroc") and figure.estimate is not None and not results.is_judged(figure)
         return interval(figure, percent if metric in _SHARES else decimal) + (_FEW if is_few else "")
 
-    lines = [
-        [
-            study.title_of(row["column"]),
-            results.level(row),
-            results.count(row["size"].n),
-            results.part(_figure(row, name, "observed")),
-            *(cell(row, metric) for metric in titles),
-        ]
-        for row in rows
-    ]
-    notes = [results.outcome_note]
+    lines = []
+    for row in rows:
+        counts = results.count(row["size"].n), results.part(_figure(row, name, "observed"))
+        figures = (cell(row, metric) for metric in titles)
+        lines.append([study.title_of(row["column"]), results.level(row), *counts, *figures])
+    note = ""
     if any(_FEW in text for line in lines for text in line):
-        notes.append(
-            f"† Too few to judge: that takes {study.analysis.min_cases} patients with it, and as many without."
-        )
+        note += f" † Too few to judge: that takes {study.analysis.min_cases} patients with it, and as many without."
     if results.disclosure.rounds:
-        notes.append(
-            "A group with too few patients to share is left out, and figures that would give it away are withheld."
-        )
+        note += " A group too small to share is left out, and figures that would give it away are withheld."
     if any(map(results.place, rows)):
-        notes.append(
-            "Values are numbered, since the study has not cleared their column (analysis.shareable)."
-        )
+        note += " Values are numbered, since the study has not cleared their column (analysis.shareable)."
     header = ["By", "Group", results.unit.capitalize(), f"With {results.named(name)}", *titles.values()]
     file, title = f"subgroups{results.naming('_', [name])}", f"By subgroup{results.naming(': ', [name])}"
-    return ReportTable(
-        file, title, header, lines, sentences(*notes), labels=2, denominator=results.denominator
-    )
+    return ReportTable(file, title, header, lines, note.strip(), labels=2, denominator=results.denominator)
 
 
-def _differences(results: Results, everyone: Sequence[Row], name: str) -> Iterator[ReportTable]:
-    rows = [row for row in everyone if _gap(row, name, "auroc").estimate is not None]
-    metrics = [metric for metric in COMPARED if rows and f"{name} {metric}" in rows[0]]
-
-    def cells(row: Row, metric: str) -> list[str]:
-        form, (scale, digits) = (percent, (100, 0)) if metric in _SHARES else (decimal, (1, 2))
-        both = (estimate(_figure(row, name, metric + part), form) for part in ("", "_of_the_rest"))
-        gap = _gap(row, name, metric)
-        return [
-            COMPARED[metric],
-            *both,
-            NONE
-            if gap.estimate is None
-            else interval(gap, lambda value: signed(value and scale * value, digits)),
-        ]
-
-    lines: list[list[str]] = []
+def _differences(results: Results, rows: Sequence[Row], name: str) -> Iterator[ReportTable]:
+    """Where a column has only two groups, the second is the rest of the first, and is not given again."""
+    sizes, seen, lines = Counter(row["column"] for row in results.rows(TABLE)), set(), []
     for row in rows:
-        mark = "" if results.is_judged(_gap(row, name, "auroc")) else _FEW
-        lines += ([_title(results, row) + mark, *cells(row, metric)] for metric in metrics)
-    if "ppv" in metrics:
+        area = _gap(row, name, "auroc")
+        if area.estimate is None or (sizes[row["column"]] == 2 and row["column"] in seen):
+            continue
+        seen.add(row["column"])
+        label = _title(results, row) + ("" if results.is_judged(area) else _FEW)
+        for metric in (metric for metric in _COMPARED if f"{name} {metric}" in row):
+            form, gap_form = (percent, _points) if metric in _SHARES else (decimal, signed)
+            sides = (estimate(side, form) for side in _sides(row, name, metric))
+            gap = interval(replace(_gap(row, name, metric), reason=None), gap_form)
+            lines.append([label, _COMPARED[metric], *sides, gap])
+    note = "Set model.thresholds, or --threshold, to get the sensitivity, the PPV and the alert rate too."
+    if any(line[1] == _COMPARED["ppv"] for line in lines):
         note = "Shares are at the model's overall call or first threshold, and differ by percentage points."
-    else:
-        note = "Set model.thresholds, or --threshold, to get the sensitivity, the PPV and the alert rate too."
     if any(_FEW in line[0] for line in lines):
         note += " † Too few patients to judge."
+    header = ["Group", "Figure", "In the group", "In the rest", "Difference (95% interval)"]
+    file, title = f"fairness_{name}", f"Each group against the rest{results.naming(': ', [name])}"
     if lines:
-        header = ["Group", "Figure", "In the group", "In the rest", "Difference (95% interval)"]
-        title = f"Each group against the rest{results.naming(': ', [name])}"
-        yield ReportTable(
-            f"fairness_{name}",
-            title,
-            header,
-            lines,
-            note,
-            labels=2,
-            denominator=results.denominator,
-            folded=True,
-        )
+        yield ReportTable(file, title, header, lines, note, 2, denominator=results.denominator, folded=True)
+
+
+def _points(share: float | None) -> str:
+    return signed(share and 100 * share, 0)

@@ -4,39 +4,27 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import groupby
 from math import log
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from pipeline.analyses import cohort
 from pipeline.analyses.base import Analysis, figure_rows, stored_rows
 from pipeline.analyses.episodes import counted
-from pipeline.analyses.samples import MISSING, Row, Samples, has_classes, has_scores
+from pipeline.analyses.samples import MISSING, Row, Samples, has_scores
 from pipeline.disk import private_folder
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.disclosure import Disclosure, Level
 from pipeline.scoring.load import load_model
 from pipeline.study.base import Study, digest
 from pipeline.study.load import bundled_names, load_study
+from pipeline.tables import summary as schema
 from pipeline.tables.computed import AssetResult, blocking, fails_with
 from pipeline.tables.results import ALL, METRICS, WITHHELD, Figure, Z
-from pipeline.tables.summary import (
-    CALIBRATION,
-    FORMAT,
-    LOG_RATIO,
-    VERSION,
-    Area,
-    ClassSummary,
-    Estimate,
-    Internal,
-    ModelIdentity,
-    Summary,
-    Unit,
-)
+from pipeline.tables.summary import CALIBRATION, LOG_RATIO, ClassSummary, Estimate, ModelIdentity, Summary
 
 _SAFE = blocking(discloses_nothing="Every count of the summary is rounded, and none is small")
 _ABOUT = (
@@ -55,29 +43,20 @@ _VARIANCES = ("auroc_delong_variance", "auroc_bootstrap_variance")
 def analyses(study: Study) -> Iterator[Analysis]:
     if has_scores(study) or study.has_episodes:
         rounds = study.analysis.min_count > 1
-        description = (
-            "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
-            if rounds
-            else "Exact counts and figures for `pool`, which protect no patient"
-        )
+        shared = "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
+        description = shared if rounds else "Exact counts and figures for `pool`, which protect no patient"
+        needs, checks = (METRICS.name, cohort.DATES.name), _SAFE if rounds else {}
         yield Analysis(
-            "site_summary",
-            description,
-            (),
-            _compute,
-            needs=(METRICS.name, cohort.DATES.name),
-            reads_samples=False,
-            checks=_SAFE if rounds else {},
+            "site_summary", description, (), _compute, needs=needs, reads_samples=False, checks=checks
         )
 
 
-def _units(study: Study) -> dict[str, Unit]:
+def _units(samples: Samples) -> dict[str, schema.Unit]:
     """What each class of `metrics` counts."""
-    units = dict[str, Unit]()
+    study, is_once = samples.study, samples.has_diagnoses or samples.study.cohort.is_once
+    units = dict[str, schema.Unit]()
     if has_scores(study):
-        units |= dict.fromkeys(
-            study.model.classes, "patients" if has_classes(study) or study.cohort.is_once else "samples"
-        )
+        units |= dict.fromkeys(study.model.classes, "patients" if is_once else "samples")
     if study.has_episodes:
         units |= {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}
     return units
@@ -88,34 +67,25 @@ def _logit_scale(area: float | None) -> float:
     return (area * (1 - area)) ** 2 if area else 0
 
 
-def _covering_group(study: Study, metrics: Iterable[Row]) -> str | None:
-    """The group that gets no summary because, beside the others, it would give away a few patients."""
-    rows = (row for row in metrics if row["group"] != ALL and row["metric"] in ("observed", "prevalence"))
-    sizes = {
-        group: max((row["figure"] for row in of_group), key=attrgetter("fewest"))
-        for group, of_group in groupby(rows, itemgetter("group"))
-    }
-    cover = Disclosure(study.analysis.min_count).cover(list(sizes.values()))
-    return None if cover is None else list(sizes)[cover]
-
-
 def _digest(samples: Samples) -> Iterator[Row]:
-    """A row a group of `metrics`, with its figures under their class and metric."""
-    study, by, units = samples.study, samples.origin.by, _units(samples.study)
-    wanted = ("auroc", *_VARIANCES, *CALIBRATION, _RATIO)
-    rows = [row for row in figure_rows(METRICS, samples.tables) if row["class"] in units]
-    places = {group: place for place, group in enumerate(dict.fromkeys(row["group"] for row in rows))}
-    rows.sort(key=lambda row: places[row["group"]])
-    covering = _covering_group(study, rows)
-    for group, of_group in groupby((row for row in rows if row["group"] != covering), itemgetter("group")):
-        figures = {
-            f"{row['class']}: {row['metric']}": row["figure"] for row in of_group if row["metric"] in wanted
-        }
+    """A row a group of `metrics`, with its figures under their class and metric.
+
+    One group gets none if, beside the others, it would give away a few patients.
+    """
+    study, by, units = samples.study, samples.origin.by, _units(samples)
+    groups, sizes = dict[str, dict[str, Figure]](), dict[str, Figure]()
+    for row in (row for row in figure_rows(METRICS, samples.tables) if row["class"] in units):
+        group, figures = row["group"], groups.setdefault(row["group"], {})
+        if row["metric"] in ("auroc", *_VARIANCES, *CALIBRATION, _RATIO):
+            figures[f"{row['class']}: {row['metric']}"] = row["figure"]
+        elif row["metric"] in ("observed", "prevalence") and group != ALL:
+            sizes[group] = max([sizes.get(group) or row["figure"], row["figure"]], key=attrgetter("fewest"))
+    if (cover := Disclosure(study.analysis.min_count).cover([*sizes.values()])) is not None:
+        del groups[[*sizes][cover]]
+    for group, figures in groups.items():
         areas = [figures[f"{name}: auroc"] for name in units]
         for name, area in zip(units, areas, strict=True):
-            variance = next(
-                figures.pop(key) for metric in _VARIANCES if (key := f"{name}: {metric}") in figures
-            )
+            variance = next(figures.pop(key) for kind in _VARIANCES if (key := f"{name}: {kind}") in figures)
             on_logit = variance.estimate and variance.estimate / (_logit_scale(area.estimate) or 1)
             figures[f"{name}: variance"] = replace(variance, estimate=on_logit)
         is_private = group not in (ALL, MISSING) and study.names_people(str(by))
@@ -126,48 +96,45 @@ def _digest(samples: Samples) -> Iterator[Row]:
 def _compute(samples: Samples) -> AssetResult:
     study, origin, disclosure = samples.study, samples.origin, Disclosure(samples.study.analysis.min_count)
     exact, synthetic = list(_digest(samples)), origin.is_synthetic or study.model.stand_in
-    released = disclosure.release(exact)
+    released, units = disclosure.release(exact), _units(samples).items()
     dates = disclosure.release(stored_rows(cohort.DATES, samples.tables))
-    trained = set(filter(study.model.was_trained_at, samples.tables[METRICS.name]["group"].unique()))
-    trained |= {ALL} if trained else set()
-    common = {
-        "format": FORMAT,
-        "format_version": VERSION,
-        "about": (_SYNTHETIC if synthetic else "") + (_ABOUT if disclosure.rounds else _UNROUNDED),
-        "as_of": origin.day,
-        "data_end": next((row["data_end"] for row in dates if row["patients"]), None),
-        "study": study.name,
-        "site": study.site,
-        "origin": _hash(origin.source or _as_in_format_2(released[0]))[:16],
-        "synthetic": synthetic,
-        "model": _identity(study, origin.model.sha256 if origin.model else None),
-        "definition_sha256": study.definition_hash,
-        "format_1_definitions": format_1_hashes(study),
-        "mapping": _local_mapping(study) if origin.table is None else {},
-        "min_count": disclosure.min_count,
-        "counts": "rounded" if disclosure.rounds else "exact",
-    }
-    summaries = {
-        before["group"].name: Summary.model_validate(
-            common
-            | {"group": row["group"], "grouped_by": None if before["group"].name == ALL else origin.by}
-            | {"includes_training": before["group"].name in trained or study.model.was_trained_at(study.site)}
-            | {
-                "classes": {
-                    name: _class(study, name, unit, row, disclosure) for name, unit in _units(study).items()
-                }
-            }
+    every_group, summaries = samples.tables[METRICS.name]["group"].unique(), {}
+    model, earlier = _identity(study, origin.model.sha256 if origin.model else None), format_1_hashes(study)
+    for level, row in zip((row["group"] for row in exact), released, strict=True):
+        if not row["group"]:
+            continue
+        places = study.site, *(every_group if level.name == ALL else [level.name])
+        summaries[level.name] = Summary(
+            format=schema.FORMAT,
+            format_version=schema.VERSION,
+            about=(_SYNTHETIC if synthetic else "") + (_ABOUT if disclosure.rounds else _UNROUNDED),
+            as_of=origin.day,
+            data_end=next((dated["data_end"] for dated in dates if dated["patients"]), None),
+            study=study.name,
+            site=study.site,
+            group=row["group"],
+            grouped_by=None if level.name == ALL else origin.by,
+            includes_training=any(map(study.model.was_trained_at, places)),
+            origin=_hash(origin.source or _as_in_format_2(released[0]))[:16],
+            synthetic=synthetic,
+            model=model,
+            definition_sha256=study.definition_hash,
+            format_1_definitions=earlier,
+            mapping=_local_mapping(study) if origin.table is None else {},
+            min_count=disclosure.min_count,
+            counts="rounded" if disclosure.rounds else "exact",
+            classes={name: _class(study, name, unit, row, disclosure) for name, unit in units},
         )
-        for before, row in zip(exact, released, strict=True)
-        if row["group"]
-    }
-    names = file_names([summary.group for summary in summaries.values()])
-    return AssetResult(
-        {},
-        dict.fromkeys(_SAFE, fails_with(_leak(summaries.values(), disclosure))) if disclosure.rounds else {},
-        {"summaries": {names[summary.group]: group for group, summary in summaries.items()}},
-        write_files=lambda folder: _write(folder, summaries.values(), names),
-    )
+    names = _file_names([summary.group for summary in summaries.values()])
+
+    def write(folder: Path) -> None:
+        for summary in summaries.values():
+            path = private_folder(folder / "summaries") / names[summary.group]
+            path.write_text(summary.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    leak = fails_with(_leak(summaries.values(), disclosure))
+    facts = {"summaries": {names[summary.group]: group for group, summary in summaries.items()}}
+    return AssetResult({}, dict.fromkeys(_SAFE, leak) if disclosure.rounds else {}, facts, write_files=write)
 
 
 def _as_in_format_2(row: Row) -> str:
@@ -175,49 +142,37 @@ def _as_in_format_2(row: Row) -> str:
     return repr({key: value for key, value in row.items() if not key.endswith(_RATIO)})
 
 
-def _class(
-    study: Study, name: str, unit: Unit, row: Mapping[str, Any], disclosure: Disclosure
-) -> ClassSummary:
-    figures: dict[str, Figure] = {
-        metric: row.get(f"{name}: {metric}", Figure())
-        for metric in ("auroc", "variance", *CALIBRATION, _RATIO)
-    }
-    area, variance = figures["auroc"], figures["variance"]
+def _class(study: Study, name: str, unit: schema.Unit, row: Row, disclosure: Disclosure) -> ClassSummary:
+    area, variance = row[f"{name}: auroc"], row[f"{name}: variance"]
     fields: dict[str, Any] = {"unit": unit, "internal": _internal(study, name)}
     fields["expected_auroc"] = study.expected_auroc(name) if name in study.model.classes else None
     if area.reason == WITHHELD:
-        return ClassSummary(
-            **fields, no_auroc_because=f"withheld: under {disclosure.min_count} cases or controls"
-        )
+        reason = f"withheld: under {disclosure.min_count} cases or controls"
+        return ClassSummary(**fields, no_auroc_because=reason)
     for key, count in (("cases", area.count), ("controls", area.rest)):
         fields[key] = count or None if disclosure.rounds else count
     if area.estimate is None or variance.estimate is None:
         return ClassSummary(**fields, no_auroc_because=area.reason or variance.reason)
     for key in CALIBRATION:
-        figure = figures[key]
-        if figure.estimate is not None and figure.lower is not None and figure.upper is not None:
-            fields[key] = Estimate(
-                estimate=figure.estimate,
-                variance=float(f"{((figure.upper - figure.lower) / 2 / Z) ** 2:.4g}"),
-            )
-    if (ratio := figures[_RATIO]).estimate and ratio.lower and ratio.upper:
-        error = log(ratio.upper / ratio.lower) / 2 / Z
-        fields[LOG_RATIO] = Estimate(
-            estimate=round(log(ratio.estimate), 4), variance=float(f"{error**2:.4g}")
-        )
+        figure = row.get(f"{name}: {key}", Figure())
+        if None not in (figure.estimate, figure.lower, figure.upper):
+            fields[key] = _estimate(figure.estimate, figure.upper - figure.lower)
+    if (ratio := row.get(f"{name}: {_RATIO}", Figure())).estimate and ratio.lower and ratio.upper:
+        fields[LOG_RATIO] = _estimate(round(log(ratio.estimate), 4), log(ratio.upper / ratio.lower))
     spread = float(f"{variance.estimate * _logit_scale(area.estimate):.4g}")
-    return ClassSummary(**fields, auroc=Area(estimate=area.estimate, variance=spread))
+    return ClassSummary(**fields, auroc=schema.Area(estimate=area.estimate, variance=spread))
+
+
+def _estimate(value: float, width: float) -> Estimate:
+    """From the width of its 95% interval."""
+    return Estimate(estimate=value, variance=float(f"{(width / 2 / Z) ** 2:.4g}"))
 
 
 def _leak(summaries: Collection[Summary], disclosure: Disclosure) -> str | None:
     """A second look at the finished files, since they leave the hospital."""
-    counts = (
-        count
-        for summary in summaries
-        for part in summary.classes.values()
-        for count in (part.cases, part.controls)
-    )
-    if any(count % 5 or count < disclosure.min_count + 3 for count in counts if count is not None):
+    parts = (part for summary in summaries for part in summary.classes.values())
+    counts = (count for part in parts for count in (part.cases, part.controls) if count is not None)
+    if any(count % 5 or count < disclosure.min_count + 3 for count in counts):
         return "The site summary is not fit to share: it holds an exact or a small count. Please report this fault."
     return None
 
@@ -225,39 +180,33 @@ def _leak(summaries: Collection[Summary], disclosure: Disclosure) -> str | None:
 def _identity(study: Study, sha256: str | None) -> ModelIdentity:
     """A file of scores differs from site to site, so its model is known by name."""
     spec = study.model
-    if spec.recalibration:  # that makes it another model, which pools only with the same
-        plain = _identity(
-            study.model_copy(update={"model": spec.model_copy(update={"recalibration": {}})}), sha256
-        )
-        return plain.model_copy(
-            update={"sha256": _hash(f"{plain.sha256} {sorted(spec.recalibration.items())}")}
-        )
     if spec.format == "scores":
-        return ModelIdentity(name=spec.name, sha256=_hash(spec.name), is_verified=False)
-    declared = load_model(study).sha256 if spec.format == "logistic" else spec.sha256 or _hash(spec.name)
-    return ModelIdentity(name=spec.name, sha256=(sha256 or declared).lower(), is_verified=bool(sha256))
+        sha256, declared = None, _hash(spec.name)
+    elif spec.format == "logistic":
+        plain = study.model_copy(update={"model": spec.model_copy(update={"recalibration": {}})})
+        declared = load_model(plain).sha256
+    else:
+        declared = spec.sha256 or _hash(spec.name)
+    known_by = (sha256 or declared).lower()
+    if spec.recalibration:  # that makes it another model, which pools only with the same
+        known_by = _hash(f"{known_by} {sorted(spec.recalibration.items())}")
+    return ModelIdentity(name=spec.name, sha256=known_by, is_verified=bool(sha256))
 
 
-def _internal(study: Study, name: str) -> Internal | None:
+def _internal(study: Study, name: str) -> schema.Internal | None:
     published, area = study.analysis.published, study.analysis.claimed_auroc(study.model, name)
     patients = published.cohorts[published.internal].patients if published else {}
     cases = patients.get(name, 0)
     controls = sum(patients.values()) - cases
-    return Internal(auroc=area, cases=cases, controls=controls) if area and cases and controls else None
+    if not (area and cases and controls):
+        return None
+    return schema.Internal(auroc=area, cases=cases, controls=controls)
 
 
-def _write(folder: Path, summaries: Collection[Summary], names: Mapping[str, str]) -> None:
-    for summary in summaries:
-        path = private_folder(folder / "summaries") / names[summary.group]
-        path.write_text(summary.model_dump_json(indent=2) + "\n", encoding="utf-8")
-
-
-def file_names(groups: list[str]) -> dict[str, str]:
+def _file_names(groups: list[str]) -> dict[str, str]:
     """A name that any file system takes, and that no other group has, even where case is ignored."""
-    plain = {
-        group: re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", group)).strip("_-")[:50]
-        for group in groups
-    }
+    composed = {group: unicodedata.normalize("NFC", group) for group in groups}
+    plain = {group: re.sub(r"[^\w-]+", "_", name).strip("_-")[:50] for group, name in composed.items()}
     uses = Counter(name.casefold() for name in plain.values())
     return {
         group: f"{name}.json"
@@ -278,9 +227,8 @@ def format_1_hashes(study: Study) -> list[str]:
     as the bundled study of the same meaning writes it.
     """
     alike = [study, *(load_study(name) for name in bundled_names() if name == study.name)]
-    return sorted(
-        {_in_format_1(version) for version in alike if version.definition_hash == study.definition_hash}
-    )
+    alike = [version for version in alike if version.definition_hash == study.definition_hash]
+    return sorted({*map(_in_format_1, alike)})
 
 
 def _in_format_1(study: Study) -> str:
@@ -294,16 +242,13 @@ def _in_format_1(study: Study) -> str:
 
 def _local_mapping(study: Study) -> dict[str, str]:
     """How the site finds stays and diagnoses, by key of the study file. That changes who is in the cohort."""
-    settings = {}
+    written = study.mapping.model_dump(mode="json", include={"stays", "conditions", "labels", "events"})
+    return dict(_flattened("mapping", written))
 
-    def enter(key: str, value: object) -> None:
-        if isinstance(value, dict):
-            for name, part in value.items():
-                enter(f"{key}.{name}", part)
-        elif value not in (None, [], False):
-            settings[key] = ", ".join(sorted(map(str, value))) if isinstance(value, list) else str(value)
 
-    enter(
-        "mapping", study.mapping.model_dump(mode="json", include={"stays", "conditions", "labels", "events"})
-    )
-    return settings
+def _flattened(key: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from _flattened(f"{key}.{name}", part)
+    elif value not in (None, [], False):
+        yield key, ", ".join(sorted(map(str, value))) if isinstance(value, list) else str(value)

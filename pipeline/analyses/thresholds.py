@@ -1,6 +1,7 @@
 """What each of the model's thresholds would catch, how much work it would make, and whether it clears the study's bars.
 
-Where a stay is scored again and again, the catch is counted in stays, and the work in alerts.
+Where a stay is scored again and again, the catch is counted in stays, and the work in alerts. Other models are
+judged alike: each at its own thresholds, and all at the main model's alert rate.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,26 +9,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline.analyses import cohort, episodes
+from pipeline.analyses import cohort, comparators, episodes
 from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.samples import Row, Samples, is_dated
+from pipeline.analyses.comparators import MAIN
+from pipeline.analyses.samples import Row, Rows, Samples, has_classes, is_dated
+from pipeline.analyses.verdict import ROUGH_GUIDE
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Flags, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP, Count, Course, Judged
 from pipeline.metrics.ranking import threshold_for_rate
+from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Finding, ReportTable, Section, Tone
-from pipeline.report.wording import HIDDEN, NONE, duration, interval, listed, percent, rough, sentences
+from pipeline.report.wording import (
+    HIDDEN,
+    NONE,
+    duration,
+    estimate,
+    interval,
+    listed,
+    percent,
+    rough,
+    sentences,
+)
 from pipeline.study.base import Study
 from pipeline.tables.computed import AssetResult
-from pipeline.tables.results import METRICS, Figure, figure_table, has_wrong_slope
+from pipeline.tables.results import ALL, METRICS, Figure, figure_table, has_wrong_slope
 from pipeline.tables.schema import NUMBER, Column, Table
 
-THRESHOLD = Column("threshold", NUMBER, "A score of this or more is positive")
-TABLE = figure_table("thresholds", "The model as a test, at each of its thresholds", THRESHOLD)
-OTHERS = figure_table(
-    "other_thresholds", "The same at other thresholds, if the model has only one", THRESHOLD
+_THRESHOLD = Column("threshold", NUMBER, "A score of this or more is positive")
+TABLE = figure_table("thresholds", "The model as a test, at each of its thresholds", _THRESHOLD)
+OTHERS = figure_table("other_thresholds", "The same at others, if the model has only one", _THRESHOLD)
+COMPARED = figure_table(
+    "compared_thresholds",
+    "Each model as a test, on the samples that all of them scored, and the patients whom each could score",
+    comparators.MODEL,
+    _THRESHOLD,
+    Column("matches", NUMBER, "The main model's threshold whose alert rate it is nearest; null for its own"),
 )
+_USUAL_RATE = 0.1
+"""At which models are compared where the main one has no threshold."""
 _OTHER_RATES = (0.05, 0.1, 0.25, 0.5)
 """The shares of the samples that the other thresholds are chosen to flag."""
 _MOST_IN_ANSWER = 3
@@ -36,6 +57,12 @@ _HEADINGS = {
     "specificity": "Not flagged, of those without (specificity)",
     "ppv": "With the outcome, of those flagged (PPV)",
     "npv": "Without it, of those not flagged (NPV)",
+}
+_BRIEFLY = {
+    "alert_rate": "Alert rate",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
 }
 _BARS = {
     "min_sensitivity": ("sensitivity", "sensitivity", "at least"),
@@ -59,27 +86,22 @@ def analyses(study: Study) -> Iterator[Analysis]:
             "model.thresholds (alerting.threshold in an early warning study), or remove the bar."
         )
     if study.has_model and (study.alert_threshold is not None or study.has_episodes):
-        yield Analysis(
-            TABLE.name,
-            TABLE.description,
-            (TABLE, OTHERS),
-            _compute,
-            sections=_section,
-            answer=_answer,
-            closing=_answer,
-            verdicts=_verdicts,
-            needs=(METRICS.name,) if study.has_episodes else (),
-        )
+        report = {"sections": _section, "answer": _answer, "closing": _answer, "verdicts": _verdicts}
+        needs: tuple[str, ...] = (METRICS.name,) if study.has_episodes else ()
+        yield Analysis.writing([TABLE, OTHERS], _compute, needs=needs, **report)
+    if study.model.compare and not has_classes(study):  # classes have cutoffs instead
+        needs = comparators.SCORES, METRICS.name
+        yield Analysis.of(COMPARED, _compare, sections=_side_by_side, needs=needs)
 
 
 # The figures.
 
 
 def _compute(everyone: Samples) -> AssetResult:
-    samples, stated, stays = everyone.scored, of_main_model(everyone), by_stay(everyone, everyone.score)
+    samples, stated, stays = everyone.scored, _of_main_model(everyone), _by_stay(everyone, everyone.score)
     others = _other_thresholds(samples) if len(stated) == 1 else []
     common = {"days": _days(samples), "cases_unscored": _cases_unscored(everyone, stays)}
-    tests = dict(as_tests(samples, samples.score, [*stated, *others], stays))
+    tests = dict(_as_tests(samples, samples.score, [*stated, *others], stays))
     tables = {}
     for table, thresholds in ((TABLE, stated), (OTHERS, sorted({*others} - {*stated}))):
         rows = list[Row]()
@@ -90,30 +112,52 @@ def _compute(everyone: Samples) -> AssetResult:
     return AssetResult(tables)
 
 
-def of_main_model(everyone: Samples) -> list[float]:
+def _compare(everyone: Samples) -> Rows:
+    patients, models = everyone.bootstrap, comparators.entrants(everyone.study)
+    named = (key for key, model in comparators.others(everyone.study).items() if model.spec)
+    scores = {MAIN: everyone.score} | {key: comparators.stored(everyone, key) for key in named}
+    for key, score in scores.items():
+        scored = share(patients.patients_in(~np.isnan(score)), patients.patients)
+        yield scored.row(ALL, "patients_scored", model=key)
+    scores = {key: score for key, score in scores.items() if not np.isnan(score).all()}
+    is_common = ~np.isnan([everyone.score, *scores.values()]).any(axis=0)
+    if len(scores) < 2 or not is_common.any():
+        return
+    common = everyone.where(is_common)
+    anchors = _of_main_model(everyone) or [threshold_for_rate(common.score, _USUAL_RATE)]
+    rates = {anchor: float(np.mean(common.score >= anchor)) for anchor in anchors}
+    for key, score in scores.items():
+        wanted: list[tuple[float, float | None]] = [(anchor, None) for anchor in anchors]
+        if key != MAIN:
+            wanted = [(threshold, None) for threshold in models[key].thresholds]
+            wanted += ((threshold_for_rate(score[is_common], rates[anchor]), anchor) for anchor in anchors)
+        stays = _by_stay(everyone, np.where(is_common, score, np.nan))
+        tests = dict(_as_tests(common, score[is_common], [at for at, _ in wanted], stays))
+        for threshold, matches in dict.fromkeys(wanted):
+            yield from common.rows(tests[threshold], model=key, threshold=threshold, matches=matches)
+
+
+def _of_main_model(everyone: Samples) -> list[float]:
     """Its thresholds, beginning with the one from which it alerts. That may have been chosen for `metrics`."""
-    thresholds = (episodes.alert_threshold(everyone, is_rounded=True), *everyone.study.model.thresholds)
+    thresholds = (episodes.alert_threshold(everyone, "threshold_rounded"), *everyone.study.model.thresholds)
     return [threshold for threshold in dict.fromkeys(thresholds) if threshold is not None]
 
 
 def _other_thresholds(samples: Samples) -> list[float]:
     """Each is close to some patient's score, so it needs many patients on both sides."""
     settings, score = samples.study.analysis, samples.score
-    return [
-        threshold
-        for threshold in (threshold_for_rate(score, rate) for rate in _OTHER_RATES if len(score))
-        if min(map(samples.bootstrap.patients_in, (score >= threshold, score < threshold)))
-        >= max(settings.min_cases, settings.min_count)
-    ]
+    least, patients_in = max(settings.min_cases, settings.min_count), samples.bootstrap.patients_in
+    thresholds = (threshold_for_rate(score, rate) for rate in _OTHER_RATES if len(score))
+    return [at for at in thresholds if min(patients_in(score >= at), patients_in(score < at)) >= least]
 
 
-def by_stay(everyone: Samples, score: Numbers) -> Judged | None:
+def _by_stay(everyone: Samples, score: Numbers) -> Judged | None:
     """Of a score that is NaN where there is none. None unless stays are scored again and again."""
     study = everyone.study
     return Judged(Course.of(everyone.frame), score, study.analysis) if study.has_episodes else None
 
 
-def as_tests(
+def _as_tests(
     samples: Samples, score: Numbers, thresholds: Sequence[float], stays: Judged | None
 ) -> Iterator[tuple[float, dict[str, Figure]]]:
     """Two thresholds' figures differ by the samples between them, so a figure rests on no more patients than those."""
@@ -254,9 +298,7 @@ def _in_words(results: Results, threshold: float, figures: Figures) -> Finding:
     flagged = results.out_of(figures[results.outcomes[0], "alert_rate"], results.unit)
     outcomes = "stays with the outcome" if results.study.has_episodes else "outcomes"
     caught = results.out_of(_barred(results, figures, "min_sensitivity"), outcomes)
-    work = (
-        "there are too few patients to say how many" if flagged in (NONE, HIDDEN) else f"it flags {flagged}"
-    )
+    work = "there are too few patients for a count" if flagged in (NONE, HIDDEN) else f"it flags {flagged}"
     if a_day:
         work += f", or {rough(a_day)} a day" if a_day >= 0.5 else f", or one in {rough(1 / a_day)} days"
     text = "There are too few patients to say what that catches."
@@ -305,40 +347,58 @@ def _never_scored(results: Results, figures: Figures) -> str:
 def _section(results: Results) -> Iterator[Section]:
     if not (stated := _shown(results, TABLE)):
         return
-    study = results.study
-    whom = results.denominator
+    study, whom = results.study, results.denominator
     tests = dict(sorted((stated | _shown(results, OTHERS)).items()))
     caught = "Cases caught, per stay" if study.has_episodes else "Outcomes caught"
     header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
     header += ["Median warning", "Alerts to find one"]
     note = "A day's figure is the mean from the first prediction to the last, for this cohort alone."
-    if study.outcome.may_be_censored:
+    if results.is_censored:
         note += " The percentage caught makes up for follow-up that ended early."
     work = [_in_cells(results, *test) for test in tests.items()]
     title = "The work and the catch at each threshold"
-    blocks: list[Block] = [
-        _advice(results, tests),
-        ReportTable("workload", title, header, work, note, denominator=whom),
-    ]
-    rows = []
+    workload, rows = ReportTable("workload", title, header, work, note, denominator=whom), []
     for threshold, test in stated.items():
         shares = (interval(test[results.outcomes[0], metric], percent) for metric in _HEADINGS)
         rows.append([f"{results.score(threshold)} or more", *shares])
-    header = ["Score", *_HEADINGS.values()]
-    title = "The model as a test, with 95% intervals"
-    blocks.append(ReportTable(TABLE.name, title, header, rows, denominator=whom, folded=True))
-    yield Section("What does a threshold catch?", blocks)
+    title, header = "The model as a test, with 95% intervals", ["Score", *_HEADINGS.values()]
+    as_test = ReportTable(TABLE.name, title, header, rows, denominator=whom, folded=True)
+    yield Section("What does a threshold catch?", [_advice(results, tests), workload, as_test])
 
 
 def _advice(results: Results, tests: dict[float, Figures]) -> Finding:
     optimistic = "One that is chosen from this table will do a little worse in new patients."
     if not results.judged:
-        return Finding(
-            "There are too few patients to choose a threshold.", "The table is a rough guide.", "unsure"
-        )
+        return Finding("Too few patients to choose a threshold.", "The table is a rough guide.", "unsure")
     if not results.study.analysis.bars:
         return Finding("Choose the lowest threshold whose alerts the staff can follow up.", optimistic)
     fit = [results.score(at) for at, test in tests.items() if {*_states(results, test).values()} == {"met"}]
     if not fit:
         return Finding("None of these thresholds clearly meets every bar.", "", "unsure")
     return Finding(f"Every bar is met at a threshold of {listed(fit, 'or')}.", optimistic, "good")
+
+
+def _side_by_side(results: Results) -> Iterator[Section]:
+    """It claims no difference, since the alert rates are only near each other."""
+    study, name, models = results.study, results.outcomes[0], comparators.entrants(results.study)
+    headings = _BRIEFLY | ({"episode_sensitivity": "Cases caught, per stay"} if study.has_episodes else {})
+    note = "A score in points cannot match every alert rate, so the nearest is taken."
+    rows, words = list[list[str]](), dict[str, str]()
+    for (key, threshold, matches), figures in results.figures(COMPARED).items():
+        title = models[key].title
+        if scored := figures.get((ALL, "patients_scored")):
+            note += f" “{title}” could score {results.part(scored)} of {results.count(scored.n)} patients."
+            continue
+        shares = [interval(figures[name, metric], percent) for metric in headings]
+        alike = "" if matches is None else f"{study.model.name} at {results.score(matches)}"
+        rows.append([title, f"{models[key].written(threshold)} or more", alike, *shares])
+        if key == MAIN or alike:  # each model's first such row has the alert rate of the first threshold
+            flagged, caught = (estimate(figures[name, metric], percent) for metric in [*headings][:2])
+            words.setdefault(key, f"“{title}” flags {flagged} of all, and {caught} of the outcomes.")
+    if rows and results.has_figures:
+        header = ["Model", "Score", "Chosen to alert as often as", *headings.values()]
+        title, whom = "The models as tests", f"the {results.unit} that every model scored"
+        table = ReportTable(COMPARED.name, title, header, rows, note, labels=3, denominator=whom)
+        headline = "A lower threshold always catches more, so compare them at a like alert rate."
+        finding = Finding(headline, sentences(*words.values())) if results.judged else ROUGH_GUIDE
+        yield Section("How do the models compare at their thresholds?", [finding, table])

@@ -45,10 +45,8 @@ class Series:
     label: str
     x: Sequence[float]
     y: Sequence[float]
-    style: Literal["line", "dots", "guide", "target"] = "line"
-    """`dots` is a line with its points marked. `guide` is grey and dashed, and `target`, the bar that the other
-    lines are judged against, is red and dashed.
-    """
+    style: Literal["line", "dots", "guide"] = "line"
+    """`dots` is a line with its points marked, and `guide` is grey and dashed."""
     band: tuple[Sequence[float], Sequence[float]] | None = None
     """Lower and upper bounds: whiskers on dots, else a shaded band."""
 
@@ -73,9 +71,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Point:
-    """A row of a forest plot or a bar chart. With no estimate it shows its text alone, and with no text
-    either it is a heading.
-    """
+    """A row of a forest plot. With no estimate it shows its text alone, and with no text either it is a heading."""
 
     label: str
     text: str = ""
@@ -96,10 +92,7 @@ class Forest:
     note: str = ""
     x_range: tuple[float, float] | None = None
     guide: float | None = None
-    bars: bool = False
-    """Draws each estimate as a bar from zero."""
     guide_label: str = ""
-    target_label: str = "The bar to reach"
 
 
 @dataclass(frozen=True)
@@ -119,12 +112,10 @@ Block = str | Finding | ReportTable | Chart
 
 @dataclass(frozen=True)
 class Section:
-    """Its first block is a `Finding`: the conclusion, which the rest supports."""
+    """Its first block is a `Finding`: the conclusion, which the rest supports. An appendix has none."""
 
     title: str
     blocks: Sequence[Block]
-    is_appendix: bool = False
-    """It is for looking things up, and so has no conclusion."""
 
 
 @dataclass(frozen=True)

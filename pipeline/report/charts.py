@@ -6,7 +6,7 @@ A chart is laid out for a width, so that its text is as large on a phone as on p
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from itertools import cycle, pairwise
+from itertools import chain, cycle, pairwise
 from math import ceil, floor, isfinite, log10
 from typing import Self
 
@@ -35,9 +35,7 @@ def element(tag: str, inside: str = "", /, **attributes: object) -> str:
 
 def plain(words: str) -> str:
     """Anyone's text, as markup. XML has no way to write a control character."""
-    return escape(
-        words if words.isprintable() else "".join(letter if letter.isprintable() else " " for letter in words)
-    )
+    return escape("".join(letter if letter.isprintable() else " " for letter in words))
 
 
 def text(x: float, y: float, words: str, anchor: str = "start", fill: str = INK, **more: object) -> str:
@@ -129,17 +127,14 @@ class Axis:
 
 
 WIDE, NARROW = 740, 360
-_DASHED = {"stroke_dasharray": "4 4"}
 Pen = dict[str, str]
 """The attributes of a line. No two differ in colour alone, so that they can be told apart in grey print."""
 _PENS = [
     {"stroke": colour, "stroke_width": "2", "stroke_dasharray": dashes}
     for colour, dashes in zip(COLOURS, ("none", "9 3", "2 2", "9 2 2 2", "15 3", "5 2 2 2 2 2"), strict=True)
 ]
-_RULERS = {
-    "guide": {"stroke": GREY, **_DASHED},
-    "target": {"stroke": RED, "stroke_width": "3", "stroke_dasharray": "5 2"},
-}
+_GUIDE = {"stroke": GREY, "stroke_dasharray": "4 4"}
+_TARGET = {"stroke": RED, "stroke_width": "3", "stroke_dasharray": "5 2"}
 """The pens of the lines that others are read against."""
 _HALO = {"stroke": "white", "stroke_width": "3", "paint_order": "stroke"}
 Drawing = tuple[float, list[str]]
@@ -181,9 +176,7 @@ def _lines(chart: Lines, width: int) -> Drawing:
     y_title = wrapped(chart.y_label.removesuffix(IN_PERCENT), width)
     top = LINE_HEIGHT * len(y_title) + 12
     bottom = top + 200
-    heights = [
-        value for series in chart.series for values in (series.y, *(series.band or ())) for value in values
-    ]
+    heights = [value for series in chart.series for value in chain(series.y, *series.band or ())]
     y = Axis.over(heights, chart.y_range, bottom, top, chart.y_label)
     left = 8 + max([28, *(width_of(label) for _, label in y.ticks(24))])
     across = [value for series in chart.series for value in series.x]
@@ -195,7 +188,7 @@ def _lines(chart: Lines, width: int) -> Drawing:
     parts += _marks(chart.marks, x, top, bottom)  # under the series, so that no label hides a point
     pens, keys = cycle(_PENS), []
     for series in chart.series:
-        pen = _RULERS.get(series.style) or next(pens)
+        pen = _GUIDE if series.style == "guide" else next(pens)
         parts += _series(series, x, y, pen)
         keys.append((series.label, pen))
     height, legend = _legend(keys, height, width)
@@ -208,7 +201,7 @@ def _marks(marks: Iterable[tuple[float, str]], x: Axis, top: float, bottom: floa
         at = x(value)
         side, gap, room = ("end", -5, at - x.start) if 2 * at > x.start + x.end else ("start", 5, x.end - at)
         rows = wrapped(label, room - 5)
-        yield line(at, top, at, bottom, GREY, **_DASHED) + paragraph(at + gap, baseline, rows, side, **_HALO)
+        yield line(at, top, at, bottom, **_GUIDE) + paragraph(at + gap, baseline, rows, side, **_HALO)
         baseline += LINE_HEIGHT * len(rows)
 
 
@@ -281,23 +274,21 @@ def _x_axis(x: Axis, top: float, bottom: float, title: str, width: int) -> Drawi
 
 def _forest(chart: Forest, width: int) -> Drawing:
     """A wide one has each row's label and text to either side of its mark, and a narrow one has them above it."""
-    values = [
-        value for point in chart.points for value in (point.estimate, point.lower, point.upper, point.target)
-    ]
-    values += [chart.guide, 0 if chart.bars else None]
+    marks = [(point.estimate, point.lower, point.upper, point.target) for point in chart.points]
+    values = [value for value in chain([chart.guide], *marks) if value is not None]
     start, end = _between_the_texts(chart) if width == WIDE else (16, width - 20)
-    x = Axis.over([value for value in values if value is not None], chart.x_range, start, end, chart.x_label)
+    x = Axis.over(values, chart.x_range, start, end, chart.x_label)
     rows, bottom = [], 0.0
     for point in chart.points:
         top, (bottom, words) = bottom, (_beside if width == WIDE else _above)(point, x, bottom, width)
         top = top if width == WIDE else bottom - 18
-        rows += [*_point(point, x, top, bottom, chart.bars), *words]
+        rows += [*_point(point, x, top, bottom), *words]
     height, parts = _x_axis(x, 0, bottom + 4, chart.x_label, width)
     has_target = any(point.target is not None for point in chart.points)
-    keys = [(chart.target_label, _RULERS["target"])] if has_target else []
+    keys = [("The bar to pass", _TARGET)] if has_target else []
     if chart.guide is not None:
-        parts.append(line(x(chart.guide), 0, x(chart.guide), bottom + 4, GREY, **_DASHED))
-        keys.append((chart.guide_label, _RULERS["guide"]))
+        parts.append(line(x(chart.guide), 0, x(chart.guide), bottom + 4, **_GUIDE))
+        keys.append((chart.guide_label, _GUIDE))
     height, legend = _legend(keys, height, width)
     return height, parts + rows + legend
 
@@ -345,18 +336,15 @@ def _above(point: Point, x: Axis, top: float, width: int) -> Drawing:
     return bottom, [*parts, tie]
 
 
-def _point(point: Point, x: Axis, top: float, bottom: float, as_bar: bool) -> Iterator[str]:
+def _point(point: Point, x: Axis, top: float, bottom: float) -> Iterator[str]:
     colour, y = COLOURS[0] if point.strong else GREY, (top + bottom) / 2
-    if point.estimate is not None and as_bar:
-        start, end = sorted((x(0), x(point.estimate)))
-        yield element("rect", x=start, y=y - 7, width=end - start, height=14, fill=colour, opacity="0.6")
-    elif point.estimate is not None:
+    if point.estimate is not None:
         yield element("circle", cx=x(point.estimate), cy=y, r=5 if point.strong else 3.5, fill=colour)
     if point.lower is not None and point.upper is not None:
         yield line(x(point.lower), y, x(point.upper), y, colour, stroke_width=2)
     if point.target is not None:
         at = x(point.target)
-        yield line(at, top, at, bottom, data_target=point.target, **_RULERS["target"])
+        yield line(at, top, at, bottom, data_target=point.target, **_TARGET)
 
 
 def _flow(chart: Flow, width: int) -> Drawing:

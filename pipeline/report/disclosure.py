@@ -156,7 +156,7 @@ class Disclosure:
             return f1_of(self._share(figure, counts)) if metric == "f1" else self._share(figure, counts)
         if figure.fewest < self.min_count:
             return counts
-        if metric.endswith(_WEIGHTED) and not counts.fewest and figure.is_plain:
+        if metric.removesuffix("_of_the_rest").endswith(_WEIGHTED) and not counts.fewest and figure.is_plain:
             return self._rough(figure, counts)
         values = (figure.estimate, figure.lower, figure.upper)
         if metric.endswith("_rounded"):  # a threshold, which must go on giving the same calls

@@ -47,9 +47,7 @@ def auroc_chart(name: str, title: str, points: Sequence[Point], note: str = "") 
     values = (value for point in points for value in (point.estimate, point.lower, point.target))
     least = floor(10 * min([0.5, *(value for value in values if value is not None)])) / 10
     axis = "AUROC, with its 95% interval"
-    return Forest(
-        name, title, axis, points, note, (least, 1), 0.5, guide_label=COIN, target_label="The bar to pass"
-    )
+    return Forest(name, title, axis, points, note, (least, 1), 0.5, guide_label=COIN)
 
 
 def verdict_chart(points: Sequence[Point]) -> Forest:

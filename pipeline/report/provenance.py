@@ -1,9 +1,5 @@
-"""What any study's outputs say of where they come from. No time or run id: the same inputs give the same bytes."""
+"""What any study's outputs say of where they come from."""
 
-from collections.abc import Mapping
-from importlib.metadata import version
-
-from pipeline.report.blocks import ReportTable
 from pipeline.study.base import Study
 
 _SYNTHETIC = "The patients are synthetic."
@@ -18,18 +14,3 @@ def notices(study: Study, synthetic: bool = False) -> list[str]:
     if study.model.stand_in:
         return [_SYNTHETIC, _STAND_IN] if synthetic else [_STAND_IN]
     return [_SYNTHETIC, _MADE_UP] if synthetic else []
-
-
-def provenance(study: Study, particulars: Mapping[str, str]) -> ReportTable:
-    items = {
-        "Study": study.name,
-        "Model": study.model.name,
-        **particulars,
-        "Cohort definition, SHA-256": study.definition_hash,
-        "Seed": str(study.analysis.seed),
-        "Software": ", ".join(f"{name} {version(name)}" for name in ("fhir-cohort", "numpy", "scipy")),
-    }
-    note = "The run's dates are in its manifest.json."
-    return ReportTable(
-        "provenance", "Provenance", ["Item", "Value"], list(items.items()), note, labels=2, denominator=None
-    )

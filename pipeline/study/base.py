@@ -257,7 +257,9 @@ class Study(Section):
 
     @property
     def hindsight(self) -> list[str]:
-        """The model's inputs that see past the moment, themselves or through others."""
+        """The model's inputs that see past the moment, themselves or through others. A diagnosis has no set time."""
+        if self.cohort.outcome is None:
+            return []
         seeing = set[str]()
         for name, taken in self.cohort.inputs.items():
             read = (name for text in (taken.formula, taken.where) if text for name in parse(text).names)

@@ -57,13 +57,7 @@ def long_labels(_):
             "wide", LONG, [LONG, *["Observed over predicted"] * 9], [[LONG, *[figure] * 9]], denominator=LONG
         ),
         ReportTable("words", LONG, ["Item", "Value"], [[LONG, LONG]], labels=2, denominator=None),
-        Forest(
-            "forest",
-            LONG,
-            LONG,
-            [Point(LONG), Point(LONG, LONG, 2e5, 1e5, 3e5, True, 1e5)],
-            target_label=LONG,
-        ),
+        Forest("forest", LONG, LONG, [Point(LONG), Point(LONG, LONG, 2e5, 1e5, 3e5, True, 1e5)]),
         Lines(
             "lines",
             LONG,

@@ -208,3 +208,9 @@ def test_a_weighted_share_of_a_small_count_is_given_roughly():
         return interval(SHARED.figure(figure, "sensitivity"), percent)
 
     assert [shown(each) for each in (4, 5, 6, 7)] == ["*", *["≈80% (60% to 100%)"] * 3]
+
+
+def test_a_weighted_share_is_as_rough_where_it_is_another_groups_rest():
+    weighted = Figure(0.8812, 0.75, 0.95, 50, 44, fewest_patients=6)
+    shown = {interval(SHARED.figure(weighted, key), percent) for key in ("y ppv", "y ppv_of_the_rest")}
+    assert shown == {"≈90% (70% to 100%)"}

@@ -105,9 +105,9 @@ def lines_of(elements):
 
 
 def test_no_two_lines_differ_in_colour_alone():
-    styles = ["line"] * 6 + ["guide", "target"]
+    styles = ["line"] * 6 + ["guide"]
     lines = lines_of(drawn(*(Series(style, [0, 1], [0, 1], style) for style in styles)))
-    assert len({line.get("stroke-dasharray") for line in lines}) == 8
+    assert len({line.get("stroke-dasharray") for line in lines}) == 7
 
 
 def test_a_line_leaves_the_chart_and_does_not_run_along_its_edge():

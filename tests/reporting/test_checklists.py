@@ -48,7 +48,7 @@ def test_every_place_is_a_heading_of_the_same_report(tmp_path):
 
 
 def listed(own):
-    (table,) = code_lists.tables(own)
+    table = code_lists.table(own)
     return {(what, system): codes for what, _, system, codes in table.rows}
 
 
@@ -79,9 +79,7 @@ def test_the_code_lists_have_the_events_that_a_study_uses():
 
 def test_prefixes_that_count_up_are_printed_as_a_range_and_filed_one_by_one():
     events = {"some": {"resource": "Condition", "icd10": ["I60", "I61", "I62", "I64", "I65", "I67.1"]}}
-    (table,) = code_lists.tables(
-        outcome_study(inputs={"has": {"event": "some", "take": "any"}}, events=events)
-    )
+    table = code_lists.table(outcome_study(inputs={"has": {"event": "some", "take": "any"}}, events=events))
     assert [row[3] for rows in (table.rows, table.file_rows) for row in rows if row[0] == "Some"] == [
         "I60–I62, I64, I65, I67.1",
         "I60, I61, I62, I64, I65, I67.1",
@@ -96,7 +94,7 @@ def test_the_code_lists_say_what_is_matched_beside_codes():
         "urgent": {"resource": "Encounter", "urgency": ["urgent"]},
     }
     inputs = {f"has_{name}": {"event": name, "take": "any"} for name in events}
-    (table,) = code_lists.tables(outcome_study(inputs=inputs, events=events))
+    table = code_lists.table(outcome_study(inputs=inputs, events=events))
     assert [[what, system, codes] for what, _, system, codes in table.rows if what.lower() in events] == [
         ["Drug", "By name", "eliquis"],
         ["Drug", "Not by the route", "ophthalmic"],
@@ -112,9 +110,7 @@ def test_a_long_list_is_counted_on_the_page_and_whole_in_its_file(tmp_path):
     events = {
         "many": {"resource": "Condition", "codes": [f"http://snomed.info/sct|{code}" for code in codes]}
     }
-    (table,) = code_lists.tables(
-        outcome_study(inputs={"has": {"event": "many", "take": "any"}}, events=events)
-    )
+    table = code_lists.table(outcome_study(inputs={"has": {"event": "many", "take": "any"}}, events=events))
     (cell,) = (row[3] for row in table.rows if row[0] == "Many")
     assert cell.startswith("20,000 codes") and len(cell) < 200
     write_csv(tmp_path / "codes.csv", table, {})

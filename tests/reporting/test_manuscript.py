@@ -1,5 +1,6 @@
 """What an author takes from the report of a risk model."""
 
+import re
 import tomllib
 
 import pandas as pd
@@ -9,10 +10,14 @@ from pipeline.analyses import calibration
 from pipeline.analyses.samples import Samples
 from pipeline.run.context import study_of
 from pipeline.study.load import load_study, parse_study
+from pipeline.tasks.evaluate.request import Request
+from pipeline.tasks.evaluate.run import evaluate
 from pipeline.tasks.settings import Settings
 from tests.compute import computed, with_settings
 from tests.prediction.hospital import STUDY
+from tests.prediction.test_statistics import evaluated, followed
 from tests.report.reading import table_rows
+from tests.validation.patients import patients
 
 
 def test_kfre_has_methods_in_prose_and_a_whole_table_one(tmp_path):
@@ -33,6 +38,10 @@ def test_kfre_has_methods_in_prose_and_a_whole_table_one(tmp_path):
     assert "KFRE (Tangri et al" in prose and "“An eGFR below 60”" in prose and "CASE" not in prose
     assert "Van Calster" in prose and "Blanche" in prose
     assert [row[0] for row in table_rows(page, "thresholds")] == ["10% or more", "40% or more"]
+    text = page.read_text()
+    assert len(re.findall(r"takes about [\d,]+", text)) == 1 and "Hanley" not in text
+    assert table_rows(page, "sample_size")[2][1] == re.search(r"The risk of kidney[^.]* was (\d+%)", text)[1]
+    assert "assessments that look back" in text and not re.search(r"\bmoments?\b|\bsamples that", text)
 
 
 def test_high_risks_are_not_piled_into_a_lower_bin():
@@ -50,3 +59,29 @@ def test_the_methods_say_what_became_of_a_diagnosis_with_no_onset():
     settings["definition"]["outcome"]["undated"] = "counts"
     assert "counts as the outcome" in parse_study(settings).methods["Outcome"]
     assert "no onset" not in load_study("lace").methods["Outcome"]
+
+
+def test_a_table_gets_methods_in_prose_that_claim_no_censoring_where_there_was_none(tmp_path):
+    for lost in (0, 0.3):
+        (folder := tmp_path / str(lost)).mkdir()
+        text = (evaluated(folder, followed(300, lost=lost)) / "report.html").read_text()
+        assert "was validated on a table." in text
+        assert ("Blanche" in text) == ("makes up for those whose follow-up" in text) == bool(lost)
+
+
+def test_values_in_another_unit_get_the_warning_that_score_gives(tmp_path):
+    frame = patients({"ALL": 60, "AML": 60}).assign(MCHC_g_L=[33.5] * 23 + [340.0] * 97)
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    evaluate(Request(tmp_path / "table.csv", tmp_path / "out", "diagnosis", study="acute-leukaemia"))
+    for copy, count in (("report", 25), ("report-internal", 23)):
+        top = (tmp_path / "out" / "latest" / f"{copy}.html").read_text().partition("<nav>")[0]
+        assert f"“MCHC” is outside the possible 200 to 500 g/L and looks like g/dL ({count})." in top
+
+
+def test_no_sentence_quotes_a_risk_that_is_withheld(tmp_path):
+    """Three patients have every score of 3, and the band beside theirs is withheld with it."""
+    points = [0] * 200 + [1] * 100 + [2] * 40 + [3] * 42
+    frame = pd.DataFrame({"points": points, "patient_id": [*range(340), *[340, 341, 342] * 14], "years": 1})
+    page = evaluated(tmp_path, frame.assign(status=[0, 1] * 191), points="points") / "report.html"
+    assert [row[2] for row in table_rows(page, "by_score")][2:] == ["*", "*"]
+    assert "The risk was 50% with scores “under 1”, and 50% with scores “1”." in page.read_text()

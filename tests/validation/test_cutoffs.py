@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.analyses.base import figure_rows
+from pipeline.analyses.base import stored_figures
 from pipeline.analyses.cutoffs import TABLE, advice, recalibration
 from pipeline.analyses.samples import Samples
 from tests.validation.patients import Written, figures, patients, study, validate
@@ -24,7 +24,7 @@ def drawn(size, seed, truth=lambda chance: chance):
 
 def verdicts(frame, own):
     found = {"recalibration": TABLE.frame(recalibration(Samples(own, frame)))}
-    return {key: each.verdict for key, each in advice(own, figure_rows(TABLE, found)).items()}
+    return {key: each.verdict for key, each in advice(own, stored_figures(TABLE, found)).items()}
 
 
 def test_a_model_whose_probabilities_are_true_keeps_its_cutoffs():

@@ -50,7 +50,7 @@ def page(pool: Pool, disclosure: Disclosure) -> Page:
         Section("Does it do as well as its authors found?", [*_change(pool)]),
         Section("Can its probabilities be believed?", [*_calibration(pool)]),
         Section("The sites", [_finding(pool), _origins(pool), _figures(pool, disclosure), *_mappings(pool)]),
-        Section("Methods and provenance", [*_METHODS, *_provenance(pool)], is_appendix=True),
+        Section("Methods and provenance", [*_METHODS, *_provenance(pool)]),
     ]
     model = pool.summaries[0].model.name if pool.summaries else "Published results"
     subtitle = f"Pooled from the aggregate figures of {sites_count(pool.sites['site'].nunique())}."
