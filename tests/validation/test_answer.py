@@ -152,8 +152,8 @@ def test_a_class_with_an_underscore_is_written_as_words(tmp_path):
 def test_a_model_that_is_worse_than_a_coin_is_not_advised_to_stay_as_it_is(tmp_path):
     text = Written(tmp_path, patients({"ALL": 100, "AML": 100}, skill=-2)).text()
     assert "That is worse than a coin" in text and "Its risks run the wrong way" in text
-    assert "ALL: recalibration cannot mend this model." in text
-    assert "keep the risks as they are" not in text and "surer than it should be" not in text
+    assert "Recalibration cannot mend this model for ALL and AML." in text
+    assert "keep the risks" not in text.lower() and "surer than it should be" not in text
 
 
 def test_groups_differ_only_if_that_survives_the_number_of_comparisons(tmp_path):
