@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from pipeline.cores import in_parallel, one_thread, pieces
 from pipeline.errors import CohortError
-from pipeline.scoring.table import NO, YES
 from pipeline.study.model import ModelSpec
 from pipeline.tables.cohort import probability_name
 
 Matrix = NDArray[np.float64]
 Outputs = Callable[[pd.DataFrame], Matrix]
+YES, NO = ("1", "true", "yes", "positive"), ("0", "false", "no", "negative")
 _ROUNDING = 1e-6
 _MOST_LEVELS = 20
 

@@ -5,11 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 
 from pipeline.errors import CohortError
+from pipeline.scoring.model import NO, YES
+from pipeline.scoring.predict import evaluated
 from pipeline.study.base import Study
 from pipeline.study.expressions import parse
 from pipeline.study.mapping import TableMapping
@@ -17,7 +19,6 @@ from pipeline.tables.cohort import probability_name
 from pipeline.tables.spreadsheet import Sheet, read_sheet
 from pipeline.tables.spreadsheet.sheet import MISSING
 
-YES, NO = ("1", "true", "yes", "positive"), ("0", "false", "no", "negative")
 OTHER = "other"
 """A diagnosis that the study does not know, which counts as a negative for every class."""
 
@@ -32,6 +33,8 @@ class PatientTable:
     meanings: Mapping[str, str]
     """The label that a diagnosis in the table stands for."""
     given: TableMapping
+    formulas: Mapping[str, str]
+    """Of the inputs that can be computed from others, ratios included."""
 
     @classmethod
     def read(cls, path: Path, study: Study, given: TableMapping, expect: Iterable[str]) -> Self:
@@ -42,7 +45,8 @@ class PatientTable:
         sheet = read_sheet(path, [headers.get(name, name) for name in expect])
         for header in given.columns.values():
             sheet.header(header)
-        return cls(study, sheet, headers, factors, study.mapping.table.means | given.means, given)
+        formulas = {name: taken.formula for name, taken in study.cohort.inputs.items() if taken.formula}
+        return cls(study, sheet, headers, factors, study.mapping.table.means | given.means, given, formulas)
 
     def header(self, name: str) -> str:
         return self.headers.get(name, name)
@@ -51,28 +55,17 @@ class PatientTable:
         return self.sheet.find(self.header(name)) is not None
 
     def require(self, names: Iterable[str]) -> None:
-        """A ratio can be had from its two parts."""
         lacking = []
-        for name in (name for name in dict.fromkeys(names) if not self.has(name)):
-            ratio = self.study.definition.ratios.get(name)
-            if name in self.headers:
+        for name in dict.fromkeys(names):
+            if name in self.headers and not self.has(name):
                 lacking.append(f"{name} (mapped to {self.headers[name]})")
-            elif not (ratio and self.has(ratio.numerator) and self.has(ratio.denominator)):
-                lacking.append(f"{name} (or {ratio.numerator} and {ratio.denominator})" if ratio else name)
+            elif parts := self._lacking(name):
+                lacking.append(name if parts == [name] else f"{name} (or {', '.join(parts)})")
         if lacking:
             raise CohortError(
                 f"{self.sheet.path} has no column for {', '.join(lacking)}. Name yours as in --column "
                 f"{lacking[0].split()[0]}='Your header', or add an empty column for what was not measured."
             )
-
-    def behind(self, names: Iterable[str]) -> list[str]:
-        """These inputs, with each formula input that the table lacks replaced by those that it is computed from."""
-        columns = []
-        for name in names:
-            is_given = name in self.headers or self.has(name) or name in self.study.definition.ratios
-            parts = [] if is_given else formula_parts(self.study, name)
-            columns += self.behind(parts) if parts else [name]
-        return list(dict.fromkeys(columns))
 
     def require_read(self, names: Iterable[str]) -> None:
         """A misspelt name in --column would leave the column that was meant unused, without a word."""
@@ -80,45 +73,45 @@ class PatientTable:
         if unread := [name for name in self.given.columns if name not in read]:
             raise CohortError(f"--column names {unread[0]}, which is not read. Valid: {', '.join(read)}.")
 
-    def numbers(self, names: Iterable[str]) -> pd.DataFrame:
-        """Those of the columns that the table has."""
-        columns = {name: self.sheet.numbers(self.header(name)) for name in names if self.has(name)}
-        converted = {name: column * self.factors.get(name, 1) for name, column in columns.items()}
-        return pd.DataFrame(converted, self.sheet.frame.index)
-
-    def texts(self, names: Iterable[str]) -> pd.DataFrame:
-        """Those of the columns that the table has."""
-        columns = {name: self.sheet.text(self.header(name)) for name in names if self.has(name)}
+    def columns(self, names: Iterable[str]) -> pd.DataFrame:
+        """Those that the table has, each as its type in the study, and the formulas and ratios whose parts it has."""
+        columns = {name: self._column(name) for name in dict.fromkeys(names) if not self._lacking(name)}
         return pd.DataFrame(columns, self.sheet.frame.index)
 
-    def others(self, types: Mapping[str, str]) -> pd.DataFrame:
-        """Those of the inputs that are flags or text, and that the table has."""
-        texts = self.texts(name for name, type in types.items() if type in ("flag", "text"))
-        columns = self.study.columns
-        for name in texts.columns:
-            words = texts[name].str.casefold().str.removesuffix(".0")
-            words = words.mask(words.isin(list(MISSING)))
-            if types[name] == "flag":
-                is_odd = words.notna() & ~words.isin(YES + NO)
-                self.sheet.refuse(self.header(name), is_odd, "neither yes nor no. Write 1 or 0")
-                texts[name] = words.isin(YES).astype("boolean").mask(words.isna())
-            elif name == "sex" and (name not in columns or columns[name].path.endswith("gender")):
-                texts[name] = words = words.replace({"f": "female", "m": "male"})
-                is_odd = words.notna() & ~words.isin(["female", "male", "other", "unknown"])
-                self.sheet.refuse(self.header(name), is_odd, "not female, male, other or unknown. Correct it")
-        return texts
+    def _lacking(self, name: str) -> list[str]:
+        """The columns without which it can be neither read nor computed."""
+        if self.has(name):
+            return []
+        lacking = [column for part in self._parts(name) for column in self._lacking(part)]
+        return list(dict.fromkeys(lacking)) if self._parts(name) else [name]
 
-    def text_inputs(self) -> pd.DataFrame:
-        """The texts that any of the study's models takes, and that the table has."""
-        taken = {name for model in self.study.model.by_key.values() for name in model.inputs}
-        return self.others({name: "text" for name in self.study.texts if name in taken})
+    def _parts(self, name: str) -> list[str]:
+        """What a formula input reads. Any other input has no parts."""
+        read = parse(self.formulas[name]).names if name in self.formulas else ()
+        return [part for part in (*self.study.types, *self.study.columns) if part.lower() in read]
 
-
-def formula_parts(study: Study, name: str) -> list[str]:
-    """The inputs that a formula input reads. Any other input has none."""
-    taken = study.cohort.inputs.get(name)
-    read = parse(taken.formula).names if taken and taken.formula else ()
-    return [part for part in study.types if part.lower() in read]
+    def _column(self, name: str) -> "pd.Series[Any]":
+        study, header = self.study, self.header(name)
+        if not self.has(name):
+            return evaluated(self.formulas[name], self.columns(self._parts(name)), study.types[name])
+        is_flag = study.types.get(name) == "flag" and name not in study.analytes
+        if name in (*study.numbers, *study.analytes, study.monitoring.score) and not is_flag:
+            return self.sheet.numbers(header) * self.factors.get(name, 1)
+        if not is_flag and name not in study.texts:  # such as the key of a file of scores
+            return self.sheet.ids(header)
+        words = self.sheet.ids(header).str.casefold()
+        words = words.mask(words.isin(list(MISSING)))
+        if is_flag:
+            self.sheet.refuse(
+                header, words.notna() & ~words.isin(YES + NO), "neither yes nor no. Write 1 or 0"
+            )
+            return words.isin(YES).astype("boolean").mask(words.isna())
+        if name == "sex" and (name not in study.columns or study.columns[name].path.endswith("gender")):
+            words = words.replace({"f": "female", "m": "male"})
+            is_odd = words.notna() & ~words.isin(["female", "male", "other", "unknown"])
+            self.sheet.refuse(header, is_odd, "not female, male, other or unknown. Correct it")
+            return words
+        return self.sheet.text(header)
 
 
 def _factor(study: Study, name: str, unit: str) -> float:
@@ -132,16 +125,6 @@ def _factor(study: Study, name: str, unit: str) -> float:
             f"Add the factor to mapping.analytes.{name}.units in a study file."
         )
     return factor
-
-
-def with_ratios(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """Adds each of the study's ratios that a user's table lacks and has the parts of."""
-    for name, ratio in study.definition.ratios.items():
-        if name not in frame and ratio.numerator in frame and ratio.denominator in frame:
-            numerator = frame[ratio.numerator].astype(float)
-            denominator = frame[ratio.denominator].astype(float)
-            frame = frame.assign(**{name: ratio.factor * numerator / denominator.where(denominator != 0)})
-    return frame
 
 
 def label_key(text: str) -> str:

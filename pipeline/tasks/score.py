@@ -10,11 +10,10 @@ from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.scoring.given import Given
 from pipeline.scoring.load import load_model
-from pipeline.scoring.predict import evaluated, guarded_columns, predict, prediction_facts
-from pipeline.scoring.table import PatientTable, formula_parts, with_ratios
+from pipeline.scoring.predict import guarded_columns, predict, prediction_facts
+from pipeline.scoring.table import PatientTable
 from pipeline.study.base import Study
 from pipeline.study.mapping import TableMapping
-from pipeline.study.model import ModelSpec
 from pipeline.tables.spreadsheet import write_sheet
 from pipeline.tables.spreadsheet.sheet import name_key, retyped
 
@@ -37,8 +36,8 @@ def score(
     needs, raw = [*study.model_inputs, *spec.needs], study.behind_formulas
     table = PatientTable.read(path, study, given, [*needs, *raw])
     table.require_read([*needs, *raw, *guarded_columns(study, spec), *study.analytes])
-    table.require(table.behind([*needs, "age"] if spec.min_age is not None else needs))
-    frame = _inputs(table, spec)
+    table.require([*needs, "age"] if spec.min_age is not None else needs)
+    frame = table.columns([*guarded_columns(study, spec), *needs])
     model = load_model(study, given_model, progress)
     progress(f"Scoring with {spec.name}", 0, None)
     predictions = predict(study, model, frame)
@@ -46,23 +45,6 @@ def score(
     measured = [table.header(name) for name in guarded_columns(study, spec) if table.has(name)]
     _write(_beside(retyped(table.sheet, measured, others=out.suffix.lower() != ".csv"), predictions), out)
     return prediction_facts(model, frame, predictions)
-
-
-def _inputs(table: PatientTable, spec: ModelSpec) -> pd.DataFrame:
-    """What a model and its guards read. A formula input that the table lacks is computed."""
-    study = table.study
-    names = dict.fromkeys([*guarded_columns(study, spec), *table.behind(study.model_inputs)])
-    # A formula reads a flag as a flag, and any other model takes it as a number.
-    in_formulas = table.behind(
-        name for name in study.model_inputs if name not in spec.inputs or not table.has(name)
-    )
-    types = {name: study.types[name] for name in in_formulas if name in study.types}
-    others = table.others(types | {name: "text" for name in spec.inputs if name in study.texts})
-    frame = with_ratios(table.numbers(name for name in names if name not in others), study).join(others)
-    for name, taken in study.cohort.inputs.items():
-        if taken.formula and name not in frame and set(formula_parts(study, name)) <= set(frame):
-            frame[name] = evaluated(taken.formula, frame, study.types[name])
-    return frame.join(table.texts(name for name in spec.needs if name not in frame))
 
 
 def _require_own_file(out: Path, inputs: list[Path | None]) -> None:

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from pipeline.scoring.table import with_ratios
 from pipeline.study.load import load_study, parse_study
 
 AIPAL = load_study()
@@ -22,7 +21,9 @@ PATIENT = {
 
 
 def patients(*changes):
-    return with_ratios(pd.DataFrame([PATIENT | change for change in changes], dtype=float), AIPAL)
+    rows = pd.DataFrame([PATIENT | change for change in changes], dtype=float)
+    share = 100 * rows["Monocytes_G_L"] / rows["WBC_G_L"].where(rows["WBC_G_L"] != 0)
+    return rows.assign(Monocytes_percent=rows.get("Monocytes_percent", share))
 
 
 def study_with(**model):

@@ -7,6 +7,8 @@ import pytest
 from pipeline.errors import CohortError
 from pipeline.study.load import load_study, parse_study
 from pipeline.study.mapping import TableMapping
+from pipeline.tasks.evaluate.request import Request
+from pipeline.tasks.evaluate.run import evaluate
 from pipeline.tasks.score import score
 from tests.cli import fhir_cohort
 from tests.scoring.examples import AIPAL, CLASSES, PATIENT, patients
@@ -101,8 +103,29 @@ def test_inputs_that_are_formulas_are_computed_from_raw_values(tmp_path):
     assert scores_of("lace", [stay, stay | {"has_heart_failure": 1}], tmp_path) == [8, 10]
 
 
+def test_evaluate_computes_the_same_inputs(tmp_path):
+    rows = [RAW_MELD | NO_DIALYSIS | {"dialysis_days": days, "died": days // 2} for days in (0, 2)]
+    scores = scores_of("meld-na", rows, tmp_path)
+    evaluate(Request(tmp_path / "in.csv", tmp_path / "out", "died", "meld-na", predict=True))
+    assert (
+        pd.read_parquet(tmp_path / "out/latest/predictions.parquet")["score"].tolist() == scores == [25, 30]
+    )
+
+
+def test_a_formula_can_read_an_extra_column(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        """extends = "meld-na"
+        columns.kilos = { resource = "Patient", path = "extension.valueDecimal", type = "number" }
+        definition.inputs.half = { formula = "kilos / 2" }
+        model = { name = "Half", format = "formula", score = "half" }"""
+    )
+    assert scores_of(tmp_path / "study.toml", [{"kilos": 70}], tmp_path) == [35]
+
+
 def test_the_raw_values_that_a_formula_lacks_are_named(tmp_path):
-    with pytest.raises(CohortError, match="no column for dialysis_days, long_dialysis, still_dialysed"):
+    with pytest.raises(
+        CohortError, match=r"no column for meld \(or dialysis_days, long_dialysis, still_dial"
+    ):
         scores_of("meld-na", [RAW_MELD], tmp_path)
 
 

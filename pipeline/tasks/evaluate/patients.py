@@ -9,9 +9,9 @@ import pandas as pd
 from pipeline.analyses.samples import has_classes, has_risks, outcome_names
 from pipeline.errors import CohortError
 from pipeline.scoring.joined import read_probabilities
-from pipeline.scoring.model import Model, numbers
+from pipeline.scoring.model import NO, YES, Model, numbers
 from pipeline.scoring.predict import guarded_columns, impossible, predict_samples
-from pipeline.scoring.table import NO, YES, PatientTable, diagnoses, groups, label_key, with_ratios
+from pipeline.scoring.table import PatientTable, diagnoses, groups, label_key
 from pipeline.study.base import Study
 from pipeline.tables.cohort import probability_name
 from pipeline.tasks.evaluate.request import Request
@@ -21,24 +21,14 @@ _IDS = ("patient_id", "encounter_id")
 
 def patients(study: Study, table: PatientTable, request: Request, model: Model | None) -> pd.DataFrame:
     """Every row of the table. With no `model`, the probabilities are the table's."""
-    numeric = [name for name, column in study.columns.items() if column.type == "number"]
-    numeric += [
-        *study.analytes,
-        *(name for name, type in study.types.items() if type in ("number", "count")),
-        *study.definition.ratios,
-        *filter(None, [study.monitoring.score]),
-    ]
+    taken = {name for spec in study.model.by_key.values() for name in spec.inputs}
+    inputs = [*study.types, *study.numbers, *study.analytes, *(name for name in study.texts if name in taken)]
+    inputs += filter(None, [study.monitoring.score])
     keys = [*_IDS, *(name for spec in study.model.by_key.values() for name in spec.join_on)]
     grouping = [*study.analysis.subgroups, *study.monitoring.factors, *request.factors]
     probabilities = [probability_name(name) for name in study.model.classes]
-    texts = table.text_inputs()
-    table.require_read(
-        [*numeric, *study.types, *texts.columns, *keys, *grouping, *probabilities, *request.columns]
-    )
-
-    frame = with_ratios(table.numbers(dict.fromkeys(numeric)), study).join(texts)
-    frame = frame.join(table.texts(name for name in dict.fromkeys(keys) if name not in frame))
-    frame = frame.join(table.others({name: type for name, type in study.types.items() if name not in frame}))
+    table.require_read([*inputs, *keys, *grouping, *probabilities, *request.columns])
+    frame = table.columns([*inputs, *keys])
     if request.label:
         frame = frame.join(_labels(study, table, request, frame))
         frame = frame.join(
@@ -82,7 +72,7 @@ def _labels(study: Study, table: PatientTable, request: Request, frame: pd.DataF
 
 
 def _predicted(study: Study, table: PatientTable, model: Model, frame: pd.DataFrame) -> pd.DataFrame:
-    table.require([*filter(model.spec.reads, study.types), *model.spec.needs])
+    table.require([*study.model_inputs, *model.spec.needs])
     _require_usual_units(study, model, frame)
     return predict_samples(study, model, frame, guards=False)
 
