@@ -5,12 +5,13 @@ An alternative shares most of its patients with the main analysis, so the two ar
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses import verdict
+from pipeline.analyses import thresholds, verdict
 from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.samples import (
     Rows,
@@ -26,16 +27,22 @@ from pipeline.metrics.calibration import expit, logistic_fit, logit
 from pipeline.metrics.estimators import Estimator, Total, mean_of
 from pipeline.metrics.ranking import Auroc, Ranking
 from pipeline.report import phrases
-from pipeline.report.blocks import Block, Finding, Point, ReportTable, Section
+from pipeline.report.blocks import IN_PERCENT, Finding, Forest, Point, ReportTable, Section
 from pipeline.report.disclosure import Disclosure
-from pipeline.report.page import markdown
-from pipeline.report.provenance import notices
-from pipeline.report.wording import HIDDEN, decimal, estimate, interval, listed, percent, quoted, sentences
+from pipeline.report.wording import (
+    HIDDEN,
+    NONE,
+    decimal,
+    estimate,
+    interval,
+    listed,
+    percent,
+    quoted,
+    sentences,
+)
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
 from pipeline.tables.cohort import KEY, predictions_table, probability_name, samples_table
-from pipeline.tables.collection import Tables
-from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import METRICS, RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, Table
 
@@ -61,6 +68,9 @@ _RISKS_APART = 1.25
 """Two ways of following the same patients disagree when their risks differ by more than this factor."""
 _SCORE_BANDS = 20
 _MAIN = "The main analysis"
+_NO_VERDICT = Finding(
+    "There is no verdict for an alternative to change.", "These are the figures under each."
+)
 _METHOD = (
     "The verdict is not firm where a figure under an alternative lies across a bar from the main one, and a paired "
     "test, adjusted for the number of alternatives, tells them apart. A lower AUROC does not count where the main "
@@ -78,11 +88,9 @@ def samples_under(name: str, study: Study) -> Table:
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if study.variants:
-        yield Analysis(
-            TABLE.name,
-            TABLE.description,
-            (TABLE,),
-            _compute,
+        yield Analysis.of(
+            TABLE,
+            _rows,
             sections=_section,
             answer=_answer,
             closing=_answer,
@@ -101,48 +109,33 @@ class _Estimate(NamedTuple):
     """By patient, how much each of them moves it."""
 
     @classmethod
-    def of(cls, samples: Samples, value: Numbers, of_rows: Numbers) -> "_Estimate":
-        return cls(
-            float(value), pd.Series(of_rows).groupby(samples.frame["patient_id"].array, sort=False).sum()
-        )
+    def of(cls, samples: Samples, value: Numbers, by_row: Numbers) -> "_Estimate":
+        patients = samples.frame["patient_id"].array
+        return cls(float(value), pd.Series(by_row).groupby(patients, sort=False).sum())
 
     def less(self, other: "_Estimate", counts: Figure) -> Figure:
         """A patient who moves both alike adds nothing to the variance of the difference."""
-        difference, moves = (
-            self.value - other.value,
-            self.influences.sub(other.influences, fill_value=0).to_numpy(),
-        )
+        change, moves = self.value - other.value, self.influences.sub(other.influences, fill_value=0)
         margin = Z * float(np.linalg.norm(moves - moves.mean()))
-        return replace(
-            counts, estimate=difference, lower=difference - margin, upper=difference + margin, is_share=False
-        )
-
-
-def _compute(everyone: Samples) -> AssetResult:
-    study, table = everyone.study, TABLE.frame(_rows(everyone))
-    # The UI shows the table as the shared report does.
-    tables = Tables({**everyone.tables.places, TABLE.name: table})
-    shown = Results.exact(study, tables, [Analysis.of(of, _rows) for of in (METRICS, TABLE)]).shared()
-    note = markdown([_table(shown, "samples")], notices(study, everyone.origin.is_synthetic))
-    return AssetResult({TABLE.name: table}, notes={"figures": note})
+        return replace(counts, estimate=change, lower=change - margin, upper=change + margin, is_share=False)
 
 
 def _rows(everyone: Samples) -> Rows:
     study, mains = everyone.study, everyone.outcomes()
     main_estimates = [_estimates(main) for main in mains]
-    shared = [_fingerprints(everyone.targets)]
+    shared = {part: [hashes] for part, hashes in _fingerprints(everyone.targets).items()}
     for name, variant in study.variants.items():
         if not isinstance(variant, Study) or everyone.tables.facts[COHORTS]["alternatives"][name]["problem"]:
-            yield from (
-                main.row(_leading(study), Figure(reason=_NOT_COMPUTED), alternative=name) for main in mains
-            )
+            for main in mains:
+                yield main.row(_leading(study), Figure(reason=_NOT_COMPUTED), alternative=name)
             continue
         frame = everyone.tables[samples_under(name, study).name]
-        under = Samples(variant, frame[~is_live(study, frame)])
-        shared.append(_fingerprints(under.targets))
-        is_telling = {part: _differs_by_few(shared, part, study) for part in shared[0]}
-        if any(is_telling.values()):  # what is withheld gives nothing away of a later one
-            shared[-1] = shared[-1].drop(columns=[str(part) for part in is_telling if is_telling[part]])
+        under, withheld = Samples(variant, frame[~is_live(study, frame)]), set[str]()
+        for part, hashes in _fingerprints(under.targets).items():
+            if "outcomes" in withheld or any(_differ_by_few(hashes, other, study) for other in shared[part]):
+                withheld.add(part)  # and so it gives nothing away of a later one
+            else:
+                shared[part].append(hashes)
         for main, usual, samples in zip(mains, main_estimates, under.outcomes(), strict=True):
             figures, estimates = _figures(samples), _estimates(samples)
             for metric in estimates.keys() & usual.keys():
@@ -150,7 +143,7 @@ def _rows(everyone: Samples) -> Rows:
             if "auroc_difference" in figures and (alike := _with_the_same_mix(main, samples)):
                 figures[_BEYOND_MIX] = estimates["auroc"].less(alike, figures["auroc"])
             for metric, figure in sorted(figures.items()):
-                gives_away = is_telling["outcomes"] or (metric != "observed" and is_telling["scores"])
+                gives_away = ("outcomes" if metric == "observed" else "scores") in withheld
                 yield samples.row(metric, replace(figure, gives_away=gives_away), alternative=name)
 
 
@@ -176,12 +169,10 @@ def _figures(samples: Samples) -> dict[str, Figure]:
     if has_risks(study):
         figures["observed_expected"] = samples.observed_expected()
         figures["calibration_slope"] = samples.calibration_line()["calibration_slope"]
-    for metric in _barred(study):
-        is_flagged, truth = samples.score >= (study.alert_threshold or 0), samples.truth
-        part, among = (is_flagged, truth) if metric == "sensitivity" else (truth, is_flagged)
-        figures[metric] = (
-            samples.counted(is_flagged) if metric == "alert_rate" else samples.share(part, among)
-        )
+    if barred := _barred(study):
+        is_flagged = samples.score >= (study.alert_threshold or 0)
+        test = samples.as_test(is_flagged) | {"alert_rate": samples.counted(is_flagged)}
+        figures |= {metric: test[metric] for metric in barred}
     return figures
 
 
@@ -231,24 +222,25 @@ def _with_the_same_mix(main: Samples, other: Samples) -> _Estimate | None:
     return _Estimate.of(main, value, slopes * weights)
 
 
-def _fingerprints(samples: Samples) -> pd.DataFrame:
-    """By patient, a hash of all that the figures take of their outcomes, and one of their scores too."""
+def _fingerprints(samples: Samples) -> dict[str, "pd.Series[int]"]:
+    """By patient, a hash of all that the figures take of their `outcomes`, and one of their `scores` too."""
     frame, (label, scores) = samples.frame, judged_columns(samples.study)
     outcomes = frame[[label]]
     if not has_classes(samples.study):  # when a control's follow-up ends hardly bears on any figure
         is_censored = ~(samples.truth | samples.is_control)
         outcomes = pd.DataFrame({"truth": samples.truth, "days": frame["days"].where(is_censored).round(9)})
     parts = {"outcomes": outcomes, "scores": outcomes.join(frame[scores].round(9))}
-    hashes = {part: pd.util.hash_pandas_object(columns, index=False) for part, columns in parts.items()}
-    return pd.DataFrame(hashes).groupby(frame["patient_id"]).sum()
+    return {
+        part: pd.util.hash_pandas_object(columns, index=False).groupby(frame["patient_id"]).sum()
+        for part, columns in parts.items()
+    }
 
 
-def _differs_by_few(analyses: Sequence[pd.DataFrame], part: Any, study: Study) -> bool:
-    """Whether the last of these fingerprints differ from earlier ones in some patients, but too few to share."""
-    *earlier, last = (fingerprints[part] for fingerprints in analyses if part in fingerprints)
-    pairs = (last.align(other, fill_value=0) for other in earlier)
-    differing = [int((one != other).sum()) for one, other in pairs]
-    return any(count and Disclosure(study.analysis.min_count).are_few(count) for count in differing)
+def _differ_by_few(one: "pd.Series[int]", other: "pd.Series[int]", study: Study) -> bool:
+    """Whether two analyses' fingerprints differ in some patients, but too few to share."""
+    one, other = one.align(other, fill_value=0)
+    differing = int((one != other).sum())
+    return differing > 0 and Disclosure(study.analysis.min_count).are_few(differing)
 
 
 # The verdict.
@@ -261,44 +253,33 @@ class _Disagreement(NamedTuple):
 
 
 def _under(results: Results) -> dict[str, Figures]:
+    """The figures by alternative."""
     return {name: figures for (name,), figures in results.figures(TABLE).items()}
 
 
-def _disagreements(results: Results) -> list[_Disagreement]:
-    under = _under(results)
-    return [
-        _Disagreement(alternative, name, metric)
-        for alternative, figures in under.items()
-        for name in results.outcomes
-        for metric in _METRICS
-        if _disagrees(results, alternative, figures, name, metric, len(under) * len(results.outcomes))
-    ]
-
-
-def _disagrees(
-    results: Results, alternative: str, figures: Figures, name: str, metric: str, tests: int
-) -> bool:
-    study, variant = results.study, results.study.variants[alternative]
-    own, difference = figures[name, metric].exact.estimate, figures[name, f"{metric}_difference"].exact
-    if own is None or not difference.estimate or not isinstance(variant, Study):
+def _disagrees(results: Results, alternative: str, name: str, metric: str) -> bool:
+    study, variant, figures = results.study, results.study.variants[alternative], _under(results)[alternative]
+    changed, difference = figures[name, metric].exact.estimate, figures[name, f"{metric}_difference"].exact
+    if changed is None or not difference.estimate or not isinstance(variant, Study):
         return False
-    main = own - difference.estimate
-    if metric == "auroc" and own < main and (beyond := figures[name, _BEYOND_MIX].exact).estimate is not None:
-        difference = max(difference, beyond, key=lambda figure: figure.estimate or 0)
-    if not verdict.stands_out(difference, 1 if own > main else -1, tests):
+    main, beyond_mix = changed - difference.estimate, figures[name, _BEYOND_MIX].exact
+    if metric == "auroc" and changed < main and beyond_mix.estimate is not None:
+        difference = max(difference, beyond_mix, key=lambda figure: figure.estimate or 0)
+    tests = len(study.variants) * len(results.outcomes)
+    if not verdict.stands_out(difference, 1 if changed > main else -1, tests):
         return False
     if metric == "observed":
-        return _differs_in_follow_up(study, variant) and max(own, main) > _RISKS_APART * min(own, main)
-    expected = study.expected_auroc(name)
-    bars: Sequence[float] = {
-        "auroc": [expected - study.analysis.margin] if expected else [],
-        "observed_expected": [1 / RISKS_OFF_BY, RISKS_OFF_BY],
-        "calibration_slope": list(SOUND_SLOPES),
-        **{barred: [bar] for barred, bar in _barred(study).items()},
-    }[metric]
-    if metric != "auroc" and study.target and study.outcome.horizon != variant.outcome.horizon:
+        is_far = max(changed, main) > _RISKS_APART * min(changed, main)
+        return is_far and _differs_in_follow_up(study, variant)
+    if metric != "auroc" and not has_classes(study) and study.outcome.horizon != variant.outcome.horizon:
         return False  # risks and thresholds are meant for one horizon
-    return any((main < bar) != (main + (difference.estimate or 0) < bar) for bar in bars)
+    bars: dict[str, Sequence[float | None]] = {
+        "auroc": [verdict.bar_of(study, name)],
+        "observed_expected": [1 / RISKS_OFF_BY, RISKS_OFF_BY],
+        "calibration_slope": SOUND_SLOPES,
+        **{barred: [bar] for barred, bar in _barred(study).items()},
+    }
+    return any((main < bar) != (main + (difference.estimate or 0) < bar) for bar in bars[metric] if bar)
 
 
 def _differs_in_follow_up(study: Study, variant: Study) -> bool:
@@ -307,28 +288,34 @@ def _differs_in_follow_up(study: Study, variant: Study) -> bool:
     return study.definition.model_dump(exclude=exclude) == variant.definition.model_dump(exclude=exclude)
 
 
-def _decides(results: Results, disagreement: _Disagreement) -> bool:
+def _has_verdict(results: Results, name: str) -> bool:
+    return verdict.of_main_analysis(results, name) not in ("few", "unclaimed")
+
+
+def _decides(results: Results, name: str, metric: str) -> bool:
     """Whether the verdict rests on that figure. A model that fails on one count does so whatever the others are."""
-    _, name, metric = disagreement
-    reached = verdict.of_main_analysis(results, name)
-    missed = [
-        key.partition("_")[2] for key in results.study.analysis.bars if results.verdicts.get(key) == "missed"
-    ]
-    if reached in ("few", "unclaimed") or metric == "observed":
+    if not _has_verdict(results, name) or metric == "observed":
         return False
+    reached = verdict.of_main_analysis(results, name)
+    missed = [key for key in results.study.analysis.bars if results.verdicts.get(key) == "missed"]
     if missed:
-        return missed == [metric] and results.verdicts[f"ranking of {name}"] != "fails"
-    return (
-        metric == "auroc" or reached == "holds" or (reached, metric) == ("miscalibrated", "calibration_slope")
-    )
+        is_only_miss = len(missed) == 1 and missed[0].endswith(metric)
+        return is_only_miss and results.verdicts[f"ranking of {name}"] != "fails"
+    is_about_slope = (reached, metric) == ("miscalibrated", "calibration_slope")
+    return metric == "auroc" or reached == "holds" or is_about_slope
 
 
 def _told(results: Results) -> tuple[list[_Disagreement], list[_Disagreement]]:
     """Those on which a verdict hangs, and those on which only the level of the risks does."""
-    disagreements = _disagreements(results)
-    deciding = [disagreement for disagreement in disagreements if _decides(results, disagreement)]
-    of_risks = (one for one in disagreements if one.metric in ("observed", "observed_expected"))
-    return deciding, [disagreement for disagreement in of_risks if disagreement not in deciding]
+    deciding, of_risks = list[_Disagreement](), list[_Disagreement]()
+    for alternative, name, metric in product(_under(results), results.outcomes, _METRICS):
+        if not _disagrees(results, alternative, name, metric):
+            continue
+        if _decides(results, name, metric):
+            deciding.append(_Disagreement(alternative, name, metric))
+        elif metric in ("observed", "observed_expected"):
+            of_risks.append(_Disagreement(alternative, name, metric))
+    return deciding, of_risks
 
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
@@ -348,40 +335,35 @@ def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
 # The report.
 
 
-def _answer(results: Results) -> Iterator[Block]:
-    if _under(results) and results.has_figures:
-        yield from _findings(results)
-
-
-def _findings(results: Results) -> list[Finding]:
-    under, titles = (
-        _under(results),
-        {name: quoted(one.title) for name, one in results.study.alternatives.items()},
-    )
-
-    def in_words(disagreements: Sequence[_Disagreement]) -> Iterator[str]:
-        for alternative, name, metric in disagreements:
-            (title, form), main = _METRICS[metric], results.main[name, metric]
-            usual = (
-                f", against {estimate(main, form)} in the main analysis" if main.estimate is not None else ""
-            )
-            own = estimate(under[alternative][name, metric], form)
-            yield f"Under {titles[alternative]}, the {title}{results.naming(' for ', [name])} is {own}{usual}."
-
-    deciding, of_risks = _told(results)
-    findings = [
-        Finding(headline, sentences(*in_words(disagreements), "Chance does not explain that."), "unsure")
-        for headline, disagreements in (
-            ("Another reasonable choice changes the verdict.", deciding),
-            ("The level of the risk is not firm: it hangs on a choice.", of_risks),
-        )
-        if disagreements
-    ]
-    untold = {name: why for name, figures in under.items() if (why := _why_untold(results, figures))}
+def _answer(results: Results) -> Iterator[Finding]:
+    """With no verdict, it says only what disagrees or went wrong."""
+    if not results.has_figures:
+        return
+    titles = {name: quoted(results.study.alternatives[name].title) for name in _under(results)}
+    headlines = "Another reasonable choice changes the verdict.", "The level of the risk hangs on a choice."
+    for headline, disagreements in zip(headlines, told := _told(results), strict=True):
+        if words := [_in_words(results, *disagreement) for disagreement in disagreements]:
+            yield Finding(headline, sentences(*words, "Chance does not explain that."), "unsure")
+    has_verdict = any(_has_verdict(results, name) for name in results.outcomes)
+    untold = {
+        name: why for name, figures in _under(results).items() if (why := _why_untold(results, figures))
+    }
     lacking = " ".join(f"{titles[name]} tells nothing: {why}." for name, why in untold.items())
-    if tried := [titles[name] for name in under if name not in untold] if not findings else []:
-        return [Finding("No alternative changes the answer.", sentences(f"Tried: {listed(tried)}.", lacking))]
-    return [*findings, Finding("Not every alternative could be judged.", lacking)] if lacking else findings
+    tried = [title for name, title in titles.items() if name not in untold]
+    if has_verdict and tried and not any(told):
+        yield Finding("No alternative changes the answer.", sentences(f"Tried: {listed(tried)}.", lacking))
+    elif lacking and (has_verdict or _NOT_COMPUTED in untold.values()):
+        yield Finding("Not every alternative could be judged.", lacking)
+
+
+def _in_words(results: Results, alternative: str, name: str, metric: str) -> str:
+    title, form = _METRICS[metric]
+    changed, main = _under(results)[alternative][name, metric], _main(results)[name, metric]
+    choice = quoted(results.study.alternatives[alternative].title)
+    subject = f"Under {choice}, the {title}{results.naming(' for ', [name])}"
+    if changed.estimate is None or main.estimate is None:
+        return f"{subject} clearly differs from that of the main analysis."
+    return f"{subject} is {estimate(changed, form)}, against {estimate(main, form)} in the main analysis."
 
 
 def _why_untold(results: Results, figures: Figures) -> str:
@@ -392,59 +374,51 @@ def _why_untold(results: Results, figures: Figures) -> str:
     return "" if is_compared else "there are too few patients to compare"
 
 
+def _main(results: Results) -> Figures:
+    """With those at the model's first threshold."""
+    return Figures({**results.main, **next(iter(results.figures(thresholds.TABLE).values()), {})})
+
+
 def _section(results: Results) -> Iterator[Section]:
-    study, under = results.study, _under(results)
-    if not (under and results.has_figures):
-        return
-    leading, points = _leading(study), []
+    if _under(results) and results.has_figures:
+        named = results.study.alternatives
+        analyses = [(named[name].title, figures) for name, figures in _under(results).items()]
+        analyses.insert(0, (_MAIN, _main(results)))
+        blocks = next(_answer(results), _NO_VERDICT), _chart(results, analyses), _table(results, analyses)
+        yield Section("Would other reasonable choices change the answer?", blocks)
+
+
+def _chart(results: Results, analyses: Sequence[tuple[str, Figures]]) -> Forest:
+    study, points = results.study, list[Point]()
+    if not has_scores(study):
+        for title, figures in analyses:
+            points.append(
+                phrases.auroc_point(title, figures[study.outcome.name, "observed"], percent, title == _MAIN)
+            )
+        axis = f"Observed risk, with its 95% interval{IN_PERCENT}"
+        return Forest(TABLE.name, "The risk under each alternative", axis, points)
     for name in results.outcomes:
-        expected = study.expected_auroc(name) if has_scores(study) else None
         points += [Point(study.title_of(name))] if has_classes(study) else []
-        for title, figures in _by_title(results).items():
-            bar, form = expected and expected - study.analysis.margin, _METRICS[leading][1]
-            points.append(phrases.auroc_point(title, figures[name, leading], form, title == _MAIN, bar))
-    charts = [phrases.auroc_chart("alternatives", "The AUROC under each alternative", points)]
-    blocks: list[Block] = [
-        *_findings(results)[:1],
-        *(charts if has_scores(study) else []),
-        _table(results, results.unit),
-    ]
-    yield Section("Would other reasonable choices change the answer?", blocks)
+        bar = verdict.bar_of(study, name)
+        for title, figures in analyses:
+            points.append(phrases.auroc_point(title, figures[name, "auroc"], decimal, title == _MAIN, bar))
+    note = "Neither a wider interval nor a fall that a narrower population explains is a disagreement."
+    return phrases.auroc_chart(TABLE.name, "The AUROC under each alternative", points, note)
 
 
-def _by_title(results: Results) -> dict[str, Figures]:
-    alternatives = results.study.alternatives
-    return {_MAIN: results.main} | {
-        alternatives[name].title: figures for name, figures in _under(results).items()
-    }
-
-
-def _table(results: Results, unit: str) -> ReportTable:
+def _table(results: Results, analyses: Sequence[tuple[str, Figures]]) -> ReportTable:
     """It counts patients, since the samples that two rows differ by could all be one patient's."""
-    study, analyses = results.study, _by_title(results)
-    metrics = [
-        metric
-        for metric in _METRICS
-        if any((results.outcomes[0], metric) in figures for figures in _under(results).values())
-    ]
-    rows = []
-    for name in results.outcomes:
-        for title, figures in analyses.items():
-            counted = figures[name, "auroc" if has_classes(study) else "observed"]
-            is_hidden = counted.reason == WITHHELD and counted.exact.gives_away
-            patients = HIDDEN if is_hidden else results.count(counted.patients or counted.n)
-            cells = (interval(figures[name, metric], _METRICS[metric][1]) for metric in metrics)
-            rows.append([results.about(name, title), patients if counted.exact.n else "–", *cells])
+    computed = {row["metric"] for row in results.rows(TABLE)}
+    metrics, rows = [metric for metric in _METRICS if metric in computed], []
+    for name, (title, figures) in product(results.outcomes, analyses):
+        counted = figures[name, "auroc" if has_classes(results.study) else "observed"]
+        is_hidden = counted.reason == WITHHELD and counted.exact.gives_away
+        patients = HIDDEN if is_hidden else results.count(counted.patients or counted.n)
+        cells = (interval(figures[name, metric], _METRICS[metric][1]) for metric in metrics)
+        rows.append([results.about(name, title), patients if counted.exact.n else NONE, *cells])
     header = ["Analysis", "Patients", *(capitalised(_METRICS[metric][0]) for metric in metrics)]
-    is_withheld = results.disclosure.rounds and any(
-        row["figure"].exact.gives_away for row in results.rows(TABLE)
-    )
-    note = (
-        "An alternative is withheld where it differs from another row by only a few patients."
-        if is_withheld
-        else ""
-    )
-    title = "The figures under each alternative, with 95% intervals"
-    return ReportTable(
-        TABLE.name, title, header, rows, note, denominator=f"the scored {unit} of each analysis"
-    )
+    title, note = "The figures under each alternative, with 95% intervals", ""
+    if results.disclosure.rounds and any(row["figure"].exact.gives_away for row in results.rows(TABLE)):
+        note = "An alternative is withheld where it differs from another row by only a few patients."
+    whom = f"the {results.unit} of each analysis"
+    return ReportTable(TABLE.name, title, header, rows, note, denominator=whom)

@@ -117,6 +117,12 @@ def _are_alike(results: Results, name: str) -> bool:
     )
 
 
+def bar_of(study: Study, name: str) -> float | None:
+    """The AUROC that a model must surely reach to hold."""
+    expected = study.expected_auroc(name)
+    return expected and expected - study.analysis.margin
+
+
 def _ranking(study: Study, name: str, auroc: Figure) -> str:
     expected, settings = study.expected_auroc(name), study.analysis
     if auroc.lower is None or auroc.upper is None or auroc.fewest < settings.min_cases:
@@ -164,6 +170,8 @@ def answer(results: Results) -> Iterator[Block]:
         yield replace(
             only, headline=sentences(headline, bias and f"{bias.capitalize()}."), text=f"{test} {only.text}"
         )
+    if results.study.analysis.departures and results.is_run:  # a table's patients were chosen elsewhere
+        yield results.study.analysis.departures
     if any(results.main[name, "auroc"].estimate is not None for name in results.outcomes):
         yield _chart(results)
 
@@ -296,8 +304,7 @@ def _chart(results: Results) -> Forest:
     """Each outcome against its bar, and beside the published result that the bar comes from."""
     study, published, points = results.study, results.study.analysis.published, []
     for name in results.outcomes:
-        expected = study.expected_auroc(name)
-        bar = expected and expected - study.analysis.margin
+        expected, bar = study.expected_auroc(name), bar_of(study, name)
         label = f"{name}, {{}}" if has_classes(study) else "The model, {}"
         points.append(
             phrases.auroc_point(label.format("here"), results.main[name, "auroc"], percent, True, bar)

@@ -136,6 +136,8 @@ class Analysis(Section):
     max_alert_rate: float | None = Field(None, gt=0, lt=1, examples=[0.1])
     """The share of the predictions that may be alerts."""
     published: Published | None = None
+    departures: str = Field("", examples=["The bar comes from outpatients, and these are inpatients."])
+    """How the study departs from the paper that sets its bar. It stands beside the verdict."""
     live_since: date | None = Field(None, examples=[date(2024, 1, 1)])
     """The day from which staff acted on the model. Only the time before it is judged."""
 

@@ -418,7 +418,12 @@ class Study(Section):
             if target.may_be_censored:
                 keys.append("analysis.local_models")
             if not self.has_model:
-                keys += ("analysis.expected_auroc", "analysis.margin", "analysis.published")
+                keys += (
+                    "analysis.expected_auroc",
+                    "analysis.margin",
+                    "analysis.published",
+                    "analysis.departures",
+                )
             if not self.gives_risk:
                 keys.append("monitoring.update_years")
         if not self.has_episodes:

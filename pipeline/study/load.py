@@ -18,7 +18,6 @@ from pipeline.study.base import Study
 from pipeline.study.code_lists import is_bundled
 from pipeline.study.diagnosis import DiagnosisStudy
 from pipeline.study.early_warning import EarlyWarningStudy
-from pipeline.study.model import without_replaced_model
 from pipeline.study.prediction import PredictionStudy
 from pipeline.study.section import merged, resolved
 
@@ -169,6 +168,8 @@ KINDS: dict[str, type[Study]] = {
     "prediction": PredictionStudy,
 }
 MAX_BYTES, MAX_EXTENDS = 1_000_000, 10
+_IDENTITY = ("name", "format", "sha256", "classes", "inputs", "coefficients", "stand_in", "score", "risk")
+"""What makes a model the one that it is. Where its file lies, its cutoffs and its guards do not."""
 
 
 def bundled_names() -> list[str]:
@@ -257,8 +258,24 @@ def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 
     theirs = BUNDLED / f"{base}.toml" if base in bundled_names() else path.parent / base
     inherited = _anchored(_read(theirs), theirs.parent)
     refused += (f"{theirs} sets {key}" for key in operators_settings(inherited, theirs.parent))
-    settings = without_replaced_model(_extended(inherited, theirs, refused, depth + 1), own, path)
+    settings = _without_replaced(_extended(inherited, theirs, refused, depth + 1), own, path)
     return dict(merged(settings, {key: value for key, value in own.items() if key != "extends"}))
+
+
+def _without_replaced(base: dict[str, Any], site: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A base study's settings, less all that belongs to its model or its bar when a site's file gives another."""
+    theirs, ours = _table(base, "model"), _table(site, "model")
+    changed = [key for key in _IDENTITY if key in ours and ours[key] != theirs.get(key)]
+    if changed or _table(site, "analysis").keys() & {"expected_auroc", "published"}:
+        _table(base, "analysis").pop("departures", None)
+    if not (changed and "name" in theirs and "title" in base):
+        return base
+    if "name" not in changed:
+        raise CohortError(
+            f"{path}: with another model.{changed[0]} the model is no longer {theirs['name']}. Give it its "
+            'own name, format, classes and inputs under [model], starting with name = "Vendor model 2.1".'
+        )
+    return base | {"model": {}, "title": base["title"].replace(theirs["name"], str(ours["name"]))}
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:

@@ -1,14 +1,12 @@
 """The model that a study validates, and the others that it is compared with."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from pipeline.errors import CohortError
 from pipeline.study.analytes import Range
 from pipeline.study.expressions import parse
 from pipeline.study.section import FilePath, Name, Section, Text, require_known
@@ -66,8 +64,6 @@ def make_calls(
 
 
 INTERCEPT = "intercept"
-# What makes a model the one that it is. Where its file lies, its cutoffs and its guards do not.
-_IDENTITY = ("name", "format", "sha256", "classes", "inputs", "coefficients", "stand_in", "score", "risk")
 _OF_A_FORMULA = (
     *("name", "format", "score", "risk", "thresholds", "fill", "max_missing", "recalibration", "classes"),
     *("stand_in", "training_sites", "compare", "version", "maker", "intended_use", "citation"),
@@ -304,21 +300,3 @@ class ModelSettings(ModelSpec):
                 )
             require_known(f"{key}.classes", model.classes, classes)
             require_known(f"{key}.join_on", model.join_on, keys)
-
-
-def without_replaced_model(base: dict[str, Any], site: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A base study's settings, less all that belongs to its model when a site's file describes another."""
-    theirs, ours = base.get("model"), site.get("model")
-    if not (isinstance(theirs, dict) and {"name"} <= {*theirs} and "title" in base):
-        return base
-    changed = [
-        key for key in _IDENTITY if isinstance(ours, dict) and key in ours and ours[key] != theirs.get(key)
-    ]
-    if not changed:
-        return base
-    if "name" not in changed:
-        raise CohortError(
-            f"{path}: with another model.{changed[0]} the model is no longer {theirs['name']}. Give it its "
-            'own name, format, classes and inputs under [model], starting with name = "Vendor model 2.1".'
-        )
-    return base | {"model": {}, "title": base["title"].replace(theirs["name"], str(site["model"]["name"]))}

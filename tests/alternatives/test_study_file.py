@@ -97,3 +97,12 @@ def test_an_extended_file_cannot_read_a_list_outside_its_folder_through_an_alter
         CohortError, match=r"alternatives\.x\.definition\.events\.hiv\.lists, with a file that lies"
     ):
         load_study(tmp_path / "site.toml")
+
+
+def test_what_departs_from_the_paper_goes_with_its_model_and_its_bar():
+    assert "waiting list" in site("analysis.margin = 0.1", "meld-na").analysis.departures
+    for text in (
+        "analysis.expected_auroc = 0.7",
+        'model = { name = "Ours", format = "formula", score = "age" }',
+    ):
+        assert not site(text, "meld-na").analysis.departures

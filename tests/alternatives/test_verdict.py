@@ -132,7 +132,7 @@ def test_a_risk_is_not_firm_where_two_ways_of_following_the_same_patients_differ
     seen = everyone[(everyone["ended_by"] == "event") | (np.arange(4000) % 3 == 0)]
     results, analyses = judged(seen, OTHER_FOLLOW_UP, a=everyone)
     assert results.verdicts == {"y": "holds", "risk of y hangs on": "a"}
-    assert "The level of the risk is not firm" in said(results.shared(), analyses)
+    assert "The level of the risk hangs on a choice" in said(results.shared(), analyses)
     assert judged(seen, OTHER_PATIENTS, a=everyone)[0].verdicts == {"y": "holds"}
 
 
@@ -152,7 +152,27 @@ def test_a_bar_at_a_threshold_counts_too():
         main, text=f"{STUDY}analysis.max_alert_rate = 0.2\n", a=main.assign(score=main["score"] + 0.5)
     )
     assert (results.verdicts["max_alert_rate"], results.verdicts["y"]) == ("met", "open")
-    assert "the alert rate is 3" in said(results, analyses)
+    assert "the alert rate is 31%, against 16% in the main analysis" in said(results, analyses)
+
+
+def test_with_no_bar_it_does_not_say_that_the_answer_stands():
+    main = cohort(2000)
+    results, analyses = judged(
+        main, text=STUDY.replace("analysis.expected_auroc = 0.75", ""), a=blurred(main, 2)
+    )
+    [section] = analyses[-1].sections(results)
+    assert "lternative" not in said(results, analyses) and "no verdict" in section.blocks[0].headline
+
+
+def test_with_no_model_the_chart_shows_the_risks():
+    main = cohort(2000).assign(score=np.nan, p_y=np.nan)
+    text = STUDY[: STUDY.index("model = ")]
+    seen = main[(main["ended_by"] == "event") | (np.arange(2000) % 3 == 0)]
+    results, analyses = judged(seen, OTHER_FOLLOW_UP, text, a=main)
+    [section] = analyses[-1].sections(results.shared())
+    risks = [round((frame["ended_by"] == "event").mean(), 2) for frame in (seen, main)]
+    assert [point.estimate for point in section.blocks[1].points] == pytest.approx(risks, abs=0.011)
+    assert results.verdicts == {"risk of y hangs on": "a"}
 
 
 def test_too_few_patients_and_a_failure_are_said_and_change_no_verdict():

@@ -27,6 +27,10 @@ def test_a_run_scores_the_worked_examples_and_reports(tmp_path, name):
     expected = [float("nan") if each is None else each for _, each in own.SCORES]
     assert found == pytest.approx(expected, abs=1e-5, nan_ok=True)
     report = (tmp_path / "out" / "files" / "report.html").read_text(encoding="utf-8")
+    assert not [
+        facts for facts in tables.facts["alternative_cohorts"]["alternatives"].values() if facts["problem"]
+    ]
+    assert study.analysis.departures and study.analysis.departures in report
     assert all(each in report for each in (study.title, *(one.name for one in study.model.compare.values())))
 
 
