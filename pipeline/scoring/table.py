@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -133,6 +133,17 @@ def label_key(text: str) -> str:
     return re.sub(r"^(\d+)\.0$", r"\1", key)
 
 
+def label_keys(table: PatientTable, column: str, known: Collection[str] = ()) -> "pd.Series[str]":
+    """The `label_key` of what each cell stands for. A cell such as `-` is missing, unless it has a meaning."""
+    meanings = {key: key for key in known}
+    meanings |= {label_key(value): label_key(meant) for value, meant in table.meanings.items()}
+    text = table.sheet.text(table.header(column))
+    keys = {cell: label_key(cell) for cell in text.dropna().unique()}
+    return text.map(
+        {cell: meanings.get(key, None if _is_missing(cell) else key) for cell, key in keys.items()}
+    )
+
+
 def groups(table: PatientTable, name: str) -> "pd.Series[str]":
     """A column of names, each in its commonest spelling; null where missing."""
     text = table.sheet.text(table.header(name))
@@ -150,14 +161,12 @@ def diagnoses(table: PatientTable, study: Study, column: str) -> "pd.Series[str]
     valid = ", ".join(dict.fromkeys([*labels, OTHER]))
     if strange := [name for name in table.meanings.values() if label_key(name) not in known]:
         raise CohortError(f"A value is said to mean {strange[0]}, which is no label. Valid labels: {valid}.")
-    meant = {label_key(value): known[label_key(name)] for value, name in table.meanings.items()}
-    known = _yes_and_no(table, study.model.classes) | known | meant
-    text = table.sheet.text(table.header(column))
-    values = [cell for cell in text.dropna().unique() if label_key(cell) in known or not _is_missing(cell)]
-    read = text.map({value: known.get(label_key(value)) for value in values}).astype("str")
+    known = _yes_and_no(table, study.model.classes) | known
+    keys = label_keys(table, column, known)
+    read = keys.map(known).astype("str")
     table.sheet.refuse(
         column,
-        text.isin(values) & read.isna(),
+        keys.notna() & read.isna(),
         f"not one of the labels {valid}. Correct it, or say what it means with --means VALUE=LABEL; "
         f"`{OTHER}` is a negative for every class",
     )

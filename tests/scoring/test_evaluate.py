@@ -120,6 +120,15 @@ def test_labels_and_groups_as_people_type_them(evaluated):
     assert (counts["without_diagnosis"], counts["repeated_patients"]) == (1, 1)
 
 
+@pytest.mark.parametrize("options", [{}, {"thresholds": (0.5,)}], ids=["classes", "an outcome"])
+def test_a_dash_is_not_missing_once_it_has_a_meaning(evaluated, options):
+    table = {"dx": np.where(IS_CASE, "+", "-"), "p_sepsis": RISK}
+    out = evaluated(table, means={"+": "sepsis", "-": "0" if options else "other"}, **options)
+    assert metrics(out).loc[("all", "sepsis", "auroc"), "estimate"] == pytest.approx(
+        roc_auc_score(IS_CASE, RISK)
+    )
+
+
 def test_another_models_probabilities_are_not_judged_as_aipals(evaluated):
     out = evaluated(THREE, model_name="Vendor", expected_auroc=0.73)
     assert "the expected 73%" in report(out)

@@ -11,7 +11,7 @@ from pipeline.errors import CohortError
 from pipeline.scoring.joined import read_probabilities
 from pipeline.scoring.model import NO, YES, Model, numbers
 from pipeline.scoring.predict import guarded_columns, impossible, predict_samples
-from pipeline.scoring.table import PatientTable, diagnoses, groups, label_key
+from pipeline.scoring.table import PatientTable, diagnoses, groups, label_key, label_keys
 from pipeline.study.base import Study
 from pipeline.tables.cohort import probability_name
 from pipeline.tasks.evaluate.request import Request
@@ -88,14 +88,6 @@ def _given_scores(study: Study, table: PatientTable, request: Request) -> pd.Dat
     risk = scores.iloc[:, 0]
     score = table.sheet.numbers(table.header(request.points)) if request.points else risk
     return scores.assign(score=score.where(risk.notna() | (not has_risks(study))))
-
-
-def label_keys(table: PatientTable, column: str) -> "pd.Series[str]":
-    """The `label_key` of what each value of the column stands for."""
-    meanings = {label_key(value): label_key(meant) for value, meant in table.meanings.items()}
-    written = groups(table, column)
-    keys = {value: label_key(value) for value in written.dropna().unique()}
-    return written.map({value: meanings.get(key, key) for value, key in keys.items()})
 
 
 def _endings(table: PatientTable, request: Request) -> pd.DataFrame:

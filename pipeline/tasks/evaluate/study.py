@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.analyses.samples import has_classes
 from pipeline.errors import CohortError
-from pipeline.scoring.table import OTHER, PatientTable, label_key
+from pipeline.scoring.table import OTHER, PatientTable, label_key, label_keys
 from pipeline.study.analysis import Analysis, Monitoring
 from pipeline.study.base import Definition, Study
 from pipeline.study.checking import Types
@@ -17,7 +17,6 @@ from pipeline.study.diagnosis import DiagnosisDefinition, Label
 from pipeline.study.load import load_study
 from pipeline.study.model import ModelSettings
 from pipeline.tables.cohort import probability_name
-from pipeline.tasks.evaluate.patients import label_keys
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
