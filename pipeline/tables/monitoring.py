@@ -45,7 +45,9 @@ DRIFT = Table(
         Column("n_after", COUNT, "Patients behind `after`"),
         Column("minority_before", COUNT, "Of the model's results: the people outside the commonest class"),
         Column("minority_after", COUNT, "The same after the change"),
-        Column("is_worse", FLAG, "Of the model's results, where the direction tells"),
+        Column(
+            "is_worse", FLAG, "Of the model's results, where the direction tells and the change has lasted"
+        ),
         Column("is_acknowledged", FLAG, "Its key is in `monitoring.acknowledged`"),
         Column("factor", TEXT, "A factor that changed at about the same time"),
         Column("factor_changed_on", DAY, "When that began; never after `changed_on`"),

@@ -12,6 +12,7 @@ from pipeline.analyses import monitoring
 from pipeline.analyses.monitoring import alarms, trend, updating
 from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Origin
+from pipeline.tables.collection import Tables
 from tests.compute import with_settings
 from tests.monitoring.patients import results_of
 
@@ -87,6 +88,23 @@ def test_twice_the_odds_show_in_the_answer_by_period_and_as_the_last_change(give
     assert -365 < (alarm["changed_on"] - change).days < 45
     steady = drawn(Discharges(gives_risk=gives_risk))
     assert monitoring.since_last_change(steady) is steady
+
+
+def test_a_fall_that_has_passed_stays_an_alarm_but_the_model_is_not_called_worse():
+    samples = drawn(Discharges(1000, 8, slope=0.35))
+    frame = samples.frame
+    days = (frame["at"] - frame["at"].min()).dt.days
+    is_broken = days.between(500, 620)
+    noise = np.random.default_rng(0).permutation(frame["score"])
+    broken = frame.assign(score=frame["score"].mask(is_broken, noise))
+    for until, headline in (
+        (680, "The model has got worse."),
+        (9999, "The model's results changed for a time."),
+    ):
+        known = replace(samples, frame=broken[days < until], tables=Tables())
+        results = results_of(samples.study, drift_tables(known))
+        assert [row["kind"] for row in results.rows("drift")] == ["discrimination"]
+        assert alarms.answer(results).headline == headline
 
 
 def test_a_model_that_halves_the_risk_once_it_is_live_has_not_got_worse():

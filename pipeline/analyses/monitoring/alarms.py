@@ -224,6 +224,9 @@ def of_the_model(results: Results, size_alone: bool = False) -> Finding:
         return Finding("The data have changed.", text, "bad")
     alarm = max(of_model, key=itemgetter("changed_on", "kind"))
     text = sentences("" if size_alone else _sentence(results.study, alarm), *_size(results, alarm))
+    if all(row["is_worse"] is None and row["kind"] != "score" for row in of_model):
+        faded = "Taken together, the patients since then do not clearly differ, so it may have been chance."
+        return Finding(f"{_OF_RESULTS} for a time.", sentences(text, faded), "unsure")
     return Finding("The model has got worse." if worse else f"{_OF_RESULTS}.", text, "bad")
 
 

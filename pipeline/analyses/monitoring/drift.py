@@ -16,7 +16,8 @@ from pipeline.analyses.monitoring.streams import Signal, Stream, of_coding, of_i
 from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Row, Rows, Samples, has_classes
 from pipeline.metrics.arrays import Flags, Indices, Numbers
-from pipeline.metrics.monitoring.changes import class_numbers, in_minority, pooled_auroc
+from pipeline.metrics.monitoring.changes import class_numbers, fall, in_minority, pooled_auroc
+from pipeline.metrics.monitoring.cusum import excess
 from pipeline.metrics.monitoring.periods import mean
 from pipeline.metrics.shares import share, share_of
 from pipeline.report.disclosure import Level
@@ -26,7 +27,7 @@ from pipeline.study.model import NO_CALL
 from pipeline.tables import monitoring as declared
 from pipeline.tables.collection import Tables
 from pipeline.tables.monitoring import AUROC, MISSING, OF_THE_MODEL, RATIO, SIDES
-from pipeline.tables.results import ALL, Figure
+from pipeline.tables.results import ALL, Figure, Z
 from pipeline.tables.schema import Table
 
 
@@ -101,15 +102,19 @@ def _size(watched: Watched, signal: Signal, sides: Sequence[slice], expected: Nu
     rows, values = [stream.rows[side] for side in sides], [stream.values[side] for side in sides]
     row: Row = {f"n_{side}": len(part) for side, part in zip(SIDES, rows, strict=True)}
     sizes: Sequence[float | None]
+    # An alarm stands, but a change that the patients since then do not bear out is neither better nor worse.
     if stream.kind == "calibration":
-        totals = (expected[part, watched.classes.index(stream.subject)].sum() for part in rows)
-        measure = RATIO
-        sizes = [cases.sum() / total if total else None for cases, total in zip(values, totals, strict=True)]
-        agreement = [min(ratio, 1 / ratio) if ratio else 0 for ratio in sizes]
-        row["is_worse"] = agreement[1] < agreement[0]
+        risks = [expected[part, watched.classes.index(stream.subject)] for part in rows]
+        sizes = [
+            cases.sum() / risk.sum() if risk.any() else None
+            for cases, risk in zip(values, risks, strict=True)
+        ]
+        measure, is_clear = RATIO, abs(excess([cases.sum() for cases in values], risks)) > Z
+        before, after = (min(ratio, 1 / ratio) if ratio else 0 for ratio in sizes)
+        row["is_worse"] = after < before if is_clear else None
     elif stream.kind == "discrimination":
         measure, sizes = AUROC, [pooled_auroc(watched.truth[part], watched.scores[part]) for part in rows]
-        row["is_worse"] = None if signal.is_note else True
+        row["is_worse"] = (not signal.is_note and fall(watched.truth, watched.scores, *rows) > Z) or None
     elif change.level is not None:
         state = "no value" if change.level == MISSING else "a value"
         measure = f"share with {state}" if stream.kind == "missingness" else "share of patients"

@@ -16,7 +16,7 @@ from pipeline.metrics.curves import joined_bins
 from pipeline.metrics.monitoring import periods
 from pipeline.metrics.ranking import delong
 from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable, Series
-from pipeline.report.wording import NONE, decimal, estimate, interval, listed, p_value, sentences
+from pipeline.report.wording import NONE, decimal, estimate, interval, listed, p_value, sentences, tenths
 from pipeline.study.base import Study
 from pipeline.study.events import DISCHARGE
 from pipeline.study.in_words import capitalised
@@ -176,8 +176,9 @@ def moving_average(results: Results) -> Iterator[Block]:
 
     p = {(row["period"], row["against"]): estimate(row["p"], p_value) for row in results.rows(PERIOD_TESTS)}
     names = [row["period"] for row in means]
+    form = precise if measure != OWN_SCORE else tenths if results.study.score_is_risk else decimal
     rows = [
-        [row["period"], results.count(row["figure"].n), interval(row["figure"], precise)]
+        [row["period"], results.count(row["figure"].n), interval(row["figure"], form)]
         + [p.get((row["period"], earlier), NONE) for earlier in (names[0], previous)]
         for row, previous in zip(means, [None, *names], strict=False)
     ]

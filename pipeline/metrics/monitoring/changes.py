@@ -118,22 +118,23 @@ def losses(truth: Flags, scores: Numbers, days: Numbers, rate: float) -> Iterato
         evidence = _log_ratios(true_scores[part], classes[part], -_LOSSES * (1 - share[part]), 1)
         return _first_alarm(evidence, ["lower"] * len(_LOSSES), days[part], rate, silent_until)
 
-    def fall(before: slice, after: slice) -> float:
-        """Of the AUROC, in standard errors."""
-        old, new = (pooled_auroc(truth[side], scores[side]) for side in (before, after))
-        if old is None or new is None:
-            return 0
-        sides = (in_minority(truth[side]) for side in (before, after))
-        variance = sum(hanley_mcneil_variance((old + new) / 2, rare.sum(), (~rare).sum()) for rare in sides)
-        return float((old - new) / np.sqrt(max(variance, 1e-12)))
-
     start = 0
     for change in _afresh(search, days):
         # The patients from its beginning to the alarm were picked for looking bad, so more is asked of them.
-        is_loss = fall(slice(start, change.began), slice(change.began, change.raised + 1)) > 3
-        is_loss |= fall(slice(start, change.latest), slice(change.latest, None)) > 1.645
+        is_loss = fall(truth, scores, slice(start, change.began), slice(change.began, change.raised + 1)) > 3
+        is_loss |= fall(truth, scores, slice(start, change.latest), slice(change.latest, None)) > 1.645
         yield change if is_loss else change._replace(direction=SHIFTED)
         start = change.began
+
+
+def fall(truth: Flags, scores: Numbers, before: slice | Indices, after: slice | Indices) -> float:
+    """Of the AUROC, in standard errors."""
+    old, new = (pooled_auroc(truth[side], scores[side]) for side in (before, after))
+    if old is None or new is None:
+        return 0
+    sides = (in_minority(truth[side]) for side in (before, after))
+    variance = sum(hanley_mcneil_variance((old + new) / 2, rare.sum(), (~rare).sum()) for rare in sides)
+    return float((old - new) / np.sqrt(max(variance, 1e-12)))
 
 
 def class_numbers(truth: Flags) -> Indices:

@@ -6,7 +6,7 @@ of each sum by a ridge regression. In the first year that is any smooth swing of
 the same season showed before. The likelihood ratios of the sums are added up as in `changes`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -76,6 +76,15 @@ def shifts(
             direction = "higher" if _SIZES[best] > 0 else "lower"
             yield Change.likeliest(firsts[later], evidence[best], int(lasts[week]), direction)
             start, silent_until = week + 1, days[lasts[week]] + PAUSE_DAYS
+
+
+def excess(cases: Sequence[int], risks: Sequence[Numbers]) -> float:
+    """By how many standard errors observed over expected is higher in the second of two groups than in the first."""
+    if not (sum(cases) and all(risk.any() for risk in risks)):
+        return 0
+    totals = np.array([risk.sum() for risk in risks])
+    common = (np.minimum(risk * sum(cases) / totals.sum(), 0.99) for risk in risks)
+    return float(np.diff(cases / totals)[0] / np.sqrt([risk @ (1 - risk) for risk in common] @ totals**-2))
 
 
 def _filling_error(values: Numbers, bands: Indices, unfilled: Numbers) -> float:
