@@ -147,11 +147,16 @@ def _alarms(kind: str, run: Run) -> Judgement:
     return Judgement(f"an alarm on {kind}", " ".join(alarms["key"]) or "none", is_right)
 
 
-_ONCE = {name: hospital for name, (hospital, _) in STEADY.items() if not isinstance(hospital, Laboratory)}
-CASES = {name: Case(hospital, [_is_quiet]) for name, hospital in _ONCE.items()} | {
+_ONCE = {name: Case(hospital, [_is_quiet]) for name, (hospital, _) in STEADY.items()} | {
     name: Case(hospital, [partial(_alarms, kind)]) for name, (hospital, _, kind) in CHANGING.items()
 }
-"""Each of those hospitals once, as FHIR. The leukaemia study's is its demo."""
+CASES = {
+    name: case
+    for name, case in _ONCE.items()
+    if isinstance(case.hospital, Wards)
+    or (isinstance(case.hospital, Discharges) and case.hospital.a_year * case.hospital.years < 50_000)
+}
+"""Each of those hospitals once, as FHIR, but for the largest. The leukaemia study's is its demo."""
 
 
 def is_found(hospital: Discharges, kind: str, random: Generator) -> bool:

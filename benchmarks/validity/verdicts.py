@@ -154,8 +154,16 @@ _OLD_STROKES = Fibrillation(slope=0.08, coded_again=0.25)
 _FEW_ATTEND = Fibrillation(risk=0.037, attending=1 / 3)
 CASES = {
     "A clean hospital for LACE": Case(Discharges(years=2), [AUROC, RISK, HOLDS]),
+    "A clean hospital for LACE, which codes days after discharge": Case(
+        Discharges(years=2),
+        [AUROC, RISK, HOLDS],
+        dialects={"recorded": ["days later"], "link": _RANKED["link"]},
+    ),
     "A clean hospital for CHA2DS2-VASc": Case(Fibrillation(), [AUROC, RISK, HOLDS]),
     "A clean hospital for KFRE": Case(KidneyClinic(), [AUROC, RATIO, HOLDS]),
+    "A clean hospital for KFRE, which is still enrolling": Case(
+        KidneyClinic(is_still_enrolling=True), [AUROC, RATIO, HOLDS]
+    ),
     "A clean hospital for NEWS2": Case(Wards(), [AUROC, RISK, HOLDS]),
     "A clean hospital for MELD-Na": Case(LiverUnit(), [AUROC, RISK, HOLDS]),
     "The stroke unit lists old illnesses with their onset": Case(
@@ -165,12 +173,16 @@ CASES = {
         _OLD_STROKES, [AUROC, RISK, FALLS_SHORT], dialects=_RANKED
     ),
     "An old stroke is coded again, and they are not": Case(
-        _OLD_STROKES, [verdict("fails", "worse", "open")], dialects={"main": ["unmarked"]}
+        _OLD_STROKES,
+        [says("it hangs on the choice “Only patients with no earlier stroke”")],
+        dialects={"main": ["unmarked"]},
     ),
     "A third attend a clinic, and the site says that every stroke comes here": Case(
         _FEW_ATTEND, [AUROC, RISK], 'mapping.outcomes = "all"'
     ),
-    "A third attend a clinic, and the site does not say so": Case(_FEW_ATTEND, [says("The risk of", False)]),
+    "A third attend a clinic, and the site does not say so": Case(
+        _FEW_ATTEND, [says("is not firm"), says("within 1 year was", False)]
+    ),
     "Mild kidney cases have results, but few Encounters": Case(
         KidneyClinic(mild_cases_visit=False), [AUROC, RATIO, HOLDS]
     ),
