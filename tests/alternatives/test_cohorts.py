@@ -14,6 +14,7 @@ from pipeline.fhir.search.source import SearchSource
 from pipeline.run import cohort
 from pipeline.study.load import parse_study
 from pipeline.tasks.settings import Settings
+from tests.bulk.conftest import calls, eager, is_file, is_kick_off
 from tests.compute import computed
 from tests.fhir import concept, condition, encounter, history, panel, patient, ref, study_with, write
 from tests.servers.hospital import FAST
@@ -220,6 +221,16 @@ def test_a_server_gives_each_resource_once(files, mock, tmp_path, monkeypatch):
     for name in ("samples", "events", *(f"samples_under_{name}" for name in changes)):
         pd.testing.assert_frame_equal(tables[name], files[2][name], obj=name)
     assert not [*tmp_path.rglob("answers*")]
+
+
+def test_one_export_serves_them_all(files, hapi, proxy, tmp_path):
+    hapi.hold([*hospital()])
+    changes, front = {name: CHANGES[name] for name in ("wider", "another_event")}, proxy(eager)
+    tables = run(with_alternatives(STUDY, changes), f"{front.url}/$export", tmp_path)
+    assert len(calls(front, is_kick_off)) == 1
+    assert set(Counter(call.path for call in calls(front, is_file)).values()) == {1}
+    for name in (f"samples_under_{name}" for name in changes):
+        pd.testing.assert_frame_equal(tables[name], files[2][name], obj=name)
 
 
 @pytest.mark.parametrize("is_server", [False, True])
