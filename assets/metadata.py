@@ -12,7 +12,7 @@ from pipeline.analyses.base import figure_rows
 from pipeline.report.blocks import Block, ReportTable
 from pipeline.report.disclosure import Disclosure, Tally
 from pipeline.report.page import markdown
-from pipeline.report.provenance import notices
+from pipeline.report.phrases import notices
 from pipeline.report.wording import decimal, interval, percent
 from pipeline.run import comparison, publish, sharing
 from pipeline.run.asset import Asset

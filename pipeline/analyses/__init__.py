@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from pipeline.analyses import (
-    alerts,
     alternatives,
     by_score,
     calibration,
@@ -12,6 +11,7 @@ from pipeline.analyses import (
     comparators,
     curves,
     cutoffs,
+    episodes,
     monitoring,
     participants,
     performance,
@@ -31,8 +31,8 @@ _MODULES = (
     cohort,
     performance,
     thresholds,
+    episodes,
     alternatives,
-    alerts,
     calibration,
     by_score,
     curves,

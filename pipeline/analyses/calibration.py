@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
-from pipeline.analyses.samples import Rows, Samples, has_classes, has_risks
+from pipeline.analyses.samples import Rows, Samples, has_risks
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.calibration import Smooth, expit, logit
 from pipeline.report import phrases
@@ -121,7 +121,8 @@ def finding(results: Results) -> Finding:
 
 def may_miss_outcomes(study: Study, is_run: bool) -> bool:
     """Whether an outcome can happen where the source does not learn of it. A table's labels are taken as they are."""
-    return is_run and not (has_classes(study) or study.outcome.ends_at_discharge or study.learns_of_outcome)
+    is_followed_out = study.cohort.outcome is not None and study.cohort.outcome.follow_up != "stay"
+    return is_run and is_followed_out and not study.learns_of_outcome
 
 
 def _bias(results: Results, name: str) -> str:

@@ -37,7 +37,10 @@ def table(study: Study) -> ReportTable:
     for name in (name for name in systems if name in used):
         note += f" {name} stands for {', '.join(uri or 'no system' for uri in systems[name])}."
     header, title = ["What", "Resource", "System", "Codes"], "The codes that select records"
-    rows = [[what, resource, system, _printed(system, entries)] for what, resource, system, entries in lists]
+    rows = []
+    for key, of_event in groupby(lists, lambda listed: listed[:2]):
+        for at, (_, _, system, entries) in enumerate(of_event):  # the page names an event once
+            rows.append([*(("", "") if at else key), system, _printed(system, entries)])
     in_full = [
         [what, resource, system, ", ".join(entries[start : start + _CODES_A_CELL])]
         for what, resource, system, entries in lists

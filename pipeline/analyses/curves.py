@@ -28,7 +28,7 @@ TABLE = figure_table(
     Column("scale", TEXT, "`score` or `risk`; null for the observed risk of all samples"),
     Column("threshold", NUMBER, "Samples at or above it are called; for a bin, its lower edge"),
 )
-_POINTS, _UNIT = 40, (0.0, 1.0)
+_POINTS, _UNIT, _NO_CURVE = 40, (0.0, 1.0), Series("", (), ())
 _MEANING = (
     "Whoever acts from a risk of 10% accepts up to nine needless actions for each one that is needed. This is an "
     "estimate with no interval, and no trial of acting on the model."
@@ -160,20 +160,20 @@ def charts(
     """
     roc, precision = [], []
     for label, curve in curves.items():
-        points = [(point["sensitivity"].estimate or 0, point) for point in curve if _is_drawn(point)]
-        false = [1 - (point["specificity"].estimate or 0) for _, point in points]
-        if points:
-            roc.append(Series(label, [1, *false, 0], [1, *(true for true, _ in points), 0]))
-        plain = [point for _, point in points if point["sensitivity"].is_plain and point["ppv"].is_plain]
-        if len(plain) > 1:
-            x, y = ([point[metric].estimate or 0 for point in plain] for metric in ("sensitivity", "ppv"))
-            precision.append(Series(label, x, y))
+        points = [point for point in curve if _is_drawn(point)]
+        true = [point["sensitivity"].estimate or 0 for point in points]
+        false = [1 - (point["specificity"].estimate or 0) for point in points]
+        plain = [point for point in points if point["sensitivity"].is_plain and point["ppv"].is_plain]
+        x, y = ([point[metric].estimate or 0 for point in plain] for metric in ("sensitivity", "ppv"))
+        # A curve that cannot be drawn stays as an empty series, so that each has one colour in every chart.
+        roc.append(Series(label, [1, *false, 0], [1, *true, 0]) if points else _NO_CURVE)
+        precision.append(Series(label, x, y) if len(plain) > 1 else _NO_CURVE)
     found, counted = f"Cases found (sensitivity){IN_PERCENT}", counted and f", {counted}"
-    if roc:
+    if any(series.x for series in roc):
         coin = [Series(COIN, _UNIT, _UNIT, "guide")] if has_coin else []
         others, note = f"Others flagged (1 − specificity){IN_PERCENT}", "Nearer the top left is better."
         yield Lines(f"roc{suffix}", f"ROC curve{counted}", others, found, [*roc, *coin], note, _UNIT, _UNIT)
-    if precision:
+    if any(series.x for series in precision):
         name, title = f"precision_recall{suffix}", f"Precision-recall curve{counted}"
         right, note = f"Flagged who have it (PPV){IN_PERCENT}", "Nearer the top right is better."
         yield Lines(name, title, found, right, precision, note, _UNIT, _UNIT)

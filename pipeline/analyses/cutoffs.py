@@ -25,7 +25,7 @@ from pipeline.metrics.intervals import widened
 from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
 from pipeline.metrics.shares import agreement, share, share_of
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
-from pipeline.report.provenance import notices
+from pipeline.report.phrases import notices
 from pipeline.report.wording import NONE, estimate, interval, percent, sentences
 from pipeline.study.base import Study
 from pipeline.study.model import Cutoffs, ModelSpec

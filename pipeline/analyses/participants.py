@@ -171,7 +171,7 @@ def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
 def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
     """Only where each patient has one, and it is in days."""
     study, frame = samples.study, samples.frame
-    if samples.has_diagnoses or samples.origin.table is not None or not study.cohort.is_once:
+    if "ended_by" not in frame or samples.origin.table is not None or not study.cohort.is_once:
         return {}
     competing = " or ".join(study.title_of(one.event) for one in study.cohort.endings["competing"])
     words = _ENDINGS | {"competing": f"{competing}, before the outcome"}

@@ -18,7 +18,7 @@ from pipeline.metrics.calibration import logistic_fit, logit
 from pipeline.metrics.fits import folds
 from pipeline.metrics.intervals import middle
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
-from pipeline.report.provenance import notices
+from pipeline.report.phrases import notices
 from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
 from pipeline.study.model import Recalibration

@@ -293,11 +293,14 @@ def _workload(results: Results, figures: Figures) -> tuple[float | None, float |
     return a_day, figures[name, "lead_time_hours"].estimate, for_one
 
 
+def _cases(results: Results) -> str:
+    return "stays with the outcome" if results.study.has_episodes else "outcomes"
+
+
 def _in_words(results: Results, threshold: float, figures: Figures) -> Finding:
     a_day, hours, for_one = _workload(results, figures)
     flagged = results.out_of(figures[results.outcomes[0], "alert_rate"], results.unit)
-    outcomes = "stays with the outcome" if results.study.has_episodes else "outcomes"
-    caught = results.out_of(_barred(results, figures, "min_sensitivity"), outcomes)
+    caught = results.out_of(_barred(results, figures, "min_sensitivity"), _cases(results))
     work = "there are too few patients for a count" if flagged in (NONE, HIDDEN) else f"it flags {flagged}"
     if a_day:
         work += f", or {rough(a_day)} a day" if a_day >= 0.5 else f", or one in {rough(1 / a_day)} days"
@@ -389,12 +392,11 @@ def _side_by_side(results: Results) -> Iterator[Section]:
         if scored := figures.get((ALL, "patients_scored")):
             note += f" “{title}” could score {results.part(scored)} of {results.count(scored.n)} patients."
             continue
-        shares = [interval(figures[name, metric], percent) for metric in headings]
+        shares = (interval(figures[name, metric], percent) for metric in headings)
         alike = "" if matches is None else f"{study.model.name} at {results.score(matches)}"
         rows.append([title, f"{models[key].written(threshold)} or more", alike, *shares])
         if key == MAIN or alike:  # each model's first such row has the alert rate of the first threshold
-            flagged, caught = (estimate(figures[name, metric], percent) for metric in [*headings][:2])
-            words.setdefault(key, f"“{title}” flags {flagged} of all, and {caught} of the outcomes.")
+            words.setdefault(key, _flags_and_catches(results, title, figures))
     if rows and results.has_figures:
         header = ["Model", "Score", "Chosen to alert as often as", *headings.values()]
         title, whom = "The models as tests", f"the {results.unit} that every model scored"
@@ -402,3 +404,10 @@ def _side_by_side(results: Results) -> Iterator[Section]:
         headline = "A lower threshold always catches more, so compare them at a like alert rate."
         finding = Finding(headline, sentences(*words.values())) if results.judged else ROUGH_GUIDE
         yield Section("How do the models compare at their thresholds?", [finding, table])
+
+
+def _flags_and_catches(results: Results, title: str, figures: Figures) -> str:
+    shares = figures[results.outcomes[0], "alert_rate"], _barred(results, figures, "min_sensitivity")
+    flagged, caught = (estimate(share, percent) for share in shares)
+    words = f"“{title}” flags {flagged} of the {results.unit}, and catches {caught} of the {_cases(results)}."
+    return "" if {flagged, caught} & {NONE, HIDDEN} else words

@@ -209,7 +209,7 @@ def _legend(keys: Iterable[tuple[str, Pen]], top: float, width: int) -> Drawing:
     """Of labels, each with its pen. They share a line as far as they fit."""
     parts, left, baseline, bottom = [], float(width), top, top
     for label, pen in keys:
-        if not (rows := wrapped(label, width - 24)):
+        if not (rows := wrapped(label, width - 24)):  # a series with no label has no key
             continue
         length = 24 + max(map(width_of, rows))
         if left + length > width:

@@ -1,4 +1,4 @@
-"""How a model's ranking and calibration are put to a reader, in one hospital's report and in the pooled one alike."""
+"""What several outputs say alike: their notices, and a model's ranking and calibration in a reader's words."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from math import floor
 
 from pipeline.report.blocks import IN_PERCENT, Forest, Point
 from pipeline.report.wording import Form, decimal, interval, percent
+from pipeline.study.base import Study
 from pipeline.tables.results import Figure
 
 COIN = "A coin toss"
@@ -15,6 +16,19 @@ WRONGLY_SPREAD = "its risks are wrongly spread"
 TOO_HIGH, TOO_LOW = "its risks of {} are too high", "its risks of {} are too low"
 TOO_SURE, TOO_UNSURE = "it is surer than it should be about {}", "it could be surer than it is about {}"
 REVERSED = "its risks run the wrong way: the higher they are, the rarer is {}"
+
+_SYNTHETIC = "The patients are synthetic."
+_MADE_UP = "Their outcomes are made up, so these figures are no evidence about any model."
+_STAND_IN = (
+    "The model is a stand-in, trained on synthetic data: nothing here is a finding about a published model."
+)
+
+
+def notices(study: Study, synthetic: bool = False) -> list[str]:
+    """What every output must say."""
+    if study.model.stand_in:
+        return [_SYNTHETIC, _STAND_IN] if synthetic else [_STAND_IN]
+    return [_SYNTHETIC, _MADE_UP] if synthetic else []
 
 
 def pairs_test(what: str, unit: str = "patients") -> str:

@@ -13,7 +13,7 @@ from pipeline.analyses.samples import Samples, is_live, judged_columns, sample_f
 from pipeline.report.blocks import Chart, Finding, Page
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.page import markdown, write_report
-from pipeline.report.provenance import notices
+from pipeline.report.phrases import notices
 from pipeline.run import sharing
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext

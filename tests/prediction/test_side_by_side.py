@@ -60,12 +60,14 @@ def test_a_repeated_score_of_another_model_alerts_from_its_own_threshold(tmp_pat
         "model": model | {"compare": {"b": other}},
         "analysis": {"resamples": 100},
     }
-    tables, page = everything(tmp_path, settings, stays_with_deaths(30))
+    tables, page = everything(tmp_path, settings, stays_with_deaths(60))
     figures = tables["model_metrics"].query("model == 'compare_b' and `class` == 'death per episode'")
     figures = figures.set_index("metric")["estimate"]
     caught = tables["compared_thresholds"].query("model == 'compare_b' and metric == 'episode_sensitivity'")
     assert figures["threshold"] == 1 and caught["estimate"].iloc[0] == figures["sensitivity"] == 1
-    assert "The models as tests" in page
+    exact = (tmp_path / "out" / "files" / "report-internal.html").read_text()
+    assert "of the ward rounds, and catches 100% of the stays with the outcome." in exact
+    assert "The models as tests" in page and "* of the" not in page
 
 
 def stays(lengths, is_case, in_time=2):

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.analyses import curves
 from pipeline.metrics.curves import joined_bins
 from pipeline.report.blocks import Finding, Flow, Forest, Lines, Page, Point, ReportTable, Section, Series
 from pipeline.report.charts import Axis, svg
 from pipeline.report.page import markdown, write_report
 from pipeline.report.wording import decimal, measured, percent
+from pipeline.tables.results import Figure
 
 NASTY = '=1+1<script>alert("x")</script> & | ![a](http://example.org) \x00'
 NAN = float("nan")
@@ -121,3 +123,12 @@ def test_a_label_is_drawn_under_the_points():
     elements = drawn(Series("", [0, 1], [1, 1], "dots"), marks=[(0.5, "A change")])
     order = [each.text or each.tag.rpartition("}")[2] for each in elements]
     assert order.index("A change") < order.index("circle")
+
+
+def test_a_curve_keeps_its_pen_in_a_chart_that_lacks_the_one_before_it():
+    def point(sensitivity, ppv):
+        return {"sensitivity": Figure(sensitivity), "specificity": Figure(0.5), "ppv": Figure(ppv)}
+
+    models = {"A": [point(0.9, None)], "B": [point(0.9, 0.2), point(0.5, 0.4)]}
+    roc, precision = (lines_of(ElementTree.fromstring(svg(chart)).iter()) for chart in curves.charts(models))
+    assert [line.get("stroke") for line in precision] == [roc[1].get("stroke")] != [roc[0].get("stroke")]

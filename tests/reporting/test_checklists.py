@@ -49,7 +49,7 @@ def test_every_place_is_a_heading_of_the_same_report(tmp_path):
 
 def listed(own):
     table = code_lists.table(own)
-    return {(what, system): codes for what, _, system, codes in table.rows}
+    return {(what, system): codes for what, _, system, codes in table.file_rows}
 
 
 def test_the_code_lists_have_a_sites_own_codes():
@@ -95,7 +95,9 @@ def test_the_code_lists_say_what_is_matched_beside_codes():
     }
     inputs = {f"has_{name}": {"event": name, "take": "any"} for name in events}
     table = code_lists.table(outcome_study(inputs=inputs, events=events))
-    assert [[what, system, codes] for what, _, system, codes in table.rows if what.lower() in events] == [
+    assert [
+        [what, system, codes] for what, _, system, codes in table.file_rows if what.lower() in events
+    ] == [
         ["Drug", "By name", "eliquis"],
         ["Drug", "Not by the route", "ophthalmic"],
         ["Stroke", "http://snomed.info/sct", "422504002"],

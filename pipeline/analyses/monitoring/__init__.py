@@ -13,7 +13,7 @@ from pipeline.analyses.monitoring.watched import Watched, needs
 from pipeline.analyses.samples import Samples, has_classes, has_risks
 from pipeline.report.blocks import Block, Section
 from pipeline.report.page import markdown
-from pipeline.report.provenance import notices
+from pipeline.report.phrases import notices
 from pipeline.study.base import Study
 from pipeline.tables import monitoring as tables
 from pipeline.tables.collection import Tables

@@ -12,7 +12,7 @@ from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.report.disclosure import INTERNAL, Disclosure
-from pipeline.report.provenance import notices
+from pipeline.report.phrases import notices
 from pipeline.run.asset import Asset
 from pipeline.run.context import GivenTable, RunContext, Settings
 from pipeline.run.execute import run_all
