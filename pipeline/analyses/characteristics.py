@@ -239,8 +239,11 @@ def _section(results: Results) -> Iterator[Section]:
     if published and compared:
         ours = table(TABLE.name, "The patients beside the published ones", compared)
         yield Section(TITLE, [_beside(ours, [column for column, _, _ in compared], groups, published)])
-    if others := [line for line in inputs if line not in compared]:
-        name, title = ("other_inputs", "Every other input") if compared else (TABLE.name, "Every input")
+    # Where each patient has one sample, a column of Table 1 would read the same here.
+    described = {row["column"] for row in results.rows("table_one") if results.unit == "patients"}
+    if others := [line for line in inputs if line not in compared and line[0] not in described]:
+        name = "other_inputs" if compared else TABLE.name
+        title = "Every input" if others == inputs else "Every other input"
         yield Section(TITLE, [table(name, f"{title}, by {results.noun}", others)])
 
 
