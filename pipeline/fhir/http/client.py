@@ -14,26 +14,8 @@ import requests
 from requests.cookies import RequestsCookieJar
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.login import (
-    Grant,
-    Login,
-    basic,
-    bearer,
-    default_scope,
-    method_of,
-    require_scope,
-    token_from_command,
-)
-from pipeline.fhir.http.reply import (
-    NETWORK_ERRORS,
-    HttpError,
-    Reply,
-    TimedOut,
-    chunks,
-    json_body,
-    network_failure,
-    refusal_of,
-)
+from pipeline.fhir.http.login import Login, files_login, login_for
+from pipeline.fhir.http.reply import HttpError, Reply, TimedOut, chunks, exchange, json_body, refusal_of
 from pipeline.fhir.http.transport import Origin, Transport, base_url, origin_of
 from pipeline.study.connection import Connection
 
@@ -53,7 +35,6 @@ _MAX_REDIRECTS = 5
 _REPLIES_TO_RECOVER = 100
 """After an overload, one more request may be under way after each so many replies."""
 _SLACK_SECONDS = 0.02  # lets threads that arrive together go together, at the same mean rate
-_USUAL_TYPES = ("Condition", "Encounter", "Observation", "Patient")
 _HEADERS = {"Accept": "application/fhir+json", "Accept-Encoding": "gzip", "User-Agent": "fhir-cohort"}
 # Azure wants its version with a token.
 _FILE_HEADERS = {"Accept": "application/fhir+ndjson", "x-ms-version": "2021-08-06"}
@@ -64,7 +45,7 @@ class _Call(NamedTuple):
     url: str
     headers: Mapping[str, str]
     body: bytes | None
-    read: Callable[[requests.Response, Origin], bytes]
+    read: Callable[[requests.Response], bytes]
     with_login: bool = True
     may_leave: bool = False
     """It may go to another origin than the server's."""
@@ -75,7 +56,14 @@ class Client:
         """A token whose scope does not cover the resources of these `types` is refused."""
         self.base, self.connection = base_url(url), connection
         self._limiter = RateLimiter(connection.concurrency, connection.requests_per_second)
-        self._sender = _Sender(self.base, connection, types)
+        self._home = origin_of(self.base)
+        self._trusted = {self._home, *map(origin_of, connection.token_hosts)}
+        self._transports = {self._home: Transport(self._home, connection)}
+        self._cookies = RequestsCookieJar()  # a load balancer keeps a search's pages on one node by them
+        self._login = login_for(self.base, connection, types)
+        self._login_elsewhere = files_login(connection) or self._login
+        if self._login:
+            self._transports[self._home].require_private()
         self._has_answered = False
 
     def url(self, path: str, params: Params = ()) -> str:
@@ -100,16 +88,15 @@ class Client:
     ) -> Reply:
         """A 2xx reply of sound JSON. What is not `repeatable` is resent only if surely not done."""
         read = partial(json_body, max_mb=self.connection.max_reply_mb)
-        return self._with_retries(
-            _Call(method, self.url(path), headers or {}, body, read), repeatable, optional
-        )
+        call = _Call(method, self.url(path), headers or {}, body, read)
+        return self._with_retries(call, repeatable, optional)
 
     def download(self, url: str, to: Path, with_login: bool, check: Callable[[Path], None]) -> Reply:
         """An export's file, from any host. It is fetched again if `check` raises a failure that may pass."""
 
-        def save(response: requests.Response, origin: Origin) -> bytes:
+        def save(response: requests.Response) -> bytes:
             with to.open("wb") as file:
-                file.writelines(chunks(response, origin, MAX_FILE_MB))
+                file.writelines(chunks(response, MAX_FILE_MB))
             check(to)
             return b""
 
@@ -117,7 +104,7 @@ class Client:
         try:
             return self._with_retries(call)
         except HttpError as error:
-            if with_login or error.status not in _PRIVATE or not self._sender.has_login:
+            if with_login or error.status not in _PRIVATE or not self._login_elsewhere:
                 raise
         # Azure's manifests say that no token is needed, of files that are private.
         return self._with_retries(call._replace(with_login=True))
@@ -125,43 +112,39 @@ class Client:
     def close(self) -> None:
         """Also ends the waits of other threads, which then raise."""
         self._limiter.close()
-        self._sender.close()
+        for transport in list(self._transports.values()):
+            transport.close()
 
     def _with_retries(self, call: _Call, repeatable: bool = True, optional: bool = False) -> Reply:
-        renewals = _RENEWALS if self._sender.can_renew and call.with_login else 0
-        timeouts = 0
+        can_renew = call.with_login and self._login_elsewhere and self._login_elsewhere.is_renewable
+        renewals, timeouts = _RENEWALS if can_renew else 0, 0
         for attempt in count():
-            try:
-                with self._limiter.slot():
-                    reply = self._attempt(call, attempt)
-                break
-            except HttpError as error:
+            with self._limiter.slot():
+                try:
+                    reply = self._attempt(call)
+                    break
+                except HttpError as failure:
+                    error, pause = failure, _pause(failure, attempt)
                 url = call.url.partition("?")[0] if call.may_leave else call.url  # a signature is a secret
                 error.private = (f"{call.method} {url}", *filter(None, error.private))
-                timeouts += isinstance(error, TimedOut)
-                if error.status == 401 and renewals:
-                    renewals -= 1
-                elif (
-                    (optional and error.status != 429 and (timeouts or attempt >= _OPTIONAL_RETRIES))
-                    or timeouts >= (_TIMEOUTS if self._has_answered else 1)
-                    or not self._is_worth_repeating(error, attempt, repeatable)
-                ):
-                    raise
-                elif error.status not in _OVERLOADED:
-                    self._limiter.sleep(_pause(error, attempt))
+                if error.may_pass and pause > MAX_WAIT_SECONDS:
+                    message = f"{error} It asks for a wait of over {MAX_WAIT_SECONDS // 60} minutes."
+                    raise HttpError(message, error.private, status=error.status)
+                if error.status in _OVERLOADED:  # before the slot is freed, so that no thread slips through
+                    self._limiter.hold(pause)
+            timeouts += isinstance(error, TimedOut)
+            if error.status == 401 and renewals:
+                renewals -= 1
+            elif (
+                (optional and error.status != 429 and (timeouts or attempt >= _OPTIONAL_RETRIES))
+                or timeouts >= (_TIMEOUTS if self._has_answered else 1)
+                or not self._is_worth_repeating(error, attempt, repeatable)
+            ):
+                raise error
+            elif error.status not in _OVERLOADED:
+                self._limiter.sleep(pause)
         self._has_answered = True
         return reply
-
-    def _attempt(self, call: _Call, attempt: int) -> Reply:
-        try:
-            return self._sender.perform(call)
-        except HttpError as error:
-            if error.may_pass and (error.wait or 0) > MAX_WAIT_SECONDS:
-                message = f"{error} It asks for a wait of over {MAX_WAIT_SECONDS // 60} minutes."
-                raise HttpError(message, error.private, status=error.status) from None
-            if error.status in _OVERLOADED:  # before the slot is freed, so that no other thread slips through
-                self._limiter.hold(_pause(error, attempt))
-            raise
 
     def _is_worth_repeating(self, error: HttpError, attempt: int, repeatable: bool) -> bool:
         """Until the server has answered, the likely cause is a wrong setting, which should show soon."""
@@ -171,123 +154,52 @@ class Client:
         may_pass = error.may_pass or (self._has_answered and not error.was_sent)
         return may_pass and attempt < retries and (repeatable or is_declined or not error.was_sent)
 
-
-def _pause(error: HttpError, attempt: int) -> float:
-    first, longest = _PAUSES_WHEN_LIMITED if error.status == 429 and error.wait is None else _PAUSES
-    return max(error.wait or 0, min(first * 2.0**attempt, longest))
-
-
-class _Sender:
-    """Makes one attempt at a request. It decides where that may go, and where the credentials may go with it."""
-
-    def __init__(self, base: str, connection: Connection, types: Collection[str]) -> None:
-        self._home, self._connection = origin_of(base), connection
-        self._trusted = {self._home, *map(origin_of, connection.token_hosts)}
-        self._transports = {self._home: Transport(self._home, connection)}
-        self._cookies = RequestsCookieJar()  # a load balancer keeps a search's pages on one node by them
-        self._login, self._files_login = _login(base, connection, types), _files_login(connection)
-        if self._login:
-            self._transports[self._home].require_private()
-
-    @property
-    def has_login(self) -> bool:
-        return bool(self._login or self._files_login)
-
-    @property
-    def can_renew(self) -> bool:
-        return any(login and login.is_renewable for login in (self._login, self._files_login))
-
-    def _login_at(self, origin: Origin) -> Login | None:
-        return self._login if origin == self._home else self._files_login or self._login
-
-    def perform(self, call: _Call) -> Reply:
+    def _attempt(self, call: _Call) -> Reply:
+        """Decides where the request may go, and where the credentials may go with it."""
         url = call.url
         for _ in range(_MAX_REDIRECTS + 1):
-            origin = origin_of(url)
-            try:
-                with self._send(call, url, origin) as response:
-                    if not response.is_redirect:
-                        return self._reply(call, url, origin, response)
-                    url = urljoin(url, response.headers["Location"])
-            except (*NETWORK_ERRORS, ValueError) as error:
-                raise network_failure(origin, error) from None
+            origin, headers = origin_of(url), {**_HEADERS, **call.headers}
+            is_home, is_trusted = origin == self._home, origin in self._trusted
+            if not (is_trusted or call.may_leave):
+                raise HttpError(
+                    f"{self._home} sends the request on to {origin}, which is not followed. If that is a login "
+                    "page, check the credentials; if the server has moved, give its new address."
+                )
+            if origin not in self._transports:
+                self._transports[origin] = Transport(origin, self.connection, is_trusted)
+            login = (self._login if is_home else self._login_elsewhere) if call.with_login else None
+            if login and is_trusted:
+                self._transports[origin].require_private()
+                headers["Authorization"] = login.header()
+            cookies = self._cookies if is_home and call.with_login else None
+            request = requests.Request(call.method, url, headers, data=call.body, cookies=cookies)
+            with exchange(self._transports[origin], request) as response:
+                if is_home:
+                    self._cookies.update(response.cookies)
+                if 200 <= response.status_code < 300:
+                    body = call.read(response)
+                    size = response.raw.tell() or len(body)
+                    return Reply(url, response.status_code, response.headers, body, size)
+                if not response.is_redirect:
+                    raise self._refusal(response, origin, login)
+                url = urljoin(url, response.headers["Location"])
         raise HttpError(f"{self._home} redirects without end. Check the address and the credentials.")
 
-    def close(self) -> None:
-        for transport in list(self._transports.values()):
-            transport.close()
-
-    def _send(self, call: _Call, url: str, origin: Origin) -> requests.Response:
-        is_home = origin == self._home
-        if not (origin in self._trusted or call.may_leave):
-            raise HttpError(
-                f"{self._home} sends the request on to {origin}, which is not followed. If that is a login "
-                "page, check the credentials; if the server has moved, give its new address."
-            )
-        if origin not in self._transports:
-            self._transports[origin] = Transport(origin, self._connection, origin in self._trusted)
-        transport, headers = self._transports[origin], {**_HEADERS, **call.headers}
-        if (login := self._login_at(origin)) and call.with_login and origin in self._trusted:
-            transport.require_private()
-            headers["Authorization"] = login.header()
-        if call.body is not None:
-            headers.setdefault("Content-Type", "application/fhir+json")
-        request = requests.PreparedRequest()
-        request.prepare(call.method, url, headers, data=call.body)
-        if is_home and call.with_login:
-            request.prepare_cookies(self._cookies)
-        response = transport.send(request)
-        if is_home:
-            self._cookies.update(response.cookies)
-        return response
-
-    def _reply(self, call: _Call, url: str, origin: Origin, response: requests.Response) -> Reply:
-        status = response.status_code
-        if 200 <= status < 300:
-            body = call.read(response, origin)
-            return Reply(url, status, response.headers, body, response.raw.tell() or len(body))
-        login = self._login_at(origin)
-        if status in (401, 403, 409) and login and call.with_login and origin not in self._trusted:
-            raise HttpError(
+    def _refusal(self, response: requests.Response, origin: Origin, login: Login | None) -> HttpError:
+        if login and response.status_code in (401, 403, 409) and origin not in self._trusted:
+            return HttpError(
                 f"{origin} holds the export's files and wants the login, which goes only to hosts that you "
                 f'list. If you trust it, set token_hosts = ["{origin}"] under [connection]. If it has a login of '
                 "its own, as an Azure storage account does, also set FHIR_COHORT_FILES_TOKEN_COMMAND."
             )
-        if status == 401 and login:
+        if login and response.status_code == 401:
             login.refused(str(response.request.headers.get("Authorization")))
-        raise refusal_of(response, origin)
+        return refusal_of(response)
 
 
-def _login(base: str, connection: Connection, types: Collection[str]) -> Login | None:
-    """`types` are the resources that must be readable with it."""
-    method = method_of(connection)
-    if method == "none":
-        return None
-    if method == "basic":
-        return Login(partial(basic, connection), is_renewable=False)
-    scope = connection.scope or (default_scope(types or _USUAL_TYPES) if method == "smart" else None)
-    fetch: Callable[[], Grant]
-    if method == "bearer":
-        fetch = partial(bearer, connection.required_secret("TOKEN"), connection.variable("TOKEN"))
-    elif method == "command":
-        fetch = partial(token_from_command, connection, "TOKEN_COMMAND")
-    else:
-        from pipeline.fhir.http.tokens import token_source  # its libraries are slow to import
-
-        fetch = token_source(method, base, connection, scope)
-
-    def obtain() -> Grant:
-        grant = fetch()
-        require_scope(scope, grant.scope, types)
-        return grant
-
-    return Login(obtain, is_renewable=method != "bearer")
-
-
-def _files_login(connection: Connection) -> Login | None:
-    name = "FILES_TOKEN_COMMAND"
-    fetch = partial(token_from_command, connection, name)
-    return Login(fetch, is_renewable=True) if connection.secret(name) else None
+def _pause(error: HttpError, attempt: int) -> float:
+    first, longest = _PAUSES_WHEN_LIMITED if error.status == 429 and error.wait is None else _PAUSES
+    return max(error.wait or 0, min(first * 2.0**attempt, longest))
 
 
 class RateLimiter:
@@ -303,11 +215,24 @@ class RateLimiter:
 
     @contextmanager
     def slot(self) -> Iterator[None]:
-        self._enter()
+        with self._changed:
+            while not self._closed.is_set():
+                if (early := self._opens_at - time.monotonic()) <= 0 and self._under_way < self._allowed:
+                    break
+                self._changed.wait(early if early > 0 else None)
+            else:
+                raise CohortError("The run was stopped before this request was sent.")
+            self._under_way += 1
+            self._opens_at = max(self._opens_at, time.monotonic() - _SLACK_SECONDS) + self._gap
         try:
             yield
         finally:
-            self._leave()
+            with self._changed:
+                self._under_way -= 1
+                self._replies += 1
+                if self._replies >= _REPLIES_TO_RECOVER:
+                    self._allowed, self._replies = min(self._most, self._allowed + 1), 0
+                self._changed.notify_all()
 
     def hold(self, seconds: float) -> None:
         """The server is overloaded: every thread waits, and half as many go on."""
@@ -322,23 +247,4 @@ class RateLimiter:
     def close(self) -> None:
         with self._changed:
             self._closed.set()
-            self._changed.notify_all()
-
-    def _enter(self) -> None:
-        with self._changed:
-            while not self._closed.is_set():
-                now = time.monotonic()
-                if self._under_way < self._allowed and now >= self._opens_at:
-                    self._under_way += 1
-                    self._opens_at = max(self._opens_at, now - _SLACK_SECONDS) + self._gap
-                    return
-                self._changed.wait(self._opens_at - now if now < self._opens_at else None)
-        raise CohortError("The run was stopped before this request was sent.")
-
-    def _leave(self) -> None:
-        with self._changed:
-            self._under_way -= 1
-            self._replies += 1
-            if self._replies >= _REPLIES_TO_RECOVER:
-                self._allowed, self._replies = min(self._most, self._allowed + 1), 0
             self._changed.notify_all()

@@ -6,7 +6,8 @@ import subprocess
 import threading
 import time
 from base64 import b64encode, urlsafe_b64decode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from pipeline.errors import CohortError
 from pipeline.study.connection import Connection, LoginMethod
 
 _SHARE_OF_LIFE_USED = 0.75
+_USUAL_TYPES = ("Condition", "Encounter", "Observation", "Patient")
 
 
 class Grant(NamedTuple):
@@ -35,7 +37,7 @@ class _Claims(msgspec.Struct):
 class Login:
     """One grant shared by all threads, renewed before it expires and when the server refuses it."""
 
-    def __init__(self, obtain: Callable[[], Grant], is_renewable: bool) -> None:
+    def __init__(self, obtain: Callable[[], Grant], is_renewable: bool = True) -> None:
         self._obtain, self.is_renewable = obtain, is_renewable
         self._header, self._renew_at = "", -inf
         self._failure: CohortError | None = None
@@ -58,6 +60,38 @@ class Login:
         with self._lock:
             if header == self._header:
                 self._renew_at = -inf
+
+
+def login_for(base: str, connection: Connection, types: Collection[str]) -> Login | None:
+    """`types` are the resources that must be readable with it."""
+    method, scope = method_of(connection), connection.scope
+    if method == "none":
+        return None
+    if method == "smart" and not scope:
+        scope = " ".join(f"system/{type}.read" for type in types or _USUAL_TYPES)
+    if method == "basic":
+        fetch: Callable[[], Grant] = partial(basic, connection)
+    elif method == "bearer":
+        fetch = partial(bearer, connection.required_secret("TOKEN"), connection.variable("TOKEN"))
+    elif method == "command":
+        fetch = partial(_token_from_command, connection, "TOKEN_COMMAND")
+    else:
+        from pipeline.fhir.http import tokens  # its libraries are slow to import
+
+        fetch = tokens.ahoy(connection) if method == "ahoy" else tokens.oauth(method, base, connection, scope)
+
+    def obtain() -> Grant:
+        grant = fetch()
+        require_scope(scope, grant.scope, types)
+        return grant
+
+    return Login(obtain, is_renewable=method not in ("basic", "bearer"))
+
+
+def files_login(connection: Connection) -> Login | None:
+    """For an export's files, where their host wants another token than the server does."""
+    name = "FILES_TOKEN_COMMAND"
+    return Login(partial(_token_from_command, connection, name)) if connection.secret(name) else None
 
 
 def method_of(connection: Connection) -> LoginMethod:
@@ -124,17 +158,6 @@ class _Scope(NamedTuple):
     rights: str
     filter: str | None
 
-    def is_about(self, type: str) -> bool:
-        return self.type in (type, "*")
-
-    @property
-    def can_search(self) -> bool:
-        return self.rights in ("read", "*") or "s" in self.rights
-
-
-def default_scope(types: Iterable[str]) -> str:
-    return " ".join(f"system/{type}.read" for type in types)
-
 
 def require_scope(asked: str | None, granted: str | None, types: Iterable[str]) -> None:
     """A service that names no scope has granted what was asked."""
@@ -170,9 +193,10 @@ def _covers(given: list[_Scope], wanted: list[_Scope], type: str) -> bool:
     filters = {
         scope.filter
         for scope in given
-        if scope.is_about(type) and (scope.can_search or scope in wanted) and scope.context != "patient"
+        if scope.type in (type, "*") and scope.context != "patient"
+        if scope.rights in ("read", "*") or "s" in scope.rights or scope in wanted
     }
-    chosen = {scope.filter for scope in wanted if scope.is_about(type)} or {None}
+    chosen = {scope.filter for scope in wanted if scope.type in (type, "*")} or {None}
     return None in filters or chosen <= filters
 
 
@@ -185,7 +209,7 @@ class _Printed(msgspec.Struct):
     accessToken: str = ""  # as `az account get-access-token` has it
 
 
-def token_from_command(connection: Connection, name: str) -> Grant:
+def _token_from_command(connection: Connection, name: str) -> Grant:
     """Neither the command nor what it prints is ever shown: both may hold a secret."""
     variable, timeout_seconds = connection.variable(name), connection.timeout_seconds
 

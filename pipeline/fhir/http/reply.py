@@ -4,20 +4,20 @@ import re
 import socket
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http.client import responses
+from typing import NamedTuple
 
 import msgspec
 import requests
 import urllib3.exceptions as urllib3
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.transport import Origin
+from pipeline.fhir.http.transport import Origin, Transport, origin_of
 
-NETWORK_ERRORS = (requests.RequestException, urllib3.HTTPError)
-
+_REFUSALS = (400, 403, 404, 405, 413, 414, 422, 431, 501)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 _REMEDIES = {
     401: "The login was refused. Check the credentials in the FHIR_COHORT_* variables.",
@@ -35,8 +35,7 @@ _SECONDS = re.compile(r"\d{1,12}(\.\d+)?")
 _BOM = b"\xef\xbb\xbf"
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     url: str
     """Where it came from, after redirects. Private: it may name patients."""
     status: int
@@ -71,13 +70,30 @@ class HttpError(CohortError):
         self.status, self.may_pass, self.was_sent, self.wait = status, may_pass, was_sent, wait
 
 
+class Refused(HttpError):
+    """The server turned down this request, and may take another form of it.
+
+    To a long URL, IIS answers 404 and a firewall 403.
+    """
+
+
 class TimedOut(HttpError):
     """The server was reached, and took too long."""
 
 
-def chunks(response: requests.Response, origin: Origin, max_mb: float) -> Iterator[bytes]:
+@contextmanager
+def exchange(transport: Transport, request: requests.Request) -> Iterator[requests.Response]:
+    """The response, whose body the block reads."""
+    try:
+        with transport.send(request.prepare()) as response:
+            yield response
+    except (requests.RequestException, urllib3.HTTPError, ValueError) as error:
+        raise _network_failure(transport.origin, error) from None
+
+
+def chunks(response: requests.Response, max_mb: float) -> Iterator[bytes]:
     """The body, unpacked. A web page, or a body past the limit, is an error."""
-    size = 0
+    size, origin = 0, origin_of(response.url)
     while chunk := response.raw.read(_CHUNK, decode_content=True):
         if size == 0 and chunk.removeprefix(_BOM).lstrip().startswith(b"<"):
             raise HttpError(
@@ -94,44 +110,45 @@ def chunks(response: requests.Response, origin: Origin, max_mb: float) -> Iterat
         yield chunk
 
 
-def json_body(response: requests.Response, origin: Origin, max_mb: float) -> bytes:
+def json_body(response: requests.Response, max_mb: float) -> bytes:
     """Checked to its end, since a reply that declares no length can be cut short without a sign."""
-    body = b"".join(chunks(response, origin, max_mb)).removeprefix(_BOM)
+    body = b"".join(chunks(response, max_mb)).removeprefix(_BOM)
     if response.status_code in (202, 204) or (response.request.method != "GET" and not body):
         return body
     try:
         msgspec.json.decode(body, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):
         raise HttpError(
-            f"The reply of {origin} was cut short, or is not JSON. Check that the address is the server's "
-            "FHIR base URL, and run again.",
+            f"The reply of {origin_of(response.url)} was cut short, or is not JSON. Check that the address is the "
+            "server's FHIR base URL, and run again.",
             may_pass=True,
         ) from None
     return body
 
 
-def refusal_of(response: requests.Response, origin: Origin) -> HttpError:
-    """The server's own words are private, and lose the credentials if they repeat them."""
-    details = response.raw.read(_DETAILS, decode_content=True).decode(errors="replace")
-    if secret := str(response.request.headers.get("Authorization", "")).partition(" ")[2]:
-        details = details.replace(secret, "...") if response.status_code not in (401, 407) else ""
-    wait = retry_after(response.headers)
-    if wait is None and response.status_code == 429:
-        wait = _limit_reset(response.headers) or None
-    return refusal(origin, response.status_code, details, wait)
+def refusal_of(response: requests.Response, remedies: Mapping[str, str] = {}) -> HttpError:
+    """The server's own words are private, and lose the credentials if they repeat them.
 
-
-def refusal(origin: Origin, status: int, details: str, wait: float | None, remedy: str = "") -> HttpError:
-    may_pass = status in _TRANSIENT
+    `remedies` go before the usual ones, each for a reply that holds its key.
+    """
+    status, said = response.status_code, response.raw.read(_DETAILS, True).decode(errors="replace")
     usual = _LATER if status >= 500 else "`fhir-cohort doctor` shows what the server supports."
-    message = f"{origin} answered {status} {responses.get(status, '')}".strip()
-    message += f". {remedy or _REMEDIES.get(status, usual)}"
-    return HttpError(message, [details], status=status, may_pass=may_pass, wait=wait)
+    remedy = next((remedies[key] for key in remedies if key in said), _REMEDIES.get(status, usual))
+    message = f"{origin_of(response.url)} answered {status} {responses.get(status, '')}".strip()
+    if secret := str(response.request.headers.get("Authorization", "")).partition(" ")[2]:
+        said = said.replace(secret, "...") if status not in (401, 407) else ""
+    wait = retry_after(response.headers)
+    if wait is None and status == 429:
+        wait = _limit_reset(response.headers) or None
+    kind = Refused if status in _REFUSALS else HttpError
+    return kind(f"{message}. {remedy}", [said], status=status, may_pass=status in _TRANSIENT, wait=wait)
 
 
-def network_failure(origin: Origin, error: Exception) -> HttpError:
+def _network_failure(origin: Origin, error: BaseException) -> HttpError:
     """The libraries' own words hold the URL, so only the kind of failure is passed on."""
-    causes = list(_causes(error))
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
 
     def caused_by(*kinds: type[BaseException]) -> BaseException | None:
         return next((cause for cause in causes if isinstance(cause, kinds)), None)
@@ -168,19 +185,13 @@ def network_failure(origin: Origin, error: Exception) -> HttpError:
     return HttpError(f"The reply of {origin} was cut short or damaged. {_LATER}", may_pass=True)
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """The seconds that a server asks for. A date is read against the server's own clock."""
     text = headers.get("Retry-After", "").strip()
     if text.replace(".", "", 1).isdecimal():
         return float(text)
     if until := _http_date(text):
-        return max(0, (until - (_http_date(headers.get("Date", "")) or datetime.now(UTC))).total_seconds())
+        return max(0, (until - _now(headers)).total_seconds())
     return None
 
 
@@ -190,15 +201,16 @@ def _limit_reset(headers: Mapping[str, str]) -> float | None:
     policies = [(int(left), int(reset)) for left, reset in _POLICY.findall(text)]
     if policies:  # a request can cost several points, so the spent policy need not be at zero
         return max(reset for left, reset in policies if left == min(policies)[0])
-    plain = (
-        headers.get("RateLimit-Reset")
-        or headers.get("X-RateLimit-Reset")
-        or "".join(_RESET.findall(text)[:1])
-    )
+    plain = headers.get("RateLimit-Reset") or headers.get("X-RateLimit-Reset")
+    plain = plain or next(iter(_RESET.findall(text)), "")
     if not _SECONDS.fullmatch(plain):
         return None
-    now = (_http_date(headers.get("Date", "")) or datetime.now(UTC)).timestamp()
+    now = _now(headers).timestamp()
     return max(0, float(plain) - now) if float(plain) > now / 2 else float(plain)  # some give the time of day
+
+
+def _now(headers: Mapping[str, str]) -> datetime:
+    return _http_date(headers.get("Date", "")) or datetime.now(UTC)
 
 
 def _http_date(text: str) -> datetime | None:
