@@ -10,7 +10,7 @@ from pipeline.fhir.resources import KINDS
 from pipeline.fhir.resources.kind import Token
 from pipeline.fhir.rows.encounters import EncounterRule
 from pipeline.fhir.rows.malformed import Malformed, decode
-from pipeline.fhir.search.proof import Unsearchable
+from pipeline.fhir.search.plan import Unsearchable
 from pipeline.fhir.source import Resource
 from pipeline.run.reader import Reader
 from pipeline.study.events import ADMISSION, DISCHARGE, Event

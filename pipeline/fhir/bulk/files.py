@@ -8,7 +8,6 @@ from datetime import UTC, timedelta
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urljoin
 
 import msgspec
@@ -30,34 +29,36 @@ _OVERLAP = timedelta(hours=1)  # a long transaction commits behind the cursor
 class DamagedFile(HttpError):
     """A file arrived, but is not what the manifest promised."""
 
-
-class Downloaded(NamedTuple):
-    types: Counter[str]
-    """How many resources there are of each."""
-    receipts: list[Receipt]
-    """One for each method, since an export can have thousands of files."""
+    def __init__(self, fault: str) -> None:
+        message = f"A file of the export {fault}. Run again; if it persists, ask the server's operator."
+        super().__init__(message, may_pass=True)
 
 
 def download(
-    client: Client, manifest: Manifest, files: list[File], folder: Path, progress: Progress
-) -> Downloaded:
-    """Leaves these files in the folder, and no others. Those that are there already are not fetched again."""
+    client: Client, manifest: Manifest, progress: Progress, files: list[File], folder: Path
+) -> tuple[set[str], list[Receipt]]:
+    """Leaves these files in the folder, and no others. Those that are there already are not fetched again.
+
+    Gives the types of their resources, and one receipt for each method, since there can be thousands of files.
+    """
     paths = {folder / f"{sha256(file.url.encode()).hexdigest()[:20]}.ndjson": file for file in files}
     for stray in set(private_folder(folder).iterdir()) - set(paths):
         stray.unlink()
+    types, receipts = set[str](), defaultdict[str, list[Receipt]](list)
     pool = ThreadPoolExecutor(client.connection.concurrency)
     try:
         futures = [pool.submit(_fetch, client, manifest, file, path) for path, file in paths.items()]
         for done, future in enumerate(as_completed(futures), 1):
-            future.result()
+            in_file, receipt = future.result()
+            types.update(in_file)
+            receipts[receipt.method].append(receipt)
             progress("Downloading the export", done, len(futures), "files")
     finally:
         pool.shutdown(cancel_futures=True)
-    types, figures = Counter[str](), defaultdict[str, Counter[str]](Counter)
-    for in_file, receipt in (future.result() for future in futures):
-        types += in_file
-        figures[receipt.method].update({name: getattr(receipt, name) for name in Receipt._fields[1:]})
-    return Downloaded(types, [Receipt(method, **figures[method]) for method in sorted(figures)])
+    figures = {
+        method: zip(*(receipt[1:] for receipt in receipts[method]), strict=True) for method in receipts
+    }
+    return types, [Receipt(method, *map(sum, figures[method])) for method in sorted(figures)]
 
 
 def _fetch(client: Client, manifest: Manifest, file: File, path: Path) -> tuple[Counter[str], Receipt]:
@@ -81,30 +82,19 @@ def _check(file: File, types: Counter[str], path: Path) -> None:
     try:
         for type, _, json in resources_in(path):
             types[type] += 1
-            if type == "OperationOutcome":
-                _require_no_trouble(json)
+            if type == "OperationOutcome" and (trouble := read_outcome(json).trouble):
+                raise ExportFailed(
+                    f"The export is incomplete: the server {trouble}. Show its message to the server's operator.",
+                    [json[:4000].decode(errors="replace")],
+                )
     except (Damage, ValueError, msgspec.DecodeError, RecursionError):
-        raise _damaged(f"is cut short or damaged, after {types.total():,} lines") from None
+        raise DamagedFile(f"is cut short or damaged, after {types.total():,} lines") from None
     if file.count not in (None, types.total()):
-        raise _damaged("does not hold as many resources as the manifest says")
+        raise DamagedFile("does not hold as many resources as the manifest says")
     if file.count is None and not types and file.type in KINDS:
-        raise _damaged("is empty")
+        raise DamagedFile("is empty")
     if file.type in KINDS and set(types) == {"Binary"}:
-        raise _damaged("came wrapped in a Binary resource, although NDJSON was asked for")
-
-
-def _damaged(fault: str) -> DamagedFile:
-    return DamagedFile(
-        f"A file of the export {fault}. Run again; if it persists, ask the server's operator.", may_pass=True
-    )
-
-
-def _require_no_trouble(outcome: bytes) -> None:
-    if trouble := read_outcome(outcome).trouble:
-        raise ExportFailed(
-            f"The export is incomplete: the server {trouble}. Show its message to the server's operator.",
-            [outcome[:4000].decode(errors="replace")],
-        )
+        raise DamagedFile("came wrapped in a Binary resource, although NDJSON was asked for")
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -115,20 +105,14 @@ class _Head(msgspec.Struct, gc=False):
 _head = msgspec.json.Decoder(_Head).decode
 
 
-def resources_in(path: Path) -> Iterator[tuple[str, str, bytes]]:
+def resources_in(*paths: Path) -> Iterator[tuple[str, str, bytes]]:
     """The type, id and JSON of each line. Raises Damage, ValueError or RecursionError at one that is none."""
-    (member,) = files_under(path)
-    with Opener() as opener, opener.open(member) as stream:
-        for _, lines in blocks_of(stream, member):
-            for line in (lines[0].removeprefix(BOM_UTF8), *lines[1:]):
-                if line.strip():
+    for (member,) in map(files_under, paths):
+        with Opener() as opener, opener.open(member) as stream:
+            for _, lines in blocks_of(stream, member):
+                for line in filter(bytes.strip, (lines[0].removeprefix(BOM_UTF8), *lines[1:])):
                     head = _head(line)
                     yield head.resourceType, str(head.id), line
-
-
-def resources_under(folder: Path) -> Iterator[tuple[str, str, bytes]]:
-    for path in sorted(folder.iterdir()):
-        yield from resources_in(path)
 
 
 # An export of changes
@@ -136,19 +120,6 @@ def resources_under(folder: Path) -> Iterator[tuple[str, str, bytes]]:
 
 class UnreliableChanges(Exception):
     """Why the changes might not give what a full export would."""
-
-
-class _Request(msgspec.Struct):
-    method: str
-    url: str
-
-
-class _Entry(msgspec.Struct):
-    request: _Request
-
-
-class _Deletions(msgspec.Struct):
-    entry: list[_Entry] = []
 
 
 def cursor(transaction_time: str) -> str | None:
@@ -163,25 +134,21 @@ def cursor(transaction_time: str) -> str | None:
 
 def carry_over(earlier: Path, changed: Path, deletions: Path) -> None:
     """Adds to the folder `changed` what the earlier export holds that is neither changed nor deleted."""
-    fresh = {(type, id) for type, id, _ in resources_under(changed)}
-    deleted = {key for _, _, bundle in resources_under(deletions) for key in _deleted(bundle)}
+    fresh = {(type, id) for type, id, _ in resources_in(*changed.iterdir())}
+    try:
+        deleted = {key for _, _, bundle in resources_in(*deletions.iterdir()) for key in _deleted(bundle)}
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise UnreliableChanges("the server's list of deletions cannot be read") from None
     if fresh & deleted:
         raise UnreliableChanges("the server reported a resource as both changed and deleted")
-    stale = fresh | deleted
+    stale, resources = fresh | deleted, resources_in(*sorted(earlier.iterdir()))
     with replacing(changed / "earlier.ndjson") as path, path.open("wb") as file:
-        file.writelines(
-            json + b"\n" for type, id, json in resources_under(earlier) if (type, id) not in stale
-        )
+        file.writelines(json + b"\n" for type, id, json in resources if (type, id) not in stale)
 
 
 def _deleted(bundle: bytes) -> Iterator[tuple[str, str]]:
-    unreadable = UnreliableChanges("the server's list of deletions cannot be read")
-    try:
-        entries = msgspec.json.decode(bundle, type=_Deletions).entry
-    except msgspec.DecodeError:
-        raise unreadable from None
-    for entry in entries:
-        parts = entry.request.url.partition("/_history")[0].split("/")
-        if entry.request.method != "DELETE" or len(parts) < 2 or "?" in entry.request.url:
-            raise unreadable
-        yield parts[-2], parts[-1]
+    for request in (entry["request"] for entry in msgspec.json.decode(bundle).get("entry", [])):
+        if request["method"] != "DELETE" or "?" in request["url"]:
+            raise ValueError
+        *_, type, id = request["url"].partition("/_history")[0].split("/")
+        yield type, id

@@ -10,12 +10,11 @@ import msgspec
 
 from pipeline.errors import CohortError
 from pipeline.fhir.http.client import Client
-from pipeline.fhir.http.reply import HttpError, Reply, retry_after
+from pipeline.fhir.http.reply import Refused, retry_after
 from pipeline.fhir.http.transport import base_url, origin_of
 from pipeline.fhir.search.bundle import rebase
 from pipeline.progress import Progress
 
-TYPES = ("Condition", "Encounter", "Observation", "Patient")
 _NARROWING = ("_since", "_until", "_till", "_elements", "allowpartialmanifests")  # Azure writes _till
 # Without no-cache, HAPI answers with the export that it made for the same request within the last hour.
 _START = {"Prefer": "respond-async", "Cache-Control": "no-cache"}
@@ -38,7 +37,7 @@ class KickOff(NamedTuple):
         return self.path == "$export" and len(self.params) == 1
 
 
-def kick_off_of(location: str, types: Iterable[str] = TYPES) -> KickOff:
+def kick_off_of(location: str, types: Iterable[str] = ()) -> KickOff:
     """The operator's own parameters, such as `_typeFilter`, are passed on."""
     address, _, query = location.strip().partition("?")
     parts = base_url(address if "@" not in query else location).split("/")
@@ -63,10 +62,6 @@ class File(msgspec.Struct):
     count: int | None = None
 
 
-class _Link(msgspec.Struct):
-    relation: str = ""
-
-
 class Manifest(msgspec.Struct, rename="camel"):
     transaction_time: str
     requires_access_token: bool = True
@@ -74,7 +69,7 @@ class Manifest(msgspec.Struct, rename="camel"):
     error: list[File] | None = None
     outcome: list[File] | None = None
     deleted: list[File] | None = None
-    link: list[_Link] | None = None
+    link: list[dict[str, object]] | None = None
 
 
 def start(client: Client, kick_off: KickOff, since: str | None) -> str:
@@ -82,10 +77,10 @@ def start(client: Client, kick_off: KickOff, since: str | None) -> str:
     url = client.url(kick_off.path, kick_off.params + ([("_since", since)] if since else []))
     try:
         reply = client.request("GET", url, _START, repeatable=False)
-    except HttpError as error:
-        if error.status in (400, 404, 405, 422, 501):
-            raise _not_started(error.status, error.private) from None
-        raise
+    except Refused as error:
+        if error.status == 403:
+            raise
+        raise _not_started(error.status, error.private) from None
     if reply.status != 202 or not reply.headers.get("Content-Location"):
         raise _not_started(reply.status, (f"GET {url}",))
     status = urljoin(reply.url, reply.headers["Content-Location"])
@@ -93,7 +88,7 @@ def start(client: Client, kick_off: KickOff, since: str | None) -> str:
     return status if is_known else rebase(status, client.base)
 
 
-def _not_started(status: int, private: tuple[str, ...]) -> CohortError:
+def _not_started(status: int | None, private: tuple[str, ...]) -> CohortError:
     return CohortError(
         f"The server answered {status} and started no export. Check the URL and any Group's id, and ask "
         "whether $export is turned on; or give the base URL, to search instead.",
@@ -112,26 +107,20 @@ def await_manifest(client: Client, status_url: str, progress: Progress) -> Manif
                 "connection.export_hours lets a run wait longer."
             )
         time.sleep(min(pause(retry_after(reply.headers), waited), hours * 3600 - waited))
-    return _manifest(reply)
+    with suppress(msgspec.DecodeError):
+        manifest = msgspec.json.decode(reply.body, type=Manifest, strict=False)
+        if not any(link.get("relation") == "next" for link in manifest.link or ()):
+            return manifest
+    raise ExportFailed(
+        "The export ended without a whole manifest. Show the server's reply to its operator.",
+        [f"GET {reply.url}", reply.body[:4000].decode(errors="replace")],
+    )
 
 
 def pause(asked: float | None, waited: float) -> float:
     """What the server asks, once the export has run that long: HAPI asks two minutes of any export."""
     usual = min(max(1, waited / 4), 60)
     return usual if asked is None else min(max(asked, 0.1), max(10, waited))
-
-
-def _manifest(reply: Reply) -> Manifest:
-    try:
-        manifest = msgspec.json.decode(reply.body, type=Manifest, strict=False)
-    except msgspec.DecodeError:
-        manifest = None
-    if manifest is None or any(link.relation == "next" for link in manifest.link or ()):
-        raise ExportFailed(
-            "The export ended without a whole manifest. Show the server's reply to its operator.",
-            [f"GET {reply.url}", reply.body[:4000].decode(errors="replace")],
-        )
-    return manifest
 
 
 def release(client: Client, status_url: str) -> None:

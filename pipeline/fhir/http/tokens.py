@@ -84,8 +84,8 @@ def _ask(request: requests.Request, connection: Connection) -> bytes:
 
     A failure that will not pass has no status, lest it be taken for the FHIR server's answer.
     """
-    request.headers |= {"Accept": "application/json, */*", "User-Agent": "fhir-cohort"}
-    with closing(Transport(origin_of(request.url), connection)) as transport:
+    request.headers = {**request.headers, "Accept": "application/json, */*", "User-Agent": "fhir-cohort"}
+    with closing(Transport(origin_of(str(request.url)), connection)) as transport:
         transport.require_private()
         try:
             with exchange(transport, request) as response:

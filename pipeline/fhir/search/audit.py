@@ -17,7 +17,7 @@ What they turn up is known to exist, so `proof` can test the request's own searc
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
@@ -27,14 +27,13 @@ from pipeline.fhir.resources import KINDS
 from pipeline.fhir.rows.malformed import other_version
 from pipeline.fhir.search.bundle import Entry
 from pipeline.fhir.search.complete import may_be_a_cap
-from pipeline.fhir.search.known import ELEMENTS
-from pipeline.fhir.search.plan import FEW_SEARCHES, Planner, base_query
+from pipeline.fhir.search.plan import FEW_SEARCHES, Planner
+from pipeline.fhir.search.proof import ELEMENTS
 from pipeline.fhir.search.query import READ, Query, escaped, scatter
 from pipeline.fhir.search.refresh import SMALL_SERVER
-from pipeline.fhir.search.server import Server
 from pipeline.fhir.search.spellings import codes_to_ask, searches_for
 from pipeline.fhir.search.storage import ResourceSet
-from pipeline.fhir.search.strategy import BY_ID, LEFT_OUT, Strategies, narrowed, takes_values
+from pipeline.fhir.search.strategy import BY_ID, LEFT_OUT, narrowed, takes_values
 from pipeline.fhir.source import CONTAINERS, Audit, Expectation, Request
 from pipeline.study.codes import CodeSet
 
@@ -58,25 +57,17 @@ class Probe(NamedTuple):
     most: int = _PAGE
 
 
-class Findings(NamedTuple):
-    entries: list[Entry]
-    contained: int
-    """How many resources that meet the request were seen inside others."""
-    audit: Audit
-
-
 Lacking = dict[str, list[CodeSet | None]]
 """What each patient has none of: an expected set of codes, or with no such sets any resource at all."""
 
 
 class Auditor:
-    def __init__(self, server: Server, request: Request, is_small_server: bool) -> None:
-        self._server, self._request, self._is_small_server = server, request, is_small_server
-        self._strategies = Strategies(server.capabilities, request)
-        self._planner, self._expects = Planner(server, request), request.expects or Expectation()
+    def __init__(self, planner: Planner, is_small_server: bool) -> None:
+        self._planner, self._server, self._strategies = planner, planner.server, planner.strategies
+        self._request = request = planner.request
+        self._is_small_server, self._expects = is_small_server, request.expects or Expectation()
         needed = (*ELEMENTS, KINDS[request.type].patient)
-        elements = tuple(name for name in request.elements or () if name in needed)
-        self._base = base_query(server, replace(request, elements=elements or None))
+        self._base = planner.base(tuple(name for name in request.elements or () if name in needed) or None)
 
     def prefetch(self) -> None:
         """Sends the probes that depend neither on the answer nor on who the patients are."""
@@ -89,7 +80,8 @@ class Auditor:
             size = self._server.size(Query(request.type))
         self._send([*self._for_containers(size or CENSUS, {}), *self._completed(probes)])
 
-    def audit(self, answer: ResourceSet) -> Findings:
+    def audit(self, answer: ResourceSet) -> tuple[list[Entry], int, Audit]:
+        """What the probes found, how many resources that meet the request lie inside others, and the account."""
         request, lacking = self._request, self._lacking(answer)
         if request.patients is not None:
             probes, audit = self._for_patients(answer, lacking)
@@ -100,18 +92,15 @@ class Auditor:
         containers = self._for_containers(len(answer), lacking)
         results = self._send([*containers, *self._completed(probes)])[len(containers) :]
         entries = [entry for result in results for entry in result or ()]
-        if version := next(
-            filter(None, (other_version(request.type, entry.json) for entry in entries)), None
-        ):
-            raise CohortError(
-                f"The server's resources are {version}, and only R4 is read. Give its R4 address."
-            )
+        versions = (other_version(request.type, entry.json) for entry in entries)
+        if version := next(filter(None, versions), None):
+            raise CohortError(f"The server's resources are {version}. Give its R4 address: only R4 is read.")
         if refused := results.count(None):
             method = f"{audit.method}; {refused} of {len(results)} such searches were refused"
             audit = audit._replace(method=method)
         if results and refused == len(results):
             audit = audit._replace(could_miss="whatever the server's own search misses")
-        return Findings(entries, self._contained(containers), audit)
+        return entries, self._contained(containers), audit
 
     def _described(self, method: str, could_miss: str) -> Audit:
         return Audit(self._request.type, method, could_miss)
@@ -171,13 +160,15 @@ class Auditor:
         if audit.could_miss == _NEVER_SHOWN:
             return probes, audit
         probes.append(Probe(coded.where("subject:missing", ["true"])))
-        probes += self._by_other_names(coded, [key for patient in sample for key in keys_of[patient]])
         if request.windows:
             for patient in sample[:_IN_THEIR_WINDOW]:
                 codes = lacking[patient][0] if patient in lacking else request.codes
                 probes.append(Probe(self._with_codes(codes).during(request.windows[keys_of[patient][0]])))
             if ids := [key for patient in neediest for key in keys_of[patient] if not is_identifier(key)]:
                 probes.append(Probe(narrowed(coded, self._strategies[BY_ID], ids)))
+        # The probes by other names wait for each other, so those so far go meanwhile.
+        self._server.pool.prefetch(partial(self._send, self._completed(probes)))
+        probes += self._by_other_names(coded, [key for patient in sample for key in keys_of[patient]])
         method = (
             f"{len(sample):,} of {len(keys_of):,} patients, those who lack most among them, were looked for under "
             f"their other names, and {audit.method}"
@@ -242,17 +233,15 @@ class Auditor:
             return Probe(narrowed(coded, "subject:identifier", identifiers), _FEW)
 
         def by_references(forms: list[str]) -> Probe:
-            return Probe(
-                coded.where("subject", [form.replace("{}", id) for id in ids for form in forms]), _FEW
-            )
+            references = (form.replace("{}", id) for id in ids for form in forms)
+            return Probe(coded.where("subject", references), _FEW)
 
         if identifiers := list(filter(is_identifier, keys)):
             first = by_identifiers(identifiers[:1])
             is_refused = all(result is None for result in self._send(self._fitted(first)))
             yield first if is_refused else by_identifiers(identifiers)
         if ids:
-            bases = {self._server.client.base, *self._server.capabilities.bases}
-            yield by_references([f"{base}/Patient/{{}}" for base in bases])
+            yield by_references([f"{base}/Patient/{{}}" for base in self._server.bases])
             yield (first := by_references(_VERSIONED[:1]))
             hits = (entry for result in self._send(self._fitted(first)) for entry in result or ())
             # A server that ignores the version would send the same again.

@@ -1,13 +1,13 @@
 """One page of a search: its resources, its total, and where it goes on."""
 
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.reply import HttpError, Reply
+from pipeline.fhir.http.reply import HttpError, Refused, Reply
 from pipeline.fhir.outcomes import Outcome, read_outcome
 from pipeline.study.dates import parse_moment
 
@@ -16,7 +16,7 @@ HEADERS = {"Prefer": "handling=strict", "Cache-Control": "no-cache"}
 _WITHHOLDING_LABELS = ("REDACTED", "MASKED")
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
+class Entry(NamedTuple):
     """A resource as a server sent it."""
 
     id: str
@@ -27,6 +27,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 class Page(NamedTuple):
     entries: dict[str, list[Entry]]
     """By resource type."""
+    url: str = ""
     total: int | None = None
     next: str | None = None
     has_deletion: bool = False
@@ -53,33 +54,17 @@ class _Head(msgspec.Struct, rename="camel", gc=False):
     meta: _Meta | None = None
 
 
-class _Link(msgspec.Struct):
-    relation: str | None = None
-    url: str | None = None
-
-
-class _Request(msgspec.Struct, gc=False):
-    method: str | None = None
-
-
 class _BundleEntry(msgspec.Struct, gc=False):
     resource: msgspec.Raw = msgspec.Raw(b"null")
-    request: _Request | None = None
+    request: dict[str, Any] | None = None
     fullUrl: object = None
 
 
-class _Label(msgspec.Struct):
-    code: str | None = None
-
-
-class _BundleMeta(_Meta):
-    security: list[_Label] | None = None
-
-
-class _Bundle(_Head):
-    meta: _BundleMeta | None = None
+class _Bundle(msgspec.Struct):
+    resourceType: str
+    meta: dict[str, Any] | None = None
     total: int | None = None
-    link: list[_Link] | None = None
+    link: list[dict[str, Any]] | None = None
     entry: list[_BundleEntry] | None = None
 
 
@@ -94,32 +79,35 @@ def decode_page(reply: Reply, read_type: str | None = None) -> Page:
             bundle = _Bundle("Bundle", total=1, entry=[_BundleEntry(msgspec.Raw(reply.body))])
         else:
             bundle = _decode_bundle(reply.body)
-        if bundle.resource_type == "OperationOutcome" and read_outcome(reply.body).is_refusal:
+        if bundle.resourceType == "OperationOutcome" and read_outcome(reply.body).is_refusal:
             _checked_outcome(reply.body, reply.url)
-        if bundle.resource_type != "Bundle":
+        if bundle.resourceType != "Bundle":
             raise msgspec.ValidationError
-        entries = _by_type(bundle.entry or [])
-        outcomes = [_checked_outcome(entry.json, reply.url) for entry in entries.pop("OperationOutcome", ())]
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        entries, meta = _by_type(bundle.entry or []), bundle.meta or {}
+        labels = [label.get("code") for label in meta.get("security") or ()]
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError, AttributeError, TypeError):
         raise CohortError(
             "The server answered a search with something other than a Bundle of resources that have ids. "
             "Check that the address is the base URL of a FHIR R4 server.",
             [f"GET {reply.url}", reply.body[:4000].decode(errors="replace")],
         ) from None
-    meta = bundle.meta or _BundleMeta()
-    labels = [label.code for label in meta.security or () if label.code in _WITHHOLDING_LABELS]
+    outcomes = [_checked_outcome(entry.json, reply.url) for entry in entries.pop("OperationOutcome", ())]
+    withheld = [warning for outcome in outcomes for warning in outcome.withheld]
+    withheld += [
+        f"The Bundle has the security label {label}." for label in _WITHHOLDING_LABELS if label in labels
+    ]
+    links = {str(link.get("relation")): link.get("url") for link in reversed(bundle.link or ())}
+    address = str(bundle.entry[0].fullUrl) if bundle.entry else ""
     return Page(
         entries,
+        reply.url,
         bundle.total,
-        next((link.url for link in bundle.link or () if link.relation == "next"), None),
-        any(entry.request and entry.request.method == "DELETE" for entry in bundle.entry or ()),
-        instant_in(meta.last_updated) or reply.date,
-        (
-            *(warning for outcome in outcomes for warning in outcome.withheld),
-            *(f"The Bundle has the security label {label}." for label in labels),
-        ),
+        str(links["next"]) if links.get("next") else None,
+        any(entry.request and entry.request.get("method") == "DELETE" for entry in bundle.entry or ()),
+        instant_in(meta.get("lastUpdated")) or reply.date,
+        tuple(withheld),
         tuple(note for outcome in outcomes for note in outcome.notes),
-        _base(bundle.entry[0].fullUrl) if bundle.entry else None,
+        address.partition("/_history/")[0].rsplit("/", 2)[0] if "://" in address else None,
     )
 
 
@@ -148,11 +136,6 @@ def rebase(link: str, base: str, current: str = "", type: str | None = None) -> 
     return ours._replace(path=path, query=theirs.query).geturl()
 
 
-def _base(full_url: object) -> str | None:
-    is_address = isinstance(full_url, str) and "://" in full_url
-    return str(full_url).partition("/_history/")[0].rsplit("/", 2)[0] if is_address else None
-
-
 def _by_type(bundle_entries: list[_BundleEntry]) -> dict[str, list[Entry]]:
     entries: dict[str, list[Entry]] = {}
     for bundle_entry in bundle_entries:
@@ -169,7 +152,7 @@ def _by_type(bundle_entries: list[_BundleEntry]) -> dict[str, list[Entry]]:
 def _checked_outcome(json: bytes, url: str) -> Outcome:
     outcome = read_outcome(json)
     if outcome.trouble:
-        raise HttpError(
+        raise (Refused if outcome.is_refusal else HttpError)(
             f"The server {outcome.trouble} of a search. Show its message to its operator, or read from its $export.",
             [f"GET {url}", json.decode(errors="replace")],
             status=400 if outcome.is_refusal else None,

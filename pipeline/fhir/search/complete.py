@@ -7,16 +7,18 @@ clinical date. Where a server gives no count, as Epic and Oracle Health do not, 
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from math import ceil
+from statistics import median_high
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.reply import HttpError
+from pipeline.fhir.http.reply import Refused
 from pipeline.fhir.outcomes import is_sub_resource
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.query import PATIENT_PARAMETERS, READ, Query, escaped, instant
-from pipeline.fhir.search.server import NOTHING, REFUSED, Pages, Server
+from pipeline.fhir.search.server import NOTHING, Pages, Server
 from pipeline.fhir.search.storage import ResourceSet
 
 PIECE = 850
@@ -43,7 +45,7 @@ class Result(NamedTuple):
 
 
 class Incomplete(CohortError):
-    """A search whose results cannot be shown to be complete."""
+    """A search whose results cannot be shown to be complete, or only by a read that is past the limit."""
 
 
 def read_whole(server: Server, query: Query) -> Result:
@@ -53,7 +55,10 @@ def read_whole(server: Server, query: Query) -> Result:
     if (expected := server.earlier_size(query) or server.count(query)) is None:
         return _uncounted(server, query)
     server.expected = expected
-    return _in_pieces(server, query, expected) or _counted(server, query, expected)
+    with suppress(Refused):
+        if result := _in_pieces(server, query, expected):
+            return result
+    return _counted(server, query, expected)
 
 
 def may_be_a_cap(count: int) -> bool:
@@ -71,11 +76,11 @@ def _counted(server: Server, query: Query, expected: int) -> Result:
         return Result(ResourceSet(), "count")
     for _ in range(_ATTEMPTS):
         pages = server.follow(query)
-        resources = pages.resources
-        if len(resources) == expected and not (capabilities.has_estimates and pages.last_total != expected):
-            return _past_a_cap(server, query, pages) or Result(resources, "count")
-        before, expected = expected, _recount(server, query, expected)
-        if len(resources) == expected != before:
+        resources, before = pages.resources, expected
+        is_doubted = capabilities.has_estimates and pages.last_total != expected
+        if is_doubted or len(resources) != expected:
+            expected = _recount(server, query, expected)
+        if len(resources) == expected and not (is_doubted and expected == before):
             return _past_a_cap(server, query, pages) or Result(resources, "count")
         if pages.is_refused or (pages.has_ended and expected == before):
             break
@@ -179,9 +184,8 @@ def _total_changes(server: Server, query: Query, pages: Pages) -> bool:
 # about twice as much as a first one.
 
 
-class _Piece(NamedTuple):
-    query: Query
-    counted: int | None = None
+_Piece = tuple[Query, int | None]
+"""With its count, if it was counted."""
 
 
 def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
@@ -191,30 +195,25 @@ def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
     resources = ResourceSet(server.folder)
 
     def read(piece: _Piece) -> int:
-        of_piece = server.follow(piece.query).resources
-        if piece.counted is not None and piece.counted != len(of_piece):
-            of_piece = _counted(server, piece.query, piece.counted).resources
+        part, count = piece
+        of_piece = server.follow(part).resources
+        if count is not None and count != len(of_piece):
+            of_piece = _counted(server, part, count).resources
         resources.update(of_piece)
         return len(of_piece)
 
-    try:
-        pieces = _pieces_by_patient(query, expected) or _pieces_by_update(server, query, expected)
-        if len(pieces) < 2 or max(server.pool.map(read, pieces)) >= expected:  # the count may be capped
-            return None
-    except HttpError as error:
-        if error.status not in REFUSED:
-            raise
+    pieces = _pieces_by_patient(query, expected) or _pieces_by_update(server, query, expected)
+    if len(pieces) < 2 or max(server.pool.map(read, pieces)) >= expected:  # the count may be capped
         return None
     is_whole = len(resources) == expected or len(resources) == _recount(server, query, expected)
     return Result(resources, "count") if is_whole else None
 
 
 def _pieces_by_patient(query: Query, expected: int) -> list[_Piece]:
-    name = next((name for name in query.divisible if name in PATIENT_PARAMETERS), None)
-    if name is None:
+    if (name := next((name for name in query.divisible if name in PATIENT_PARAMETERS), None)) is None:
         return []
     number = min(ceil(expected / PIECE), len(query.lists[name]))
-    return [_Piece(query.where(name, query.lists[name][n::number])) for n in range(number)]
+    return [(query.where(name, query.lists[name][n::number]), None) for n in range(number)]
 
 
 def _pieces_by_update(server: Server, query: Query, expected: int) -> list[_Piece]:
@@ -230,11 +229,11 @@ def _pieces_by_update(server: Server, query: Query, expected: int) -> list[_Piec
         """A stretch of time is divided only where the counts of its halves add up to its own."""
         middle = start + (end - start) // _TICK // 2 * _TICK
         if count <= largest or middle <= start:
-            return [_Piece(whole, count)] if count else []
+            return [(whole, count)] if count else []
         earlier, later = whole.updated("lt", middle), whole.updated("ge", middle)
         before, after = server.pool.map(server.count_updates, (earlier, later))
         if before is None or after is None or before + after != count:
-            return [_Piece(whole, count)]
+            return [(whole, count)]
         halves = (earlier, before, start, middle), (later, after, middle, end)
         return [piece for pieces in server.pool.map(lambda half: halved(*half), halves) for piece in pieces]
 
@@ -260,8 +259,7 @@ def _uncounted(server: Server, query: Query, cut_sizes: tuple[int, ...] = ()) ->
     if not query.divisible:
         against = "each other" if total is None else "its own count"
         raise _incomplete(server, query, against, f"total {total}, received {size}")
-    halves = [_uncounted(server, half, cut_sizes) for half in query.halves(query.divisible[0])]
-    return _joined(server, halves)
+    return _uncounted_parts(server, query.halves(query.divisible[0]), cut_sizes)
 
 
 def _confirmed(server: Server, query: Query, pages: Pages, cut_sizes: tuple[int, ...]) -> Result | None:
@@ -285,12 +283,13 @@ def _confirmed(server: Server, query: Query, pages: Pages, cut_sizes: tuple[int,
         return Result(resources, _NO_MORE_IN_PARTS)
     if len(cut_sizes) >= _MOST_SPLITS:
         return None
-    result = _joined(server, [_uncounted(server, part, (*cut_sizes, size)) for part in parts.queries])
+    result = _uncounted_parts(server, parts.queries, (*cut_sizes, size))
     return result if result.resources.includes(resources) else None
 
 
-def _joined(server: Server, parts: list[Result]) -> Result:
-    return Result(_union(server, (part.resources for part in parts)), "smaller searches, each to its end")
+def _uncounted_parts(server: Server, parts: list[Query], cut_sizes: tuple[int, ...]) -> Result:
+    resources = _union(server, (_uncounted(server, part, cut_sizes).resources for part in parts))
+    return Result(resources, "smaller searches, each to its end")
 
 
 # Smaller searches
@@ -308,51 +307,39 @@ def _read_in_parts(server: Server, query: Query, pages: Pages, options: dict[str
     """None when the search cannot be divided into smaller ones."""
     whole = pages.resources
     for queries, rest in _divisions(server, query, pages) if len(whole) > 1 else ():
-        halves = [half for part in queries if (half := _unless_refused(server, part, options)) is not None]
-        if len(halves) < len(queries):
+        try:
+            halves = [server.follow(half, options).resources for half in queries]
+        except Refused:
             continue
         together, sizes = _union(server, halves), list(map(len, halves))
         if rest and not (len(together) == len(whole) and whole.includes(together)):
-            undated = _unless_refused(server, rest, options)
-            if undated and not undated.includes(whole):  # or `:missing` is ignored
-                together.update(undated)
-                queries, sizes = [*queries, rest], [*sizes, len(undated)]
+            with suppress(Refused):
+                undated = server.follow(rest, options).resources
+                if undated and not undated.includes(whole):  # or `:missing` is ignored
+                    together.update(undated)
+                    queries, sizes = [*queries, rest], [*sizes, len(undated)]
         bring_more = not whole.includes(together)
         if bring_more or max(sizes) < len(together) == len(whole):
             return _Parts(queries, bring_more, sum(sizes) - len(together))
     return None
 
 
-def _unless_refused(server: Server, query: Query, options: dict[str, str]) -> ResourceSet | None:
-    try:
-        return server.follow(query, options).resources
-    except HttpError as error:
-        if error.status not in REFUSED:
-            raise
-        return None
-
-
 def _divisions(server: Server, query: Query, pages: Pages) -> Iterator[tuple[list[Query], Query | None]]:
     """Two halves, and the search for whatever falls in neither. The caller checks that the server heeds them."""
     for name in query.divisible:
         yield query.halves(name), None
-    for name, dates in _dates_in(server, query.type, pages).items():
-        rest = None if name == "_lastUpdated" else query.where(f"{name}:missing", ["true"])
-        for prefixes in (("lt", "ge"), ("le", "gt")) if dates else ():
-            # The median need not be exact, since the parts together are held against the whole.
-            yield [query.bounded(name, prefix, sorted(dates)[len(dates) // 2]) for prefix in prefixes], rest
-
-
-def _dates_in(server: Server, type: str, pages: Pages) -> dict[str, list[str]]:
-    """By each parameter that can divide a search: its values in a sample of the results."""
     dates = {}
     if not server.capabilities.is_slow:
         dates["_lastUpdated"] = [instant(entry.last_updated) for entry in pages.sample if entry.last_updated]
-    if split_by := KINDS[type].split_by:
+    if split_by := KINDS[query.type].split_by:
         parameter, element = split_by
         form = re.compile(rb'"%b"\s*:\s*"([-+:.0-9TZ]+)"' % element.encode())
         dates[parameter] = [date[1].decode() for entry in pages.sample if (date := form.search(entry.json))]
-    return dates
+    for name in filter(dates.get, dates):
+        rest = None if name == "_lastUpdated" else query.where(f"{name}:missing", ["true"])
+        # The median need not be exact, since the parts together are held against the whole.
+        for prefixes in (("lt", "ge"), ("le", "gt")):
+            yield [query.bounded(name, prefix, median_high(dates[name])) for prefix in prefixes], rest
 
 
 def _union(server: Server, parts: Iterable[ResourceSet]) -> ResourceSet:

@@ -5,126 +5,77 @@ start and at its end. And `date:missing=false` must find a result that has a dat
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any, NamedTuple
+
+from msgspec import defstruct, field
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.reply import HttpError
+from pipeline.fhir.http.reply import Refused
+from pipeline.fhir.references import Identifier, Reference, base_of, form_of, is_identifier, key_of
+from pipeline.fhir.resources import KINDS, elements, observation, patient
+from pipeline.fhir.rows.malformed import Malformed, decode
 from pipeline.fhir.search.bundle import Entry
-from pipeline.fhir.search.known import KnownResource
-from pipeline.fhir.search.plan import Planner, Task, base_query, system_of
+from pipeline.fhir.search.plan import Planner, Task, system_of
 from pipeline.fhir.search.query import READ, Query, escaped, parameter_name
-from pipeline.fhir.search.server import NOTHING, REFUSED, Server
-from pipeline.fhir.search.spellings import is_foreseen
+from pipeline.fhir.search.spellings import codes_to_ask, is_foreseen
 from pipeline.fhir.search.strategy import (
     BY_ID,
     BY_IDENTIFIER,
+    ID_CRITERIA,
     LEFT_OUT,
-    Strategies,
+    LINK_CRITERIA,
+    PATIENT_CRITERIA,
     narrowed,
     takes_values,
     written,
 )
-from pipeline.fhir.source import Request, Window
-
-NEEDS_A_PATIENT = (
-    "If the server needs a patient in every search, as Epic and Oracle Health do, start from a list or a Group: "
-    "set mapping.patients.only or mapping.patients.group in the site file."
-)
+from pipeline.fhir.source import Request, Resource, Window
+from pipeline.study.codes import CodeSet
+from pipeline.study.dates import parse_moment
 
 _MOST_TO_LOOK_THROUGH = 1000
 _TRIES_OF_A_SHAPE = 5
-_SHORT_URL, _SHORTEST_URL = 2000, 200
-_MUST_FIND_NOTHING = {
-    "link": {"link": (f"Patient/{NOTHING}",)},
-    "link:identifier": {"link:identifier": (f"{NOTHING}|{NOTHING}",)},
-    "subject:identifier": {"subject:identifier": (f"{NOTHING}|{NOTHING}",)},
-    "combo-code": {"patient": (NOTHING,), "combo-code": (NOTHING,)},
-    "date": {"patient": (NOTHING,), "date:missing": ("true",)},
-}
-"""For the strategies that servers often ignore. One that does would send a whole type for each batch."""
+ELEMENTS = (
+    *("class", "code", "component", "identifier", "link"),
+    *("effectiveDateTime", "effectiveInstant", "effectivePeriod"),
+)
+"""All that is read of a known resource, beside its type's patient element."""
+_ANY_ZONE = timedelta(hours=14)
+_IN_A_PANEL = "those in a panel's components"
 
 
-class Unsearchable(CohortError):
-    """The server refuses every form of a search."""
+class KnownResource(NamedTuple):
+    """One that is known to be on the server, as the search that must find it."""
+
+    id: str
+    last_updated: datetime | None
+    values: dict[str, str]
+    """By criterion of the request: a value that this resource is known to match."""
+    window: Window | None
+    """When it happened, for a request that has windows; None if it has no date."""
+    shape: tuple[object, ...]
+    """How its elements are written. A search that finds one resource of a shape finds the others."""
+    described: str
+    """That shape, in words that can follow "misses"."""
+    is_needed: bool
+    """It meets the request. Any other only shows how searches behave."""
+    base: str | None
+    """Of an absolute reference to its patient."""
+    diagnoses: tuple[str, ...]
+    """Its codes in the systems that the request has prefixes of."""
 
 
 class Prover:
     """Works on one request. A method that returns True has changed how the server is asked: plan and read again."""
 
-    def __init__(self, server: Server, request: Request) -> None:
-        self._server, self._request, self._planner = server, request, Planner(server, request)
-        self.strategies = Strategies(server.capabilities, request)
-        self._base = replace(base_query(server, request), elements=("id",))
-
-    # Before a read
-
-    def drop_ignored_strategies(self) -> None:
-        criteria = {name for values in self._planner.values() for name in self._planner.criteria(values)}
-        for criterion in sorted(criteria):
-            if not self.is_heeded(criterion):
-                fault = "is refused or ignored" + (" with `:missing`" if criterion == "date" else "")
-                self.strategies.change(self.strategies.alternatives([criterion])[0], fault)
-
-    def is_heeded(self, criterion: str) -> bool:
-        if (lists := _MUST_FIND_NOTHING.get(self.strategies[criterion])) is None:
-            return True
-        trial = replace(self._base, lists={**self._base.lists, **lists}).by_category()[0]
-        return self._server.once(self._server.url(trial), lambda: self._server.finds_nothing(trial))
-
-    # After a refusal
-
-    def after_refusal(self, task: Task, error: HttpError) -> None:
-        """Changes whatever made the server refuse this search, or raises."""
-        query, capabilities = replace(task.query, elements=None), self._server.capabilities
-        least = replace(query, lists={name: values[:1] for name, values in query.lists.items()})
-        if not self._takes(least):
-            return self._change_to_what_is_taken(task, error)
-        if self.shortens_urls([task]):
-            return
-        for name in query.divisible:
-            values, most = query.lists[name], len(query.lists[name])
-            while most > 1 and not self._takes(least.where(name, values[:most])):
-                most //= 2
-            if most < len(values):
-                return self.strategies.shorten(name, most, "is refused")
-        length = len(self._server.url(task.query))
-        if not query.divisible or (capabilities.url_length or length) <= _SHORTEST_URL:
-            raise self._refused(task, error)
-        capabilities.url_length = min(capabilities.url_length or length, length) * 3 // 4
-
-    def shortens_urls(self, tasks: Iterable[Task]) -> bool:
-        capabilities = self._server.capabilities
-        if capabilities.url_length or all(len(self._server.url(task.query)) <= _SHORT_URL for task in tasks):
-            return False
-        capabilities.url_length = _SHORT_URL
-        return True
-
-    def _change_to_what_is_taken(self, task: Task, error: HttpError) -> None:
-        values = next(values for values in self._planner.values() if set(values) <= set(task.criteria))
-        one = {criterion: min(values[criterion]) for criterion in values}
-        key = one.get(BY_ID) or one.get(BY_IDENTIFIER, "")
-        windows = [None, self._request.windows[key]] if self._request.windows else [None]
-        for choice in self.strategies.alternatives(task.criteria):
-            if all(self._takes(self._search_for(one, window, choice)) for window in windows):
-                return self.strategies.change(choice, "is refused")
-        raise self._refused(task, error)
-
-    def _takes(self, query: Query) -> bool:
-        return all(self._server.attempt(search, {"_count": "1"}) for search in query.by_category())
-
-    def _refused(self, task: Task, error: HttpError) -> CohortError:
-        if error.status == 404:
-            return error
-        remedy = NEEDS_A_PATIENT if self._request.is_across_patients else "Read from the $export of a Group."
-        names = ", ".join(dict(task.query.params)) or "type alone"
-        return Unsearchable(
-            f"The server answered {error.status} to a search for {task.query.type}s by {names}, and to every "
-            f"other form of it. {remedy}",
-            error.private,
-        )
-
-    # After a read
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._server, self._request = planner, planner.server, planner.request
+        self._strategies, self._learned = planner.strategies, planner.strategies.learned
 
     def prove(
         self, tasks: list[Task], answered: list[KnownResource], others: list[KnownResource], has_all: bool
@@ -156,30 +107,30 @@ class Prover:
 
     def widen(self, known: KnownResource) -> None:
         """For a resource that a search of its own finds, and the planned ones do not."""
-        choices = self.strategies.alternatives(self._planner.criteria(known.values))
+        choices = self._strategies.alternatives(self._planner.criteria(known.values))
         if not choices:
             raise self._unfindable(known)
-        self.strategies.change(choices[0], "finds a resource on its own, but not among others")
+        self._strategies.change(choices[0], "finds a resource on its own, but not among others")
 
     def _asks_for_more(self, resources: Iterable[KnownResource]) -> bool:
         """Changes what is asked for, if that lacks a resource's value, or values that are written like it."""
-        type, strategies = self._request.type, self.strategies
-        in_use = self._server.capabilities.identifier_systems
+        strategies, in_use = self._strategies, self._learned.identifier_systems
         asked = {name: values[name] for values in self._planner.values() for name in values}
-        unasked = {system_of(type, key) for key in self._request.speculative} - in_use
+        unasked = set(map(system_of, self._request.speculative)) - in_use
+        may_widen = (
+            self._learned.may_take_precautions and "code" in asked and takes_values(strategies["code"])
+        )
         for known in resources:
-            if (key := known.values.get(BY_IDENTIFIER)) and system_of(type, key) in unasked:
-                in_use.add(system_of(type, key))
-                self.drop_ignored_strategies()
+            if (key := known.values.get(BY_IDENTIFIER)) and system_of(key) in unasked:
+                in_use.add(system_of(key))
+                self._planner.drop_ignored_strategies()
                 return True
             for criterion, value in known.values.items() if known.is_needed else ():
                 if takes_values(strategies[criterion]) and value not in asked.get(criterion, ()):
                     strategies.change({criterion: LEFT_OUT}, "is exact, and a value is not spelt as foreseen")
                     return True
-            may_widen = (
-                known.diagnoses and strategies.may_take_precautions and takes_values(strategies["code"])
-            )
-            if may_widen and not all(code in asked["code"] or is_foreseen(code) for code in known.diagnoses):
+            codes = known.diagnoses if may_widen else ()
+            if not all(code in asked["code"] or is_foreseen(code) for code in codes):
                 fault = "is exact, and this hospital spells codes in ways that cannot be foreseen"
                 strategies.change({"code": LEFT_OUT}, fault, is_precaution=True)
                 return True
@@ -187,15 +138,15 @@ class Prover:
 
     def _finds(self, known: KnownResource) -> bool | None:
         """True if the strategies in use find it, False if others do and are now in use, None if it shows nothing."""
-        if not (known.is_needed or self.strategies.may_take_precautions) or not self._is_asked(known):
+        if not (known.is_needed or self._learned.may_take_precautions) or not self._is_asked(known):
             return None
-        if self._is_found(self._search_for(known.values, known.window), known):
+        if self._is_found(self._planner.search_for(known.values, known.window), known):
             return True
         if self._has_changed(known) or self._lacks_patient(known):
             return None
-        for choice in self.strategies.alternatives(self._planner.criteria(known.values)):
-            if self._is_found(self._search_for(known.values, known.window, choice), known):
-                self.strategies.change(choice, f"misses {known.described}", not known.is_needed)
+        for choice in self._strategies.alternatives(self._planner.criteria(known.values)):
+            if self._is_found(self._planner.search_for(known.values, known.window, choice), known):
+                self._strategies.change(choice, f"misses {known.described}", not known.is_needed)
                 return False
         if known.is_needed:
             raise self._unfindable(known)
@@ -204,31 +155,36 @@ class Prover:
     def _distrusts_missing(self, findable: Iterable[KnownResource]) -> bool:
         """That `date:missing=true` finds nothing means nothing, unless `false` finds a result that has a date."""
         dated = next((known for known in findable if known.window), None)
-        if dated is None or self.strategies["date"] == LEFT_OUT or not self.strategies.may_take_precautions:
+        if dated is None or self._strategies["date"] == LEFT_OUT or not self._learned.may_take_precautions:
             return False
-        query = self._search_for(dated.values, None, {"date": LEFT_OUT}).where("date:missing", ["false"])
+        query = self._planner.search_for(dated.values, None, {"date": LEFT_OUT}).where(
+            "date:missing", ["false"]
+        )
         if self._server.once(("date:missing", query.type), lambda: self._is_found(query, dated)):
             return False
-        self.strategies.change({"date": LEFT_OUT}, "finds nothing with `:missing`", is_precaution=True)
+        self._strategies.change({"date": LEFT_OUT}, "finds nothing with `:missing`", is_precaution=True)
         return True
 
     def _shortens_lists(self, tasks: Collection[Task], findable: Iterable[KnownResource]) -> bool:
         trials: dict[str, tuple[KnownResource, str, tuple[str, ...]]] = {}
         for known in findable:
             for criterion, value in known.values.items():
-                parameter = self.strategies[criterion]
+                parameter = self._strategies[criterion]
                 longest = max((task.query.lists.get(parameter, ()) for task in tasks), key=len, default=())
                 if takes_values(parameter) and len(longest) > 1:
                     trials.setdefault(parameter, (known, written(parameter, value), longest))
         limits = self._server.pool.map(lambda parameter: self._limit(parameter, *trials[parameter]), trials)
         for parameter, limit in zip(trials, limits, strict=True):
             if limit:
-                self.strategies.shorten(parameter, limit, "does not find every match")
+                self._strategies.shorten(parameter, limit, "does not find every match")
         return any(limits)
 
     def _limit(self, parameter: str, known: KnownResource, match: str, values: tuple[str, ...]) -> int | None:
         """The longest list that finds a match at its start and at its end; None if it is as long as `values`."""
-        alone, others = self._search_for(known.values, known.window), [v for v in values if v != match]
+        alone, others = (
+            self._planner.search_for(known.values, known.window),
+            [v for v in values if v != match],
+        )
 
         def works(listed: list[str]) -> bool:
             query = replace(alone, lists={**alone.lists, parameter: tuple(listed)})
@@ -241,43 +197,27 @@ class Prover:
             most //= 2
         return most if 1 < most < len(values) or (most == 1 and works([match])) else None
 
-    def _search_for(
-        self, values: Mapping[str, str], window: Window | None, choice: Mapping[str, str] | None = None
-    ) -> Query:
-        """By the strategies in use, but for those in `choice`."""
-        query = self._base
-        for criterion in self._planner.criteria(values):
-            strategy = (choice or {}).get(criterion, self.strategies[criterion])
-            if strategy == "date":
-                query = query.during(window)
-            else:
-                query = narrowed(query, strategy, [values.get(criterion, "")])
-        return query
-
     def _is_asked(self, known: KnownResource) -> bool:
         """Whether the request makes any search of this kind."""
-        type, key = self._request.type, known.values.get(BY_IDENTIFIER)
-        for values in self._planner.values():
-            if values.keys() == known.values.keys():
-                systems = (system_of(type, asked) for asked in values.get(BY_IDENTIFIER, ()))
-                return key is None or system_of(type, key) in systems
-        return False
+        key = known.values.get(BY_IDENTIFIER)
+        return any(
+            key is None or system_of(key) in map(system_of, values[BY_IDENTIFIER])
+            for values in self._planner.values()
+            if values.keys() == known.values.keys()
+        )
 
     def _is_found(self, query: Query, known: KnownResource, if_refused: bool = False) -> bool:
         """`_id` keeps the search small, where it works. A search too long to look through shows no fault."""
         if not query.lists.keys() & {"_id", READ} and self._finds_by_id(known):
             query = query.where("_id", [escaped(known.id)])
-        try:
+        with suppress(Refused):
             results = (self._server.follow(part, most=_MOST_TO_LOOK_THROUGH) for part in query.by_category())
             return any(known.id in pages.resources or not pages.has_ended for pages in results)
-        except HttpError as error:
-            if error.status not in REFUSED:
-                raise
-            return if_refused
+        return if_refused
 
     def _finds_by_id(self, known: KnownResource) -> bool:
         key = "_id", self._request.type
-        return self._server.once(key, lambda: self._with_id(self._base, known.id) is not None)
+        return self._server.once(key, lambda: self._with_id(self._planner.for_ids, known.id) is not None)
 
     def _with_id(self, query: Query, id: str, strategy: str = "_id") -> Entry | None:
         searches = narrowed(query, strategy, [id]).by_category()
@@ -288,7 +228,7 @@ class Prover:
         """It was changed or deleted since it was seen."""
         if "id" in known.values or not self._finds_by_id(known):
             return False
-        now = self._with_id(self._base, known.id)
+        now = self._with_id(self._planner.for_ids, known.id)
         return now is None or now.last_updated != known.last_updated
 
     def _lacks_patient(self, known: KnownResource) -> bool:
@@ -298,7 +238,7 @@ class Prover:
 
     def _unfindable(self, known: KnownResource) -> CohortError:
         type = self._request.type
-        parameters = filter(None, (self.strategies[name] for name in self._planner.criteria(known.values)))
+        parameters = filter(None, (self._strategies[name] for name in self._planner.criteria(known.values)))
         names = ", ".join(f"`{parameter_name(type, parameter)}`" for parameter in parameters)
         return CohortError(
             f"The server holds {type}s that the study needs, and its search by {names or 'type'} misses "
@@ -306,3 +246,111 @@ class Prover:
             "operator to reindex.",
             [f"{type}/{known.id}"],
         )
+
+
+# From a resource to the searches that must find it
+
+
+class _Match(NamedTuple):
+    """What a resource has for one criterion."""
+
+    criterion: str
+    value: str
+    is_wanted: bool
+    shape: object = None
+    oddity: str | None = None
+    """What is unusual in its shape, in words."""
+
+
+class _Searchable(observation.Observation):
+    """Every element, of any type, that a search can be by."""
+
+    class_: elements.Coding | None = field(default=None, name="class")
+    identifier: tuple[Identifier, ...] = ()
+    link: tuple[patient.Link, ...] = ()
+
+
+def known_from(entry: Entry, request: Request) -> Iterator[KnownResource]:
+    """One for each key by which the request could find it. None if it is malformed, or lacks what is asked about."""
+    try:
+        resource = decode(Resource(entry.id, entry.json, ""), _struct(KINDS[request.type].patient))
+        window, is_in_time = _time(resource, request)
+    except (Malformed, ValueError):
+        return
+    matches: list[_Match | None] = []
+    if request.patients is not None:
+        key = key_of(resource.subject, "Patient")
+        matches.append(_by_key(PATIENT_CRITERIA, key, request.patients, resource.subject) if key else None)
+    if request.codes is not None:
+        matches.append(_code(resource, request.codes))
+    if request.classes is not None:
+        code, classes = resource.class_ and resource.class_.code, map(str.upper, request.classes)
+        matches.append(_Match("class", code, code.upper() in classes) if code else None)
+    if len(common := list(filter(None, matches))) < len(matches):
+        return
+    period = resource.effectivePeriod
+    date_shape = window is None, bool(resource.effectiveInstant), bool(period.start), bool(period.end)
+    systems = {system for system, _ in request.codes.prefixes} if request.codes else ()
+    by_keys = [[*common, by_key] for by_key in _keys(entry.id, resource, request)]
+    for asked in [common] if request.keys is None and request.linked_to is None else by_keys:
+        yield KnownResource(
+            entry.id,
+            entry.last_updated,
+            {match.criterion: match.value for match in asked},
+            window,
+            (*(match.shape for match in asked), date_shape if request.windows else None),
+            next((match.oddity for match in asked if match.oddity), "some that match"),
+            is_in_time and all(match.is_wanted for match in asked),
+            base_of(resource.subject) if request.patients is not None else None,
+            tuple(code for system, code in resource.code.tokens if (system or "") in systems),
+        )
+
+
+@cache
+def _struct(patient_element: str | None) -> Any:
+    """Its `subject` is read from this element."""
+    subject: Any = ("subject", Reference | None, field(default=None, name=patient_element))
+    return defstruct("Searchable", [subject], bases=(_Searchable,))
+
+
+def _code(resource: _Searchable, codes: CodeSet) -> _Match | None:
+    """A code that the request wants goes first, and of others a component's, since those are missed more often."""
+    at_top = [_Match("code", code, codes.matches(system, code)) for system, code in resource.code.tokens]
+    in_components = [
+        _Match("code", code, codes.matches(system, code), "component", _IN_A_PANEL)
+        for component in resource.component
+        for system, code in component.code.tokens
+    ]
+    if any(match.is_wanted for match in in_components):  # then a panel that is asked for is wanted too
+        at_top = [match._replace(is_wanted=match.value in codes_to_ask(codes)) for match in at_top]
+    wanted = [match for match in (*at_top, *in_components) if match.is_wanted]
+    return next(iter(wanted or in_components or at_top), None)
+
+
+def _keys(id: str, resource: _Searchable, request: Request) -> Iterator[_Match]:
+    if request.keys is not None:
+        for key in elements.Identified(identifier=resource.identifier).keys(id):
+            yield _by_key(ID_CRITERIA, key, request.keys, None)
+    if request.linked_to is not None:
+        for link in resource.link:
+            if other := key_of(link.other, "Patient"):
+                yield _by_key(LINK_CRITERIA, other, request.linked_to, link.other)
+
+
+def _by_key(criteria: tuple[str, str], key: str, wanted: frozenset[str], named: Reference | None) -> _Match:
+    criterion, system = (criteria[1], system_of(key)) if is_identifier(key) else (criteria[0], None)
+    form = form_of(named)
+    oddity = None if form in (None, "relative") else f"those whose reference is {form}"
+    return _Match(criterion, key, key in wanted, (form, base_of(named), system), oddity)
+
+
+def _time(resource: _Searchable, request: Request) -> tuple[Window | None, bool]:
+    """Raises ValueError for a date that names no day: no study can place such a result."""
+    if request.windows is None or resource.effective is None:
+        return None, True
+    moment = parse_moment(resource.effective, UTC)
+    if not moment.is_full:
+        raise ValueError
+    window = request.windows.get(key_of(resource.subject, "Patient") or "")
+    is_in_time = window is not None and window[0] - _ANY_ZONE <= moment.instant <= window[1] + _ANY_ZONE
+    return (moment.instant, moment.instant), is_in_time

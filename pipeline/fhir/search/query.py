@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.source import Window
@@ -19,6 +20,13 @@ _SPECIAL = re.compile(r"([\\,|$])")
 _SIDES = {"lt": "upper", "le": "upper", "gt": "lower", "ge": "lower"}
 
 
+class Filter(NamedTuple):
+    """For a search that is wider than what is wanted. Of what it drops, the id and `lastUpdated` are kept."""
+
+    keeps: Callable[[bytes], bool]
+    digest: str
+
+
 @dataclass(frozen=True)
 class Query:
     type: str
@@ -27,13 +35,16 @@ class Query:
     bounds: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By parameter and side."""
     elements: tuple[str, ...] | None = None
-    keeps: Callable[[bytes], bool] | None = field(default=None, compare=False)
-    """Of a search that is wider than what is wanted: which resources to keep more of than id and `lastUpdated`."""
+    filter: Filter | None = None
 
     @property
     def params(self) -> list[tuple[str, str]]:
         lists = [(parameter_name(self.type, name), ",".join(values)) for name, values in self.lists.items()]
         return lists + [(name, bound) for (name, _), bound in self.bounds.items()]
+
+    @property
+    def names_patients(self) -> bool:
+        return not self.lists.keys().isdisjoint(PATIENT_PARAMETERS)
 
     def options(self, page_size: int) -> dict[str, str]:
         """What shapes the pages of its results. A server may refuse these and still answer the search."""
@@ -82,9 +93,7 @@ def parameter_name(type: str, parameter: str) -> str:
 
 
 def instant(moment: datetime) -> str:
-    digits = (
-        "microseconds" if moment.microsecond % 1000 else "milliseconds" if moment.microsecond else "seconds"
-    )
+    digits = "milliseconds" if moment.microsecond and not moment.microsecond % 1000 else "auto"
     return moment.astimezone(UTC).isoformat(timespec=digits).replace("+00:00", "Z")
 
 

@@ -3,25 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import FIRST_EXCEPTION, wait
-from typing import NamedTuple
+from itertools import accumulate
 
 import msgspec
 
 from pipeline.errors import CohortError
-from pipeline.fhir.http.reply import HttpError
-from pipeline.fhir.outcomes import fewest_warnings
+from pipeline.fhir.http.reply import Refused
 from pipeline.fhir.references import same_base
 from pipeline.fhir.search.audit import Auditor
 from pipeline.fhir.search.bundle import Entry
 from pipeline.fhir.search.complete import PIECE, READ_TWICE, TRUSTED, Incomplete, may_be_a_cap, read_whole
-from pipeline.fhir.search.known import KnownResource, known_from
-from pipeline.fhir.search.plan import FEW_SEARCHES, Planner, Task, digest_of
-from pipeline.fhir.search.proof import NEEDS_A_PATIENT, Prover, Unsearchable
-from pipeline.fhir.search.query import PATIENT_PARAMETERS, READ, Query, scatter
+from pipeline.fhir.search.plan import FEW_SEARCHES, Planner, Task, Unsearchable, digest_of
+from pipeline.fhir.search.proof import KnownResource, Prover, known_from
+from pipeline.fhir.search.query import READ, Query, scatter
 from pipeline.fhir.search.refresh import Refresher
-from pipeline.fhir.search.server import NOT_TAKEN, Server, cancel_or_wait
+from pipeline.fhir.search.server import Server, cancel_or_wait
 from pipeline.fhir.search.spellings import searches_for
-from pipeline.fhir.search.storage import ResourceSet, SearchCache
+from pipeline.fhir.search.storage import ResourceSet
 from pipeline.fhir.search.strategy import LEFT_OUT, takes_values
 from pipeline.fhir.source import Audit, Receipt, Request
 from pipeline.progress import Progress
@@ -40,19 +38,9 @@ _ROUNDS = 40
 _FROM_THE_ANSWER = 200
 _SECONDS_BETWEEN_REPORTS = 0.25
 _IN_FULL = (
-    "{}s were read in full: the server does not stamp them, count them exactly, or search by `_lastUpdated`."
+    "were read in full: the server does not stamp them, count them exactly, or search by `_lastUpdated`."
 )
 _TRUSTED = "The server gives no counts, so its paging was trusted."
-
-
-class Reading(NamedTuple):
-    """What the planned searches of a request have brought."""
-
-    tasks: list[Task]
-    resources: ResourceSet
-    receipts: list[Receipt]
-    notes: set[str]
-    withheld: tuple[str, ...]
 
 
 class Audited(msgspec.Struct):
@@ -64,89 +52,70 @@ class Audited(msgspec.Struct):
     contained: int
 
 
-class _Choice(msgspec.Struct):
-    is_joined: bool
+class Reading:
+    """Of one request. After `read`, its attributes hold what the last round of searches brought."""
 
+    resources: ResourceSet
+    receipts: list[Receipt]
+    forks: list[Server]
+    """One for each search, with that search's notes and warnings."""
 
-class _Refusal(Exception):
-    """The server turned down the form of a search."""
+    def __init__(self, request: Request, refresher: Refresher, mapping: Mapping, progress: Progress) -> None:
+        self._request, self._refresher, self._mapping, self._progress = request, refresher, mapping, progress
+        self._server, self._cache = refresher.server, refresher.cache
+        self._planner = Planner(self._server, request)
+        self.strategies = self._planner.strategies
 
-    def __init__(self, task: Task, error: HttpError) -> None:
-        self.task, self.error = task, error
-
-
-class _TooWide(CohortError):
-    """A read in place of a search that does not work would be past the limit."""
-
-
-class RequestReader:
-    def __init__(
-        self,
-        request: Request,
-        server: Server,
-        refresher: Refresher,
-        cache: SearchCache,
-        mapping: Mapping,
-        progress: Progress,
-    ) -> None:
-        self._request, self._server, self._refresher = request, server, refresher
-        self._cache, self._mapping, self._progress = cache, mapping, progress
-        self._prover = Prover(server, request)
-        self._strategies = self._prover.strategies
-
-    def read(self) -> tuple[Reading, Audited]:
+    def read(self) -> Audited:
         request = self._request
         key, digest = f"audit of {request.stage} {request.type}", digest_of(request)
-        version = self._refresher.version(Query(request.type)) if self._server.settings.incremental else None
+        version = self._refresher.version(Query(request.type)) if self._cache.is_on else None
         audited = self._cache.get(key, Audited)
+        self._choose_whether_to_ask_for_codes()
         if version and audited and (audited.request, audited.version) == (digest, version.id):
-            reading = self._read_as_planned(afresh=False)
+            self._read_as_planned(afresh=False)
         else:
-            self._choose_strategies()
-            reading, audit, contained = self._read_and_audit()
-            audited = Audited(digest, version.id if version else None, audit, contained)
+            audited = Audited(digest, version.id if version else None, *self._read_and_audit())
         if version:
             self._cache.put(key, audited)
-        reading.notes.update(self._strategies.reasons)
-        return reading, audited
+        return audited
 
-    def _choose_strategies(self) -> None:
-        """Leaves out the codes where a wider read is surer, as it is for prefixes, or costs less than a long list."""
-        request, server = self._request, self._server
-        if request.codes is not None:
-            searches = searches_for(request.codes, server.settings.max_url_length)
-            is_preferred = bool(request.codes.prefixes) or searches > FEW_SEARCHES
-            if is_preferred and request.patients is None:
-                count = server.size(Query(request.type))
-                most = min(
-                    WHOLE_TYPE * max(1, searches / _SEARCHES_A_WHOLE_TYPE), server.settings.max_wide_read
-                )
-                is_preferred = count is not None and count <= most and not may_be_a_cap(count)
-            self._strategies.prefer_no_codes(is_preferred)
-            if searches > _MOST_SEARCHES and takes_values(self._strategies["code"]):
-                self._strategies.change({"code": LEFT_OUT}, f"would take over {_MOST_SEARCHES:,} searches")
-        self._prover.drop_ignored_strategies()
+    def _choose_whether_to_ask_for_codes(self) -> None:
+        """They are left out where a wider read is surer, as it is for prefixes, or costs less than a long list."""
+        request, settings = self._request, self._server.settings
+        if request.codes is None:
+            return
+        searches = searches_for(request.codes, settings.max_url_length)
+        is_preferred = bool(request.codes.prefixes) or searches > FEW_SEARCHES
+        if is_preferred and request.patients is None:
+            count = self._server.size(Query(request.type))
+            most = min(WHOLE_TYPE * max(1, searches / _SEARCHES_A_WHOLE_TYPE), settings.max_wide_read)
+            is_preferred = count is not None and count <= most and not may_be_a_cap(count)
+        self.strategies.prefers_no_codes = is_preferred
+        if searches > _MOST_SEARCHES and takes_values(self.strategies["code"]):
+            self.strategies.change({"code": LEFT_OUT}, f"would take over {_MOST_SEARCHES:,} searches")
 
-    def _read_and_audit(self) -> tuple[Reading, Audit, int]:
-        request, auditor = self._request, Auditor(self._server, self._request, self._refresher.is_small())
+    def _read_and_audit(self) -> tuple[Audit, int]:
+        self._planner.drop_ignored_strategies()
+        request, auditor = self._request, Auditor(self._planner, self._refresher.is_small())
         self._server.pool.prefetch(auditor.prefetch)
-        has_read_afresh = afresh = False
+        prover, has_read_afresh, afresh = Prover(self._planner), False, False
         for _ in range(_ROUNDS):
-            reading, afresh = self._read_as_planned(afresh), False
+            tasks, afresh = self._read_as_planned(afresh), False
             self._progress(f"Checking that the search for {request.type}s missed nothing")
-            answer, findings = reading.resources, auditor.audit(reading.resources)
-            is_changed, missed = self._prover.prove(
-                reading.tasks,
+            entries, contained, audit = auditor.audit(answer := self.resources)
+            is_changed, missed = prover.prove(
+                tasks,
                 self._known(answer.sample(_FROM_THE_ANSWER)),
-                self._known(entry for entry in findings.entries if entry.id not in answer),
+                self._known(entry for entry in entries if entry.id not in answer),
                 has_all=request.keys is not None and all(key in answer for key in request.keys),
             )
             if is_changed:
                 continue
             if missed is None:
-                return reading, findings.audit, findings.contained
+                return audit, contained
             if has_read_afresh:
-                self._prover.widen(missed)
+                prover.widen(missed)
             else:  # it may be new, or what was kept may be stale
                 has_read_afresh = afresh = True
         raise self._unsettled()
@@ -156,37 +125,28 @@ class RequestReader:
 
         Where the site declares its bases, a reference under any other is nobody's here.
         """
-        declared, server = self._mapping.own_bases, self._server
-        bases = {None, *map(same_base, [*declared, server.client.base, *server.capabilities.bases])}
+        declared = self._mapping.own_bases
+        bases = {None, *map(same_base, [*declared, *self._server.bases])}
         resources = (known for entry in entries for known in known_from(entry, self._request))
         return [known for known in resources if known.base in bases or (known.is_needed and not declared)]
 
-    def _read_as_planned(self, afresh: bool) -> Reading:
+    def _read_as_planned(self, afresh: bool) -> list[Task]:
         """By the strategies in use, of which it changes those that the server refuses."""
         for _ in range(_ROUNDS):
-            tasks = self._joined(Planner(self._server, self._request).tasks())
+            batches = defaultdict[str, list[Task]](list)
+            for task in self._planner.tasks():
+                batches[self._server.url(task.batch or task.query)].append(task)
+            tasks = [
+                task for batch in self._server.pool.map(self._joined, batches.values()) for task in batch
+            ]
             try:
                 self._require_affordable(tasks)
-                return self._perform_all(tasks, afresh)
-            except _Refusal as refusal:
-                try:
-                    self._prover.after_refusal(refusal.task, refusal.error)
-                except (Unsearchable, HttpError):
-                    if not self._strategies.drop_precautions():
-                        raise
-            except (_TooWide, Incomplete):
-                if not self._strategies.drop_precautions():
+                if (refusal := self._perform_all(tasks, afresh)) is None:
+                    return tasks
+                self._planner.after_refusal(*refusal)
+            except (Unsearchable, Refused, Incomplete):
+                if not self.strategies.drop_precautions():
                     raise
-            except HttpError as error:
-                if error.status != 403:  # which is also a firewall's answer to a long URL
-                    raise
-                if self._prover.shortens_urls(tasks) or self._strategies.drop_precautions():
-                    continue
-                type = self._request.type
-                remedy = f"The search was for {type}s: a login by SMART needs system/{type}.read in connection.scope."
-                if self._request.is_across_patients:
-                    remedy += f" {NEEDS_A_PATIENT}"
-                raise HttpError(f"{error} {remedy}", error.private, status=403) from None
         raise self._unsettled()
 
     def _unsettled(self) -> CohortError:
@@ -196,99 +156,91 @@ class RequestReader:
         )
 
     def _joined(self, tasks: list[Task]) -> list[Task]:
-        """The searches of a batch become one, where all that it holds costs the server less than they do."""
-        server, batches = self._server, defaultdict[str, list[Task]](list)
-        for task in tasks:
-            batches[server.url((task.batch or task).query)].append(task)
-        return [task for batch in server.pool.map(self._join, batches.values()) for task in batch]
+        """The searches of a batch become one, where all that it holds costs the server less than they do.
 
-    def _join(self, tasks: list[Task]) -> list[Task]:
-        """The choice is kept, so that later nights ask for the searches that they hold."""
-        server, batch = self._server, tasks[0].batch
-        if batch is None:
+        The choice is kept, so that later nights ask for the searches that they hold.
+        """
+        if (batch := tasks[0].batch) is None:
             return tasks
-        key, is_kept = f"choice {server.url(batch.query)}", server.settings.incremental
-        if not (is_kept and (choice := self._cache.get(key, _Choice))):
-            size = server.size(batch.query)
-            choice = _Choice(size is not None and size <= JOINED_PER_SEARCH * (len(tasks) - 1))
-        if is_kept:
-            self._cache.put(key, choice)
-        return [batch] if choice.is_joined else tasks
+        if (is_joined := self._cache.get(key := f"choice {self._server.url(batch)}", bool)) is None:
+            size = self._server.size(batch)
+            is_joined = size is not None and size <= JOINED_PER_SEARCH * (len(tasks) - 1)
+        self._cache.put(key, is_joined)
+        return [Task(batch, tasks[0].criteria)] if is_joined else tasks
 
     def _require_affordable(self, tasks: list[Task]) -> None:
-        reasons, limit, total = self._strategies.reasons, self._server.settings.max_wide_read, 0
-        for task in tasks if reasons else ():
-            if task.filter_digest and task.query.lists.keys().isdisjoint(PATIENT_PARAMETERS):
-                total += self._server.count(task.query, optional=True) or 0
-            if total > limit:
-                message = (
-                    f"{' '.join(reasons)} That would be over {limit:,} resources, the limit. Read from the "
-                    "server's $export, or raise max_wide_read under [connection.search]."
-                )
-                if self._request.codes and self._request.codes.prefixes:
-                    message += " Or list the spellings that `fhir-cohort doctor` finds in mapping.conditions.spellings."
-                raise _TooWide(message)
+        reasons, limit, codes = (
+            self.strategies.reasons,
+            self._server.settings.max_wide_read,
+            self._request.codes,
+        )
+        wide = (task.query for task in tasks if task.query.filter and not task.query.names_patients)
+        totals = accumulate(self._server.count(query, optional=True) or 0 for query in wide)
+        if reasons and any(total > limit for total in totals):
+            spellings = (
+                " Or list the spellings that `fhir-cohort doctor` finds in mapping.conditions.spellings."
+            )
+            raise Incomplete(
+                f"{' '.join(reasons)} That would be over {limit:,} resources, the limit. Read from the server's "
+                f"$export, or raise max_wide_read under [connection.search]."
+                + (spellings if codes and codes.prefixes else "")
+            )
 
-    def _perform_all(self, tasks: list[Task], afresh: bool) -> Reading:
-        """Side by side, in scattered order, so that threads do not all wait for the counts of one batch."""
+    def _perform_all(self, tasks: list[Task], afresh: bool) -> tuple[Task, Refused] | None:
+        """Side by side, up to the first that is refused.
+
+        Their order is scattered, so that threads do not all wait for the counts of one batch.
+        """
         ordered = sorted(tasks, key=lambda task: scatter(str(task.query.params)))
-        forks = [self._server.fork(self._cache.folder) for _ in ordered]
-        answer = ResourceSet(self._cache.folder)
-        futures = [
-            self._server.pool.submit(self._perform, fork, task, afresh, answer)
-            for fork, task in zip(forks, ordered, strict=True)
-        ]
+        self.forks = [self._server.fork(self._cache.folder) for _ in ordered]
+        self.resources = ResourceSet(self._cache.folder)
+        futures = {
+            self._server.pool.submit(self._perform, fork, task, afresh): task
+            for fork, task in zip(self.forks, ordered, strict=True)
+        }
+        waiting = set(futures)
         try:
-            waiting = set(futures)
             while waiting:
-                self._report(forks, len(futures) - len(waiting))
+                self._report(len(futures) - len(waiting))
                 done, waiting = wait(waiting, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
-        except Exception:
-            cancel_or_wait(futures)  # after a refusal the strategies change
+        except Exception as error:
+            cancel_or_wait(futures)  # before the strategies change
+            if isinstance(error, Refused):
+                return futures[future], error
             raise
-        finally:
-            for future in futures:
-                future.cancel()
-        receipts = [future.result() for future in futures]
-        _require_no_cap(self._request.type, receipts)
-        withheld = fewest_warnings(warning for fork in forks for warning in fork.withheld)
-        return Reading(tasks, answer, receipts, {note for fork in forks for note in fork.notes}, withheld)
+        self.receipts = [future.result() for future in futures]
+        _require_no_cap(self._request.type, self.receipts)
+        return None
 
-    def _report(self, forks: list[Server], finished: int) -> None:
-        what, total = f"Reading {self._request.type}s from the server", forks[0].expected
-        if len(forks) > 1:
-            self._progress(what, finished, len(forks), "searches")
-        elif total and total > PIECE:  # a log is no place for a small count
-            self._progress(what, min(forks[0].received, total), total, "resources")
+    def _report(self, finished: int) -> None:
+        what, first = f"Reading {self._request.type}s from the server", self.forks[0]
+        if len(self.forks) > 1:
+            self._progress(what, finished, len(self.forks), "searches")
+        elif first.expected > PIECE:  # a log is no place for a small count
+            self._progress(what, min(first.received, first.expected), first.expected, "resources")
         else:
             self._progress(what)
 
-    def _perform(self, fork: Server, task: Task, afresh: bool, answer: ResourceSet) -> Receipt:
+    def _perform(self, fork: Server, task: Task, afresh: bool) -> Receipt:
         query, may_keep = task.query, self._may_keep(task.query)
-        try:
-            refreshed = self._refresher.read(fork, task, afresh) if may_keep else None
-            resources, method = refreshed or read_whole(fork, query)
-        except HttpError as error:
-            if error.status in NOT_TAKEN:
-                raise _Refusal(task, error) from None
-            raise
-        answer.update_with_kept(resources, f"GET {fork.url(query)}")
+        refreshed = self._refresher.read(fork, task, afresh) if may_keep else None
+        resources, method = refreshed or read_whole(fork, query)
+        self.resources.update_with_kept(resources, f"GET {fork.url(query)}")
         if resources and may_keep and not refreshed:
-            fork.notes.add(_IN_FULL.format(query.type))
+            fork.notes.add(f"{query.type}s {_IN_FULL}")
         if method == TRUSTED:
             fork.notes.add(_TRUSTED)
         return Receipt(method, len(resources), len(resources), fork.requests, fork.bytes)
 
     def _may_keep(self, query: Query) -> bool:
         """Where anyone is left out, a search is kept only if it names those who take part, or their resources."""
-        if not self._server.settings.incremental or READ in query.lists:
-            return False
-        if not self._mapping.patients.leaves_some_out:
-            return True
-        names_them = not query.lists.keys().isdisjoint((*PATIENT_PARAMETERS, "_id", "identifier"))
-        return names_them and not self._request.may_hold_left_out
+        names_them = query.names_patients or not query.lists.keys().isdisjoint(("_id", "identifier"))
+        is_allowed = not self._mapping.patients.leaves_some_out or (
+            names_them and not self._request.may_hold_left_out
+        )
+        return self._cache.is_on and READ not in query.lists and is_allowed
 
 
 def _require_no_cap(type: str, receipts: list[Receipt]) -> None:

@@ -66,21 +66,21 @@ class Refresher:
     """One extraction's view of what has changed. Each question is put to the server once."""
 
     def __init__(self, server: Server, cache: SearchCache) -> None:
-        self._server, self._cache = server, cache
+        self.server, self.cache = server, cache
         self._overlap = timedelta(minutes=server.settings.overlap_minutes)
         self._new_versions: set[str] = set()
 
     def read(self, fork: Server, task: Task, afresh: bool) -> Result | None:
         """None when the server cannot say what has changed. `afresh` trusts nothing that was kept."""
-        query, cache, resources = task.query, self._cache, ResourceSet(fork.folder)
-        key = f"{fork.url(query)} {query.elements} {task.filter_digest}"
+        query, cache, resources = task.query, self.cache, ResourceSet(fork.folder)
+        key = f"{fork.url(query)} {query.elements} {query.filter and query.filter.digest}"
         kept = None if afresh else cache.get(key, _Kept, into=resources)
         newest = resources.newest
 
         def may_count(kept: _Kept) -> bool:
             return newest is None or self._may_count(query.type, newest, kept.read_at)
 
-        wider = [Query(query.type), task.batch.query] if task.batch else [Query(query.type)]
+        wider = [Query(query.type), task.batch] if task.batch else [Query(query.type)]
         for wide in wider:
             cache.keep(self._key(wide))
         versions: list[Version | None] = []
@@ -94,20 +94,18 @@ class Refresher:
                 return Result(resources, "unchanged, by a wider count")
         if self._cursor(query.type) is None:
             return None
-        read_at = self._server.began
-        if not (
-            kept and newest and may_count(kept) and (result := _catch_up(fork, query, resources, newest))
-        ):
+        read_at = self.server.began
+        if kept and newest and may_count(kept) and (result := _catch_up(fork, query, resources, newest)):
+            read_at = read_at if self._is_settled(newest, kept.read_at) else kept.read_at
+        else:
             result = read_whole(fork, query)
-        elif not self._is_settled(newest, kept.read_at):
-            read_at = kept.read_at
         if not fork.withheld and result.resources.all_have_last_updated:
             cache.put(key, _Kept(read_at, versions), result.resources)
         return result
 
     def version(self, wide: Query) -> Version | None:
         """As of now, or of earlier in this extraction."""
-        version = self._server.once(self._key(wide), lambda: self._unchanged(wide) or self._new_version(wide))
+        version = self.server.once(self._key(wide), lambda: self._unchanged(wide) or self._new_version(wide))
         if version is None or wide.lists or wide.type == "Patient":
             return version
         # Whether a search by patient finds a resource can depend on the Patient being there.
@@ -118,11 +116,11 @@ class Refresher:
         return self.version(Query(type)) is None or not self._new_versions.isdisjoint((type, "Patient"))
 
     def is_small(self) -> bool:
-        patients = self._server.size(Query("Patient"))
+        patients = self.server.size(Query("Patient"))
         return patients is not None and patients <= SMALL_SERVER
 
     def _key(self, wide: Query) -> str:
-        return f"counts {self._server.url(wide)}"
+        return f"counts {self.server.url(wide)}"
 
     def _is_settled(self, newest: datetime, read_at: datetime, overlaps: int = 1) -> bool:
         """Whether every transaction that could land behind `newest` had ended by the time of reading."""
@@ -137,28 +135,28 @@ class Refresher:
         if self._is_settled(newest, read_at, overlaps):
             return True
         hides_a_write = newest.microsecond == 0 and newest + _SECOND > read_at  # it is in whole seconds
-        if hides_a_write or self._server.began >= read_at + self._overlap:
+        if hides_a_write or self.server.began >= read_at + self._overlap:
             return False
-        return self._server.once((type, read_at), lambda: self._has_no_deletion(type, read_at))
+        return self.server.once((type, read_at), lambda: self._has_no_deletion(type, read_at))
 
     def _has_no_deletion(self, type: str, since: datetime) -> bool:
         """This is the only use of `_history`, which for a whole day at a hospital is larger than a full run."""
         options = {"_since": instant(since), "_count": str(_HISTORY_PAGE), "_elements": "id"}
         try:
-            page = self._server.page(self._server.client.url(f"{type}/_history", options), optional=True)
+            page = self.server.page(self.server.client.url(f"{type}/_history", options), optional=True)
         except HttpError:
             return False
         return not page.has_deletion and not page.next
 
     def _unchanged(self, wide: Query) -> Version | None:
-        kept = self._cache.get(self._key(wide), _Counts)
+        kept = self.cache.get(self._key(wide), _Counts)
         if kept is None or self._counts(wide, kept.edge) != kept.counts:
             return None
         if kept.counts[1] == 0:
             return kept.version
         # Each wider level allows one more overlap, so that it cannot vouch for a narrower one still in doubt.
         overlaps = 2 if wide.lists else 3
-        is_quiet = self._server.count_updates(wide.updated("gt", kept.version.cursor)) == 0
+        is_quiet = self.server.count_updates(wide.updated("gt", kept.version.cursor)) == 0
         is_sure = is_quiet and self._may_count(wide.type, kept.version.cursor, kept.taken_at, overlaps)
         return kept.version if is_sure else None
 
@@ -169,12 +167,12 @@ class Refresher:
         version, edge = Version(secrets.token_hex(8), cursor), cursor - self._overlap
         if None in (counts := self._counts(wide, edge)):
             return None
-        self._cache.put(self._key(wide), _Counts(version, self._server.began, edge, counts))
+        self.cache.put(self._key(wide), _Counts(version, self.server.began, edge, counts))
         self._new_versions.add(wide.type)
         return version
 
     def _counts(self, wide: Query, edge: datetime) -> tuple[int | None, int | None]:
-        server = self._server
+        server = self.server
         if not server.capabilities.counts_updates:
             return None, None
         whole, recent = server.pool.map(server.size, (wide, wide.updated("gt", edge)))
@@ -182,13 +180,13 @@ class Refresher:
 
     def _cursor(self, type: str) -> datetime | None:
         """None unless the server gives this type a `lastUpdated`, and counts by it."""
-        if not self._server.capabilities.counts_updates:
+        if not self.server.capabilities.counts_updates:
             return None
-        return self._server.once(("cursor", type), lambda: self._tried_cursor(type))
+        return self.server.once(("cursor", type), lambda: self._tried_cursor(type))
 
     def _tried_cursor(self, type: str) -> datetime | None:
         """The newest `lastUpdated`, once a search has been seen to work on it. An older one is safe too."""
-        server, whole = self._server, Query(type)
+        server, whole = self.server, Query(type)
         newest = server.first_match(whole, {"_sort": "-_lastUpdated", "_elements": "meta"})
         newest = newest or server.first_match(whole, {})
         if newest is None or newest.last_updated is None:
@@ -213,7 +211,7 @@ def _catch_up(server: Server, query: Query, kept: ResourceSet, cursor: datetime)
         server.capabilities.is_slow = True
         return None
     resources = ResourceSet(server.folder)
-    resources.add(kept.updated_before(cursor))
+    resources.insert(kept.rows("updated < ?", [cursor.timestamp()]))
     resources.update(changed)
     is_whole = server.count_updates(query) == len(resources)
     return Result(resources, "count, after fetching changes") if is_whole else None

@@ -8,27 +8,27 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime
+from heapq import nsmallest
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+
 from pipeline.fhir.http.client import Client
-from pipeline.fhir.http.reply import HttpError
+from pipeline.fhir.http.reply import HttpError, Refused
 from pipeline.fhir.outcomes import fewest_warnings
 from pipeline.fhir.search.bundle import HEADERS, Entry, Page, decode_page, rebase
-from pipeline.fhir.search.query import READ, Query
+from pipeline.fhir.search.query import READ, Query, scatter
 from pipeline.fhir.search.storage import ResourceSet
-from pipeline.fhir.search.strategy import Capabilities
+from pipeline.fhir.search.strategy import Learned
 
 NOTHING = "fhir-cohort-none"
 """An id, or a value, that nothing has."""
-NOT_TAKEN = (400, 404, 405, 413, 414, 422, 431, 501)
-"""How servers turn down the form of a search. IIS answers 404 to a long one."""
-REFUSED = (*NOT_TAKEN, 403)
-MAX_IDLE_PAGES = 200
+_MOST_IDLE_PAGES = 200
 """Pages in a row that bring nothing new."""
-
 _GONE = (404, 410)
 _COUNT = {"_summary": "count", "_total": "accurate"}
 _SMALLER_PAGES = (100, 50, 10)
@@ -36,6 +36,28 @@ _SAMPLE, _MOST_BASES = 200, 10
 _ID = re.compile(r"\w[\w.-]*|[.-]+\w[\w.-]*", re.ASCII)
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
+
+
+class Capabilities(msgspec.Struct):
+    """What trying has shown of a server. It is kept for a week, and then found out afresh."""
+
+    types: dict[str, Learned] = {}
+    refused_options: set[tuple[str, str]] = set()
+    page_size: int | None = None
+    """The largest `_count` that it takes, where it refused ours; 0 if it takes none."""
+    url_length: int | None = None
+    bases: set[str] = set()
+    """The addresses that the server gives itself."""
+    uncounted: set[str] = set()
+    """The types for which it answers `_summary=count` with something else."""
+    has_estimates: bool = False
+    """Its counts are not exact."""
+    is_slow: bool = False
+    """It takes too long to search by `_lastUpdated`."""
+
+    @property
+    def counts_updates(self) -> bool:
+        return not (self.is_slow or self.has_estimates)
 
 
 class Pages(NamedTuple):
@@ -52,7 +74,7 @@ class Pages(NamedTuple):
     is_refused: bool
     """The server refuses to page this far, as Medplum does past 10,000 results."""
     sample: list[Entry]
-    """Some whole resources, evenly spread over the pages."""
+    """Some whole resources, from all over the pages."""
 
 
 class Server:
@@ -63,7 +85,7 @@ class Server:
         """Where results lie while they are read. Probes stay in memory, since they are small and may be of anyone."""
         self.fullest_page: dict[str, int] = {}
         """By type, the most results that one page has had in this extraction."""
-        self._accepted_options, self._counted_types = set[str](), set[str]()
+        self._accepted_options, self._counted_types = set[tuple[str, str]](), set[str]()
         self._answers, self._locks = dict[Hashable, Any](), dict[Hashable, threading.Lock]()
         self._lock = threading.Lock()
         self._start_tally()
@@ -75,9 +97,16 @@ class Server:
         other._start_tally()
         return other
 
+    def close(self) -> None:
+        self.client.close()
+        self.pool.close()
+
+    @property
+    def bases(self) -> set[str]:
+        return {self.client.base, *self.capabilities.bases}
+
     def _start_tally(self) -> None:
-        self.requests = self.bytes = self.received = 0
-        self.expected: int | None = None
+        self.requests = self.bytes = self.received = self.expected = 0
         self.withheld: tuple[str, ...] = ()
         self.notes: set[str] = set()
         self.clock: datetime | None = None
@@ -95,10 +124,10 @@ class Server:
         answer: _Value = self._answers[key]
         return answer
 
-    def url(self, query: Query, options: Mapping[str, str] | None = None) -> str:
+    def url(self, query: Query, options: Mapping[str, str] = {}) -> str:
         if READ in query.lists:
             return self.client.url(f"{query.type}/{query.lists[READ][0]}")
-        return self.client.url(query.type, [*query.params, *(options or {}).items()])
+        return self.client.url(query.type, [*query.params, *options.items()])
 
     # Pages
 
@@ -119,62 +148,54 @@ class Server:
                 self.capabilities.bases = self.capabilities.bases | {page.base}
         return page
 
-    def first_page(
-        self, query: Query, options: Mapping[str, str], optional: bool = False
-    ) -> tuple[str, Page]:
-        """With its URL. Options that the server refuses are left out, from then on."""
+    def first_page(self, query: Query, options: Mapping[str, str], optional: bool = False) -> Page:
+        """Options that the server refuses are left out, from then on."""
         if READ in query.lists:
-            return self.url(query), self._read_by_id(query, optional)
+            return self._read_by_id(query, optional)
         usable = self._usable(options)
         try:
-            page = self.page(url := self.url(query, usable), optional)
-        except HttpError as error:
-            if error.status in REFUSED:
-                self._find_refused_options(query, usable)
+            page = self.page(self.url(query, usable), optional)
+        except Refused:
+            self._find_refused_options(query, usable)
             if self._usable(options) == usable:
                 raise
             return self.first_page(query, options, optional)
-        self._accepted_options.update(f"{name}={value}" for name, value in usable.items())
-        return url, page
+        self._accepted_options.update(usable.items())
+        return page
 
     def attempt(self, query: Query, options: Mapping[str, str], optional: bool = False) -> Page | None:
         """The first page. None when the server refuses; for what is `optional`, also when it fails."""
         try:
-            return self.first_page(query, options, optional)[1]
+            return self.first_page(query, options, optional)
         except HttpError as error:
-            if error.status not in REFUSED and not (optional and error.may_pass):
+            if not (isinstance(error, Refused) or (optional and error.may_pass)):
                 raise
             if error.may_pass and "_lastUpdated" in self.url(query, options):
                 self.capabilities.is_slow = True
             return None
 
-    def follow(
-        self, query: Query, options: Mapping[str, str] | None = None, most: int | None = None
-    ) -> Pages:
+    def follow(self, query: Query, options: Mapping[str, str] = {}, most: int | None = None) -> Pages:
         """All pages of a search. With `most` it is optional, and ends on the page that brings that many."""
         page_size, optional = min(self.settings.page_size, most or self.settings.page_size), most is not None
-        url, first = self.first_page(query, {**query.options(page_size), **(options or {})}, optional)
-        page, resources, urls, idle_pages, is_refused = first, ResourceSet(self.folder), {url}, 0, False
-        sample, stride = list[Entry](), 1
+        page = first = self.first_page(query, {**query.options(page_size), **options}, optional)
+        resources, sample, urls = ResourceSet(self.folder), list[Entry](), {first.url}
+        idle_pages, is_refused = 0, False
         while True:
             before, entries = len(resources), page.of(query.type)
-            sample += entries[-before % stride :: stride]
-            while len(sample) > _SAMPLE:
-                sample, stride = sample[::2], 2 * stride
+            sample = nsmallest(_SAMPLE, sample + entries, lambda entry: scatter(entry.id))
             resources.add(_filtered(entry, query) for entry in entries)
             idle_pages = 0 if len(resources) > before else idle_pages + 1
-            if not page.next or (most and len(resources) >= most):
+            if not page.next or (most and len(resources) >= most) or idle_pages > _MOST_IDLE_PAGES:
                 break
-            url = rebase(page.next, self.client.base, url, query.type)
-            if url in urls or idle_pages > MAX_IDLE_PAGES:
+            if (url := rebase(page.next, self.client.base, page.url, query.type)) in urls:
                 break
             urls.add(url)
             try:
                 page = self.page(url, optional)
             except HttpError as error:
-                if error.status not in (*_GONE, *NOT_TAKEN):
+                is_refused = isinstance(error, Refused) and error.status not in (*_GONE, 403)
+                if not (is_refused or error.status in _GONE):
                     raise
-                is_refused = error.status not in _GONE
                 break
         first_size = len(first.of(query.type))
         first_total = None if first.next and first.total == first_size else first.total
@@ -227,12 +248,15 @@ class Server:
         if "_sort" in query.lists and self.capabilities.is_slow:
             return None
         try:
-            sets = [self.follow(search, most=most).resources for search in query.by_category()]
+            return [
+                one
+                for part in query.by_category()
+                for one in self.follow(part, most=most).resources.entries()
+            ]
         except HttpError as error:
-            if error.status in REFUSED or error.may_pass:
+            if isinstance(error, Refused) or error.may_pass:
                 return None
             raise
-        return [entry for resources in sets for page in resources.pages() for entry in page if entry.json]
 
     def first_match(self, query: Query, options: Mapping[str, str]) -> Entry | None:
         page = self.attempt(query, {"_count": "1", **options}, optional=True)
@@ -258,40 +282,32 @@ class Server:
         return Page({}, total=0)
 
     def _usable(self, options: Mapping[str, str]) -> dict[str, str]:
-        refused = self.capabilities.refused_options
-        usable = {name: value for name, value in options.items() if f"{name}={value}" not in refused}
+        usable = dict(option for option in options.items() if option not in self.capabilities.refused_options)
         if "_count" in usable and (most := self.capabilities.page_size) is not None:
             usable["_count"] = str(min(int(usable["_count"]), most))
-        return {name: value for name, value in usable.items() if (name, value) != ("_count", "0")}
+        return dict(option for option in usable.items() if option != ("_count", "0"))
 
     def _find_refused_options(self, query: Query, options: Mapping[str, str]) -> None:
         """Finds which options are at fault for a refusal, if it is not the search itself."""
 
         def takes(**option: str) -> bool:
-            try:
-                self.page(self.url(query, option), optional=True)
-            except HttpError as error:
-                if error.status not in REFUSED:
-                    raise
-                return False
-            return True
+            with suppress(Refused):
+                return bool(self.page(self.url(query, option), optional=True))
+            return False
 
-        accepted = self._accepted_options
-        untried = {name: value for name, value in options.items() if f"{name}={value}" not in accepted}
-        if not untried or not takes():
-            return
-        for name, value in untried.items():
+        untried = [option for option in options.items() if option not in self._accepted_options]
+        for name, value in untried if untried and takes() else ():
             if takes(**{name: value}):
-                accepted.add(f"{name}={value}")
+                self._accepted_options.add((name, value))
             elif name == "_count":
                 sizes = (size for size in _SMALLER_PAGES if size < int(value) and takes(_count=str(size)))
                 self.capabilities.page_size = next(sizes, 0)
             else:
-                self.capabilities.refused_options.add(f"{name}={value}")
+                self.capabilities.refused_options.add((name, value))
 
 
 def _filtered(entry: Entry, query: Query) -> Entry:
-    is_wanted = query.keeps is None or query.keeps(entry.json)
+    is_wanted = query.filter is None or query.filter.keeps(entry.json)
     return entry if is_wanted else Entry(entry.id, entry.last_updated, b"")
 
 

@@ -10,18 +10,19 @@ from pipeline.errors import CohortError
 from pipeline.fhir.elements import elements_from, elements_wanted, no_elements
 from pipeline.fhir.extras import import_pyrate
 from pipeline.fhir.http.client import Client
+from pipeline.fhir.http.reply import Refused
 from pipeline.fhir.matching import linked_keys
+from pipeline.fhir.outcomes import fewest_warnings
 from pipeline.fhir.references import same_base
 from pipeline.fhir.resources import KINDS
 from pipeline.fhir.search.audit import Auditor
-from pipeline.fhir.search.plan import base_query
-from pipeline.fhir.search.proof import Prover, Unsearchable
+from pipeline.fhir.search.plan import Planner, Unsearchable
 from pipeline.fhir.search.query import READ, Query
-from pipeline.fhir.search.reading import RequestReader
+from pipeline.fhir.search.reading import Reading
 from pipeline.fhir.search.refresh import Refresher
-from pipeline.fhir.search.server import REFUSED, Server
+from pipeline.fhir.search.server import Capabilities, Server
 from pipeline.fhir.search.storage import SearchCache
-from pipeline.fhir.search.strategy import LEFT_OUT, Capabilities
+from pipeline.fhir.search.strategy import LEFT_OUT, LINK_CRITERIA
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
@@ -37,7 +38,7 @@ class SearchSource:
     def __init__(self, location: str, study: Study, extraction: Extraction) -> None:
         self._study, self._settings, self._progress = study, study.connection.search, extraction.progress
         self._server = Server(Client(location, study.connection, study.types_to_read))
-        self._cache = SearchCache(extraction)
+        self._cache = SearchCache(extraction, self._settings.incremental)
         self._refresher = Refresher(self._server, self._cache)
         self._has_begun, self._tallied = False, (0, 0)
         self._state = extraction.state / "tonight"
@@ -58,9 +59,10 @@ class SearchSource:
             return read_by_id(server.client, request, self._state)
         if not self._has_begun:
             self._begin()
-        answer = self._linked_patients(request) if request.linked_to else self._answer(request)
-        if self._settings.incremental:
-            self._cache.put("capabilities", server.capabilities)
+        answer = (
+            self._linked_patients(request, request.linked_to) if request.linked_to else self._answer(request)
+        )
+        self._cache.put("capabilities", server.capabilities)
         # While the run works on this answer, the server answers what the next reads ask whoever the patients are.
         if self._cache.is_first_use:
             server.pool.prefetch(partial(self._prepare, "Encounter", None))
@@ -70,11 +72,8 @@ class SearchSource:
         self._cache.note_use()
         (requests, size), self._tallied = self._tallied, (server.requests, server.bytes)
         checks = Receipt("checks of the server", 0, 0, self._tallied[0] - requests, self._tallied[1] - size)
-        return replace(
-            answer,
-            receipts=[*answer.receipts, checks] if checks.requests else answer.receipts,
-            bases=frozenset(map(same_base, [server.client.base, *server.capabilities.bases])),
-        )
+        receipts = [*answer.receipts, checks] if checks.requests else answer.receipts
+        return replace(answer, receipts=receipts, bases=frozenset(map(same_base, server.bases)))
 
     def sample(self, type: ResourceType, size: int) -> list[Resource]:
         most = min(size // 2, 1000)
@@ -85,8 +84,7 @@ class SearchSource:
         self._cache.drop_unused()
 
     def close(self) -> None:
-        self._server.client.close()
-        self._server.pool.close()
+        self._server.close()
         self._db.close()
         discard(self._state)
 
@@ -105,38 +103,37 @@ class SearchSource:
         if self._settings.incremental and not self._refresher.may_have_changed(type):
             return  # its audit still holds
         request = Request("", type, codes, patients=frozenset(), elements=elements_wanted(self._study, type))
-        prover = Prover(self._server, request)
+        planner = Planner(self._server, request)
         if type == "Observation":
-            prover.is_heeded("date")
-        if codes is None or prover.is_heeded("code"):
-            Auditor(self._server, request, self._refresher.is_small()).prefetch()
+            planner.is_heeded("date")
+        if codes is None or planner.is_heeded("code"):
+            Auditor(planner, self._refresher.is_small()).prefetch()
 
     def _answer(self, request: Request) -> Answer:
-        reading, audited = RequestReader(
-            request, self._server, self._refresher, self._cache, self._study.mapping, self._progress
-        ).read()
+        reading = Reading(request, self._refresher, self._study.mapping, self._progress)
+        audited, forks = reading.read(), reading.forks
+        notes = {*reading.strategies.reasons, *(note for fork in forks for note in fork.notes)}
         return Answer(
             elements_from(reading.resources, request, self._state, self._db),
             reading.receipts,
-            notes=tuple(sorted(reading.notes)),
+            notes=tuple(sorted(notes)),
             audits=(audited.audit,),
-            withheld=reading.withheld,
+            withheld=fewest_warnings(warning for fork in forks for warning in fork.withheld),
             contained=audited.contained,
         )
 
-    def _linked_patients(self, request: Request) -> Answer:
+    def _linked_patients(self, request: Request, others: frozenset[str]) -> Answer:
         """With no search by `link`, the links of all Patients are read. That serves whoever is asked about."""
         if not self._settings.find_merged_patients:
             return Answer(no_elements(request), notes=(_MERGES_SKIPPED,))
-        prover = Prover(self._server, request)
-        prover.drop_ignored_strategies()
-        if LEFT_OUT not in (prover.strategies["link"], prover.strategies["link by identifier"]):
+        planner = Planner(self._server, request)
+        planner.drop_ignored_strategies()
+        if LEFT_OUT not in (planner.strategies[criterion] for criterion in LINK_CRITERIA):
             return self._answer(request)
         try:
             everyone = self._answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
         except CohortError as error:
-            is_refused = isinstance(error, Unsearchable) or getattr(error, "status", None) in REFUSED
-            if is_refused and self._study.mapping.patients.is_restricted:
+            if isinstance(error, Unsearchable | Refused) and self._study.mapping.patients.is_restricted:
                 return Answer(no_elements(request), notes=(_MERGES_FOLLOWED,))
             raise CohortError(
                 "The server cannot search Patients by `link`, and reading all Patients to find merges failed. "
@@ -145,15 +142,11 @@ class SearchSource:
                 error.private,
             ) from None
         batches = self._db.batches(f"SELECT id, link FROM ({everyone.elements.sql}) WHERE link IS NOT NULL")
-        rows, others = (
-            (row for batch in batches for row in batch.to_pylist()),
-            request.linked_to or frozenset(),
-        )
-        ids = frozenset(row["id"] for row in rows if not others.isdisjoint(linked_keys(row["link"].encode())))
+        links = ((row["id"], row["link"].encode()) for batch in batches for row in batch.to_pylist())
+        ids = frozenset(id for id, link in links if others.intersection(linked_keys(link)))
         answer = self._answer(replace(request, linked_to=None, keys=ids))
-        return replace(
-            answer, receipts=everyone.receipts + answer.receipts, withheld=everyone.withheld + answer.withheld
-        )
+        receipts, withheld = everyone.receipts + answer.receipts, everyone.withheld + answer.withheld
+        return replace(answer, receipts=receipts, withheld=withheld)
 
 
 def _codes_of_inputs(study: Study) -> dict[str, CodeSet | None]:
@@ -168,7 +161,7 @@ def _codes_of_inputs(study: Study) -> dict[str, CodeSet | None]:
 
 def first_and_latest(server: Server, type: ResourceType, most: int) -> list[Resource]:
     """A sample of a type with up to `most` of each, since codes change over the years."""
-    query = base_query(server, Request("sample", type))
+    query = Planner(server, Request("sample", type)).base(None)
     both = server.pool.map(partial(server.probe, most=most), (query, query.latest_first()))
     return [Resource(entry.id, entry.json, "") for entries in both for entry in entries or ()]
 
@@ -177,7 +170,7 @@ def read_by_id(client: Client, request: Request, state: Path) -> Answer:
     """The few resources that `request.keys` names, each read on its own."""
     server, resources = Server(client), list[Resource]()
     for id in sorted(request.keys or ()):
-        url, page = server.first_page(Query(request.type).where(READ, [id]), {})
-        resources += [Resource(entry.id, entry.json, f"GET {url}") for entry in page.of(request.type)]
+        page = server.first_page(Query(request.type).where(READ, [id]), {})
+        resources += [Resource(entry.id, entry.json, f"GET {page.url}") for entry in page.of(request.type)]
     receipt = Receipt("read by id", len(resources), len(resources), server.requests, server.bytes)
     return Answer(elements_from(resources, request, state), [receipt])

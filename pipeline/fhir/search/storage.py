@@ -9,7 +9,8 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from functools import partial
 from heapq import nsmallest
 from itertools import chain
 from pathlib import Path
@@ -22,8 +23,9 @@ from pipeline.fhir.search.bundle import Entry
 from pipeline.fhir.search.query import scatter
 from pipeline.fhir.source import Extraction, Resource, Week
 
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _PAGE = 1000
+_Row = tuple[str, float | None, bytes]
+"""The id, `lastUpdated` as a timestamp, and the JSON, which is empty where the search's filter dropped it."""
 
 
 class ResourceSet:
@@ -38,33 +40,27 @@ class ResourceSet:
             self._db = sqlite3.connect(file.name if file else ":memory:", check_same_thread=False)
             self._db.executescript(
                 """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE;
-                CREATE TABLE resources (id TEXT PRIMARY KEY, updated INTEGER, json BLOB, origin INTEGER)"""
+                CREATE TABLE resources (id TEXT PRIMARY KEY, updated REAL, json BLOB, origin INTEGER)"""
             )
         weakref.finalize(self, self._db.close)
         self._lock, self._origins = threading.Lock(), list[str]()
 
     def add(self, entries: Iterable[Entry]) -> None:
-        self._insert(((entry.id, _as_number(entry.last_updated), entry.json) for entry in entries), "")
+        self.insert((id, time.timestamp() if time else None, json) for id, time, json in entries)
 
     def update(self, other: "ResourceSet") -> None:
-        self._insert(other.rows(), "")
+        self.insert(other.rows())
 
     def update_with_kept(self, other: "ResourceSet", origin: str) -> None:
-        """Without those of which only the id is left, since their search's filter dropped them."""
-        self._insert(other.rows("length(json)"), origin)
+        self.insert(other.rows("length(json)"), origin)
 
-    def updated_before(self, moment: datetime) -> Iterator[Entry]:
-        return map(_entry, self.rows(f"updated < {_as_number(moment)}"))
-
-    def pages(self) -> Iterator[list[Entry]]:
-        rows = self.rows()
-        while page := rows.fetchmany(_PAGE):
-            yield list(map(_entry, page))
+    def entries(self, condition: str = "length(json)", values: Iterable[str] = ()) -> list[Entry]:
+        return [Entry(id, _as_instant(updated), json) for id, updated, json in self.rows(condition, values)]
 
     def sample(self, most: int) -> list[Entry]:
         """From all over the set, and mostly the same from night to night."""
         ids = nsmallest(most, self.ids(), scatter)
-        return list(map(_entry, self.rows(f"id IN ({','.join('?' * len(ids))})", ids)))
+        return self.entries(f"id IN ({','.join('?' * len(ids))})", ids)
 
     def ids(self) -> Iterator[str]:
         return (id for (id,) in self._db.execute("SELECT id FROM resources"))
@@ -93,7 +89,7 @@ class ResourceSet:
         for id, json, origin in self._db.execute("SELECT id, json, origin FROM resources ORDER BY id"):
             yield Resource(id, json, self._origins[origin])
 
-    def _insert(self, rows: Iterable[tuple[str, int | None, bytes]], origin: str) -> None:
+    def insert(self, rows: Iterable[_Row], origin: str = "") -> None:
         with self._lock:
             number = len(self._origins)
             self._origins.append(origin)
@@ -104,30 +100,22 @@ class ResourceSet:
                 ((*row, number) for row in rows),
             )
 
-    def rows(self, condition: str = "1", values: Iterable[str] = ()) -> sqlite3.Cursor:
+    def rows(self, condition: str = "1", values: Iterable[object] = ()) -> sqlite3.Cursor:
         return self._db.execute(f"SELECT id, updated, json FROM resources WHERE {condition}", list(values))
 
     def _value(self, sql: str, *values: str) -> Any:
         return self._db.execute(sql, values).fetchone()[0]
 
 
-def _entry(row: tuple[str, int | None, bytes]) -> Entry:
-    return Entry(row[0], _as_instant(row[1]), row[2])
+def _as_instant(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)
 
 
-def _as_number(moment: datetime | None) -> int | None:
-    return None if moment is None else (moment - _EPOCH) // _MICROSECOND
-
-
-def _as_instant(number: int | None) -> datetime | None:
-    return None if number is None else _EPOCH + number * _MICROSECOND
-
-
-_FORMAT = 4
+_FORMAT = 5
 """Raised whenever a record changes. All that was kept is then dropped, and read again."""
 _HEAD = struct.Struct("<II")
 """The length and the checksum of each part of a file: its pages of resources, and then its record."""
-_Record = TypeVar("_Record", bound=msgspec.Struct)
+_Record = TypeVar("_Record")
 
 
 class SearchCache:
@@ -137,8 +125,8 @@ class SearchCache:
     absent. What an extraction did not use is deleted at its end, which removes any patient who has left the source.
     """
 
-    def __init__(self, extraction: Extraction) -> None:
-        self.folder, self._extraction = extraction.state, extraction
+    def __init__(self, extraction: Extraction, is_on: bool) -> None:
+        self.folder, self._extraction, self.is_on = extraction.state, extraction, is_on
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._list_of_used = self._path(f"used by {extraction.id}")
         self._used: set[str] = set()
@@ -161,16 +149,19 @@ class SearchCache:
     def get(self, key: str, kind: type[_Record], into: ResourceSet | None = None) -> _Record | None:
         """`into` is given the resources that were put with the record. They count only if a record is returned."""
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            for part in _intact_parts(self._path(key)):
-                content: list[Entry] | _Record = msgspec.msgpack.decode(part, type=list[Entry] | kind)
+            for part in _intact_parts(self._path(key)) if self.is_on else ():
+                content: list[_Row] | _Record = msgspec.msgpack.decode(part, type=list[_Row] | kind)
                 if not isinstance(content, list):
                     return content
                 if into is not None:
-                    into.add(content)
+                    into.insert(content)
         return None
 
-    def put(self, key: str, record: msgspec.Struct, resources: ResourceSet | None = None) -> None:
-        parts = map(msgspec.msgpack.encode, chain(resources.pages() if resources else (), [record]))
+    def put(self, key: str, record: object, resources: ResourceSet | None = None) -> None:
+        if not self.is_on:
+            return
+        pages = iter(partial(resources.rows().fetchmany, _PAGE), []) if resources else ()
+        parts = map(msgspec.msgpack.encode, chain(pages, [record]))
         self._write(self._path(key), (_HEAD.pack(len(part), zlib.crc32(part)) + part for part in parts))
         self.keep(key)
 
@@ -196,9 +187,9 @@ class SearchCache:
         return self.folder / hashlib.sha256(f"{_FORMAT} {key}".encode()).hexdigest()[:32]
 
     def _write(self, path: Path, content: Iterable[bytes]) -> None:
-        with NamedTemporaryFile(dir=self.folder, delete=False) as partial:
-            partial.writelines(content)
-        Path(partial.name).replace(path)
+        with NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            file.writelines(content)
+        Path(file.name).replace(path)
 
 
 def _intact_parts(path: Path) -> Iterator[bytes]:

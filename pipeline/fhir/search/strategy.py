@@ -7,14 +7,16 @@ server accepts it: `proof` changes to the cheapest one that finds what the audit
 
 from collections.abc import Iterable, Mapping
 from itertools import product
+from math import inf
 
 import msgspec
 
 from pipeline.fhir.search.query import READ, Query, escaped, parameter_name, token
-from pipeline.fhir.source import Request
 
 LEFT_OUT = ""
 BY_ID, BY_IDENTIFIER = PATIENT_CRITERIA = ("patient", "patient by identifier")
+ID_CRITERIA, LINK_CRITERIA = ("id", "identifier"), ("link", "link by identifier")
+"""Ids and identifiers take different parameters, so each is a criterion of its own."""
 
 _COSTS: dict[str, dict[str, int]] = {
     "code": {"code": 0, LEFT_OUT: 3},
@@ -42,66 +44,53 @@ _EFFECTS = {
 _FEW_CODES = 8
 
 
-class Capabilities(msgspec.Struct):
-    """What trying has shown of a server. It is kept for a week, and then found out afresh."""
+class _Change(msgspec.Struct):
+    strategy: str
+    cause: str
+    is_precaution: bool
+    """Nothing that the study needs was seen to be lost."""
 
-    refused_options: set[str] = set()
-    """Written `name=value`."""
-    page_size: int | None = None
-    """The largest `_count` that it takes, where it refused ours; 0 if it takes none."""
-    url_length: int | None = None
-    longest_lists: dict[str, int] = {}
-    """By "Type parameter": the most values in a list with which a search still finds every match."""
-    strategies: dict[str, str] = {}
-    """By "Type criterion", where the usual one fails."""
-    reasons: dict[str, str] = {}
-    """For each of those lists and strategies: a sentence for the operator."""
-    precautions: set[str] = set()
-    """The keys of `strategies` that were changed although nothing that the study needs was seen to be lost."""
-    without_codes: set[str] = set()
-    """As "Type stage": the requests that leave their codes out although they work, as that is surer or cheaper."""
-    unaffordable: set[str] = set()
-    """The types for which one of those two could not be carried out."""
+
+class Learned(msgspec.Struct):
+    """What trying has shown of the searches for one type. What fails for one request is changed for all."""
+
+    changes: dict[str, _Change] = {}
+    """By criterion, where the usual strategy fails."""
+    longest_lists: dict[str, tuple[int, str]] = {}
+    """By parameter: the most values with which a search still finds every match, and what it does with more."""
     identifier_systems: set[str] = set()
-    """As "Type system": those by which resources were seen to name their patient."""
-    bases: set[str] = set()
-    """The addresses that the server gives itself."""
-    uncounted: set[str] = set()
-    """The types for which it answers `_summary=count` with something else."""
-    has_estimates: bool = False
-    """Its counts are not exact."""
-    is_slow: bool = False
-    """It takes too long to search by `_lastUpdated`."""
-
-    @property
-    def counts_updates(self) -> bool:
-        return not (self.is_slow or self.has_estimates)
+    """Those by which resources were seen to name their patient."""
+    may_take_precautions: bool = True
+    """False once one could not be carried out."""
 
 
 class Strategies:
-    """Those in use for a request, by criterion. What fails for one request is changed for all of its type."""
+    """Those in use for a request, by criterion."""
 
-    def __init__(self, capabilities: Capabilities, request: Request) -> None:
-        self._capabilities, self._type = capabilities, request.type
-        self._request_key = self._key(request.stage)
+    def __init__(self, type: str, learned: Learned) -> None:
+        self._type, self.learned, self._changes = type, learned, learned.changes
+        self.prefers_no_codes = False
+        """A search by code may work, but for this request a wider read is surer or cheaper."""
 
     def __getitem__(self, criterion: str) -> str:
-        if criterion == "code" and self._request_key in self._capabilities.without_codes:
+        if criterion in self._changes:
+            return self._changes[criterion].strategy
+        if criterion == "code" and self.prefers_no_codes and self.learned.may_take_precautions:
             return LEFT_OUT
-        return self._capabilities.strategies.get(self._key(criterion), next(iter(self._costs(criterion))))
-
-    def prefer_no_codes(self, is_preferred: bool) -> None:
-        """For this request alone, unless the server has forced a strategy for codes."""
-        capabilities = self._capabilities
-        capabilities.without_codes.discard(self._request_key)
-        if is_preferred and self.may_take_precautions and self._key("code") not in capabilities.strategies:
-            capabilities.without_codes.add(self._request_key)
+        return next(iter(self._costs(criterion)))
 
     @property
     def reasons(self) -> list[str]:
-        """Why they are not the usual ones."""
-        reasons = self._capabilities.reasons.items()
-        return [reason for key, reason in reasons if key.startswith(f"{self._type} ")]
+        """Why they are not the usual ones, as sentences for the operator."""
+        reasons = []
+        for change in self._changes.values():
+            usual = f"so `{parameter_name(self._type, change.strategy)}` is used"
+            reasons.append(f"{change.cause}, {_EFFECTS.get(change.strategy, usual)}.")
+        return reasons + [
+            f"The search for {self._type}s by a list in `{parameter_name(self._type, parameter)}` {fault}, so it is "
+            f"given at most {most} at a time."
+            for parameter, (most, fault) in self.learned.longest_lists.items()
+        ]
 
     def alternatives(self, criteria: Iterable[str]) -> list[dict[str, str]]:
         """Every other choice of strategies for these criteria, the cheapest first. None is gone back to."""
@@ -112,63 +101,36 @@ class Strategies:
 
     def change(self, choice: Mapping[str, str], fault: str, is_precaution: bool = False) -> None:
         """`fault` says what the search by the strategy so far does, as in "is refused"."""
-        capabilities = self._capabilities
         for criterion, strategy in choice.items():
-            key, before = self._key(criterion), self[criterion]
-            if not is_precaution:
-                capabilities.precautions.discard(key)
-            if strategy == before:
-                continue
-            capabilities.strategies[key] = strategy
-            if is_precaution:
-                capabilities.precautions.add(key)
-            if criterion == "code":
-                capabilities.without_codes.discard(self._request_key)
-            effect = _EFFECTS.get(strategy, f"so `{parameter_name(self._type, strategy)}` is used")
-            capabilities.reasons[key] = f"{self._cause(key, before, fault)}, {effect}."
-
-    @property
-    def may_take_precautions(self) -> bool:
-        return self._type not in self._capabilities.unaffordable
+            before, earlier = self[criterion], self._changes.get(criterion)
+            cause = f"The search for {self._type}s by `{parameter_name(self._type, before)}` {fault}"
+            if before == LEFT_OUT:
+                cause = earlier.cause if earlier else f"A wide read of {self._type}s fails"
+            if strategy != before:
+                self._changes[criterion] = _Change(strategy, cause, is_precaution)
+            elif earlier and not is_precaution:
+                earlier.is_precaution = False
 
     def drop_precautions(self) -> bool:
         """Goes back on what was changed only to be safe. False if nothing was."""
-        capabilities = self._capabilities
-        keys = {key for key in capabilities.precautions if key.startswith(f"{self._type} ")}
-        if not keys and self._request_key not in capabilities.without_codes:
+        precautions = [criterion for criterion, change in self._changes.items() if change.is_precaution]
+        if not precautions and ("code" in self._changes or self["code"] != LEFT_OUT):
             return False
-        for key in keys:
-            del capabilities.strategies[key], capabilities.reasons[key]
-        capabilities.precautions -= keys
-        capabilities.without_codes.discard(self._request_key)
-        capabilities.unaffordable.add(self._type)
+        for criterion in precautions:
+            del self._changes[criterion]
+        self.learned.may_take_precautions = False
         return True
 
-    def longest_list(self, parameter: str) -> int | None:
-        if parameter in (READ, "category"):
-            return 1
-        return self._capabilities.longest_lists.get(self._key(parameter))
+    def longest_list(self, parameter: str) -> float:
+        return 1 if parameter in (READ, "category") else self.learned.longest_lists.get(parameter, (inf,))[0]
 
     def shorten(self, parameter: str, most: int, fault: str) -> None:
         if parameter == "combo-code" and most < _FEW_CODES:  # a search for each code costs more than none
             return self.change({"code": LEFT_OUT}, f"with a list {fault}")
-        self._capabilities.longest_lists[self._key(parameter)] = most
-        self._capabilities.reasons[self._key(f"{parameter} list")] = (
-            f"The search for {self._type}s by a list in `{parameter_name(self._type, parameter)}` {fault}, so "
-            f"it is given at most {most} at a time."
-        )
-
-    def _cause(self, key: str, before: str, fault: str) -> str:
-        if before != LEFT_OUT:
-            return f"The search for {self._type}s by `{parameter_name(self._type, before)}` {fault}"
-        first_cause = self._capabilities.reasons.get(key, "").partition(", so")[0]
-        return first_cause or f"A wide read of {self._type}s fails"
-
-    def _key(self, name: str) -> str:
-        return f"{self._type} {name}"
+        self.learned.longest_lists[parameter] = most, fault
 
     def _costs(self, criterion: str) -> dict[str, int]:
-        costs = dict(_COSTS.get(self._key(criterion)) or _COSTS[criterion])
+        costs = dict(_COSTS.get(f"{self._type} {criterion}") or _COSTS[criterion])
         if criterion == BY_ID and parameter_name(self._type, "subject") == "patient":
             del costs["subject"]  # it would be the first strategy again
         return costs

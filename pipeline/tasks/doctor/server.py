@@ -7,12 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.errors import CohortError
-from pipeline.fhir.bulk.job import TYPES
 from pipeline.fhir.http.client import Client
 from pipeline.fhir.http.login import method_of
-from pipeline.fhir.http.reply import HttpError
+from pipeline.fhir.http.reply import Refused
 from pipeline.fhir.search.query import Query
-from pipeline.fhir.search.server import NOTHING, REFUSED, Server
+from pipeline.fhir.search.server import NOTHING, Server
 from pipeline.tasks.doctor.findings import Findings
 
 _NEEDED = {
@@ -36,7 +35,7 @@ def examine_server(server: Server, is_export: bool, findings: Findings) -> None:
     findings.show("The server answers", ("what", "found"), facts)
     if can_search:
         header = ("type", "searches not declared", "counts", "_lastUpdated")
-        findings.show("Search", header, [_capabilities(server, kind, declared) for kind in TYPES])
+        findings.show("Search", header, [_capabilities(server, kind, declared) for kind in _NEEDED])
     if is_export:
         findings.problems.append(
             "No export was started, so any sample is what search gives, from the whole server. To examine an "
@@ -48,9 +47,7 @@ def _statement(client: Client) -> dict[str, Any] | None:
     """None when the server keeps it to itself, as some gateways do."""
     try:
         statement = json.loads(client.get("metadata").body or "{}")
-    except HttpError as error:
-        if error.status not in REFUSED:
-            raise
+    except Refused:
         return None
     if not isinstance(statement, dict) or statement.get("resourceType") not in (
         "CapabilityStatement",
@@ -64,8 +61,8 @@ def _can_search(client: Client, may_refuse: bool) -> bool:
     """The statement is often public, so only this shows whether the login works."""
     try:
         client.get("Patient", {"_id": NOTHING})
-    except HttpError as error:
-        if error.status not in (REFUSED if may_refuse else (400, 422)):
+    except Refused as error:
+        if not (may_refuse or error.status in (400, 422)):
             raise
         return False
     return True
