@@ -48,7 +48,7 @@ def test_every_patient_code_and_window_is_asked_for_once_within_the_limits(days,
     for patient, window in days.items():
         for code in codes:
             [task] = [task for task in tasks.values() if covers(task.query, patient, code, *window)]
-            assert task.batch is None or covers(task.batch.query, patient, code, *window)
+            assert task.batch is None or covers(task.batch, patient, code, *window)
 
 
 def test_a_new_patient_changes_one_dated_and_one_undated_search():

@@ -31,7 +31,7 @@ _SHORT_PAGE = "one page, which is not full"
 _ESTIMATED = "last page's total, where counts are estimates"
 _WITHHELD = "last page, of what the server does not withhold"
 
-_ATTEMPTS, _MOST_SPLITS = 3, 200
+_ATTEMPTS, _MOST_SPLITS = 3, 100
 _PIECES_FOR_EACH_THREAD = 4
 """By `_lastUpdated`. Some servers go through the whole search to count each piece, so they are few."""
 _TICK = timedelta(milliseconds=1)
@@ -339,7 +339,9 @@ def _divisions(server: Server, query: Query, pages: Pages) -> Iterator[tuple[lis
         rest = None if name == "_lastUpdated" else query.where(f"{name}:missing", ["true"])
         # The median need not be exact, since the parts together are held against the whole.
         for prefixes in (("lt", "ge"), ("le", "gt")):
-            yield [query.bounded(name, prefix, median_high(dates[name])) for prefix in prefixes], rest
+            halves = [query.bounded(name, prefix, median_high(dates[name])) for prefix in prefixes]
+            if query not in halves:  # as it is where all results share one instant
+                yield halves, rest
 
 
 def _union(server: Server, parts: Iterable[ResourceSet]) -> ResourceSet:
