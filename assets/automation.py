@@ -6,11 +6,10 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.graph import RELOAD, Stopped, group_of, key_of, outline, report_link
-from pipeline.errors import CohortError
+from assets.graph import Stopped, group_of, key_of, report_link
 from pipeline.report.page import markdown
 from pipeline.run import alerts, publish
-from pipeline.run.context import Settings, study_of
+from pipeline.run.context import Settings
 from pipeline.store.output import Output
 from pipeline.store.runs import latest
 from pipeline.study.base import Study
@@ -74,7 +73,7 @@ def freshness_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
     return watch
 
 
-def failure_sensor(studies: Sequence[tuple[Settings, Study]]) -> dg.SensorDefinition:
+def failure_sensor(studies: Sequence[Study]) -> dg.SensorDefinition:
     @dg.run_failure_sensor(
         description="Sends each failure to the webhook and e-mail addresses that are set",
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -84,25 +83,12 @@ def failure_sensor(studies: Sequence[tuple[Settings, Study]]) -> dg.SensorDefini
         groups = {key.path[0] for key in run.asset_selection or ()} or {run.job_name.removeprefix("accept_")}
         if len(groups) > 1:  # the other studies of the run may have done well
             groups = {str(event.step_key).partition("__")[0] for event in events} & groups or groups
-        failed = [(settings, study) for settings, study in studies if group_of(study) in groups]
-        # A run whose study has been edited or broken since it was loaded ends before any step.
-        edits = {
-            study.name: edit for settings, study in failed if not events and (edit := _edit(settings, study))
-        }
-        names = [*edits] or [study.name for _, study in failed]
-        name = ", ".join(names) or run.tags.get(_STUDY_TAG) or ", ".join(study.name for _, study in studies)
-        for problem in alerts.send(name, "failure", "\n".join(edits.values()) or failure_message(events)):
+        names = [study.name for study in studies if group_of(study) in groups]
+        name = ", ".join(names) or run.tags.get(_STUDY_TAG) or ", ".join(study.name for study in studies)
+        for problem in alerts.send(name, "failure", failure_message(events)):
             context.log.error(problem)
 
     return failure_alert
-
-
-def _edit(settings: Settings, loaded: Study) -> str | None:
-    """What must be done about a study's file, if it no longer gives the study that was loaded."""
-    try:
-        return RELOAD if outline(study_of(settings)) != outline(loaded) else None
-    except CohortError as error:
-        return str(error)
 
 
 def failure_message(events: Iterable[dg.DagsterEvent]) -> str:

@@ -15,16 +15,11 @@ from pipeline.run import comparison, publish
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext, Settings
 from pipeline.run.execute import execute, guarded
-from pipeline.run.plan import plan
 from pipeline.store.runs import manifest, require_latest
-from pipeline.study.base import Study, digest
+from pipeline.study.base import Study
 from pipeline.tables.computed import Check, CheckSpec
 
 T = TypeVar("T")
-RELOAD = (
-    "The study's file has been edited, and Dagster still shows its old rules. Click “Reload definitions” in the UI, "
-    "or restart the service, and then materialise all assets."
-)
 _VERSION = version("fhir-cohort")
 _READ_EARLIER = (
     "This is of the data that an earlier run read. If the source has changed since, materialise all assets."
@@ -40,15 +35,10 @@ def key_of(study: Study, asset: str) -> dg.AssetKey:
     return dg.AssetKey([group_of(study), asset])
 
 
-def outline(study: Study) -> str:
-    """A hash of what the UI shows of a study before any run: its assets, with their rules and checks."""
-    return digest([(asset.name, asset.description, asset.needs, [*asset.checks]) for asset in plan(study)])
-
-
 def study_resource(
-    settings: Settings, study: Study, progress: Progress | None = None, is_outdated: bool = False
+    settings: Settings, study: Study, progress: Progress | None = None
 ) -> dg.ResourceDefinition:
-    """With no `progress`, it writes to Dagster's log. `is_outdated` says that the UI shows an earlier study.
+    """With no `progress`, it writes to Dagster's log.
 
     Only `full` is Dagster config, so that an address with credentials is neither stored nor shown.
     """
@@ -61,11 +51,9 @@ def study_resource(
     )
     def resource(context: dg.InitResourceContext) -> Iterator[RunContext]:
         if context.instance and context.run:
-            tag_run(context.instance, context.run, study, "not published")
+            tag_run(context.instance, context.run, study.name, "not published")
             if context.resource_config["full"]:
                 context.instance.add_run_tags(context.run.run_id, {"read": "full"})
-        if is_outdated:
-            raise Stopped(RELOAD)
         with ExitStack() as stack:
             report = progress or (stack.enter_context(logged(context.log.info)) if context.log else silent)
             run = RunContext(replace(settings, full=context.resource_config["full"]), study, report)
@@ -97,10 +85,10 @@ def in_step(
     return guarded(lambda: work(run), run, Stopped)
 
 
-def tag_run(instance: dg.DagsterInstance, run: dg.DagsterRun, study: Study, outcome: str) -> None:
+def tag_run(instance: dg.DagsterInstance, run: dg.DagsterRun, study: str, outcome: str) -> None:
     """The list of runs then says what each did to the published result. It has room only for a short tag."""
     has_several = len({key.path[0] for key in run.asset_selection or ()}) > 1
-    instance.add_run_tags(run.run_id, {study.name if has_several else "result": outcome})
+    instance.add_run_tags(run.run_id, {study if has_several else "result": outcome})
 
 
 def build_assets(study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
@@ -126,7 +114,7 @@ def _build_asset(study: Study, asset: Asset, assets: Sequence[Asset], deps: list
         description=f"{markdown([asset.description])}. {synthetic}{link}".strip(),
         group_name=f"{group_of(study)}/{asset.stage}",
         kinds={"fhir" if asset.reads_source else "parquet"},
-        metadata=metadata.schemas(asset, asset.tables),
+        metadata=metadata.schemas(metadata.described(asset)),
         code_version=f"{_VERSION}+{study.hash[:12]}",
         check_specs=[
             dg.AssetCheckSpec(name, asset=key, description=spec.description, blocking=spec.is_blocking)
@@ -156,19 +144,15 @@ def _materialise(
     if materialised.stop:
         yield from results
         if asset.name == publish.NAME:
-            tag_run(context.instance, context.run, study, "held back")
+            tag_run(context.instance, context.run, study.name, "held back")
         # A server cannot say whether it has changed since.
         is_retry = context.run.parent_run_id and not asset.starts_extraction
         raise Stopped(f"{materialised.stop}\n{_READ_EARLIER}" if is_retry else materialised.stop)
 
     def describe(run: RunContext) -> dg.MaterializeResult[Any]:
         if asset.name == publish.NAME:
-            tag_run(
-                context.instance,
-                context.run,
-                study,
-                comparison.headline(manifest(require_latest(run.output))),
-            )
+            headline = comparison.headline(manifest(require_latest(run.output)))
+            tag_run(context.instance, context.run, study.name, headline)
         return dg.MaterializeResult(
             metadata=metadata.of_asset(asset, assets, materialised, run),
             check_results=results,

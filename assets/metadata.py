@@ -44,31 +44,33 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 
 def of_asset(asset: Asset, assets: Sequence[Asset], done: Materialised, context: RunContext) -> Metadata:
     """Once it is materialised."""
-    metadata: Metadata = {title: dg.MetadataValue.md(text) for title, text in done.notes.items()}
+    metadata = _report_path(context.output.root, context.study) if asset.name == "report" else {}
+    metadata |= {title: dg.MetadataValue.md(text) for title, text in done.notes.items()}
     if done.kept:
         metadata["source"] = done.kept
     if asset.name == publish.NAME:
         metadata |= of_published_run(require_latest(context.output), context.study)
-    if asset.tables:
-        metadata |= _of_tables(asset, assets, context)
-    if asset.name == "report":
-        metadata |= _report_path(context.output.root, context.study)
+    if tables := described(asset):
+        metadata |= _of_tables(asset, assets, context) | schemas(tables[:1])
     if asset.name in WITH_FIGURES:
         metadata[EXTRACTION] = context.stamp.extraction
     if context.notice:
         metadata["notice"] = context.notice
-    return metadata | schemas(asset, asset.tables[:1])
+    return metadata
 
 
-def schemas(asset: Asset, tables: Sequence[Table]) -> Metadata:
-    """The one table of the report is bookkeeping, and its columns would push the answer out of sight."""
+def described(asset: Asset) -> Sequence[Table]:
+    """The one table of the report is bookkeeping, whose size and columns would only hide the answer."""
+    return () if asset.name == "report" else asset.tables
+
+
+def schemas(tables: Sequence[Table]) -> Metadata:
     keys = ("dagster/column_schema", *(f"{table.name}.parquet" for table in tables[1:]))
     return {
         key: dg.TableSchema(
             [dg.TableColumn(column.name, str(column.type), column.description) for column in table.columns]
         )
         for key, table in zip(keys, tables, strict=False)
-        if asset.name != "report"
     }
 
 

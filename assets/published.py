@@ -132,7 +132,7 @@ def accept_job(study: Study) -> dg.JobDefinition:
     @dg.op(name=f"accept_{group_of(study)}_run", required_resource_keys={group_of(study)})
     def accept(context: dg.OpExecutionContext) -> None:
         run = in_step(context, study, lambda run: publish.accept(run.output))
-        tag_run(context.instance, context.run, study, comparison.headline(manifest(run)))
+        tag_run(context.instance, context.run, study.name, comparison.headline(manifest(run)))
         context.log_event(_published(study, run))
 
     @dg.job(

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from pipeline.errors import CohortError
 from pipeline.store import runs
 from pipeline.store.output import Output
 from pipeline.tables.database import Database, Row, literal
 from pipeline.tables.events import Fault
+from pipeline.tasks import Listing
 
 _MOST_MOMENTS = 30
 _OF_A_PATIENT = ("decisions", "inputs", "samples", "predictions", "events", "stays")
@@ -17,12 +17,6 @@ _NO_CANDIDATE = (
     "To look patients up by the hospital's number, set mapping.patients.number_system. A patient on the list to "
     "leave out is found only by id, since their number is not kept."
 )
-
-
-class Listing(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
 
 
 def explain_patient(name: str, output: Output) -> tuple[str, list[Listing]]:
@@ -77,7 +71,7 @@ def _candidates(
     if len(decisions) > _MOST_MOMENTS:  # of a run of moments with one verdict, the first and the last
         alike = (list(run) for _, run in groupby(decisions, lambda row: (row["index_at"], row["reason"])))
         shown = [row for run in alike for row in (run[0], *run[1:][-1:])]
-        yield Listing("Moments", ("in all", "shown below"), [(len(decisions), len(shown))])
+        yield Listing("Times of prediction", ("in all", "shown below"), [(len(decisions), len(shown))])
     for decision in shown:
         at, evidence = decision["at"], _evidence(decision, patient, conditions, rows["stays"])
         when = f" at {at}" if at else ""

@@ -1,5 +1,8 @@
 """The UI shows nothing as current that is not, and each filter states its rule."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import dagster as dg
 import pytest
 
@@ -74,6 +77,23 @@ def test_a_run_stops_once_the_rules_on_show_are_old(hospital, webhook):
     assert "Reload definitions" in webhook.received[0]["message"]
     environment.clear()  # as a reload does
     assert run("[definition]\nadult_age = 60").success
+
+
+@pytest.mark.dagster
+@pytest.mark.parametrize(("edit", "words"), [("adult_age", "Reload definitions"), ("adlut_age", "adlut_age")])
+def test_an_edit_stops_no_other_study_of_the_same_run(hospital, webhook, edit, words):
+    settings, environment = hospital.export(), {}
+    text = 'name = "ward-b"\n' + Path(settings.study).read_text()
+    (other := hospital.folder / "ward-b.toml").write_text(text)
+    deployment = [settings, replace(settings, study=str(other), out=hospital.out / "ward-b")]
+    on_show, instance = build_definitions(deployment, environment=environment), dg.DagsterInstance.ephemeral()
+    other.write_text(f"definition.{edit} = 60\n{text}")
+    job = build_definitions(deployment, environment=environment).resolve_implicit_global_asset_job_def()
+    selection = [*FIRST, dg.AssetKey(["ward_b", "patients"])]
+    result = job.execute_in_process(asset_selection=selection, raise_on_error=False, instance=instance)
+    assert [event.asset_key for event in result.get_asset_materialization_events()] == FIRST
+    alert(on_show, result, instance)
+    assert [(sent["study"], words in sent["message"]) for sent in webhook.received] == [("ward-b", True)]
 
 
 @pytest.mark.dagster

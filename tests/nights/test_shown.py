@@ -133,6 +133,8 @@ def test_every_run_says_whether_the_result_changed(ui, hospital):
     assert "In the cohort, 10 entered, ≤7 left and ≤7 changed." in ui.shown("published_run")["result"]
     hospital.site = "[analysis]\nmargin = 0.1"
     assert ui.run() == "changed" and "the study" in ui.shown("published_run")["result"]
+    assert [*ui.shown("report")][:2] == ["published shared report", "The answer"]
+    assert "dagster/row_count" not in ui.shown("report")
     assert ui.report("report") == ui.report("published_run") == (hospital.latest / "report.html").read_text()
     assert ui.status("metrics") == ui.status("report") == published.PUBLISHED
 

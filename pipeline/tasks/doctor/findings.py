@@ -7,21 +7,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import tomlkit
+from pydantic import BaseModel
+
+from pipeline.tasks import Listing
 
 K = TypeVar("K")
 V = TypeVar("V")
+Model = TypeVar("Model", bound=BaseModel)
 MOST_ROWS = 12
-
-
-class Listing(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: list[Sequence[object]]
+WORDS: dict[str, Any] = tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))
 
 
 class Suggestion(NamedTuple):
@@ -29,12 +27,11 @@ class Suggestion(NamedTuple):
 
     table: str
     key: str
+    """As TOML, so that a code or a unit from the source is in quotes."""
     value: object
     why: str
-    is_sure: bool = True
+    is_sure: bool
     """Else it is written as a comment, for someone who knows the data to decide."""
-    is_key_quoted: bool = False
-    """The key is a code or a unit from the source, and not the name of a setting."""
 
 
 @dataclass
@@ -43,9 +40,12 @@ class Findings:
     problems: list[str] = field(default_factory=list)
     suggestions: list[Suggestion] = field(default_factory=list)
 
-    def show(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def show(self, title: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
         if shown := [[printable(cell) for cell in row] for row in rows]:
-            self.listings.append(Listing(title, header, list(shown)))
+            self.listings.append(Listing(title, header, shown))
+
+    def suggest(self, table: str, key: str, value: object, why: str, is_sure: bool = True) -> None:
+        self.suggestions.append(Suggestion(table, key, value, why, is_sure))
 
 
 def printable(cell: object) -> str:
@@ -54,19 +54,21 @@ def printable(cell: object) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text[:400])
 
 
-def share(part: int, whole: int) -> str:
+def share_of(flags: Iterable[object]) -> str:
+    counts = Counter(map(bool, flags))
+    return _percentage(counts[True], counts.total()) if counts else ""
+
+
+def _percentage(part: int, whole: int) -> str:
     """Never 0% of some, nor 100% of not quite all."""
-    if not whole:
-        return ""
     return f"{100 * part // whole if part in (0, whole) else min(max(round(100 * part / whole), 1), 99)}%"
 
 
 def commonest(values: Iterable[str | None], most: int = 6) -> str:
     counts = Counter(values)
-    shown = [
-        f"{value or '(none)'} {share(count, counts.total())}" for value, count in counts.most_common(most)
-    ]
-    return ", ".join(shown + ["..."] * (len(counts) > most)) or "(none)"
+    top, total = counts.most_common(most), counts.total()
+    shown = ", ".join(f"{value or '(none)'} {_percentage(count, total)}" for value, count in top)
+    return f"{shown}, ..." if len(counts) > most else shown or "(none)"
 
 
 def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
@@ -75,6 +77,17 @@ def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
     for key, value in pairs:
         groups.setdefault(key, []).append(value)
     return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), str(group[0]))))
+
+
+def written(system: str | None, code: str | None) -> str:
+    """As the site file takes it."""
+    return f"{system or ''}|{code}"
+
+
+def changed(model: Model, table: str, **values: object) -> Model:
+    """A copy of a study, as if its file had these values under `table`."""
+    name, _, rest = table.partition(".")
+    return model.model_copy(update={name: changed(getattr(model, name), rest, **values)} if name else values)
 
 
 def site_lines(suggestions: list[Suggestion]) -> str:
@@ -93,16 +106,12 @@ def _table(name: str, suggestions: list[Suggestion]) -> Iterator[str]:
             yield from (f"    {line}" for entry in entries for line in _entry(entry, ""))
             yield f"{off}]"
         else:
-            yield from _entry(entries[0], f"{literal(key) if entries[0].is_key_quoted else key} = ")
+            yield from _entry(entries[0], f"{key} = ")
 
 
 def _entry(suggestion: Suggestion, start: str) -> Iterator[str]:
-    yield from (
-        f"## {line}"
-        for line in textwrap.wrap(
-            printable(suggestion.why), 100, break_on_hyphens=False, break_long_words=False
-        )
-    )
+    lines = textwrap.wrap(printable(suggestion.why), 100, break_on_hyphens=False, break_long_words=False)
+    yield from (f"## {line}" for line in lines)
     value = suggestion.value
     text = " ".join(f"{literal(item)}," for item in value) if isinstance(value, list) else literal(value)
     yield f"{'' if suggestion.is_sure else '# '}{start}{text}"
@@ -111,11 +120,10 @@ def _entry(suggestion: Suggestion, start: str) -> Iterator[str]:
 def literal(value: object) -> str:
     """None stands for a number that only the operator knows."""
     if isinstance(value, str):
-        escaped = (
-            letter if letter.isprintable() and letter not in '"\\' else f"\\U{ord(letter):08x}"
-            for letter in value
-        )
-        return f'"{"".join(escaped)}"'
+        escapes = {
+            ord(sign): f"\\U{ord(sign):08x}" for sign in value if sign in '"\\' or not sign.isprintable()
+        }
+        return f'"{value.translate(escapes)}"'
     return "FACTOR" if value is None else tomlkit.item(value).as_string()
 
 
@@ -124,8 +132,3 @@ def words_of(*texts: str | None) -> frozenset[str]:
     plain = unicodedata.normalize("NFKD", " ".join(filter(None, texts)).casefold())
     letters = "".join(letter for letter in plain if not unicodedata.combining(letter))
     return frozenset(re.findall(r"[a-z]+|\d+", letters))
-
-
-@cache
-def vocabulary() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))

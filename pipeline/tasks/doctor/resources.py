@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
-from pipeline.fhir.references import Identifier, Reference, form_of, key_of
+from pipeline.fhir.references import Reference, form_of, key_of
 from pipeline.fhir.resources.elements import Identified
-from pipeline.study.base import Study
-from pipeline.tasks.doctor.findings import MOST_ROWS, Findings, Suggestion, commonest, grouped, share
+from pipeline.tasks.doctor.findings import MOST_ROWS, Findings, commonest, grouped, share_of
 from pipeline.tasks.doctor.sample import Sample
 
 _VALIDATED, _SYSTEMS_OFFERED = 100, 3
@@ -56,78 +55,64 @@ def _element(location: tuple[int | str, ...]) -> str:
     return ".".join(names) or "(resource)"
 
 
-def examine_links(sample: Sample, findings: Findings) -> None:
+def examine_references(sample: Sample, findings: Findings) -> None:
     encounters = sample.encounters.values()
-    subjects = [condition.subject for condition in sample.followed]
-    stays = [condition.encounter for condition in sample.followed]
-    listed = (encounter.diagnosis[0].condition if encounter.diagnosis else None for encounter in encounters)
+    references = {
+        "Condition.subject": (subjects := [condition.subject for condition in sample.followed]),
+        "Condition.encounter": (stays := [condition.encounter for condition in sample.followed]),
+        "Encounter.diagnosis": [
+            stay.diagnosis[0].condition if stay.diagnosis else None for stay in encounters
+        ],
+        "Encounter.partOf": [encounter.partOf for encounter in encounters],
+        "Observation.subject": [result.subject for result in sample.observations.values()],
+    }
+    resolved = {
+        "Condition.subject": _resolved(subjects, "Patient", sample.patients, findings),
+        "Condition.encounter": _resolved(stays, "Encounter", sample.encounters, findings),
+    }
+    rows = [(name, commonest(map(form_of, references[name])), resolved.get(name, "")) for name in references]
     uses = (
         code for encounter in encounters for diagnosis in encounter.diagnosis for code in diagnosis.use.codes
     )
-    rows = [
-        ("Condition.subject", _forms(subjects), _resolved(subjects, "Patient", sample.patients, findings)),
-        ("Condition.encounter", _forms(stays), _resolved(stays, "Encounter", sample.encounters, findings)),
-        ("Encounter.diagnosis", _forms(listed), ""),
-        ("Encounter.diagnosis.use", commonest(uses), ""),
-        ("Encounter.partOf", _forms(encounter.partOf for encounter in encounters), ""),
-        ("Observation.subject", _forms(result.subject for result in sample.observations.values()), ""),
-    ]
+    rows.append(("Encounter.diagnosis.use", commonest(uses), ""))
     findings.show("Links", ("element", "found", "lead to a resource"), rows)
-
-
-def _forms(references: Iterable[Reference | None]) -> str:
-    return commonest(map(form_of, references))
 
 
 def _resolved(
     references: Sequence[Reference | None], type: str, targets: Mapping[str, Identified], findings: Findings
 ) -> str:
     """The share that lead to one of the targets. Any that do not are a problem."""
-    keys = [key_of(reference, type) for reference in references if reference]
     known = {key for id, target in targets.items() for key in target.keys(id)}
-    missing = sum(key not in known for key in keys)
-    if missing:
+    if any(dangle := [key_of(reference, type) not in known for reference in references if reference]):
         findings.problems.append(
-            f"{share(missing, len(keys))} of the Conditions' references to {type}s lead nowhere. Check that the "
-            f"source holds all its {type}s, and that the login may read them."
+            f"{share_of(dangle)} of the Conditions' references to {type}s lead nowhere. Check that the source holds "
+            f"all its {type}s, and that the login may read them."
         )
-    return share(len(keys) - missing, len(keys))
+    return share_of(not flag for flag in dangle)
 
 
-def examine_patient_numbers(sample: Sample, study: Study, findings: Findings) -> None:
+def examine_patient_numbers(sample: Sample, findings: Findings) -> None:
     numbers = (number for patient in sample.patients.values() for number in patient.identifier)
-    systems = grouped((number.system, number) for number in numbers if number.system)
-    stated = study.mapping.patients.number_system
+    systems = grouped((number.system, number.type) for number in numbers if number.system)
+    stated = sample.study.mapping.patients.number_system
     if stated and sample.patients and stated not in systems:
-        remedy = "They have no identifiers, so remove it."
-        if systems:
-            remedy = f"Change it to one that they have: {', '.join(list(systems)[: _SYSTEMS_OFFERED * 2])}."
+        choice = f"Change it to one that they have: {', '.join(list(systems)[: _SYSTEMS_OFFERED * 2])}."
         findings.problems.append(
-            f"No Patient in the sample has an identifier in mapping.patients.number_system. {remedy}"
+            "No Patient in the sample has an identifier in mapping.patients.number_system. "
+            + (choice if systems else "They have no identifiers, so remove it.")
         )
-    if not stated and (offered := _hospital_systems(systems)):
-        first, *others = offered[:_SYSTEMS_OFFERED]
+    # A number from the state or an insurer must not reach a review sheet.
+    types = {system: _codes_of(systems[system]) for system in systems if not _ISSUED_ELSEWHERE.search(system)}
+    offered = [system for system in types if types[system] & _PATIENT_NUMBER_TYPES]
+    offered += [system for system in types if not types[system]]
+    if offered and not stated:
         why = "If this is your own patient number, `explain` and the chart review will use it."
-        if others:
-            why += f" Others: {', '.join(others)}"
-        findings.suggestions.append(
-            Suggestion("mapping.patients", "number_system", first, why, is_sure=False)
-        )
+        why += f" Others: {', '.join(offered[1:_SYSTEMS_OFFERED])}" if offered[1:] else ""
+        findings.suggest("mapping.patients", "number_system", offered[0], why, is_sure=False)
 
 
-def _hospital_systems(systems: Mapping[str, list[Identifier]]) -> list[str]:
-    """Those that may be the hospital's. A number from the state or an insurer must not reach a review sheet."""
-    types = {
-        system: {code for number in numbers for code in _type_codes(number)}
-        for system, numbers in systems.items()
-        if not _ISSUED_ELSEWHERE.search(system)
-    }
-    typed = [system for system, codes in types.items() if codes & _PATIENT_NUMBER_TYPES]
-    return typed + [system for system, codes in types.items() if not codes]
-
-
-def _type_codes(number: Identifier) -> list[str]:
-    codings = number.type.get("coding") if isinstance(number.type, dict) else None
-    if not isinstance(codings, list):
-        return []
-    return [str(coding.get("code")) for coding in codings if isinstance(coding, dict)]
+def _codes_of(concepts: list[object]) -> set[str]:
+    """Of identifiers' types, which a run does not read, so that they may have any shape."""
+    lists = (concept.get("coding") for concept in concepts if isinstance(concept, dict))
+    codings = (coding for listed in lists if isinstance(listed, list) for coding in listed)
+    return {str(coding.get("code")) for coding in codings if isinstance(coding, dict)}
