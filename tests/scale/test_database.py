@@ -11,14 +11,14 @@ def test_a_rule_is_asked_once_about_each_value_however_many_there_are(tmp_path, 
     monkeypatch.setattr(database, "_JUDGED_AT_ONCE", 2)
     asked = []
 
-    def repeated(number):
-        asked.append(number)
-        return [{"copy": copy} for copy in range(1 if number is None else number)]
+    def repeated(batch):
+        asked.extend(number for (number,) in batch)
+        return [[{"copy": copy} for copy in range(1 if number is None else number)] for (number,) in batch]
 
     with closing(Database.open(tmp_path)) as db:
         db.table("numbers", "SELECT unnest([0, 1, 1, 2, NULL]) AS number")
-        judged = db.judged("numbers", ["number"], repeated, pa.schema({"copy": pa.int64()}))
-        rows = [tuple(row.values()) for row in db.rows(f"FROM ({judged}) ORDER BY ALL")]
+        judged, _ = db.judged("numbers", ["number"], repeated, pa.schema({"copy": pa.int64()}))
+        rows = [tuple(row.values()) for row in db.rows(f"SELECT number, copy FROM ({judged}) ORDER BY ALL")]
     assert rows == [(1, 0), (1, 0), (2, 0), (2, 1), (None, 0)]
     assert sorted(asked, key=str) == [0, 1, 2, None]
 
