@@ -92,11 +92,11 @@ class Case(NamedTuple):
         return Run(results, truth)
 
 
-def _estimate(metric: str, of_truth: Callable[[pd.DataFrame], float]) -> Check:
+def _estimate(metric: str, of_truth: Callable[[pd.DataFrame], float], table: str = "metrics") -> Check:
     def check(run: Run) -> Judgement:
         truth, (estimate, lower, upper) = (
             of_truth(run.truth),
-            run.figure(metric)[["estimate", "lower", "upper"]],
+            run.figure(metric, table)[["estimate", "lower", "upper"]],
         )
         said = f"{estimate:.3f} ({lower:.3f} to {upper:.3f})"
         return Judgement(f"{metric} {truth:.3f}", said, bool(lower <= truth <= upper))
@@ -106,7 +106,10 @@ def _estimate(metric: str, of_truth: Callable[[pd.DataFrame], float]) -> Check:
 
 AUROC = _estimate("auroc", lambda truth: roc_auc_score(truth["outcome"], truth["score"]))
 RISK = _estimate("observed", lambda truth: truth["outcome"].mean())
-RATIO = _estimate("observed_expected", lambda truth: truth["outcome"].sum() / truth["risk"].sum())
+RATIO, _RATIO_IF_ALL_FOLLOWED = (
+    _estimate("observed_expected", lambda truth: truth["outcome"].sum() / truth["risk"].sum(), table)
+    for table in ("metrics", "alternatives")
+)
 
 
 def verdict(*right: str) -> Check:
@@ -161,8 +164,9 @@ CASES = {
     ),
     "A clean hospital for CHA2DS2-VASc": Case(Fibrillation(), [AUROC, RISK, HOLDS]),
     "A clean hospital for KFRE": Case(KidneyClinic(), [AUROC, RATIO, HOLDS]),
+    # The last contact understates follow-up here, so the true ratio is asked only of the alternative.
     "A clean hospital for KFRE, which is still enrolling": Case(
-        KidneyClinic(is_still_enrolling=True), [AUROC, RATIO, HOLDS]
+        KidneyClinic(is_still_enrolling=True), [AUROC, _RATIO_IF_ALL_FOLLOWED, HOLDS]
     ),
     "A clean hospital for NEWS2": Case(Wards(), [AUROC, RISK, HOLDS]),
     "A clean hospital for MELD-Na": Case(LiverUnit(), [AUROC, RISK, HOLDS]),

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses import thresholds, verdict
-from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
 from pipeline.analyses.samples import (
     Rows,
     Samples,
@@ -21,6 +21,7 @@ from pipeline.analyses.samples import (
     has_scores,
     is_live,
     judged_columns,
+    outcome_names,
 )
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, logistic_fit, logit
@@ -257,15 +258,23 @@ def _under(results: Results) -> dict[str, Figures]:
     return {name: figures for (name,), figures in results.figures(TABLE).items()}
 
 
-def _disagrees(results: Results, alternative: str, name: str, metric: str) -> bool:
-    study, variant, figures = results.study, results.study.variants[alternative], _under(results)[alternative]
+def risk_is_firm(samples: Samples) -> bool:
+    """As `Results.risk_is_firm`, for an analysis that needs this one's table."""
+    return not any(
+        _disagrees(samples.study, figures, alternative, samples.name, "observed")
+        for (alternative,), figures in stored_figures(TABLE, samples.tables).items()
+    )
+
+
+def _disagrees(study: Study, figures: Figures, alternative: str, name: str, metric: str) -> bool:
+    variant = study.variants[alternative]
     changed, difference = figures[name, metric].exact.estimate, figures[name, f"{metric}_difference"].exact
     if changed is None or not difference.estimate or not isinstance(variant, Study):
         return False
     main, beyond_mix = changed - difference.estimate, figures[name, _BEYOND_MIX].exact
     if metric == "auroc" and changed < main and beyond_mix.estimate is not None:
         difference = max(difference, beyond_mix, key=lambda figure: figure.estimate or 0)
-    tests = len(study.variants) * len(results.outcomes)
+    tests = len(study.variants) * len(outcome_names(study))
     if not verdict.stands_out(difference, 1 if changed > main else -1, tests):
         return False
     if metric == "observed":
@@ -305,11 +314,11 @@ def _decides(results: Results, name: str, metric: str) -> bool:
     return metric == "auroc" or reached == "holds" or is_about_slope
 
 
-def _told(results: Results) -> tuple[list[_Disagreement], list[_Disagreement]]:
+def _disagreements(results: Results) -> tuple[list[_Disagreement], list[_Disagreement]]:
     """Those on which a verdict hangs, and those on which only the level of the risks does."""
     deciding, of_risks = list[_Disagreement](), list[_Disagreement]()
-    for alternative, name, metric in product(_under(results), results.outcomes, _METRICS):
-        if not _disagrees(results, alternative, name, metric):
+    for (alternative, figures), name, metric in product(_under(results).items(), results.outcomes, _METRICS):
+        if not _disagrees(results.study, figures, alternative, name, metric):
             continue
         if _decides(results, name, metric):
             deciding.append(_Disagreement(alternative, name, metric))
@@ -320,16 +329,13 @@ def _told(results: Results) -> tuple[list[_Disagreement], list[_Disagreement]]:
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
     """A verdict that is not firm is `open`, and that of the main analysis gets a key of its own."""
+    deciding, of_risks = _disagreements(results)
     for name in results.outcomes:
-        deciding, of_risks = (
-            ", ".join(dict.fromkeys(one.alternative for one in disagreements if one.outcome == name))
-            for disagreements in _told(results)
-        )
-        if deciding:
+        if choices := dict.fromkeys(one.alternative for one in deciding if one.outcome == name):
             yield from {f"main analysis of {name}": results.verdicts[name], name: "open"}.items()
-            yield f"{name} hangs on", deciding
-        if of_risks:
-            yield f"risk of {name} hangs on", of_risks
+            yield f"{name} hangs on", ", ".join(choices)
+        if moving := [one.alternative for one in of_risks if (one.outcome, one.metric) == (name, "observed")]:
+            yield f"risk of {name} hangs on", ", ".join(moving)
 
 
 # The report.
@@ -341,7 +347,7 @@ def _answer(results: Results) -> Iterator[Finding]:
         return
     titles = {name: quoted(results.study.alternatives[name].title) for name in _under(results)}
     headlines = "Another reasonable choice changes the verdict.", "The level of the risk hangs on a choice."
-    for headline, disagreements in zip(headlines, told := _told(results), strict=True):
+    for headline, disagreements in zip(headlines, told := _disagreements(results), strict=True):
         if words := [_in_words(results, *disagreement) for disagreement in disagreements]:
             yield Finding(headline, sentences(*words, "Chance does not explain that."), "unsure")
     has_verdict = any(_has_verdict(results, name) for name in results.outcomes)
@@ -420,5 +426,5 @@ def _table(results: Results, analyses: Sequence[tuple[str, Figures]]) -> ReportT
     title, note = "The figures under each alternative, with 95% intervals", ""
     if results.disclosure.rounds and any(row["figure"].exact.gives_away for row in results.rows(TABLE)):
         note = "An alternative is withheld where it differs from another row by only a few patients."
-    whom = f"the {results.unit} of each analysis"
-    return ReportTable(TABLE.name, title, header, rows, note, denominator=whom)
+    denominator = f"the {results.unit} of each analysis"
+    return ReportTable(TABLE.name, title, header, rows, note, denominator=denominator)

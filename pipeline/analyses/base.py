@@ -114,6 +114,10 @@ class Results:
         """The share of the samples with an outcome."""
         return self.main.get((name, "observed")) or self.main[name, "prevalence"]
 
+    def risk_is_firm(self, name: str) -> bool:
+        """False where it hangs on how patients are followed. Then nothing is concluded from the level of the risk."""
+        return f"risk of {name} hangs on" not in self.verdicts
+
     @property
     def has_figures(self) -> bool:
         """False where the main analysis has no patients, or too few for this copy to count them."""

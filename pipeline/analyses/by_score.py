@@ -113,8 +113,8 @@ def _section(results: Results) -> Iterator[Section]:
         title, axis = "Observed risk by score", f"Observed risk, with its 95% interval{IN_PERCENT}"
         top = ceil(10 * (max(point.upper or 0 for point in points) or 1)) / 10
         blocks.append(Forest("risk_by_score", title, axis, points, x_range=(0, top)))
-        title, whom = f"{title}, as a table", results.denominator
-        blocks.append(ReportTable(TABLE.name, title, header, lines, denominator=whom, folded=True))
+        title, denominator = f"{title}, as a table", results.denominator
+        blocks.append(ReportTable(TABLE.name, title, header, lines, denominator=denominator, folded=True))
     yield Section("Does a higher score mean a higher risk?", blocks)
 
 

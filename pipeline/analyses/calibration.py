@@ -37,6 +37,10 @@ MISSED = (
     "Outcomes that happen at other hospitals would make right risks look too high. If this source learns of them all, "
     'set mapping.outcomes = "all".'
 )
+UNSETTLED = (
+    "How often the outcome happens hangs on how patients are followed. If this source learns of every outcome, set "
+    'mapping.outcomes = "all".'
+)
 _METHOD = (
     "The curve is a logistic fit of the outcome on a restricted cubic spline of the risk's logit, with three to five "
     "knots and a band that allows for repeated patients. It is drawn over the middle 96% of the risks. The mean error "
@@ -102,6 +106,8 @@ def finding(results: Results) -> Finding:
     if not judged:
         text = "There are too few patients with a known outcome, or the risks are all 0."
         return Finding("Whether its risks can be believed is not known.", text, "unsure")
+    if not all(map(results.risk_is_firm, judged)):
+        return Finding("Whether its risks can be believed is not settled.", UNSETTLED, "unsure")
     biases = {name: _bias(results, name) for name in judged}
     slopes = {name: _fault_of_slope(main[name, "calibration_slope"]) for name in judged}
     if not (faulty := [name for name in judged if biases[name] or slopes[name]]):

@@ -114,21 +114,23 @@ def _by_diagnosis(samples: Samples, kind: str, called: Flags) -> dict[str, Figur
 
 
 def section(results: Results) -> Section:
-    main, whom, blocks = results.main, results.denominator, list[Block]([finding(results)])
+    main, denominator, blocks = results.main, results.denominator, list[Block]([finding(results)])
     if results.study.model.makes_confident_calls:
         diagnoses = [*results.targets, *results.differentials]
         for kind, note in (("confident", _UNKNOWN if results.differentials else ""), ("excluded", _DANGER)):
             blocks.append(replace(call_table(results, main, kind, diagnoses, results.all_scored), note=note))
         blocks.append(
-            predictive_values(results, main, "predictive_values", "How often a call is right", whom)
+            predictive_values(results, main, "predictive_values", "How often a call is right", denominator)
         )
-    blocks.append(replace(call_table(results, main, "called", results.targets, whom), note=_rule(results)))
+    blocks.append(
+        replace(call_table(results, main, "called", results.targets, denominator), note=_rule(results))
+    )
     lines = [
         [title, *(interval(main[name, metric], percent) for name in results.outcomes)]
         for metric, title in _MEASURES.items()
     ]
     title, header = "Accuracy of the best guess", ["Measure", *results.outcomes]
-    blocks.append(ReportTable("accuracy", title, header, lines, folded=True, denominator=whom))
+    blocks.append(ReportTable("accuracy", title, header, lines, folded=True, denominator=denominator))
     return Section("Are its calls safe?", blocks)
 
 

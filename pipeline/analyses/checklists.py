@@ -26,7 +26,7 @@ OUTCOME = ("method Outcome", "method Diagnoses")
 INPUTS = ("method Inputs", "method Input")
 STATISTICS = ("method Statistics", "method Alerts")
 UPDATING = ("Would recalibration help?", "recalibration", "updating")
-SENSITIVITY = ("Does it depend on who is counted?",)
+SENSITIVITY = ("Would other reasonable choices change the answer?", "Does it depend on who is counted?")
 PERFORMANCE = (
     ANSWER,
     "Can it tell patients apart?",

@@ -287,8 +287,10 @@ def _diagnoses(results: Results) -> Iterator[ReportTable]:
             rows.append([title, role, *map(results.count, (scored.n, scored.rest, scored.count))])
     if rows:
         header = ["Diagnosis", "Role", "Included", "No prediction", "Scored"]
-        whom = "all included patients"
-        yield ReportTable("patients", "Patients by diagnosis", header, rows, labels=2, denominator=whom)
+        denominator = "all included patients"
+        yield ReportTable(
+            "patients", "Patients by diagnosis", header, rows, labels=2, denominator=denominator
+        )
 
 
 def _guard_tables(results: Results) -> Iterator[ReportTable]:
@@ -299,8 +301,10 @@ def _guard_tables(results: Results) -> Iterator[ReportTable]:
             rows = [*_commonest(results, counts), (f"Any {heading.lower()}", results.count(total))]
             is_cut = results.disclosure.rounds or len(counts) > _MOST_CAUSES
             note = "The rarest are left out." if is_cut else ""
-            whom = f"all included {unit}, each under every {heading.lower()} that applies"
-            yield ReportTable(metric, title, [heading, unit.capitalize()], rows, note, denominator=whom)
+            denominator = f"all included {unit}, each under every {heading.lower()} that applies"
+            yield ReportTable(
+                metric, title, [heading, unit.capitalize()], rows, note, denominator=denominator
+            )
 
 
 def _chart_review(results: Results) -> Iterator[str]:
@@ -319,5 +323,5 @@ def _rule_effects(results: Results) -> Iterator[ReportTable]:
     if rows := [[row["description"], results.count(row["patients"])] for row in results.rows(RULE_EFFECTS)]:
         title, header = "The finer rules of the cohort", ["Rule", "Patients affected"]
         note = "They settle what a paper's short list of filters leaves open."
-        whom = "all patients with a record of a diagnosis, included or not"
-        yield ReportTable("rule_effects", title, header, rows, note, folded=True, denominator=whom)
+        denominator = "all patients with a record of a diagnosis, included or not"
+        yield ReportTable("rule_effects", title, header, rows, note, folded=True, denominator=denominator)

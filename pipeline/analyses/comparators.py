@@ -311,7 +311,7 @@ def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
         if unmatched := figures.get((ALL, "unmatched_rows")):
             notes.append(f"{results.count(unmatched.count)} rows of its file match no patient.")
     unit = "Patients" if results.counts_patients else results.unit.capitalize()
-    whom = f"those of {results.denominator} that it scored, and whose {results.noun} is known"
+    denominator = f"those of {results.denominator} that it scored, and whose {results.noun} is known"
     header = ["Other model", unit, *(_HEADINGS[metric].format(study.model.name) for metric in metrics)]
     title = "Other models, on the same patients"
-    return ReportTable(COMPARED.name, title, header, rows, sentences(*notes), denominator=whom)
+    return ReportTable(COMPARED.name, title, header, rows, sentences(*notes), denominator=denominator)

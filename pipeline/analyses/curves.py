@@ -168,15 +168,15 @@ def charts(
         # A curve that cannot be drawn stays as an empty series, so that each has one colour in every chart.
         roc.append(Series(label, [1, *false, 0], [1, *true, 0]) if points else _NO_CURVE)
         precision.append(Series(label, x, y) if len(plain) > 1 else _NO_CURVE)
-    found, counted = f"Cases found (sensitivity){IN_PERCENT}", counted and f", {counted}"
+    caught, counted = f"Cases found (sensitivity){IN_PERCENT}", counted and f", {counted}"
     if any(series.x for series in roc):
         coin = [Series(COIN, _UNIT, _UNIT, "guide")] if has_coin else []
         others, note = f"Others flagged (1 − specificity){IN_PERCENT}", "Nearer the top left is better."
-        yield Lines(f"roc{suffix}", f"ROC curve{counted}", others, found, [*roc, *coin], note, _UNIT, _UNIT)
+        yield Lines(f"roc{suffix}", f"ROC curve{counted}", others, caught, [*roc, *coin], note, _UNIT, _UNIT)
     if any(series.x for series in precision):
         name, title = f"precision_recall{suffix}", f"Precision-recall curve{counted}"
         right, note = f"Flagged who have it (PPV){IN_PERCENT}", "Nearer the top right is better."
-        yield Lines(name, title, found, right, precision, note, _UNIT, _UNIT)
+        yield Lines(name, title, caught, right, precision, note, _UNIT, _UNIT)
 
 
 def _benefit_blocks(results: Results, curves: Curves) -> list[Block]:

@@ -299,14 +299,17 @@ def _section(results: Results) -> Iterator[Section]:
     if cutoffs:
         header = ["Call", "Advice", "Before", "After"]
         note = "After is the new cutoff, whether it is advised or not."
-        whom = f"{_since_change(results) or results.denominator}, to whom the new ones were fitted"
+        denominator = f"{_since_change(results) or results.denominator}, to whom the new ones were fitted"
         title = "The present and the new cutoffs"
-        blocks += [_HOW, ReportTable("cutoffs", title, header, cutoffs, note, labels=2, denominator=whom)]
+        blocks += [
+            _HOW,
+            ReportTable("cutoffs", title, header, cutoffs, note, labels=2, denominator=denominator),
+        ]
         header = ["Call", "Wrong before", "Wrong after", "Right before", "Right after"]
         note = "A wrong ruling-out is a missed case. recalibration.parquet has the calls by true diagnosis."
         title = "Calls with the present and the new cutoffs"
-        whom = _since_change(results) or results.all_scored
-        blocks.append(ReportTable("recalibration", title, header, counts, note, denominator=whom))
+        denominator = _since_change(results) or results.all_scored
+        blocks.append(ReportTable("recalibration", title, header, counts, note, denominator=denominator))
     yield Section(_TITLE, blocks)
 
 
@@ -350,9 +353,11 @@ def _points_section(results: Results) -> Iterator[Section]:
     note = "These cutoffs are not advised. They were chosen on these same patients, so new patients may fare worse."
     if any(NONE in row for row in rows):
         note += f" {NONE} No cutoff reaches that and still finds a case."
-    title, whom = "What one cutoff finds at a required specificity or PPV", results.denominator
+    title, denominator = "What one cutoff finds at a required specificity or PPV", results.denominator
     header = ["Diagnosis", "Required", "Cutoff", "Sensitivity"]
-    table = ReportTable(POINTS.name, title, header, rows, note, labels=2, denominator=whom, folded=has_advice)
+    table = ReportTable(
+        POINTS.name, title, header, rows, note, labels=2, denominator=denominator, folded=has_advice
+    )
     text = "The table shows what other cutoffs would find. For advice, set analysis.recalibration = true."
     opening = [] if has_advice else [Finding("No other cutoff was tested.", text)]  # else the advice opens it
     yield Section(_TITLE, [*opening, table] if rows else [])

@@ -364,9 +364,9 @@ class _Alerts:
         if reasons:
             note += f" {NONE} Not estimated: {'; '.join(reasons)}."
         size, per = self.results.count(self.figure(count, "prevalence").n), self.per[count]
-        whom = f"the {size} {per.removeprefix('per ')}s that got a score"
+        denominator = f"the {size} {per.removeprefix('per ')}s that got a score"
         header, file = ["Figure", *(model.title for model in self.models.values())], count.replace(" ", "-")
-        yield ReportTable(file, f"The figures {per}", header, [*rows.values()], note, denominator=whom)
+        yield ReportTable(file, f"The figures {per}", header, [*rows.values()], note, denominator=denominator)
         # The diagonal is not what a coin would get per stay.
         yield from curves.charts(drawn, per, _FILES[count], has_coin=count == PER_STEP)
 

@@ -88,11 +88,13 @@ def blocks(results: Results) -> Iterator[Block]:
         is_of_candidates = results.is_run and results.study.cohort.index.take == "first_eligible"
         word = "patients" if of_patients else samples_noun(results.study.cohort) if is_of_candidates else unit
         total = [f"All {word}", *map(results.count, sizes.values())]
-        whom = f"the {word} with no usable value{' at some time' if of_patients else ''}, scored or not"
+        denominator = (
+            f"the {word} with no usable value{' at some time' if of_patients else ''}, scored or not"
+        )
         if any(row["among"] == _INCLUDED for row in of_patients):
             header.append(f"Share of the included {unit}")
             total.append(NONE)
             for row in (row for row in rows if row["among"] == _INCLUDED):
                 lines[row["input"]].append(estimate(row["figure"], percent))
         title = "Missing values, before any is filled in"
-        yield ReportTable(TABLE.name, title, header, [total, *lines.values()], denominator=whom)
+        yield ReportTable(TABLE.name, title, header, [total, *lines.values()], denominator=denominator)

@@ -223,8 +223,8 @@ def _data_quality(results: Results) -> Iterator[ReportTable]:
         if results.disclosure.rounds:
             note += " The rarest are left out."
         title, header = "What was found in the data", ["Resource", "Finding", "Count"]
-        whom = "the records that were read, or what a finding names, in the cohort or not"
-        yield ReportTable("data_quality", title, header, rows, note, labels=2, denominator=whom)
+        denominator = "the records that were read, or what a finding names, in the cohort or not"
+        yield ReportTable("data_quality", title, header, rows, note, labels=2, denominator=denominator)
 
 
 def _provenance(study: Study, particulars: Mapping[str, str]) -> ReportTable:

@@ -210,9 +210,12 @@ def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
         for column, title, line in lines(results, TABLE_ONE)
     ]
     header = ["Characteristic", *(capitalised(name.replace("_", " ")) for name in shown)]
-    whom, notes = f"the {results.patients_in_words}, each once", [MEDIANS]
+    denominator, notes = f"the {results.patients_in_words}, each once", [MEDIANS]
     if _DIFFERENTIALS in shown:
-        header[1], whom = "All target patients", f"{whom}, and those with a differential diagnosis"
+        header[1], denominator = (
+            "All target patients",
+            f"{denominator}, and those with a differential diagnosis",
+        )
     if results.unit != "patients":
         notes.append(f"Each patient is described as they were at the first of their {results.unit}.")
         if _WITH in shown:
@@ -222,7 +225,7 @@ def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
     if any(results.place(row) for row in results.rows(TABLE_ONE) if row["level"]):
         notes.append("Values are given by rank, since their column is not cleared (analysis.shareable).")
     yield ReportTable(
-        TABLE_ONE.name, "Table 1: the patients", header, rows, sentences(*notes), denominator=whom
+        TABLE_ONE.name, "Table 1: the patients", header, rows, sentences(*notes), denominator=denominator
     )
 
 
@@ -303,7 +306,7 @@ def _excluded_block(results: Results) -> Block:
         return f"Patients included: {rows[0][1]}. Excluded: {rows[0][2]}. {who} The two are not compared, since {why}."
     note = f"{who} The difference is in standard deviations, and one beyond ±0.1 is taken to matter."
     header = ["Characteristic", "Included", "Excluded", "Standardised difference"]
-    whom = f"every patient {'who was a candidate' if results.is_run else 'of the table'}, each once"
+    denominator = f"every patient {'who was a candidate' if results.is_run else 'of the table'}, each once"
     return ReportTable(
-        EXCLUDED.name, "Included against excluded patients", header, rows, note, denominator=whom
+        EXCLUDED.name, "Included against excluded patients", header, rows, note, denominator=denominator
     )

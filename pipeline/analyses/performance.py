@@ -26,6 +26,7 @@ from pipeline.study.in_words import capitalised
 from pipeline.tables.results import METRICS, Figure
 
 _INCOMPLETE = "scored_with_a_missing_input"
+_NOT_FIRM = "Nor are the figures that follow from it: the PPV, the alerts to find one, and the net benefit."
 _AREAS = {
     "auroc": "AUROC",
     "auroc_if_right": "AUROC, if its risks were true",
@@ -133,6 +134,9 @@ def _how_common(results: Results) -> Iterator[Finding]:
     """The share of a class is a matter of who was included, so only a risk in time is part of the answer."""
     for name in (name for name in results.outcomes if (name, "observed") in results.main):
         observed, outcome = results.main[name, "observed"], results.study.outcome
+        if not results.risk_is_firm(name):
+            yield Finding(f"The risk of {outcome.words} is not firm.", _NOT_FIRM, "unsure")
+            continue
         if observed.estimate is None and observed.at_most is None and observed.at_least is None:
             headline = f"The risk of {outcome.words} cannot be given: {observed.reason}."
         else:

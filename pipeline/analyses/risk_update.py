@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tomlkit
 
-from pipeline.analyses import monitoring
+from pipeline.analyses import alternatives, monitoring
 from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.calibration import MISSED, may_miss_outcomes
+from pipeline.analyses.calibration import MISSED, UNSETTLED, may_miss_outcomes
 from pipeline.analyses.samples import Row, Samples, has_risks
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import logistic_fit, logit
@@ -45,6 +44,9 @@ _CONCLUSIONS = {
     "withheld": Finding(
         "Lower risks{} would fit these records better, but are not advised.", MISSED, "unsure"
     ),
+    "unsettled": Finding(
+        "Other risks{} would fit these records better, but are not advised.", UNSETTLED, "unsure"
+    ),
     "beside cutoffs": Finding(
         "Recalibration would help{}, but adopt the new cutoffs alone.",
         f"The two do not go together. If you need the risks more than the calls, take {FILE} instead.",
@@ -67,17 +69,19 @@ _CONCLUSIONS = {
 
 def analyses(study: Study) -> Iterator[Analysis]:
     if has_risks(study):
-        more: dict[str, Any] = {"methods": {"Recalibration": _METHOD}, "needs": monitoring.needs(study)}
-        yield Analysis(
-            TABLE.name, TABLE.description, (TABLE,), _compute, _section, verdicts=_verdicts, **more
+        report = {"sections": _section, "verdicts": _verdicts, "methods": {"Recalibration": _METHOD}}
+        yield Analysis.writing(
+            [TABLE], _compute, needs=(*monitoring.needs(study), alternatives.TABLE.name), **report
         )
 
 
-def _verdict(study: Study, is_run: bool, figures: Mapping[str, Figure]) -> str | None:
+def _verdict(study: Study, is_run: bool, is_firm: bool, figures: Mapping[str, Figure]) -> str | None:
     """A slope under 0 would turn the model upside down. Lower risks are not advised where outcomes may go unseen."""
     slope, change, ratio = (figures[name].exact for name in ("slope", "brier_change", "observed_expected"))
     if (slope.estimate or 0) <= 0 or change.upper is None or change.upper >= 0:
         return None
+    if not is_firm:
+        return "unsettled"
     return "withheld" if may_miss_outcomes(study, is_run) and (ratio.estimate or 0) < 1 else "helps"
 
 
@@ -87,7 +91,10 @@ def _compute(everyone: Samples) -> AssetResult:
     for samples in monitoring.since_last_change(everyone).outcomes():
         figures = _figures(samples)
         rows += samples.rows(figures)
-        if _verdict(study, everyone.origin.table is None, figures) == "helps":
+        if (
+            _verdict(study, everyone.origin.table is None, alternatives.risk_is_firm(samples), figures)
+            == "helps"
+        ):
             step = Recalibration(
                 intercept=figures["intercept"].estimate or 0, slope=figures["slope"].estimate or 1
             )
@@ -141,7 +148,7 @@ def _by_class(results: Results) -> dict[str, dict[str, Figure]]:
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
     for name, figures in _by_class(results).items():
-        if verdict := _verdict(results.study, results.is_run, figures):
+        if verdict := _verdict(results.study, results.is_run, results.risk_is_firm(name), figures):
             yield f"recalibration of {name}", verdict
 
 

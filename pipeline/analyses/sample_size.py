@@ -83,8 +83,8 @@ def _section(results: Results) -> Iterator[Section]:
     if results.is_censored:
         note += " Those whose follow-up ended early tell less than others, so with them it takes more."
     header, title = ["Figure", *map(study.title_of, results.outcomes)], "The sample size needed"
-    whom = "the stays that got a score" if study.has_episodes else results.denominator
-    table = ReportTable(TABLE.name, title, header, rows, note, denominator=whom, folded=True)
+    denominator = "the stays that got a score" if study.has_episodes else results.denominator
+    table = ReportTable(TABLE.name, title, header, rows, note, denominator=denominator, folded=True)
     yield Section("Is the cohort large enough?", [*findings, table])
 
 

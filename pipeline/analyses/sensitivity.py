@@ -107,9 +107,9 @@ def _areas(results: Results, populations: Mapping[str, Figures]) -> ReportTable:
     header = ["Patients counted", "Scored", *(f"AUROC {name}" for name in results.outcomes)]
     refused = populations.get(_WITH_MISSING, Figures())[ALL, "scored"].rest
     note = f"With the patients who lack values, the model refused {results.count(refused)} in all."
-    whom = f"{results.denominator} in its first row, and more or fewer patients in each other row"
+    denominator = f"{results.denominator} in its first row, and more or fewer patients in each other row"
     title = "AUROC when other patients are counted"
-    return ReportTable(TABLE.name, title, header, rows, note if refused else "", denominator=whom)
+    return ReportTable(TABLE.name, title, header, rows, note if refused else "", denominator=denominator)
 
 
 def _title(results: Results, population: str) -> str:

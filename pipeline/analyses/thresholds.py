@@ -350,7 +350,7 @@ def _never_scored(results: Results, figures: Figures) -> str:
 def _section(results: Results) -> Iterator[Section]:
     if not (stated := _shown(results, TABLE)):
         return
-    study, whom = results.study, results.denominator
+    study, denominator = results.study, results.denominator
     tests = dict(sorted((stated | _shown(results, OTHERS)).items()))
     caught = "Cases caught, per stay" if study.has_episodes else "Outcomes caught"
     header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
@@ -360,12 +360,12 @@ def _section(results: Results) -> Iterator[Section]:
         note += " The percentage caught makes up for follow-up that ended early."
     work = [_in_cells(results, *test) for test in tests.items()]
     title = "The work and the catch at each threshold"
-    workload, rows = ReportTable("workload", title, header, work, note, denominator=whom), []
+    workload, rows = ReportTable("workload", title, header, work, note, denominator=denominator), []
     for threshold, test in stated.items():
         shares = (interval(test[results.outcomes[0], metric], percent) for metric in _HEADINGS)
         rows.append([f"{results.score(threshold)} or more", *shares])
     title, header = "The model as a test, with 95% intervals", ["Score", *_HEADINGS.values()]
-    as_test = ReportTable(TABLE.name, title, header, rows, denominator=whom, folded=True)
+    as_test = ReportTable(TABLE.name, title, header, rows, denominator=denominator, folded=True)
     yield Section("What does a threshold catch?", [_advice(results, tests), workload, as_test])
 
 
@@ -399,8 +399,8 @@ def _side_by_side(results: Results) -> Iterator[Section]:
             words.setdefault(key, _flags_and_catches(results, title, figures))
     if rows and results.has_figures:
         header = ["Model", "Score", "Chosen to alert as often as", *headings.values()]
-        title, whom = "The models as tests", f"the {results.unit} that every model scored"
-        table = ReportTable(COMPARED.name, title, header, rows, note, labels=3, denominator=whom)
+        title, denominator = "The models as tests", f"the {results.unit} that every model scored"
+        table = ReportTable(COMPARED.name, title, header, rows, note, labels=3, denominator=denominator)
         headline = "A lower threshold always catches more, so compare them at a like alert rate."
         finding = Finding(headline, sentences(*words.values())) if results.judged else ROUGH_GUIDE
         yield Section("How do the models compare at their thresholds?", [finding, table])

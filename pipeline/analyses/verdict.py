@@ -209,7 +209,7 @@ def _bias(results: Results, name: str) -> str:
     """`its risks are 35 times too low`, or nothing."""
     side, ratio = results.verdicts.get(f"risks of {name}"), results.main[name, "observed_expected"].estimate
     size = f"{rough(max(ratio, 1 / ratio))} times " if ratio else ""
-    return f"its risks are {size}too {side}" if side else ""
+    return f"its risks are {size}too {side}" if side and results.risk_is_firm(name) else ""
 
 
 def _of_ranking(results: Results, name: str) -> str:

@@ -47,8 +47,8 @@ def margins(cohort: CohortDefinition) -> dict[str, Margins]:
     for event in reversed(cohort.with_sources(cohort.used)):
         for name, before, after in reaches(event):
             before, after = (
-                min(own + reach, _ALWAYS)
-                for own, reach in zip(needed[event.name], (before, after), strict=True)
+                min(so_far + reach, _ALWAYS)
+                for so_far, reach in zip(needed[event.name], (before, after), strict=True)
             )
             needed[name] = Margins(max(needed[name].before, before), max(needed[name].after, after))
     return needed

@@ -147,9 +147,9 @@ def _widened(request: Request, study: Study) -> Request:
         request = replace(request, codes=None if more is None else request.codes | more)
     if request.windows is None:
         return request
-    own, (before, after) = _reach(study), (timedelta(0), timedelta(0))
+    main, (before, after) = _reach(study), (timedelta(0), timedelta(0))
     for (anchor, is_after), reach in (item for variant in variants for item in _reach(variant).items()):
-        further = reach - own.get((anchor, is_after), -_ALL_TIME)
+        further = reach - main.get((anchor, is_after), -_ALL_TIME)
         before, after = (before, max(after, further)) if is_after else (max(before, further), after)
     if not (before or after):
         return request

@@ -361,11 +361,11 @@ class Study(Section):
 
     def names_people(self, column: str) -> bool:
         """Whether a text column's values may: those of any user's column that nobody has cleared."""
-        own = self.columns.get(column)
-        if own and own.names_people is not None:
-            return own.names_people
+        stated = self.columns.get(column)
+        if stated and stated.names_people is not None:
+            return stated.names_people
         cleared = (*CLEARED_BY_NAME, *self.analysis.shareable, *self.monitoring.impersonal_factors)
-        is_built_in = own is None and column in ("diagnosis", *self.types) and column != "date"
+        is_built_in = stated is None and column in ("diagnosis", *self.types) and column != "date"
         return not is_built_in and column.casefold() not in map(str.casefold, cleared)
 
     def grouped_by(self, column: str) -> Self:
@@ -460,8 +460,8 @@ OF_PREDICTION = (
 
 
 def with_default(settings: dict[str, Any], table: str, **defaults: object) -> dict[str, Any]:
-    own = settings.get(table, {})
-    return settings | {table: defaults | own} if isinstance(own, dict) else settings
+    stated = settings.get(table, {})
+    return settings | {table: defaults | stated} if isinstance(stated, dict) else settings
 
 
 _SETS = (

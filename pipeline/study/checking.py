@@ -145,8 +145,8 @@ class _Checker:
 
 
 def _beside(inputs: Types, of_event: Types) -> Types:
-    own = {name: kind for name, kind in inputs.items() if name not in OF_EVENT}
-    return own | of_event | {"hours_since": "number"}
+    of_sample = {name: kind for name, kind in inputs.items() if name not in OF_EVENT}
+    return of_sample | of_event | {"hours_since": "number"}
 
 
 def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]:
@@ -166,7 +166,7 @@ def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]
             name.lower() in everywhere and reading.take in ("first", "last")
         ):
             events.update(reading.event)
-    selected = (one for own in definition.endings.values() for one in own)
+    selected = (one for ending in definition.endings.values() for one in ending)
     events |= {one.event for one in selected if "value" in _texts(one.where)}
     for name in (waiting := list(events)):  # a derived event with no `value` has that of its `at` event
         derived = definition.events[name].derivation if name in definition.events else None
@@ -200,7 +200,7 @@ def _expressions(definition: CohortDefinition, model: ModelSettings) -> Iterator
     yield from (
         text for derivation in _derivations(definition) for text in (derivation.where, derivation.value)
     )
-    yield from (one.where for own in definition.endings.values() for one in own)
+    yield from (one.where for ending in definition.endings.values() for one in ending)
 
 
 def _texts(text: str | None) -> frozenset[str]:

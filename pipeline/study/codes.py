@@ -206,9 +206,11 @@ class CodeSet:
                 tokens.append(f"{system}|{code}")
             elif following[0] == system and following[1].startswith(code):
                 dotted = (f"{code[:place]}.{code[place:]}".rstrip(".") for place in _DOTS.get(system, ()))
-                tokens += (f"{own}|{written}" for written in (code, *dotted) for own in families[system])
+                tokens += (
+                    f"{address}|{written}" for written in (code, *dotted) for address in families[system]
+                )
             else:
-                prefixes.update((own, code) for own in families[system])
+                prefixes.update((address, code) for address in families[system])
         return cls.of_tokens(tokens) | cls(prefixes=frozenset(prefixes))
 
     def __or__(self, other: "CodeSet") -> "CodeSet":

@@ -273,14 +273,14 @@ class Outcome(Section):
     @property
     def selected(self) -> dict[str, list[Selected]]:
         """By how they end a sample. Death competes, unless it is named."""
-        own = []
+        events = []
         for one in self.events:
             shared = self.where.get(one.event) if isinstance(self.where, dict) else self.where
             both = f"({one.where}\n) AND ({shared}\n)" if one.where and shared else one.where or shared
-            own.append(Selected(event=one.event, where=both))
+            events.append(Selected(event=one.event, where=both))
         is_named = any(one.event == "death" for one in (*self.events, *self.competing, *self.censor))
         competing = [*self.competing] if is_named else [*self.competing, Selected(event="death")]
-        return {"event": own, "competing": competing, "censored": [*self.censor]}
+        return {"event": events, "competing": competing, "censored": [*self.censor]}
 
     @property
     def counts_later_deaths(self) -> bool:

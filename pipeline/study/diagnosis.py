@@ -182,7 +182,7 @@ class DiagnosisStudy(Study):
         codes = "; ".join(f"{name} {', '.join(label.codes)}" for name, label in rules.labels.items())
         return {
             "Design": "Retrospective validation on routine records in FHIR"
-            f"{f', of admissions{limits}' * bool(limits)}. Every eligible patient was included, once.",
+            f"{f', of admissions{limits}' if limits else ''}. Every eligible patient was included, once.",
             "Diagnoses": f"At the earliest stay with one of these ICD-10 codes, or a local code mapped to it: {codes}.",
             "Inputs": f"For each analyte, the earliest usable result from {rules.lab_hours_before:g} hours before "
             f"admission to {rules.lab_hours_after:g} hours after it, converted by its unit. "

@@ -59,9 +59,9 @@ def with_titles(text: str, titles: Mapping[str, str]) -> str:
     """An expression or a message, with each input's title in place of its name. Age and sex are words already."""
     known = {name.lower(): title for name, title in titles.items() if name not in ("age", "sex")}
 
-    def titled(found: re.Match[str]) -> str:
-        title = known.get(found[0].strip('"').lower())
-        return f"“{title}”" if title else found[0]
+    def titled(word: re.Match[str]) -> str:
+        title = known.get(word[0].strip('"').lower())
+        return f"“{title}”" if title else word[0]
 
     return re.sub(r"""'[^']*'|"[^"]*"|\b\w+\b(?!\()""", titled, text)
 
@@ -127,7 +127,7 @@ def described(
     when = f"{in_words(index.after)} after" if length(index.after) else "at"
     again = f", and again every {in_words(index.repeat)}" if index.repeat else ""
     events, competing, censoring = (
-        " or ".join(event([one.event], one.where) for one in own) for own in cohort.endings.values()
+        " or ".join(event([one.event], one.where) for one in ending) for ending in cohort.endings.values()
     )
     is_diagnosed = any(cohort.events[one.event].resource == "Condition" for one in cohort.endings["event"])
     dated = f", of index events{limits}" if limits else ""

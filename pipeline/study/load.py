@@ -183,12 +183,12 @@ def load_study(name: str | Path | None = None) -> Study:
     return parse_study(_read(path), path)
 
 
-def parse_study(own: dict[str, Any], path: Path = Path("study.toml")) -> Study:
+def parse_study(written: dict[str, Any], path: Path = Path("study.toml")) -> Study:
     """The study whose file, at `path`, holds these settings."""
     refused = list[str]()
-    changed = _table(own, "alternatives")
+    changed = _table(written, "alternatives")
     settings = _extended(
-        own | _anchored({"alternatives": changed} if changed else {}, path.parent), path, refused
+        written | _anchored({"alternatives": changed} if changed else {}, path.parent), path, refused
     )
     if refused:
         raise CohortError(
@@ -238,14 +238,14 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 0) -> dict[str, Any]:
+def _extended(written: dict[str, Any], path: Path, refused: list[str], depth: int = 0) -> dict[str, Any]:
     """A study that extends no other still starts from the standard FHIR mappings.
 
     `refused` is given a line for each setting of an extended file that only the operator may make.
     """
-    base = own.get("extends")
+    base = written.get("extends")
     if base is None:
-        return dict(merged(_read(BUNDLED / "_standard.toml"), own))
+        return dict(merged(_read(BUNDLED / "_standard.toml"), written))
     if not (base in bundled_names() or (isinstance(base, str) and base.lower().endswith(".toml"))):
         raise CohortError(
             f'{path}: extends names no bundled study and no .toml file. A valid example: extends = "{DEFAULT}". '
@@ -258,8 +258,8 @@ def _extended(own: dict[str, Any], path: Path, refused: list[str], depth: int = 
     theirs = BUNDLED / f"{base}.toml" if base in bundled_names() else path.parent / base
     inherited = _anchored(_read(theirs), theirs.parent)
     refused += (f"{theirs} sets {key}" for key in operators_settings(inherited, theirs.parent))
-    settings = _without_replaced(_extended(inherited, theirs, refused, depth + 1), own, path)
-    return dict(merged(settings, {key: value for key, value in own.items() if key != "extends"}))
+    settings = _without_replaced(_extended(inherited, theirs, refused, depth + 1), written, path)
+    return dict(merged(settings, {key: value for key, value in written.items() if key != "extends"}))
 
 
 def _without_replaced(base: dict[str, Any], site: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -76,9 +76,9 @@ class PredictionStudy(Study):
     def _model_predicts_the_outcome(cls, settings: dict[str, Any]) -> dict[str, Any]:
         settings = with_default(settings, "analysis", characteristics=True)
         try:
-            own = {"classes": [settings["definition"]["outcome"]["name"]]}
-            model = own | settings.get("model", {"name": "No model", "format": "none"})
-            compared = {key: own | spec for key, spec in model.get("compare", {}).items()}
+            classes = {"classes": [settings["definition"]["outcome"]["name"]]}
+            model = classes | settings.get("model", {"name": "No model", "format": "none"})
+            compared = {key: classes | spec for key, spec in model.get("compare", {}).items()}
             return settings | {"model": model | ({"compare": compared} if compared else {})}
         except (AttributeError, KeyError, TypeError):  # the mistake is reported with its own key
             return {"model": {"name": "No model", "format": "none", "classes": ["outcome"]}} | settings

@@ -43,19 +43,19 @@ _ADDING = (
 """Lists under these keys add to the base's. Any other list (a range, a model's inputs) replaces it."""
 
 
-def merged(base: Any, own: Any, key: str = "") -> Any:
+def merged(base: Any, change: Any, key: str = "") -> Any:
     """Settings with the changes of a site file or an alternative. `resolved` makes the result plain.
 
     `key = { replace = [...] }` takes the place of a list that would otherwise be added to.
     """
-    if isinstance(own, list) and key.endswith(_ADDING):
+    if isinstance(change, list) and key.endswith(_ADDING):
         if _replaces(base):
-            return {"replace": merged(base["replace"], own, key)}
+            return {"replace": merged(base["replace"], change, key)}
         if isinstance(base, list | tuple):
-            return [*base, *(entry for entry in own if entry not in base)]
-    if isinstance(base, dict) and isinstance(own, dict) and not (_replaces(base) or _replaces(own)):
-        return base | {name: merged(base.get(name), value, name) for name, value in own.items()}
-    return own
+            return [*base, *(entry for entry in change if entry not in base)]
+    if isinstance(base, dict) and isinstance(change, dict) and not (_replaces(base) or _replaces(change)):
+        return base | {name: merged(base.get(name), value, name) for name, value in change.items()}
+    return change
 
 
 def resolved(settings: Any, *path: str) -> Any:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from pipeline.analyses import alternatives, performance, thresholds
+from pipeline.analyses import alternatives, performance, risk_update, thresholds
 from pipeline.analyses.base import Results
 from pipeline.analyses.samples import Samples
 from pipeline.report.blocks import Finding
@@ -43,13 +43,13 @@ def cohort(size, seed=0, slope=1.0):
     )
 
 
-def judged(main, change=OTHER_PATIENTS, text=STUDY, **frames):
+def judged(main, change=OTHER_PATIENTS, text=STUDY, more=(), **frames):
     """The results of a main analysis, and of the samples under some alternatives."""
     text += "".join(f'[alternatives.{name}]\ntitle = "Choice {name}"\n{change}\n' for name in frames)
     study = parse_study(tomllib.loads(text))
     problems = {name: {"problem": "why" if frame is None else None} for name, frame in frames.items()}
     places = {f"samples_under_{name}": frame for name, frame in frames.items()}
-    modules = [performance, *([thresholds] if study.analysis.bars else []), alternatives]
+    modules = [performance, *([thresholds] if study.analysis.bars else []), alternatives, *more]
     analyses = [analysis for module in modules for analysis in module.analyses(study)]
     for analysis in analyses:
         tables = Tables(places, {alternatives.COHORTS: {"alternatives": problems}})
@@ -132,8 +132,32 @@ def test_a_risk_is_not_firm_where_two_ways_of_following_the_same_patients_differ
     seen = everyone[(everyone["ended_by"] == "event") | (np.arange(4000) % 3 == 0)]
     results, analyses = judged(seen, OTHER_FOLLOW_UP, a=everyone)
     assert results.verdicts == {"y": "holds", "risk of y hangs on": "a"}
-    assert "The level of the risk hangs on a choice" in said(results.shared(), analyses)
+    words = said(results.shared(), analyses)
+    assert "The risk of y within 30 days is not firm" in words and "within 30 days was" not in words
+    assert "the observed risk is 22%, against 45% in the main analysis" in words
     assert judged(seen, OTHER_PATIENTS, a=everyone)[0].verdicts == {"y": "holds"}
+
+
+@pytest.mark.parametrize(("change", "is_firm"), [(OTHER_FOLLOW_UP, False), (OTHER_PATIENTS, True)])
+def test_a_risk_that_is_not_firm_is_no_ground_to_blame_or_rescale_the_model(change, is_firm):
+    everyone, text = (
+        cohort(4000),
+        STUDY.replace('score = "age"', 'risk = "age / 200"') + "monitoring.enabled = false\n",
+    )
+    seen = everyone[(everyone["ended_by"] == "event") | (np.arange(4000) % 3 == 0)]
+    results, analyses = judged(seen, change, text, more=[risk_update], a=everyone)
+    words = said(results.shared(), analyses)
+    assert ("too low" in words, "face value" in words) == (is_firm, is_firm)
+    assert results.verdicts["recalibration of y"] == ("helps" if is_firm else "unsettled")
+    tables = Tables(
+        {
+            "alternatives": alternatives.TABLE.frame(
+                row["figure"].row(row["class"], row["metric"], alternative="a")
+                for row in results.rows(alternatives.TABLE)
+            )
+        }
+    )
+    assert bool(analyses[-1].compute(Samples(results.study, seen, tables=tables)).write_files) == is_firm
 
 
 @pytest.mark.parametrize(

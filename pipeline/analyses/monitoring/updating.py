@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Results
-from pipeline.analyses.calibration import MISSED
+from pipeline.analyses.calibration import MISSED, UNSETTLED
 from pipeline.analyses.monitoring.trend import dots, judged, precise
 from pipeline.analyses.monitoring.watched import Watched
 from pipeline.analyses.samples import Row, Rows, is_live
@@ -154,8 +154,12 @@ def _finding(results: Results, scores: Sequence[Row], period: str) -> Finding:
     )
     if not stands_out(best, -1, len(changes)):
         return Finding("Updating would not clearly have helped.", text)
-    if any(results.verdicts.get(f"recalibration of {name}") == "withheld" for name in results.outcomes):
-        return Finding("Updating would have fitted these records better.", f"{text} {MISSED}", "unsure")
+    is_withheld = any(
+        results.verdicts.get(f"recalibration of {name}") == "withheld" for name in results.outcomes
+    )
+    if is_withheld or not all(map(results.risk_is_firm, results.outcomes)):
+        why = MISSED if is_withheld else UNSETTLED
+        return Finding("Updating would have fitted these records better.", f"{text} {why}", "unsure")
     first, now = first.exact, now.exact
     if first.upper is None or now.estimate <= first.upper:
         return Finding("Updating would have helped.", text, "good")

@@ -55,10 +55,11 @@ class Observation(Valued):
         """Such as a donor or a foetus, whose results are filed under the patient."""
         if not self.focus:
             return False
-        own = key_of(self.subject, "Patient")
+        patient = key_of(self.subject, "Patient")
         literal = (focus for focus in self.focus if "/" in (focus.reference or ""))
         return any(
-            key_of(focus, "RelatedPerson") or key_of(focus, "Patient") not in (None, own) for focus in literal
+            key_of(focus, "RelatedPerson") or key_of(focus, "Patient") not in (None, patient)
+            for focus in literal
         )
 
     @property

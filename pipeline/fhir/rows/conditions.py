@@ -139,8 +139,8 @@ class ConditionRule(Rule):
                 if extension.url.partition("|")[0] == url
             }
 
-        own = coded(extension for coding in codings for extension in coding.extensions)
-        return marks | (own or coded(condition.extensions))
+        of_codings = coded(extension for coding in codings for extension in coding.extensions)
+        return marks | (of_codings or coded(condition.extensions))
 
     def _state(self, event: Event, codings: list[Coding], certainties: set[str]) -> dict[str, bool]:
         is_relapse = any(event.relapse.matches(coding.system, coding.code) for coding in codings)

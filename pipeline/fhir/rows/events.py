@@ -187,8 +187,8 @@ def _of_one_horizon(db: Database, judged: str, events: Sequence[Event]) -> str:
     rows = f"({judged})"
     passed_over = []
     for event in events:
-        own = f"FROM {rows} WHERE name = {literal(event.name)} AND fault IS NULL"
-        horizons = db.values(f"SELECT DISTINCT other_horizon {own} ORDER BY ALL NULLS LAST")
+        usable = f"FROM {rows} WHERE name = {literal(event.name)} AND fault IS NULL"
+        horizons = db.values(f"SELECT DISTINCT other_horizon {usable} ORDER BY ALL NULLS LAST")
         if None in horizons:
             passed_over.append(event.name)
         elif horizons and (event.horizon or horizons[-1] > horizons[0] * (1 + 2 * _HORIZON_MARGIN)):
