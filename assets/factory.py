@@ -156,7 +156,7 @@ def _stopping(outline: Mapping[str, Any], message: str) -> dg.Definitions:
         can_subset=True,
         required_resource_keys={group},
     )
-    def stop(context: dg.AssetExecutionContext) -> None:
+    def stop(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]  # Dagster accepts no other form
         tag_run(context.instance, context.run, outline["study"], "not published")
         raise Stopped(message)
 

@@ -75,5 +75,5 @@ def test_changes_and_deletions_give_what_a_full_export_does(hapi, proxy, nights,
     assert set(refreshed) == {"a", "ea", "ca", "oa", "late"}
     (tmp_path / "other").mkdir()
     assert refreshed == Nights(tmp_path / "other").read(url)
-    monkeypatch.setattr("pipeline.fhir.source._RUNS", 2)
+    monkeypatch.setattr("pipeline.fhir.source._WEEK_RUNS", 2)
     assert nights.read(url, export_changes=True) == refreshed and "once a week" in nights.notes

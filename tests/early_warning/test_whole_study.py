@@ -73,7 +73,7 @@ def test_with_no_model_a_run_reports_the_baselines_alone(tmp_path):
     assert "No model was validated" in (latest / "report.html").read_text()
     assert "No model was validated" in done.stdout
     assert "There is no site summary: the study names no model." in done.stdout
-    assert "there is no score to follow over time" in (latest / "report.html").read_text()
+    assert "so no score is followed over time" in (latest / "report.html").read_text()
     areas = pd.read_parquet(latest / "model_metrics.parquet").query("metric == 'auroc'").set_index("model")
     assert set(areas.loc["main", "reason"]) == {"the study names no model"}
     assert (areas.drop("main")["estimate"] > 0.7).all()

@@ -216,5 +216,5 @@ def test_two_nights_with_every_command(tmp_path, capsys):
     for each in resources:
         each.update({"code": concept("J18.9")} if each["id"].endswith("-c2") else {})
     write(tmp_path / "in", resources)
-    with pytest.raises(CohortError, match=r"held back.*10 of 10 samples that had the outcome"):
+    with pytest.raises(CohortError, match=r"held back.*10 of 10 patients that had the outcome"):
         factory.run(settings)
