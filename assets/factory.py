@@ -5,12 +5,11 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 
-from assets import automation, published
-from assets.graph import Stopped, build_assets, group_of, study_resource, tag_run
+from assets import automation, outdated, published
+from assets.graph import build_assets, group_of, study_resource
 from assets.shards import Cluster
 from assets.signals import signals_passed_on
 from pipeline.errors import CohortError
@@ -19,15 +18,11 @@ from pipeline.run import alerts
 from pipeline.run.context import DEMO_OUT, Settings, study_of
 from pipeline.run.plan import plan
 from pipeline.run.publish import NO_LOSS, HeldBack
-from pipeline.study.base import Study, digest
+from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT
 
 _NO_LOGS = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _SHOWN = "FHIR_COHORT_STUDIES_SHOWN"
-_RELOAD = (
-    "The study's file has been edited, and Dagster still shows its old rules. Click “Reload definitions” in the UI, "
-    "or restart the service, and then materialise all assets."
-)
 _DEMOS = (DEFAULT, "acute-kidney-injury")
 """Shown unless a study is named. All the bundled ones together would make a graph that nobody can read."""
 
@@ -103,11 +98,14 @@ def build_definitions(
     pairs, mistakes = load(deployment, needs_any=not shown)
     by_file, outlines = {}, {}
     for settings, study in pairs:
-        file = str(settings.study)
-        by_file[file], outlines[file] = _definitions_of(settings, study, cluster)
+        file, assets = str(settings.study), (cluster.assets if cluster else build_assets)(study, plan(study))
+        by_file[file], outlines[file] = (
+            _definitions_of(settings, study, assets),
+            outdated.outline(study, assets),
+        )
     environment.setdefault(_SHOWN, json.dumps(outlines))
     for file in (file for file in shown if shown[file] != outlines.get(file)):
-        by_file[file] = _stopping(shown[file], mistakes.get(file, _RELOAD))
+        by_file[file] = outdated.stand_in(shown[file], mistakes.get(file, outdated.RELOAD))
     shared = dg.Definitions(
         schedules=[automation.nightly_reminder(file, mistake) for file, mistake in mistakes.items()],
         sensors=[automation.failure_sensor([study for _, study in pairs])],
@@ -117,51 +115,16 @@ def build_definitions(
 
 
 def _definitions_of(
-    settings: Settings, study: Study, cluster: Cluster | None
-) -> tuple[dg.Definitions, dict[str, Any]]:
-    """With an outline of what the UI shows of them before any run: the assets, with their rules and checks."""
-    assets = (cluster.assets if cluster else build_assets)(study, plan(study))
-    check = published.published_check(settings, study)
-    specs = [spec for asset in assets for spec in asset.specs]
-    outline = {
-        "study": study.name,
-        "assets": [spec.key.path for spec in specs],
-        "rules": digest([spec.description for spec in specs]),
-        "checks": sorted(
-            [key.asset_key.path, key.name] for part in (*assets, check) for key in part.check_keys
-        ),
-    }
-    definitions = dg.Definitions(
+    settings: Settings, study: Study, assets: Sequence[dg.AssetsDefinition]
+) -> dg.Definitions:
+    return dg.Definitions(
         assets=assets,
-        asset_checks=[check],
+        asset_checks=[published.published_check(settings, study)],
         jobs=[published.accept_job(study)],
         schedules=[automation.nightly(study)],
         sensors=[published.publication_sensor(settings, study), automation.freshness_sensor(settings, study)],
         resources={group_of(study): study_resource(settings, study)},
     )
-    return definitions, outline
-
-
-def _stopping(outline: Mapping[str, Any], message: str) -> dg.Definitions:
-    """Stands in for a study that was edited or broken after the UI loaded it, as one step that fails.
-
-    Dagster would refuse a whole run that names an asset which no longer exists, and with it the other studies.
-    """
-    group = outline["assets"][0][0]
-
-    @dg.multi_asset(
-        name=f"{group}__study",
-        specs=[dg.AssetSpec(key) for key in outline["assets"]],
-        check_specs=[dg.AssetCheckSpec(name, asset=key) for key, name in outline["checks"]],
-        can_subset=True,
-        required_resource_keys={group},
-    )
-    def stop(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]  # Dagster accepts no other form
-        tag_run(context.instance, context.run, outline["study"], "not published")
-        raise Stopped(message)
-
-    jobs = [dg.define_asset_job(name, [stop]) for name in (group, f"accept_{group}")]
-    return dg.Definitions([stop], jobs=jobs, resources={group: dg.ResourceDefinition.none_resource()})
 
 
 @signals_passed_on()

@@ -1,12 +1,12 @@
 """Past one machine: the shards of an export as Dagster steps, and the Celery executor that spreads them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 import dagster as dg
 
-from assets.graph import build_assets, group_of, in_step, key_of
+from assets.graph import build_assets, group_of, in_step
 from pipeline.errors import CohortError
 from pipeline.run import shards
 from pipeline.run.asset import Asset
@@ -60,34 +60,44 @@ class Cluster:
 
     def assets(self, study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
         assets = [shards.ASSET, *shards.after_shards(assets)]
-        return [self._shards(study, assets), *build_assets(study, assets)[1:]]
 
-    def _shards(self, study: Study, assets: Sequence[Asset]) -> dg.AssetsDefinition:
-        """Its steps pass only the numbers of shards. Their tables go to the output folder, which all workers see."""
-        group = group_of(study)
-
-        @dg.op(name=f"divide_{group}", required_resource_keys={group}, out=dg.DynamicOut(list[int]))
-        def divide(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[list[int]]]:
+        def divide(context: dg.OpExecutionContext) -> Iterable[tuple[int, int]]:
             in_step(context, study, lambda run: execute(shards.ASSET, assets, run))
-            parts = in_step(context, study, lambda run: shards.parts(run, self.part_megabytes * 10**6))
-            for number, part in enumerate(parts):
-                yield dg.DynamicOutput(list(part), str(number))
+            return in_step(context, study, lambda run: shards.parts(run, self.part_megabytes * 10**6))
 
-        @dg.op(name=f"scan_{group}", required_resource_keys={group})
-        def scan(context: dg.OpExecutionContext, part: list[int]) -> int:
+        def scan(context: dg.OpExecutionContext, part: list[int]) -> None:
             in_step(context, study, lambda run: shards.scan_part(run, *part), lock=False)
-            return len(range(*part))
 
-        @dg.op(name=f"gather_{group}")
-        def gather(counts: list[int]) -> dg.Output[None]:
-            return dg.Output(None, metadata={"shards": sum(counts), "parts": len(counts)})
+        return [shards_asset(group_of(study), divide, scan), *build_assets(study, assets)[1:]]
 
-        @dg.graph_asset(
-            key=key_of(study, shards.ASSET.name),
-            description=f"{shards.ASSET.description}.",
-            group_name=f"{group}/{shards.ASSET.stage}",
-        )
-        def asset() -> object:
-            return gather(divide().map(scan).collect())
 
-        return asset
+def shards_asset(
+    group: str,
+    divide: Callable[[dg.OpExecutionContext], Iterable[tuple[int, int]]],
+    scan: Callable[[dg.OpExecutionContext, list[int]], None],
+) -> dg.AssetsDefinition:
+    """Its steps pass only the numbers of shards. Their tables go to the output folder, which all workers see."""
+
+    @dg.op(name=f"divide_{group}", required_resource_keys={group}, out=dg.DynamicOut(list[int]))
+    def parts(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[list[int]]]:
+        for number, part in enumerate(divide(context)):
+            yield dg.DynamicOutput(list(part), str(number))
+
+    @dg.op(name=f"scan_{group}", required_resource_keys={group})
+    def scan_part(context: dg.OpExecutionContext, part: list[int]) -> int:
+        scan(context, part)
+        return len(range(*part))
+
+    @dg.op(name=f"gather_{group}")
+    def gather(counts: list[int]) -> dg.Output[None]:
+        return dg.Output(None, metadata={"shards": sum(counts), "parts": len(counts)})
+
+    @dg.graph_asset(
+        key=[group, shards.ASSET.name],
+        description=f"{shards.ASSET.description}.",
+        group_name=f"{group}/{shards.ASSET.stage}",
+    )
+    def asset() -> object:
+        return gather(parts().map(scan_part).collect())
+
+    return asset

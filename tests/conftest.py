@@ -17,6 +17,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A developer's own source, output folder or webhook must not be used by the tests.
+for name in [*os.environ]:
+    if name.startswith("FHIR_COHORT_") and not name.endswith(
+        ("_REFERENCE_DATA", "_TEST_SERVER", "_EXAMPLES")
+    ):
+        del os.environ[name]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):

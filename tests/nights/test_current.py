@@ -8,6 +8,7 @@ import pytest
 
 from assets.automation import failure_message
 from assets.factory import build_definitions, from_environment
+from assets.shards import Cluster
 from pipeline.errors import CohortError
 from pipeline.run import publish
 from pipeline.store.output import Output
@@ -94,6 +95,21 @@ def test_an_edit_stops_no_other_study_of_the_same_run(hospital, webhook, edit, w
     assert [event.asset_key for event in result.get_asset_materialization_events()] == FIRST
     alert(on_show, result, instance)
     assert [(sent["study"], words in sent["message"]) for sent in webhook.received] == [("ward-b", True)]
+
+
+@pytest.mark.parametrize("cluster", [None, Cluster(1, 60)])
+def test_an_edited_study_keeps_the_steps_that_a_run_from_the_ui_names(hospital, cluster):
+    def steps():
+        definitions = build_definitions([hospital.export()], cluster, environment)
+        jobs = map(definitions.resolve_job_def, (GROUP, f"accept_{GROUP}"))
+        return [sorted(map(str, job.graph.iterate_node_handles())) for job in jobs]
+
+    environment = {}
+    on_show = steps()
+    hospital.site = "[monitoring]\nenabled = false"
+    assert steps() == on_show
+    environment.clear()
+    assert steps() != on_show
 
 
 @pytest.mark.dagster
