@@ -30,6 +30,7 @@ _IN_PROSE = {
     "Period": ("", ""),
     "Time of prediction": ("It", "The time of prediction"),
     "Diagnoses": ("At", "Patients entered at"),
+    "Criteria": ("", ""),
     "Inputs": ("For each analyte,", "For each analyte, the input was"),
     "Outcome": ("It", "The outcome"),
     "Missing data": ("", ""),

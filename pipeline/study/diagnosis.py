@@ -180,11 +180,21 @@ class DiagnosisStudy(Study):
         rules = self.definition
         limits = period(rules.start, rules.end) if rules.steps.study_period else ""
         codes = "; ".join(f"{name} {', '.join(label.codes)}" for name, label in rules.labels.items())
+        before = f"{rules.lab_hours_before:g} hours before " if rules.lab_hours_before else ""
+        applied = (one for name, one in self._criteria().items() if name != "left_out" and self.applies(name))
+        kept = [f"The cohort holds patients {', '.join(one.passed.partition(':')[0] for one in applied)}."]
+        if rules.steps.initial_diagnosis:
+            kept.append(
+                f"A record over {rules.earlier_disease_days} days before the stay shows earlier disease."
+            )
+        if rules.steps.onset:
+            kept.append(f"Patients with no known onset are {'excluded' if self.needs_onset else 'included'}.")
         return {
             "Design": "Retrospective validation on routine records in FHIR"
             f"{f', of admissions{limits}' if limits else ''}. Every eligible patient was included, once.",
             "Diagnoses": f"At the earliest stay with one of these ICD-10 codes, or a local code mapped to it: {codes}.",
-            "Inputs": f"For each analyte, the earliest usable result from {rules.lab_hours_before:g} hours before "
+            "Criteria": " ".join(kept),
+            "Inputs": f"For each analyte, the earliest usable result from {before}"
             f"admission to {rules.lab_hours_after:g} hours after it, converted by its unit. "
             f"The model takes {'; '.join(map(self.title_of, self.model.inputs)) or 'none: its scores were supplied'}.",
             **missing_data(self.model, self.title_of),

@@ -136,7 +136,7 @@ def described(
         "Time of prediction": f"It is {when} {which} {event(index.event, index.where)}{again}.",
         "Outcome": f"It is {target.words}: the first {events} after {_NOW}. "
         + (f"Where {competing} comes first, that counts as no outcome. " if competing else "")
-        + (f"Follow-up is censored at {censoring}. " if censoring else "")
+        + (f"Where {censoring} comes first and is no outcome, follow-up is censored. " if censoring else "")
         + (
             f"A diagnosis with no onset, in the stay that spans {_NOW}, {_UNDATED[cohort.outcome.undated]}. "
             if is_diagnosed

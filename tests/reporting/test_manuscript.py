@@ -44,6 +44,18 @@ def test_kfre_has_methods_in_prose_and_a_whole_table_one(tmp_path):
     assert "assessments that look back" in text and not re.search(r"\bmoments?\b|\bsamples that", text)
 
 
+def test_the_methods_of_a_diagnosis_study_state_the_filters_that_are_on():
+    study = load_study("acute-leukaemia")
+    assert "onset within 15 days of admission, admitted" in study.methods["Criteria"]
+    assert (
+        "aged 18 or more" in study.methods["Criteria"]
+        and "no known onset are excluded" in study.methods["Criteria"]
+    )
+    assert "from admission to 72 hours" in study.methods["Inputs"]
+    off = parse_study(tomllib.loads('extends = "acute-leukaemia"\ndefinition.steps.onset = false'))
+    assert "onset" not in off.methods["Criteria"]
+
+
 def test_high_risks_are_not_piled_into_a_lower_bin():
     risk = [0.01 + n / 5000 for n in range(990)] + [0.95] * 10
     frame = pd.DataFrame({"ended_by": ["horizon", "event"] * 500, "days": 1.0, "score": risk})

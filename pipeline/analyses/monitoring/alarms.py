@@ -44,7 +44,7 @@ _DIRECTIONS = {"higher": "rose", "lower": "fell", "wider": "spread out", "narrow
 _FROM_ABOUT, _IN_ABOUT, _TO_DO = ", from about ", "In about ", " What to do: "
 _WATCHED = {
     **dict.fromkeys(OF_THE_MODEL, "the model's results"),
-    "input": "the values of its inputs",
+    "input": "the values of the inputs",
     "missingness": "how often they are missing",
     "code": "their codes",
     "unit": "their units",
@@ -235,14 +235,15 @@ def _quiet(results: Results) -> Finding:
     noted = f"Small changes, which raise no alarm, are noted for {_named(results, notes)}." if notes else ""
     if results.rows(DRIFT):
         return Finding("No new drift.", sentences("Every alarm has been acknowledged.", noted), "plain")
-    watched = list(dict.fromkeys(_WATCHED[row["kind"]] for row in streams if not row["reason"]))
+    few = "too few cases" if {results.verdicts.get(name) for name in results.outcomes} == {"few"} else None
+    reasons = [row["reason"] or (few if row["kind"] in OF_THE_MODEL else None) for row in streams]
+    watched = [_WATCHED[row["kind"]] for row, reason in zip(streams, reasons, strict=True) if not reason]
     if not watched:
         reason = max(streams, key=itemgetter("patients"), default={"reason": "no input is known"})["reason"]
-        return Finding("Drift cannot be judged yet.", f"The reason: {reason}.", "unsure")
-    text = f"No change that matters shows in {listed(watched, 'or')}."
+        return Finding("Drift cannot be judged yet.", f"The reason: {reason or few}.", "unsure")
+    text = f"No change that matters shows in {listed(list(dict.fromkeys(watched)), 'or')}."
     text += " A small or recent one can still be unseen."
-    few = "too few cases" if {results.verdicts.get(name) for name in results.outcomes} == {"few"} else None
-    blind = [row["reason"] or few for row in streams if row["kind"] in OF_THE_MODEL]
+    blind = [reason for row, reason in zip(streams, reasons, strict=True) if row["kind"] in OF_THE_MODEL]
     if blind and all(blind):
         text += f" The model's results cannot be judged yet: {blind[0]}."
         return Finding("No drift was found in the inputs.", sentences(text, noted))
