@@ -1,6 +1,6 @@
 """The section on the cohort: its dates, its flow chart, and the samples that the model should not score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import itemgetter
 
@@ -132,7 +132,7 @@ def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
     """
     rows, shared = stored_rows(ATTRITION, tables), Disclosure(study.analysis.min_count)
     patients, shown = {}, [row["remaining"] for row in rows]
-    if any(row.get("patients") not in (None, row["remaining"]) for row in rows):
+    if _repeats_patients(rows):
         decisions = tables.select("decisions", ["patient_id", "excluded_at"]).dropna(subset="excluded_at")
         patients = decisions.groupby("excluded_at")["patient_id"].nunique().to_dict()
         parts = [Tally(row["excluded"], patients.get(row["step"])) for row in rows]
@@ -147,6 +147,10 @@ def _attrition(study: Study, tables: Tables) -> Iterator[Row]:
             "encounters": Tally(row["encounters"], row.get("patients")),
             "is_largest": row is largest,
         }
+
+
+def _repeats_patients(steps: Iterable[Row]) -> bool:
+    return any(step.get("patients") not in (None, step["remaining"]) for step in steps)
 
 
 def _members(study: Study, last_step: Row, tables: Tables) -> list[Tally]:
@@ -253,7 +257,7 @@ def _flow(results: Results) -> Iterator[Flow]:
         scored = f"{results.count(results.risk(results.outcomes[0]).n)} {candidates} with a score"
         next(iter(columns.values())).append((scored, f"{results.count(unscored)} got no score"))
     note = "A candidate leaves at the first criterion that is not met."
-    if results.counts_patients:
+    if results.disclosure.rounds and _repeats_patients(results.rows(ATTRITION)):
         note += (
             f" Where a step leaves out the {candidates} of fewer than {results.disclosure.min_count} patients, "
             "or the model cannot score them, no box counts them."

@@ -59,6 +59,7 @@ def test_the_demo_publishes_both_counts_and_says_that_it_is_synthetic(tmp_path):
     page = (latest / "report.html").read_text()
     assert "ynthetic" in page
     assert "syn-" not in page
+    assert "These figures count only the first of the ward rounds of each stay" in page
     assert json.loads((latest / "summaries" / "all.json").read_text())["synthetic"]
     assert "at_risk" in fhir_cohort("explain", predictions["patient_id"][0], "--out", tmp_path).stdout
 

@@ -124,6 +124,8 @@ def last_year(results: Results) -> Iterator[Finding]:
             texts.append(results.about(name, text))
     if texts:
         headline = f"The last 12 months in which the {results.noun} is known, to {rows[0]['until']:%B %Y}."
+        if results.is_run and results.study.cohort.index.repeat:  # so they differ from the main figures
+            texts.append(f"These figures count only {judged(results)}.")
         yield Finding(headline, sentences(*texts, "" if has_risks(results.study) else _BASELINE))
 
 
