@@ -294,3 +294,16 @@ def test_every_sample_has_the_counted_score_and_ending(folder, charts, tmp_path,
         expected
     )
     assert len(found) == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("lace", "No change that matters shows in the values of the inputs"),  # too few cases for the results
+        ("meld-na", "the stays of fewer than 5 patients"),  # why the flow chart starts under the 272 stays
+    ],
+)
+def test_the_report_on_a_hundred_patients_says_what_it_cannot_count(folder, tmp_path, name, words):
+    study = parse_study({"extends": str(ROOT / "docs" / "examples" / f"mimic-{name}.toml")})
+    computed(study, Settings(tmp_path, str(folder)), True)
+    assert words in (tmp_path / "files" / "report.html").read_text()
