@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -55,9 +56,9 @@ class Tables(Mapping[str, pd.DataFrame]):
         place = self.places[table]
         if not isinstance(place, Path):
             return place["patient_id"].nunique()
-        with pq.ParquetFile(place, read_dictionary=["patient_id"]) as file:
-            batches = file.iter_batches(columns=["patient_id"])
-            return len({name for batch in batches for name in batch[0].unique().to_pylist()})
+        with pq.ParquetFile(place) as file:
+            ids = [batch[0].unique() for batch in file.iter_batches(columns=["patient_id"])]
+            return len(pa.chunked_array(ids, file.schema_arrow.field("patient_id").type).unique())
 
     def in_parts(self, table: str, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
         """Those of these columns that a table has, a few at a time. A whole hospital's samples take gigabytes."""
