@@ -157,7 +157,7 @@ def _in_prose(results: Results, methods: Mapping[str, str]) -> Iterator[str]:
         words = methods[topic].replace(*_IN_PROSE[topic], 1).split(" ")
         yield " ".join(_COMPARISONS.get(word, word) for word in words)
     if results.is_run and study.hindsight:
-        yield f"For {results.titles(study.hindsight)}, records counted that were made after the time of prediction."
+        yield f"For {results.titles(study.hindsight)}, records made after the time of prediction also counted."
     if results.diagnoses:
         yield "Each class was judged against the rest, among the target patients with a prediction."
     yield "Discrimination was measured by the AUROC."

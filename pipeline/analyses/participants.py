@@ -205,10 +205,12 @@ def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
         return
     sizes, optional = _line(results, TABLE_ONE, SIZE), (_OTHERS, _DIFFERENTIALS, _CENSORED)
     shown = [among for (among, _), size in sizes.items() if size.n or among not in optional]
-    rows = [
-        [title, *(cell(results, column, line, among) for among in shown)]
-        for column, title, line in lines(results, TABLE_ONE)
-    ]
+    rows = []
+    for column, title, line in lines(results, TABLE_ONE):
+        # How follow-up ended decides a patient's column, so only the count of all patients says anything.
+        counted = [_EVERYONE] if column == ENDED else shown
+        cells = (cell(results, column, line, among) if among in counted else NONE for among in shown)
+        rows.append([title, *cells])
     header = ["Characteristic", *(capitalised(name.replace("_", " ")) for name in shown)]
     denominator, notes = f"the {results.patients_in_words}, each once", [MEDIANS]
     if _DIFFERENTIALS in shown:

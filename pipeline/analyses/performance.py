@@ -162,7 +162,7 @@ def _caveats(results: Results) -> Iterator[Block]:
             "unsure",
         )
     if names := results.titles(study.hindsight):
-        yield f"In live use it may do worse, since it reads what was not yet known when it predicts: {names}."
+        yield f"In live use it may do worse, since some records behind {names} are not yet known when it predicts."
 
 
 def _section(results: Results) -> Iterator[Section]:
@@ -209,11 +209,9 @@ def _areas(results: Results) -> ReportTable:
     for name in results.outcomes:
         areas = (interval(results.main[name, metric]) for metric in metrics)
         rows.append([results.study.title_of(name), results.cell(results.risk(name)), *areas])
-    header = [
-        results.noun.capitalize(),
-        f"{results.unit.capitalize()} with it",
-        *(_AREAS[key] for key in metrics),
-    ]
+    # The risk makes up for censoring, so it can be more than the count's share.
+    cases = f"{results.unit.capitalize()} with it" + ("" if results.diagnoses else " (observed risk)")
+    header = [results.noun.capitalize(), cases, *(_AREAS[key] for key in metrics)]
     note = "By chance alone, AUPRC equals the diagnosis's share of patients, and normalised AUPRC is 0."
     title, note = "How well it ranks patients, with 95% intervals", note if "auprc" in metrics else ""
     return ReportTable("discrimination", title, header, rows, note, denominator=results.denominator)

@@ -147,7 +147,7 @@ def _other_thresholds(samples: Samples) -> list[float]:
     """Each is close to some patient's score, so it needs many patients on both sides."""
     settings, score = samples.study.analysis, samples.score
     least, patients_in = max(settings.min_cases, settings.min_count), samples.bootstrap.patients_in
-    thresholds = (threshold_for_rate(score, rate) for rate in _OTHER_RATES if len(score))
+    thresholds = (threshold_for_rate(score, rate, slack=rate / 10) for rate in _OTHER_RATES if len(score))
     return [at for at in thresholds if min(patients_in(score >= at), patients_in(score < at)) >= least]
 
 

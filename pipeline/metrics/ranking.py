@@ -196,11 +196,17 @@ def model_based_concordance(score: Numbers, risk: Numbers) -> float:
     return float(cases @ (controls.cumsum() - controls / 2) / (cases.sum() * controls.sum()))
 
 
-def threshold_for_rate(score: Numbers, rate: float) -> float:
-    """The one at or above which the share of the scores that are known comes nearest to `rate`."""
+def threshold_for_rate(score: Numbers, rate: float, slack: float = 0) -> float:
+    """The one at or above which the share of the scores that are known comes nearest to `rate`.
+
+    The share may lie further off by `slack`, where that gives a threshold with fewer digits.
+    """
     levels, counts = np.unique(score[~np.isnan(score)], return_counts=True)
-    nearest = np.abs(counts[::-1].cumsum()[::-1] / counts.sum() - rate).argmin()
-    return rounded_alike(Figure(float(levels[nearest])), levels).estimate or 0
+    rates = counts[::-1].cumsum()[::-1] / counts.sum()
+    nearest = np.abs(rates - rate).argmin()
+    is_near = np.abs(rates - rates[nearest]) <= slack
+    bounds = np.append(levels[~is_near], levels[is_near].max())
+    return rounded_alike(Figure(float(levels[nearest])), bounds).estimate or 0
 
 
 def delong(truth: Flags, score: Numbers, patients: Indices | None = None) -> dict[str, Figure]:

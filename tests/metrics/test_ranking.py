@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from pipeline.metrics import bootstrap as resampling
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.cutoffs import Purest, recalibrate
-from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, operating_point
+from pipeline.metrics.ranking import Auprc, Auroc, Ranking, auprc, operating_point, threshold_for_rate
 from pipeline.study.model import make_calls
 from tests.metrics import auroc
 
@@ -112,3 +112,16 @@ def test_resamples_too_large_to_keep_are_the_same(monkeypatch):
     kept = auroc(truth, score, Bootstrap(50, 600, 7))
     monkeypatch.setattr(resampling, "_KEPT_BYTES", 0)
     assert auroc(truth, score, Bootstrap(50, 600, 7)) == kept != auroc(truth, score, Bootstrap(50, 600, 8))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [np.arange(15.0), [0.011, 0.126, 0.5], np.linspace(0.991, 0.999, 4001), np.linspace(-3, 1000.3, 4001)],
+    ids=["points", "few risks", "crowded risks", "wide"],
+)
+@pytest.mark.parametrize("rate", [0.05, 0.25, 0.5])
+def test_a_rounder_threshold_flags_no_other_share_than_its_slack_allows(levels, rate):
+    score = np.random.default_rng(0).choice(levels, 5000)
+    exact, rounder = (threshold_for_rate(score, rate, slack) for slack in (0, rate / 10))
+    assert abs(np.mean(score >= rounder) - np.mean(score >= exact)) <= rate / 10
+    assert len(f"{rounder:g}") <= min(len(f"{exact:g}"), len("0.9986"))

@@ -56,7 +56,8 @@ def test_a_single_threshold_is_set_among_others(tmp_path):
     assert set(table(published, "thresholds")["threshold"]) == {0.31}
     rates = table(published, "other_thresholds").query("metric == 'alert_rate'")
     assert rates["count"].tolist() == [(frame["p_y"] >= at).sum() for at in rates["threshold"]]
-    assert rates["count"].tolist() == [500, 250, 100, 50]
+    assert rates["count"].tolist() == pytest.approx([500, 250, 100, 50], rel=0.1)
+    assert rates["threshold"].tolist() == rates["threshold"].round(2).tolist()
     flagged, cases = frame["p_y"] >= 0.31, frame["status"] == 1
     rows = {row[0]: row for row in table_rows(published / "report-internal.html", "workload")}
     _, work, a_day, caught, _, for_one = rows["31% or more"]

@@ -201,7 +201,7 @@ def test_two_nights_with_every_command(tmp_path, capsys):
     metrics = read_table(run, "metrics").set_index("metric")["estimate"]
     assert (metrics["observed"], metrics["auroc"]) == pytest.approx((1 / 3, 0.55))
     shared = (run / "report.html").read_text()
-    assert "not yet known when it predicts: “Diabetic" in shared and "p17" not in shared
+    assert "may do worse, since some records behind “Diabetic" in shared and "p17" not in shared
     show_closing(run, settings)
     assert "Too few patients to judge the model" in capsys.readouterr().out
     assert "event, after 13.17 days" in str(explain_patient("p2", output))

@@ -34,6 +34,8 @@ def test_kfre_has_methods_in_prose_and_a_whole_table_one(tmp_path):
         assert float(everyone[title]) == pytest.approx(scored[column].median(), rel=0.005)
     deaths = (scored["ended_by"] == "competing").sum()
     assert int(everyone["Follow-up ended by: Death, before the outcome"]) == deaths > 0
+    endings = [row[2:] for row in table_rows(page, "table_one") if row[0].startswith("Follow-up ended by")]
+    assert {text for cells in endings for text in cells} == {"–"}
     prose = page.read_text().split("<h2>Methods and provenance</h2>")[1].split("</p>")[0]
     assert "KFRE (Tangri et al" in prose and "“An eGFR below 60”" in prose and "CASE" not in prose
     assert "Van Calster" in prose and "Blanche" in prose
