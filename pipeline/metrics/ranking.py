@@ -205,6 +205,7 @@ def threshold_for_rate(score: Numbers, rate: float, slack: float = 0) -> float:
     rates = counts[::-1].cumsum()[::-1] / counts.sum()
     nearest = np.abs(rates - rate).argmin()
     is_near = np.abs(rates - rates[nearest]) <= slack
+    # Rounding may cross the near levels, but not the highest, since the share above that one is too far off.
     bounds = np.append(levels[~is_near], levels[is_near].max())
     return rounded_alike(Figure(float(levels[nearest])), bounds).estimate or 0
 

@@ -6,6 +6,7 @@ import pytest
 
 from pipeline.analyses import analyses_of
 from pipeline.errors import CohortError
+from pipeline.metrics.ranking import threshold_for_rate
 from pipeline.study.load import parse_study
 from pipeline.tasks.settings import Settings
 from tests.compute import computed
@@ -56,8 +57,10 @@ def test_a_single_threshold_is_set_among_others(tmp_path):
     assert set(table(published, "thresholds")["threshold"]) == {0.31}
     rates = table(published, "other_thresholds").query("metric == 'alert_rate'")
     assert rates["count"].tolist() == [(frame["p_y"] >= at).sum() for at in rates["threshold"]]
-    assert rates["count"].tolist() == pytest.approx([500, 250, 100, 50], rel=0.1)
-    assert rates["threshold"].tolist() == rates["threshold"].round(2).tolist()
+    exact = [threshold_for_rate(frame["p_y"].to_numpy(), rate) for rate in (0.5, 0.25, 0.1, 0.05)]
+    assert [(frame["p_y"] >= at).sum() for at in exact] == [500, 250, 100, 50]
+    assert rates["threshold"].tolist() == [round(at, 2) for at in exact] == [0.25, 0.44, 0.62, 0.69]
+    assert rates["count"].tolist() == [503, 245, 97, 52]
     flagged, cases = frame["p_y"] >= 0.31, frame["status"] == 1
     rows = {row[0]: row for row in table_rows(published / "report-internal.html", "workload")}
     _, work, a_day, caught, _, for_one = rows["31% or more"]
