@@ -42,10 +42,5 @@ def onward(values: Numbers) -> Numbers:
 
 
 def numbered(labels: ArrayLike) -> Indices:
-    """Each label's position among the distinct ones, in rising order. Small whole numbers need no sorting."""
-    labels = np.asarray(labels)
-    if labels.dtype.kind != "i" or not len(labels) or labels.min() < 0 or labels.max() > 16 * len(labels):
-        return np.unique(labels, return_inverse=True)[1]
-    is_used = np.zeros(int(labels.max()) + 1, bool)
-    is_used[labels] = True
-    return labels.astype(np.intp, copy=False) if is_used.all() else (np.cumsum(is_used) - 1)[labels]
+    """Each label's position among the distinct ones, in rising order."""
+    return np.unique(labels, return_inverse=True)[1]

@@ -14,11 +14,11 @@ average precision are thinned alike, the latter in steps of 1%.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache
-from statistics import NormalDist
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers, null, numbered
 from pipeline.metrics.estimators import Estimator, Statistic, Total, Units, Weights
@@ -41,6 +41,7 @@ LARGE_METHOD = (
 _BLOCK_CELLS, _BLOCK_WIDTH = 2**20, 256
 _KEPT_BYTES = 2**27
 _FEW_LEVELS = 400
+_NORMAL_QUANTILES = ndtri((np.arange(4000) + 0.5) / 4000)
 
 
 class Bootstrap:
@@ -59,9 +60,7 @@ class Bootstrap:
         self.repeats_patients = self.patients < rows
         self.is_large = is_large or self.patients > LARGE_PATIENTS or rows > LARGE_ROWS
         self._patients = Units(self.patient_of, self.patients, self.is_large)
-        self._width = (
-            _BLOCK_WIDTH if self.is_large else max(8, min(_BLOCK_WIDTH, _BLOCK_CELLS // max(rows, 1)))
-        )
+        self._width = _BLOCK_WIDTH if self.is_large else min(_BLOCK_WIDTH, 1 + _BLOCK_CELLS // max(rows, 1))
 
     @cached_property
     def units(self) -> Units:
@@ -78,10 +77,8 @@ class Bootstrap:
     def blocks(self, resamples: int | None = None) -> Iterator[Weights]:
         """The resamples, some at a time."""
         resamples, units = resamples or self.resamples, self.units.count
-        is_kept = resamples <= self.resamples and units * self.resamples <= _KEPT_BYTES
-        blocks = self._kept if is_kept else _blocks(units, resamples, self.seed, self._width)
-        for left, block in zip(range(resamples, 0, -self._width), blocks, strict=False):
-            yield block[:, :left].astype(np.float32)
+        draw = _kept_blocks if units * resamples <= _KEPT_BYTES else _blocks
+        return (block.astype(np.float32) for block in draw(units, resamples, self.seed, self._width))
 
     def distribution(self, estimator: Estimator, fewest: int) -> tuple[Numbers, Numbers]:
         """The estimate, and along the last axis values that are spread as its resamples are.
@@ -115,10 +112,7 @@ class Bootstrap:
     def figures(self, estimates: Numbers, draws: Numbers, truth: Flags) -> list[Figure]:
         """Several estimates, each with the middle 95% of its row of draws."""
         pairs = zip(estimates, draws, strict=True)
-        return [
-            self.of_patients(percentile(estimate, resampled, truth), truth, ~truth)
-            for estimate, resampled in pairs
-        ]
+        return [self.of_patients(percentile(*pair, truth), truth, ~truth) for pair in pairs]
 
     def of_patients(self, figure: Figure, *groups: Flags) -> Figure:
         """With the number of patients in the smallest of these groups of rows, and in all of them."""
@@ -137,43 +131,30 @@ class Bootstrap:
     def by_patient(self, values: ArrayLike) -> Numbers:
         return self._patients.sums(values)
 
-    @cached_property
-    def _kept(self) -> list[NDArray[np.uint8]]:
-        settings = self.units.count, self.resamples, self.seed, self._width
-        return _of_lots(*settings) if self.units.count == LOTS else list(_blocks(*settings))
-
 
 def _blocks(units: int, resamples: int, seed: int, width: int) -> Iterator[NDArray[np.uint8]]:
+    """How often each unit is drawn, with a column for each of `width` resamples at a time."""
     generator = np.random.default_rng(seed)
     for start in range(0, resamples, width):
-        block = np.empty((min(width, resamples - start), units), np.uint8)
-        for part in np.array_split(block, min(len(block), 1 + block.size // 2**15)):  # stays in the cache
-            drawn = generator.integers(units, size=part.shape)
-            if len(part) > 1:
-                drawn += units * np.arange(len(part))[:, None]
-            part[:] = np.bincount(drawn.ravel(), minlength=part.size).reshape(part.shape)
-        yield np.ascontiguousarray(block.T)
+        drawn = generator.integers(units, size=(min(width, resamples - start), units))
+        cells = drawn * len(drawn) + np.arange(len(drawn))[:, None]
+        yield np.bincount(cells.ravel(), minlength=drawn.size).reshape(units, len(drawn)).astype(np.uint8)
 
 
-@lru_cache(maxsize=2)
-def _of_lots(*settings: int) -> list[NDArray[np.uint8]]:
-    """Every group of a large sample has the same number of lots, so they share these."""
+@lru_cache(maxsize=4)
+def _kept_blocks(*settings: int) -> list[NDArray[np.uint8]]:
+    """The figures of one sample share these, and so do all samples of as many patients or lots."""
     return list(_blocks(*settings))
 
 
 def _errors(influences: Numbers) -> Numbers:
     """Quantiles of the sum of resampled influences, from its variance and skewness (Cornish and Fisher)."""
     centred = influences - influences.mean()
-    squares, normal = centred * centred, _normal_quantiles()
+    squares, normal = centred * centred, _NORMAL_QUANTILES
     if not (variance := squares.sum()) > 0:
         return 0 * normal
     skewed = normal + (squares @ centred) / variance**1.5 * (normal**2 - 1) / 6
     return np.asarray(skewed * (variance**0.5 / skewed.std()))
-
-
-@cache
-def _normal_quantiles(count: int = 4000) -> Numbers:
-    return np.array([NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)])
 
 
 def thinned(levels: int, *centres: int, growth: float = 1.04) -> Indices:

@@ -99,18 +99,16 @@ class Count(Weighted):
 
         Where patients repeat, a band has the cases of no patient or of at least `least`, and likewise the controls.
         """
-        if self.truth.any():
-            edges = np.unique(
-                np.quantile(-self.score[self.truth], np.linspace(0, 1, _BANDS)[1:], method="lower")
-            )
-            band = np.searchsorted(edges, -self.score)
-            size, patient_of = len(edges) + 1, self.bootstrap.patient_of
-            if self.repeats_patients:
-                starts = joined_by_patients(least, band, size, patient_of, self.truth, ~self.truth)
-                band, size = np.searchsorted(starts, band, "right") - 1, len(starts)
-            cases, controls = (np.bincount(band[rows], minlength=size) for rows in (self.truth, ~self.truth))
-            for number, pair in enumerate(zip(cases.tolist(), controls.tolist(), strict=True)):
-                yield {"band": number, "cases": pair[0], "controls": pair[1]}
+        if not self.truth.any():
+            return
+        edges = np.unique(np.quantile(-self.score[self.truth], np.linspace(0, 1, _BANDS)[1:], method="lower"))
+        band, size = np.searchsorted(edges, -self.score), len(edges) + 1
+        if self.repeats_patients:
+            starts = joined_by_patients(least, band, size, self.bootstrap.patient_of, self.truth, ~self.truth)
+            band, size = np.searchsorted(starts, band, "right") - 1, len(starts)
+        cases, controls = (np.bincount(band[rows], minlength=size) for rows in (self.truth, ~self.truth))
+        for number in range(size):
+            yield {"band": number, "cases": int(cases[number]), "controls": int(controls[number])}
 
 
 PER_STEP, PER_EPISODE = "per step", "per episode"
@@ -137,13 +135,8 @@ class Course:
         is_dated = ~steps["is_undated"].to_numpy(bool) if "is_undated" in steps else True
         lead = np.where(outcome & is_dated, (24 * steps["days"]).round(9), np.nan)
         last = steps.iloc[len(stay) - 1 - np.unique(stay[::-1], return_index=True)[1]]
-        return cls(
-            stay,
-            outcome,
-            lead,
-            pd.factorize(last["patient_id"])[0],
-            (last["stay_days"] + last["days"]).to_numpy(float),
-        )
+        days = (last["stay_days"] + last["days"]).to_numpy(float)
+        return cls(stay, outcome, lead, pd.factorize(last["patient_id"])[0], days)
 
     def highest(self, values: Numbers, among: Flags | bool = True) -> Numbers:
         """Each stay's, or NaN."""
@@ -204,13 +197,10 @@ class Judged:
         if auroc.estimate is None:
             return auroc
         course, is_scored, is_case = self.course, ~np.isnan(self.score), self.counts[PER_EPISODE].truth
-        in_time, in_all = (
-            np.bincount(course.stay[steps], minlength=len(course.days))[self._kept]
-            for steps in (is_scored & course.outcome, is_scored)
-        )
-        (m, cases), (n, controls) = (
-            np.unique(steps, return_counts=True) for steps in (in_time[is_case], in_all[~is_case])
-        )
+        in_time = np.bincount(course.stay[is_scored & course.outcome], minlength=len(course.days))[self._kept]
+        in_all = np.bincount(course.stay[is_scored])[self._kept]
+        m, cases = np.unique(in_time[is_case], return_counts=True)
+        n, controls = np.unique(in_all[~is_case], return_counts=True)
         chance = cases @ (m[:, None] / (m[:, None] + n)) @ controls / (cases.sum() * controls.sum())
         return replace(auroc, estimate=float(chance), lower=None, upper=None, reason=None)
 

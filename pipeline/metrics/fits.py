@@ -82,7 +82,8 @@ def cross_validated(
 
     None unless there are two classes or more, and every fold leaves some of each to learn from.
     """
-    labels, patient_of = numbered(labels.astype(np.intp)), _patient_of(labels, patients)
+    labels = numbered(labels.astype(np.intp))
+    patient_of = np.arange(len(labels)) if patients is None else numbered(patients)
     if (classes := int(labels.max(initial=0)) + 1) < 2:
         return None
     fold_of, (chosen, weights) = folds(labels, seed, patient_of), bounded(labels, seed, patient_of)
@@ -104,12 +105,11 @@ def cross_validated(
     return probabilities
 
 
-def bounded(labels: Indices, seed: int, patients: ArrayLike | None = None) -> tuple[Indices, Numbers | None]:
+def bounded(labels: Indices, seed: int, patient_of: Indices) -> tuple[Indices, Numbers | None]:
     """The rows to learn from and, unless those are all, the weights by which they stand for all.
 
     Whole patients are chosen. Each class gets an equal part of the limit, and leaves to the others what it cannot fill.
     """
-    patient_of = _patient_of(labels, patients)
     costs = np.bincount(patient_of) / MOST_ROWS
     costs = costs if costs.mean() > 1 / MOST_PATIENTS else np.full(len(costs), 1 / MOST_PATIENTS)
     if len(costs) <= MOST_PATIENTS and len(labels) <= MOST_ROWS:
@@ -118,24 +118,18 @@ def bounded(labels: Indices, seed: int, patients: ArrayLike | None = None) -> tu
     shuffled = np.random.default_rng([seed, 2]).permutation(len(costs))
     members = [shuffled[highest[shuffled] == label] for label in np.unique(highest)]
     for done, of_class in enumerate(sorted(members, key=lambda of_class: costs[of_class].sum())):
-        taken = of_class[
-            : max(int(costs[of_class].cumsum().searchsorted(left / (len(members) - done))), 4 * FOLDS)
-        ]
+        affordable = int(costs[of_class].cumsum().searchsorted(left / (len(members) - done)))
+        taken = of_class[: max(affordable, 4 * FOLDS)]
         weights[taken], left = len(of_class) / len(taken), left - costs[taken].sum()
     chosen = np.flatnonzero(weights[patient_of])
     return chosen, weights[patient_of[chosen]]
 
 
-def folds(labels: Indices, seed: int, patients: ArrayLike | None = None) -> Indices:
+def folds(labels: Indices, seed: int, patient_of: Indices) -> Indices:
     """Each row's fold. Patients are dealt out in turn, class by class, by the highest label of their rows."""
-    patient_of = _patient_of(labels, patients)
     highest = _highest(labels, patient_of)
     order = np.lexsort((np.random.default_rng(seed).random(len(highest)), highest))
     return (np.argsort(order) % FOLDS)[patient_of]
-
-
-def _patient_of(labels: Labels, patients: ArrayLike | None) -> Indices:
-    return np.arange(len(labels)) if patients is None else numbered(patients)
 
 
 def _highest(labels: Indices, patient_of: Indices) -> Indices:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from math import exp, hypot
 
 import numpy as np
+from scipy.special import stdtrit
 
 from pipeline.metrics.arrays import Numbers
 from pipeline.tables.results import Figure, Z, wilson
@@ -19,8 +20,6 @@ _WIDEST, _PRIOR_PATIENTS = 30.0, 4
 
 
 def student(patients: int) -> float:
-    from scipy.special import stdtrit
-
     return float(stdtrit(max(patients - 1, 1), 0.975))
 
 
@@ -57,9 +56,8 @@ def of_share(estimate: float, draws: Numbers, patients: int) -> tuple[float, flo
     """
     share, variance = min(max(estimate, 0), 1), float(draws.var())
     is_flat = variance < 1e-12 or share in (0, 1)
-    return wilson(
-        share, patients if is_flat else share * (1 - share) / variance * (Z / student(patients)) ** 2
-    )
+    size = patients if is_flat else share * (1 - share) / variance * (Z / student(patients)) ** 2
+    return wilson(share, size)
 
 
 def _spread(error: float, patients: int) -> float:

@@ -16,9 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
+from scipy.special import chdtrc, ndtr, stdtr, voigt_profile
 
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, logit
+from pipeline.metrics.intervals import student
 from pipeline.metrics.ranking import hanley_mcneil_variance
 from pipeline.metrics.shares import share_of
 from pipeline.tables.results import METRICS, Figure, Z
@@ -47,8 +50,6 @@ class Change(NamedTuple):
 
 
 def change(observed: Numbers, variances: Numbers) -> Change:
-    from scipy.special import ndtr, voigt_profile
-
     errors = np.sqrt(variances)
     finest = float(errors.min()) / len(errors) ** 0.5
     centre = float(np.median(observed))
@@ -59,7 +60,8 @@ def change(observed: Numbers, variances: Numbers) -> Change:
         log_density += np.log(voigt_profile(value - mean, spread, error))
     mass = np.exp(log_density - log_density.max()) * np.outer(np.diff(mean_edges), np.diff(spread_edges))
     mass /= mass.sum()
-    means, spreads = _quantiles(mean_edges, mass.sum(axis=1)), _quantiles(spread_edges, mass.sum(axis=0))
+    means = np.interp(_QUANTILES, np.append(0, mass.sum(axis=1).cumsum()), mean_edges)
+    spreads = np.interp(_QUANTILES, np.append(0, mass.sum(axis=0).cumsum()), spread_edges)
     return Change(means, spreads, float((mass * ndtr((-MARGIN - mean) / spread)).sum()))
 
 
@@ -70,10 +72,6 @@ def _edges(low: float, high: float, finest: float, cells: int) -> Numbers:
 
 def _middles(edges: Numbers) -> Numbers:
     return (edges[:-1] + edges[1:]) / 2
-
-
-def _quantiles(edges: Numbers, mass: Numbers) -> Numbers:
-    return np.interp(_QUANTILES, np.append(0, np.cumsum(mass)), edges)
 
 
 class Pooled(NamedTuple):
@@ -90,12 +88,10 @@ class Pooled(NamedTuple):
 
 def pool(estimates: Numbers, variances: Numbers) -> Pooled:
     """Of two sites or more, each with a variance above zero."""
-    from scipy.special import chdtrc, stdtr, stdtrit
-
     freedom, tau2 = len(estimates) - 1, _reml(estimates, variances)
     weights = 1 / (variances + tau2)
     mean, scatter = _mean_and_scatter(estimates, weights)
-    quantile = float(stdtrit(freedom, 0.975))
+    quantile = student(len(estimates))
     variance = max(scatter / freedom, (Z / quantile) ** 2) / weights.sum()
     margin, reach = quantile * variance**0.5, quantile * (variance + tau2) ** 0.5
     fixed = 1 / variances
@@ -118,7 +114,6 @@ def _mean_and_scatter(estimates: Numbers, weights: Numbers) -> tuple[float, floa
 
 def _reml(estimates: Numbers, variances: Numbers) -> float:
     """The restricted likelihood can have two peaks, so a grid finds the higher before it is refined."""
-    from scipy.optimize import minimize_scalar
 
     def deviance(tau2: float) -> float:
         weights = 1 / (variances + tau2)

@@ -189,13 +189,6 @@ def rounded_alike(threshold: Figure, score: Numbers, is_upper: bool = False) -> 
     return replace(threshold, estimate=sign * shortest + 0.0, lower=None, upper=None)
 
 
-def model_based_concordance(score: Numbers, risk: Numbers) -> float:
-    """The AUROC where each row is a case by its risk and a control by the rest (van Klaveren et al. 2016)."""
-    level = np.unique(score, return_inverse=True)[1]
-    cases, controls = np.bincount(level, risk), np.bincount(level, 1 - risk)
-    return float(cases @ (controls.cumsum() - controls / 2) / (cases.sum() * controls.sum()))
-
-
 def threshold_for_rate(score: Numbers, rate: float, slack: float = 0) -> float:
     """The one at or above which the share of the scores that are known comes nearest to `rate`.
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, null, onward
+from pipeline.metrics.arrays import Flags, Indices, Numbers, lacking, null, numbered, onward
 from pipeline.metrics.bootstrap import Bootstrap, percentile
 from pipeline.metrics.calibration import calibration
 from pipeline.metrics.censoring import Censoring, score_bands
 from pipeline.metrics.estimators import Estimator, Total, mean_of
 from pipeline.metrics.intervals import Interval, middle, of_area, of_ratio
-from pipeline.metrics.ranking import Auroc, Ranking, model_based_concordance
+from pipeline.metrics.ranking import Auroc, Ranking
 from pipeline.metrics.shares import NOT_INDEPENDENT, share, share_of
 from pipeline.tables.results import Figure
 
@@ -174,12 +174,14 @@ class Weighted:
         variance = replace(area, estimate=spread, lower=None, upper=None)
         return {"auroc": area, "auroc_bootstrap_variance": variance}
 
-    def area_if_right(self, risk: Numbers | None = None) -> Figure:
-        """The score's AUROC if the model's risks, or these, were true (model-based concordance)."""
-        risk = self.risk if risk is None else risk
-        if not (risk.any() and (risk < 1).any()):
+    def area_if_right(self) -> Figure:
+        """The score's AUROC if the model's risks were true (model-based concordance, van Klaveren et al. 2016)."""
+        if not (self.risk.any() and (self.risk < 1).any()):
             return self.lacking() or replace(self.counts, reason="the risks are all 0, or all 1")
-        return replace(self.counts, estimate=model_based_concordance(self.score, risk))
+        level = numbered(self.score)  # each row is a case by its risk, and a control by the rest
+        cases, controls = np.bincount(level, self.risk), np.bincount(level, 1 - self.risk)
+        area = cases @ (controls.cumsum() - controls / 2) / (cases.sum() * controls.sum())
+        return replace(self.counts, estimate=float(area))
 
     def ranking(self, score: Numbers) -> Estimator:
         """The AUROC of any score."""

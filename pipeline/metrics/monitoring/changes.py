@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.ranking import hanley_mcneil_variance
@@ -144,12 +145,9 @@ def class_numbers(truth: Flags) -> Indices:
 
 def pooled_auroc(truth: Flags, scores: Numbers) -> float | None:
     """Over the pairs of a case and a control of all classes together. None with no pair."""
-    from scipy.stats import rankdata
-
-    cases = truth.sum(axis=0)
-    if not (pairs := cases @ (len(truth) - cases)):
-        return None
-    return float(((rankdata(scores, axis=0) * truth).sum() - cases @ (cases + 1) / 2) / pairs)
+    cases, ranks = truth.sum(axis=0), pd.DataFrame(scores).rank().to_numpy()
+    pairs = cases @ (len(truth) - cases)
+    return float(((ranks * truth).sum() - cases @ (cases + 1) / 2) / pairs) if pairs else None
 
 
 def in_minority(truth: Flags) -> Flags:
@@ -193,8 +191,6 @@ def _first_alarm(
 
 def _log_ratios(values: Numbers, strata: Indices, mean: Numbers, spread: Numbers | float) -> Numbers:
     """A row an alternative. A tied value gets the mean of the ranks that it shares, so a constant proves nothing."""
-    from scipy.special import ndtr, ndtri
-
     series = pd.Series(values, dtype=float)
     below = series.groupby(strata).expanding().rank("min").droplevel(0).sort_index().to_numpy() - 1
     equal, places = (series.groupby(keys).cumcount().to_numpy() + 1 for keys in ([strata, series], strata))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.metrics.arrays import Flags, Indices, Numbers, null
+from pipeline.metrics.intervals import student
 from pipeline.study.analysis import Period
 from pipeline.tables.results import Figure, Z
 
@@ -58,12 +59,10 @@ def brier_scores(truth: Flags, probabilities: Numbers) -> Numbers:
 
 def mean(values: Numbers) -> Figure:
     """With Student's interval."""
-    from scipy.special import stdtrit
-
     if len(values) < 2:
         return Figure(float(values[0]), n=1, reason="too few patients for an interval")
     centre = float(values.mean())
-    half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / sqrt(len(values)))
+    half = student(len(values)) * float(values.std(ddof=1)) / sqrt(len(values))
     return Figure(centre, centre - half, centre + half, len(values))
 
 
@@ -104,7 +103,5 @@ def rank_sum(scores: Numbers, others: Numbers) -> Row:
 
 def holm(p_values: Mapping[Any, float]) -> dict[Any, float]:
     tests = sorted(p_values, key=p_values.__getitem__)
-    adjusted = accumulate(
-        (min(p_values[test] * (len(tests) - rank), 1) for rank, test in enumerate(tests)), max
-    )
-    return dict(zip(tests, adjusted, strict=True))
+    scaled = (min(p_values[test] * (len(tests) - rank), 1) for rank, test in enumerate(tests))
+    return dict(zip(tests, accumulate(scaled, max), strict=True))
