@@ -85,12 +85,8 @@ class Sheet:
 
     def numbers(self, name: str) -> "pd.Series[float]":
         cells = self.frame[self.header(name)]
-        if is_numeric_dtype(cells) or is_bool_dtype(cells):
-            return pd.Series(cells.to_numpy(dtype=float, na_value=np.nan), cells.index)
-        if isinstance(cells.dtype, pd.StringDtype) and _shows(".", cells.head(1000)):
-            with suppress(pa.ArrowInvalid):  # the quick way, for numbers as programs write them
-                values = pc.cast(pa.array(cells.mask(cells == "")), NUMBER)
-                return pd.Series(values.to_numpy(zero_copy_only=False), cells.index)
+        if (plain := _plain_numbers(cells)) is not None:
+            return plain
         usual = None if cells.astype("str").str.contains(",").any() else self.usual_mark
         readings = {mark: partial(_number, mark=mark) for mark in MARKS}
         wrong = "not a number like the others. Leave only the number, and remove rows of units or totals"
@@ -166,6 +162,17 @@ def _by_distinct_cell(cells: "pd.Series[Any]", read: Callable[[Any], Any]) -> "p
     return pd.Series(results[codes], cells.index, object)
 
 
+def _plain_numbers(cells: "pd.Series[Any]") -> "pd.Series[float] | None":
+    """The quick way, for numbers as programs write them. None for any other column."""
+    if is_numeric_dtype(cells) or is_bool_dtype(cells):
+        return pd.Series(cells.to_numpy(dtype=float, na_value=np.nan), cells.index)
+    if isinstance(cells.dtype, pd.StringDtype) and _shows(".", cells.head(1000)):
+        with suppress(pa.ArrowInvalid):
+            values = pc.cast(pa.array(cells.mask(cells == "")), NUMBER)
+            return pd.Series(values.to_numpy(zero_copy_only=False), cells.index)
+    return None
+
+
 def _number(cell: Any, mark: str) -> float | None:
     return float(cell) if isinstance(cell, int | float) else parse_number(str(cell), mark)
 
@@ -232,6 +239,8 @@ def retyped(sheet: Sheet, measured: Collection[str], others: bool) -> pd.DataFra
         is_typed = isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype != pd.ArrowDtype(pa.null())
         if not is_typed and (cells.fillna("") == "" if is_text else cells.isna()).all():
             frame[name] = pd.Series(None, frame.index, float if name in numeric else "str")
+        elif is_text and name in numeric and (plain := _plain_numbers(cells)) is not None:
+            frame[name] = plain  # it holds no comparator, and a search for one takes longer than reading it
         elif is_text and name in numeric:
             frame[name] = cells if cells.str.contains(COMPARATOR).any() else sheet.numbers(name)
         elif is_text and others and cells.dropna().str.fullmatch(_DECIMAL).all():
