@@ -26,10 +26,8 @@ COLOURS = ("#0b62a4", "#c8500a", "#00815f", "#a3478a", "#8a6d00", "#3a9fd1")
 
 def element(tag: str, inside: str = "", /, **attributes: object) -> str:
     """`inside` is markup. No attribute holds a user's text. Underscores in their names stand for hyphens."""
-    values = (f"{value:.1f}" if isinstance(value, float) else value for value in attributes.values())
-    written = "".join(
-        f' {name.replace("_", "-")}="{value}"' for name, value in zip(attributes, values, strict=True)
-    )
+    values = {key: f"{value:.1f}" if isinstance(value, float) else value for key, value in attributes.items()}
+    written = "".join(f' {key.replace("_", "-")}="{value}"' for key, value in values.items())
     return f"<{tag}{written}>{inside}</{tag}>"
 
 
@@ -231,9 +229,8 @@ def _series(series: Series, x: Axis, y: Axis, pen: Pen) -> Iterator[str]:
 
     lower, upper = map(placed, series.band) if series.band else ([], [])
     if series.style == "dots":
-        yield from (
-            line(*low, *high, colour, opacity="0.45") for low, high in zip(lower, upper, strict=False)
-        )
+        for low, high in zip(lower, upper, strict=False):
+            yield line(*low, *high, colour, opacity="0.45")
         yield from (element("circle", cx=a, cy=b, r=3, fill=colour) for a, b in placed(series.y))
     elif series.band:
         yield element("polygon", points=path(lower + upper[::-1]), fill=colour, opacity="0.15")
@@ -324,11 +321,10 @@ def _above(point: Point, x: Axis, top: float, width: int) -> Drawing:
     rows = wrapped(point.label, width, bold=weight > 400)
     value = wrapped(point.text, width, bold=weight > 400)
     shared = bool(rows and value) and width_of(f"{rows[-1]}  {value[0]}", bold=weight > 400) < width
+    value_at = top + 15 + LINE_HEIGHT * (len(rows) - shared)
     parts = [
         paragraph(0, top + 15, rows, font_weight=weight, **_HALO),
-        paragraph(
-            width, top + 15 + LINE_HEIGHT * (len(rows) - shared), value, "end", font_weight=weight, **_HALO
-        ),
+        paragraph(width, value_at, value, "end", font_weight=weight, **_HALO),
     ]
     has_mark = any(value is not None for value in (point.estimate, point.lower, point.target))
     bottom = top + LINE_HEIGHT * (len(rows) + len(value) - shared) + (22 if has_mark else 6)

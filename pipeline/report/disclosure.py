@@ -179,14 +179,8 @@ class Disclosure:
         middle, furthest = most / 2 if most <= _DRAWN_WITHIN else None, wilson(most, size)[1]
         if rest:
             return replace(counts, estimate=middle, lower=0.0, upper=furthest, reason=None, at_most=most)
-        return replace(
-            counts,
-            estimate=middle and 1 - middle,
-            lower=1 - furthest,
-            upper=1.0,
-            reason=None,
-            at_least=1 - most,
-        )
+        estimate, lower = middle and 1 - middle, 1 - furthest
+        return replace(counts, estimate=estimate, lower=lower, upper=1.0, reason=None, at_least=1 - most)
 
     def _rough(self, share: Figure, counts: Figure) -> Figure:
         """A weighted share of a small count, in round steps that are wider than all such counts lie apart."""

@@ -64,18 +64,7 @@ def html(page: Page, disclosure: Disclosure, files: str) -> str:
     """`files` is the way from the page to the folder of its tables and charts."""
     notices = " ".join([*_notices(page, disclosure), "For research use only."])
     running_head = re.sub(r"[^\w .,:-]", "", notices)  # it goes into a style sheet
-    return _template().render(
-        page=page,
-        disclosure=disclosure,
-        drawings=_drawings,
-        layout=layout,
-        files=files,
-        file_name=_file_name,
-        hidden=HIDDEN,
-        fit_to_share=_FIT_TO_SHARE,
-        unrounded=_UNROUNDED,
-        running_head=running_head,
-    )
+    return _template().render(page=page, disclosure=disclosure, files=files, running_head=running_head)
 
 
 def _drawings(chart: Chart) -> list[str]:
@@ -98,6 +87,8 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals |= {"drawings": _drawings, "layout": layout, "file_name": _file_name}
+    environment.globals |= {"hidden": HIDDEN, "fit_to_share": _FIT_TO_SHARE, "unrounded": _UNROUNDED}
     environment.tests |= {
         "finding": lambda block: isinstance(block, Finding),
         "table": lambda block: isinstance(block, ReportTable),

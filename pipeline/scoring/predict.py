@@ -29,6 +29,7 @@ POSSIBLE_AGE = (0, 125)
 _ROWS_AT_ONCE = 2**19
 """A model copies its inputs, some several times."""
 _NO_ANSWER = {"none": "the study names no model", "scores": "the file of scores has none for this row"}
+_LACKS_AN_INPUT = "the model gives no answer, as when an input that it needs is missing"
 
 
 def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
@@ -55,10 +56,7 @@ def predict(study: Study, model: Model, frame: pd.DataFrame, guards: bool = True
     for rows in pieces(len(frame), _ROWS_AT_ONCE if spec.inputs else len(frame) + 1):
         piece, chosen = frame.iloc[rows], passed[rows]
         probabilities[rows][chosen] = model.probabilities(piece if chosen.all() else piece[chosen])
-    no_answer = _NO_ANSWER.get(
-        spec.format, "the model gives no answer, as when an input that it needs is missing"
-    )
-    reasons[no_answer] = passed & np.isnan(probabilities).any(axis=1)
+    reasons[_NO_ANSWER.get(spec.format, _LACKS_AN_INPUT)] = passed & np.isnan(probabilities).any(axis=1)
     unusual = {name: _outside(numbers(frame, name), bounds) for name, bounds in spec.training_range.items()}
     return _columns(spec, probabilities, reasons, unusual).set_axis(frame.index)
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -49,9 +49,10 @@ def pool(paths: Sequence[Path], out: Path) -> Pool:
     _require_few(len(paths))
     received = without_total([read_summary(path) for path in paths if path.suffix.lower() == ".json"])
     require_poolable(received)
-    sites = _sites(received, [path for path in paths if path.suffix.lower() != ".json"])
-    pooled = Pool([file.summary for file in received], sites, pooled_metrics(sites), site_names(received))
-    first = pooled.summaries[0] if received else None
+    named = dict(zip(site_names(received), received, strict=True))
+    sites = _sites(named, [path for path in paths if path.suffix.lower() != ".json"])
+    pooled = Pool({name: file.summary for name, file in named.items()}, sites, pooled_metrics(sites))
+    first = received[0].summary if received else None
     facts = {
         "source": [str(path) for path in paths],
         "model": first and first.model.model_dump(),
@@ -64,16 +65,15 @@ def pool(paths: Sequence[Path], out: Path) -> Pool:
     def fill(folder: Path) -> None:
         write_table(folder, SITES, sites)
         write_table(folder, METRICS, pooled.metrics)
-        write_report(
-            folder, partial(page, pooled), min((summary.min_count for summary in pooled.summaries), default=1)
-        )
+        min_count = min((summary.min_count for _, summary in received), default=1)
+        write_report(folder, partial(page, pooled), min_count)
 
     with output.locked():
         publish(output, facts, Operation().keep_runs, fill)
     return pooled
 
 
-def _sites(received: Sequence[Received], tables: Sequence[Path]) -> pd.DataFrame:
+def _sites(received: Mapping[str, Received], tables: Sequence[Path]) -> pd.DataFrame:
     """A published row with no internal result of its own is held against that of the summaries."""
     sites = SITES.frame(site_rows(received))
     internal = sites.groupby("class")[_INTERNAL].first()
@@ -152,15 +152,13 @@ def require_poolable(received: Sequence[Received]) -> None:
     def definition(summary: Summary) -> str:
         return known.get(summary.definition_sha256, summary.definition_sha256)
 
+    def kind_of_data(summary: Summary) -> str:
+        return "synthetic" if summary.synthetic else "real"
+
     faults = [
         *_unlike(received, "model", lambda summary: summary.model.sha256, f"{same} model."),
         *_unlike(received, "cohort definition", definition, f"{same} [definition]."),
-        *_unlike(
-            received,
-            "kind of data",
-            lambda summary: "synthetic" if summary.synthetic else "real",
-            "Leave it out.",
-        ),
+        *_unlike(received, "kind of data", kind_of_data, "Leave it out."),
         *(fault for pair in combinations(received, 2) if (fault := _overlap(*pair))),
     ]
     if faults:
@@ -205,8 +203,8 @@ def _overlap(one: Received, other: Received) -> str | None:
     return None
 
 
-def site_rows(received: Sequence[Received]) -> Iterator[dict[str, Any]]:
-    for name, (path, summary) in zip(site_names(received), received, strict=True):
+def site_rows(received: Mapping[str, Received]) -> Iterator[dict[str, Any]]:
+    for name, (path, summary) in received.items():
         site = {
             "site": name,
             "file": str(path),
@@ -256,11 +254,8 @@ def read_published(path: Path, classes: Sequence[str]) -> pd.DataFrame:
         names = rows["site"].str.casefold()
         sheet.refuse(column, names.isna(), "no name. Fill it in, or remove the row")
         sheet.refuse(column, names.isin(_SUMS), "a total would count its sites twice. Remove the row")
-        sheet.refuse(
-            column,
-            rows.assign(site=names).duplicated(["site", "class"]),
-            "the same site and class again. Keep one",
-        )
+        is_repeated = rows.assign(site=names).duplicated(_NAMES)
+        sheet.refuse(column, is_repeated, "the same site and class again. Keep one")
     return rows.assign(file=str(path), source="published", unit="patients", min_count=None, data_end=None)
 
 
@@ -270,9 +265,8 @@ def _results(sheet: Sheet, area: str, prefix: str) -> pd.DataFrame:
     columns = {f"{prefix}auroc": values}
     for name in (f"{prefix}cases", f"{prefix}controls"):
         columns[name] = counts = sheet.numbers(name)
-        sheet.refuse(
-            name, ~counts.between(1, 1e12) | (counts % 1 != 0), "not a count. Give a whole number from 1"
-        )
+        is_count = counts.between(1, 1e12) & (counts % 1 == 0)
+        sheet.refuse(name, ~is_count, "not a count. Give a whole number from 1")
     return pd.DataFrame(columns)
 
 

@@ -28,8 +28,10 @@ def score(
 ) -> dict[str, Any]:
     """Writes the table's columns and the predictions to `out`. Returns the counts of what was scored."""
     file = Path(given_model) if isinstance(given_model, Path | str) else None
-    _require_own_file(out, [path, file, study.model.file])
     spec = study.model
+    inputs = [read for read in (path, file, spec.file) if read and read.exists()]
+    if out.exists() and any(map(out.samefile, inputs)):
+        raise CohortError(f"--out would overwrite {out}, which is being read. Give it another name.")
     if spec.format == "none":
         raise CohortError("The study names no model. Describe yours under [model] in a study file.")
     progress(f"Reading {path.name}", 0, None)
@@ -45,11 +47,6 @@ def score(
     measured = [table.header(name) for name in guarded_columns(study, spec) if table.has(name)]
     _write(_beside(retyped(table.sheet, measured, others=out.suffix.lower() != ".csv"), predictions), out)
     return prediction_facts(model, frame, predictions)
-
-
-def _require_own_file(out: Path, inputs: list[Path | None]) -> None:
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise CohortError(f"--out would overwrite {out}, which is being read. Give it another name.")
 
 
 def _beside(kept: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:

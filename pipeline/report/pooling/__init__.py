@@ -52,18 +52,18 @@ def page(pool: Pool, disclosure: Disclosure) -> Page:
         Section("The sites", [_finding(pool), _origins(pool), _figures(pool, disclosure), *_mappings(pool)]),
         Section("Methods and provenance", [*_METHODS, *_provenance(pool)]),
     ]
-    model = pool.summaries[0].model.name if pool.summaries else "Published results"
-    subtitle = f"Pooled from the aggregate figures of {sites_count(pool.sites['site'].nunique())}."
+    model = next((summary.model.name for summary in pool.summaries.values()), "Published results")
+    subtitle = f"Pooled from the aggregate figures of {sites_count(len(pool.by_site))}."
     return Page(f"{model} across hospitals", subtitle, sections, pool.notices, dates=_dates(pool))
 
 
 def _provenance(pool: Pool) -> Iterator[str]:
-    for first in pool.summaries[:1]:
+    if first := next(iter(pool.summaries.values()), None):
         yield (
             f"Every summary is of the study {first.study}, with definition {first.definition_sha256[:12]} and "
             f"model {first.model.sha256[:12]} (the start of each SHA-256)."
         )
-    if not all(summary.model.is_verified for summary in pool.summaries):
+    if not all(summary.model.is_verified for summary in pool.summaries.values()):
         yield "Some summaries were made from given scores: the site, not a file's hash, says which model made them."
     if (pool.sites["source"] == "published").any():
         yield "Published rows carry no hashes: that they are of the same model and definition was not checked."
@@ -89,10 +89,9 @@ def _ranking(pool: Pool) -> Iterator[Block]:
 
 def _range(pool: Pool, name: str) -> str:
     areas = ((pool.figure(name, "auroc", site).estimate, site) for site in pool.classes[name])
-    lowest, *_, highest = sorted((area, site) for area, site in areas if area is not None)
-    return "the AUROC runs from {} to {}".format(
-        *(f"{decimal(area)} ({site})" for area, site in (lowest, highest))
-    )
+    rising = sorted((area, site) for area, site in areas if area is not None)
+    lowest, *_, highest = (f"{decimal(area)} ({site})" for area, site in rising)
+    return f"the AUROC runs from {lowest} to {highest}"
 
 
 def _differ(pool: Pool, name: str, metric: str) -> bool:
@@ -116,23 +115,13 @@ def overview(pool: Pool, metric: str = "auroc", title: str = "AUROC") -> ReportT
     rows = []
     for name in pool.classes:
         mean, ahead, i2 = (pool.figure(name, metric + part) for part in ("", "_next_site", "_i2"))
-        spread = [
-            bounds(ahead),
-            "Yes" if _differ(pool, name, metric) else "Not clearly",
-            percent(i2.estimate),
-        ]
-        rows.append([label(name), str(mean.n), interval(mean), *(spread if mean.n > 1 else [NONE] * 3)])
-    header = [
-        CLASS,
-        "Sites",
-        "Pooled (95% interval)",
-        NEXT,
-        "Do the sites differ?",
-        "Variation beyond chance (I²)",
-    ]
-    return ReportTable(
-        f"pooled-{metric}", f"Pooled {title}", header, rows, denominator=f"the sites that gave their {title}"
-    )
+        differ = "Yes" if _differ(pool, name, metric) else "Not clearly"
+        spread = [bounds(ahead), differ, percent(i2.estimate)] if mean.n > 1 else [NONE] * 3
+        rows.append([label(name), str(mean.n), interval(mean), *spread])
+    of_spread = [NEXT, "Do the sites differ?", "Variation beyond chance (I²)"]
+    header = [CLASS, "Sites", "Pooled (95% interval)", *of_spread]
+    denominator = f"the sites that gave their {title}"
+    return ReportTable(f"pooled-{metric}", f"Pooled {title}", header, rows, denominator=denominator)
 
 
 def _change(pool: Pool) -> Iterator[Block]:
@@ -152,14 +141,8 @@ def _change(pool: Pool) -> Iterator[Block]:
     sides = (f"Sites that {verb} over {MARGIN}" for verb in ("lost", "gained"))
     header = [CLASS, "Mean change", "Typical distance of a site from it", *sides]
     denominator = "the sites for which both AUROCs are known"
-    yield ReportTable(
-        "change",
-        "The sites' AUROC less that of the authors' test",
-        header,
-        rows,
-        _BENCHMARK,
-        denominator=denominator,
-    )
+    title = "The sites' AUROC less that of the authors' test"
+    yield ReportTable("change", title, header, rows, _BENCHMARK, denominator=denominator)
 
 
 def _change_in_words(name: str, mean: Figure, worse: Figure) -> Finding:
@@ -202,10 +185,8 @@ def _faults(pool: Pool) -> Finding:
             words = phrases.REVERSED if upper < 0 < ideal else under if upper < ideal else over
             faulty.setdefault(words, []).append(label(name))
     faults = listed([words.format(listed(names)) for words, names in faulty.items()])
-    differing = listed(
-        [*dict.fromkeys(label(name) for name, metric in pooled if _differ(pool, name, metric))]
-    )
-    text = differing and f"How far they are off differs between the sites for {differing}. "
+    differing = list(dict.fromkeys(label(name) for name, metric in pooled if _differ(pool, name, metric)))
+    text = f"How far they are off differs between the sites for {listed(differing)}. " if differing else ""
     text += "Each hospital should check the probabilities on its own patients."
     headline = f"On average, {faults}." if faults else "On average they show no large bias."
     return Finding(headline, text, "unsure" if faults or differing else "plain")
@@ -213,46 +194,34 @@ def _faults(pool: Pool) -> Finding:
 
 def _dates(pool: Pool) -> str:
     """When the sites' data end."""
-    ends = list({row["site"]: row["data_end"] for row in records(pool.sites)}.values())
+    ends = [site["data_end"] for site in pool.by_site.values()]
     if not (known := [end for end in ends if end]):
         return "No site says when its data end."
     first, last = f"{min(known):%B %Y}", f"{max(known):%B %Y}"
     when = f"in {last}" if first == last else f"between {first} and {last}"
     unknown = len(ends) - len(known)
-    return f"The sites' data end {when}" + (
-        f"; for {sites_count(unknown)} that is not known." if unknown else "."
-    )
+    but = f"; for {sites_count(unknown)} that is not known" if unknown else ""
+    return f"The sites' data end {when}{but}."
 
 
 def _finding(pool: Pool) -> Finding:
-    names, words = list(pool.sites["site"].unique()), []
-    headline = f"The figures come from {sites_count(len(names))}"
+    headline = f"The figures come from {sites_count(len(pool.by_site))}"
+    text = "No site says that the model was trained on its patients."
     if pool.training:
         headline += f", and the model was trained on patients of {len(pool.training)} of them"
-        words.append(
-            f"For an answer that rests on new patients alone, pool again without {listed(pool.training)}."
-        )
-    else:
-        words.append("No site says that the model was trained on its patients.")
-    if any(name.startswith(UNNAMED) for name in names):
-        words.append('To name a site, rename its file, or have it set site = "..." in its study file.')
-    return Finding(f"{headline}.", " ".join(words), "unsure" if pool.training else "plain")
+        text = f"For an answer that rests on new patients alone, pool again without {listed(pool.training)}."
+    if any(name.startswith(UNNAMED) for name in pool.by_site):
+        text += ' To name a site, rename its file, or have it set site = "..." in its study file.'
+    return Finding(f"{headline}.", text, "unsure" if pool.training else "plain")
 
 
 def _origins(pool: Pool) -> ReportTable:
-    read = {name: summary.as_of for name, summary in zip(pool.names, pool.summaries, strict=True)}
-    rows = {
-        row["site"]: [
-            pool.marked(row["site"]),
-            _SOURCES[row["source"]],
-            *(f"{day:%B %Y}" if day else NONE for day in (row["data_end"], read.get(row["site"]))),
-        ]
-        for row in records(pool.sites)
-    }
+    read, rows = {name: summary.as_of for name, summary in pool.summaries.items()}, []
+    for name, site in pool.by_site.items():
+        months = (f"{day:%B %Y}" if day else NONE for day in (site["data_end"], read.get(name)))
+        rows.append([pool.marked(name), _SOURCES[site["source"]], *months])
     header = ["Site", "From", "Its data end", "They were read"]
-    return ReportTable(
-        "site_dates", "Where the figures come from", header, list(rows.values()), labels=4, denominator=None
-    )
+    return ReportTable("site_dates", "Where the figures come from", header, rows, labels=4, denominator=None)
 
 
 def _figures(pool: Pool, disclosure: Disclosure) -> ReportTable:
@@ -263,11 +232,8 @@ def _figures(pool: Pool, disclosure: Disclosure) -> ReportTable:
         rows.append([pool.marked(site["site"]), label(site["class"]), *counts, *figures])
     titles = ("AUROC" if metric == "auroc" else label(metric) for metric in metrics)
     header = ["Site", CLASS, "With it", "Without it", *titles]
-    note = (
-        "Some sites rounded their counts."
-        if any(summary.counts == "rounded" for summary in pool.summaries)
-        else ""
-    )
+    are_rounded = any(summary.counts == "rounded" for summary in pool.summaries.values())
+    note = "Some sites rounded their counts." if are_rounded else ""
     units = list(dict.fromkeys(_UNITS.get(unit, unit) for unit in pool.sites["unit"]))
     denominator = f"the {listed(units, 'or')} on which each site judged the model"
     return ReportTable("sites", "Each site's own figures", header, rows, note, 2, denominator=denominator)
@@ -281,11 +247,7 @@ def _count(site: dict[str, Any], key: str, disclosure: Disclosure) -> str:
 
 
 def _mappings(pool: Pool) -> Iterator[Block]:
-    known = {
-        name: mapping.mapping
-        for name, mapping in zip(pool.names, pool.summaries, strict=True)
-        if mapping.mapping
-    }
+    known = {name: summary.mapping for name, summary in pool.summaries.items() if summary.mapping}
     rows: list[list[str]] = []
     for key in sorted({key for mapping in known.values() for key in mapping}):
         sites: dict[str, list[str]] = {}

@@ -1,9 +1,10 @@
 """What was pooled, and the answer for each class in plain sentences: what to expect at the next hospital."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import exp
+from typing import Any
 
 import pandas as pd
 
@@ -38,15 +39,14 @@ def bounds(figure: Figure, form: Form = decimal) -> str:
 
 @dataclass(frozen=True)
 class Pool:
-    summaries: Sequence[Summary]
+    summaries: Mapping[str, Summary]
+    """By the name of their site."""
     sites: pd.DataFrame
     metrics: pd.DataFrame
-    names: Sequence[str] = ()
-    """Of the site of each summary."""
 
     @property
     def is_synthetic(self) -> bool:
-        return any(summary.synthetic for summary in self.summaries)
+        return any(summary.synthetic for summary in self.summaries.values())
 
     @property
     def notices(self) -> list[str]:
@@ -57,6 +57,11 @@ class Pool:
     def classes(self) -> dict[str, list[str]]:
         """The sites of each."""
         return {str(name): [*sites] for name, sites in self.sites.groupby("class", sort=False)["site"]}
+
+    @cached_property
+    def by_site(self) -> dict[str, dict[str, Any]]:
+        """One of each site's rows, for what does not depend on the class."""
+        return {row["site"]: row for row in records(self.sites)}
 
     @cached_property
     def training(self) -> list[str]:
