@@ -1,6 +1,5 @@
 """What a study asks for beyond its cohort: its analyses, its monitoring, and how it runs night after night."""
 
-from collections.abc import Collection
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -34,11 +33,6 @@ class Monitoring(Section):
     """The keys of alarms that have been dealt with."""
     update_years: int = Field(2, ge=0, le=100)
     """How often the backtest updates the model; 0 leaves the backtest out."""
-
-    def require_columns(self, numbers: Collection[str], texts: Collection[str]) -> None:
-        """For a study's validator: only columns that the cohort has are named."""
-        require_known("monitoring.score", [self.score] if self.score else [], numbers)
-        require_known("monitoring.factors", self.factors, list(dict.fromkeys([*texts, *numbers])))
 
 
 class Alerting(Section):
@@ -181,8 +175,3 @@ class Analysis(Section):
         if self.published and self.is_published(model):
             return self.published.cohorts[self.published.internal].auroc.get(name, [None])[0]
         return None
-
-    def require_fit(self, flags: Collection[str], numbers: Collection[str]) -> None:
-        """For a study's validator."""
-        require_known("analysis.differentials_with", self.differentials_with, flags)
-        require_known("analysis.bands", self.bands, [*self.subgroups, *numbers])

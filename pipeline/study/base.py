@@ -1,26 +1,26 @@
-"""What studies of every kind share."""
+"""A study: the tables of its file, and what follows from them."""
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import date
 from functools import cached_property, reduce
 from operator import or_
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
 from pipeline.errors import CohortError
 from pipeline.study.analysis import CLEARED_BY_NAME, Alerting, Alternative, Analysis, Monitoring, Operation
 from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_units
-from pipeline.study.checking import ALWAYS, Typed, Types, read_as_text, require_formulas_fit, typed
+from pipeline.study.checking import Typed, Types, typed
 from pipeline.study.codes import CodeSet
 from pipeline.study.cohort import CohortDefinition, Target
 from pipeline.study.connection import Connection
 from pipeline.study.definition import in_words, length
 from pipeline.study.events import DEATH, DERIVED, Event
 from pipeline.study.expressions import parse
-from pipeline.study.in_words import capitalised, described, period
+from pipeline.study.in_words import capitalised, missing_data
 from pipeline.study.mapping import ExtraColumn, Mapping
 from pipeline.study.model import ModelSettings
 from pipeline.study.section import Name, Section, Text, merged, require_known, resolved
@@ -28,13 +28,37 @@ from pipeline.study.stays import STAY_FACTS, STAY_INPUTS, Selection
 
 
 class Definition(Section):
-    """What a study means. Hospitals whose definitions hash alike can pool their results."""
+    """What a study means. Hospitals whose definitions hash alike can pool their results.
+
+    Each kind of study file has its own keys here. Its methods are called only while the file is loaded.
+    """
 
     analytes: dict[Name, AnalyteDefinition] = {}
     ratios: dict[Name, Ratio] = {}
     adult_age: int = Field(18, ge=0)
     start: date | None = Field(None, examples=[date(2015, 1, 1)])
     end: date | None = Field(None, examples=[date(2024, 12, 31)])
+
+    unused: ClassVar[tuple[str, ...]] = (
+        *("mapping.events", "mapping.deaths", "mapping.outcomes", "mapping.complete_until"),
+        *("model.score", "model.risk", "model.thresholds"),
+    )
+    """The settings that a file of this kind cannot have."""
+
+    @classmethod
+    def add_defaults(cls, settings: dict[str, Any]) -> None:
+        """To the file's other tables, before they are validated."""
+
+    def check(self, study: "Study") -> None:
+        """Raises ValueError where the file's other tables do not fit this one."""
+        raise NotImplementedError
+
+    def expand(self, study: "Study") -> CohortDefinition:
+        raise NotImplementedError
+
+    def describe(self, study: "Study") -> dict[str, str]:
+        """In words, by topic, for the methods of a report."""
+        raise NotImplementedError
 
 
 _TITLES = {"age": "Age, years", "stay_days": "Days in hospital so far"}
@@ -43,6 +67,7 @@ _OF_CLASSES = (
     *("with_differentials", "missing_analytes", "differentials_with", "recalibration"),
     *("recalibration_resamples", "net_benefit", "specificities", "ppvs"),
 )
+_OF_A_MODEL = ("expected_auroc", "margin", "published", "departures")
 
 
 class Review(Section):
@@ -50,10 +75,7 @@ class Review(Section):
 
 
 class Study(Section):
-    """A subclass holds the keys of one kind of study file, and expands them to `cohort`.
-
-    After loading, code asks what a study has: classes or an outcome, repeats, a model. It never asks its kind.
-    """
+    """Code asks what a study has: classes or an outcome, repeats, a model. It never asks its kind."""
 
     name: str = Field(pattern=r"^[a-z][a-z0-9-]*$", examples=["acute-leukaemia"])
     title: Text = Field(examples=["AI-PAL on acute leukaemia"])
@@ -70,10 +92,11 @@ class Study(Section):
     alerting: Alerting = Alerting()
     review: Review = Review()
     alternatives: dict[Name, Alternative] = {}
+    _in_words: dict[str, str] = {}
 
     @cached_property
     def cohort(self) -> CohortDefinition:
-        raise NotImplementedError
+        return self.definition.expand(self)
 
     @cached_property
     def variants(self) -> dict[str, "Study | ValidationError"]:
@@ -82,11 +105,9 @@ class Study(Section):
         for name, alternative in self.alternatives.items():
             if alternative.enabled:
                 settings = self.model_dump(exclude={"alternatives"}, exclude_unset=True, by_alias=True)
-                changed = resolved(
-                    merged(settings, alternative.model_dump(include={"definition", "mapping"}))
-                )
+                changed = merged(settings, alternative.model_dump(include={"definition", "mapping"}))
                 try:
-                    variants[name] = self.model_validate(changed, context={"is_variant": True})
+                    variants[name] = self.model_validate(resolved(changed), context={"is_variant": True})
                 except ValidationError as error:
                     variants[name] = error
         return variants
@@ -104,25 +125,19 @@ class Study(Section):
 
     @property
     def given_inputs(self) -> Types:
-        """Those that a sample has without any event."""
-        return ALWAYS
+        return self.cohort.given
 
     def typed(self, coded: Collection[str] = ()) -> Typed:
         """`coded` are the events that the source turned out to write as codes. Raises ValueError."""
-        return self._typed(coded) if coded else self._as_stated
+        return typed(self.cohort, self.model, self._column_types, coded) if coded else self._as_stated
 
     @cached_property
     def _as_stated(self) -> Typed:
-        return self._typed(())
+        return typed(self.cohort, self.model, self._column_types, ())
 
-    def _typed(self, coded: Collection[str]) -> Typed:
-        texts = {*coded, *read_as_text(self.cohort, self.model)}
-        columns: Types = {name: column.type for name, column in self.columns.items()}
-        types = typed(self.cohort, columns | self.given_inputs, texts)
-        require_formulas_fit(self.model, types.inputs)
-        return types._replace(
-            inputs={name: types.inputs[name] for name in (*self.given_inputs, *self.cohort.inputs)}
-        )
+    @property
+    def _column_types(self) -> Types:
+        return {name: column.type for name, column in self.columns.items()}
 
     @cached_property
     def types(self) -> Types:
@@ -139,8 +154,7 @@ class Study(Section):
     @property
     def methods(self) -> dict[str, str]:
         """The definition in words, by topic, for the report."""
-        limits = period(self.definition.start, self.definition.end)
-        return described(self.cohort, self.outcome, self.model, self.title_of, limits, self.learns_of_outcome)
+        return self._in_words | missing_data(self.model, self.title_of)
 
     @cached_property
     def target(self) -> Target | None:
@@ -169,16 +183,15 @@ class Study(Section):
         """The title, with its unit, of each column that holds a number."""
         valued = {name: analyte for name, analyte in self.definition.analytes.items() if not analyte.detected}
         defined: dict[str, AnalyteDefinition | Ratio] = {**valued, **self.definition.ratios}
-        titles = {
-            name: f"{quantity.title}, {quantity.unit.replace('10*', '10^')}"
-            if quantity.unit
-            else quantity.title
-            for name, quantity in defined.items()
-        }
-        numbers = {
-            name: self.title_of(name) for name, column in self.columns.items() if column.type == "number"
-        }
-        return {"age": "Age, years", **titles, **numbers}
+        titles = {"age": _TITLES["age"]}
+        for name, quantity in defined.items():
+            unit = f", {quantity.unit.replace('10*', '10^')}" if quantity.unit else ""
+            titles[name] = quantity.title + unit
+        return titles | {name: self.title_of(name) for name in self._number_columns}
+
+    @property
+    def _number_columns(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.type == "number"]
 
     @property
     def differentials(self) -> list[str]:
@@ -187,17 +200,13 @@ class Study(Section):
 
     def applies(self, criterion: str) -> bool:
         """False for one that is switched off, and so passes everyone."""
-        return True
+        return criterion not in self.cohort.criteria or self.cohort.criteria[criterion].is_on
 
     @property
     def needs_encounters(self) -> bool:
         """Patients with none would be lost, so a source in which most have none is not whole."""
-        return not self.cohort.outcome or self.cohort.outcome.follow_up != "data_end"
-
-    @property
-    def needs_onset(self) -> bool:
-        """A candidate whose diagnosis has no onset is excluded."""
-        return False
+        outcome = self.cohort.outcome
+        return self.applies("inpatient") and not (outcome and outcome.follow_up == "data_end")
 
     @property
     def has_model(self) -> bool:
@@ -236,24 +245,24 @@ class Study(Section):
     @cached_property
     def numbers(self) -> list[str]:
         """The columns of a sample that a model can take as numbers."""
-        extra = (name for name, column in self.columns.items() if column.type == "number")
-        return [*(name for name, type in self.types.items() if type != "text"), *extra]
+        inputs = (name for name, type in self.types.items() if type != "text")
+        return [name for name in (*inputs, *self._number_columns) if name not in self.cohort.hidden]
 
     @property
     def texts(self) -> list[str]:
         """The columns of a sample that a model can take as text."""
-        types = {name: column.type for name, column in self.columns.items()} | self.types
-        return [name for name, type in types.items() if type == "text"]
+        return [name for name, type in (self._column_types | self.types).items() if type == "text"]
 
     @property
     def watched_inputs(self) -> list[str]:
         """Those that monitoring follows."""
-        return self.model_inputs or list(self.types)
+        return list(dict.fromkeys([*self.model_inputs, *self.cohort.watched] or self.types))
 
     @property
     def described_inputs(self) -> list[str]:
         """Those whose missing values the report counts."""
-        return list(dict.fromkeys([*self.types, *self.model_inputs]))
+        major = (name for name in self.types if name not in self.cohort.minor)
+        return list(dict.fromkeys([*major, *self.watched_inputs]))
 
     @property
     def hindsight(self) -> list[str]:
@@ -281,7 +290,15 @@ class Study(Section):
 
     @cached_property
     def analytes(self) -> dict[str, Analyte]:
-        return {name: self._analyte(name) for name in self.definition.analytes}
+        analytes = {}
+        for name, defined in self.definition.analytes.items():
+            key, mapped = f"mapping.analytes.{name}", self.mapping.analytes.get(name)
+            if not (mapped and mapped.codes):
+                raise ValueError(f'{key}.codes is missing. Example: codes = ["6690-2"]')
+            units = joined_units(key, defined.unit, mapped, self.mapping.unit_sets)
+            codes = CodeSet.of_tokens(mapped.codes, self.mapping.labs.loinc_systems)
+            analytes[name] = Analyte(name=name, codes=codes, units=units, **dict(defined))
+        return analytes
 
     @property
     def live_analytes(self) -> list[str]:
@@ -379,89 +396,64 @@ class Study(Section):
     def columns_of(self, resource: str) -> dict[str, ExtraColumn]:
         return {name: column for name, column in self.columns.items() if column.resource == resource}
 
-    def _analyte(self, name: str) -> Analyte:
-        defined, mapped = self.definition.analytes[name], self.mapping.analytes[name]
-        units = joined_units(f"mapping.analytes.{name}", defined.unit, mapped, self.mapping.unit_sets)
-        codes = CodeSet.of_tokens(mapped.codes, self.mapping.labs.loinc_systems)
-        return Analyte(name=name, codes=codes, units=units, **dict(defined))
-
     @model_validator(mode="after")
-    def _period_is_in_order(self) -> Self:
-        if (self.definition.end or date.max) < (self.definition.start or date.min):
+    def _is_whole(self, info: ValidationInfo) -> Self:
+        definition = self.definition
+        if (definition.end or date.max) < (definition.start or date.min):
             raise ValueError("definition.end lies before definition.start. Example: end = 2024-12-31")
-        return self
-
-    @model_validator(mode="after")
-    def _names_are_known(self) -> Self:
-        analytes = self.definition.analytes
-        require_known("mapping.analytes", self.mapping.analytes, analytes)
-        for name in analytes:
-            if name not in self.mapping.analytes or not self.mapping.analytes[name].codes:
-                raise ValueError(f'mapping.analytes.{name}.codes is missing. Example: codes = ["6690-2"]')
-            self._analyte(name)
-        for name, column in self.columns_of("Observation").items():
-            require_known(f"columns.{name}.analyte", [str(column.analyte)], analytes)
-        numbers = [
-            "age",
-            *analytes,
-            *(name for name, column in self.columns.items() if column.type == "number"),
-        ]
-        for name, ratio in self.definition.ratios.items():
+        require_known("mapping.analytes", self.mapping.analytes, definition.analytes)
+        numbers = ["age", *self.analytes, *self._number_columns]
+        for name, ratio in definition.ratios.items():
             require_known(f"definition.ratios.{name}", [ratio.numerator, ratio.denominator], numbers)
+        for name, column in self.columns_of("Observation").items():
+            require_known(f"columns.{name}.analyte", [str(column.analyte)], self.analytes)
+        definition.check(self)
+        if self.target and self.model.compare and not self.has_model:
+            raise ValueError("model.compare needs a main model: give one its name and format under [model]")
+        # The settings of the analyses are meant for the main study.
+        is_variant = (info.context or {}).get("is_variant")
+        for setting in (*definition.unused, *(() if is_variant else self._idle_settings())):
+            table, _, key = setting.partition(".")
+            sections = self.model.by_key.values() if table == "model" else [getattr(self, table)]
+            if any(key in section.model_fields_set for section in sections):
+                raise ValueError(f"{setting} does not apply to this study. Remove it")
+        self._require_analyses_fit()
+        self._in_words = definition.describe(self)
         return self
 
-    def require_settings_apply(self, info: ValidationInfo, *unused: str) -> None:
-        """For each kind's last validator: no setting is accepted and ignored. `unused` are the kind's own."""
-        target, keys = self.target, [*unused]
-        if target:
-            keys += (f"analysis.{key}" for key in _OF_CLASSES)
-            if target.may_be_censored:
-                keys.append("analysis.local_models")
+    def _idle_settings(self) -> Iterator[str]:
+        """Those that no analysis of this study reads. No setting is accepted and ignored."""
+        if self.target:
+            yield from (f"analysis.{key}" for key in _OF_CLASSES)
+            if self.target.may_be_censored:
+                yield "analysis.local_models"
             if not self.has_model:
-                keys += (
-                    "analysis.expected_auroc",
-                    "analysis.margin",
-                    "analysis.published",
-                    "analysis.departures",
-                )
+                yield from (f"analysis.{key}" for key in _OF_A_MODEL)
             if not self.gives_risk:
-                keys.append("monitoring.update_years")
+                yield "monitoring.update_years"
         if not self.has_episodes:
-            keys += ("alerting.ppv", "alerting.threshold")
+            yield from ("alerting.ppv", "alerting.threshold")
         if not self.is_scored:
-            keys += (
-                "analysis.min_cases",
-                *(f"monitoring.{key}" for key in Monitoring.model_fields if key != "enabled"),
+            yield "analysis.min_cases"
+            yield from (f"monitoring.{key}" for key in Monitoring.model_fields if key != "enabled")
+
+    def _require_analyses_fit(self) -> None:
+        analysis, monitoring, columns = self.analysis, self.monitoring, [*self.types, *self.columns]
+        if analysis.bars and not (self.target and self.has_model):
+            raise ValueError(
+                f"analysis.{min(analysis.bars)} applies only to a model of an outcome. Remove it"
             )
-        if (info.context or {}).get(
-            "is_variant"
-        ):  # the settings of the analyses are meant for the main study
-            keys = [*unused]
-        for table, _, key in (setting.partition(".") for setting in keys):
-            sections = [getattr(self, table), *(self.model.compare.values() if table == "model" else ())]
-            if any(key in section.model_fields_set for section in sections):
-                raise ValueError(f"{table}.{key} does not apply to this study. Remove it")
-        if (bars := self.analysis.bars) and not (target and self.has_model):
-            raise ValueError(f"analysis.{min(bars)} applies only to a model of an outcome. Remove it")
-        columns = [*self.types, *self.columns]
-        labels = [] if target else ["diagnosis"]
-        if target:  # with classes they may be columns of a table that is given to `evaluate`
-            require_known("analysis.subgroups", self.analysis.subgroups, columns)
-            require_known("analysis.by", [self.analysis.by] if self.analysis.by else [], columns)
-            require_known("analysis.shareable", self.analysis.shareable, columns)
-        self.monitoring.require_columns(self.numbers, [*labels, *columns])
-
-
-OF_PREDICTION = (
-    *("mapping.events", "mapping.deaths", "mapping.outcomes", "mapping.complete_until"),
-    *("model.score", "model.risk", "model.thresholds"),
-)
-"""The settings that only a study with `kind = "prediction"` reads."""
-
-
-def with_default(settings: dict[str, Any], table: str, **defaults: object) -> dict[str, Any]:
-    stated = settings.get(table, {})
-    return settings | {table: defaults | stated} if isinstance(stated, dict) else settings
+        flags = [name for name, analyte in self.analytes.items() if analyte.detected]
+        require_known("analysis.differentials_with", analysis.differentials_with, flags)
+        require_known("analysis.bands", analysis.bands, [*analysis.subgroups, *self.numbers])
+        if self.target:  # with classes they may be columns of a table that is given to `evaluate`
+            require_known("analysis.subgroups", analysis.subgroups, columns)
+            require_known("analysis.by", filter(None, [analysis.by]), columns)
+            require_known("analysis.shareable", analysis.shareable, columns)
+        require_known("monitoring.score", filter(None, [monitoring.score]), self.numbers)
+        require_known(
+            "monitoring.factors", monitoring.factors, columns if self.target else ["diagnosis", *columns]
+        )
 
 
 _SETS = (

@@ -1,18 +1,16 @@
 """Checks every name and expression of a cohort's definition, and finds the type of each event and input."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from pipeline.study.cohort import CohortDefinition
+from pipeline.study.cohort import ALWAYS, CohortDefinition
 from pipeline.study.definition import Input
 from pipeline.study.events import Derivation
-from pipeline.study.expressions import Type, parse, type_of
+from pipeline.study.expressions import Expression, Type, parse, type_of
 from pipeline.study.model import ModelSettings
 from pipeline.study.section import require_known
 
-ALWAYS: dict[str, Type] = {"age": "number", "sex": "text", "stay_days": "number"}
-"""The inputs that need no event."""
 Types = dict[str, Type]
 OF_EVENT = ("value", "hours", "hours_since", "code")
 """In a `where` these names are the event's, or nothing's."""
@@ -34,8 +32,9 @@ class Typed(NamedTuple):
     """The procedures and medications of which it has one that takes more than an instant."""
 
 
-def typed(cohort: CohortDefinition, given: Types, texts: Collection[str] = ()) -> Typed:
-    """`given` are the inputs that need no event, and `texts` the events whose values are codes. Raises ValueError."""
+def typed(cohort: CohortDefinition, model: ModelSettings, columns: Types, coded: Collection[str]) -> Typed:
+    """`coded` are the events that the source turned out to write as codes. Raises ValueError."""
+    texts = {*coded, *_read_as_text(cohort, model)}
     values: Types = {
         name: event.type or ("text" if name in texts else "number")
         for name, event in cohort.events.items()
@@ -48,17 +47,14 @@ def typed(cohort: CohortDefinition, given: Types, texts: Collection[str] = ()) -
         if event.derivation:
             derived[event.name] = checker.derived(event.name, event.derivation)
     checker.index()
-    row = checker.inputs("definition.inputs", cohort.inputs, given)
+    row = checker.inputs("definition.inputs", cohort.inputs, columns | cohort.given)
     for name, criterion in cohort.criteria.items():
         _check(f"definition.criteria.{name}.keep", criterion.keep, row, "flag")
     checker.outcome(row)
-    return Typed(values, row, derived)
-
-
-def require_formulas_fit(model: ModelSettings, row: Types) -> None:
     for key, spec in model.by_key.items():
         _check(f"{key}.score", spec.score, row, "number")
         _check(f"{key}.risk", spec.risk, row | ({"score": "number"} if spec.score else {}), "number")
+    return Typed(values, {name: row[name] for name in (*cohort.given, *cohort.inputs)}, derived)
 
 
 class _Checker:
@@ -86,12 +82,8 @@ class _Checker:
 
     def index(self) -> None:
         index = self._cohort.index
-        _check(
-            "definition.index.where",
-            index.where,
-            self._event_row("definition.index.event", index.event),
-            "flag",
-        )
+        of_event = self._event_row("definition.index.event", index.event)
+        _check("definition.index.where", index.where, of_event, "flag")
         if index.at == "known" and (names := self._need_hindsight.intersection(index.event)):
             raise ValueError(
                 f"definition.index.at: {min(names)} is derived with hindsight, so there is no time at which it was "
@@ -111,26 +103,21 @@ class _Checker:
                 raise ValueError(
                     f"{key}: {min(names)} is derived with hindsight, so only an input with hindsight = true can use it"
                 )
-            is_flag = all(self._is_detected(event) for event in taken.event)
+            analytes = (self._cohort.events[event].measured for event in taken.event)
+            is_flag = all(analyte and analyte.detected for analyte in analytes)
             row[name] = "flag" if is_flag else _taken(key, taken, _beside({}, of_event))
         return row
 
     def outcome(self, row: Types) -> None:
-        for key, selected in zip(
-            ("events", "competing", "censor"), self._cohort.endings.values(), strict=False
-        ):
+        endings = self._cohort.endings.values()
+        for key, selected in zip(("events", "competing", "censor"), endings, strict=False):
             for one in selected:
-                _check(
+                of_event = self._event_row(f"definition.outcome.{key}", [one.event])
+                place = (
                     f"definition.outcome.{key}, `where` of {one.event} (each event can have its own, as in "
-                    f'{{ event = "{one.event}", where = "..." }})',
-                    one.where,
-                    _beside(row, self._event_row(f"definition.outcome.{key}", [one.event])),
-                    "flag",
+                    f'{{ event = "{one.event}", where = "..." }})'
                 )
-
-    def _is_detected(self, name: str) -> bool:
-        measured = self._cohort.events[name].measured
-        return bool(measured and measured.detected)
+                _check(place, one.where, _beside(row, of_event), "flag")
 
     def _event_row(self, key: str, names: Iterable[str]) -> Types:
         """What a `where` can read of an event. Of several events it has what all of them have."""
@@ -149,65 +136,42 @@ def _beside(inputs: Types, of_event: Types) -> Types:
     return of_sample | of_event | {"hours_since": "number"}
 
 
-def read_as_text(definition: CohortDefinition, model: ModelSettings) -> set[str]:
-    """The events whose value some expression compares with text."""
-    everywhere = {name for text in _expressions(definition, model) for name in _texts(text)}
-    events = {*definition.index.event} if "value" in _texts(definition.index.where) else set()
-    for derivation in _derivations(definition):
-        expressions = (
-            derivation.where,
-            derivation.value,
-            *(taken.formula for taken in derivation.inputs.values()),
-        )
-        if any("value" in _texts(text) for text in expressions):
-            events.update(derivation.at)
-    for name, reading in _all_inputs(definition):
-        if "value" in _texts(reading.where) or (
-            name.lower() in everywhere and reading.take in ("first", "last")
-        ):
-            events.update(reading.event)
-    selected = (one for ending in definition.endings.values() for one in ending)
-    events |= {one.event for one in selected if "value" in _texts(one.where)}
-    for name in (waiting := list(events)):  # a derived event with no `value` has that of its `at` event
-        derived = definition.events[name].derivation if name in definition.events else None
-        if derived and not derived.value:
-            waiting += set(derived.at) - set(waiting)
-    return set(waiting)
-
-
-def names_read(definition: CohortDefinition, model: ModelSettings) -> set[str]:
-    """Every name in the study's expressions, in lower case."""
-    names = set[str]()
-    for text in filter(None, _expressions(definition, model)):
+def expressions(cohort: CohortDefinition, model: ModelSettings) -> Iterator[tuple[Expression, Sequence[str]]]:
+    """Every expression of a study, with the events whose value it can read as `value`."""
+    texts: list[tuple[str | None, Sequence[str]]] = [(cohort.index.where, cohort.index.event)]
+    texts += ((text, ()) for spec in model.by_key.values() for text in (spec.score, spec.risk))
+    texts += ((criterion.keep, ()) for criterion in cohort.criteria.values())
+    texts += ((taken.formula or taken.where, taken.event) for _, taken in _all_inputs(cohort))
+    texts += ((one.where, [one.event]) for ending in cohort.endings.values() for one in ending)
+    for derivation in filter(None, (event.derivation for event in cohort.events.values())):
+        formulas = (taken.formula for taken in derivation.inputs.values())
+        texts += ((text, derivation.at) for text in (derivation.where, derivation.value, *formulas))
+    for text, events in texts:
         with suppress(ValueError):  # it is reported with its key
-            names.update(parse(text).names)
-    return names
+            if text:
+                yield parse(text), events
 
 
-def _derivations(definition: CohortDefinition) -> list[Derivation]:
-    return [event.derivation for event in definition.events.values() if event.derivation]
+def _all_inputs(cohort: CohortDefinition) -> Iterator[tuple[str, Input]]:
+    yield from cohort.inputs.items()
+    for event in cohort.events.values():
+        yield from event.derivation.inputs.items() if event.derivation else ()
 
 
-def _all_inputs(definition: CohortDefinition) -> list[tuple[str, Input]]:
-    tables = (definition.inputs, *(derivation.inputs for derivation in _derivations(definition)))
-    return [item for inputs in tables for item in inputs.items()]
-
-
-def _expressions(definition: CohortDefinition, model: ModelSettings) -> Iterator[str | None]:
-    yield from (text for spec in model.by_key.values() for text in (spec.score, spec.risk))
-    yield from (criterion.keep for criterion in definition.criteria.values())
-    yield from (text for _, taken in _all_inputs(definition) for text in (taken.formula, taken.where))
-    yield from (
-        text for derivation in _derivations(definition) for text in (derivation.where, derivation.value)
-    )
-    yield from (one.where for ending in definition.endings.values() for one in ending)
-
-
-def _texts(text: str | None) -> frozenset[str]:
-    try:
-        return parse(text).compared_with_text if text else frozenset()
-    except ValueError:  # it is reported with its key
-        return frozenset()
+def _read_as_text(cohort: CohortDefinition, model: ModelSettings) -> list[str]:
+    """The events whose value some expression compares with text."""
+    compared, events = set[str](), list[str]()
+    for expression, its_events in expressions(cohort, model):
+        compared |= expression.compared_with_text
+        events += its_events if "value" in expression.compared_with_text else ()
+    for name, taken in _all_inputs(cohort):
+        if name.lower() in compared and taken.take in ("first", "last"):
+            events += taken.event
+    for name in events:  # a derived event with no `value` has that of its `at` event
+        derivation = cohort.events[name].derivation if name in cohort.events else None
+        if derivation and not derivation.value:
+            events += set(derivation.at) - set(events)
+    return events
 
 
 def _check(key: str, text: str | None, row: Types, wanted: Type | None = None) -> Type:

@@ -7,8 +7,12 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from pipeline.study.definition import Criterion, Index, Input, Outcome, Selected
+from pipeline.study.definition import Index, Input, Outcome, Selected
 from pipeline.study.events import Event
+from pipeline.study.expressions import Type
+
+ALWAYS: dict[str, Type] = {"age": "number", "sex": "text", "stay_days": "number"}
+"""The inputs that need no event."""
 
 
 class Filter(NamedTuple):
@@ -23,6 +27,8 @@ class Filter(NamedTuple):
     """An expression over the inputs. With none, it is the Python function of its name."""
     title: str = ""
     """Of an expression, as the study file gives it."""
+    is_on: bool = True
+    """One that is switched off passes everyone."""
 
 
 class Target(NamedTuple):
@@ -57,6 +63,16 @@ class CohortDefinition:
     """The inputs whose one result is marked in the table of events."""
     names: dict[str, str] = field(default_factory=dict)
     """What this study's users call an asset or a check, by its usual name."""
+    given: dict[str, Type] = field(default_factory=ALWAYS.copy)
+    """The inputs that a sample has without any event."""
+    hidden: tuple[str, ...] = ()
+    """The inputs that no model may take."""
+    watched: tuple[str, ...] = ()
+    """Those that monitoring follows beside the model's."""
+    minor: tuple[str, ...] = ()
+    """Those that the report leaves out, unless monitoring follows them."""
+    needs_onset: bool = False
+    """A candidate whose diagnosis has no onset is excluded."""
 
     def name_of(self, usual: str) -> str:
         return self.names.get(usual, usual)
@@ -112,40 +128,3 @@ LEFT_OUT = Filter(
     "not on the list to leave out",
     "Leaves out the patients on the site's list: research opt-outs and test patients",
 )
-FOLLOW_UP_CRITERIA = {
-    "left_out": LEFT_OUT._replace(failed="patients on the site's list to leave out"),
-    "study_period": Filter("outside the study period"),
-    "at_risk": Filter("dead or no longer followed by then, or not known to be at risk"),
-    "first_eligible": Filter(
-        "after the patient's first eligible one",
-        description="Keeps each patient's first eligible index event",
-    ),
-    "before_outcome": Filter("after the outcome"),
-    "outcome_known": Filter("whose records do not tell the outcome"),
-}
-"""Those that a study with an outcome can have without stating them."""
-
-
-def follow_up_criteria(
-    stated: dict[str, Criterion], index: Index, leaves_out: bool, has_period: bool
-) -> dict[str, Filter]:
-    """Every criterion of a study with an outcome, in order."""
-    filters = FOLLOW_UP_CRITERIA | {
-        name: Filter(
-            f"that fail “{criterion.title}”, or lack the data for it",
-            description=f"Keeps: {criterion.title}. The condition is {criterion.keep}",
-            keep=criterion.keep,
-            title=criterion.title,
-        )
-        for name, criterion in stated.items()
-    }
-    applies = {
-        "left_out": leaves_out,
-        "study_period": has_period,
-        "at_risk": True,
-        **dict.fromkeys(stated, True),
-        "first_eligible": index.take == "first_eligible",
-        "before_outcome": index.repeat is not None,
-        "outcome_known": True,
-    }
-    return {name: filters[name] for name in applies if applies[name]}

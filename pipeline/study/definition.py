@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from pipeline.study.analytes import Range
 from pipeline.study.code_lists import CodeLists
 from pipeline.study.codes import Code, IcdPrefixes, Words
-from pipeline.study.section import Name, Section, Text
+from pipeline.study.section import Name, OneOrList, Section, Text
 from pipeline.study.stays import EncounterFacts, EncounterSelectors
 
 # Lengths of time, and the ends of windows.
@@ -88,10 +88,6 @@ EventResource = Literal[
 ]
 Take = Literal["first", "last", "min", "max", "mean", "median", "sd", "sum", "count", "days", "any"]
 AtcPrefix = Annotated[str, StringConstraints(pattern=r"^[A-Za-z](\d\d([A-Za-z]{1,2}(\d\d)?)?)?$")]
-Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
-]
-"""One name, or a list."""
 
 _SHORTEST_REPEAT = timedelta(minutes=15)
 _BY_CODE = ("codes", "lists", "names", "exclude_names")
@@ -106,7 +102,7 @@ _KEYS_OF = {
 
 
 class Index(Section):
-    event: Names = Field(min_length=1, examples=["admission"])
+    event: OneOrList[Name] = Field(min_length=1, examples=["admission"])
     where: Text | None = Field(None, examples=["value > 2"])
     take: Literal["first", "last", "every", "first_eligible"] = Field(examples=["every"])
     at: Literal["happened", "known"] = "happened"
@@ -129,7 +125,7 @@ class Input(Section):
     """The events in a window, reduced to one value; or a formula over earlier inputs."""
 
     title: Text | None = Field(None, examples=["Last haemoglobin"])
-    event: Names = Field((), examples=["haemoglobin"])
+    event: OneOrList[Name] = Field((), examples=["haemoglobin"])
     take: Take | None = Field(None, examples=["last"])
     of: Literal["value", "hours", "hours_since"] = "value"
     start: Bound | None = Field(None, alias="from", examples=["admission-180d"])
@@ -208,7 +204,7 @@ class EventDefinition(EncounterFacts, EncounterSelectors):
     """Chooses among the predictions of a RiskAssessment. By default it is the outcome's."""
     required: bool = False
     """The run stops when none of the latest samples has it, as after a change of code."""
-    at: Names = Field((), examples=["creatinine"])
+    at: OneOrList[Name] = Field((), examples=["creatinine"])
     """Each of these events is a candidate for a derived one."""
     inputs: dict[Name, Input] = Field({}, examples=[{"lowest": {"event": "creatinine", "take": "min"}}])
     where: Text | None = Field(None, examples=["value - lowest >= 0.3"])

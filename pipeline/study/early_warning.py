@@ -1,23 +1,22 @@
 """Early warning: a short way to write a prediction study that scores each stay again and again, until an event."""
 
 from dataclasses import replace
-from functools import cached_property
 from math import inf
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import Field, model_validator
 
 from pipeline.study.analytes import unit_key
-from pipeline.study.base import OF_PREDICTION, Definition, Study, with_default
-from pipeline.study.checking import ALWAYS, Types
+from pipeline.study.base import Definition, Study
 from pipeline.study.codes import CodeSet, IcdPrefixes
-from pipeline.study.cohort import CohortDefinition, follow_up_criteria
+from pipeline.study.cohort import ALWAYS, CohortDefinition
 from pipeline.study.definition import Criterion, EventDefinition, Index, Input, Selected, hours
 from pipeline.study.definition import Outcome as FollowUp
 from pipeline.study.events import ADMISSION, BUILT_IN, DEATH, Event, analyte_event, derived_event
-from pipeline.study.in_words import missing_data, period
-from pipeline.study.mapping import LabelMapping
-from pipeline.study.section import Name, Section, Text, require_known
+from pipeline.study.in_words import period
+from pipeline.study.mapping import LabelMapping, Mapping
+from pipeline.study.prediction import all_criteria
+from pipeline.study.section import Name, Section, Text, require_free, require_known, table_in
 
 STATISTICS = {
     "count": "results in the look-back",
@@ -75,6 +74,29 @@ class Outcome(Section):
             "more. Urine output and dialysis are not used"
         )
 
+    def event(self, mapping: Mapping) -> Event:
+        if self.type == "death":
+            return BUILT_IN[DEATH]
+        if self.type == "icd":
+            codes = mapping.conditions.icd(self.codes, self.icd9)
+            codes |= CodeSet.of_tokens(mapping.labels.get(self.label, LabelMapping()).codes)
+            return Event(self.label, "Condition", codes, lasts=False, title=self.title, mapped_under="labels")
+        lowest = {"event": self.creatinine, "take": "min", "before": "0h", "hindsight": True}
+        kdigo = {
+            "title": f"Creatinine at KDIGO stage {self.stage} or above",
+            "at": self.creatinine,
+            "inputs": {
+                "recent": lowest | {"from": "-48h"},
+                "baseline": lowest | {"from": "-7d"},
+                "rise": {"formula": "round(value - recent, 3)"},
+                "ratio": {"formula": "round(value / baseline, 6)"},
+                "stage": {"formula": _KDIGO_STAGE},
+            },
+            "where": f"stage >= {self.stage}",
+            "value": "stage",
+        }
+        return derived_event("kdigo", EventDefinition.model_validate(kdigo))
+
     @model_validator(mode="after")
     def _codes_go_with_icd(self) -> Self:
         if (self.type == "icd") != bool(self.codes) or (self.icd9 and not self.codes):
@@ -101,215 +123,135 @@ class EarlyWarningDefinition(Definition):
             )
         return self
 
-
-class EarlyWarningStudy(Study):
-    kind: Literal["early-warning"]
-    definition: EarlyWarningDefinition
-
-    @cached_property
-    def cohort(self) -> CohortDefinition:
-        rules, step = self.definition, hours(self.definition.step_hours)
-        index = Index(event=(ADMISSION,), take="every", after=step, repeat=step, max_moments=rules.max_steps)
-        ending, checks = self._outcome_event(), self._checks()
-        results = (analyte_event(replace(analyte, detected=False)) for analyte in self.analytes.values())
-        inputs = {"hours": Input(title="Hours since admission", formula="stay_days * 24")}
-        for name in self.analytes:
-            inputs |= {f"{name}_{key}": taken for key, taken in self._statistics(name).items()}
-        stated = {
-            "adult": Criterion(title=f"Aged {rules.adult_age} or more", keep=f"age >= {rules.adult_age}")
-        }
-        for name, (title, keep, taken) in checks.items():
-            inputs[keep.removeprefix("NOT ")] = Input.model_validate(
-                taken | {"take": "any", "hindsight": True}
-            )
-            stated[name] = Criterion(title=title, keep=keep)
-        # A code is recorded at discharge. Without an onset it can label only a step that is followed to the end.
-        is_once = rules.max_steps == 1 and rules.step_hours + rules.horizon_hours >= 24 * rules.max_stay_days
-        outcome = FollowUp(
-            name=rules.outcome.label,
-            title=rules.outcome.title,
-            events=(Selected(event=ending.name),),
-            within=hours(rules.horizon_hours),
-            follow_up="stay",
-            undated="counts" if rules.outcome.type == "icd" and is_once else None,
-        )
-        leaves_out, has_period = bool(self.mapping.patients.leave_out), bool(rules.start or rules.end)
-        events = BUILT_IN | {event.name: event for event in (*results, ending)}
-        return CohortDefinition(
-            events,
-            index,
-            inputs,
-            follow_up_criteria(stated, index, leaves_out, has_period),
-            outcome,
-            names={"events_arrive": "analytes_arrive", "most_samples_scored": "most_steps_scored"},
-        )
-
-    def _outcome_event(self) -> Event:
-        outcome, systems = self.definition.outcome, self.mapping.conditions
-        if outcome.type == "death":
-            return BUILT_IN[DEATH]
-        if outcome.type == "icd":
-            codes = CodeSet.of_prefixes(outcome.codes, systems.icd10_systems)
-            codes |= CodeSet.of_prefixes(outcome.icd9, systems.icd9_systems)
-            codes |= CodeSet.of_tokens(self.mapping.labels.get(outcome.label, LabelMapping()).codes)
-            return Event(
-                outcome.label, "Condition", codes, lasts=False, title=outcome.title, mapped_under="labels"
-            )
-        lowest = {"event": outcome.creatinine, "take": "min", "before": "0h", "hindsight": True}
-        kdigo = {
-            "title": f"Creatinine at KDIGO stage {outcome.stage} or above",
-            "at": outcome.creatinine,
-            "inputs": {
-                "recent": lowest | {"from": "-48h"},
-                "baseline": lowest | {"from": "-7d"},
-                "rise": {"formula": "round(value - recent, 3)"},
-                "ratio": {"formula": "round(value / baseline, 6)"},
-                "stage": {"formula": _KDIGO_STAGE},
-            },
-            "where": f"stage >= {outcome.stage}",
-            "value": "stage",
-        }
-        return derived_event("kdigo", EventDefinition.model_validate(kdigo))
-
-    def _checks(self) -> dict[str, tuple[str, str, dict[str, object]]]:
-        """By name, the criteria on a whole stay: a title, the condition, and the input that it reads."""
-        rules = self.definition
-        ended = {"title": "The stay has ended", "event": ADMISSION, "from": ADMISSION, "to": ADMISSION}
-        checks: dict[str, tuple[str, str, dict[str, object]]] = {
-            "finished": (
-                f"The stay ended within {rules.max_stay_days} days",
-                "has_ended",
-                {**ended, "where": f"hours <= {24 * rules.max_stay_days}"},
-            )
-        }
-        if rules.outcome.type == "kdigo":
-            checks["measured"] = (
-                "A creatinine was taken during the stay",
-                "has_creatinine",
-                {"title": "Creatinine in the stay", "event": rules.outcome.creatinine}
-                | {"from": ADMISSION, "to": "discharge"},
-            )
-            checks["uninjured"] = (
-                "No kidney injury in the 48 hours up to admission",
-                "NOT injured_on_admission",
-                {
-                    "title": "Kidney injury on admission",
-                    "event": "kdigo",
-                    "from": "admission-48h",
-                    "to": ADMISSION,
-                },
-            )
-        return checks
-
-    def _statistics(self, name: str) -> dict[str, Input]:
-        back, step = hours(self.definition.lookback_hours), hours(self.definition.step_hours)
-        last = {"event": name, "take": "last", "from": f"admission-{back}"}
-        special = {
-            "last": last,
-            "lag": last | {"delay": step},
-            "diff": {"formula": f'"{name}_last" - "{name}_lag"'},
-        }
-        unit = f"{self.analytes[name].title}, {(self.analytes[name].unit or 'as reported').replace('10*', '10^')}"
-        return {
-            key: Input.model_validate(
-                special.get(key, {"event": name, "take": key, "from": f"-{back}"})
-                | {"title": f"{unit}: {meaning}"}
-            )
-            for key, meaning in STATISTICS.items()
-        }
-
-    @property
-    def given_inputs(self) -> Types:
-        """A site's own column `sex` stands in the place of the usual one."""
-        return {name: kind for name, kind in ALWAYS.items() if name not in self.columns}
-
-    @cached_property
-    def numbers(self) -> list[str]:
-        """No model gets the inputs of the criteria, which look at the whole stay. `hours` stands for `stay_days`."""
-        hidden = {"stay_days", *(name for name, taken in self.cohort.inputs.items() if taken.hindsight)}
-        return [name for name in super().numbers if name not in hidden]
-
-    @property
-    def watched_inputs(self) -> list[str]:
-        return self.model_inputs or ["age", *(f"{name}_last" for name in self.analytes)]
-
-    @property
-    def described_inputs(self) -> list[str]:
-        """Every analyte gives many statistics, most of which no model reads."""
-        return self.watched_inputs
-
-    @property
-    def methods(self) -> dict[str, str]:
-        rules = self.definition
-        limits = period(rules.start, rules.end)
-        limit = f", at most {rules.max_steps} a stay," if rules.max_steps else ""
-        return {
-            "Design": f"Finished inpatient stays of patients aged {rules.adult_age} or more"
-            f"{f', admitted{limits},' if limits else ''} had a prediction every "
-            f"{rules.step_hours:g} hours{limit} until the outcome, discharge or death.",
-            "Outcome": f"It is {rules.outcome.words}.",
-            "Inputs": "Each prediction can read the age, the hours since admission and, for each of "
-            f"{', '.join(analyte.title for analyte in self.analytes.values())}: "
-            "the count, mean, median, SD, minimum and "
-            f"maximum of the last {rules.lookback_hours:g} hours, the last value, that of the prediction before, and "
-            "their difference. A result counts only from when it was issued.",
-            **missing_data(self.model, self.title_of),
-        }
-
-    @model_validator(mode="before")
     @classmethod
-    def _has_baselines(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        return with_default(settings, "analysis", local_models=True)
+    def add_defaults(cls, settings: dict[str, Any]) -> None:
+        settings.setdefault("analysis", {})
+        table_in(settings, "analysis").setdefault("local_models", True)
 
-    @model_validator(mode="after")
-    def _creatinine_is_known(self) -> Self:
-        outcome = self.definition.outcome
+    def check(self, study: Study) -> None:
+        outcome = self.outcome
         if outcome.type == "kdigo":
             require_known("definition.outcome.creatinine", [str(outcome.creatinine)], self.analytes)
             creatinine = self.analytes[str(outcome.creatinine)]
             if unit_key(creatinine.unit or "") != "mg/dl" or (creatinine.possible or (0,))[0] <= 0:
                 raise ValueError(
-                    f'definition.analytes.{creatinine.name} needs unit = "mg/dL" and a possible range above 0, '
+                    f'definition.analytes.{outcome.creatinine} needs unit = "mg/dL" and a possible range above 0, '
                     "as in possible = [0.1, 40], for KDIGO. Other units are converted in mapping.analytes"
                 )
-        return self
-
-    @model_validator(mode="after")
-    def _models_fit(self, info: ValidationInfo) -> Self:
-        if self.definition.ratios or self.columns_of("Observation"):
+        if self.ratios or study.columns_of("Observation"):
             raise ValueError(
                 "an early-warning study has many results of an analyte a stay, so it takes no definition.ratios "
                 'and no columns with resource = "Observation". Remove them'
             )
-        reserved = (
-            *BUILT_IN,
-            "kdigo",
-            *([self.definition.outcome.label] if self.definition.outcome.codes else []),
-        )
-        if taken := [name for name in self.analytes if name in reserved]:
-            raise ValueError(
-                f"definition.analytes.{taken[0]}: that name is taken. Choose another, such as my_{taken[0]}"
-            )
-        if self.definition.outcome.codes and (label := self.definition.outcome.label) in BUILT_IN:
+        diagnoses = [outcome.label] if outcome.codes else []
+        require_free("definition.analytes", self.analytes, [*BUILT_IN, "kdigo", *diagnoses])
+        if outcome.codes and (label := outcome.label) in BUILT_IN:
             raise ValueError(f"definition.outcome.name: {label} is taken. Choose another, such as my_{label}")
-        require_known("mapping.labels", self.mapping.labels, self.diagnoses)
-        if self.model.format != "none":
+        require_known("mapping.labels", study.mapping.labels, diagnoses)
+        if study.has_model:
             keys = ("patient_id", "encounter_id", "step", "at")
-            self.model.require_fit(self.numbers, [self.definition.outcome.label], keys, self.texts)
-        elif self.model.compare:
-            raise ValueError(
-                "model.compare needs a main model: give one its name, format and classes under [model]"
-            )
-        for model in (self.model, *self.model.compare.values()):
+            study.model.require_fit(study.numbers, [outcome.label], keys, study.texts)
+        for model in study.model.by_key.values():
             if model.format == "scores" and not self._names_a_step(set(model.join_on)):
                 raise ValueError(
                     f"join_on must tie each score of {model.name} to one step, or a later score would stand at an "
                     'earlier one. Example: join_on = ["encounter_id", "at"]'
                 )
-        self.analysis.require_fit((), self.numbers)
-        self.require_settings_apply(info, *OF_PREDICTION)
-        return self
 
     def _names_a_step(self, keys: set[str]) -> bool:
-        is_stay_and_step = "encounter_id" in keys and ("step" in keys or self.definition.max_steps == 1)
+        is_stay_and_step = "encounter_id" in keys and ("step" in keys or self.max_steps == 1)
         return is_stay_and_step or ("at" in keys and not keys.isdisjoint({"patient_id", "encounter_id"}))
+
+    def expand(self, study: Study) -> CohortDefinition:
+        step, ending = hours(self.step_hours), self.outcome.event(study.mapping)
+        index = Index(event=(ADMISSION,), take="every", after=step, repeat=step, max_moments=self.max_steps)
+        results = (analyte_event(replace(analyte, detected=False)) for analyte in study.analytes.values())
+        inputs = {"hours": Input(title="Hours since admission", formula="stay_days * 24")}
+        for name in self.analytes:
+            inputs |= self._statistics(name)
+        criteria, of_whole_stay = self._criteria()
+        # A code is recorded at discharge. Without an onset it can label only a step that is followed to the end.
+        is_once = self.max_steps == 1 and self.step_hours + self.horizon_hours >= 24 * self.max_stay_days
+        outcome = FollowUp(
+            name=self.outcome.label,
+            title=self.outcome.title,
+            events=(Selected(event=ending.name),),
+            within=hours(self.horizon_hours),
+            follow_up="stay",
+            undated="counts" if self.outcome.type == "icd" and is_once else None,
+        )
+        return CohortDefinition(
+            BUILT_IN | {event.name: event for event in (*results, ending)},
+            index,
+            inputs | of_whole_stay,
+            all_criteria(criteria, index, study),
+            outcome,
+            names={"events_arrive": "analytes_arrive", "most_samples_scored": "most_steps_scored"},
+            # A site's own column `sex` stands in the place of the usual one.
+            given={name: type for name, type in ALWAYS.items() if name not in study.columns},
+            hidden=("stay_days", *of_whole_stay),  # `hours` stands for the first
+            watched=() if study.model.inputs else ("age", *(f"{name}_last" for name in self.analytes)),
+            minor=(*ALWAYS, *inputs, *of_whole_stay),  # no model reads most of an analyte's statistics
+        )
+
+    def _criteria(self) -> tuple[dict[str, Criterion], dict[str, Input]]:
+        """With the inputs that they read, which look at the whole stay."""
+
+        def any_of(title: str, event: str | None, start: str, end: str, where: str | None = None) -> Input:
+            window = {"from": start, "to": end, "hindsight": True}
+            return Input.model_validate(
+                {"title": title, "event": event, "take": "any", "where": where, **window}
+            )
+
+        criteria = {
+            "adult": Criterion(title=f"Aged {self.adult_age} or more", keep=f"age >= {self.adult_age}"),
+            "finished": Criterion(title=f"The stay ended within {self.max_stay_days} days", keep="has_ended"),
+        }
+        is_short = f"hours <= {24 * self.max_stay_days}"
+        inputs = {"has_ended": any_of("The stay has ended", ADMISSION, ADMISSION, ADMISSION, is_short)}
+        if self.outcome.type == "kdigo":
+            criteria["measured"] = Criterion(
+                title="A creatinine was taken during the stay", keep="has_creatinine"
+            )
+            inputs["has_creatinine"] = any_of(
+                "Creatinine in the stay", self.outcome.creatinine, ADMISSION, "discharge"
+            )
+            criteria["uninjured"] = Criterion(
+                title="No kidney injury in the 48 hours up to admission", keep="NOT injured_on_admission"
+            )
+            inputs["injured_on_admission"] = any_of(
+                "Kidney injury on admission", "kdigo", "admission-48h", ADMISSION
+            )
+        return criteria, inputs
+
+    def _statistics(self, name: str) -> dict[str, Input]:
+        analyte, back = self.analytes[name], hours(self.lookback_hours)
+        last = {"event": name, "take": "last", "from": f"admission-{back}"}
+        special = {
+            "last": last,
+            "lag": last | {"delay": hours(self.step_hours)},
+            "diff": {"formula": f'"{name}_last" - "{name}_lag"'},
+        }
+        title = f"{analyte.title}, {(analyte.unit or 'as reported').replace('10*', '10^')}"
+        return {
+            f"{name}_{key}": Input.model_validate(
+                special.get(key, {"event": name, "take": key, "from": f"-{back}"})
+                | {"title": f"{title}: {meaning}"}
+            )
+            for key, meaning in STATISTICS.items()
+        }
+
+    def describe(self, study: Study) -> dict[str, str]:
+        limits = period(self.start, self.end)
+        limit = f", at most {self.max_steps} a stay," if self.max_steps else ""
+        return {
+            "Design": f"Finished inpatient stays of patients aged {self.adult_age} or more"
+            f"{f', admitted{limits},' if limits else ''} had a prediction every "
+            f"{self.step_hours:g} hours{limit} until the outcome, discharge or death.",
+            "Outcome": f"It is {self.outcome.words}.",
+            "Inputs": "Each prediction can read the age, the hours since admission and, for each of "
+            f"{', '.join(analyte.title for analyte in self.analytes.values())}: "
+            "the count, mean, median, SD, minimum and "
+            f"maximum of the last {self.lookback_hours:g} hours, the last value, that of the prediction before, and "
+            "their difference. A result counts only from when it was issued.",
+        }

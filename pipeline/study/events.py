@@ -151,8 +151,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
     defined = defined.model_copy(update=dropped)
     codes = (
         CodeSet.of_tokens((*defined.codes, *local.codes), mapping.labs.loinc_systems if is_observed else ())
-        | CodeSet.of_prefixes(defined.icd10, mapping.conditions.icd10_systems)
-        | CodeSet.of_prefixes(defined.icd9, mapping.conditions.icd9_systems)
+        | mapping.conditions.icd(defined.icd10, defined.icd9)
         | CodeSet.of_prefixes(defined.atc, mapping.medications.atc_systems)
         | CodeSet.of_lists((*defined.lists, *local.lists), site_families(mapping))
     )

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any, get_args
 
 import tomlkit
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import CohortError
 from pipeline.study.analysis import CLEARED_BY_NAME, Analysis
-from pipeline.study.base import Study
+from pipeline.study.base import Definition, Study
 from pipeline.study.code_lists import is_bundled
-from pipeline.study.diagnosis import DiagnosisStudy
-from pipeline.study.early_warning import EarlyWarningStudy
-from pipeline.study.prediction import PredictionStudy
-from pipeline.study.section import merged, resolved
+from pipeline.study.diagnosis import DiagnosisDefinition
+from pipeline.study.early_warning import EarlyWarningDefinition
+from pipeline.study.prediction import PredictionDefinition
+from pipeline.study.section import merged, resolved, table_in
 
 _MOST_SHOWN = 5
 
@@ -43,10 +43,11 @@ def _describe(mistake: ErrorDetails, root: type[BaseModel], place: Sequence[str]
             f"Did you mean {nearest[0]}?" if nearest else f"Keys: {', '.join(fields)}."
         )
         name = nearest[0] if nearest else next(iter(fields))
-    example = tomlkit.dumps(_nested([*place, *table, name], _example(fields[name]))).strip()
-    return f"- {'.'.join([*place, *location])}: {problem}\n  A valid example:\n    " + example.replace(
-        "\n", "\n    "
-    )
+    example = _example(fields[name])
+    for key in reversed([*place, *table, name]):
+        example = {key: example}
+    lines = tomlkit.dumps(example).strip().replace("\n", "\n    ")
+    return f"- {'.'.join([*place, *location])}: {problem}\n  A valid example:\n    {lines}"
 
 
 def _locate(section: type[BaseModel], location: Sequence[str]) -> tuple[list[str], type[BaseModel], str]:
@@ -76,7 +77,7 @@ def _section_in(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(_section_in, get_args(annotation))), None)
 
 
-def _example(field: FieldInfo) -> object:
+def _example(field: FieldInfo) -> Any:
     if field.examples:
         return field.examples[0]
     if inner := _section_in(field.annotation):
@@ -87,10 +88,6 @@ def _example(field: FieldInfo) -> object:
     if field.is_required() or field.default is None:
         return next((choice for choice in get_args(field.annotation) if isinstance(choice, str)), "...")
     return field.default
-
-
-def _nested(path: Sequence[str], value: object) -> Any:
-    return {path[0]: _nested(path[1:], value)} if path else value
 
 
 # The settings that count only in the file that the operator names. Study files travel between hospitals. One that is
@@ -113,26 +110,26 @@ def operators_settings(settings: dict[str, Any], folder: Path) -> Iterator[str]:
     it is plainly harmless.
     """
     for table in _TABLES:
-        yield from (f"{table}.{key}" for key in _table(settings, table))
+        yield from (f"{table}.{key}" for key in table_in(settings, table))
     for name in _LISTS:
         table, _, key = name.partition(".")
-        if _table(settings, table).get(key):
+        if table_in(settings, table).get(key):
             yield name
     default = Analysis().min_count
-    min_count = _table(settings, "analysis").get("min_count", default)
+    min_count = table_in(settings, "analysis").get("min_count", default)
     if not (isinstance(min_count, int) and min_count >= default):
         yield f"analysis.min_count, which there must be a whole number of at least {default}"
-    for name, column in _table(settings, "columns").items():
+    for name, column in table_in(settings, "columns").items():
         if isinstance(column, dict):
             yield from _clearing(name, column)
-    compared = {f"model.compare.{key}": model for key, model in _table(settings, "model.compare").items()}
+    compared = {f"model.compare.{key}": model for key, model in table_in(settings, "model.compare").items()}
     for key, model in {"model": settings.get("model"), **compared}.items():
         if _lies_outside(model, folder):
             yield f"{key}.file, which lies outside that file's folder"
-    places = ("", *(f"alternatives.{name}." for name in _table(settings, "alternatives")))
+    places = ("", *(f"alternatives.{name}." for name in table_in(settings, "alternatives")))
     for table in (f"{place}{part}.events" for place in places for part in ("definition", "mapping")):
-        for name in _table(settings, table):
-            lists = _table(settings, f"{table}.{name}").get("lists", [])
+        for name in table_in(settings, table):
+            lists = table_in(settings, f"{table}.{name}").get("lists", [])
             entries = lists.get("replace", [lists]) if isinstance(lists, dict) else lists
             if isinstance(entries, list) and any(_lies_outside(entry, folder) for entry in entries):
                 yield f"{table}.{name}.lists, with a file that lies outside that file's folder"
@@ -153,20 +150,15 @@ def _clearing(name: str, column: dict[str, Any]) -> Iterator[str]:
         yield f"columns.{name}, whose values are shared because of its name, unless it has names_people = true"
 
 
-def _table(settings: dict[str, Any], name: str) -> dict[str, Any]:
-    """Empty if it is absent, or is no table: validation reports that."""
-    for key in name.split("."):
-        settings = settings[key] if isinstance(settings.get(key), dict) else {}
-    return settings
-
-
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT = "acute-leukaemia"
-KINDS: dict[str, type[Study]] = {
-    "diagnosis": DiagnosisStudy,
-    "early-warning": EarlyWarningStudy,
-    "prediction": PredictionStudy,
+KINDS: dict[str, type[Definition]] = {
+    "diagnosis": DiagnosisDefinition,
+    "early-warning": EarlyWarningDefinition,
+    "prediction": PredictionDefinition,
 }
+_SCHEMAS = {kind: create_model("Study", __base__=Study, definition=keys) for kind, keys in KINDS.items()}
+"""`Study`, with the keys that each kind of file has under `[definition]`."""
 MAX_BYTES, MAX_EXTENDS = 1_000_000, 10
 _IDENTITY = ("name", "format", "sha256", "classes", "inputs", "coefficients", "stand_in", "score", "risk")
 """What makes a model the one that it is. Where its file lies, its cutoffs and its guards do not."""
@@ -186,7 +178,7 @@ def load_study(name: str | Path | None = None) -> Study:
 def parse_study(written: dict[str, Any], path: Path = Path("study.toml")) -> Study:
     """The study whose file, at `path`, holds these settings."""
     refused = list[str]()
-    changed = _table(written, "alternatives")
+    changed = table_in(written, "alternatives")
     settings = _extended(
         written | _anchored({"alternatives": changed} if changed else {}, path.parent), path, refused
     )
@@ -204,16 +196,18 @@ def parse_study(written: dict[str, Any], path: Path = Path("study.toml")) -> Stu
         )
     # An alternative's lists are added to the definition's, or replace them, only when it is applied.
     settings = resolved(settings) | {"alternatives": settings.get("alternatives", {})}
+    KINDS[kind].add_defaults(settings)
+    schema = _SCHEMAS[kind]
     try:
-        study = KINDS[kind].model_validate(settings, context={"folder": path.parent})
+        study = schema.model_validate(settings, context={"folder": path.parent})
     except ValidationError as error:
-        raise CohortError(f"{path} is not a valid study:\n{mistakes_in_words(error, KINDS[kind])}") from None
+        raise CohortError(f"{path} is not a valid study:\n{mistakes_in_words(error, schema)}") from None
     for name, variant in study.variants.items():
         # A site may change the definition so that an alternative of the study that it extends no longer fits.
         if isinstance(variant, ValidationError) and (name in changed or _has_unknown_key(variant)):
             raise CohortError(
                 f"{path}: the study is not valid with the changes of alternatives.{name}. Correct them, or switch it "
-                f"off with enabled = false.\n{mistakes_in_words(variant, KINDS[kind], 'alternatives', name)}"
+                f"off with enabled = false.\n{mistakes_in_words(variant, schema, 'alternatives', name)}"
             )
     return study
 
@@ -264,10 +258,10 @@ def _extended(written: dict[str, Any], path: Path, refused: list[str], depth: in
 
 def _without_replaced(base: dict[str, Any], site: dict[str, Any], path: Path) -> dict[str, Any]:
     """A base study's settings, less all that belongs to its model or its bar when a site's file gives another."""
-    theirs, ours = _table(base, "model"), _table(site, "model")
+    theirs, ours = table_in(base, "model"), table_in(site, "model")
     changed = [key for key in _IDENTITY if key in ours and ours[key] != theirs.get(key)]
-    if changed or _table(site, "analysis").keys() & {"expected_auroc", "published"}:
-        _table(base, "analysis").pop("departures", None)
+    if changed or table_in(site, "analysis").keys() & {"expected_auroc", "published"}:
+        table_in(base, "analysis").pop("departures", None)
     if not (changed and "name" in theirs and "title" in base):
         return base
     if "name" not in changed:

@@ -1,5 +1,6 @@
 """How one hospital codes its data, and the extra columns that it reads. Nothing here changes what a study means."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
@@ -8,7 +9,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pipeline.study.analytes import AnalyteMapping
 from pipeline.study.code_lists import CodeLists
-from pipeline.study.codes import Code, Words
+from pipeline.study.codes import Code, CodeSet, Words
 from pipeline.study.section import FilePath, Name, Section, Text
 from pipeline.study.stays import EncounterSelectors, StayMapping
 
@@ -37,6 +38,10 @@ class ConditionMapping(Section):
     """When set, a record needs one of these in `Condition.category`."""
     diagnosis_uses: tuple[Text, ...] = Field((), examples=[["DD"]])
     """When set, a record needs an Encounter that lists it with one of these in `diagnosis.use`."""
+
+    def icd(self, icd10: Iterable[str], icd9: Iterable[str] = ()) -> CodeSet:
+        """These prefixes, in the site's systems."""
+        return CodeSet.of_prefixes(icd10, self.icd10_systems) | CodeSet.of_prefixes(icd9, self.icd9_systems)
 
 
 class PatientMapping(Section):

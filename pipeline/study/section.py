@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeGuard
+from typing import Annotated, Any, TypeGuard, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationInfo
 
 
 class Section(BaseModel):
@@ -23,6 +23,20 @@ def require_known(key: str, names: Iterable[str], known: Collection[str]) -> Non
             raise ValueError(f"{key} names {name!r}, which is not defined. Valid names: {', '.join(known)}")
 
 
+def require_free(table: str, names: Iterable[str], reserved: Collection[str]) -> None:
+    """For validators: fail on a name that the study uses for something else."""
+    for name in names:
+        if name in reserved:
+            raise ValueError(f"{table}.{name}: that name is taken. Choose another, such as my_{name}")
+
+
+def table_in(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    """Of a file that is not validated yet. Empty if it is absent, or is no table: validation reports that."""
+    for key in name.split("."):
+        settings = settings[key] if isinstance(settings.get(key), dict) else {}
+    return settings
+
+
 def _beside_the_study_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).absolute()
@@ -35,6 +49,9 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 """A name that becomes part of a column's name."""
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+_T = TypeVar("_T")
+OneOrList = Annotated[tuple[_T, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 
 _ADDING = (
     *("codes", "systems", "classes", "statuses", "certainties", "spellings", "unit_sets", "modifiers"),

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from functools import cache
 from glob import escape
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from pipeline.study.codes import CodeSet
 from pipeline.study.expressions import Type
-from pipeline.study.section import Section, Text
+from pipeline.study.section import OneOrList, Section, Text
 
 UNKNOWN = "unknown"
 Urgency = Literal["urgent", "planned", "unknown"]
@@ -155,20 +155,14 @@ def _usual() -> _Meanings:
     return meanings
 
 
-_T = TypeVar("_T")
-_OneOrList = Annotated[
-    tuple[_T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
-
-
 class EncounterFacts(Section):
     """An event selects what has one of the values under each key that is given."""
 
     inpatient: bool | None = Field(None, examples=[True])
-    service: _OneOrList[Service] = Field((), examples=["intensive_care"])
-    urgency: _OneOrList[Urgency] = Field((), examples=["urgent"])
-    arrival: _OneOrList[Arrival] = Field((), examples=["transfer"])
-    destination: _OneOrList[Destination] = Field((), examples=["hospice"])
+    service: OneOrList[Service] = Field((), examples=["intensive_care"])
+    urgency: OneOrList[Urgency] = Field((), examples=["urgent"])
+    arrival: OneOrList[Arrival] = Field((), examples=["transfer"])
+    destination: OneOrList[Destination] = Field((), examples=["hospice"])
 
 
 class EncounterSelectors(Section):

@@ -4,8 +4,8 @@ import textwrap
 from pathlib import Path
 
 from pipeline.errors import CohortError
+from pipeline.study.definition import EventDefinition
 from pipeline.study.load import BUNDLED, DEFAULT, bundled_names, load_study
-from pipeline.study.prediction import PredictionStudy
 
 _WIDTH, _MOST_CODES_SHOWN = 115, 4
 
@@ -15,12 +15,15 @@ def site_file(base: str) -> str:
     if base not in bundled_names():
         raise CohortError(f"--study names no bundled study. Bundled: {', '.join(bundled_names())}.")
     study = load_study(base)
-    if isinstance(study, PredictionStudy):
-        events = (_event(study, name) for name in study.definition.events)
-        middle = [_mapping(study), _part("prediction"), *events]
-    else:
-        middle = [_part(study.kind), _part("mapping")]
-    return "\n".join([_part("head"), *middle, _part("tail")]).replace("{base}", base)
+    mapping, outcome = ["mapping"], study.cohort.outcome
+    if outcome and outcome.counts_later_deaths:
+        mapping.append("deaths")
+    if outcome and outcome.follow_up == "data_end":
+        mapping.append("data-end")
+    stated: dict[str, EventDefinition] = dict(study.definition).get("events", {})
+    events = (_event(name, event, bool(study.cohort.events[name].values)) for name, event in stated.items())
+    texts = [_part("head"), "".join(map(_part, mapping)), _part(study.kind), *events, _part("tail")]
+    return "\n".join(texts).replace("{base}", base)
 
 
 def write_site_file(path: Path, base: str | None) -> None:
@@ -37,20 +40,8 @@ def _part(name: str) -> str:
     return (BUNDLED / f"_site-{name}.toml").read_text(encoding="utf-8")
 
 
-def _mapping(study: PredictionStudy) -> str:
-    """With the settings that this study's outcome needs."""
-    outcome = study.definition.outcome
-    needed = {
-        "mapping": True,
-        "deaths": outcome.counts_later_deaths,
-        "data-end": outcome.follow_up == "data_end",
-    }
-    return "".join(_part(name) for name, is_needed in needed.items() if is_needed)
-
-
-def _event(study: PredictionStudy, name: str) -> str:
+def _event(name: str, event: EventDefinition, has_values: bool) -> str:
     """What the study looks for, and the keys under which a site adds to that."""
-    event = study.definition.events[name]
     if event.resource in (None, "Encounter"):
         return ""
     selecting = {key: getattr(event, key) for key in ("codes", "icd10", "icd9", "atc", "names")}
@@ -63,7 +54,7 @@ def _event(study: PredictionStudy, name: str) -> str:
     lines = [f"[mapping.events.{name}]", 'codes = ["YOUR-SYSTEM|YOUR-CODE"]']
     if event.unit:
         lines.append('units = { "YOUR-UNIT" = 1 }')
-    if study.cohort.events[name].values:
+    if has_values:
         lines.append('values = { "YOUR-ANSWER" = 0 }')
     comment = textwrap.wrap(about, _WIDTH, break_on_hyphens=False, break_long_words=False)
     return "".join([*(f"## {line}\n" for line in comment), *(f"# {line}\n" for line in lines)])

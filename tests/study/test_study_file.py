@@ -6,7 +6,7 @@ import pytest
 from pipeline.errors import CohortError
 from pipeline.fhir.search.spellings import spellings
 from pipeline.run.plan import plan
-from pipeline.study.load import bundled_names, load_study
+from pipeline.study.load import bundled_names, load_study, parse_study
 from pipeline.study.template import site_file
 from tests.cli import fhir_cohort
 
@@ -107,3 +107,11 @@ def test_a_server_is_asked_for_every_usual_spelling_and_each_matches():
     codes = study.codes_of(study.diagnoses.values())
     assert {"C92.0", "C9200", "c92.01", "C92.00†", "C83.1A", "205.00", "20500"} <= spellings(codes)
     assert all(codes.matches(None, each) for each in spellings(codes))
+
+
+@pytest.mark.parametrize("base", bundled_names())
+def test_the_methods_say_what_fills_a_missing_number_or_text(base):
+    model = {"name": "Ours", "format": "onnx", "classes": list(load_study(base).model.classes)}
+    model |= {"inputs": ["age", "sex"], "fill": {"age": 60, "sex": "female"}}
+    methods = parse_study({"extends": base, "model": model}).methods
+    assert "60 for “Age, years”; female for “Sex”" in methods["Missing data"]

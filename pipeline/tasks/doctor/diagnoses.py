@@ -127,7 +127,7 @@ def _onsets(sample: Sample, findings: Findings) -> None:
     }
     findings.show(f"Dates and kinds of {len(conditions)} Conditions", ("element", "found"), rows.items())
     missing = [condition.onset is None for condition in conditions]
-    if 2 * sum(missing) > len(conditions) and sample.study.needs_onset:
+    if 2 * sum(missing) > len(conditions) and sample.study.cohort.needs_onset:
         lack = f"{share_of(missing)} of the Conditions have no onset"
         findings.problems.append(f"{lack}, which would stop a run. See the lines below.")
         why = f"{lack}. This lets them pass, and changes the definition: pooled sites must agree on it."
