@@ -13,16 +13,8 @@ import pandas as pd
 
 from pipeline.analyses import thresholds, verdict
 from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
-from pipeline.analyses.samples import (
-    Rows,
-    Samples,
-    has_classes,
-    has_risks,
-    has_scores,
-    is_live,
-    judged_columns,
-    outcome_names,
-)
+from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores, is_live
+from pipeline.analyses.task import task_of
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, logistic_fit, logit
 from pipeline.metrics.estimators import Estimator, Total, mean_of
@@ -139,7 +131,7 @@ def _rows(everyone: Samples) -> Rows:
                 shared[part].append(hashes)
         for main, usual, samples in zip(mains, main_estimates, under.outcomes(), strict=True):
             figures, estimates = _figures(samples), _estimates(samples)
-            for metric in estimates.keys() & usual.keys():
+            for metric in figures.keys() & estimates.keys() & usual.keys():
                 figures[f"{metric}_difference"] = estimates[metric].less(usual[metric], figures[metric])
             if "auroc_difference" in figures and (alike := _with_the_same_mix(main, samples)):
                 figures[_BEYOND_MIX] = estimates["auroc"].less(alike, figures["auroc"])
@@ -163,7 +155,7 @@ def _barred(study: Study) -> dict[str, float]:
 
 def _figures(samples: Samples) -> dict[str, Figure]:
     study, figures = samples.study, {}
-    if not has_classes(study):
+    if samples.task.horizon is not None:  # else it is a prevalence, which only says who was included
         figures["observed"] = samples.share(samples.truth)
     if has_scores(study):
         figures["auroc"] = samples.area(samples.score)["auroc"]
@@ -182,8 +174,7 @@ def _estimates(samples: Samples) -> dict[str, _Estimate]:
     study, truth, estimators = samples.study, samples.truth, dict[str, Estimator]()
     if samples.counts.fewest < study.analysis.min_cases or samples.unfollowed():
         return {}
-    if not has_classes(study):
-        estimators["observed"] = samples.weighted(mean_of(truth))
+    estimators["observed"] = samples.weighted(mean_of(truth))
     if has_scores(study):
         estimators["auroc"] = samples.ranking(samples.score)
     if has_risks(study):
@@ -225,12 +216,11 @@ def _with_the_same_mix(main: Samples, other: Samples) -> _Estimate | None:
 
 def _fingerprints(samples: Samples) -> dict[str, "pd.Series[int]"]:
     """By patient, a hash of all that the figures take of their `outcomes`, and one of their `scores` too."""
-    frame, (label, scores) = samples.frame, judged_columns(samples.study)
-    outcomes = frame[[label]]
-    if not has_classes(samples.study):  # when a control's follow-up ends hardly bears on any figure
-        is_censored = ~(samples.truth | samples.is_control)
-        outcomes = pd.DataFrame({"truth": samples.truth, "days": frame["days"].where(is_censored).round(9)})
-    parts = {"outcomes": outcomes, "scores": outcomes.join(frame[scores].round(9))}
+    frame = samples.frame
+    # When a control's follow-up ends hardly bears on any figure.
+    outcomes = frame.filter(["days"]).round(9)[samples.is_censored].reindex(frame.index)
+    outcomes = outcomes.assign(**{f"has {one.name}": one.truth for one in samples.by_outcome()})
+    parts = {"outcomes": outcomes, "scores": outcomes.join(frame[samples.task.scores].round(9))}
     return {
         part: pd.util.hash_pandas_object(columns, index=False).groupby(frame["patient_id"]).sum()
         for part, columns in parts.items()
@@ -274,13 +264,13 @@ def _disagrees(study: Study, figures: Figures, alternative: str, name: str, metr
     main, beyond_mix = changed - difference.estimate, figures[name, _BEYOND_MIX].exact
     if metric == "auroc" and changed < main and beyond_mix.estimate is not None:
         difference = max(difference, beyond_mix, key=lambda figure: figure.estimate or 0)
-    tests = len(study.variants) * len(outcome_names(study))
+    tests = len(study.variants) * len(task_of(study).outcomes)
     if not verdict.stands_out(difference, 1 if changed > main else -1, tests):
         return False
     if metric == "observed":
         is_far = max(changed, main) > _RISKS_APART * min(changed, main)
         return is_far and _differs_in_follow_up(study, variant)
-    if metric != "auroc" and not has_classes(study) and study.outcome.horizon != variant.outcome.horizon:
+    if metric != "auroc" and task_of(study).horizon != task_of(variant).horizon:
         return False  # risks and thresholds are meant for one horizon
     bars: dict[str, Sequence[float | None]] = {
         "auroc": [verdict.bar_of(study, name)],
@@ -399,12 +389,12 @@ def _chart(results: Results, analyses: Sequence[tuple[str, Figures]]) -> Forest:
     if not has_scores(study):
         for title, figures in analyses:
             points.append(
-                phrases.auroc_point(title, figures[study.outcome.name, "observed"], percent, title == _MAIN)
+                phrases.auroc_point(title, figures[results.outcomes[0], "observed"], percent, title == _MAIN)
             )
         axis = f"Observed risk, with its 95% interval{IN_PERCENT}"
         return Forest(TABLE.name, "The risk under each alternative", axis, points)
     for name in results.outcomes:
-        points += [Point(study.title_of(name))] if has_classes(study) else []
+        points += [Point(study.title_of(name))] if results.has_several else []
         bar = verdict.bar_of(study, name)
         for title, figures in analyses:
             points.append(phrases.auroc_point(title, figures[name, "auroc"], decimal, title == _MAIN, bar))
@@ -417,7 +407,7 @@ def _table(results: Results, analyses: Sequence[tuple[str, Figures]]) -> ReportT
     computed = {row["metric"] for row in results.rows(TABLE)}
     metrics, rows = [metric for metric in _METRICS if metric in computed], []
     for name, (title, figures) in product(results.outcomes, analyses):
-        counted = figures[name, "auroc" if has_classes(results.study) else "observed"]
+        counted = figures.get((name, "observed")) or figures[name, "auroc"]
         is_hidden = counted.reason == WITHHELD and counted.exact.gives_away
         patients = HIDDEN if is_hidden else results.count(counted.patients or counted.n)
         cells = (interval(figures[name, metric], _METRICS[metric][1]) for metric in metrics)

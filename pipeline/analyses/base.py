@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
 
-from pipeline.analyses.samples import Row, Samples, has_classes, has_scores, outcome_names
+from pipeline.analyses.samples import Row, Samples
+from pipeline.analyses.task import task_of
 from pipeline.report.blocks import Block, Finding, Section, Tone
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent, quoted
@@ -65,9 +66,9 @@ class Results:
         self.study, self.disclosure, self.count = study, disclosure, disclosure.written
         self.verdicts = verdicts
         """They are reached on the exact figures, so that both copies of a report agree."""
-        self.outcomes = outcome_names(study)
-        """The name of the outcome, or those of the classes."""
-        self._rows, self._by_name = rows, has_classes(study)
+        self.task, self._rows = task_of(study), rows
+        self.outcomes = self.task.names
+        self.has_several = len(self.outcomes) > 1
         self._released: dict[str, list[Row]] = {}
 
     @classmethod
@@ -133,11 +134,7 @@ class Results:
         """The outcomes that have enough patients for a verdict."""
         return [name for name in self.outcomes if self.verdicts.get(name, "few") != "few"]
 
-    # How the report speaks of the outcomes. A class goes by its name, and a single outcome needs none.
-
-    @property
-    def noun(self) -> str:
-        return "diagnosis" if self._by_name else "outcome"
+    # How the report speaks of the outcomes. Each of several goes by its name, and a single one needs none.
 
     def title(self, name: str) -> str:
         """Of an input or a column, with its unit."""
@@ -148,20 +145,15 @@ class Results:
 
     def named(self, name: str) -> str:
         """As in "patients with AML", or "patients with the outcome"."""
-        return name if self._by_name else "the outcome"
+        return self.task.outcomes[self.outcomes.index(name)].words
 
     def naming(self, lead: str, names: Sequence[str], last: str = "and") -> str:
         """The end of a phrase, as in " for ALL and AML". It is empty for a single outcome."""
-        return lead + listed(names, last) if self._by_name else ""
+        return lead + listed(names, last) if self.has_several else ""
 
     def about(self, name: str, sentence: str) -> str:
         """A headline, as in "AML: the model holds.", or "The model holds."."""
-        return f"{self.study.title_of(name)}: {sentence}" if self._by_name else capitalised(sentence)
-
-    @property
-    def outcome_note(self) -> str:
-        """A sentence that says what a single outcome is."""
-        return "" if self._by_name else f"The outcome is {self.study.outcome.words}."
+        return f"{self.study.title_of(name)}: {sentence}" if self.has_several else capitalised(sentence)
 
     def finding(self, name: str, headline: str, text: str = "", tone: Tone = "plain") -> Finding:
         return Finding(self.about(name, headline), text, tone)
@@ -188,7 +180,7 @@ class Results:
 
     def score(self, value: float | None) -> str:
         """A threshold of the main model."""
-        return as_threshold(value, self._by_name or self.study.score_is_risk)
+        return as_threshold(value, self.task.score_is_risk)
 
     @cached_property
     def diagnoses(self) -> dict[str, Figure]:
@@ -213,7 +205,7 @@ class Results:
     def patients_in_words(self) -> str:
         """Those of the main analysis, as in "545 scored patients with ALL, AML or APL"."""
         size = self.count(self.patients.n)
-        if not has_scores(self.study):
+        if not self.task.has_scores:
             return f"{size} patients of the cohort"
         if not self.differentials:
             return f"{size} scored patients"

@@ -1,6 +1,6 @@
 """The calls of a model of classes, by the patients' true diagnosis: confident ones, rulings-out, and the best guess."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -40,6 +40,8 @@ _MEASURES = {
 
 def main_figures(samples: Samples) -> Rows:
     """For `metrics`. The best guess is judged on target patients alone, and the other calls on all who are scored."""
+    if not samples.task.makes_calls:
+        return
     others = tuple(f"called_in_{name}" for name in (*samples.study.differentials, ANY_DIFFERENTIAL))
     yield from (row for row in overall_calls(samples.targets) if not row["metric"].endswith(others))
     yield from confident_calls(samples.scored, samples.scored.is_target, samples.study.model)
@@ -81,7 +83,7 @@ def confident_calls(samples: Samples, counted: Flags, model: ModelSpec) -> Rows:
 def overall_calls(samples: Samples) -> Rows:
     """The confusion matrix, and each class's figures from it."""
     right = np.zeros(len(samples.frame), bool)
-    for of_class in samples.by_class():
+    for of_class in samples.by_outcome():
         called = guessed(of_class)
         right |= called & of_class.truth
         figures = of_class.as_test(called) | agreement(of_class.truth, called)
@@ -103,7 +105,7 @@ def overall(samples: Samples) -> Indices:
 
 def guessed(samples: Samples) -> Flags:
     """Whether the best guess is the class that is taken for the outcome."""
-    return np.asarray(overall(samples) == samples.study.model.classes.index(samples.name))
+    return np.asarray(overall(samples) == samples.position)
 
 
 def _by_diagnosis(samples: Samples, kind: str, called: Flags) -> dict[str, Figure]:
@@ -113,8 +115,15 @@ def _by_diagnosis(samples: Samples, kind: str, called: Flags) -> dict[str, Figur
     return {f"{kind}_in_{name}": share_of(called[members]) for name, members in groups.items()}
 
 
-def section(results: Results) -> Section:
-    main, denominator, blocks = results.main, results.denominator, list[Block]([finding(results)])
+def answer(results: Results) -> Iterator[Finding]:
+    if results.task.makes_calls and results.study.model.makes_confident_calls:
+        yield _finding(results)
+
+
+def sections(results: Results) -> Iterator[Section]:
+    if not results.task.makes_calls:
+        return
+    main, denominator, blocks = results.main, results.denominator, list[Block]([_finding(results)])
     if results.study.model.makes_confident_calls:
         diagnoses = [*results.targets, *results.differentials]
         for kind, note in (("confident", _UNKNOWN if results.differentials else ""), ("excluded", _DANGER)):
@@ -131,10 +140,10 @@ def section(results: Results) -> Section:
     ]
     title, header = "Accuracy of the best guess", ["Measure", *results.outcomes]
     blocks.append(ReportTable("accuracy", title, header, lines, folded=True, denominator=denominator))
-    return Section("Are its calls safe?", blocks)
+    yield Section("Are its calls safe?", blocks)
 
 
-def finding(results: Results) -> Finding:
+def _finding(results: Results) -> Finding:
     main, count, names = results.main, results.count, results.outcomes
     among = f"That is among {results.denominator}." if results.differentials else ""
     if not results.study.model.makes_confident_calls:

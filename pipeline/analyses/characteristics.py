@@ -190,12 +190,15 @@ def _compute(samples: Samples) -> Rows:
 
 def _described(samples: Samples) -> Rows:
     study = samples.study
-    if samples.has_diagnoses:
+    if samples.task.horizon is None:
         members = {name: samples.has(name) for name in samples.diagnoses}
-    else:
-        is_censored = ~(samples.truth | samples.is_control)
-        members = {ALL: np.ones_like(is_censored), samples.name: samples.truth, _WITHOUT: samples.is_control}
-        members |= {_CENSORED: is_censored} if is_censored.any() else {}
+    else:  # of the many ways in which follow-up can end, only these differ
+        members = {
+            ALL: np.ones_like(samples.truth),
+            samples.name: samples.truth,
+            _WITHOUT: samples.is_control,
+        }
+        members |= {_CENSORED: samples.is_censored} if samples.is_censored.any() else {}
     groups = Groups(members, samples.bootstrap if samples.repeats_patients else None)
     yield from groups.sizes()
     for name, values in samples.inputs([*study.types, *study.columns]):
@@ -220,8 +223,14 @@ def _section(results: Results) -> Iterator[Section]:
     (_, _, sizes), *inputs = lines(results, TABLE)
     if not (inputs and results.has_figures):
         return
-    groups = results.targets or [among for (among, _), size in sizes.items() if size.n or among != _CENSORED]
-    header = ["Input", *(_HEADINGS.get(group) or f"With {results.named(group)}" for group in groups)]
+    study, headings = (
+        results.study,
+        _HEADINGS | {one.name: f"With {one.words}" for one in results.task.outcomes},
+    )
+    always = ALL, _WITHOUT, *results.outcomes, *study.labels("target")
+    groups = [among for (among, _), size in sizes.items() if size.n or among in always]
+    groups = [group for group in groups if group not in study.differentials]
+    header = ["Input", *(headings.get(group, f"With {group}") for group in groups)]
     unit, note = results.unit, MEDIANS
     if results.counts_patients:
         unit, note = "patients", f"{note} A patient counts under every heading and value of their {unit}."
@@ -244,7 +253,7 @@ def _section(results: Results) -> Iterator[Section]:
     if others := [line for line in inputs if line not in compared and line[0] not in described]:
         name = "other_inputs" if compared else TABLE.name
         title = "Every input" if others == inputs else "Every other input"
-        yield Section(TITLE, [table(name, f"{title}, by {results.noun}", others)])
+        yield Section(TITLE, [table(name, f"{title}, by {results.task.noun}", others)])
 
 
 def _beside(table: ReportTable, inputs: list[str], groups: list[str], published: Published) -> ReportTable:

@@ -99,9 +99,9 @@ def period(results: Results) -> str:
     for row in (row for row in results.rows(DATES) if row["patients"]):
         first, last, end = (f"{row[name]:%B %Y}" for name in ("first", "last", "data_end"))
         study, months = results.study, f"from {first} to {last}" if first != last else f"in {first}"
-        what = "Predictions were made" if study.is_scored else "Patients entered the cohort"
-        if results.diagnoses:
-            what = "The patients were admitted" if results.is_run else "The rows are dated"
+        is_repeated = study.is_scored and not study.cohort.is_once
+        what = "Predictions were made" if is_repeated else "Patients entered the cohort"
+        what = what if results.is_run else "The rows are dated"
         return f"{what} {months}{'' if end == last else f', and follow-up ran until {end}'}."
     return ""
 
@@ -109,7 +109,7 @@ def period(results: Results) -> str:
 def data_end(results: Results) -> str:
     """A sentence that says when the data end."""
     for row in (row for row in results.rows(DATES) if row["patients"]):
-        what = "data in this report" if results.diagnoses or results.is_run else "predictions"
+        what = "data in this report" if results.is_run else "predictions"
         return f"The {what} end in {row['data_end']:%B %Y}."
     if results.rows(DATES) or results.is_run:
         return "Too few patients have a date to say when the data end."
@@ -316,11 +316,11 @@ def _chart_review(results: Results) -> Iterator[str]:
         confirmed = row["figure"]
         if row["is_begun"]:
             yield (
-                f"A review of {results.count(confirmed.n)} sampled charts confirmed the {results.noun} in "
+                f"A review of {results.count(confirmed.n)} sampled charts confirmed the {results.task.noun} in "
                 f"{results.part(confirmed)}, or {interval(confirmed, percent)}."
             )
         else:
-            yield f"Each {results.noun} is taken as recorded: no chart review has been read back yet."
+            yield f"Each {results.task.noun} is taken as recorded: no chart review has been read back yet."
 
 
 def _rule_effects(results: Results) -> Iterator[ReportTable]:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.samples import Rows, Samples, has_classes, has_scores
+from pipeline.analyses.samples import Rows, Samples, has_scores
+from pipeline.analyses.task import task_of
 from pipeline.analyses.verdict import ROUGH_GUIDE
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Numbers
@@ -92,26 +93,27 @@ def entrants(study: Study) -> dict[str, Entrant]:
 
 
 def stored_scores(study: Study) -> Iterator[Analysis]:
-    """The other models' scores of a single outcome are kept: there can be millions, and several analyses read them."""
+    """Where models are judged at thresholds their scores are kept: several analyses read them, and they are many."""
     columns = [Column(key, NUMBER, f"The score from: {model.title}") for key, model in others(study).items()]
     for key, spec in study.model.compare.items():
         if spec.score and spec.risk:
             columns.append(Column(f"risk_of_{key}", NUMBER, f"The risk from: {spec.name}"))
     table = Table(SCORES, "The scores of the other models", (*sample_columns(study), *columns))
-    if columns and not has_classes(study):
+    if columns and not task_of(study).makes_calls:
         methods = {"Baselines": _METHOD} if study.analysis.local_models else {}
         yield Analysis.writing([table], partial(_scores, table), methods=methods)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_classes(study):
-        if study.model.compare:
-            named = Analysis.of(COMPARED, _named_on_classes)
-            yield named if study.analysis.local_models else replace(named, sections=_section)
-        if study.analysis.local_models:
-            yield Analysis.of(LOCAL, _baselines_on_classes, sections=_section, methods={"Baselines": _METHOD})
-    elif others(study) and not study.has_episodes:  # else the analysis of alerts judges them
-        yield Analysis.of(COMPARED, _of_stored_scores, sections=_section, needs=(SCORES,))
+    if any(stored_scores(study)):
+        if not study.has_episodes:  # else the analysis of alerts judges them
+            yield Analysis.of(COMPARED, _of_stored_scores, sections=_section, needs=(SCORES,))
+        return
+    if study.model.compare:
+        named = Analysis.of(COMPARED, _named_on_classes)
+        yield named if study.analysis.local_models else replace(named, sections=_section)
+    if study.analysis.local_models:
+        yield Analysis.of(LOCAL, _baselines_on_classes, sections=_section, methods={"Baselines": _METHOD})
 
 
 def _absent(samples: Samples, spec: ModelSpec) -> list[str]:
@@ -228,7 +230,7 @@ def _against(samples: Samples, key: str, score: Numbers, risk: Numbers | None) -
     figures = {"auroc": samples.area(score)["auroc"]}
     if has_scores(samples.study):
         figures["main_auroc"] = samples.area(samples.score)["auroc"]
-        if samples.positive:  # DeLong's test knows no censoring, which a class never has
+        if samples.task.censored is None:  # DeLong's test knows no censoring
             figures |= paired_delong(samples.truth, score, samples.score, samples.bootstrap.patient_of)
         else:
             gain = samples.lacking() or samples.estimated(
@@ -311,7 +313,7 @@ def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
         if unmatched := figures.get((ALL, "unmatched_rows")):
             notes.append(f"{results.count(unmatched.count)} rows of its file match no patient.")
     unit = "Patients" if results.counts_patients else results.unit.capitalize()
-    denominator = f"those of {results.denominator} that it scored, and whose {results.noun} is known"
+    denominator = f"those of {results.denominator} that it scored, and whose {results.task.noun} is known"
     header = ["Other model", unit, *(_HEADINGS[metric].format(study.model.name) for metric in metrics)]
     title = "Other models, on the same patients"
     return ReportTable(COMPARED.name, title, header, rows, sentences(*notes), denominator=denominator)

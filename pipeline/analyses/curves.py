@@ -52,7 +52,7 @@ def _compute(everyone: Samples) -> Rows:
         truth = samples.truth
         observed = samples.plain_shares(truth.astype(np.intp), 2, np.ones_like(truth))["in"][1]
         yield samples.row("observed", observed)
-        scales = {} if samples.positive else {"score": samples.score}
+        scales = {} if samples.outcome.score == samples.outcome.risk else {"score": samples.score}
         if has_risks(samples.study):
             scales["risk"] = samples.risk
         for scale, values in scales.items():
@@ -60,7 +60,7 @@ def _compute(everyone: Samples) -> Rows:
                 if scale == "risk" and threshold < 1:
                     point["net_benefit"] = _benefit_figure(samples, threshold, observed, point)
                 yield from samples.rows(point, scale=scale, threshold=threshold)
-        if samples.positive:
+        if samples.task.censored is None:  # the bins take no weights
             for edge, figures in calibration_bins(truth, samples.risk, samples.study.analysis.min_count):
                 yield from samples.rows(figures, scale="risk", threshold=edge)
 
@@ -82,9 +82,9 @@ def _points(samples: Samples, values: Numbers, risk: float) -> Iterator[tuple[fl
 def _thresholds(samples: Samples, values: Numbers) -> list[float]:
     """Between two lie the cases of no patient or of at least `min_count`, and the same for controls.
 
-    The probabilities of classes take a finer grid, as long as each patient counts once and rounding hides them.
+    Probabilities take a finer grid, as long as each patient counts once, with no weight, and rounding hides them.
     """
-    if samples.positive and samples.are_independent:
+    if samples.task.censored is None and not samples.repeats_patients:
         return list(probability_grid(values))
     rising, shares = np.sort(values), np.arange(_POINTS) / _POINTS
     cases, least = np.sort(values[samples.truth]), samples.study.analysis.min_count
@@ -132,7 +132,9 @@ def _sections(results: Results) -> Iterator[Section]:
     curves = {key: dict(sorted(curve.items())) for key, curve in curves.items()}
     if not study.has_episodes:  # else the sections on alerts have them, for each way of counting
         yield Section(RANKING, list(_ranking_charts(results, curves)))
-    if study.analysis.net_benefit or not results.diagnoses:
+    if (
+        study.analysis.net_benefit or not results.task.makes_calls
+    ):  # calls have a price of their own, in `cutoffs`
         yield Section("Would acting on it help?", _benefit_blocks(results, curves))
 
 

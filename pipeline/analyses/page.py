@@ -29,7 +29,7 @@ _UNSTATED = "not stated"
 _IN_PROSE = {
     "Period": ("", ""),
     "Time of prediction": ("It", "The time of prediction"),
-    "Diagnoses": ("At", "Patients entered at"),
+    "Diagnoses": ("At", "Each patient entered at"),
     "Criteria": ("", ""),
     "Inputs": ("For each analyte,", "For each analyte, the input was"),
     "Outcome": ("It", "The outcome"),
@@ -93,7 +93,7 @@ def _not_examined(results: Results) -> Iterator[str]:
     """A reader must not take silence for a pass."""
     study = results.study
     topics = {
-        "the workload (model.thresholds)": bool(results.diagnoses or results.rows(thresholds.TABLE)),
+        "the workload (model.thresholds)": bool(results.task.makes_calls or results.rows(thresholds.TABLE)),
         "fairness between groups (analysis.subgroups)": bool(study.analysis.groupings),
         "drift over time": study.monitoring.enabled,
     }
@@ -106,7 +106,8 @@ def _subtitle(results: Results, day: str) -> str:
     if has_scores(study):
         about = f"Local validation of {study.model.name}".replace(" of The ", " of the ")
     site = f" at {study.site}" if study.site else ""
-    return sentences(f"{about}{site}, as of {day}.", results.outcome_note)
+    outcome = "" if results.has_several else f"The outcome is {results.task.outcomes[0].definition}."
+    return sentences(f"{about}{site}, as of {day}.", outcome)
 
 
 def _methods(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
@@ -158,7 +159,7 @@ def _in_prose(results: Results, methods: Mapping[str, str]) -> Iterator[str]:
         yield " ".join(_COMPARISONS.get(word, word) for word in words)
     if results.is_run and study.hindsight:
         yield f"For {results.titles(study.hindsight)}, records made after the time of prediction also counted."
-    if results.diagnoses:
+    if results.has_several:
         yield "Each class was judged against the rest, among the target patients with a prediction."
     yield "Discrimination was measured by the AUROC."
     if has_risks(study):

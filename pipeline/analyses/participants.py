@@ -12,6 +12,7 @@ from pipeline.analyses import characteristics, cohort, missingness
 from pipeline.analyses.base import Analysis, Results, stored_rows
 from pipeline.analyses.characteristics import ENDED, FOLLOWED, MEDIANS, SIZE, YEAR, Groups, Line, cell, lines
 from pipeline.analyses.samples import Rows, Samples, has_scores, is_dated, judged_columns, patient_numbers
+from pipeline.analyses.task import Task
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import NONE, decimal, estimate, sentences
@@ -33,13 +34,12 @@ EXCLUDED = figure_table(
     "included_excluded", "Age, sex and year of the scored patients, and of the other candidates", *_KEYS
 ).plus(*characteristics.FOR_SHARING)
 
-# The columns of Table 1. None can be the name of a class.
-_EVERYONE, _OTHERS, _DIFFERENTIALS = "all patients", "other diagnoses", "differential diagnoses"
-_WITH, _WITHOUT, _CENSORED = "with the outcome", "without the outcome", "outcome not known"
+_EVERYONE = "all patients"
+"""The first column of Table 1. The task names the others."""
 _MOST_CODES, _MOST_POINTS = 10, 4
 """A number with no more values is given by its values: in a column of subgroups, and in any other."""
 _MOST_INPUTS = 12
-"""Those of a larger model are left to `analysis.characteristics`."""
+"""Those of a larger model are left to `analysis.characteristics`, as are those that it sets beside published ones."""
 _ENDINGS = {"event": "the outcome", "censored": "censoring", "horizon": "the horizon"}
 _IN, _OUT, _BOTH = "included", "excluded", "both"
 _DIFFERENCE = "standardised_difference"
@@ -73,10 +73,11 @@ def _compute(samples: Samples) -> AssetResult:
 
 def _section(results: Results) -> Iterator[Section]:
     age = _line(results, TABLE_ONE, "age").get((_EVERYONE, "median"), Figure()).estimate
-    cases = _line(results, TABLE_ONE, SIZE).get((_WITH, "patients"))
+    sizes, outcome = _line(results, TABLE_ONE, SIZE), results.task.outcomes[0]
+    cases = None if results.has_several else sizes.get((outcome.heading, "patients"))
     text = sentences(
         "" if age is None else f"Their median age was {age:.0f}.",
-        f"Of them, {results.count(cases.n)} had the outcome." if cases else "",
+        f"Of them, {results.count(cases.n)} had {outcome.words}." if cases else "",
         missingness.conclusion(results),
         _how_the_excluded_differ(results),
     )
@@ -151,9 +152,11 @@ def _births(written: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
 
 
 def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
-    study, by, groups = samples.study, samples.origin.by, Groups(_columns(samples.scored, people))
+    study, by, groups = samples.study, samples.origin.by, Groups(_columns(samples.scored))
     yield from groups.sizes()
-    inputs = [] if samples.has_diagnoses or len(study.model_inputs) > _MOST_INPUTS else study.model_inputs
+    published = study.analysis.published
+    is_beside_published = study.analysis.characteristics and published and published.quartiles
+    inputs = [] if is_beside_published or len(study.model_inputs) > _MOST_INPUTS else study.model_inputs
     columns = {name: values[people.index] for name, values in samples.inputs(inputs)} | _follow_up(samples)
     wanted = dict.fromkeys(["age", "sex", *study.analysis.subgroups, *columns])
     for label, values in people.assign(**columns).filter([*wanted]).items():
@@ -161,7 +164,9 @@ def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
         most = _MOST_CODES if column in ("sex", *study.analysis.subgroups) else _MOST_POINTS
         is_measured = column in ("age", FOLLOWED, *study.analysis.bands) or values.nunique() > most
         if column == by:
-            yield from groups.of_levels(by, values, study.names_people(by), partial(_support, groups))
+            yield from groups.of_levels(
+                by, values, study.names_people(by), partial(_support, samples.task, groups)
+            )
         elif values.dtype.kind in "fiu" and is_measured:
             yield from groups.of_number(column, values)
         else:
@@ -178,32 +183,30 @@ def _follow_up(samples: Samples) -> dict[str, "pd.Series[Any]"]:
     return {FOLLOWED: frame["days"], ENDED: frame["ended_by"].astype("str").replace(words)}
 
 
-def _columns(scored: Samples, people: pd.DataFrame) -> dict[str, Flags]:
-    """Which patients stand in each. A patient has the outcome if it followed any of their samples."""
-    study = scored.study
-    if scored.has_diagnoses:
-        classes = {name: (people["diagnosis"] == name).to_numpy(bool) for name in study.model.classes}
-        is_target = ~people["diagnosis"].isin(study.differentials).to_numpy(bool)
-        is_other = is_target & ~np.logical_or.reduce(list(classes.values()))
-        return {_EVERYONE: is_target, **classes, _OTHERS: is_other, _DIFFERENTIALS: ~is_target}
-    patient_of = scored.bootstrap.patient_of
-    is_case, is_control = (np.bincount(patient_of, side) > 0 for side in (scored.truth, scored.is_control))
-    known = {_WITH: is_case, _WITHOUT: is_control & ~is_case}
-    return {_EVERYONE: np.ones(len(people), bool), **known, _CENSORED: ~(is_case | is_control)}
+def _columns(scored: Samples) -> dict[str, Flags]:
+    """Which patients stand in each. A patient has an outcome if any of their samples has."""
+
+    def having(rows: Flags) -> Flags:
+        return np.bincount(scored.bootstrap.patient_of, rows) > 0
+
+    cases = {samples.outcome.heading: having(samples.truth) for samples in scored.by_outcome()}
+    is_judged, (others, unjudged) = having(scored.is_target & ~scored.is_censored), scored.task.headings
+    is_other = is_judged & ~np.any([*cases.values()], axis=0)
+    return {_EVERYONE: having(scored.is_target), **cases, others: is_other, unjudged: ~is_judged}
 
 
-def _support(groups: Groups, has_level: Flags) -> int:
+def _support(task: Task, groups: Groups, has_level: Flags) -> int:
     """A group of `--by` is named only where some outcome has enough cases and enough controls in it."""
-    known = has_level & groups.members[_EVERYONE] & ~groups.members.get(_CENSORED, np.False_)
-    others = (_EVERYONE, _OTHERS, _DIFFERENTIALS, _WITHOUT, _CENSORED)
-    outcomes = (is_case for name, is_case in groups.members.items() if name not in others)
+    known = has_level & ~groups.members[task.headings[1]]
+    outcomes = (groups.members[outcome.heading] for outcome in task.outcomes)
     return max(int(min((known & is_case).sum(), (known & ~is_case).sum())) for is_case in outcomes)
 
 
 def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
     if not results.patients.n:
         return
-    sizes, optional = _line(results, TABLE_ONE, SIZE), (_OTHERS, _DIFFERENTIALS, _CENSORED)
+    task, sizes = results.task, _line(results, TABLE_ONE, SIZE)
+    optional = task.headings if results.has_several else task.headings[1:]
     shown = [among for (among, _), size in sizes.items() if size.n or among not in optional]
     rows = []
     for column, title, line in lines(results, TABLE_ONE):
@@ -213,15 +216,12 @@ def _table_one_blocks(results: Results) -> Iterator[ReportTable]:
         rows.append([title, *cells])
     header = ["Characteristic", *(capitalised(name.replace("_", " ")) for name in shown)]
     denominator, notes = f"the {results.patients_in_words}, each once", [MEDIANS]
-    if _DIFFERENTIALS in shown:
-        header[1], denominator = (
-            "All target patients",
-            f"{denominator}, and those with a differential diagnosis",
-        )
+    if results.study.differentials and task.headings[1] in shown:
+        header[1] = "All target patients"
+        denominator += ", and those with a differential diagnosis"
     if results.unit != "patients":
         notes.append(f"Each patient is described as they were at the first of their {results.unit}.")
-        if _WITH in shown:
-            notes.append("They have the outcome if it followed any.")
+        notes.append("They count as a case if any of those is one.")
     if results.disclosure.rounds:
         notes.append("Rare values, and percentages of under 100 patients, are left out.")
     if any(results.place(row) for row in results.rows(TABLE_ONE) if row["level"]):

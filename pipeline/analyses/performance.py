@@ -66,20 +66,18 @@ def compute(everyone: Samples) -> Rows:
         yield from (row | {"group": group} for row in _of_group(members))
     if everyone.study.has_episodes:
         yield from episodes.main_figures(everyone)
-    if not everyone.has_diagnoses:
-        yield from _incomplete(everyone.scored)
+    yield from _incomplete(everyone.scored)
 
 
 def _of_group(members: Samples) -> Rows:
     for samples in members.outcomes():
         main = figures(samples) | (samples.calibration_line() if has_risks(samples.study) else {})
-        yield from samples.rows(_of_class(samples, main) if samples.positive else main)
-    if members.has_diagnoses:
-        yield from calls.main_figures(members)
+        yield from samples.rows(_with_no_horizon(samples, main) if samples.task.horizon is None else main)
+    yield from calls.main_figures(members)
 
 
-def _of_class(samples: Samples, main: dict[str, Figure]) -> dict[str, Figure]:
-    """A class is known of every patient, which allows the figures that papers on diagnosis give."""
+def _with_no_horizon(samples: Samples, main: dict[str, Figure]) -> dict[str, Figure]:
+    """A prevalence takes the place of a risk. Nobody is censored, which allows DeLong's interval and the AUPRC."""
     truth, score, bootstrap = samples.truth, samples.score, samples.bootstrap
     kept = {metric: main[metric] for metric in main if metric not in ("observed", "auroc_bootstrap_variance")}
     areas = delong(truth, score, bootstrap.patient_of) | auprc(Ranking.of(truth, score), bootstrap)
@@ -96,7 +94,10 @@ def _needed(samples: Samples) -> dict[str, Figure]:
 
 def _incomplete(samples: Samples) -> Rows:
     """The samples that got a score although an input behind one of the model's formulas was missing."""
-    lacks = samples.frame.filter(samples.study.behind_formulas).isna().any(axis="columns").to_numpy()
+    ratios = samples.study.definition.ratios.values()  # one of these never passes over a missing part
+    parts = {name for ratio in ratios for name in (ratio.numerator, ratio.denominator)}
+    behind = [name for name in samples.study.behind_formulas if name not in parts]
+    lacks = samples.frame.filter(behind).isna().any(axis="columns").to_numpy()
     if lacks.any():
         yield samples.row(_INCOMPLETE, samples.bootstrap.of_patients(share_of(lacks), lacks, ~lacks))
 
@@ -112,8 +113,7 @@ def _answer(results: Results) -> Iterator[Block]:
         yield Finding("Nothing can be judged.", f"{few}: see the cohort, below.", "unsure")
     elif has_scores(study):
         yield from verdict.answer(results)
-        if study.model.makes_confident_calls and results.diagnoses:
-            yield calls.finding(results)
+        yield from calls.answer(results)
         if has_risks(study) and results.judged:
             yield calibration.finding(results)
     if not study.has_episodes:  # else the answer on alerts counts the cases and the unscored
@@ -124,7 +124,7 @@ def _answer(results: Results) -> Iterator[Block]:
 
 
 def _closing(results: Results) -> Iterator[Block]:
-    if results.diagnoses:
+    if results.has_several:
         yield verdict.table(results)
     else:
         yield from (block for block in _answer(results) if not isinstance(block, Chart))
@@ -132,15 +132,17 @@ def _closing(results: Results) -> Iterator[Block]:
 
 def _how_common(results: Results) -> Iterator[Finding]:
     """The share of a class is a matter of who was included, so only a risk in time is part of the answer."""
-    for name in (name for name in results.outcomes if (name, "observed") in results.main):
-        observed, outcome = results.main[name, "observed"], results.study.outcome
-        if not results.risk_is_firm(name):
-            yield Finding(f"The risk of {outcome.words} is not firm.", _NOT_FIRM, "unsure")
+    for outcome in (
+        outcome for outcome in results.task.outcomes if (outcome.name, "observed") in results.main
+    ):
+        observed, risk = results.main[outcome.name, "observed"], f"The risk of {outcome.definition}"
+        if not results.risk_is_firm(outcome.name):
+            yield Finding(f"{risk} is not firm.", _NOT_FIRM, "unsure")
             continue
         if observed.estimate is None and observed.at_most is None and observed.at_least is None:
-            headline = f"The risk of {outcome.words} cannot be given: {observed.reason}."
+            headline = f"{risk} cannot be given: {observed.reason}."
         else:
-            headline = f"The risk of {outcome.words} was {estimate(observed, percent)}."
+            headline = f"{risk} was {estimate(observed, percent)}."
         words = []
         if (seen := results.part(observed)) != HIDDEN:
             place = "in" if results.unit == "patients" else "after"
@@ -173,8 +175,7 @@ def _section(results: Results) -> Iterator[Section]:
     if published or not study.has_episodes:  # else the sections on alerts say it all
         charts = [_beside_published(results, published)] if published else []
         yield Section(RANKING, [_conclusion(results), *charts, _areas(results)])
-    if results.diagnoses:
-        yield calls.section(results)
+    yield from calls.sections(results)
 
 
 def _conclusion(results: Results) -> Finding:
@@ -210,8 +211,8 @@ def _areas(results: Results) -> ReportTable:
         areas = (interval(results.main[name, metric]) for metric in metrics)
         rows.append([results.study.title_of(name), results.cell(results.risk(name)), *areas])
     # The risk makes up for censoring, so it can be more than the count's share.
-    cases = f"{results.unit.capitalize()} with it" + ("" if results.diagnoses else " (observed risk)")
-    header = [results.noun.capitalize(), cases, *(_AREAS[key] for key in metrics)]
+    cases = f"{results.unit.capitalize()} with it" + (" (observed risk)" if results.is_censored else "")
+    header = [results.task.noun.capitalize(), cases, *(_AREAS[key] for key in metrics)]
     note = "By chance alone, AUPRC equals the diagnosis's share of patients, and normalised AUPRC is 0."
     title, note = "How well it ranks patients, with 95% intervals", note if "auprc" in metrics else ""
     return ReportTable("discrimination", title, header, rows, note, denominator=results.denominator)

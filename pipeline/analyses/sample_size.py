@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
 from pipeline.analyses.episodes import counted
-from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores, outcome_names
+from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
 from pipeline.metrics import sample_size
 from pipeline.metrics.episodes import PER_EPISODE
 from pipeline.report.blocks import Finding, ReportTable, Section
@@ -60,7 +60,7 @@ def _sizes(study: Study, name: str, main: Figures) -> _Sizes:
 
 
 def _compute(samples: Samples) -> Rows:
-    for name in outcome_names(samples.study):
+    for name in samples.task.names:
         prevalence, _, needed = _sizes(samples.study, name, stored_figures(METRICS, samples.tables)[()])
         for metric, size in needed.items():
             reason = None if size else f"it {_NEEDS}"
@@ -93,7 +93,7 @@ def _cells(results: Results, name: str, shown: _Sizes, exact: _Sizes, unit: str)
     source = "expected" if results.study.expected_auroc(name) else "found here"
     cells = {
         f"{unit.capitalize()} here": results.count(prevalence.n),
-        f"Of them, with the {results.noun}": results.count(prevalence.count),
+        f"Of them, with the {results.task.noun}": results.count(prevalence.count),
         "Share with it": estimate(prevalence, percent),
         "AUROC assumed": NONE if auroc is None else f"{decimal(auroc)}, as {source}",
     }

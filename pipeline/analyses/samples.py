@@ -1,8 +1,4 @@
-"""Samples with their predictions: all that an analysis sees, whether they came from FHIR or from a table.
-
-A class is an outcome. A study has either one outcome, which follows the time of prediction, or several classes, each
-of which is judged against the rest. An analysis loops over `Samples.outcomes()` and need not know which it is.
-"""
+"""Samples with their predictions: all that an analysis sees, whether they came from FHIR or from a table."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pipeline.analyses.task import Outcome, Task, task_of
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
@@ -34,30 +31,18 @@ MISSING, OTHER = "(missing)", "(other)"
 _DESCRIBING = ("age", "sex", "hours", "stay_days")
 
 
-def has_classes(study: Study) -> bool:
-    """Whether each sample has a diagnosis and a probability for each class, in place of a follow-up and a score."""
-    return study.target is None
-
-
 def has_scores(study: Study) -> bool:
-    """Whether there is a main model to judge. Without one, a study of an outcome only describes its cohort."""
-    return study.has_model or has_classes(study)
+    return task_of(study).has_scores
 
 
 def has_risks(study: Study) -> bool:
-    """Whether the main model gives probabilities, and not only points."""
-    return study.gives_risk or has_classes(study)
-
-
-def outcome_names(study: Study) -> list[str]:
-    return list(study.model.classes) if has_classes(study) else [study.outcome.name]
+    return task_of(study).has_risks
 
 
 def judged_columns(study: Study) -> tuple[str, list[str]]:
     """The column of the truth, and those of the scores. A sample that lacks any of them cannot be judged."""
-    if has_classes(study):
-        return "diagnosis", [probability_name(name) for name in study.model.classes]
-    return "ended_by", ["score"]
+    task = task_of(study)
+    return task.truth, task.scores
 
 
 def is_live(study: Study, frame: pd.DataFrame) -> Flags:
@@ -139,15 +124,24 @@ class Samples(Weighted):
     origin: Origin = Origin()
     tables: Tables = field(default_factory=Tables)
     """Those that the analysis `needs`."""
-    positive: str | None = None
-    """With classes: the one that is taken for the outcome, and judged against the rest."""
+    position: int = 0
+    """Of the task's outcome that they are judged on."""
     is_of_many: bool = False
     """They were taken from a large sample, so their intervals are computed as its are."""
     _parts: dict[str, "Samples"] = field(default_factory=dict, init=False)
 
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.study)
+
     def outcomes(self) -> list["Samples"]:
-        """The samples of the main analysis: once for an outcome, or once for each class."""
-        return self.targets.by_class() if self.has_diagnoses else [self.targets]
+        """The samples of the main analysis, once for each outcome."""
+        return self.targets.by_outcome()
+
+    def by_outcome(self) -> list["Samples"]:
+        """These very samples, once for each outcome."""
+        positions = range(len(self.task.outcomes))
+        return [self if at == self.position else self.alike(position=at) for at in positions]
 
     def alike(self, **changes: Any) -> "Samples":
         """The same rows with other fields. Their patients are numbered, and their resamples drawn, only once."""
@@ -199,27 +193,24 @@ class Samples(Weighted):
 
     @cached_property
     def probabilities(self) -> Numbers:
-        """A column a class."""
-        columns = [probability_name(name) for name in self.study.model.classes]
-        return self.frame[columns].to_numpy(dtype=float, na_value=np.nan)
+        """A column an outcome."""
+        return self.frame[[outcome.risk for outcome in self.task.outcomes]].to_numpy(float, na_value=np.nan)
 
     @cached_property
     def is_scored(self) -> Flags:
-        return self.frame[judged_columns(self.study)[1]].notna().all(axis="columns").to_numpy(bool)
+        return self.frame[self.task.scores].notna().all(axis="columns").to_numpy(bool)
 
     @property
     def scored(self) -> "Samples":
         """With no model to score them, all of them."""
-        return self._kept("scored", self.is_scored) if has_scores(self.study) else self
+        return self._kept("scored", self.is_scored) if self.task.has_scores else self
 
     @property
     def targets(self) -> "Samples":
         """The samples of the main analysis: those with a score, and with no differential diagnosis."""
-        return (
-            self._kept("targets", self.is_scored & self.is_target)
-            if self.study.differentials
-            else self.scored
-        )
+        if not self.study.differentials:
+            return self.scored
+        return self._kept("targets", self.is_scored & self.is_target)
 
     def _kept(self, name: str, chosen: Flags) -> "Samples":
         """A part that is made once. The samples never keep themselves, or their memory would outlast them."""
@@ -236,8 +227,8 @@ class Samples(Weighted):
         return Bootstrap(len(self.frame), settings.resamples, settings.seed, patients, self.is_of_many)
 
     def by_patient(self, figures: Iterable[Row]) -> Iterable[Row]:
-        """The figures of calls and cutoffs take a row for a patient. This corrects them where a table repeats some."""
-        if not (self.has_diagnoses and self.repeats_patients):
+        """A study of one sample a patient may take a row for a patient. This corrects that where a table has more."""
+        if not (self.study.cohort.is_once and self.repeats_patients):
             return figures
         repeats = Repeats(np.bincount(self.bootstrap.patient_of))
 
@@ -247,19 +238,14 @@ class Samples(Weighted):
 
         return map(corrected, figures)
 
-    # Of a study with classes.
+    # By their truth: a diagnosis, or how follow-up ended.
+
+    def has(self, truth: str | None) -> Flags:
+        return self._members.get(truth, np.zeros(len(self.frame), bool))
 
     @property
-    def has_diagnoses(self) -> bool:
-        """Else each has a follow-up."""
-        return has_classes(self.study)
-
-    def has(self, diagnosis: str) -> Flags:
-        return self._members.get(diagnosis, np.zeros(len(self.frame), bool))
-
-    def by_class(self) -> list["Samples"]:
-        """These very samples, once with each class as their outcome."""
-        return [self.alike(positive=name) for name in self.study.model.classes]
+    def is_censored(self) -> Flags:
+        return self.has(self.task.censored)
 
     def with_the_excluded(self) -> pd.DataFrame:
         """Every candidate whose inputs were found, with their diagnosis. It needs `inputs` and `decisions`."""
@@ -269,7 +255,7 @@ class Samples(Weighted):
     @cached_property
     def target_names(self) -> list[str]:
         """The model's classes first."""
-        names = *self.study.model.classes, *self.study.labels("target"), *sorted(self._members)
+        names = *self.study.model.classes, *self.study.labels("target"), *sorted(map(str, self._members))
         return [name for name in dict.fromkeys(names) if name not in self.study.differentials]
 
     @property
@@ -283,27 +269,27 @@ class Samples(Weighted):
         return ~is_differential.any(axis="columns").to_numpy(bool)
 
     @cached_property
-    def _members(self) -> dict[str, Flags]:
-        codes, names = pd.factorize(self.frame["diagnosis"])
+    def _members(self) -> dict[str | None, Flags]:
+        codes, names = pd.factorize(self.frame[self.task.truth])
         return {str(name): codes == code for code, name in enumerate(names)}
 
     # Of one of the `outcomes`.
 
     @property
+    def outcome(self) -> Outcome:
+        return self.task.outcomes[self.position]
+
+    @property
     def name(self) -> str:
-        return self.positive or self.study.outcome.name
+        return self.outcome.name
 
     @cached_property
     def truth(self) -> Flags:
-        if self.positive:
-            return self.has(self.positive)
-        return (self.frame["ended_by"] == "event").to_numpy(bool)
+        return self.has(self.outcome.value)
 
     @cached_property
     def is_control(self) -> Flags:
-        if self.positive:
-            return ~self.truth
-        return ~self.truth & (self.frame["ended_by"] != "censored").to_numpy(bool)
+        return ~(self.truth | self.is_censored)
 
     @property
     def days(self) -> Numbers:
@@ -311,11 +297,11 @@ class Samples(Weighted):
 
     @property
     def score(self) -> Numbers:
-        return self.risk if self.positive else self.numbers("score")
+        return self.numbers(self.outcome.score)
 
     @property
     def risk(self) -> Numbers:
-        return self.numbers(probability_name(self.name))
+        return self.numbers(self.outcome.risk)
 
     def row(self, metric: str, figure: Figure, **keys: object) -> Row:
         return figure.row(self.name, metric, **keys)

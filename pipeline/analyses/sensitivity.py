@@ -37,7 +37,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def _compute(everyone: Samples) -> Rows:
     for population, members in _populations(everyone):
         scored = members.scored
-        rows = [samples.row("auroc", samples.area(samples.score)["auroc"]) for samples in scored.by_class()]
+        rows = [samples.row("auroc", samples.area(samples.score)["auroc"]) for samples in scored.by_outcome()]
         rows += calls.confident_calls(scored, np.ones(len(scored.frame), bool), everyone.study.model)
         rows += (*calls.overall_calls(scored), *calls.coverage(members))
         yield from (row | {"population": population} for row in rows)

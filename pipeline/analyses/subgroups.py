@@ -14,6 +14,7 @@ import pandas as pd
 from pipeline.analyses import calls, comparators, episodes, performance
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import MISSING, OTHER, Row, Rows, Samples, has_risks, has_scores, texts
+from pipeline.analyses.task import Outcome
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.intervals import difference
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
@@ -96,7 +97,7 @@ def _figures(group: Samples, other_models: Mapping[str, pd.DataFrame]) -> dict[t
     by_outcome, threshold = dict[tuple[str, str], Figure](), episodes.alert_threshold(group)
     for samples in group.outcomes():
         figures = performance.figures(samples)
-        if samples.positive or threshold is not None:
+        if samples.task.makes_calls or threshold is not None:
             called = calls.guessed(samples) if threshold is None else samples.score >= threshold
             figures["sensitivity"] = samples.share(called, samples.truth)
             figures["ppv"] = samples.share(samples.truth, called)
@@ -182,8 +183,8 @@ def _answer(results: Results) -> Iterator[Finding]:
 def _section(results: Results) -> Iterator[Section]:
     study, rows, columns = results.study, _groups(results), {row["column"] for row in results.rows(TABLE)}
     blocks: list[Block] = [_conclusion(results, rows) if has_scores(study) else _risks(results, rows)]
-    for name in results.outcomes if columns else ():
-        blocks += [_table(results, rows, name), *_differences(results, rows, name)]
+    for outcome in results.task.outcomes if columns else ():
+        blocks += [_table(results, rows, outcome), *_differences(results, rows, outcome.name)]
     absent = results.titles((name for name in study.analysis.groupings if name not in columns), "or")
     if columns and absent:
         blocks.append(f"There are no subgroups by {absent}: the table has no such column.")
@@ -263,8 +264,8 @@ def _risks(results: Results, rows: Sequence[Row]) -> Finding:
     return Finding(headline, "The table's intervals show how much of that may be chance.")
 
 
-def _table(results: Results, rows: Sequence[Row], name: str) -> ReportTable:
-    study, titles = results.study, {"observed": "Observed risk"}
+def _table(results: Results, rows: Sequence[Row], outcome: Outcome) -> ReportTable:
+    study, name, titles = results.study, outcome.name, {"observed": "Observed risk"}
     if has_scores(study):
         titles["auroc"] = _COMPARED["auroc"]
     if has_risks(study):
@@ -290,8 +291,8 @@ def _table(results: Results, rows: Sequence[Row], name: str) -> ReportTable:
         note += " A group too small to share is left out, and figures that would give it away are withheld."
     if any(map(results.place, rows)):
         note += " Values are numbered, since the study has not cleared their column (analysis.shareable)."
-    header = ["By", "Group", results.unit.capitalize(), f"With {results.named(name)}", *titles.values()]
-    file, title = f"subgroups{results.naming('_', [name])}", f"By subgroup{results.naming(': ', [name])}"
+    header = ["By", "Group", results.unit.capitalize(), f"With {outcome.words}", *titles.values()]
+    file, title = f"subgroups{outcome.suffix}", f"By subgroup{results.naming(': ', [name])}"
     return ReportTable(file, title, header, lines, note.strip(), labels=2, denominator=results.denominator)
 
 

@@ -53,10 +53,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _units(samples: Samples) -> dict[str, schema.Unit]:
     """What each class of `metrics` counts."""
-    study, is_once = samples.study, samples.has_diagnoses or samples.study.cohort.is_once
-    units = dict[str, schema.Unit]()
+    study, units = samples.study, dict[str, schema.Unit]()
     if has_scores(study):
-        units |= dict.fromkeys(study.model.classes, "patients" if is_once else "samples")
+        units |= dict.fromkeys(study.model.classes, "patients" if study.cohort.is_once else "samples")
     if study.has_episodes:
         units |= {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}
     return units

@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.analyses import cohort, comparators, episodes
 from pipeline.analyses.base import Analysis, Figures, Results
 from pipeline.analyses.comparators import MAIN
-from pipeline.analyses.samples import Row, Rows, Samples, has_classes, is_dated
+from pipeline.analyses.samples import Row, Rows, Samples, is_dated
 from pipeline.analyses.verdict import ROUGH_GUIDE
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Flags, Numbers
@@ -89,7 +89,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         report = {"sections": _section, "answer": _answer, "closing": _answer, "verdicts": _verdicts}
         needs: tuple[str, ...] = (METRICS.name,) if study.has_episodes else ()
         yield Analysis.writing([TABLE, OTHERS], _compute, needs=needs, **report)
-    if study.model.compare and not has_classes(study):  # classes have cutoffs instead
+    if study.model.compare and any(comparators.stored_scores(study)):
         needs = comparators.SCORES, METRICS.name
         yield Analysis.of(COMPARED, _compare, sections=_side_by_side, needs=needs)
 

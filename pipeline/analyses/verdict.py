@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from pipeline.analyses import missingness
 from pipeline.analyses.base import Results
-from pipeline.analyses.samples import has_classes
 from pipeline.metrics import sample_size
 from pipeline.metrics.ranking import cases_needed
 from pipeline.report import phrases
@@ -161,8 +160,8 @@ def answer(results: Results) -> Iterator[Block]:
     headline = _WORDING[worst].headline.format(results.naming(" for ", names))
     if worst == "hangs":
         headline = f"{headline[:-1]}: it hangs on {_choices(results, names)}."
-    test = f"It was tried on {results.denominator}. {phrases.pairs_test(results.noun, results.unit)}"
-    if has_classes(results.study):
+    test = f"It was tried on {results.denominator}. {phrases.pairs_test(results.task.noun, results.unit)}"
+    if results.has_several:
         yield Finding(headline, test, _WORDING[worst].tone)
         yield from (_finding(results, name) for name in results.outcomes)
     else:
@@ -305,13 +304,13 @@ def _chart(results: Results) -> Forest:
     study, published, points = results.study, results.study.analysis.published, []
     for name in results.outcomes:
         expected, bar = study.expected_auroc(name), bar_of(study, name)
-        label = f"{name}, {{}}" if has_classes(study) else "The model, {}"
+        label = f"{name}, {{}}" if results.has_several else "The model, {}"
         points.append(
             phrases.auroc_point(label.format("here"), results.main[name, "auroc"], percent, True, bar)
         )
         if published and study.analysis.claimed_auroc(study.model, name):
             theirs = Figure(*published.cohorts[published.internal].auroc[name])
             points.append(phrases.auroc_point(label.format("as published"), theirs, percent))
-        elif expected and len(results.outcomes) == 1:
+        elif expected and not results.has_several:
             points.append(phrases.auroc_point(label.format("as expected"), Figure(expected), percent))
     return phrases.verdict_chart(points)

@@ -53,16 +53,16 @@ def metrics(run):
 def test_a_model_of_which_nothing_was_claimed_gets_its_figures_and_no_verdict(tmp_path, capsys):
     weak = sepsis().assign(p_sepsis=lambda rows: rows["p_sepsis"].sample(frac=1, random_state=0).to_numpy())
     text = shared_text(evaluated(tmp_path, weak)) + capsys.readouterr().out
-    assert "no verdict" in text and "AUROC 0." in text and "Sepsis: the model does not hold" not in text
-    assert "Sepsis: the model does not hold" in shared_text(evaluated(tmp_path, weak, expected_auroc=0.85))
+    assert "no verdict" in text and "AUROC 0." in text and "The model does not hold here." not in text
+    assert "The model does not hold here." in shared_text(evaluated(tmp_path, weak, expected_auroc=0.85))
 
 
 def test_a_model_that_ranks_well_with_risks_far_too_low_is_said_to_do_both(tmp_path, capsys):
     run = evaluated(tmp_path, sepsis(scale=1 / 35), expected_auroc=0.85)
     for text in (shared_text(run), capsys.readouterr().out):
-        assert re.search(r"it ranks well, but its risks are 3\d times too low", text)
-        assert "the model holds." not in text
-    assert "Sepsis: the model holds." in shared_text(evaluated(tmp_path, sepsis(), expected_auroc=0.85))
+        assert re.search(r"ranks patients well, but [^.]+\. Its risks are 3\d times too low", text)
+        assert "The model holds here." not in text
+    assert "The model holds here." in shared_text(evaluated(tmp_path, sepsis(), expected_auroc=0.85))
 
 
 def test_copies_of_a_patients_row_change_nothing(tmp_path):
@@ -70,7 +70,7 @@ def test_copies_of_a_patients_row_change_nothing(tmp_path):
     expected = metrics(evaluated(tmp_path, once, expected_auroc=0.8))
     run = evaluated(tmp_path, pd.concat([once] * 10), expected_auroc=0.8)
     pd.testing.assert_frame_equal(metrics(run), expected)
-    assert "too few patients to judge" in shared_text(run)
+    assert "Too few patients to judge the model" in shared_text(run)
 
 
 def test_rows_of_one_patient_that_differ_are_resampled_and_counted_together(tmp_path):
@@ -87,7 +87,7 @@ def test_rows_of_one_patient_that_differ_are_resampled_and_counted_together(tmp_
     few = evaluated(
         tmp_path, many[~many["patient_id"].isin([f"p{each}" for each in range(3, 30)])], expected_auroc=0.8
     )
-    assert "too few patients to judge" in shared_text(few) and not (few / "summaries").exists()
+    assert "Too few patients to judge the model" in shared_text(few) and not (few / "summaries").exists()
 
 
 def test_a_table_with_repeated_patients_gets_every_analysis(tmp_path):
@@ -203,10 +203,12 @@ def test_a_changed_verdict_releases_nothing_and_another_analysis_does(tmp_path):
     frame = sepsis(20, 60)
     first = files(evaluated(tmp_path, frame, expected_auroc=0.8), *SHARED)
     run = evaluated(tmp_path, frame[1:], expected_auroc=0.8)
-    assert marked(run) == (True, first) and b"too few patients to judge" not in first["report.html"]
-    assert "too few patients to judge" in (run / "report-internal.html").read_text()
+    assert marked(run) == (True, first) and b"Too few patients to judge the model" not in first["report.html"]
+    assert "Too few patients to judge the model" in (run / "report-internal.html").read_text()
     assert marked(evaluated(tmp_path, frame, expected_auroc=0.8)) == (False, first)
-    assert "too few patients to judge" in shared_text(evaluated(tmp_path, frame[1:], expected_auroc=0.81))
+    assert "Too few patients to judge the model" in shared_text(
+        evaluated(tmp_path, frame[1:], expected_auroc=0.81)
+    )
 
 
 def test_new_rows_that_cannot_be_judged_do_not_release_what_one_patient_did(tmp_path):

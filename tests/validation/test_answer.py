@@ -146,7 +146,11 @@ def test_a_class_with_an_underscore_is_written_as_words(tmp_path):
     evaluate(Request(tmp_path / "in.csv", tmp_path / "out", "had"))
     page = (tmp_path / "out/latest/report.html").read_text(encoding="utf-8").split("<body>")[1]
     text = re.sub(r"<[^>]+>", " ", page)
-    assert "Heart failure: no verdict" in text and "Guessed heart failure" in text
+    assert (
+        "The outcome is heart failure." in text
+        and "with heart failure" in text
+        and "Guessed heart failure" in text
+    )
 
 
 def test_a_model_that_is_worse_than_a_coin_is_not_advised_to_stay_as_it_is(tmp_path):

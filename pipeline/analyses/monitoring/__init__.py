@@ -10,7 +10,7 @@ import pandas as pd
 from pipeline.analyses.base import Analysis, Results, stored_rows
 from pipeline.analyses.monitoring import alarms, drift, factors, streams, trend, updating
 from pipeline.analyses.monitoring.watched import Watched, needs
-from pipeline.analyses.samples import Samples, has_classes, has_risks
+from pipeline.analyses.samples import Samples, has_risks
 from pipeline.report.blocks import Block, Section
 from pipeline.report.page import markdown
 from pipeline.report.phrases import notices
@@ -21,8 +21,9 @@ from pipeline.tables.computed import AssetResult, Check, warning
 
 __all__ = ["analyses", "needs", "since_last_change"]
 _CLOSING = "To close the alarms"
-_BY_CHANCE = (
-    "Nothing changes in the demo's patients, so this is a false alarm, as comes now and then by chance."
+_OF_DEMOS = (
+    "The leukaemia demo plants such a change. In any other demo nothing changes, so an alarm is a false one, as comes "
+    "now and then by chance."
 )
 
 
@@ -105,8 +106,7 @@ def _drift(samples: Samples) -> AssetResult:
         named = f'the {len(waiting)} keys in the report, or in the note "{_CLOSING}" of the asset `drift`'
         named = ", ".join(waiting) if len(waiting) <= alarms.MOST_NAMED else named
         closing = f"Once dealt with, add to `acknowledged` under [monitoring]: {named}."
-        of_demo = "The demo plants this change." if has_classes(study) else _BY_CHANCE
-        lines += [alarms.message(waiting), of_demo if samples.origin.is_synthetic else closing]
+        lines += [alarms.message(waiting), _OF_DEMOS if samples.origin.is_synthetic else closing]
     checks = {"no_open_drift_alarm": Check(not waiting, "\n".join(lines))}
     return AssetResult(computed, checks=checks, facts={"drift": waiting}, notes=notes)
 

@@ -13,10 +13,12 @@ from operator import itemgetter
 from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring.trend import dots, judged, marks
 from pipeline.analyses.monitoring.watched import inline, resources, title
-from pipeline.analyses.samples import Row, has_classes
+from pipeline.analyses.samples import Row
+from pipeline.analyses.task import task_of
 from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable
 from pipeline.report.wording import decimal, estimate, listed, measured, percent, sentences, tenths
 from pipeline.study.base import Study
+from pipeline.study.in_words import capitalised
 from pipeline.tables import monitoring as declared
 from pipeline.tables.monitoring import (
     AUROC,
@@ -133,10 +135,8 @@ def _advice(study: Study, alarm: Row) -> str:
     if kind == "score":
         return "Tell whoever relies on the model, and show them the report."
     if kind in OF_THE_MODEL:
-        truth = "diagnoses" if has_classes(study) else "outcomes"
-        return (
-            f"Check that {truth} are recorded and exported as before, and tell whoever relies on the model."
-        )
+        truth = task_of(study).noun
+        return f"Check that each {truth} is recorded and exported as before, and tell whoever relies on the model."
     if kind in ("code", "unit"):
         return "Ask the laboratory whether its method changed too, and check the mapping with `fhir-cohort doctor`."
     if "Observation" in sources and kind == "missingness":
@@ -156,11 +156,12 @@ def _what(study: Study, alarm: Row) -> str:
     name, kind, level, change = title(study, alarm["subject"]), alarm["kind"], alarm["level"], alarm["change"]
     if change == SHIFTED:
         return "The model's scores shifted, with no clear loss in how well it ranks patients"
+    words = {outcome.name: outcome.words.replace("_", " ") for outcome in task_of(study).outcomes}
     if kind == "discrimination":
-        between = "the diagnoses" if has_classes(study) else "patients with and without the outcome"
-        return f"The model tells {between} apart less well"
+        first, *others = words.values()
+        return f"The model tells {'the diagnoses' if others else f'patients with and without {first}'} apart less well"
     if kind == "calibration":
-        name = name if has_classes(study) else "The outcome"
+        name = capitalised(words[alarm["subject"]])
         return f"{name} became {'more' if change == 'higher' else 'less'} common among patients with the same score"
     if kind == "missingness":
         return f"{name}: missing {'more' if level == MISSING else 'less'} often"

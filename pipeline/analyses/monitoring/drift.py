@@ -14,7 +14,7 @@ from pipeline.analyses.calls import overall
 from pipeline.analyses.monitoring.alarms import already_seen, key_of
 from pipeline.analyses.monitoring.streams import Signal, Stream, of_coding, of_inputs, of_results, signals
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.analyses.samples import Row, Rows, Samples, has_classes
+from pipeline.analyses.samples import Row, Rows, Samples
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.monitoring.changes import class_numbers, fall, in_minority, pooled_auroc
 from pipeline.metrics.monitoring.cusum import excess
@@ -166,7 +166,7 @@ def _errors(watched: Watched, alarm: Row, sides: Sequence[Indices], expected: Nu
 def _mistakes(watched: Watched) -> Iterator[tuple[str, Flags, Flags]]:
     """Each metric, the patients whom it counts, and those among whom it counts them."""
     study, truth = watched.study, watched.truth
-    if has_classes(study):
+    if watched.task.makes_calls:
         confident, true_class = study.model.calls(watched.scores).confident, class_numbers(truth)
         yield "wrong_confident_calls", confident != true_class, confident != NO_CALL
         yield "wrong_overall_calls", overall(Samples(study, watched.patients)) != true_class, watched.is_due

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pipeline.analyses.base import Results, stored_rows
 from pipeline.analyses.monitoring.watched import Watched, inline
-from pipeline.analyses.samples import Row, Rows, has_classes, has_risks, has_scores
+from pipeline.analyses.samples import Row, Rows, has_risks, has_scores
 from pipeline.metrics.arrays import Indices, Numbers
 from pipeline.metrics.calibration import calibration
 from pipeline.metrics.curves import joined_bins
@@ -123,7 +123,9 @@ def last_year(results: Results) -> Iterator[Finding]:
             text += f"{interval(ratio)} times as many cases as expected, against {estimate(old_ratio)}."
             texts.append(results.about(name, text))
     if texts:
-        headline = f"The last 12 months in which the {results.noun} is known, to {rows[0]['until']:%B %Y}."
+        headline = (
+            f"The last 12 months in which the {results.task.noun} is known, to {rows[0]['until']:%B %Y}."
+        )
         if results.is_run and results.study.cohort.index.repeat:  # so they differ from the main figures
             texts.append(f"These figures count only {judged(results)}.")
         yield Finding(headline, sentences(*texts, "" if has_risks(results.study) else _BASELINE))
@@ -151,7 +153,11 @@ def by_period(results: Results) -> Iterator[Block]:
         lines.setdefault((drawn[name], row["period"]), []).append(cell)
     table = [[*labels, *cells] for labels, cells in lines.items()]
     note = f"With 95% intervals. {NONE} No figure: everyone or nobody had it, or the two do not overlap."
-    header = [results.noun.capitalize(), "Period", *dict.fromkeys(_METRICS[row["metric"]] for row in figures)]
+    header = [
+        results.task.noun.capitalize(),
+        "Period",
+        *dict.fromkeys(_METRICS[row["metric"]] for row in figures),
+    ]
     name, heading = "metrics-by-period", "AUROC and calibration by period"
     yield ReportTable(name, heading, header, table, note, labels=2, folded=True, denominator=judged(results))
 
@@ -215,8 +221,7 @@ def marks(results: Results, kind: str, subject: str | None = None) -> list[tuple
 def judged(results: Results) -> str:
     """Those in whom the model's results are watched."""
     study = results.study
-    if has_classes(study):
-        return "the scored patients" + (", without the differential diagnoses" if study.differentials else "")
     if not results.is_run or study.cohort.is_once or DISCHARGE in study.cohort.index.event:
-        return f"the scored {results.unit}"
+        without = ", without the differential diagnoses" if study.differentials else ""
+        return f"the scored {results.unit}{without}"
     return f"the first of the {results.unit} of each stay, or outside stays of each patient's month"

@@ -8,15 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.samples import (
-    Samples,
-    has_classes,
-    has_risks,
-    has_scores,
-    judged_columns,
-    outcome_names,
-    patient_numbers,
-)
+from pipeline.analyses.samples import Samples, patient_numbers
+from pipeline.analyses.task import Task, task_of
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.calibration import logistic_fit
 from pipeline.metrics.censoring import Censoring
@@ -25,7 +18,6 @@ from pipeline.metrics.monitoring.periods import Periods, brier_scores, periods
 from pipeline.study.base import Study
 from pipeline.study.definition import Input, offset
 from pipeline.study.expressions import parse
-from pipeline.tables.cohort import probability_name
 from pipeline.tables.monitoring import BRIER, OWN_SCORE
 from pipeline.tables.results import Figure
 
@@ -40,7 +32,12 @@ _NEIGHBOURS = 20
 
 def needs(study: Study) -> tuple[str, ...]:
     """The tables that `Watched.of` reads."""
-    return ("inputs", "decisions") if has_classes(study) else ("data_period",)
+    return ("inputs", "decisions") if _requires_results(study) else ("data_period",)
+
+
+def _requires_results(study: Study) -> bool:
+    """Whether patients who lack a laboratory result are excluded, so that the samples would hide a rise in them."""
+    return any(name == "labs" and not rule.keep for name, rule in study.cohort.criteria.items())
 
 
 def windows(study: Study, name: str) -> list[Input]:
@@ -79,11 +76,12 @@ class Watched:
     @classmethod
     def of(cls, samples: Samples) -> "Watched":
         study, table, zone = samples.study, samples.origin.table, samples.study.mapping.time_zone
-        if has_classes(study):
-            frame = _reached_the_laboratory(samples) if table is None else table
-        else:
-            chosen = replace(samples, frame=_first_predictions(samples)) if table is None else samples
-            frame = chosen.with_inputs([*study.watched_inputs, *study.analytes])
+        if table is None:
+            frame = (
+                _reached_the_laboratory(samples) if _requires_results(study) else _first_predictions(samples)
+            )
+        else:  # a row with no follow-up is left out, where there should be one
+            frame = table if samples.task.horizon is None else samples.frame
         frame, period = frame[frame["at"].notna()], None
         # Rows of one date are shuffled, the same way each night: a table sorted by diagnosis is no drift.
         is_named = "patient_id" in frame
@@ -97,6 +95,10 @@ class Watched:
         # Rows that are many, but of too few people, could not be shared.
         is_of_few = study.analysis.min_count <= len(frame) < watched.least_rows
         return replace(watched, patients=watched.patients[:0]) if is_of_few else watched
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.study)
 
     # Time.
 
@@ -194,26 +196,25 @@ class Watched:
     @cached_property
     def classes(self) -> list[str]:
         """None where there is no model, or no truth to hold it against."""
-        label, scores = judged_columns(self.study)
-        can_judge = has_scores(self.study) and {label, *scores} <= set(self.patients)
-        return outcome_names(self.study) if can_judge else []
+        can_judge = self.task.has_scores and {self.task.truth, *self.task.scores} <= set(self.patients)
+        return self.task.names if can_judge else []
 
     @cached_property
     def _labels(self) -> "pd.Series[str]":
         """The diagnosis, or how follow-up ended. Empty where that is not known."""
-        labels = self.patients[judged_columns(self.study)[0]] if self.classes else ""
+        labels = self.patients[self.task.truth] if self.classes else ""
         return pd.Series(labels, self.patients.index).astype("str").fillna("")
 
     @cached_property
     def truth(self) -> Flags:
-        cases = self.classes if has_classes(self.study) else ["event"][: len(self.classes)]
+        cases = [outcome.value for outcome in self.task.outcomes if self.classes]
         return np.asarray(self._labels.to_numpy(object)[:, None] == np.array(cases, object))
 
     @cached_property
     def scores(self) -> Numbers:
         """The probabilities or, of a model that claims no risk, its points."""
-        columns = [probability_name(name) if has_risks(self.study) else "score" for name in self.classes]
-        return self.numbers(columns)
+        columns = [outcome.risk if self.task.has_risks else outcome.score for outcome in self.task.outcomes]
+        return self.numbers(columns if self.classes else [])
 
     @cached_property
     def is_due(self) -> Flags:
@@ -223,21 +224,19 @@ class Watched:
         """
         is_labelled = ~self._labels.isin(["", *self.study.differentials]).to_numpy()
         is_due = is_labelled & np.isfinite(self.scores).all(axis=1)
-        if (target := self.study.target) is None:
-            return np.asarray(is_due)
         wait = _LONG_STAY_DAYS if any(map(self._is_coded_late, self.inputs)) else 0.0
-        if self.is_run and not target.ends_at_discharge:
+        if self.is_run and self.task.horizon and not self.task.ends_at_discharge:
             cohort = self.study.cohort
             events = cohort.happen_at(ending.event for ending in cohort.endings["event"])
             is_coded = any(event.resource in _CODED for event in events)
-            wait = max(wait, target.horizon / _DAY + (_CODING_DAYS if is_coded else 0))
-        if target.may_be_censored:
+            wait = max(wait, self.task.horizon / _DAY + (_CODING_DAYS if is_coded else 0))
+        if self.task.may_be_censored:
             is_due &= self.days <= self.days[(self._labels == "horizon").to_numpy()].max(initial=-np.inf)
         return np.asarray(is_due & (self.days <= self._span[1] - wait) if wait else is_due)
 
     @cached_property
     def _is_censored(self) -> Flags:
-        return self.is_due & (self._labels == "censored").to_numpy(bool) & (not has_classes(self.study))
+        return self.is_due & self._labels.isin([self.task.censored]).to_numpy(bool)
 
     @cached_property
     def _case_weights(self) -> Numbers:
@@ -269,7 +268,7 @@ class Watched:
         Points get their risks from the first year, or from as long as it takes to have enough cases.
         """
         due = np.flatnonzero(self.is_due)
-        if has_risks(self.study):
+        if self.task.has_risks:
             expected = np.nan_to_num(self.scores) * self.followed[:, None]
             if self._is_censored.any() and self._case_weights.any() and expected.any():
                 # Over all periods, observed / expected is then what the weights for censoring make it.
@@ -293,7 +292,7 @@ class Watched:
     @cached_property
     def has_error(self) -> Flags:
         """Who has a Brier score, which needs a risk and an outcome that is known."""
-        is_fair = has_risks(self.study) and self._is_censored.sum() <= _MOST_CENSORED * self.is_due.sum()
+        is_fair = self.task.has_risks and self._is_censored.sum() <= _MOST_CENSORED * self.is_due.sum()
         return self.is_due & ~self._is_censored & is_fair
 
     @cached_property
@@ -301,8 +300,8 @@ class Watched:
         """Its name, and its values, with NaN for a patient who has none."""
         if column := self.study.monitoring.score:
             return column, self.numbers(column)
-        if self.classes and not has_classes(self.study) and not self.has_error.any():
-            return OWN_SCORE, self.numbers("score")
+        if len(self.classes) == 1 and not self.has_error.any():
+            return OWN_SCORE, self.numbers(self.task.scores[0])
         errors = brier_scores(self.truth, self.scores) if self.classes else np.nan
         return BRIER, np.where(self.has_error, errors, np.nan)
 
@@ -310,7 +309,7 @@ class Watched:
 def _reached_the_laboratory(samples: Samples) -> pd.DataFrame:
     """Everyone whose results were sought, less those whose results may still be coming."""
     study, now = samples.study, samples.origin.read_at
-    probabilities = samples.frame[["patient_id", *judged_columns(study)[1]]]
+    probabilities = samples.frame[["patient_id", *samples.task.scores]]
     frame = samples.with_the_excluded().merge(probabilities, on="patient_id", how="left")
     window = max((offset(taken.end).shift for taken in study.cohort.inputs.values()), default=timedelta(0))
     return frame[~frame["at"].between(now - window - _DAY, now)] if now else frame
@@ -318,13 +317,13 @@ def _reached_the_laboratory(samples: Samples) -> pd.DataFrame:
 
 def _first_predictions(samples: Samples) -> pd.DataFrame:
     """Of each stay, or outside stays of each patient's month, since the later ones largely repeat it."""
-    frame = samples.frame
+    study, frame = samples.study, samples.frame
     month = frame["at"].dt.tz_localize(None).to_numpy("datetime64[M]").astype(int)
     keys = frame[["patient_id", "encounter_id"]].assign(month=month * frame["encounter_id"].isna())
     frame = frame[~keys.duplicated()]
-    if samples.study.outcome.ends_at_discharge:  # of the newest stays only the short ones have ended
+    if samples.task.ends_at_discharge:  # of the newest stays only the short ones have ended
         frame = frame[frame["at"] <= frame["at"].max() - _LONG_STAY_DAYS * _DAY]
-    return frame
+    return replace(samples, frame=frame).with_inputs([*study.watched_inputs, *study.analytes])
 
 
 def _local(instants: Any, zone: Any) -> pd.DatetimeIndex:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.samples import has_classes, has_risks, outcome_names
+from pipeline.analyses.task import task_of
 from pipeline.errors import CohortError
 from pipeline.scoring.joined import read_probabilities
 from pipeline.scoring.model import NO, YES, Model, numbers
@@ -62,8 +62,8 @@ def _require_usual_units(study: Study, model: Model, frame: pd.DataFrame) -> Non
 
 
 def _labels(study: Study, table: PatientTable, request: Request, frame: pd.DataFrame) -> pd.DataFrame:
-    if has_classes(study):
-        return diagnoses(table, study, str(request.label)).to_frame("diagnosis")
+    if (task := task_of(study)).horizon is None:
+        return diagnoses(table, study, str(request.label)).to_frame(task.truth)
     if "patient_id" in frame:
         table.sheet.refuse(
             table.header("patient_id"), frame["patient_id"].isna(), "empty. Give every row its patient"
@@ -78,16 +78,15 @@ def _predicted(study: Study, table: PatientTable, model: Model, frame: pd.DataFr
 
 
 def _given_scores(study: Study, table: PatientTable, request: Request) -> pd.DataFrame:
-    """The table's probabilities and, for a single outcome, its score: the points, or else the risk."""
-    names = outcome_names(study)
-    scores = pd.DataFrame(np.nan, table.sheet.frame.index, [probability_name(name) for name in names])
-    if has_risks(study):
-        scores[:] = study.model.recalibrated(read_probabilities(table.sheet, tuple(names), table.headers))
-    if has_classes(study):
-        return scores
-    risk = scores.iloc[:, 0]
-    score = table.sheet.numbers(table.header(request.points)) if request.points else risk
-    return scores.assign(score=score.where(risk.notna() | (not has_risks(study))))
+    """The table's probabilities, and each outcome's score: the points, or else the risk."""
+    task, sheet = task_of(study), table.sheet
+    scores = pd.DataFrame(np.nan, sheet.frame.index, [outcome.risk for outcome in task.outcomes])
+    if task.has_risks:
+        scores[:] = study.model.recalibrated(read_probabilities(sheet, tuple(task.names), table.headers))
+    for outcome in task.outcomes:
+        score = sheet.numbers(table.header(request.points)) if request.points else scores[outcome.risk]
+        scores[outcome.score] = score.where(scores[outcome.risk].notna() | (not task.has_risks))
+    return scores
 
 
 def _endings(table: PatientTable, request: Request) -> pd.DataFrame:

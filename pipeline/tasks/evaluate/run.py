@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.analyses import analyses_of, monitoring
-from pipeline.analyses.samples import Origin, has_classes, judged_columns
+from pipeline.analyses.samples import Origin, judged_columns
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -48,7 +48,7 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
     model = load_model(study, request.model, progress) if request.predict else None
     frame = rows = patients(study, table, request, model)
     # A patient's row that is there twice says nothing new, unless a patient can have an outcome twice.
-    if has_classes(study) and "patient_id" in rows and rows["patient_id"].dropna().duplicated().any():
+    if study.cohort.is_once and "patient_id" in rows and rows["patient_id"].dropna().duplicated().any():
         frame = rows[~(rows.duplicated() & rows["patient_id"].notna())]
     counts = {"rows": len(rows), "copies": len(rows) - len(frame), **_counts(study, request, frame, model)}
     with request.table.open("rb") as file:
@@ -84,7 +84,7 @@ def _counts(study: Study, request: Request, frame: pd.DataFrame, model: Model | 
         "without_diagnosis": int(frame.filter([label]).isna().to_numpy().sum()),
         "without_probability": int(frame.filter(probabilities).isna().any(axis=1).sum()),
         "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
-        "repeated_patients": repeats if has_classes(study) else 0,
+        "repeated_patients": repeats if study.cohort.is_once else 0,
         "unmatched_scores": model.unmatched(frame) if model and model.unmatched else 0,
     }
 

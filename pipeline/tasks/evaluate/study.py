@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from pipeline.analyses.samples import has_classes
 from pipeline.errors import CohortError
 from pipeline.scoring.table import OTHER, PatientTable, label_key, label_keys
 from pipeline.study.analysis import Analysis, Monitoring
@@ -35,6 +34,9 @@ class TableStudy(Study):
 
     stated_target: Target | None = None
     """None where the table has classes."""
+    stated_labels: tuple[str, ...] = ()
+    is_once: bool = False
+    """A patient is meant to have one row."""
     stated_types: Types = {}
     titles: dict[str, str] = {}
     has_risk: bool = True
@@ -49,7 +51,9 @@ class TableStudy(Study):
 
     @cached_property
     def cohort(self) -> CohortDefinition:
-        return CohortDefinition({}, Index(event=("row",), take="every"), {}, {}, None)
+        return CohortDefinition(
+            {}, Index(event=("row",), take="first" if self.is_once else "every"), {}, {}, None
+        )
 
     @cached_property
     def types(self) -> Types:
@@ -59,7 +63,7 @@ class TableStudy(Study):
         return self.titles.get(name) or super().title_of(name)
 
     def labels(self, group: str) -> tuple[str, ...]:
-        return self.model.classes if group == "target" and has_classes(self) else ()
+        return self.stated_labels if group == "target" else ()
 
     @property
     def target(self) -> Target | None:
@@ -86,7 +90,7 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
             'Use `fhir-cohort run`, with your scores as a model of format = "scores".'
         )
     asks_for_outcome = bool(request.time or request.points or request.thresholds)
-    if request.study and has_classes(study) and asks_for_outcome:
+    if request.study and not study.target and asks_for_outcome:
         raise CohortError(
             f"{study.name} tells diagnoses apart, so --time, --points and --threshold do not apply. Leave out --study."
         )
@@ -96,7 +100,7 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
         table.sheet.header(table.header(name))
     if request.predict and study.model.format == "none":
         raise CohortError("The study names no model to predict with. Describe yours under [model].")
-    if asks_for_outcome or not has_classes(study):
+    if asks_for_outcome or study.target:
         study, table = _study_of_outcome(table, request)
     elif not (request.study or request.predict or _fits(table, request)):
         study, table = _study_of_classes(table, request)
@@ -176,6 +180,8 @@ def _study_of_classes(table: PatientTable, request: Request) -> tuple[Study, Pat
     study = TableStudy.named(
         request.model_name,
         classes,
+        stated_labels=classes,
+        is_once=True,
         # Only its hash is used, by which the summaries of tables with the same classes pool.
         definition=DiagnosisDefinition(labels=dict.fromkeys(classes, Label(group="target", codes=()))),
         analysis=Analysis(net_benefit=True, specificities=(0.9,), ppvs=(0.9,)),
@@ -185,7 +191,7 @@ def _study_of_classes(table: PatientTable, request: Request) -> tuple[Study, Pat
 
 def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, PatientTable]:
     """The named study with the table's follow-up, or else one of the table's own."""
-    named = None if has_classes(table.study) else table.study
+    named = table.study if table.study.target else None
     offered = {_class_name(name): header for name, header in _offered(table).values()}
     if named is None and request.predict:
         raise CohortError("--predict needs a model of the outcome. Give --study a prediction study.")
