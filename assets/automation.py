@@ -6,26 +6,19 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.graph import Stopped, group_of, key_of, report_link
+from assets.graph import Graph, Stopped
 from pipeline.report.page import markdown
 from pipeline.run import alerts, publish
-from pipeline.run.context import Settings
-from pipeline.store.output import Output
 from pipeline.store.runs import latest
 from pipeline.study.base import Study
 
 _STUDY_TAG = "study"
 
 
-def nightly(study: Study) -> dg.ScheduleDefinition:
-    job = dg.define_asset_job(
-        group_of(study),
-        dg.AssetSelection.key_prefixes([group_of(study)]),
-        description=f"{study.title}: from the source to the published run. {report_link(study)}",
-    )
+def nightly(graph: Graph, study: Study) -> dg.ScheduleDefinition:
     return dg.ScheduleDefinition(
-        name=f"{group_of(study)}_nightly",
-        job=job,
+        name=f"{graph.group}_nightly",
+        job_name=graph.group,
         cron_schedule=f"{study.operation.minute} {study.operation.hour} * * *",
         execution_timezone=str(study.operation.time_zone or study.mapping.time_zone),
         default_status=dg.DefaultScheduleStatus.RUNNING,
@@ -49,21 +42,21 @@ def nightly_reminder(file: str, mistake: str) -> dg.ScheduleDefinition:
     )
 
 
-def freshness_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
+def freshness_sensor(graph: Graph, study: Study) -> dg.SensorDefinition:
     @dg.sensor(
-        name=f"{group_of(study)}_freshness",
+        name=f"{graph.group}_freshness",
         description="Fails the check `fresh`, and alerts once, when the published run has grown old",
         minimum_interval_seconds=900,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        output = Output(settings.out, study.name, settings.kind)
-        run, check = latest(output), publish.freshness(output, study)
+        run = latest(graph.output)
+        check = publish.freshness(run, study)
         if run is None or check.passed or context.cursor == run.name:
             return dg.SensorResult(skip_reason=check.finding)
         problems = alerts.send(study.name, "stale", check.finding)
         evaluation = dg.AssetCheckEvaluation(
-            key_of(study, publish.NAME),
+            graph.key(publish.NAME),
             publish.FRESH,
             False,
             description=" ".join([check.finding, *problems]),
@@ -73,7 +66,7 @@ def freshness_sensor(settings: Settings, study: Study) -> dg.SensorDefinition:
     return watch
 
 
-def failure_sensor(studies: Sequence[Study]) -> dg.SensorDefinition:
+def failure_sensor(studies: Sequence[str]) -> dg.SensorDefinition:
     @dg.run_failure_sensor(
         description="Sends each failure to the webhook and e-mail addresses that are set",
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -83,8 +76,8 @@ def failure_sensor(studies: Sequence[Study]) -> dg.SensorDefinition:
         groups = {key.path[0] for key in run.asset_selection or ()} or {run.job_name.removeprefix("accept_")}
         if len(groups) > 1:  # the other studies of the run may have done well
             groups = {str(event.step_key).partition("__")[0] for event in events} & groups or groups
-        names = [study.name for study in studies if group_of(study) in groups]
-        name = ", ".join(names) or run.tags.get(_STUDY_TAG) or ", ".join(study.name for study in studies)
+        names = [study for study in studies if study.replace("-", "_") in groups]
+        name = ", ".join(names) or run.tags.get(_STUDY_TAG) or ", ".join(studies)
         for problem in alerts.send(name, "failure", failure_message(events)):
             context.log.error(problem)
 
@@ -95,6 +88,4 @@ def failure_message(events: Iterable[dg.DagsterEvent]) -> str:
     """What the failed steps said. Only their own messages are known to be fit to share."""
     failures = (getattr(event.event_specific_data, "user_failure_data", None) for event in events)
     messages = dict.fromkeys(failure.description for failure in failures if failure and failure.description)
-    return (
-        "\n".join(messages) or "The run ended before its work was done, and the last one stands. Run again."
-    )
+    return "\n".join(messages) or alerts.ENDED_EARLY

@@ -2,7 +2,8 @@
 
 import os
 
-from assets.factory import build_definitions, from_environment
+from assets.deployment import build_definitions
+from assets.factory import from_environment
 from assets.shards import Cluster
 
 # `fhir-cohort ui` starts Dagster in another folder than the one that the user's relative paths start from.

@@ -1,28 +1,21 @@
-"""The Dagster definitions of the studies of a deployment, and a run of one study from Python."""
+"""The studies of a deployment, and a run of one study. Neither needs Dagster, which takes seconds to start."""
 
-import json
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import dagster as dg
-
-from assets import automation, outdated, published
-from assets.graph import build_assets, group_of, study_resource
-from assets.shards import Cluster
 from assets.signals import signals_passed_on
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
 from pipeline.run import alerts
-from pipeline.run.context import DEMO_OUT, Settings, study_of
+from pipeline.run.context import DEMO_OUT, RunContext, Settings, study_of
+from pipeline.run.execute import guarded, run_all
 from pipeline.run.plan import plan
 from pipeline.run.publish import NO_LOSS, HeldBack
 from pipeline.study.base import Study
 from pipeline.study.load import DEFAULT
 
-_NO_LOGS = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-_SHOWN = "FHIR_COHORT_STUDIES_SHOWN"
 _DEMOS = (DEFAULT, "acute-kidney-injury")
 """Shown unless a study is named. All the bundled ones together would make a graph that nobody can read."""
 
@@ -84,62 +77,21 @@ def load(
     return studies, mistakes
 
 
-def build_definitions(
-    deployment: Sequence[Settings],
-    cluster: Cluster | None = None,
-    environment: MutableMapping[str, str] | None = None,
-) -> dg.Definitions:
-    """A run loads the studies again, in a process that inherits the `environment` of the one that the UI shows.
-
-    So that is where the first load notes what it shows, and a run of a study that would now look different stops.
-    """
-    environment = {} if environment is None else environment
-    shown = json.loads(environment.get(_SHOWN, "{}"))
-    pairs, mistakes = load(deployment, needs_any=not shown)
-    by_file, outlines = {}, {}
-    for settings, study in pairs:
-        file, assets = str(settings.study), (cluster.assets if cluster else build_assets)(study, plan(study))
-        by_file[file], outlines[file] = (
-            _definitions_of(settings, study, assets),
-            outdated.outline(study, assets),
-        )
-    environment.setdefault(_SHOWN, json.dumps(outlines))
-    for file in (file for file in shown if shown[file] != outlines.get(file)):
-        by_file[file] = outdated.stand_in(shown[file], mistakes.get(file, outdated.RELOAD))
-    shared = dg.Definitions(
-        schedules=[automation.nightly_reminder(file, mistake) for file, mistake in mistakes.items()],
-        sensors=[automation.failure_sensor([study for _, study in pairs])],
-        executor=cluster.executor() if cluster else dg.in_process_executor,
-    )
-    return dg.Definitions.merge(*by_file.values(), shared)
-
-
-def _definitions_of(
-    settings: Settings, study: Study, assets: Sequence[dg.AssetsDefinition]
-) -> dg.Definitions:
-    return dg.Definitions(
-        assets=assets,
-        asset_checks=[published.published_check(settings, study)],
-        jobs=[published.accept_job(study)],
-        schedules=[automation.nightly(study)],
-        sensors=[published.publication_sensor(settings, study), automation.freshness_sensor(settings, study)],
-        resources={group_of(study): study_resource(settings, study)},
-    )
-
-
 @signals_passed_on()
 def run(settings: Settings, progress: Progress = silent) -> Path:
     """Materialises every asset of a study. Returns the folder of the published run, or raises a CohortError."""
     study = study_of(settings)
-    result = dg.materialize(
-        build_assets(study, plan(study)),
-        resources={group_of(study): study_resource(settings, study, progress)},
-        run_config=_NO_LOGS,
-        raise_on_error=False,
-    )
-    if not result.success:
-        message = automation.failure_message(result.all_events)
-        failed = {check.check_name for check in result.get_asset_check_evaluations() if not check.passed}
-        error = HeldBack if NO_LOSS in failed else CohortError
-        raise error("\n".join([message, *alerts.send(study.name, "failure", message)]))
+    assets = plan(study)
+
+    def failure(message: str, check: str | None) -> CohortError:
+        error = HeldBack if check == NO_LOSS else CohortError
+        return error("\n".join([message, *alerts.send(study.name, "failure", message)]))
+
+    try:
+        with RunContext(settings, study, progress) as context:
+            guarded(context.lock, context, failure)
+            guarded(lambda: run_all(assets, context), context, failure)
+    except KeyboardInterrupt:
+        alerts.send(study.name, "failure", alerts.ENDED_EARLY)
+        raise
     return settings.out / "latest"

@@ -1,67 +1,31 @@
 """A study's assets as Dagster takes them, and the resource through which each step reaches the run's context."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 import dagster as dg
 
 from assets import metadata
-from pipeline.progress import Progress, logged, silent
+from pipeline.progress import logged, silent
 from pipeline.report.page import markdown
 from pipeline.run import comparison, publish
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext, Settings
 from pipeline.run.execute import execute, guarded
+from pipeline.run.plan import plan
+from pipeline.store.output import Output
 from pipeline.store.runs import manifest, require_latest
 from pipeline.study.base import Study
 from pipeline.tables.computed import Check, CheckSpec
 
 T = TypeVar("T")
-_VERSION = version("fhir-cohort")
+Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext | dg.OpExecutionContext
 _READ_EARLIER = (
     "This is of the data that an earlier run read. If the source has changed since, materialise all assets."
 )
-
-
-def group_of(study: Study) -> str:
-    """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
-    return study.name.replace("-", "_")
-
-
-def key_of(study: Study, asset: str) -> dg.AssetKey:
-    return dg.AssetKey([group_of(study), asset])
-
-
-def study_resource(
-    settings: Settings, study: Study, progress: Progress | None = None
-) -> dg.ResourceDefinition:
-    """With no `progress`, it writes to Dagster's log.
-
-    Only `full` is Dagster config, so that an address with credentials is neither stored nor shown.
-    """
-    full = dg.Field(
-        bool, settings.full, description="Read everything from the source again, not only what has changed."
-    )
-
-    @dg.resource(
-        config_schema={"full": full}, description="The source, the model and the output folder of a study"
-    )
-    def resource(context: dg.InitResourceContext) -> Iterator[RunContext]:
-        if context.instance and context.run:
-            tag_run(context.instance, context.run, study.name, "not published")
-            if context.resource_config["full"]:
-                context.instance.add_run_tags(context.run.run_id, {"read": "full"})
-        with ExitStack() as stack:
-            report = progress or (stack.enter_context(logged(context.log.info)) if context.log else silent)
-            run = RunContext(replace(settings, full=context.resource_config["full"]), study, report)
-            stack.callback(run.unlock)
-            stack.callback(run.close)
-            yield run
-
-    return resource
 
 
 class Stopped(dg.Failure):
@@ -72,17 +36,59 @@ class Stopped(dg.Failure):
         self.check = check
 
 
-def in_step(
-    context: dg.AssetExecutionContext | dg.OpExecutionContext,
-    study: Study,
-    work: Callable[[RunContext], T],
-    lock: bool = True,
-) -> T:
-    """Does a step's work. Whatever fails reaches Dagster as a message that is fit to share, and as nothing else."""
-    run: RunContext = getattr(context.resources, group_of(study))
-    if lock:
-        guarded(run.lock, run, Stopped)
-    return guarded(lambda: work(run), run, Stopped)
+@dataclass(frozen=True)
+class Graph:
+    """What Dagster is shown of a study."""
+
+    output: Output
+    assets: Sequence[Asset]
+    title: str = ""
+    notice: str = ""
+    version: str = ""
+    """Dagster marks an asset as out of date when this changes, or the files of an asset before it."""
+    outdated: str | None = None
+    """Why none of its steps may run."""
+
+    @classmethod
+    def of(cls, settings: Settings, study: Study) -> "Graph":
+        notice = "Synthetic demo data, and a stand-in model. " if study.model.stand_in else ""
+        code_version = f"{version('fhir-cohort')}+{study.hash[:12]}"
+        output = Output(settings.out, study.name, settings.kind)
+        return cls(output, plan(study), study.title, notice, code_version)
+
+    @property
+    def group(self) -> str:
+        """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
+        return self.output.study.replace("-", "_")
+
+    @property
+    def report_link(self) -> str:
+        return f"[See the answer and the main charts](/assets/{self.group}/report)."
+
+    def key(self, asset: str) -> dg.AssetKey:
+        return dg.AssetKey([self.group, asset])
+
+    def dependencies(self) -> dict[str, list[str]]:
+        """By asset. They leave out those that the others imply, or the graph would be a thicket of lines."""
+        direct, ancestors = {}, dict[str, set[str]]()
+        for asset in self.assets:
+            needed = {other.name for other in asset.upstream(self.assets)}
+            implied = {ancestor for name in needed for ancestor in ancestors[name]}
+            direct[asset.name], ancestors[asset.name] = sorted(needed - implied), needed | implied
+        return direct
+
+    def step(self, context: Context, work: Callable[[RunContext], T], lock: bool = True) -> T:
+        """Does a step's work. Whatever fails reaches Dagster as a message that is fit to share, and as nothing else."""
+        self.require_current(context)
+        run: RunContext = getattr(context.resources, self.group)
+        if lock:
+            guarded(run.lock, run, Stopped)
+        return guarded(lambda: work(run), run, Stopped)
+
+    def require_current(self, context: Context) -> None:
+        if self.outdated:
+            tag_run(context.instance, context.run, self.output.study, "not published")
+            raise Stopped(self.outdated)
 
 
 def tag_run(instance: dg.DagsterInstance, run: dg.DagsterRun, study: str, outcome: str) -> None:
@@ -91,80 +97,81 @@ def tag_run(instance: dg.DagsterInstance, run: dg.DagsterRun, study: str, outcom
     instance.add_run_tags(run.run_id, {study if has_several else "result": outcome})
 
 
-def build_assets(study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
-    """An asset's dependencies leave out those that the others imply, or the graph would be a thicket of lines."""
-    built, ancestors = [], dict[str, set[str]]()
-    for asset in assets:
-        needed = {other.name for other in asset.upstream(assets)}
-        implied = {ancestor for name in needed for ancestor in ancestors[name]}
-        ancestors[asset.name] = needed | implied
-        built.append(_build_asset(study, asset, assets, sorted(needed - implied)))
-    return built
+def study_resource(settings: Settings, study: Study) -> dg.ResourceDefinition:
+    """Only `full` is Dagster config, so that an address with credentials is neither stored nor shown."""
+    full = dg.Field(
+        bool, settings.full, description="Read everything from the source again, not only what has changed."
+    )
+
+    @dg.resource(
+        config_schema={"full": full}, description="The source, the model and the output folder of a study"
+    )
+    def resource(context: dg.InitResourceContext) -> Iterator[RunContext]:
+        asked = replace(settings, full=context.resource_config["full"])
+        if context.instance and context.run:
+            tag_run(context.instance, context.run, study.name, "not published")
+            if asked.full:
+                context.instance.add_run_tags(context.run.run_id, {"read": "full"})
+        log = logged(context.log.info) if context.log else nullcontext(silent)
+        with log as progress, RunContext(asked, study, progress) as run:
+            yield run
+
+    return resource
 
 
-def _build_asset(study: Study, asset: Asset, assets: Sequence[Asset], deps: list[str]) -> dg.AssetsDefinition:
-    """Dagster marks it as out of date when the product, the study or the files of an asset before it change."""
-    key = key_of(study, asset.name)
-    synthetic = "Synthetic demo data, and a stand-in model. " if study.model.stand_in else ""
-    link = report_link(study) if asset.name in ("metrics", publish.NAME) else ""
+def build_assets(graph: Graph) -> list[dg.AssetsDefinition]:
+    dependencies = graph.dependencies()
+    return [_build_asset(graph, asset, dependencies[asset.name]) for asset in graph.assets]
+
+
+def _build_asset(graph: Graph, asset: Asset, deps: list[str]) -> dg.AssetsDefinition:
+    key = graph.key(asset.name)
+    link = graph.report_link if asset.name in ("metrics", publish.NAME) else ""
 
     @dg.asset(
         key=key,
-        deps=[key_of(study, name) for name in deps],
-        description=f"{markdown([asset.description])}. {synthetic}{link}".strip(),
-        group_name=f"{group_of(study)}/{asset.stage}",
+        deps=map(graph.key, deps),
+        description=f"{markdown([asset.description])}. {graph.notice}{link}".strip(),
+        group_name=f"{graph.group}/{asset.stage}",
         kinds={"fhir" if asset.reads_source else "parquet"},
         metadata=metadata.schemas(metadata.described(asset)),
-        code_version=f"{_VERSION}+{study.hash[:12]}",
+        code_version=graph.version,
         check_specs=[
             dg.AssetCheckSpec(name, asset=key, description=spec.description, blocking=spec.is_blocking)
             for name, spec in asset.checks.items()
         ],
-        required_resource_keys={group_of(study)},
-        op_tags={"dagster/priority": -assets.index(asset)},  # so that a selection with gaps runs in order too
+        required_resource_keys={graph.group},
+        op_tags={"dagster/priority": -graph.assets.index(asset)},  # a selection with gaps runs in order too
     )
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from _materialise(context, study, asset, assets)
+        try:
+            done = graph.step(context, lambda run: execute(asset, graph.assets, run))
+        except Stopped as failure:
+            if name := failure.check:
+                yield _check_result(name, asset.checks[name], Check(False, str(failure.description)))
+            raise
+        results = [_check_result(name, asset.checks[name], check) for name, check in done.checks.items()]
+        if done.stop:
+            yield from results
+            if asset.name == publish.NAME:
+                tag_run(context.instance, context.run, graph.output.study, "held back")
+            # A server cannot say whether it has changed since.
+            is_retry = context.run.parent_run_id and not asset.starts_extraction
+            raise Stopped(f"{done.stop}\n{_READ_EARLIER}" if is_retry else done.stop)
+
+        def describe(run: RunContext) -> dg.MaterializeResult[Any]:
+            if asset.name == publish.NAME:
+                headline = comparison.headline(manifest(require_latest(run.output)))
+                tag_run(context.instance, context.run, graph.output.study, headline)
+            return dg.MaterializeResult(
+                metadata=metadata.of_asset(asset, graph.assets, done, run),
+                check_results=results,
+                data_version=dg.DataVersion(run.work.digest(asset.name)),
+            )
+
+        yield graph.step(context, describe)
 
     return compute
-
-
-def _materialise(
-    context: dg.AssetExecutionContext, study: Study, asset: Asset, assets: Sequence[Asset]
-) -> Iterator[Any]:
-    try:
-        materialised = in_step(context, study, lambda run: execute(asset, assets, run))
-    except Stopped as failure:
-        if failure.check:
-            yield _check_result(
-                failure.check, asset.checks[failure.check], Check(False, str(failure.description))
-            )
-        raise
-    results = [_check_result(name, asset.checks[name], check) for name, check in materialised.checks.items()]
-    if materialised.stop:
-        yield from results
-        if asset.name == publish.NAME:
-            tag_run(context.instance, context.run, study.name, "held back")
-        # A server cannot say whether it has changed since.
-        is_retry = context.run.parent_run_id and not asset.starts_extraction
-        raise Stopped(f"{materialised.stop}\n{_READ_EARLIER}" if is_retry else materialised.stop)
-
-    def describe(run: RunContext) -> dg.MaterializeResult[Any]:
-        if asset.name == publish.NAME:
-            headline = comparison.headline(manifest(require_latest(run.output)))
-            tag_run(context.instance, context.run, study.name, headline)
-        return dg.MaterializeResult(
-            metadata=metadata.of_asset(asset, assets, materialised, run),
-            check_results=results,
-            data_version=dg.DataVersion(run.work.digest(asset.name)),
-        )
-
-    yield in_step(context, study, describe)
-
-
-def report_link(study: Study) -> str:
-    """In Markdown, for descriptions."""
-    return f"[See the answer and the main charts](/assets/{group_of(study)}/report)."
 
 
 def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResult:

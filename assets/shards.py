@@ -1,17 +1,15 @@
 """Past one machine: the shards of an export as Dagster steps, and the Celery executor that spreads them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import dagster as dg
 
-from assets.graph import build_assets, group_of, in_step
+from assets.graph import Graph, build_assets
 from pipeline.errors import CohortError
 from pipeline.run import shards
-from pipeline.run.asset import Asset
 from pipeline.run.execute import execute
-from pipeline.study.base import Study
 
 BROKER = "FHIR_COHORT_CELERY_BROKER"
 
@@ -58,46 +56,32 @@ class Cluster:
         executor: dg.ExecutorDefinition = celery_executor.configured(config)
         return executor
 
-    def assets(self, study: Study, assets: Sequence[Asset]) -> list[dg.AssetsDefinition]:
-        assets = [shards.ASSET, *shards.after_shards(assets)]
+    def assets(self, graph: Graph) -> list[dg.AssetsDefinition]:
+        """The steps pass only the numbers of shards. Their tables go to the output folder, which all workers see."""
+        graph, group = replace(graph, assets=shards.before(graph.assets)), graph.group
 
-        def divide(context: dg.OpExecutionContext) -> Iterable[tuple[int, int]]:
-            in_step(context, study, lambda run: execute(shards.ASSET, assets, run))
-            return in_step(context, study, lambda run: shards.parts(run, self.part_megabytes * 10**6))
+        @dg.op(name=f"divide_{group}", required_resource_keys={group}, out=dg.DynamicOut(list[int]))
+        def divide(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[list[int]]]:
+            graph.step(context, lambda run: execute(shards.ASSET, graph.assets, run))
+            parts = graph.step(context, lambda run: shards.parts(run, self.part_megabytes * 10**6))
+            for number, part in enumerate(parts):
+                yield dg.DynamicOutput(list(part), str(number))
 
-        def scan(context: dg.OpExecutionContext, part: list[int]) -> None:
-            in_step(context, study, lambda run: shards.scan_part(run, *part), lock=False)
+        @dg.op(name=f"scan_{group}", required_resource_keys={group})
+        def scan(context: dg.OpExecutionContext, part: list[int]) -> int:
+            graph.step(context, lambda run: shards.scan_part(run, *part), lock=False)
+            return len(range(*part))
 
-        return [shards_asset(group_of(study), divide, scan), *build_assets(study, assets)[1:]]
+        @dg.op(name=f"gather_{group}")
+        def gather(counts: list[int]) -> dg.Output[None]:
+            return dg.Output(None, metadata={"shards": sum(counts), "parts": len(counts)})
 
+        @dg.graph_asset(
+            key=graph.key(shards.ASSET.name),
+            description=f"{shards.ASSET.description}.",
+            group_name=f"{group}/{shards.ASSET.stage}",
+        )
+        def asset() -> object:
+            return gather(divide().map(scan).collect())
 
-def shards_asset(
-    group: str,
-    divide: Callable[[dg.OpExecutionContext], Iterable[tuple[int, int]]],
-    scan: Callable[[dg.OpExecutionContext, list[int]], None],
-) -> dg.AssetsDefinition:
-    """Its steps pass only the numbers of shards. Their tables go to the output folder, which all workers see."""
-
-    @dg.op(name=f"divide_{group}", required_resource_keys={group}, out=dg.DynamicOut(list[int]))
-    def parts(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[list[int]]]:
-        for number, part in enumerate(divide(context)):
-            yield dg.DynamicOutput(list(part), str(number))
-
-    @dg.op(name=f"scan_{group}", required_resource_keys={group})
-    def scan_part(context: dg.OpExecutionContext, part: list[int]) -> int:
-        scan(context, part)
-        return len(range(*part))
-
-    @dg.op(name=f"gather_{group}")
-    def gather(counts: list[int]) -> dg.Output[None]:
-        return dg.Output(None, metadata={"shards": sum(counts), "parts": len(counts)})
-
-    @dg.graph_asset(
-        key=[group, shards.ASSET.name],
-        description=f"{shards.ASSET.description}.",
-        group_name=f"{group}/{shards.ASSET.stage}",
-    )
-    def asset() -> object:
-        return gather(parts().map(scan_part).collect())
-
-    return asset
+        return [asset, *build_assets(graph)[1:]]

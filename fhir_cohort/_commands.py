@@ -101,8 +101,7 @@ def evaluate(
 
 
 def _run(settings: "Settings", progress: bool) -> Results:
-    # In a notebook, Dagster's tidying up and an unused progress bar of a library each warn of nothing.
-    warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'", module="dagster")
+    # In a notebook, an unused progress bar of a library warns of nothing.
     warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
     from assets import factory
 

@@ -16,6 +16,7 @@ from pipeline.disk import read_json, write_json
 from pipeline.store.output import Output
 from pipeline.tables.computed import Check
 
+ENDED_EARLY = "The run ended before its work was done, and the last one stands. Run again."
 _TIMEOUT_SECONDS = 20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 

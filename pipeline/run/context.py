@@ -3,13 +3,13 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -90,7 +90,7 @@ class RunContext:
         self.settings, self.study, self.progress, self._table = settings, study, progress, table
         self._source: Source | None = None
         self._database: Database | None = None
-        self._lock: ExitStack | None = None
+        self._lock: AbstractContextManager[object] | None = None
         self.has_begun = False
         """False while it goes on with an extraction that an earlier run began."""
 
@@ -195,16 +195,15 @@ class RunContext:
         return stamp
 
     def lock(self) -> None:
-        """Keeps other runs out of the folder, until `unlock`."""
-        if self._lock is None:
-            lock = ExitStack()
-            lock.enter_context(self.output.locked(self.progress))
-            self._lock = lock
+        """Keeps other runs out of the folder, until the block of this context ends."""
+        self._lock = self._lock or self.output.locked(self.progress)
 
-    def unlock(self) -> None:
-        if self._lock:
-            self._lock.close()
-        self._lock = None
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock or nullcontext():
+            self.close()
 
     def close(self) -> None:
         """Closes the source and the database. They are opened again if an asset asks for them."""

@@ -74,8 +74,9 @@ def run_all(assets: Sequence[Asset], context: RunContext, despite: Collection[st
         if not any(asset.reads_source for asset in assets):
             context.begin()
         for asset in assets:
-            if stop := execute(asset, assets, context, despite).stop:
-                raise CohortError(stop)
+            done = execute(asset, assets, context, despite)
+            if done.stop:
+                raise CheckFailed(done.stop, check=_stops(asset, done.checks, despite)[0])
     return written_by(assets, context)
 
 
@@ -134,8 +135,7 @@ def _materialise(
         except CohortError:
             _refuse_old_fault(context)
             raise
-        failed = [name for name, check in result.checks.items() if not check.passed and name not in despite]
-        if findings := [result.checks[name].finding for name in failed if asset.checks[name].is_blocking]:
+        if findings := [result.checks[name].finding for name in _stops(asset, result.checks, despite)]:
             _refuse_old_fault(context)
             return Materialised(result.checks, stop="\n".join(findings))
         _write(asset, result, context, upstream, recipe, time.perf_counter() - started)
@@ -143,6 +143,11 @@ def _materialise(
     if asset.reads_source and _has_read_all(assets, context):
         _finish_reading(context)
     return materialised
+
+
+def _stops(asset: Asset, checks: Mapping[str, Check], despite: Collection[str]) -> list[str]:
+    failed = (name for name, check in checks.items() if not check.passed and name not in despite)
+    return [name for name in failed if asset.checks[name].is_blocking]
 
 
 def _upstream_tables(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Tables:

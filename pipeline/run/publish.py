@@ -112,7 +112,7 @@ def _publish(assets: Sequence[Asset], context: RunContext, tables: Tables) -> As
     run = runs.publish(context.output, facts, study.operation.keep_runs, fill)
     checks = {
         NO_LOSS: Check(True),
-        FRESH: freshness(context.output, study),
+        FRESH: freshness(run, study),
         "alerts_delivered": alerts.announce_drift(context.output, facts.get("drift", {})),
     }
     files = RUN_FILES.frame({"file": str(path), "bytes": (run / path).stat().st_size} for path in _files(run))
@@ -144,8 +144,8 @@ def exact_objections(output: Output) -> list[str]:
     return work.facts(HELD).get("exactly", []) if work.has(HELD) else []
 
 
-def freshness(output: Output, study: Study) -> Check:
-    run, hours = runs.latest(output), study.operation.fresh_hours
+def freshness(run: Path | None, study: Study) -> Check:
+    hours = study.operation.fresh_hours
     if run is None:
         return Check(False, "No run has been published yet.")
     read_at = datetime.fromisoformat(runs.manifest(run)["extracted_at"])

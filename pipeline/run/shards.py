@@ -28,12 +28,9 @@ ASSET = Asset(
 )
 
 
-def after_shards(assets: Sequence[Asset]) -> list[Asset]:
-    """The same assets, with the one that would start the extraction waiting for the shards instead."""
-    return [
-        replace(asset, needs=(ASSET.name,)) if asset.reads_source and not asset.needs else asset
-        for asset in assets
-    ]
+def before(assets: Sequence[Asset]) -> list[Asset]:
+    """The shards, and then these assets. The first no longer starts the extraction, but waits for them."""
+    return [ASSET, replace(assets[0], needs=(ASSET.name,)), *assets[1:]]
 
 
 def parts(context: RunContext, part_bytes: int) -> list[tuple[int, int]]:

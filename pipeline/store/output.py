@@ -1,8 +1,8 @@
 """An output folder: whose it is, its lock, and its private notes."""
 
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -86,22 +86,17 @@ class Output:
     def folder(self, name: str) -> Path:
         return private_folder(self.root / name)
 
-    @contextmanager
-    def locked(self, progress: Progress = silent) -> Iterator[None]:
-        """Keeps other runs out. The system frees the lock of a process that dies."""
+    def locked(self, progress: Progress = silent) -> AbstractContextManager[object]:
+        """Keeps other runs out, from now until the block ends. The system frees the lock of a process that dies."""
         lock = FileLock(self.root / ".lock", mode=0o600, thread_local=False)
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            progress("Waiting for another run in this folder")
-            try:
-                held = lock.acquire(timeout=_LOCK_HOURS * 3600)
-            except Timeout:
-                raise CohortError(
-                    f"Another run has held {self.root} for {_LOCK_HOURS} hours. Stop it, and run again."
-                ) from None
-        with held:
-            yield
+        with suppress(Timeout):
+            return lock.acquire(blocking=False)
+        progress("Waiting for another run in this folder")
+        with suppress(Timeout):
+            return lock.acquire(timeout=_LOCK_HOURS * 3600)
+        raise CohortError(
+            f"Another run has held {self.root} for {_LOCK_HOURS} hours. Stop it, and run again."
+        )
 
     def note_failure(self, lines: Iterable[str]) -> Path:
         """Keeps the details of the last failure, which may name patients."""

@@ -32,7 +32,7 @@ def location(request, tmp_path):
 
 def test_the_reads_use_what_the_parts_scanned(location, tmp_path, monkeypatch):
     study, expected = study_with(), tables_of(RESOURCES)["cohort"]
-    steps = [shards.ASSET, *shards.after_shards(cohort_assets.assets(study))]
+    steps = shards.before(cohort_assets.assets(study))
     monkeypatch.setattr("pipeline.fhir.files.shards.SHARD_BYTES", 500)
 
     def apart(work):

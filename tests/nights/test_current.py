@@ -7,7 +7,8 @@ import dagster as dg
 import pytest
 
 from assets.automation import failure_message
-from assets.factory import build_definitions, from_environment
+from assets.deployment import build_definitions
+from assets.factory import from_environment
 from assets.shards import Cluster
 from pipeline.errors import CohortError
 from pipeline.run import publish

@@ -4,21 +4,18 @@ import json
 import re
 from types import SimpleNamespace
 
-import dagster as dg
 import pandas as pd
 import pytest
 
-from assets.graph import build_assets, group_of, study_resource
 from pipeline.analyses.samples import Origin
 from pipeline.run import review, sharing
-from pipeline.run.context import study_of
-from pipeline.run.plan import plan
 from pipeline.store.output import Output
 from pipeline.store.runs import manifest
 from pipeline.study.load import load_study
 from pipeline.tables.collection import Tables
 from tests import fhir
 from tests.nights.hospital import patients
+from tests.nights.test_assets import materialise
 from tests.report.test_disclosure import files
 
 pytestmark = pytest.mark.dagster
@@ -106,12 +103,7 @@ def test_a_review_alone_marks_the_report_and_another_analysis_releases(hospital,
 
 def test_dagster_shows_no_exact_count(hospital):
     hospital.people = patients(23)
-    settings = hospital.export()
-    study = study_of(settings)
-    resources = {group_of(study): study_resource(settings, study)}
-    events = dg.materialize(
-        build_assets(study, plan(study)), resources=resources
-    ).get_asset_materialization_events()
+    events = materialise(hospital.export()).get_asset_materialization_events()
     shown = {each.asset_key.path[-1]: each.materialization.metadata for each in events}
     counts = {
         name: own["dagster/row_count"].value for name, own in shown.items() if "dagster/row_count" in own

@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 
 from assets import published
-from assets.factory import build_definitions
+from assets.deployment import build_definitions
 from pipeline.errors import CohortError
 from pipeline.report.disclosure import Disclosure
 from pipeline.run import publish
