@@ -64,11 +64,8 @@ def joined_units(
     """The factor of each spelling, the study's own unit first. `key` is where `local` stands in the file."""
     require_known(f"{key}.unit_sets", local.unit_sets, sets)
     units, by_key = dict[str, float](), dict[str, float]()
-    for spellings in (
-        {unit: 1.0} if unit else {},
-        *(sets[unit_set] for unit_set in local.unit_sets),
-        local.units,
-    ):
+    own = {unit: 1.0} if unit else {}
+    for spellings in own, *(sets[name] for name in local.unit_sets), local.units:
         for spelling, factor in spellings.items():
             units[spelling] = factor
             if by_key.setdefault(unit_key(spelling), factor) != factor:
@@ -112,11 +109,8 @@ class Analyte:
         if all(_PURE_NUMBER.fullmatch(spelling) for spelling in (self.unit, *given)):
             return first, 1.0
         for spelling in given:
-            for plain in (
-                _IDLE_ANNOTATION.sub("", spelling),
-                as_ucum(spelling),
-                _IDLE_ANNOTATION.sub("", as_ucum(spelling)),
-            ):
+            ucum = as_ucum(spelling)
+            for plain in _IDLE_ANNOTATION.sub("", spelling), ucum, _IDLE_ANNOTATION.sub("", ucum):
                 if plain and (factor := self._by_key.get(unit_key(plain))):
                     return spelling, factor
         converted = ((spelling, ucum_factor(spelling, self.units)) for spelling in given)
@@ -189,13 +183,8 @@ def ucum_factor(unit: str, known: Mapping[str, float]) -> float | None:
     return None
 
 
-def _registry() -> Any:
-    with _LOADING:
-        return _loaded_registry()
-
-
 @cache
-def _loaded_registry() -> Any:
+def _registry() -> Any:
     from ucumvert import PintUcumRegistry
 
     return PintUcumRegistry()
@@ -205,14 +194,14 @@ def _loaded_registry() -> Any:
 def _size(unit: str) -> _Size | None:
     """None for what is no UCUM, for a scale that starts above zero, and for a ratio: an INR is no percentage."""
     unit = as_ucum(unit)
-    if (
-        not 0 < len(unit) <= _LONGEST
-        or _HUGE_POWER.search(unit)
-        or _DECIMAL.search(_ANNOTATION.sub("", unit))
-    ):
+    if not 0 < len(unit) <= _LONGEST:
+        return None
+    if _HUGE_POWER.search(unit) or _DECIMAL.search(_ANNOTATION.sub("", unit)):
         return None
     try:
-        quantity = _registry().from_ucum(unit)
+        with _LOADING:
+            registry = _registry()
+        quantity = registry.from_ucum(unit)
         one, zero = quantity.to_base_units(), (0 * quantity).to_base_units()
     except Exception:  # its parser and its arithmetic raise whatever they run into
         return None

@@ -61,10 +61,9 @@ def _codes_of(entries: Any, info: ValidationInfo) -> object:
             raise ValueError(
                 'name a file, or a file and its system, as in { file = "codes.csv", system = "snomed" }'
             )
+        path = _path(table["file"], (info.context or {}).get("folder", Path()))
         try:
-            codes.update(
-                _read(_path(table["file"], (info.context or {}).get("folder", Path())), table.get("system"))
-            )
+            codes.update(_read(path, table.get("system")))
         except CohortError as error:
             raise ValueError(str(error)) from None
     return sorted(codes)
@@ -162,11 +161,8 @@ def _of_value_set(path: Path, system: str | None) -> list[tuple[str, str]]:
             )
         if resource["resourceType"] != "ValueSet":
             raise TypeError
-        return (
-            _expansion(path, resource)
-            if "contains" in resource.get("expansion", {})
-            else _composed(path, resource)
-        )
+        is_expanded = "contains" in resource.get("expansion", {})
+        return _expansion(path, resource) if is_expanded else _composed(path, resource)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}. Check its name") from None
     except (AttributeError, KeyError, TypeError, RecursionError, UnicodeDecodeError, json.JSONDecodeError):

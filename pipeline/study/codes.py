@@ -66,16 +66,15 @@ _NO_CODES = {
     'pattern. Every code under icd10 or icd9 is a prefix, and can be a range, as in icd10 = ["E11", "I60-I64"]',
     r"(.*\|)?[A-Z]?\d[\d.-]+([,;] ?[A-Z]?\d[\d.-]+)+": 'is several codes. Give each its own quotes: ["A", "B"]',
 }
+_NO_CODE = re.compile("|".join(_NO_CODES))
 
 
 def require_code(token: str) -> str:
     """Refuses what people write for a set of codes, which would match nothing. Raises ValueError."""
-    if pattern := _NO_CODE.fullmatch(token[:300]):
-        raise ValueError(f"{token[:80]} {list(_NO_CODES.values())[int(str(pattern.lastgroup)[1:])]}")
+    if _NO_CODE.fullmatch(start := token[:300]):
+        problem = next(problem for pattern, problem in _NO_CODES.items() if re.fullmatch(pattern, start))
+        raise ValueError(f"{token[:80]} {problem}")
     return token
-
-
-_NO_CODE = re.compile("|".join(f"(?P<_{place}>{pattern})" for place, pattern in enumerate(_NO_CODES)))
 
 
 def family_of(system: str) -> str | None:
@@ -91,11 +90,11 @@ def expanded_range(text: str) -> list[str]:
         return [text]
     first_letter, first, last_letter, last = (part.replace(".", "") for part in ends.groups())
     last_letter, digits = last_letter or first_letter, max(len(first), len(last))
-    if first_letter + first.ljust(digits, "0") > last_letter + last.ljust(digits, "9"):
+    lowest, highest = first_letter + first.ljust(digits, "0"), last_letter + last.ljust(digits, "9")
+    if lowest > highest:
         raise ValueError(f"the range {text} is empty. Write its lower end first, as in E10-E14")
     if bool(first_letter) != bool(last_letter) or min(len(first_letter + first), len(last_letter + last)) < 3:
         raise ValueError(f"the ends of the range {text} are not codes of one kind. Example: E10-E14")
-    lowest, highest = first_letter + first.ljust(digits, "0"), last_letter + last.ljust(digits, "9")
 
     def within(prefix: str) -> list[str]:
         begins, ends = prefix.ljust(len(lowest), "0"), prefix.ljust(len(lowest), "9")

@@ -161,11 +161,8 @@ class Input(Section):
         if "of" in self.model_fields_set and not self.needs_value:
             raise ValueError(f'take = "{self.take}" reads no value, so it takes no `of`')
         start, end = self.start and offset(self.start), offset(self.end)
-        if (
-            start
-            and start.anchor == end.anchor
-            and (start.shift > end.shift or (self.before and start == end))
-        ):
+        is_reversed = start and start.anchor == end.anchor and start.shift > end.shift
+        if is_reversed or (self.before and start == end):
             raise ValueError('the window is empty. Time before the moment is negative, as in from = "-72h"')
         return self
 
@@ -280,9 +277,8 @@ class Outcome(Section):
 
     @property
     def counts_later_deaths(self) -> bool:
-        return self.follow_up != "stay" and any(
-            one.event == "death" for one in (*self.events, *self.competing)
-        )
+        endings = (*self.events, *self.competing)
+        return self.follow_up != "stay" and any(one.event == "death" for one in endings)
 
     @model_validator(mode="after")
     def _has_a_horizon(self) -> Self:

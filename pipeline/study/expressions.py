@@ -11,7 +11,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -116,45 +116,48 @@ def parse(text: str, of_point: tuple[str, ...] = ()) -> Expression:
         )
     if _words_written_out(text) > MAX_PARTS:
         raise ValueError(_TOO_LARGE)
+    tree = _one_expression(text)
+    nodes = list(nodes_of(tree))
+    for node in nodes:
+        _require_allowed(node)
+        _require_one_meaning(node)
+    if _parts_written_out(tree) > MAX_PARTS:
+        raise ValueError(_TOO_LARGE)
+    for node in nodes:
+        _mend_arithmetic(node)
+    names = tuple(dict.fromkeys(name for node in nodes if (name := _name(node))))
+    compared_with_text = frozenset(name for node in nodes for name in _compared_with_text(node))
+    constants = tuple(dict.fromkeys(number for node in nodes if (number := _number(node))))
+    for node in (node for node in nodes if _name(node) in of_point):
+        node["column_names"].insert(0, "_point")
+    return Expression(f"TRY({_as_sql(tree)})", names, compared_with_text, constants)
+
+
+def _call(function: str, argument: str) -> str:
     with connect() as database:
+        return str(database.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])
 
-        def tree(sql: str) -> Any:
-            return json.loads(database.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
 
-        try:
-            parsed, plain = tree(f"SELECT {text}"), tree("SELECT 1")
-        except RecursionError:
-            raise ValueError(_TOO_DEEP) from None
-        if parsed["error"] and "max_expression_depth" in parsed["error_message"]:
-            raise ValueError(_TOO_DEEP)
-        if parsed["error"]:
-            raise ValueError(f"it is no SQL expression: {parsed['error_message'].splitlines()[0]}")
-        query, usual = parsed["statements"][0]["node"], plain["statements"][0]["node"]
-        columns = query.get("select_list", ())
-        if (
-            len(parsed["statements"]) > 1
-            or len(columns) != 1
-            or columns[0].get("alias")
-            or _frame(query) != _frame(usual)
-        ):
-            raise ValueError(f"it must be one expression, with no FROM, comma or semicolon. {_ONLY_ITS_ROW}")
-        nodes = list(nodes_of(columns[0]))
-        for node in nodes:
-            _require_allowed(node)
-            _require_one_meaning(node)
-        if _parts_written_out(columns[0]) > MAX_PARTS:
-            raise ValueError(_TOO_LARGE)
-        for node in nodes:
-            _mend_arithmetic(
-                node, lambda sql: tree(f"SELECT {sql}")["statements"][0]["node"]["select_list"][0]
-            )
-        names = tuple(dict.fromkeys(name for node in nodes if (name := _name(node))))
-        compared_with_text = frozenset(name for node in nodes for name in _compared_with_text(node))
-        constants = tuple(dict.fromkeys(number for node in nodes if (number := _number(node))))
-        for node in (node for node in nodes if _name(node) in of_point):
-            node["column_names"].insert(0, "_point")
-        sql = f"TRY({_as_sql(columns[0], plain, database)})"
-        return Expression(sql, names, compared_with_text, constants)
+def _select(text: str) -> Any:
+    """The tree of a query of it."""
+    return json.loads(_call("json_serialize_sql", f"SELECT {text}"))
+
+
+def _one_expression(text: str) -> Any:
+    try:
+        parsed = _select(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if parsed["error"] and "max_expression_depth" in parsed["error_message"]:
+        raise ValueError(_TOO_DEEP)
+    if parsed["error"]:
+        raise ValueError(f"it is no SQL expression: {parsed['error_message'].splitlines()[0]}")
+    query, *others = (statement["node"] for statement in parsed["statements"])
+    columns = query.get("select_list", ())
+    is_plain = _frame(query) == _frame(_select("1")["statements"][0]["node"])
+    if others or not is_plain or len(columns) != 1 or columns[0].get("alias"):
+        raise ValueError(f"it must be one expression, with no FROM, comma or semicolon. {_ONLY_ITS_ROW}")
+    return columns[0]
 
 
 def _words_written_out(text: str) -> int:
@@ -189,7 +192,7 @@ def _parts_written_out(node: dict[str, Any], depth: int = 1) -> int:
     return 1 + parts * (2 if node.get("function_name", "").lower() == "nullif" else 1)
 
 
-def _as_sql(node: dict[str, Any], query: dict[str, Any], database: "DuckDBPyConnection") -> str:
+def _as_sql(node: dict[str, Any]) -> str:
     """Takes the tree apart: its lower levels are written first, and put in the place of names that stand for them."""
     level, lower = [node], {}
     for _ in range(_LEVELS_AT_ONCE):
@@ -197,11 +200,12 @@ def _as_sql(node: dict[str, Any], query: dict[str, Any], database: "DuckDBPyConn
     for child in level:
         if child["class"] not in ("COLUMN_REF", "CONSTANT", "TYPE"):
             name = f"part_{secrets.token_hex(8)}"
-            lower[name] = _as_sql(child, query, database)
+            lower[name] = _as_sql(child)
             child.clear()
             child.update({"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": [name]})
+    query = _select("1")
     query["statements"][0]["node"]["select_list"] = [node]
-    sql: str = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(query)]).fetchall()[0][0]
+    sql = _call("json_deserialize_sql", json.dumps(query))
     for name, part in lower.items():
         sql = sql.replace(name, f"({part})")
     return sql.removeprefix("SELECT ")
@@ -230,10 +234,8 @@ def type_of(text: str, row: Mapping[str, Type]) -> Type:
     return "flag" if result == "BOOLEAN" else "text" if result == "VARCHAR" else "number"
 
 
-def _frame(query: dict[str, Any]) -> str:
-    return json.dumps(
-        {key: value for key, value in query.items() if key != "select_list" and "location" not in key}
-    )
+def _frame(query: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in query.items() if key != "select_list" and "location" not in key}
 
 
 def nodes_of(tree: Any) -> Iterator[dict[str, Any]]:
@@ -265,25 +267,15 @@ def _compared_with_text(node: dict[str, Any]) -> list[str]:
     return list(filter(None, map(_name, sides))) if has_text else []
 
 
-def _mend_arithmetic(node: dict[str, Any], tree: Callable[[str], dict[str, Any]]) -> None:
+def _mend_arithmetic(node: dict[str, Any]) -> None:
     """Sums are compared to 10 decimals, since 1.1 + 0.3 is over 1.4 in floating point. A literal with several decimals
     is a DOUBLE, since a product of a few DECIMALs overflows.
     """
-    sides = (
-        ("left", "right")
-        if node["class"] == "COMPARISON"
-        else ("input", "lower", "upper")
-        if node["class"] == "BETWEEN"
-        else ()
-    )
+    sides = {"COMPARISON": ("left", "right"), "BETWEEN": ("input", "lower", "upper")}.get(node["class"], ())
     for key in (key for key in sides if node[key].get("function_name") in ("+", "-", "*", "/")):
-        rounded = tree("round(0, 10)")
+        rounded = _one_expression("round(0, 10)")
         rounded["arguments"][0]["expression"], node[key] = node[key], rounded
-    if (
-        node["class"] == "CONSTANT"
-        and node["literal"]["kind"] == "NUMERIC"
-        and re.search(r"\.\d\d+$", node["literal"]["text"])
-    ):
+    if re.search(r"\.\d\d+$", _number(node) or ""):
         node["literal"]["text"] += "e0"
 
 
@@ -322,17 +314,12 @@ def _require_one_meaning(node: dict[str, Any]) -> None:
         )
     if name not in _POWERS:
         return
-    base = arguments[0]
+    base, start = arguments[0], node["query_location"]
     # A base in brackets begins after the whole power does.
-    if (
-        node["query_location"]
-        < base["query_location"]
-        < node["query_location"] + node["query_location_length"]
-    ):
+    if start < base["query_location"] < start + node["query_location_length"]:
         return
     if base.get("function_name") in _POWERS and base["is_operator"]:
         raise ValueError("a^b^c is a^(b^c) in a paper, and (a^b)^c in SQL. Write one of those two")
-    if (_number(base) or "").startswith("-") or (
-        base.get("function_name") == "-" and len(base["arguments"]) == 1
-    ):
+    is_negated = base.get("function_name") == "-" and len(base["arguments"]) == 1
+    if is_negated or (_number(base) or "").startswith("-"):
         raise ValueError("-x^2 is -(x^2) in a paper, and (-x)^2 in SQL. Write one of those two")

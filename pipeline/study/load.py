@@ -119,9 +119,13 @@ def operators_settings(settings: dict[str, Any], folder: Path) -> Iterator[str]:
     min_count = table_in(settings, "analysis").get("min_count", default)
     if not (isinstance(min_count, int) and min_count >= default):
         yield f"analysis.min_count, which there must be a whole number of at least {default}"
-    for name, column in table_in(settings, "columns").items():
-        if isinstance(column, dict):
-            yield from _clearing(name, column)
+    for name in table_in(settings, "columns"):  # the settings by which shared outputs would show its values
+        column = table_in(settings, f"columns.{name}")
+        if "names_people" in column:
+            if column["names_people"] is not True:
+                yield f"columns.{name}.names_people"
+        elif name.casefold() in CLEARED_BY_NAME and column.get("path", "gender") != "gender":
+            yield f"columns.{name}, whose values are shared because of its name, unless it has names_people = true"
     compared = {f"model.compare.{key}": model for key, model in table_in(settings, "model.compare").items()}
     for key, model in {"model": settings.get("model"), **compared}.items():
         if _lies_outside(model, folder):
@@ -139,15 +143,6 @@ def _lies_outside(table: object, folder: Path) -> bool:
     """`abspath` removes each "..", and leaves alone the links that the operator has made."""
     file = table.get("file") if isinstance(table, dict) else None
     return isinstance(file, str) and not Path(abspath(file)).is_relative_to(abspath(folder))  # noqa: PTH100
-
-
-def _clearing(name: str, column: dict[str, Any]) -> Iterator[str]:
-    """The settings by which shared outputs would show this column's values."""
-    if "names_people" in column:
-        if column["names_people"] is not True:
-            yield f"columns.{name}.names_people"
-    elif name.casefold() in CLEARED_BY_NAME and column.get("path", "gender") != "gender":
-        yield f"columns.{name}, whose values are shared because of its name, unless it has names_people = true"
 
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -179,9 +174,9 @@ def parse_study(written: dict[str, Any], path: Path = Path("study.toml")) -> Stu
     """The study whose file, at `path`, holds these settings."""
     refused = list[str]()
     changed = table_in(written, "alternatives")
-    settings = _extended(
-        written | _anchored({"alternatives": changed} if changed else {}, path.parent), path, refused
-    )
+    # Like an extended file's, an alternative's paths are read later, when this file's folder is not known.
+    anchored = _anchored({"alternatives": changed} if changed else {}, path.parent)
+    settings = _extended(written | anchored, path, refused)
     if refused:
         raise CohortError(
             "A file that is extended cannot decide this hospital's connection, operation or privacy:\n"

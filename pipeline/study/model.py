@@ -1,6 +1,6 @@
 """The model that a study validates, and the others that it is compared with."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -29,14 +29,6 @@ class Calls(NamedTuple):
     excluded: NDArray[np.bool_]
     """For each patient and class."""
     overall: NDArray[np.intp]
-
-
-def cutoff_arrays(cutoffs: Mapping[str, Cutoffs], classes: Sequence[str]) -> NDArray[np.float64]:
-    """Rows of confident, excluded and overall cutoffs, a column a class; NaN where there is none."""
-    of_class = [cutoffs.get(name, Cutoffs()) for name in classes]
-    return np.array(
-        [(cutoff.confident, cutoff.excluded, cutoff.overall) for cutoff in of_class], dtype=float
-    ).T
 
 
 def make_calls(
@@ -207,16 +199,14 @@ class ModelSpec(Section):
         for name, recalibration in self.recalibration.items():
             column = adjusted[:, self.classes.index(name)]
             with np.errstate(divide="ignore", over="ignore"):
-                column[:] = 1 / (
-                    1
-                    + np.exp(
-                        -recalibration.intercept - recalibration.slope * (np.log(column) - np.log1p(-column))
-                    )
-                )
+                logit = recalibration.intercept + recalibration.slope * (np.log(column) - np.log1p(-column))
+                column[:] = 1 / (1 + np.exp(-logit))
         return adjusted
 
     def calls(self, probabilities: NDArray[np.float64]) -> Calls:
-        confident, excluded, overall = cutoff_arrays(self.cutoffs, self.classes)
+        cutoffs = (self.cutoffs.get(name, Cutoffs()) for name in self.classes)
+        by_class = np.array([(one.confident, one.excluded, one.overall) for one in cutoffs], dtype=float)
+        confident, excluded, overall = by_class.T
         order = [self.classes.index(name) for name in dict.fromkeys((*self.call_order, *self.classes))]
         return make_calls(probabilities, confident, excluded, overall, order)
 

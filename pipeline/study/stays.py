@@ -234,30 +234,22 @@ def selection_of(
     shown = dict(codes)
     for standard in _STANDARD:
         if facts[standard.fact] == standard.value:
-            shown.setdefault(
-                standard.key, mapping.inpatient_classes if standard is _INPATIENT else standard.codes
-            )
-        elif facts[standard.fact] in (None, ()) and _stand_for(
-            codes.get(standard.key, ()), standard, mapping
-        ):
+            usual = mapping.inpatient_classes if standard is _INPATIENT else standard.codes
+            shown.setdefault(standard.key, usual)
+        elif facts[standard.fact] in (None, ()) and _stand_for(codes, standard, mapping):
             facts[standard.fact] = standard.value
             if standard is not _INPATIENT:
                 del codes[standard.key]
     # Beside other codes, the classes also say which parts of a stay are meant.
-    if (
-        codes.keys() == {"classes"}
-        and not facts["service"]
-        and _stand_for(codes["classes"], _INPATIENT, mapping)
-    ):
+    if codes.keys() == {"classes"} and not facts["service"] and _stand_for(codes, _INPATIENT, mapping):
         codes = {}
     return Selection(EncounterFacts(**facts), _code_sets(codes), _code_sets(shown))
 
 
-def _stand_for(tokens: Sequence[str], standard: _Standard, mapping: StayMapping) -> bool:
-    """Whether the tokens are a fact's standard codes, with at most others to which the site gives the same meaning."""
-    codes = [
-        Code("", system or None, code) for system, _, code in (token.rpartition("|") for token in tokens)
-    ]
+def _stand_for(tokens: Mapping[str, Sequence[str]], standard: _Standard, mapping: StayMapping) -> bool:
+    """Whether those of its key are a fact's standard codes, with at most others that mean the same to the site."""
+    parts = (token.rpartition("|") for token in tokens.get(standard.key, ()))
+    codes = [Code("", system or None, code) for system, _, code in parts]
     if standard is _INPATIENT:
         return any(code.code == "IMP" for code in codes) and all(
             code.code in INPATIENT_CLASSES or mapping.is_inpatient_class(code.code) for code in codes

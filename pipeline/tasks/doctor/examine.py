@@ -54,9 +54,9 @@ def _examine(location: str, study: Study, progress: Progress, findings: Findings
     """The trial comes first, since it shows whose results the sample needs. Its findings are listed last."""
     sample = Sample(_sampler(location, study, progress, findings, held), study)
     sample.take()
-    trial = held.enter_context(closing(Trial(sample)))
+    trial = Trial(sample)
     if not is_export(location):
-        trial.run(location, progress)
+        trial.run(location, progress, held)
     sample.look_for("Observation", patients=frozenset(trial.latest_without(*trial.scarce)))
     if any(sample.raw.values()):
         examine_validity(sample, findings)

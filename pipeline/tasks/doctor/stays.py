@@ -14,6 +14,7 @@ from pipeline.fhir.resources.encounter import Described
 from pipeline.fhir.rows.encounters import EncounterRule
 from pipeline.fhir.rows.malformed import Malformed
 from pipeline.study.dates import parse_moment
+from pipeline.study.events import DEATH
 from pipeline.study.stays import INPATIENT_CLASSES, Code, StayCodes
 from pipeline.tasks.doctor.findings import (
     MOST_ROWS,
@@ -287,7 +288,7 @@ def _wanted_facts(sample: Sample) -> dict[str, set[str] | None]:
     services: set[str] = {service for selection in selections for service in selection.facts.service}
     if {"urgency", "arrival"} & {*study.stay_facts} or "emergency_hours" in study.stay_inputs:
         services.add("emergency")
-    deaths = {"died"} if study.cohort.outcome else set()
+    deaths = {"died"} if DEATH in study.cohort.used else set()
     wanted = {"arrival": services & {"emergency"}, "destination": deaths, "service": services}
     return {fact: values for fact, values in wanted.items() if values} | dict.fromkeys(study.stay_facts)
 

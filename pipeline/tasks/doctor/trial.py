@@ -1,6 +1,7 @@
 """Builds the cohort as a run would, with the same probes and stops, in a folder that is then deleted."""
 
 import time
+from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,8 +26,6 @@ from pipeline.tasks.doctor.sample import Sample
 MINUTES = 5
 LATEST = 20
 _FEW = 0.25
-_PASSED_OVER = ("units_convert", "analytes_arrive", "events_arrive", "outcomes_arrive")
-"""These stops are listed, and the trial goes on, since what follows them shows their cause."""
 _EVENTS = ("index_occurrences", "timeline", "input_events", "outcome_events")
 
 
@@ -35,19 +34,15 @@ class OutOfTime(Exception):
 
 
 class Trial:
-    """Its tables go as far as it came. They and its source can be read until it is closed."""
+    """Its tables go as far as it came."""
 
     def __init__(self, sample: Sample) -> None:
-        self._study, self._analytes, self._folder = sample.study, sample.analytes, TemporaryDirectory()
+        self._study, self._analytes = sample.study, sample.analytes
         self.findings, self.tables = Findings(), Tables({}, {})
         self.context: RunContext | None = None
 
-    def close(self) -> None:
-        with self._folder:
-            if self.context:
-                self.context.close()
-
-    def run(self, location: str, progress: Progress) -> None:
+    def run(self, location: str, progress: Progress, held: ExitStack) -> None:
+        """Its tables and its source can be read until `held` is closed."""
         deadline, findings, stopped = time.monotonic() + 60 * MINUTES, self.findings, []
 
         def watch(what: str, done: int = 0, total: int | None = None, unit: str = "") -> None:
@@ -56,9 +51,12 @@ class Trial:
             progress(what, done, total, unit)
 
         assets = cohort.assets(study := self._study_to_try())
-        self.context = RunContext(Settings(Path(self._folder.name), location), study, watch)
+        folder = Path(held.enter_context(TemporaryDirectory()))
+        self.context = held.enter_context(closing(RunContext(Settings(folder, location), study, watch)))
+        # These stops are listed, and the trial goes on, since what follows them shows their cause.
+        passed_over = ("units_convert", study.cohort.name_of("events_arrive"), "outcomes_arrive")
         try:
-            run_all(assets, self.context, _PASSED_OVER)
+            run_all(assets, self.context, passed_over)
         except OutOfTime:
             findings.problems.append(
                 f"The trial run was ended after {MINUTES} minutes, and a run may still stop at a later step. "
@@ -70,7 +68,7 @@ class Trial:
         checks = (
             item for name, facts in tables.facts.items() for item in facts["steps"][name]["checks"].items()
         )
-        failed = [check["finding"] for name, check in checks if name in _PASSED_OVER and not check["passed"]]
+        failed = [check["finding"] for name, check in checks if name in passed_over and not check["passed"]]
         findings.problems += [f"A run would stop. {stop}" for stop in failed + stopped]
         if "data_quality" in tables:
             self._examine_tables()
