@@ -40,9 +40,8 @@ def examine_diagnoses(sample: Sample, is_searched: bool, findings: Findings) -> 
 
 def _system(system: str | None, codes: list[str], sample: Sample, findings: Findings) -> list[object]:
     mapping, edition = sample.study.mapping.conditions, _edition(system or "", codes)
-    read_as = (
-        "ICD-9" if system in mapping.icd9_systems else "ICD-10" if system in mapping.icd10_systems else ""
-    )
+    editions = dict.fromkeys(mapping.icd10_systems, "ICD-10") | dict.fromkeys(mapping.icd9_systems, "ICD-9")
+    read_as = editions.get(system or "")
     if system and edition and not read_as and sample.diagnosis_codes:
         is_named = bool(_NAMED.search(system))
         why = f"Its codes have the shape of ICD-{edition}" + (", and its name says so." if is_named else ".")

@@ -95,6 +95,10 @@ class LocalCode(NamedTuple):
     is_loinc: bool
     """It is in LOINC or comes with a LOINC code, which the study would have listed had it meant it."""
 
+    @property
+    def name(self) -> str:
+        return min(self.names, default="")
+
 
 def results_by_code(sample: Sample) -> tuple[dict[str, list[Observation]], list[LocalCode]]:
     """The results of each analyte, and the codes of all other results."""
@@ -132,16 +136,13 @@ def _lookalikes(analyte: Analyte, codes: list[LocalCode], usual: list[float]) ->
     for code in codes:
         in_code = words_of(code.token.partition("|")[2])
         in_name = words_of(*code.names) or in_code
-        if not any(
-            _is_within(name, in_name) or _is_within(name, in_code)
-            for name in (*names, words_of(analyte.title))
-        ):
+        sought = (*names, words_of(analyte.title))
+        if not any(_is_within(name, in_name) or _is_within(name, in_code) for name in sought):
             continue
         results = results_of(code.observations, analyte)
         rest = in_name.difference(*names, words_of(WORDS["neutral"], *{result.unit for result in results}))
-        says_more = (
-            rest or not any(name <= in_name for name in names) or in_code & words_of(WORDS["elsewhere"])
-        )
+        is_other_specimen = in_code & words_of(WORDS["elsewhere"])
+        says_more = rest or is_other_specimen or not any(name <= in_name for name in names)
         objections = {
             "it has no numbers": not results,
             "its unit does not convert": not any(result.factor for result in results),
@@ -180,8 +181,8 @@ def examine_labs(sample: Sample, findings: Findings) -> None:
             )
         alike = _lookalikes(analyte, local, values_of(results))
         for code, its_results, objection in alike:
-            called, units = min(code.names, default=""), commonest((result.unit for result in its_results), 3)
-            others.append((name, code.token, called, len(code.observations), units, objection or ""))
+            units = commonest((result.unit for result in its_results), 3)
+            others.append((name, code.token, code.name, len(code.observations), units, objection or ""))
         _suggest(sample.events[name].site_key, analyte, results, alike, findings)
     findings.show("Model inputs", ("input", "results", "codes", "units", "convert and are possible"), inputs)
     header = ("input", "code", "name", "results", "units", "what speaks against it")
@@ -209,16 +210,15 @@ def _suggest(
     for code, results, objection in alike:
         if are_alike(results) or (results and not mapped):
             why = f", but {objection}." if objection else "; its unit and values fit."
-            why = f"Called {min(code.names, default=code.token)}{why}"
+            why = f"Called {code.name or code.token}{why}"
             findings.suggest(table, "codes", [code.token], why, is_sure=not objection)
             (unsure if objection else sure).extend(results)
     for results in (sure, unsure):
         unknown = grouped((unit_key(result.unit or ""), result) for result in results if not result.is_known)
         for in_unit in (unknown[key] for key in sorted(unknown.keys() - seen)):
             unit, why = literal(in_unit[0].unit or ""), _about_unit(analyte, in_unit, values_of(mapped))
-            findings.suggest(
-                f"{table}.units", unit, in_unit[0].factor, why, results is sure and are_alike(in_unit)
-            )
+            is_sure = results is sure and are_alike(in_unit)
+            findings.suggest(f"{table}.units", unit, in_unit[0].factor, why, is_sure)
         seen.update(unknown)
 
 

@@ -73,9 +73,8 @@ def _remedy(
             f"The sample has no {type} with another code, so no code is missing from the site file. Either the "
             f"hospital {records} it, or not all its {type}s reach the source and can be read with this login."
         )
-    optional = [
-        event for event in left if event.is_declared and event not in sample.study.cohort.stages["index"]
-    ]
+    of_index = sample.study.cohort.stages["index"]
+    optional = [event for event in left if event.is_declared and event not in of_index]
     if are_absent and optional:
         advice += f" To go on without it, set absent = true under [{optional[0].site_key}]"
         advice += ", and likewise for the others." if optional[1:] else "."
@@ -162,9 +161,8 @@ def _results(sample: Sample, trial: Trial, findings: Findings) -> None:
     mapped, local = results_by_code(sample)
     absent = [name for name in analytes if not mapped[name] and name not in trial.events_read]
     scarce = [name for name in trial.scarce if name not in absent]
-    _note_unused(
-        (name for name in mapped if mapped[name] and name not in scarce), "Observation", trial, findings
-    )
+    seen = (name for name in mapped if mapped[name] and name not in scarce)
+    _note_unused(seen, "Observation", trial, findings)
     title = "The commonest results that the study does not read"
     if absent or scarce:
         _show_unread(title, local, [(analytes[name], mapped[name]) for name in absent + scarce], findings)
@@ -209,11 +207,8 @@ def _show_unread(
         if position < _MOST_CODES or fits:
             first = min(filter(None, (result.taken for result in results)), default="")
             month = first[: len("2024-01")] if len(results) >= _FOR_A_MONTH else ""
-            units = commonest(
-                (result.valueQuantity.code or result.valueQuantity.unit for result in results), 3
-            )
-            rows.append(
-                (code.token, min(code.names, default=""), len(results), units, month, ", ".join(fits))
-            )
+            quantities = (result.valueQuantity for result in results)
+            units = commonest((quantity.code or quantity.unit for quantity in quantities), 3)
+            rows.append((code.token, code.name, len(results), units, month, ", ".join(fits)))
     header = ("code", "name", "results", "units", "first seen", "its unit and values would fit")
     findings.show(title, header, rows[: 2 * _MOST_CODES])

@@ -49,9 +49,8 @@ class Sample:
             for name, event in self.events.items()
             if event.measured and event.resource == "Observation"
         }
-        self.diagnoses = [
-            event for event in self.events.values() if event.resource == "Condition" and not event.is_history
-        ]
+        conditions = (event for event in self.events.values() if event.resource == "Condition")
+        self.diagnoses = [event for event in conditions if not event.is_history]
         """A history of disease, which only rules patients out, is not among them."""
         self.diagnosis_codes = study.codes_of(study.diagnoses.values())
         listed = [event for event in study.diagnoses.values() if not event.codes.whole_systems]

@@ -44,7 +44,8 @@ _ELEMENTS = {
 
 def examine_stays(sample: Sample, findings: Findings) -> None:
     """Each step takes the lines before it as pasted, so that one pass gives all that a site file needs."""
-    if (stays := _Stays(sample, findings)).tops.empty:
+    stays = _Stays(sample, findings)
+    if stays.tops.empty:
         return
     stays.show_lengths()
     stays.note_misread_classes()
@@ -93,23 +94,22 @@ class _Stays:
             return end - start
         return None
 
-    def _rule(self) -> EncounterRule:
-        return EncounterRule(changed(self._study, "mapping", stays=self.mapping))
+    def _paste(self, key: str, value: object) -> None:
+        self._study = changed(self._study, _TABLE, **{key: value})
+        self.mapping = self._study.mapping.stays
 
     def _suggest_mark(self, key: str, value: str | None, why: str, is_sure: bool) -> bool:
         """A further value under one of the keys that say what is inpatient."""
         self._findings.suggest(_TABLE, key, [value], why, is_sure)
         if is_sure:
-            self.mapping = self.mapping.model_copy(update={key: (*getattr(self.mapping, key), value)})
-            self._all["is_inpatient"] = self._all.encounter.map(self._rule().is_inpatient)
+            self._paste(key, (*getattr(self.mapping, key), value))
+            self._all["is_inpatient"] = self._all.encounter.map(EncounterRule(self._study).is_inpatient)
         return is_sure
 
     def _suggest_meaning(self, fact: str, code: Code, value: str, why: str, is_sure: bool = True) -> None:
         self._findings.suggest(f"{_TABLE}.{fact}", literal(str(code)), value, why, is_sure)
         if is_sure:
-            self.mapping = self.mapping.model_copy(
-                update={fact: getattr(self.mapping, fact) | {str(code): value}}
-            )
+            self._paste(fact, getattr(self.mapping, fact) | {str(code): value})
 
     def show_lengths(self) -> None:
         tops, has_none = self.tops, not self.tops.is_inpatient.any()
@@ -150,9 +150,8 @@ class _Stays:
         if self._suggest_types(tops) or self._suggest_classes(tops) or tops.is_inpatient.any():
             return
         systems = _by("identifier", tops).items()
-        likely = [
-            code.code for code, rows in systems if rows.lasts.mean() >= _MOSTLY and len(rows) < len(tops)
-        ]
+        lasting = {code.code: rows for code, rows in systems if rows.lasts.mean() >= _MOSTLY}
+        likely = [system for system, rows in lasting.items() if len(rows) < len(tops)]
         why = "No class marks admissions, and most Encounters with such an identifier last 1 to 60 days."
         for system in likely:
             self._suggest_mark("inpatient_identifier_systems", system, why, len(likely) == 1)
@@ -163,36 +162,29 @@ class _Stays:
         likely = {code: "Its name says inpatient" for code in types if _is_named_inpatient(code)}
         for code, rows in types.items() if not likely else ():
             others = local[local["class"].isin(rows["class"])].drop(rows.index)
-            has_the_stays = (
-                rows.lasts.mean() >= _MOSTLY and rows.lasts.sum() >= _NEARLY_ALL * local.lasts.sum()
-            )
-            if has_the_stays and others.is_short.mean() >= _MOSTLY:
+            has_the_stays = rows.lasts.sum() >= _NEARLY_ALL * local.lasts.sum()
+            if has_the_stays and rows.lasts.mean() >= _MOSTLY and others.is_short.mean() >= _MOSTLY:
                 likely[code] = "Such Encounters last 1 to 60 days, and the others of their class under a day"
         # The types would take the place of the standard classes too.
         has_standard, is_settled = (tops.is_inpatient & ~tops.has_local_class).any(), False
         for code, why in likely.items():
             is_sure = not has_standard and (len(likely) == 1 or _is_named_inpatient(code))
-            is_settled |= self._suggest_mark(
-                "inpatient_types", str(code), f"{why}. The class is then ignored.", is_sure
-            )
+            why += ". The class is then ignored."
+            is_settled |= self._suggest_mark("inpatient_types", str(code), why, is_sure)
         return is_settled
 
     def _suggest_classes(self, tops: pd.DataFrame) -> bool:
-        classes = _by(
-            "class", tops[tops.has_local_class & ~tops["class"].map(self.mapping.is_inpatient_class)]
-        )
+        is_read = tops["class"].map(self.mapping.is_inpatient_class)
+        classes = _by("class", tops[tops.has_local_class & ~is_read])
         named, is_settled = list(filter(_is_named_inpatient, classes)), False
-        lasting = [
-            code for code, rows in classes.items() if rows.lasts.mean() >= _MOSTLY and code not in named
-        ]
-        for code in named + lasting:
+        lasting = [code for code, rows in classes.items() if rows.lasts.mean() >= _MOSTLY]
+        likely = list(dict.fromkeys(named + lasting))
+        for code in likely:
             short = float(classes[code].is_short.mean())
             why = "Its name says inpatient" if code in named else "Most such Encounters last 1 to 60 days"
             if short > 1 - _NEARLY_ALL:
                 why += f", but {short:.0%} last under a day and may be visits"
-            is_sure = (
-                short <= 0.5 if code in named else named + lasting == [code] and not tops.is_inpatient.any()
-            )
+            is_sure = short <= 0.5 if code in named else likely == [code] and not tops.is_inpatient.any()
             is_settled |= self._suggest_mark("inpatient_classes", code.code, f"{why}.", is_sure)
         return is_settled
 
@@ -211,12 +203,12 @@ class _Stays:
 
     def suggest_what_is_planned(self) -> None:
         """Many hospitals mark only their emergencies."""
-        stays, rule, meanings = self.tops[self.tops.is_inpatient], self._rule(), StayCodes(self.mapping)
+        stays = self.tops[self.tops.is_inpatient]
+        rule, meanings = EncounterRule(self._study), StayCodes(self.mapping)
         unknown = stays.loc[[_is_unmarked(encounter, rule) for encounter in stays.encounter]]
         # Germany's statistics tell planned admissions in just this way, where the hospital uses N for emergencies.
-        german = [
-            code for code in _by("admitSource", stays) if (code.system or "").endswith("/Aufnahmeanlass")
-        ]
+        sources = _by("admitSource", stays)
+        german = [code for code in sources if (code.system or "").endswith("/Aufnahmeanlass")]
         marks_emergencies = any(code.code == "N" for code in german)
         for code, rows in _by("admitSource", unknown).items() if marks_emergencies else ():
             is_referral = code in german and meanings.first("arrival", [code]) == "referral"
@@ -237,17 +229,11 @@ class _Stays:
         for element in dict.fromkeys(element for fact in self._wanted for element in _ELEMENTS[fact]):
             facts = [fact for fact in self._wanted if element in _ELEMENTS[fact]]
             for code, rows in list(_by(element, self._all).items())[:MOST_ROWS]:
-                read = ", ".join(
-                    f"{fact} {value}" for fact in facts if (value := meanings.first(fact, [code]))
-                )
-                # Free text, other extensions and a place that only one patient has can say anything about them.
-                patients = {key_of(encounter.subject, "Patient") for encounter in rows.encounter}
-                if read or (
-                    code.code and element != "extension" and (element != "location" or len(patients) > 1)
-                ):
-                    listed.append(
-                        (element, literal(str(code)), (code.code and code.name) or "", len(rows), read)
-                    )
+                values = {fact: meanings.first(fact, [code]) for fact in facts}
+                read = ", ".join(f"{fact} {value}" for fact, value in values.items() if value)
+                if read or _is_impersonal(element, code, rows):
+                    name = (code.code and code.name) or ""
+                    listed.append((element, literal(str(code)), name, len(rows), read))
         header = ("element", "code", "name", "Encounters", "read as, with the lines below")
         self._findings.show(_FACTS, header, listed)
 
@@ -274,6 +260,12 @@ def _by(element: str, rows: pd.DataFrame) -> dict[Code, pd.DataFrame]:
         codes |= tokens
         pairs += [(token, row) for token in tokens if token]
     return {codes[token]: rows.loc[group] for token, group in grouped(pairs).items()}
+
+
+def _is_impersonal(element: str, code: Code, rows: pd.DataFrame) -> bool:
+    """Free text, other extensions and a place that only one patient has can say anything about them."""
+    patients = {key_of(encounter.subject, "Patient") for encounter in rows.encounter}
+    return bool(code.code) and element != "extension" and (element != "location" or len(patients) > 1)
 
 
 def _is_named_inpatient(code: Code) -> bool:
@@ -307,9 +299,8 @@ def _meaning_by_name(fact: str, code: Code) -> tuple[str | None, bool]:
     """With whether the name says that and nothing more."""
     words = words_of(code.name or code.code) - words_of(WORDS["stays"]["neutral"])
     names = ((words_of(name), value) for value, listed in WORDS["stays"][fact].items() for name in listed)
-    name, value = max(
-        (pair for pair in names if pair[0] <= words), key=lambda pair: len(pair[0]), default=(None, None)
-    )
+    within = (pair for pair in names if pair[0] <= words)
+    name, value = max(within, key=lambda pair: len(pair[0]), default=(None, None))
     return value, name == words
 
 
