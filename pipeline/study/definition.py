@@ -10,7 +10,7 @@ from pipeline.study.analytes import Range
 from pipeline.study.code_lists import CodeLists
 from pipeline.study.codes import Code, IcdPrefixes, Words
 from pipeline.study.section import Name, OneOrList, Section, Text
-from pipeline.study.stays import EncounterFacts, EncounterSelectors
+from pipeline.study.stays import EncounterFacts, EncounterKeys, EncounterSelectors
 
 # Lengths of time, and the ends of windows.
 
@@ -178,7 +178,7 @@ class SampleInput(Input):
         return self
 
 
-class EventDefinition(EncounterFacts, EncounterSelectors):
+class EventDefinition(EncounterKeys):
     """Resources of one type, selected by their codes; or with `at`, an event that is derived from others."""
 
     resource: EventResource | None = Field(None, examples=["Observation"])

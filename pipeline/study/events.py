@@ -11,7 +11,7 @@ from pipeline.study.codes import SYSTEMS, CodeSet, as_words
 from pipeline.study.definition import EventDefinition, Input, length
 from pipeline.study.expressions import Type
 from pipeline.study.mapping import EventMapping, Mapping
-from pipeline.study.stays import EncounterSelectors, Selection, selection_of
+from pipeline.study.stays import Selection, selection_of
 
 DERIVED = "derived"
 """What stands for the type of resource of an event that is derived from others."""
@@ -171,13 +171,16 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
     kinds: set[Type] = {"text" if isinstance(mapped, str) else "number" for mapped in local.values.values()}
     if defined.unit or defined.possible or defined.resource == "RiskAssessment":
         kinds.add("number")
-    if defined.resource == "Encounter":  # its value is its own urgency
-        kinds.add("text")
+    selection = None
+    if defined.resource == "Encounter":
+        selection = selection_of(defined, local, local.replaced, mapping.stays)
+        kinds.add("text")  # its value is its own urgency
     if len(kinds) > 1:
         raise ValueError(
             f"mapping.events.{name}.values must be all numbers, or for an event with no unit all text"
         )
     units = joined_units(f"mapping.events.{name}", defined.unit, local, mapping.unit_sets)
+    analyte = Analyte(name, name, defined.unit, defined.possible, False, False, codes, units)
     return Event(
         name,
         str(defined.resource),
@@ -187,10 +190,8 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         exclude_routes=exclude_routes,
         main=defined.main,
         is_complete=local.complete,
-        selection=_selection(defined, local, mapping) if defined.resource == "Encounter" else None,
-        measured=Analyte(name, name, defined.unit, defined.possible, False, False, codes, units)
-        if is_measured
-        else None,
+        selection=selection,
+        measured=analyte if is_measured else None,
         values={written.casefold(): value for written, value in local.values.items()},
         type=next(iter(kinds), None),
         has_value=is_measured or bool(kinds),
@@ -201,13 +202,6 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         is_declared=True,
         title=defined.title,
     )
-
-
-def _selection(defined: EventDefinition, local: EventMapping, mapping: Mapping) -> Selection:
-    keys = EncounterSelectors.model_fields
-    study_codes = {key: getattr(defined, key) for key in keys if key not in local.replaced}
-    site_codes = {key: getattr(local, key) for key in keys if getattr(local, key) or key in local.replaced}
-    return selection_of(defined, study_codes, site_codes, mapping.stays)
 
 
 def site_families(mapping: Mapping) -> dict[str, tuple[str, ...]]:

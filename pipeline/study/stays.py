@@ -2,7 +2,7 @@
 
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from glob import escape
@@ -176,6 +176,10 @@ class EncounterSelectors(Section):
     locations: tuple[Text, ...] = Field((), examples=[["Location/icu"]])
 
 
+class EncounterKeys(EncounterFacts, EncounterSelectors):
+    """All by which a study selects Encounters."""
+
+
 class Selection(NamedTuple):
     """The stays and visits, or the parts of them, that an event stands for."""
 
@@ -211,24 +215,20 @@ _STANDARD = (
 
 
 def selection_of(
-    stated: EncounterFacts,
-    study_codes: Mapping[str, Sequence[str]],
-    site_codes: Mapping[str, Sequence[str]],
-    mapping: StayMapping,
+    stated: EncounterKeys, site: EncounterSelectors, replaced: Collection[str], mapping: StayMapping
 ) -> Selection:
     """A fact and its standard codes stand for each other. So `classes = ["EMER"]` finds an emergency visit however
     it is recorded, and a site can change `service = "emergency"` by giving the event other `classes`.
 
-    `site_codes` has the keys that the site file sets, and `study_codes` lacks those that it replaces.
+    `stated` has no codes left under the keys that the site has `replaced`.
     """
     facts = {name: getattr(stated, name) for name in EncounterFacts.model_fields}
-    codes = {
-        key: (*study_codes.get(key, ()), *site_codes.get(key, ())) for key in (*study_codes, *site_codes)
-    }
+    codes = {key: (*getattr(stated, key), *getattr(site, key)) for key in EncounterSelectors.model_fields}
     for standard in _STANDARD:
-        if facts[standard.fact] == standard.value and standard.key in site_codes:
+        is_changed = standard.key in replaced or getattr(site, standard.key)
+        if is_changed and facts[standard.fact] == standard.value:
             facts[standard.fact] = EncounterFacts.model_fields[standard.fact].default
-            if standard.key in study_codes:
+            if standard.key not in replaced:
                 codes[standard.key] = (*standard.codes, *codes[standard.key])
     codes = {key: tokens for key, tokens in codes.items() if tokens}
     shown = dict(codes)
