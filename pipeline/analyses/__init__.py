@@ -1,7 +1,5 @@
 """The analyses of scored samples. Each module or folder has one: its tables, its computation and its report."""
 
-from dataclasses import replace
-
 from pipeline.analyses import (
     alternatives,
     by_score,
@@ -52,8 +50,5 @@ _MODULES = (
 
 def analyses_of(study: Study) -> list[Analysis]:
     """Each module yields nothing for a study in which it makes no sense."""
-    analyses = list(comparators.stored_scores(study))
-    for module in _MODULES:
-        for analysis in module.analyses(study):
-            analyses.append(replace(analysis, judges=False) if module is monitoring else analysis)
-    return analyses
+    own = (analysis for module in _MODULES for analysis in module.analyses(study))
+    return [*comparators.stored_scores(study), *own]

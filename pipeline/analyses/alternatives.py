@@ -148,9 +148,9 @@ def _leading(study: Study) -> str:
 def _barred(study: Study) -> dict[str, float]:
     """The study's bars at its threshold, by metric. Sensitivity that is counted by stays is not compared."""
     bars = {key.partition("_")[2]: bar for key, bar in study.analysis.bars.items()}
-    return {
-        metric: bar for metric, bar in bars.items() if not (study.has_episodes and metric == "sensitivity")
-    }
+    if study.has_episodes:
+        bars.pop("sensitivity", None)
+    return bars
 
 
 def _figures(samples: Samples) -> dict[str, Figure]:
@@ -385,19 +385,15 @@ def _section(results: Results) -> Iterator[Section]:
 
 
 def _chart(results: Results, analyses: Sequence[tuple[str, Figures]]) -> Forest:
-    study, points = results.study, list[Point]()
-    if not has_scores(study):
-        for title, figures in analyses:
-            points.append(
-                phrases.auroc_point(title, figures[results.outcomes[0], "observed"], percent, title == _MAIN)
-            )
-        axis = f"Observed risk, with its 95% interval{IN_PERCENT}"
-        return Forest(TABLE.name, "The risk under each alternative", axis, points)
+    study, metric, points = results.study, _leading(results.study), list[Point]()
     for name in results.outcomes:
         points += [Point(study.title_of(name))] if results.has_several else []
-        bar = verdict.bar_of(study, name)
+        form, bar = _METRICS[metric][1], verdict.bar_of(study, name)
         for title, figures in analyses:
-            points.append(phrases.auroc_point(title, figures[name, "auroc"], decimal, title == _MAIN, bar))
+            points.append(phrases.auroc_point(title, figures[name, metric], form, title == _MAIN, bar))
+    if metric == "observed":
+        axis = f"Observed risk, with its 95% interval{IN_PERCENT}"
+        return Forest(TABLE.name, "The risk under each alternative", axis, points)
     note = "Neither a wider interval nor a fall that a narrower population explains is a disagreement."
     return phrases.auroc_chart(TABLE.name, "The AUROC under each alternative", points, note)
 

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from pipeline.analyses.samples import Row, Samples
 from pipeline.analyses.task import task_of
 from pipeline.report.blocks import Block, Finding, Section, Tone
 from pipeline.report.disclosure import INTERNAL, Disclosure
+from pipeline.report.phrases import notices
 from pipeline.report.wording import COARSE, HIDDEN, NONE, as_threshold, estimate, listed, percent, quoted
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised, samples_noun
@@ -55,6 +59,15 @@ def figure_rows(table: Table, tables: Tables) -> list[Row]:
 
 def stored_figures(table: Table, tables: Tables) -> FiguresByKey:
     return FiguresByKey(table, figure_rows(table, tables))
+
+
+def advice_file(
+    samples: Samples, name: str, heading: Sequence[str], **model: object
+) -> Callable[[Path], Any]:
+    """Writes these settings of the model as a site file takes them, under the notices and the heading."""
+    lines = *notices(samples.study, samples.origin.is_synthetic), *heading
+    text = "".join(f"# {line}\n" for line in lines) + tomlkit.dumps({"model": model})
+    return lambda folder: (folder / name).write_text(text, encoding="utf-8")
 
 
 class Results:

@@ -193,11 +193,8 @@ def _described(samples: Samples) -> Rows:
     if samples.task.horizon is None:
         members = {name: samples.has(name) for name in samples.diagnoses}
     else:  # of the many ways in which follow-up can end, only these differ
-        members = {
-            ALL: np.ones_like(samples.truth),
-            samples.name: samples.truth,
-            _WITHOUT: samples.is_control,
-        }
+        everyone = np.ones_like(samples.truth)
+        members = {ALL: everyone, samples.name: samples.truth, _WITHOUT: samples.is_control}
         members |= {_CENSORED: samples.is_censored} if samples.is_censored.any() else {}
     groups = Groups(members, samples.bootstrap if samples.repeats_patients else None)
     yield from groups.sizes()
@@ -219,14 +216,11 @@ def _shift(median: Figure, published: float, spread: float) -> Figure:
 
 def _section(results: Results) -> Iterator[Section]:
     """What can be set beside the published patients stands in a table of its own, and the rest is folded away."""
-    published = results.study.analysis.published_beside(results.study.model)
+    study, published = results.study, results.study.analysis.published_beside(results.study.model)
     (_, _, sizes), *inputs = lines(results, TABLE)
     if not (inputs and results.has_figures):
         return
-    study, headings = (
-        results.study,
-        _HEADINGS | {one.name: f"With {one.words}" for one in results.task.outcomes},
-    )
+    headings = _HEADINGS | {outcome.name: f"With {outcome.words}" for outcome in results.task.outcomes}
     always = ALL, _WITHOUT, *results.outcomes, *study.labels("target")
     groups = [among for (among, _), size in sizes.items() if size.n or among in always]
     groups = [group for group in groups if group not in study.differentials]

@@ -63,12 +63,8 @@ def _guards(samples: Samples) -> Rows:
             yield scored.tallied(rows).row(ALL, "out_of_distribution", cause=cause)
     if samples.origin.table is not None:  # a run uses no such value, but a table is taken as it is
         numbers = samples.frame.filter([*samples.study.measurements]).select_dtypes("number")
-        faults = [
-            fault
-            for name in numbers.columns
-            for fault in impossible(samples.study, name, samples.numbers(name))
-        ]
-        faults = [(cause, rows) for cause, rows in faults if rows.any()]
+        checks = (impossible(samples.study, name, samples.numbers(name)) for name in numbers.columns)
+        faults = [(cause, rows) for check in checks for cause, rows in check if rows.any()]
         for cause, rows in [(ALL, np.any([rows for _, rows in faults], axis=0)), *faults] if faults else []:
             yield samples.tallied(rows).row(ALL, "impossible", cause=cause)
 

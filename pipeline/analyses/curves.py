@@ -132,9 +132,8 @@ def _sections(results: Results) -> Iterator[Section]:
     curves = {key: dict(sorted(curve.items())) for key, curve in curves.items()}
     if not study.has_episodes:  # else the sections on alerts have them, for each way of counting
         yield Section(RANKING, list(_ranking_charts(results, curves)))
-    if (
-        study.analysis.net_benefit or not results.task.makes_calls
-    ):  # calls have a price of their own, in `cutoffs`
+    # Calls have a price of their own, by which `cutoffs` judges them.
+    if study.analysis.net_benefit or not results.task.makes_calls:
         yield Section("Would acting on it help?", _benefit_blocks(results, curves))
 
 

@@ -5,17 +5,17 @@ A cutoff states a price. One of 0.9 says that a call is worth making where 9 in 
 call costs as much as nine right ones gain. A new cutoff is advised when it clearly gains at that price.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import tomlkit
+from tomlkit.items import Table
 
 from pipeline.analyses import monitoring
-from pipeline.analyses.base import Analysis, FiguresByKey, Results, stored_figures
+from pipeline.analyses.base import Analysis, FiguresByKey, Results, advice_file, stored_figures
 from pipeline.analyses.calls import HEADINGS, KINDS, confident_calls
 from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Flags, Numbers, ratio
@@ -25,7 +25,6 @@ from pipeline.metrics.intervals import widened
 from pipeline.metrics.ranking import Ranking, operating_point, rounded_alike
 from pipeline.metrics.shares import agreement, share, share_of
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
-from pipeline.report.phrases import notices
 from pipeline.report.wording import NONE, estimate, interval, percent, sentences
 from pipeline.study.base import Study
 from pipeline.study.model import Cutoffs, ModelSpec
@@ -56,6 +55,10 @@ _HOW = (
     "so the counts after are estimates. A present cutoff of 90% accepts one wrong call for nine right ones, and a "
     "change is advised only where it clearly gains at that rate. If you weigh a wrong call otherwise, decide from the "
     "counts. The file cutoffs.toml follows this advice. Do not adopt it together with a recalibration."
+)
+_ADOPTING = (
+    "The cutoffs that the report advises. To adopt them, add these lines to the end of your site file.",
+    "Later runs will judge them on the patients whom they were fitted to, and so flatter them.",
 )
 _POINTS_METHOD = {
     "Operating points": "Each resample chooses its own. An interval is the wider of the bootstrap's and Wilson's."
@@ -103,13 +106,9 @@ def _compute(samples: Samples) -> AssetResult:
         kept = samples.scored.tallied(samples.scored.frame.index.isin(recent.frame.index))
         rows.append(kept.row(ALL, _SINCE, judged=PRESENT))
     tables = {TABLE.name: TABLE.frame(rows)}
-    advised = advice(study, stored_figures(TABLE, Tables(tables)))
-    text = cutoffs_toml(advised, notices(study, samples.origin.is_synthetic))
-
-    def write(folder: Path) -> None:
-        (folder / "cutoffs.toml").write_text(text, encoding="utf-8")
-
-    return AssetResult(tables, write_files=write if text else None)
+    advised = _as_toml(advice(study, stored_figures(TABLE, Tables(tables))))
+    write = advice_file(samples, "cutoffs.toml", _ADOPTING, cutoffs=advised)
+    return AssetResult(tables, write_files=write if advised else None)
 
 
 # Fitting them.
@@ -240,24 +239,16 @@ def _gains(kind: str, present: float, fitted: float, moved: Figure) -> bool:
     return moved.upper < price if _is_stricter(kind, present, fitted) else moved.lower > price
 
 
-def cutoffs_toml(advised: Mapping[tuple[str, str], Advice], notices: Sequence[str]) -> str:
-    """The lines that a site file takes. Empty where no class has enough patients."""
+def _as_toml(advised: Mapping[tuple[str, str], Advice]) -> Table:
+    """Empty where no class has enough patients."""
     cutoffs = tomlkit.table(is_super_table=True)
     for (name, kind), (verdict, present, fitted) in advised.items():
+        comments = {"keep": f"kept, since {fitted} shows no clear gain", "change": f"changed from {present}"}
         if verdict != "few":
             value = tomlkit.item(present if verdict == "keep" else fitted)
-            comments = {
-                "keep": f"kept, since {fitted} shows no clear gain",
-                "change": f"changed from {present}",
-            }
             value.comment(comments.get(verdict, "new: the model had none"))
             cutoffs.setdefault(name, tomlkit.table())[kind] = value
-    heading = [
-        "The cutoffs that the report advises. To adopt them, add these lines to the end of your site file.",
-        "Later runs will judge them on the patients whom they were fitted to, and so flatter them.",
-    ]
-    lines = "".join(f"# {' '.join(line.split())}\n" for line in (*notices, *heading))
-    return lines + tomlkit.dumps({"model": {"cutoffs": cutoffs}}) if cutoffs else ""
+    return cutoffs
 
 
 # The report.

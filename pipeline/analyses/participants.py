@@ -164,9 +164,8 @@ def _table_one(samples: Samples, people: pd.DataFrame) -> Rows:
         most = _MOST_CODES if column in ("sex", *study.analysis.subgroups) else _MOST_POINTS
         is_measured = column in ("age", FOLLOWED, *study.analysis.bands) or values.nunique() > most
         if column == by:
-            yield from groups.of_levels(
-                by, values, study.names_people(by), partial(_support, samples.task, groups)
-            )
+            support = partial(_support, samples.task, groups)
+            yield from groups.of_levels(by, values, study.names_people(by), support)
         elif values.dtype.kind in "fiu" and is_measured:
             yield from groups.of_number(column, values)
         else:

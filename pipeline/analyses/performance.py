@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import ceil
 
 from pipeline.analyses import calibration, calls, cohort, episodes, verdict
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.curves import RANKING
 from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
-from pipeline.metrics.ranking import Ranking, auprc, delong
+from pipeline.metrics.ranking import Ranking, auprc, cases_needed, delong
 from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Chart, Finding, Forest, Point, ReportTable, Section
@@ -85,10 +86,14 @@ def _with_no_horizon(samples: Samples, main: dict[str, Figure]) -> dict[str, Fig
 
 
 def _needed(samples: Samples) -> dict[str, Figure]:
+    """The cases, and the patients in all, for an interval of ± the margin around the expected AUROC."""
     metrics, expected = ("cases_needed", "patients_needed"), samples.study.expected_auroc(samples.name)
     if (missing := samples.lacking()) or expected is None:
         return dict.fromkeys(metrics, missing or replace(samples.counts, reason="no AUROC is expected"))
-    sizes = verdict.size_needed(samples.study, expected, float(samples.truth.mean()))
+    settings, prevalence = samples.study.analysis, float(samples.truth.mean())
+    odds = 1 / prevalence - 1
+    cases = max(cases_needed(expected, odds, settings.margin), ceil(settings.min_cases / min(odds, 1)))
+    sizes = cases, round(cases / prevalence)
     return {key: replace(samples.counts, estimate=size) for key, size in zip(metrics, sizes, strict=True)}
 
 
@@ -105,11 +110,8 @@ def _incomplete(samples: Samples) -> Rows:
 def _answer(results: Results) -> Iterator[Block]:
     study = results.study
     if has_scores(study) and not results.has_figures:
-        few = (
-            "Too few patients are left to share any figure"
-            if results.disclosure.rounds
-            else "No patient is left"
-        )
+        few = "Too few patients are left to share any figure"
+        few = few if results.disclosure.rounds else "No patient is left"
         yield Finding("Nothing can be judged.", f"{few}: see the cohort, below.", "unsure")
     elif has_scores(study):
         yield from verdict.answer(results)
@@ -132,10 +134,10 @@ def _closing(results: Results) -> Iterator[Block]:
 
 def _how_common(results: Results) -> Iterator[Finding]:
     """The share of a class is a matter of who was included, so only a risk in time is part of the answer."""
-    for outcome in (
-        outcome for outcome in results.task.outcomes if (outcome.name, "observed") in results.main
-    ):
-        observed, risk = results.main[outcome.name, "observed"], f"The risk of {outcome.definition}"
+    for outcome in results.task.outcomes:
+        observed, risk = results.main.get((outcome.name, "observed")), f"The risk of {outcome.definition}"
+        if observed is None:
+            continue
         if not results.risk_is_firm(outcome.name):
             yield Finding(f"{risk} is not firm.", _NOT_FIRM, "unsure")
             continue

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import tomlkit
 
 from pipeline.analyses import alternatives, monitoring
-from pipeline.analyses.base import Analysis, Figures, Results
+from pipeline.analyses.base import Analysis, Results, advice_file
 from pipeline.analyses.calibration import MISSED, UNSETTLED, may_miss_outcomes
 from pipeline.analyses.samples import Row, Samples, has_risks
 from pipeline.metrics.arrays import Numbers
@@ -17,7 +15,6 @@ from pipeline.metrics.calibration import logistic_fit, logit
 from pipeline.metrics.fits import folds
 from pipeline.metrics.intervals import middle
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
-from pipeline.report.phrases import notices
 from pipeline.report.wording import decimal, estimate, interval
 from pipeline.study.base import Study
 from pipeline.study.model import Recalibration
@@ -32,6 +29,10 @@ _METHOD = (
     "A logistic fit of the outcome on the logit of the risk. It is judged in five folds split by patient, each "
     "recalibrated by a fit to the other four. It is recommended when the whole interval of the change in the Brier "
     "score is under 0. If the model's results have changed, only the patients since then are used."
+)
+_ADOPTING = (
+    "To adopt this recalibration, put these lines in your site file, in place of any [model.recalibration].",
+    "Cutoffs and thresholds of risk then apply to the new risks. Later runs judge it on the same patients.",
 )
 _TITLES = {
     "intercept": "New intercept",
@@ -70,9 +71,8 @@ _CONCLUSIONS = {
 def analyses(study: Study) -> Iterator[Analysis]:
     if has_risks(study):
         report = {"sections": _section, "verdicts": _verdicts, "methods": {"Recalibration": _METHOD}}
-        yield Analysis.writing(
-            [TABLE], _compute, needs=(*monitoring.needs(study), alternatives.TABLE.name), **report
-        )
+        needs = *monitoring.needs(study), alternatives.TABLE.name
+        yield Analysis.writing([TABLE], _compute, needs=needs, **report)
 
 
 def _verdict(study: Study, is_run: bool, is_firm: bool, figures: Mapping[str, Figure]) -> str | None:
@@ -87,28 +87,15 @@ def _verdict(study: Study, is_run: bool, is_firm: bool, figures: Mapping[str, Fi
 
 def _compute(everyone: Samples) -> AssetResult:
     """Advice must fit the model as it is now, so it rests on the patients since its results last changed."""
-    study, rows, advised = everyone.study, list[Row](), {}
+    study, is_run, rows, advised = everyone.study, everyone.origin.table is None, list[Row](), {}
     for samples in monitoring.since_last_change(everyone).outcomes():
         figures = _figures(samples)
         rows += samples.rows(figures)
-        if (
-            _verdict(study, everyone.origin.table is None, alternatives.risk_is_firm(samples), figures)
-            == "helps"
-        ):
-            step = Recalibration(
-                intercept=figures["intercept"].estimate or 0, slope=figures["slope"].estimate or 1
-            )
+        if _verdict(study, is_run, alternatives.risk_is_firm(samples), figures) == "helps":
+            intercept, slope = (figures[metric].estimate or 0 for metric in ("intercept", "slope"))
+            step = Recalibration(intercept=intercept, slope=slope)
             advised[samples.name] = step.after(study.model.recalibration.get(samples.name)).model_dump()
-    advice = (
-        *notices(study, everyone.origin.is_synthetic),
-        "To adopt this recalibration, put these lines in your site file, in place of any [model.recalibration].",
-        "Cutoffs and thresholds of risk then apply to the new risks. Later runs judge it on the same patients.",
-    )
-    text = "".join(f"# {line}\n" for line in advice) + tomlkit.dumps({"model": {"recalibration": advised}})
-
-    def write(folder: Path) -> None:
-        (folder / FILE).write_text(text, encoding="utf-8")
-
+    write = advice_file(everyone, FILE, _ADOPTING, recalibration=advised)
     return AssetResult({TABLE.name: TABLE.frame(rows)}, write_files=write if advised else None)
 
 
@@ -139,11 +126,9 @@ def _out_of_sample(samples: Samples) -> Numbers | None:
 
 def _by_class(results: Results) -> dict[str, dict[str, Figure]]:
     """Those with a fit."""
-    figures = results.figures(TABLE).get((), Figures())
+    figures = results.figures(TABLE)[()]
     fitted = (name for name in results.outcomes if figures[name, "slope"].estimate is not None)
-    return {
-        name: {metric: figures[name, metric] for metric in (*_TITLES, "observed_expected")} for name in fitted
-    }
+    return {name: {metric: figures[of, metric] for of, metric in figures if of == name} for name in fitted}
 
 
 def _verdicts(results: Results) -> Iterator[tuple[str, str]]:
@@ -156,12 +141,11 @@ def _section(results: Results) -> Iterator[Section]:
     names: dict[str, list[str]] = {}
     rows, denominator, fine = [], results.denominator, partial(decimal, digits=4)
     for name, figures in _by_class(results).items():
-        state = results.verdicts.get(f"recalibration of {name}")
-        state = "beside cutoffs" if state == "helps" and "change" in results.verdicts.values() else state
-        names.setdefault(
-            state or ("keep" if (figures["slope"].estimate or 0) > 0 else "reversed"), []
-        ).append(name)
         intercept, slope, before, after, change = (figures[metric] for metric in _TITLES)
+        unadvised = "keep" if (slope.estimate or 0) > 0 else "reversed"
+        state = results.verdicts.get(f"recalibration of {name}", unadvised)
+        state = "beside cutoffs" if state == "helps" and "change" in results.verdicts.values() else state
+        names.setdefault(state, []).append(name)
         cells = interval(intercept), interval(slope), estimate(before, fine), estimate(after, fine)
         rows.append([results.study.title_of(name), *cells, interval(change, fine)])
         if slope.exact.n < results.risk(name).exact.n:

@@ -69,7 +69,9 @@ def _compute(samples: Samples) -> Rows:
 
 def _section(results: Results) -> Iterator[Section]:
     """The sizes are worked out again from this copy's own figures: exact ones would give the exact counts back."""
-    study, unit = results.study, "stays" if results.study.has_episodes else results.unit
+    study, unit, denominator = results.study, results.unit, results.denominator
+    if study.has_episodes:
+        unit, denominator = "stays", "the stays that got a score"
     unrounded = Figures({key: figure.exact for key, figure in results.main.items()})
     findings, columns = [], []
     for name in results.outcomes:
@@ -83,7 +85,6 @@ def _section(results: Results) -> Iterator[Section]:
     if results.is_censored:
         note += " Those whose follow-up ended early tell less than others, so with them it takes more."
     header, title = ["Figure", *map(study.title_of, results.outcomes)], "The sample size needed"
-    denominator = "the stays that got a score" if study.has_episodes else results.denominator
     table = ReportTable(TABLE.name, title, header, rows, note, denominator=denominator, folded=True)
     yield Section("Is the cohort large enough?", [*findings, table])
 

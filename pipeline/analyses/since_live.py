@@ -1,6 +1,7 @@
 """The time since a model went live. Acting on it changes the outcomes, so that time is described and never judged."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from pipeline.analyses import performance
 from pipeline.analyses.base import Analysis, Results
@@ -33,30 +34,18 @@ def _compute(everyone: Samples) -> Rows:
 
 
 def _answer(results: Results) -> Iterator[Finding]:
-    headline = (
-        f"The model is judged only on the time before it went live, on {results.study.analysis.live_since}."
-    )
-    yield Finding(headline, _WHY)
+    day = results.study.analysis.live_since
+    yield Finding(f"The model is judged only on the time before it went live, on {day}.", _WHY)
 
 
 def _section(results: Results) -> Iterator[Section]:
-    since, rows = results.figures(TABLE)[()], []
-    for name in results.outcomes:
-        for metric, (title, form) in _LINES.items():
-            before = results.risk(name) if metric == "observed" else results.main[name, metric]
-            if (name, metric) in since:
-                rows.append(
-                    [results.about(name, title), interval(before, form), interval(since[name, metric], form)]
-                )
-    denominator = (
-        f"the scored {results.unit} before {results.study.analysis.live_since}, and those from that day on"
-    )
-    table = ReportTable(
-        TABLE.name,
-        "Before and since it went live",
-        ["Figure", "Before", "Since"],
-        rows,
-        denominator=denominator,
-    )
+    day, since, rows = results.study.analysis.live_since, results.figures(TABLE)[()], []
+    for name, (metric, (label, form)) in product(results.outcomes, _LINES.items()):
+        before = results.risk(name) if metric == "observed" else results.main[name, metric]
+        if after := since.get((name, metric)):
+            rows.append([results.about(name, label), interval(before, form), interval(after, form)])
+    title, header = "Before and since it went live", ["Figure", "Before", "Since"]
+    denominator = f"the scored {results.unit} before {day}, and those from that day on"
+    table = ReportTable(TABLE.name, title, header, rows, denominator=denominator)
     finding = Finding("The figures since then are no verdict, and no reason to recalibrate.", _WHY)
     yield Section("What has happened since it went live?", [finding, table])

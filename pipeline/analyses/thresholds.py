@@ -6,6 +6,7 @@ judged alike: each at its own thresholds, and all at the main model's alert rate
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,6 +79,20 @@ _STATES: dict[str, tuple[str, str, Tone]] = {
 """The words for all bars and for one. The first state that any bar has is that of all."""
 
 
+class _Catch(NamedTuple):
+    """How the cases that a threshold catches are counted."""
+
+    metric: str
+    cases: str
+    heading: str
+
+
+def _catch(study: Study) -> _Catch:
+    if study.has_episodes:
+        return _Catch("episode_sensitivity", "stays with the outcome", "Cases caught, per stay")
+    return _Catch("sensitivity", "outcomes", "Outcomes caught")
+
+
 def analyses(study: Study) -> Iterator[Analysis]:
     # Not at loading, since `evaluate --threshold` can still give the study a threshold.
     if study.analysis.bars and study.alert_threshold is None:
@@ -87,11 +102,11 @@ def analyses(study: Study) -> Iterator[Analysis]:
         )
     if study.has_model and (study.alert_threshold is not None or study.has_episodes):
         report = {"sections": _section, "answer": _answer, "closing": _answer, "verdicts": _verdicts}
-        needs: tuple[str, ...] = (METRICS.name,) if study.has_episodes else ()
+        needs = (METRICS.name,) if study.has_episodes else ()
         yield Analysis.writing([TABLE, OTHERS], _compute, needs=needs, **report)
     if study.model.compare and any(comparators.stored_scores(study)):
-        needs = comparators.SCORES, METRICS.name
-        yield Analysis.of(COMPARED, _compare, sections=_side_by_side, needs=needs)
+        read = comparators.SCORES, METRICS.name
+        yield Analysis.of(COMPARED, _compare, sections=_side_by_side, needs=read)
 
 
 # The figures.
@@ -224,17 +239,16 @@ def _lead_time(samples: Samples, stays: Judged | None, threshold: float) -> Figu
 # The bars.
 
 
-def _barred(results: Results, figures: Figures, key: str) -> Figure:
-    metric = _BARS[key][0]
-    is_per_stay = metric == "sensitivity" and results.study.has_episodes
-    return figures[results.outcomes[0], "episode_sensitivity" if is_per_stay else metric]
+def _figure(results: Results, figures: Figures, metric: str) -> Figure:
+    """Its sensitivity is that of the cases, however they are counted."""
+    return figures[results.outcomes[0], _catch(results.study).metric if metric == "sensitivity" else metric]
 
 
 def _states(results: Results, figures: Figures) -> dict[str, str]:
     """By bar, from the whole interval, as for the AUROC."""
     states = {}
     for key, bar in results.study.analysis.bars.items():
-        figure = _barred(results, figures, key).exact
+        figure = _figure(results, figures, _BARS[key][0]).exact
         is_few = not results.judged or (figure.patients or figure.n) < results.study.analysis.min_count
         if is_few or figure.lower is None or figure.upper is None:
             states[key] = "open"
@@ -266,7 +280,7 @@ def _against_the_bars(results: Results, threshold: float, figures: Figures) -> I
     if not (states := _states(results, figures)):
         return
     words = (
-        f"Its {_BARS[key][1]} is {interval(_barred(results, figures, key), percent)}, and should be "
+        f"Its {_BARS[key][1]} is {interval(_figure(results, figures, _BARS[key][0]), percent)}, and should be "
         f"{_BARS[key][2]} {100 * bar:g}%: {_STATES[states[key]][1]}."
         for key, bar in results.study.analysis.bars.items()
     )
@@ -282,25 +296,21 @@ def _workload(results: Results, figures: Figures) -> tuple[float | None, float |
 
     Rates are taken from the counts as this copy shows them, and never from a bound or a small count.
     """
-    name, caught = results.outcomes[0], _barred(results, figures, "min_sensitivity")
-    flagged, ppv, days = figures[name, "alert_rate"], figures[name, "ppv"], figures[name, "days"].estimate
+    metrics = "alert_rate", "sensitivity", "ppv", "days", "lead_time_hours"
+    flagged, caught, ppv, days, warning = (_figure(results, figures, metric) for metric in metrics)
     alerts = flagged.count if flagged.is_plain else None
     if results.study.has_episodes:
         for_one = alerts / caught.count if alerts and caught.is_plain and caught.count else None
     else:
         for_one = 1 / ppv.estimate if ppv.is_plain and ppv.estimate and ppv.count else None
-    a_day = alerts / days if alerts is not None and days else None
-    return a_day, figures[name, "lead_time_hours"].estimate, for_one
-
-
-def _cases(results: Results) -> str:
-    return "stays with the outcome" if results.study.has_episodes else "outcomes"
+    a_day = alerts / days.estimate if alerts is not None and days.estimate else None
+    return a_day, warning.estimate, for_one
 
 
 def _in_words(results: Results, threshold: float, figures: Figures) -> Finding:
     a_day, hours, for_one = _workload(results, figures)
-    flagged = results.out_of(figures[results.outcomes[0], "alert_rate"], results.unit)
-    caught = results.out_of(_barred(results, figures, "min_sensitivity"), _cases(results))
+    flagged = results.out_of(_figure(results, figures, "alert_rate"), results.unit)
+    caught = results.out_of(_figure(results, figures, "sensitivity"), _catch(results.study).cases)
     work = "there are too few patients for a count" if flagged in (NONE, HIDDEN) else f"it flags {flagged}"
     if a_day:
         work += f", or {rough(a_day)} a day" if a_day >= 0.5 else f", or one in {rough(1 / a_day)} days"
@@ -313,7 +323,7 @@ def _in_words(results: Results, threshold: float, figures: Figures) -> Finding:
 
 def _in_cells(results: Results, threshold: float, figures: Figures) -> list[str]:
     a_day, hours, for_one = _workload(results, figures)
-    flagged, caught = figures[results.outcomes[0], "alert_rate"], _barred(results, figures, "min_sensitivity")
+    flagged, caught = (_figure(results, figures, metric) for metric in ("alert_rate", "sensitivity"))
     work = [f"{results.score(threshold)} or more", results.out_of(flagged), rough(a_day)]
     return [*work, results.out_of(caught), duration(hours), rough(for_one)]
 
@@ -350,10 +360,8 @@ def _never_scored(results: Results, figures: Figures) -> str:
 def _section(results: Results) -> Iterator[Section]:
     if not (stated := _shown(results, TABLE)):
         return
-    study, denominator = results.study, results.denominator
-    tests = dict(sorted((stated | _shown(results, OTHERS)).items()))
-    caught = "Cases caught, per stay" if study.has_episodes else "Outcomes caught"
-    header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", caught]
+    tests, denominator = dict(sorted((stated | _shown(results, OTHERS)).items())), results.denominator
+    header = ["Score", f"{results.unit.capitalize()} flagged", "Flagged a day", _catch(results.study).heading]
     header += ["Median warning", "Alerts to find one"]
     note = "A day's figure is the mean from the first prediction to the last, for this cohort alone."
     if results.is_censored:
@@ -384,7 +392,8 @@ def _advice(results: Results, tests: dict[float, Figures]) -> Finding:
 def _side_by_side(results: Results) -> Iterator[Section]:
     """It claims no difference, since the alert rates are only near each other."""
     study, name, models = results.study, results.outcomes[0], comparators.entrants(results.study)
-    headings = _BRIEFLY | ({"episode_sensitivity": "Cases caught, per stay"} if study.has_episodes else {})
+    headings = dict(_BRIEFLY)
+    headings.setdefault(_catch(study).metric, _catch(study).heading)
     note = "A score in points cannot match every alert rate, so the nearest is taken."
     rows, words = list[list[str]](), dict[str, str]()
     for (key, threshold, matches), figures in results.figures(COMPARED).items():
@@ -407,7 +416,7 @@ def _side_by_side(results: Results) -> Iterator[Section]:
 
 
 def _flags_and_catches(results: Results, title: str, figures: Figures) -> str:
-    shares = figures[results.outcomes[0], "alert_rate"], _barred(results, figures, "min_sensitivity")
-    flagged, caught = (estimate(share, percent) for share in shares)
-    words = f"“{title}” flags {flagged} of the {results.unit}, and catches {caught} of the {_cases(results)}."
+    shares = (_figure(results, figures, metric) for metric in ("alert_rate", "sensitivity"))
+    (flagged, caught), cases = (estimate(share, percent) for share in shares), _catch(results.study).cases
+    words = f"“{title}” flags {flagged} of the {results.unit}, and catches {caught} of the {cases}."
     return "" if {flagged, caught} & {NONE, HIDDEN} else words

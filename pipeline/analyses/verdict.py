@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import ceil
 from statistics import NormalDist
 from typing import NamedTuple
 
 from pipeline.analyses import missingness
 from pipeline.analyses.base import Results
 from pipeline.metrics import sample_size
-from pipeline.metrics.ranking import cases_needed
 from pipeline.report import phrases
 from pipeline.report.blocks import Block, Finding, Forest, ReportTable, Tone
 from pipeline.report.wording import decimal, interval, listed, measured, percent, quoted, rough, sentences
@@ -143,13 +141,6 @@ def stands_out(difference: Figure, side: int, comparisons: int = 1) -> bool:
         return False
     widening = NormalDist().inv_cdf(1 - 0.025 / comparisons) / Z
     return side * (difference.estimate + widening * (nearest - difference.estimate)) > 0
-
-
-def size_needed(study: Study, expected: float, prevalence: float) -> tuple[int, int]:
-    """The cases, and the patients in all, for an interval of ± the margin around the expected AUROC."""
-    settings, odds = study.analysis, 1 / prevalence - 1
-    cases = max(cases_needed(expected, odds, settings.margin), ceil(settings.min_cases / min(odds, 1)))
-    return cases, round(cases / prevalence)
 
 
 def answer(results: Results) -> Iterator[Block]:

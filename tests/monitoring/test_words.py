@@ -185,3 +185,11 @@ def test_the_key_of_an_alarm_on_the_brier_score_closes_those_on_the_results_of_t
     keys = ["calibration-ALL-2021-aug", "discrimination-AUROC-2022-may", "input-age-2022-may"]
     alarms = dict.fromkeys(keys, date(2021, 3, 1)) | {"calibration-ALL-2023-may": date(2023, 2, 1)}
     assert already_seen(["score-Brier_score-2022"], alarms) == set(keys[:2])
+
+
+def test_a_table_with_no_labels_is_followed_past_the_day_of_going_live(tmp_path):
+    (tmp_path / "site.toml").write_text('extends = "lace"\n[analysis]\nlive_since = 2018-01-01')
+    weekly(dice=np.random.default_rng(0).random(300)).to_csv(tmp_path / "in.csv", index=False)
+    site = str(tmp_path / "site.toml")
+    evaluate(Request(tmp_path / "in.csv", tmp_path / "out", None, site, date="at", score="dice"))
+    assert len(pd.read_parquet(tmp_path / "out/latest/score_trend.parquet")) == 300

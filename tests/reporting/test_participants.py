@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from pipeline.analyses import participants
-from pipeline.analyses.samples import Samples
+from pipeline.analyses.samples import Origin, Samples
 from pipeline.tables.collection import Tables
 from tests.compute import cohort_of
 from tests.fhir import history, patient, study_with
@@ -114,3 +114,11 @@ def test_rows_with_no_label_or_no_prediction_are_the_excluded_of_a_table(tmp_pat
     difference = (ours.mean() - others.mean()) / np.sqrt((ours.var() + others.var()) / 2)
     assert rows[0][:3] == ["Patients", "80", "20"]
     assert float(rows[1][3].replace("−", "-")) == pytest.approx(difference, abs=0.006)
+
+
+def test_a_patient_with_several_rows_stands_in_table_one_as_the_figures_count_them():
+    frame = patients({"AA": 10, "ALL": 10, "AML": 10}).assign(patient_id=[*range(10), *range(20)])
+    (analysis,) = participants.analyses(study())
+    table = analysis.compute(Samples(study(), frame, Origin(table=frame))).tables["table_one"]
+    sizes = cells(table, "(patients)", "patients").loc[""]["n"]
+    assert sizes[["all patients", "ALL", "AML", "differential diagnoses"]].tolist() == [20, 10, 10, 0]

@@ -30,7 +30,8 @@ _OF_DEMOS = (
 def analyses(study: Study) -> Iterator[Analysis]:
     if not (study.monitoring.enabled and study.is_scored):
         return
-    yield Analysis(
+    watching = partial(Analysis, needs=needs(study), judges=False)
+    yield watching(
         "drift",
         "Alarms on observed against expected, on discrimination, and on the inputs with their codes and units",
         tables.OF_DRIFT,
@@ -49,7 +50,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
             no_open_drift_alarm="Nothing has drifted, or every alarm is acknowledged. A failure stops nothing"
         ),
     )
-    yield Analysis(
+    yield watching(
         "score_trend",
         "The figures of each period and of the last 12 months, the score's moving average, and what goes with it",
         tables.OVER_TIME,
@@ -59,11 +60,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
             tables.PERIOD_TESTS.name: trend.p_digest,
             tables.SCORE_FACTORS.name: factors.digest,
         },
-        needs=needs(study),
     )
     if study.monitoring.update_years and has_risks(study):
-        table = tables.UPDATING
-        yield Analysis(table.name, table.description, (table,), _backtest, needs=needs(study))
+        yield watching(tables.UPDATING.name, tables.UPDATING.description, (tables.UPDATING,), _backtest)
 
 
 def since_last_change(samples: Samples) -> Samples:

@@ -159,7 +159,8 @@ def _what(study: Study, alarm: Row) -> str:
     words = {outcome.name: outcome.words.replace("_", " ") for outcome in task_of(study).outcomes}
     if kind == "discrimination":
         first, *others = words.values()
-        return f"The model tells {'the diagnoses' if others else f'patients with and without {first}'} apart less well"
+        between = "the diagnoses" if others else f"patients with and without {first}"
+        return f"The model tells {between} apart less well"
     if kind == "calibration":
         name = capitalised(words[alarm["subject"]])
         return f"{name} became {'more' if change == 'higher' else 'less'} common among patients with the same score"

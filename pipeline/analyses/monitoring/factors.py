@@ -77,9 +77,8 @@ def _estimate(scores: Numbers, terms: list[Row]) -> dict[str, float]:
     from statsmodels.regression.linear_model import OLS
 
     columns = [np.ones(len(scores)), *(term.pop("column") for term in terms), _centred(scores)]
-    triangle = np.empty(
-        (0, len(columns))
-    )  # R of the QR decomposition: a few rows that fit as all the rows do
+    # R of the QR decomposition: a few rows that fit as all the rows do.
+    triangle = np.empty((0, len(columns)))
     for piece in pieces(len(scores), 2**12):
         rows = np.column_stack([column[piece] for column in columns])
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows]), "r"))

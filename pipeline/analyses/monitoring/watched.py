@@ -77,9 +77,8 @@ class Watched:
     def of(cls, samples: Samples) -> "Watched":
         study, table, zone = samples.study, samples.origin.table, samples.study.mapping.time_zone
         if table is None:
-            frame = (
-                _reached_the_laboratory(samples) if _requires_results(study) else _first_predictions(samples)
-            )
+            of_run = _reached_the_laboratory if _requires_results(study) else _first_predictions
+            frame = of_run(samples)
         else:  # a row with no follow-up is left out, where there should be one
             frame = table if samples.task.horizon is None else samples.frame
         frame, period = frame[frame["at"].notna()], None

@@ -51,9 +51,8 @@ class TableStudy(Study):
 
     @cached_property
     def cohort(self) -> CohortDefinition:
-        return CohortDefinition(
-            {}, Index(event=("row",), take="first" if self.is_once else "every"), {}, {}, None
-        )
+        index = Index(event=("row",), take="first" if self.is_once else "every")
+        return CohortDefinition({}, index, {}, {}, None)
 
     @cached_property
     def types(self) -> Types:
