@@ -46,7 +46,8 @@ class TableStudy(Study):
     def named(cls, model: str | None, classes: tuple[str, ...], /, **settings: Any) -> "TableStudy":
         """With the name of the model whose scores the table has."""
         spec = ModelSettings(name=model or UNNAMED, format="none", classes=classes)
-        settings = {"name": "table", "title": spec.name, "model": spec, **settings, "kind": "table"}
+        settings = {"name": "table", "title": spec.name, "model": spec, **settings}
+        settings |= {"kind": "table", "alternatives": {}}  # it has no definition that one could change
         return cls.model_construct(**settings)
 
     @cached_property
