@@ -26,6 +26,7 @@ from pipeline.run.context import RunContext
 from pipeline.store import runs
 from pipeline.store.parquet import read_table
 from pipeline.study.base import Study, digest
+from pipeline.tables.cohort import range_names
 from pipeline.tables.collection import Tables
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
@@ -66,12 +67,16 @@ def basis(context: RunContext, tables: Tables) -> pd.DataFrame:
 def _fingerprints(
     study: Study, tables: Tables, names: list[str], is_member: bool, hides_days: bool = False
 ) -> pd.DataFrame:
-    """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them."""
+    """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them.
+
+    One patient must not change the others' fingerprints, as by bringing the columns of a range into the table.
+    """
+    left_out = ("_id", "_ids", *range_names(""))
     first = tables.select(names[0], ["patient_id", "ended_by", tables.columns(names[0])[0]])
     hashes = np.zeros(len(first), np.uint64)
     is_judged = np.full(len(first), is_member)
     for name in names:
-        columns = (column for column in tables.columns(name) if not column.endswith(("_id", "_ids")))
+        columns = (column for column in tables.columns(name) if not column.endswith(left_out))
         for part in tables.in_parts(name, columns):
             is_judged &= _can_be_judged(study, part)
             if hides_days and "days" in part and "ended_by" in first:
@@ -99,7 +104,8 @@ def _can_be_judged(study: Study, samples: pd.DataFrame) -> NDArray[np.bool_]:
 
 
 def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
-    if values.dtype.kind == "f":  # in pieces that stay in the processor's cache
+    """Counts are hashed as floats, which is what one patient's null would make of all of them."""
+    if values.dtype.kind in "fi":  # in pieces that stay in the processor's cache
         numbers, hashes = values.to_numpy(float, na_value=np.nan), np.empty(len(values), np.uint64)
         for rows in pieces(len(values)):
             hashes[rows] = pd.util.hash_array(numbers[rows].round(9))

@@ -124,3 +124,17 @@ def test_a_further_day_of_follow_up_is_no_change():
         return found.query("is_member")["fingerprint"].to_numpy()
 
     assert (fingerprints(3.0) == fingerprints(4.0)).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "tonight", [{"visits": [1, None]}, {"visits at least": [None, 2], "visits at most": [None, 9]}]
+)
+def test_one_patients_unknown_count_or_range_changes_nobody_else(tonight):
+    context = SimpleNamespace(origin=Origin(), study=load_study("lace"))
+    before = pd.DataFrame({"patient_id": ["a", "b"], "ended_by": "event", "visits": [1, 2]})
+
+    def fingerprint_of_a(samples):
+        tables = Tables({"samples": samples, "decisions": samples.assign(excluded_at=None)})
+        return sharing.basis(context, tables).query("is_member and patient_id == 'a'")["fingerprint"].item()
+
+    assert fingerprint_of_a(before) == fingerprint_of_a(before.assign(**tonight))
