@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from pipeline.analyses.samples import judged_columns
 from pipeline.cohort.losses import NO_CANDIDATE, TRACKED, losses, too_much
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.rows.patient_lists import Names, PatientList
@@ -81,8 +82,8 @@ def compare(previous: Path, db: Database, study: Study, reasons: Mapping[str, st
         return said | {"new_rules": new_rules} if new_rules["causes"] else said
 
     stored = runs.add_tables(db, previous, [*_COMPARED, LOSSES.name], "old_")
-    if ("outcome" in db.columns("FROM old_samples")) != ("outcome" in db.columns("FROM samples")):
-        # Samples with an outcome cannot be set against samples with a diagnosis.
+    if judged_columns(study)[0] not in db.columns("FROM old_samples"):
+        # The last run's samples lack what this study is judged on, so no loss of it can be told.
         effects: dict[str, Any] = {"causes": ["The study is of another kind now."], "flow": [], "figures": []}
         return Comparison(
             CHANGES.frame(), LOSSES.frame(), facts(["the kind of study"], CHANGES.frame(), effects)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from assets import factory
@@ -19,6 +20,8 @@ from tests import fhir
 from tests.early_warning import histories
 from tests.nights.hospital import patients
 from tests.nights.test_assets import materialise
+from tests.prediction.hospital import STUDY
+from tests.prediction.hospital import hospital as every_type
 
 
 def without(people, first):
@@ -166,3 +169,18 @@ def test_a_key_that_an_upgrade_adds_to_a_table_is_no_edit():
         return ("Condition", None) not in set(comparison.comparable(old, new))
 
     assert [is_edited(icd9=[]), is_edited(icd9=["038"]), is_edited(codes=["A41"])] == [False, True, True]
+
+
+def test_a_study_that_is_now_judged_on_something_else_is_published_and_says_so(hospital):
+    hospital.run()
+    settings = hospital.export()
+    fhir.write(hospital.folder / "export", every_type(6))
+    (hospital.folder / "site.toml").write_text(STUDY.replace('"everything"', '"acute-leukaemia"'))
+    assert manifest(factory.run(settings))["new_rules"]["causes"] == ["The study is of another kind now."]
+    assert manifest(hospital.run())["new_rules"]["causes"] == ["The study is of another kind now."]
+
+
+def test_a_column_named_outcome_is_no_outcome(hospital):
+    hospital.site = '[review]\nshare = 1\n[columns.outcome]\nresource = "Encounter"\npath = "status"'
+    sheet = pd.read_excel(hospital.run() / review.SHEET, engine="openpyxl")
+    assert sheet["diagnosis"].value_counts().to_dict() == {"ALL": 4, "AML": 4, "APL": 4}
