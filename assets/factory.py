@@ -83,8 +83,8 @@ def run(settings: Settings, progress: Progress = silent) -> Path:
     study = study_of(settings)
     assets = plan(study)
 
-    def failure(message: str, check: str | None) -> CohortError:
-        error = HeldBack if check == NO_LOSS else CohortError
+    def failure(message: str, checks: Mapping[str, object]) -> CohortError:
+        error = HeldBack if NO_LOSS in checks else CohortError
         return error("\n".join([message, *alerts.send(study.name, "failure", message)]))
 
     try:

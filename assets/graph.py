@@ -1,6 +1,6 @@
 """A study's assets as Dagster takes them, and the resource through which each step reaches the run's context."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -12,6 +12,7 @@ from assets import metadata
 from pipeline.progress import logged, silent
 from pipeline.report.page import markdown
 from pipeline.run import comparison, publish
+from pipeline.run.account import COMPLETE
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext, Settings
 from pipeline.run.execute import execute, guarded
@@ -19,7 +20,7 @@ from pipeline.run.plan import plan
 from pipeline.store.output import Output
 from pipeline.store.runs import manifest, require_latest
 from pipeline.study.base import Study
-from pipeline.tables.computed import Check, CheckSpec
+from pipeline.tables.computed import Check
 
 T = TypeVar("T")
 Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext | dg.OpExecutionContext
@@ -29,11 +30,11 @@ _READ_EARLIER = (
 
 
 class Stopped(dg.Failure):
-    """A step's failure, with the check that is at fault, if one is."""
+    """A step's failure, with the results of the checks that were made, if one of them is at fault."""
 
-    def __init__(self, message: str, check: str | None = None) -> None:
+    def __init__(self, message: str, checks: Mapping[str, Check] = {}) -> None:
         super().__init__(message, {"result": "The published result has not changed."}, allow_retries=False)
-        self.check = check
+        self.checks = checks
 
 
 @dataclass(frozen=True)
@@ -147,17 +148,15 @@ def _build_asset(graph: Graph, asset: Asset, deps: list[str]) -> dg.AssetsDefini
         try:
             done = graph.step(context, lambda run: execute(asset, graph.assets, run))
         except Stopped as failure:
-            if name := failure.check:
-                yield _check_result(name, asset.checks[name], Check(False, str(failure.description)))
-            raise
-        results = [_check_result(name, asset.checks[name], check) for name, check in done.checks.items()]
-        if done.stop:
-            yield from results
-            if asset.name == publish.NAME:
+            yield from _check_results(asset, failure.checks, str(failure.description))
+            if publish.NO_LOSS in failure.checks:
                 tag_run(context.instance, context.run, graph.output.study, "held back")
-            # A server cannot say whether it has changed since.
             is_retry = context.run.parent_run_id and not asset.starts_extraction
-            raise Stopped(f"{done.stop}\n{_READ_EARLIER}" if is_retry else done.stop)
+            if is_retry and failure.checks.keys() - {
+                COMPLETE
+            }:  # a server cannot say whether it has changed since
+                raise Stopped(f"{failure.description}\n{_READ_EARLIER}") from None
+            raise
 
         def describe(run: RunContext) -> dg.MaterializeResult[Any]:
             if asset.name == publish.NAME:
@@ -165,7 +164,7 @@ def _build_asset(graph: Graph, asset: Asset, deps: list[str]) -> dg.AssetsDefini
                 tag_run(context.instance, context.run, graph.output.study, headline)
             return dg.MaterializeResult(
                 metadata=metadata.of_asset(asset, graph.assets, done, run),
-                check_results=results,
+                check_results=_check_results(asset, done.checks),
                 data_version=dg.DataVersion(run.work.digest(asset.name)),
             )
 
@@ -174,9 +173,18 @@ def _build_asset(graph: Graph, asset: Asset, deps: list[str]) -> dg.AssetsDefini
     return compute
 
 
-def _check_result(name: str, spec: CheckSpec, check: Check) -> dg.AssetCheckResult:
-    severity = dg.AssetCheckSeverity.ERROR if spec.is_blocking else dg.AssetCheckSeverity.WARN
-    lines = check.finding.replace("\n", "\n\n")  # the UI reads Markdown, which would join single lines
-    return dg.AssetCheckResult(
-        check_name=name, passed=bool(check.passed), severity=severity, description=lines or None
-    )
+def _check_results(asset: Asset, checks: Mapping[str, Check], failure: str = "") -> list[dg.AssetCheckResult]:
+    """A check that failed with no finding of its own is described by the step's `failure`."""
+    results = []
+    for name, check in checks.items():
+        severity = (
+            dg.AssetCheckSeverity.ERROR if asset.checks[name].is_blocking else dg.AssetCheckSeverity.WARN
+        )
+        finding = check.finding or ("" if check.passed else failure)
+        lines = finding.replace("\n", "\n\n") or None  # the UI reads Markdown, which would join single lines
+        results.append(
+            dg.AssetCheckResult(
+                check_name=name, passed=bool(check.passed), severity=severity, description=lines
+            )
+        )
+    return results

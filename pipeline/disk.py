@@ -39,6 +39,21 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Gives a private folder to fill, which takes the place of `folder` once the block ends well."""
+    staging = folder.with_name(f".{folder.name}")
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        yield private_folder(staging)
+        for path in [*staging.rglob("*"), staging]:
+            flush(path)
+        discard(folder)
+        staging.rename(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
 def discard(folder: Path) -> None:
     """Removes a folder, which loses its name first so that a kill cannot leave half of it in use."""
     if folder.exists():

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from pipeline.analyses.samples import Origin
+from pipeline.analyses.samples import Origin, Samples
 from pipeline.errors import CohortError
 from pipeline.fhir.open import is_export, is_url, open_source
 from pipeline.fhir.source import Extraction, Source
@@ -91,6 +91,8 @@ class RunContext:
         self._source: Source | None = None
         self._database: Database | None = None
         self._lock: AbstractContextManager[object] | None = None
+        self.samples: Samples | None = None
+        """As the first analysis read them. The others need not read them again."""
         self.has_begun = False
         """False while it goes on with an extraction that an earlier run began."""
 
@@ -210,7 +212,7 @@ class RunContext:
         for opened in (self._source, self._database):
             if opened:
                 opened.close()
-        self._source = self._database = None
+        self._source = self._database = self.samples = None
 
     def _open(self, extraction: str, is_full: bool) -> Source:
         location = self.settings.source

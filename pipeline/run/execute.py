@@ -56,16 +56,14 @@ class Materialised(NamedTuple):
     """Markdown for the UI, by title."""
     kept: str | None = None
     """Why the asset was not computed again, if it was not."""
-    stop: str | None = None
-    """Why the asset wrote nothing, if a blocking check failed."""
 
 
 class CheckFailed(CohortError):
-    """An error that is the finding of one of an asset's checks."""
+    """A blocking check has failed, so the asset wrote nothing. It has the results of the checks that were made."""
 
-    def __init__(self, message: str, private: Iterable[str] = (), *, check: str) -> None:
+    def __init__(self, message: str, checks: Mapping[str, Check], private: Iterable[str] = ()) -> None:
         super().__init__(message, private)
-        self.check = check
+        self.checks = checks
 
 
 def run_all(assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()) -> Tables:
@@ -74,9 +72,7 @@ def run_all(assets: Sequence[Asset], context: RunContext, despite: Collection[st
         if not any(asset.reads_source for asset in assets):
             context.begin()
         for asset in assets:
-            done = execute(asset, assets, context, despite)
-            if done.stop:
-                raise CheckFailed(done.stop, check=_stops(asset, done.checks, despite)[0])
+            execute(asset, assets, context, despite)
     return written_by(assets, context)
 
 
@@ -93,18 +89,16 @@ def written_by(assets: Sequence[Asset], context: RunContext) -> Tables:
 def execute(
     asset: Asset, assets: Sequence[Asset], context: RunContext, despite: Collection[str] = ()
 ) -> Materialised:
-    materialised = None
     try:
         with _seldom_collecting(), one_thread:
-            materialised = _materialise(asset, assets, context, despite)
-        return materialised
-    finally:
-        has_failed = materialised is None or materialised.stop
+            return _materialise(asset, assets, context, despite)
+    except BaseException:
         # Until the last read is over, the work folder has everyone's elements, also of those who must be left out.
-        if has_failed and context.study.mapping.patients.leave_out and not _has_read_all(assets, context):
+        if context.study.mapping.patients.leave_out and not _has_read_all(assets, context):
             context.close()
             context.work.drop_earlier()
             discard_elements(context.work.folder("source"))
+        raise
 
 
 def _materialise(
@@ -129,15 +123,7 @@ def _materialise(
     if recipe and work.take_over(asset.name, recipe, stamp):
         materialised = _kept(asset, context, _UNCHANGED)
     else:
-        try:
-            with _failing_as_incomplete(asset):
-                result = asset.compute(context, upstream)
-        except CohortError:
-            _refuse_old_fault(context)
-            raise
-        if findings := [result.checks[name].finding for name in _stops(asset, result.checks, despite)]:
-            _refuse_old_fault(context)
-            return Materialised(result.checks, stop="\n".join(findings))
+        result = _checked(asset, context, upstream, despite)
         _write(asset, result, context, upstream, recipe, time.perf_counter() - started)
         materialised = Materialised(result.checks, result.notes)
     if asset.reads_source and _has_read_all(assets, context):
@@ -145,9 +131,20 @@ def _materialise(
     return materialised
 
 
-def _stops(asset: Asset, checks: Mapping[str, Check], despite: Collection[str]) -> list[str]:
-    failed = (name for name, check in checks.items() if not check.passed and name not in despite)
-    return [name for name in failed if asset.checks[name].is_blocking]
+def _checked(asset: Asset, context: RunContext, upstream: Tables, despite: Collection[str]) -> AssetResult:
+    try:
+        with _failing_as_incomplete(asset):
+            result = asset.compute(context, upstream)
+        failed = [name for name, check in result.checks.items() if not check.passed and name not in despite]
+        if findings := [result.checks[name].finding for name in failed if asset.checks[name].is_blocking]:
+            raise CheckFailed("\n".join(findings), result.checks)
+    except CohortError:
+        # A step that is run again after the source was repaired still sees the old data, and so the old fault.
+        version = None if context.has_begun else context.stamp.source_version
+        if version and version != context.source.version():
+            raise CohortError(_SOURCE_CHANGED) from None
+        raise
+    return result
 
 
 def _upstream_tables(asset: Asset, assets: Sequence[Asset], context: RunContext) -> Tables:
@@ -224,13 +221,6 @@ def _require_same_night(assets: Sequence[Asset], context: RunContext) -> None:
         raise CohortError(_SOURCE_CHANGED)
 
 
-def _refuse_old_fault(context: RunContext) -> None:
-    """A step that is run again after the source was repaired still sees the old data, and so finds the old fault."""
-    version = None if context.has_begun else context.stamp.source_version
-    if version and version != context.source.version():
-        raise CohortError(_SOURCE_CHANGED)
-
-
 @contextmanager
 def _failing_as_incomplete(asset: Asset) -> Iterator[None]:
     """When the source cannot be read to the end, the check that fails is `complete`."""
@@ -239,7 +229,7 @@ def _failing_as_incomplete(asset: Asset) -> Iterator[None]:
     except CohortError as error:
         if COMPLETE not in asset.checks:
             raise
-        raise CheckFailed(str(error), error.private, check=COMPLETE) from None
+        raise CheckFailed(str(error), {COMPLETE: Check(False)}, error.private) from None
 
 
 @contextmanager
@@ -254,16 +244,18 @@ def _seldom_collecting() -> Iterator[None]:
         pa.default_memory_pool().release_unused()  # or numpy, in the next asset, would take its memory on top
 
 
-def guarded(work: Callable[[], T], context: RunContext, failure: Callable[[str, str | None], Exception]) -> T:
-    """Does the work. Any error leaves as a `failure`, made from a message and the check that is at fault, if any.
+def guarded(
+    work: Callable[[], T], context: RunContext, failure: Callable[[str, Mapping[str, Check]], Exception]
+) -> T:
+    """Does the work. Any error leaves as a `failure`, made from a message and the checks that were made.
 
     It has no cause attached, since a cause can quote data. The details go to a private file.
     """
-    check = None
+    checks: Mapping[str, Check] = {}
     try:
         return work()
     except CohortError as error:
-        check = error.check if isinstance(error, CheckFailed) else None
+        checks = error.checks if isinstance(error, CheckFailed) else {}
         message, details = str(error), list(error.private)
     except Exception as error:
         message, details = describe_unexpected(error), traceback.format_exception(error)
@@ -273,7 +265,7 @@ def guarded(work: Callable[[], T], context: RunContext, failure: Callable[[str, 
             message += f"\nDetails, which may name patients, are in {path}"
         except (OSError, CohortError):
             message += "\nThe details could not be written to the output folder."
-    raise failure(message, check)
+    raise failure(message, checks)
 
 
 def describe_unexpected(error: Exception) -> str:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from pathlib import Path
-from weakref import WeakKeyDictionary
 
 import pandas as pd
 
@@ -33,8 +31,6 @@ _KEY_CHARTS = (
     "roc-per-prediction",
     "risk_by_score",
 )
-_READ: WeakKeyDictionary[RunContext, tuple[object, Samples]] = WeakKeyDictionary()
-"""The samples that a run's last analysis read, with the state of their files. The next one need not read them again."""
 
 
 def prediction_asset(study: Study) -> Asset:
@@ -91,24 +87,17 @@ def _analyse(analysis: Analysis, context: RunContext, upstream: Tables) -> Asset
     if not analysis.reads_samples:
         return analysis.compute(Samples(study, pd.DataFrame(), origin, upstream))
     if (table := origin.table) is None:
-        samples = _samples(context, upstream)
+        if context.samples is None:
+            context.samples = Samples(study, sample_frame(study, upstream))
+        samples = context.samples.alike(origin=origin, tables=upstream)
     else:
         labelled = table.dropna(subset=table.filter([judged_columns(study)[0]]).columns, ignore_index=True)
         samples = Samples(study, labelled, origin, upstream)
     return analysis.compute(samples.where(~is_live(study, samples.frame)) if analysis.judges else samples)
 
 
-def _samples(context: RunContext, upstream: Tables) -> Samples:
-    places = (upstream.places.get(name) for name in ("samples", "predictions"))
-    state = [(place, place.stat().st_mtime_ns) if isinstance(place, Path) else None for place in places]
-    if context not in _READ or _READ[context][0] != state:
-        _READ[context] = state, Samples(context.study, sample_frame(context.study, upstream))
-    read = _READ[context][1]
-    return read.alike(origin=context.origin, tables=upstream)
-
-
 def _report(analyses: Sequence[Analysis], context: RunContext, upstream: Tables) -> AssetResult:
-    _READ.pop(context, None)
+    context.samples = None
     study, least = context.study, context.study.analysis.min_count
     said = [*notices(study, context.settings.demo), *upstream.gathered("caveats")]
 

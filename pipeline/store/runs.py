@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pipeline.disk import discard, flush, private_folder, read_json, write_json
+from pipeline.disk import discard, flush, read_json, staged, write_json
 from pipeline.errors import CohortError
 from pipeline.store.format_1 import migrated
 from pipeline.store.output import FORMAT_VERSION, Output, new_id, require_known_format
@@ -88,8 +88,7 @@ def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callab
     runs, run_id = output.folder("runs"), new_id()
     for leftover in runs.glob(".*/"):
         shutil.rmtree(leftover)
-    staging = private_folder(runs / f".{run_id}")
-    try:
+    with staged(runs / run_id) as staging:
         fill(staging)
         identity = {
             "format_version": FORMAT_VERSION,
@@ -102,10 +101,6 @@ def publish(output: Output, facts: Mapping[str, object], keep: int, fill: Callab
         write_json(staging / "manifest.json", {**identity, **facts})
         for path in [*staging.rglob("*"), staging]:
             path.chmod(0o700 if path.is_dir() else 0o400)
-            flush(path)
-        staging.rename(runs / run_id)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
     flush(runs)
     output.mark()
     _point_latest_at(output, run_id)

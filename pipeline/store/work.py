@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.disk import discard, flush, private_folder, read_json, write_json
+from pipeline.disk import discard, private_folder, read_json, staged, write_json
 from pipeline.errors import CohortError
 from pipeline.store.output import Output
 
@@ -49,10 +49,10 @@ class Work:
     def begin(self, stamp: Stamp) -> None:
         """Starts an extraction. Of the last one's steps, only those with a recipe are kept, for `take_over`."""
         self.drop_earlier()
-        for step in self.steps():
+        for folder in sorted(self._steps.glob("[!.]*/")):
             with suppress(OSError, ValueError):
-                if self._record(step).get("recipe"):
-                    (self._steps / step).rename(private_folder(self._earlier) / step)
+                if self._record(folder.name).get("recipe"):
+                    folder.rename(private_folder(self._earlier) / folder.name)
         discard(self._steps)
         write_json(private_folder(self._steps) / STAMP_FILE, asdict(stamp))
 
@@ -85,9 +85,6 @@ class Work:
                 "or materialise all assets."
             )
         return self._steps / step
-
-    def steps(self) -> list[str]:
-        return sorted(path.name for path in self._steps.glob("[!.]*/"))
 
     def digest(self, step: str) -> str:
         """Of the step's files. A step that is materialised again with the same result keeps it."""
@@ -131,19 +128,11 @@ class Work:
 
         A `recipe` is a hash of everything that its files follow from.
         """
-        staging = self._steps / f".{step}"
-        shutil.rmtree(staging, ignore_errors=True)
-        try:
-            yield private_folder(staging)
-            for path in staging.rglob("*"):
-                flush(path)
+        with staged(self._steps / step) as staging:
+            yield staging
             record = {"stamp": asdict(stamp), "facts": facts, "digest": _digest(staging), "recipe": recipe}
             record["inputs"] = {name: self.digest(name) for name in inputs}
             write_json(staging / STAMP_FILE, record)
-            discard(self._steps / step)
-            staging.rename(self._steps / step)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
 
     def _record(self, step: str) -> Any:
         return read_json(self._steps / step / STAMP_FILE)

@@ -72,13 +72,11 @@ class Figure:
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Figure":
         """From one of a figure table's `records`."""
-        count = None if row["count"] is None else int(row["count"])  # a float, where its column has a null
-        is_share = bool(row.get("is_share"))
-        figure = cls(row["estimate"], row["lower"], row["upper"], row["n"], count, row["reason"], is_share)
-        if row.get("patients") is not None:
-            figure = replace(figure, patients=int(row["patients"]))
-        if row.get("gives_away"):
-            figure = replace(figure, gives_away=True)
+        # A count is a float where its column has a null.
+        count, patients = (None if row.get(key) is None else int(row[key]) for key in ("count", "patients"))
+        flags: dict[str, Any] = {key: bool(row.get(key)) for key in ("is_share", "gives_away")}
+        stated = {key: row[key] for key in ("estimate", "lower", "upper", "n", "reason")}
+        figure = cls(**stated, **flags, count=count, patients=patients)
         fewest = row.get("fewest_patients")
         return figure if fewest in (None, figure.fewest) else replace(figure, fewest_patients=fewest)
 

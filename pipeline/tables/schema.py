@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC
 from typing import Any
 
 import pandas as pd
@@ -71,28 +70,19 @@ class Table:
 
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The same, with nulls for the columns that the frame lacks."""
-        arrays = [
-            as_array(frame[column.name], column.type)
-            if column.name in frame
-            else pa.nulls(len(frame), column.type)
-            for column in self.columns
-        ]
-        return to_frame(pa.Table.from_arrays(arrays, schema=self.schema))
+        return self.typed(frame.reindex(columns=self.names))
 
     def conform(self, frame: pd.DataFrame) -> pa.Table:
         """The declared columns of a frame, in their order and types. NaN becomes null."""
         if self.key and frame.duplicated(list(self.key)).any():
             raise AssertionError(f"{self.name} has two rows with the same {', '.join(self.key)}")
-        arrays = [as_array(frame[column.name], column.type) for column in self.columns]
-        return pa.Table.from_arrays(arrays, schema=self.schema)
-
-
-def as_array(values: "pd.Series[Any] | pd.Index[Any] | pa.Array", kind: pa.DataType) -> pa.Array:
-    """In one piece. NaN becomes null."""
-    if not isinstance(values, pa.Array):
-        is_null = pd.isna(values.array).all()
-        values = pa.nulls(len(values), kind) if is_null else pa.array(values, kind, from_pandas=True)
-    return (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).cast(kind)
+        arrays = [
+            pa.nulls(len(frame), column.type)
+            if frame[column.name].isna().all()
+            else pa.array(frame[column.name], column.type, from_pandas=True)
+            for column in self.columns
+        ]
+        return pa.Table.from_arrays(arrays, schema=self.schema).combine_chunks()
 
 
 MANY_ROWS = 10_000
@@ -115,17 +105,5 @@ def to_arrow(frame: pd.DataFrame) -> pa.Table:
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """A frame's rows as plain Python values, with None for every kind of null."""
-    names = list(frame.columns)
-    columns = [_values(pa.array(cells, from_pandas=True)) for _, cells in frame.items()]
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def _values(column: pa.Array) -> list[Any]:
-    values: list[Any]
-    if column.type != INSTANT:
-        values = column.to_pylist()
-    else:  # Arrow looks the zone up for each value
-        values = [
-            value and value.replace(tzinfo=UTC) for value in column.to_numpy(zero_copy_only=False).tolist()
-        ]
-    return values
+    rows: list[dict[str, Any]] = to_arrow(frame).to_pylist()
+    return rows

@@ -46,6 +46,6 @@ def test_the_reads_use_what_the_parts_scanned(location, tmp_path, monkeypatch):
         apart(lambda night, part=part: shards.scan_part(night, *part))
     monkeypatch.delattr(cache, "read_shard")
     for step in steps[1:]:
-        assert apart(lambda night, step=step: execute(step, steps, night)).stop is None
+        apart(lambda night, step=step: execute(step, steps, night))
     cohort = apart(lambda night: read_table(night.work.require("cohort", night.stamp), "cohort"))
     assert_frame_equal(cohort, expected)
