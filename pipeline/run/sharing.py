@@ -26,7 +26,6 @@ from pipeline.run.context import RunContext
 from pipeline.store import runs
 from pipeline.store.parquet import read_table
 from pipeline.study.base import Study, digest
-from pipeline.tables.cohort import range_names
 from pipeline.tables.collection import Tables
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
 
@@ -67,23 +66,18 @@ def basis(context: RunContext, tables: Tables) -> pd.DataFrame:
 def _fingerprints(
     study: Study, tables: Tables, names: list[str], is_member: bool, hides_days: bool = False
 ) -> pd.DataFrame:
-    """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them.
-
-    One patient must not change the others' fingerprints, as by bringing the columns of a range into the table.
-    """
-    left_out = ("_id", "_ids", *range_names(""))
+    """The tables have the same rows. The ids of resources say nothing, and a reload of the server may change them."""
     first = tables.select(names[0], ["patient_id", "ended_by", tables.columns(names[0])[0]])
     hashes = np.zeros(len(first), np.uint64)
     is_judged = np.full(len(first), is_member)
     for name in names:
-        columns = (column for column in tables.columns(name) if not column.endswith(left_out))
+        columns = (column for column in tables.columns(name) if not column.endswith(("_id", "_ids")))
         for part in tables.in_parts(name, columns):
             is_judged &= _can_be_judged(study, part)
             if hides_days and "days" in part and "ended_by" in first:
                 # Whoever is still being followed gains a day each night, and has not changed.
                 part["days"] = part["days"].mask(first["ended_by"] == "censored")
             for of_column in in_parallel(_hashed, (values for _, values in part.items())):
-                hashes *= np.uint64(1_000_003)
                 hashes += of_column
     ids = first.get("patient_id", pd.Series(None, first.index, "str"))
     keys = {"patient_id": ids, "is_member": is_member, "is_judged": is_judged}
@@ -104,16 +98,22 @@ def _can_be_judged(study: Study, samples: pd.DataFrame) -> NDArray[np.bool_]:
 
 
 def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
-    """Counts are hashed as floats, which is what one patient's null would make of all of them."""
+    """One patient must not change the others' hashes. Their range can add a column that is null for the rest, so a
+    null adds nothing. Their null can turn a column of counts into floats, so counts are hashed as floats.
+    """
     if values.dtype.kind in "fi":  # in pieces that stay in the processor's cache
         numbers, hashes = values.to_numpy(float, na_value=np.nan), np.empty(len(values), np.uint64)
         for rows in pieces(len(values)):
             hashes[rows] = pd.util.hash_array(numbers[rows].round(9))
-        return hashes
-    codes, distinct = pd.factorize(
-        values.astype("str") if values.dtype == object else values, use_na_sentinel=False
-    )
-    return np.asarray(pd.util.hash_pandas_object(pd.Series(distinct), index=False), np.uint64)[codes]
+    else:
+        codes, distinct = pd.factorize(
+            values.astype("str") if values.dtype == object else values, use_na_sentinel=False
+        )
+        hashes = np.asarray(pd.util.hash_pandas_object(pd.Series(distinct), index=False), np.uint64)[codes]
+    hashes += np.uint64(1)  # the hash of 0 is 0
+    hashes *= np.uint64(int(digest(str(values.name))[:16], 16) | 1)
+    hashes[values.isna().to_numpy()] = 0
+    return hashes
 
 
 def state(context: RunContext, verdicts: Mapping[str, str], report: Page) -> dict[str, Any]:

@@ -127,14 +127,16 @@ def test_a_further_day_of_follow_up_is_no_change():
 
 
 @pytest.mark.parametrize(
-    "tonight", [{"visits": [1, None]}, {"visits at least": [None, 2], "visits at most": [None, 9]}]
+    "tonight",
+    [{"visits": [1, None]}, {"visits at least": [None, 0]}, {"visits": [1, 3], "stays": [3, 2]}],
+    ids=["unknown count", "range", "swapped"],
 )
-def test_one_patients_unknown_count_or_range_changes_nobody_else(tonight):
+def test_a_change_to_one_patient_changes_their_fingerprint_alone(tonight):
     context = SimpleNamespace(origin=Origin(), study=load_study("lace"))
-    before = pd.DataFrame({"patient_id": ["a", "b"], "ended_by": "event", "visits": [1, 2]})
+    before = pd.DataFrame({"patient_id": ["a", "b"], "ended_by": "event", "visits": [1, 2], "stays": 3})
 
-    def fingerprint_of_a(samples):
+    def fingerprints(samples):
         tables = Tables({"samples": samples, "decisions": samples.assign(excluded_at=None)})
-        return sharing.basis(context, tables).query("is_member and patient_id == 'a'")["fingerprint"].item()
+        return sharing.basis(context, tables).query("is_member")["fingerprint"].to_numpy()
 
-    assert fingerprint_of_a(before) == fingerprint_of_a(before.assign(**tonight))
+    assert (fingerprints(before) == fingerprints(before.assign(**tonight))).tolist() == [True, False]
