@@ -125,6 +125,33 @@ def test_one_count_shows_that_a_patient_was_changed_or_deleted(mock, tmp_path, m
     assert night().keys() == set(PEOPLE) - {"p5"}
 
 
+@pytest.mark.parametrize(("absent", "counted"), [([], []), (["x", "y"], ["x,y"])])
+def test_only_the_ids_that_did_not_come_are_counted(mock, tmp_path, absent, counted):
+    server, request = mock(map(patient, PEOPLE)), Request("people", "Patient", keys={*PEOPLE, *absent})
+    assert ids(read(server.url, request, tmp_path, incremental=False)) == set(PEOPLE)
+    counts = [each.call.param("_id") for each in server.log if faults.is_count(each.call)]
+    assert list(filter(None, counts)) == counted
+
+
+def test_an_id_that_is_counted_and_never_sent_is_noticed(mock, tmp_path):
+    def drop(bundle):
+        bundle["entry"] = [each for each in bundle.get("entry", ()) if each["resource"]["id"] != "p3"]
+
+    server = mock(map(patient, PEOPLE), faults=[faults.edit(drop)])
+    with pytest.raises(CohortError, match="do not agree with its own count"):
+        read(server.url, Request("people", "Patient", keys=frozenset(PEOPLE)), tmp_path)
+
+
+@pytest.mark.parametrize(("quirks", "asked"), [((), 20), (("plain references only",), 90)])
+def test_versions_are_asked_for_unless_the_server_ignores_them(mock, tmp_path, monkeypatch, quirks, asked):
+    monkeypatch.setattr(audit, "CENSUS", 0)
+    people = [f"p{n}" for n in range(30)]
+    server = mock([*map(patient, people), *(encounter(f"{each}-e", each) for each in people)], *quirks)
+    read(server.url, Request("stays", "Encounter", patients=frozenset(people)), tmp_path)
+    references = {value for each in server.log for value in (each.call.param("subject") or "").split(",")}
+    assert sum("_history" in value for value in references) == asked
+
+
 @pytest.mark.parametrize("concurrency", [1, 3])
 def test_no_more_requests_are_under_way_than_the_site_allows(mock, monkeypatch, concurrency):
     under_way, widths = set(), []

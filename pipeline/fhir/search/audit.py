@@ -18,6 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from math import inf
 from typing import NamedTuple
 
 from pipeline.errors import CohortError
@@ -68,6 +69,8 @@ class Auditor:
         self._is_small_server, self._expects = is_small_server, request.expects or Expectation()
         needed = (*ELEMENTS, KINDS[request.type].patient)
         self._base = planner.base(tuple(name for name in request.elements or () if name in needed) or None)
+        self._uncoded = [] if request.codes is None else [Probe(replace(self._base, elements=None), _FEW)]
+        """Goes with the other probes, since they may share a code search that finds nothing."""
 
     def prefetch(self) -> None:
         """Sends the probes that depend neither on the answer nor on who the patients are."""
@@ -78,7 +81,7 @@ class Auditor:
             probes = [] if request.keys is not None else self._across_patients()[0]
         if self._is_small_server and request.is_across_patients:
             size = self._server.size(Query(request.type))
-        self._send([*self._for_containers(size or CENSUS, {}), *self._completed(probes)])
+        self._send([*self._for_containers(size or CENSUS, {}), *probes, *self._uncoded])
 
     def audit(self, answer: ResourceSet) -> tuple[list[Entry], int, Audit]:
         """What the probes found, how many resources that meet the request lie inside others, and the account."""
@@ -90,8 +93,8 @@ class Auditor:
         else:
             probes, audit = self._across_patients()
         containers = self._for_containers(len(answer), lacking)
-        results = self._send([*containers, *self._completed(probes)])[len(containers) :]
-        entries = [entry for result in results for entry in result or ()]
+        results, outers = self._server.pool.map(self._send, ([*probes, *self._uncoded], containers))
+        entries = _entries(results)
         versions = (other_version(request.type, entry.json) for entry in entries)
         if version := next(filter(None, versions), None):
             raise CohortError(f"The server's resources are {version}. Give its R4 address: only R4 is read.")
@@ -100,7 +103,7 @@ class Auditor:
             audit = audit._replace(method=method)
         if results and refused == len(results):
             audit = audit._replace(could_miss="whatever the server's own search misses")
-        return entries, self._contained(containers), audit
+        return entries, self._contained(_entries(outers)), audit
 
     def _described(self, method: str, could_miss: str) -> Audit:
         return Audit(self._request.type, method, could_miss)
@@ -122,7 +125,7 @@ class Auditor:
         count, census = self._server.size(query) if is_countable else None, max(census, CENSUS)
         if count is not None and count <= census:
             probes = [Probe(query, census + 1)]
-            if len(self._send(probes)[0] or ()) >= count:
+            if len(_entries(self._send(probes))) >= count:
                 capped = "what lies past a cap, if the server has one"
                 method = f"all {count:,} of a wider search were looked at"
                 return probes, self._described(method, capped if may_be_a_cap(count) else _NEVER_SHOWN)
@@ -167,7 +170,7 @@ class Auditor:
             if ids := [key for patient in neediest for key in keys_of[patient] if not is_identifier(key)]:
                 probes.append(Probe(narrowed(coded, self._strategies[BY_ID], ids)))
         # The probes by other names wait for each other, so those so far go meanwhile.
-        self._server.pool.prefetch(partial(self._send, self._completed(probes)))
+        self._server.pool.prefetch(partial(self._send, [*probes, *self._uncoded]))
         probes += self._by_other_names(coded, [key for patient in sample for key in keys_of[patient]])
         method = (
             f"{len(sample):,} of {len(keys_of):,} patients, those who lack most among them, were looked for under "
@@ -229,24 +232,21 @@ class Auditor:
         """One hit is enough to show that a form of reference is in use."""
         ids = [escaped(key) for key in keys if not is_identifier(key)]
 
-        def by_identifiers(identifiers: list[str]) -> Probe:
-            return Probe(narrowed(coded, "subject:identifier", identifiers), _FEW)
-
-        def by_references(forms: list[str]) -> Probe:
+        def by_references(forms: list[str], ids: list[str]) -> Probe:
             references = (form.replace("{}", id) for id in ids for form in forms)
             return Probe(coded.where("subject", references), _FEW)
 
         if identifiers := list(filter(is_identifier, keys)):
-            first = by_identifiers(identifiers[:1])
-            is_refused = all(result is None for result in self._send(self._fitted(first)))
-            yield first if is_refused else by_identifiers(identifiers)
+            first = Probe(narrowed(coded, "subject:identifier", identifiers[:1]), _FEW)
+            is_refused = all(result is None for result in self._send([first]))
+            yield first if is_refused else Probe(narrowed(coded, "subject:identifier", identifiers), _FEW)
         if ids:
-            yield by_references([f"{base}/Patient/{{}}" for base in self._server.bases])
-            yield (first := by_references(_VERSIONED[:1]))
-            hits = (entry for result in self._send(self._fitted(first)) for entry in result or ())
-            # A server that ignores the version would send the same again.
-            if all(b"_history" in bytes(elements_of(hit.json, coded.type).subject) for hit in hits):
-                yield by_references(_VERSIONED[1:])
+            yield by_references([f"{base}/Patient/{{}}" for base in self._server.bases], ids)
+            # Those who lack least show whether the server ignores versions. It would then send the same again.
+            yield (first := by_references(_VERSIONED[:1], ids[-_FEW:]))
+            subjects = (elements_of(hit.json, coded.type).subject for hit in _entries(self._send([first])))
+            if all(b"_history" in bytes(subject) for subject in subjects):
+                yield by_references(_VERSIONED, ids)
 
     # Resources inside others, which no search for their own type finds
 
@@ -258,36 +258,29 @@ class Auditor:
         if request.patients is None:
             return [Probe(query)] if answered < CENSUS else []
         ids = sorted((key for key in lacking if not is_identifier(key)), key=scatter)
-        return self._fitted(Probe(narrowed(query, "patient", ids[:_FEW]))) if ids else []
+        return [Probe(narrowed(query, "patient", ids[:_FEW]))] if ids else []
 
-    def _contained(self, containers: list[Probe]) -> int:
-        outers = (entry for result in self._send(containers) for entry in result or ())
+    def _contained(self, outers: list[Entry]) -> int:
         inside = (resource for outer in outers for resource in contained_in(outer.json))
         matches = matcher(self._request)
         return sum(type == self._request.type and matches(elements_of(json, type)) for type, json in inside)
 
-    # Sending
-
-    def _completed(self, probes: list[Probe]) -> list[Probe]:
-        """Each fits in a URL. The last has no code, since the others may share a code search that finds nothing."""
-        if self._request.codes is not None:
-            probes = [*probes, Probe(replace(self._base, elements=None), _FEW)]
-        return [part for probe in probes for part in self._fitted(probe)]
-
-    def _fitted(self, probe: Probe) -> list[Probe]:
-        if probe.most > _PAGE:  # a census, whose search is known to fit
-            return [probe]
-        return [Probe(query, probe.most) for query in self._planner.fitted(probe.query, _SAFE_URL)]
-
     def _send(self, probes: list[Probe]) -> list[list[Entry] | None]:
-        """None for a probe that the server did not answer. No probe is repeated in an extraction."""
-        server = self._server
+        """In parts that fit in a URL, each once in an extraction. None for one that the server did not answer."""
+        server, parts = self._server, list[Probe]()
+        for query, most in probes:
+            longest_url = inf if most > _PAGE else _SAFE_URL  # a census is known to fit
+            parts += [Probe(part, most) for part in self._planner.fitted(query, longest_url)]
 
         def send(probe: Probe) -> list[Entry] | None:
             key = server.url(probe.query), probe.query.elements, probe.most
             return server.once(key, lambda: server.probe(*probe))
 
-        return server.pool.map(send, probes)
+        return server.pool.map(send, parts)
+
+
+def _entries(results: list[list[Entry] | None]) -> list[Entry]:
+    return [entry for result in results for entry in result or ()]
 
 
 def _absent(keys: frozenset[str], answer: ResourceSet) -> list[str]:

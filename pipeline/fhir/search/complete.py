@@ -51,6 +51,18 @@ class Incomplete(CohortError):
 def read_whole(server: Server, query: Query) -> Result:
     if READ in query.lists:
         return Result(server.follow(query).resources, "read by id")
+    if "_id" not in query.lists or query.bounds:
+        return _read_search(server, query)
+    # An id that has come needs no count, so only those that are absent are searched for again.
+    resources = server.follow(query).resources
+    if not (absent := [id for id in query.lists["_id"] if id not in resources]):
+        return Result(resources, "every id that was asked for")
+    rest = _read_search(server, query.where("_id", absent))
+    resources.update(rest.resources)
+    return Result(resources, rest.method)
+
+
+def _read_search(server: Server, query: Query) -> Result:
     # A count from earlier in the extraction will do, since pages that differ from it are counted again.
     if (expected := server.earlier_size(query) or server.count(query)) is None:
         return _uncounted(server, query)
@@ -196,9 +208,7 @@ def _in_pieces(server: Server, query: Query, expected: int) -> Result | None:
 
     def read(piece: _Piece) -> int:
         part, count = piece
-        of_piece = server.follow(part).resources
-        if count is not None and count != len(of_piece):
-            of_piece = _counted(server, part, count).resources
+        of_piece = (server.follow(part) if count is None else _counted(server, part, count)).resources
         resources.update(of_piece)
         return len(of_piece)
 
@@ -268,8 +278,6 @@ def _confirmed(server: Server, query: Query, pages: Pages, cut_sizes: tuple[int,
     is_short = size == pages.first_size < server.fullest_page.get(query.type, 0)
     if size == 0 or (is_short and size not in cut_sizes):
         return Result(resources, _SHORT_PAGE)
-    if (ids := query.lists.get("_id")) and all(id in resources for id in ids):
-        return Result(resources, "every id that was asked for")
     if server.settings.trust_paging:
         return Result(resources, TRUSTED)
     # Smaller pages begin at other results, so a server that loses one does not lose the same results again.

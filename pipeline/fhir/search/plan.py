@@ -20,10 +20,8 @@ from pipeline.fhir.search.spellings import codes_to_ask
 from pipeline.fhir.search.strategy import (
     BY_ID,
     BY_IDENTIFIER,
-    ID_CRITERIA,
+    FOR_IDENTIFIERS,
     LEFT_OUT,
-    LINK_CRITERIA,
-    PATIENT_CRITERIA,
     Learned,
     Strategies,
     narrowed,
@@ -66,7 +64,7 @@ class Task(NamedTuple):
     """One planned search."""
 
     query: Query
-    criteria: tuple[str, ...]
+    values: Values
     batch: Query | None = None
     """A wider search that many tasks share. It can stand in for them, and while it has not changed, none has."""
 
@@ -98,14 +96,12 @@ class Planner:
         if request.classes is not None:
             forms = {form for code in request.classes for form in (code, code.upper(), code.lower())}
             criteria.append({"class": forms})
-        if request.keys is not None:
-            criteria.append(_by_kind(request.keys, *ID_CRITERIA))
-        if request.linked_to is not None:
-            criteria.append(_by_kind(request.linked_to, *LINK_CRITERIA))
-        if request.patients is not None:
-            in_use = self.strategies.learned.identifier_systems
-            unused = (key for key in request.speculative if system_of(key) not in in_use)
-            criteria.append(_by_kind(request.patients.difference(unused), *PATIENT_CRITERIA))
+        in_use = self.strategies.learned.identifier_systems
+        unused = {key for key in request.speculative if system_of(key) not in in_use}
+        for by_id, keys in (("id", request.keys), ("link", request.linked_to), (BY_ID, request.patients)):
+            if keys is not None:
+                identifiers = set(filter(is_identifier, keys))
+                criteria.append({by_id: keys - identifiers, FOR_IDENTIFIERS[by_id]: identifiers - unused})
         choices = map(dict, product(*(kinds.items() for kinds in criteria)))
         return [values for values in choices if all(values.values())]
 
@@ -135,7 +131,7 @@ class Planner:
 
     def _tasks(self, values: Values) -> Iterator[Task]:
         request, strategies, criteria = self.request, self.strategies, self.criteria(values)
-        patients = next((criterion for criterion in PATIENT_CRITERIA if criterion in values), None)
+        patients = next((criterion for criterion in (BY_ID, BY_IDENTIFIER) if criterion in values), None)
         query = self.base(request.elements)
         for criterion in sorted(set(criteria) - {patients, "date"}):
             query = narrowed(query, strategies[criterion], values.get(criterion, ()))
@@ -154,7 +150,7 @@ class Planner:
             for period, keys in _periods(request.windows).items() if not names_patients else ():
                 of_period = replace(request, patients=keys, windows=None)
                 searches.append((_filtered(whole.during(period), of_period), None))
-        return (Task(part, criteria, batch) for search, batch in searches for part in self.fitted(search))
+        return (Task(part, values, batch) for search, batch in searches for part in self.fitted(search))
 
     def _batches(
         self, query: Query, parameter: str, windows: Mapping[str, Window]
@@ -249,11 +245,10 @@ class Planner:
         capabilities.url_length = min(capabilities.url_length or length, length) * 3 // 4
 
     def _change_to_what_is_taken(self, task: Task, error: Refused) -> None:
-        values = next(values for values in self.values() if set(values) <= set(task.criteria))
-        one = {criterion: min(values[criterion]) for criterion in values}
+        one = {criterion: min(values) for criterion, values in task.values.items()}
         key = one.get(BY_ID) or one.get(BY_IDENTIFIER, "")
         windows = [None, self.request.windows[key]] if self.request.windows else [None]
-        for choice in self.strategies.alternatives(task.criteria):
+        for choice in self.strategies.alternatives(self.criteria(one)):
             if all(self._takes(self.search_for(one, window, choice)) for window in windows):
                 return self.strategies.change(choice, "is refused")
         raise self._refused(task, error)
@@ -312,11 +307,6 @@ def _in_time(query: Query, windows: Mapping[str, Window]) -> Query:
         return (is_in_time(elements) or not is_named(elements)) and also.keeps(json)
 
     return replace(query, filter=Filter(keeps, also.digest + digest_of(timed)))
-
-
-def _by_kind(keys: frozenset[str], by_id: str, by_identifier: str) -> Values:
-    identifiers = frozenset(filter(is_identifier, keys))
-    return {by_id: keys - identifiers, by_identifier: identifiers}
 
 
 def _with_choices(names: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 from msgspec import defstruct, field
@@ -26,10 +27,8 @@ from pipeline.fhir.search.spellings import codes_to_ask, is_foreseen
 from pipeline.fhir.search.strategy import (
     BY_ID,
     BY_IDENTIFIER,
-    ID_CRITERIA,
+    FOR_IDENTIFIERS,
     LEFT_OUT,
-    LINK_CRITERIA,
-    PATIENT_CRITERIA,
     narrowed,
     takes_values,
     written,
@@ -181,10 +180,8 @@ class Prover:
 
     def _limit(self, parameter: str, known: KnownResource, match: str, values: tuple[str, ...]) -> int | None:
         """The longest list that finds a match at its start and at its end; None if it is as long as `values`."""
-        alone, others = (
-            self._planner.search_for(known.values, known.window),
-            [v for v in values if v != match],
-        )
+        alone = self._planner.search_for(known.values, known.window)
+        others = [value for value in values if value != match]
 
         def works(listed: list[str]) -> bool:
             query = replace(alone, lists={**alone.lists, parameter: tuple(listed)})
@@ -277,22 +274,10 @@ def known_from(entry: Entry, request: Request) -> Iterator[KnownResource]:
         window, is_in_time = _time(resource, request)
     except (Malformed, ValueError):
         return
-    matches: list[_Match | None] = []
-    if request.patients is not None:
-        key = key_of(resource.subject, "Patient")
-        matches.append(_by_key(PATIENT_CRITERIA, key, request.patients, resource.subject) if key else None)
-    if request.codes is not None:
-        matches.append(_code(resource, request.codes))
-    if request.classes is not None:
-        code, classes = resource.class_ and resource.class_.code, map(str.upper, request.classes)
-        matches.append(_Match("class", code, code.upper() in classes) if code else None)
-    if len(common := list(filter(None, matches))) < len(matches):
-        return
     period = resource.effectivePeriod
     date_shape = window is None, bool(resource.effectiveInstant), bool(period.start), bool(period.end)
     systems = {system for system, _ in request.codes.prefixes} if request.codes else ()
-    by_keys = [[*common, by_key] for by_key in _keys(entry.id, resource, request)]
-    for asked in [common] if request.keys is None and request.linked_to is None else by_keys:
+    for asked in product(*_matches(entry.id, resource, request)):
         yield KnownResource(
             entry.id,
             entry.last_updated,
@@ -313,7 +298,23 @@ def _struct(patient_element: str | None) -> Any:
     return defstruct("Searchable", [subject], bases=(_Searchable,))
 
 
-def _code(resource: _Searchable, codes: CodeSet) -> _Match | None:
+def _matches(id: str, resource: _Searchable, request: Request) -> Iterator[list[_Match]]:
+    """For each criterion of the request, what the resource could be found by."""
+    if request.patients is not None:
+        yield _by_references(BY_ID, request.patients, [resource.subject])
+    if request.codes is not None:
+        yield _by_codes(resource, request.codes)[:1]
+    if request.classes is not None:
+        code, classes = resource.class_ and resource.class_.code, map(str.upper, request.classes)
+        yield [_Match("class", code, code.upper() in classes)] if code else []
+    if request.keys is not None:
+        keys = elements.Identified(identifier=resource.identifier).keys(id)
+        yield [_by_key("id", key, request.keys, None) for key in keys]
+    if request.linked_to is not None:
+        yield _by_references("link", request.linked_to, [link.other for link in resource.link])
+
+
+def _by_codes(resource: _Searchable, codes: CodeSet) -> list[_Match]:
     """A code that the request wants goes first, and of others a component's, since those are missed more often."""
     at_top = [_Match("code", code, codes.matches(system, code)) for system, code in resource.code.tokens]
     in_components = [
@@ -323,22 +324,15 @@ def _code(resource: _Searchable, codes: CodeSet) -> _Match | None:
     ]
     if any(match.is_wanted for match in in_components):  # then a panel that is asked for is wanted too
         at_top = [match._replace(is_wanted=match.value in codes_to_ask(codes)) for match in at_top]
-    wanted = [match for match in (*at_top, *in_components) if match.is_wanted]
-    return next(iter(wanted or in_components or at_top), None)
+    return [match for match in (*at_top, *in_components) if match.is_wanted] or in_components or at_top
 
 
-def _keys(id: str, resource: _Searchable, request: Request) -> Iterator[_Match]:
-    if request.keys is not None:
-        for key in elements.Identified(identifier=resource.identifier).keys(id):
-            yield _by_key(ID_CRITERIA, key, request.keys, None)
-    if request.linked_to is not None:
-        for link in resource.link:
-            if other := key_of(link.other, "Patient"):
-                yield _by_key(LINK_CRITERIA, other, request.linked_to, link.other)
+def _by_references(by_id: str, wanted: frozenset[str], references: list[Reference | None]) -> list[_Match]:
+    return [_by_key(by_id, key, wanted, named) for named in references if (key := key_of(named, "Patient"))]
 
 
-def _by_key(criteria: tuple[str, str], key: str, wanted: frozenset[str], named: Reference | None) -> _Match:
-    criterion, system = (criteria[1], system_of(key)) if is_identifier(key) else (criteria[0], None)
+def _by_key(by_id: str, key: str, wanted: frozenset[str], named: Reference | None) -> _Match:
+    criterion, system = (FOR_IDENTIFIERS[by_id], system_of(key)) if is_identifier(key) else (by_id, None)
     form = form_of(named)
     oddity = None if form in (None, "relative") else f"those whose reference is {form}"
     return _Match(criterion, key, key in wanted, (form, base_of(named), system), oddity)

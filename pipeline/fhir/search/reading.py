@@ -166,14 +166,11 @@ class Reading:
             size = self._server.size(batch)
             is_joined = size is not None and size <= JOINED_PER_SEARCH * (len(tasks) - 1)
         self._cache.put(key, is_joined)
-        return [Task(batch, tasks[0].criteria)] if is_joined else tasks
+        return [Task(batch, tasks[0].values)] if is_joined else tasks
 
     def _require_affordable(self, tasks: list[Task]) -> None:
-        reasons, limit, codes = (
-            self.strategies.reasons,
-            self._server.settings.max_wide_read,
-            self._request.codes,
-        )
+        reasons, codes = self.strategies.reasons, self._request.codes
+        limit = self._server.settings.max_wide_read
         wide = (task.query for task in tasks if task.query.filter and not task.query.names_patients)
         totals = accumulate(self._server.count(query, optional=True) or 0 for query in wide)
         if reasons and any(total > limit for total in totals):

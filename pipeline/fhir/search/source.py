@@ -1,6 +1,6 @@
 """A FHIR server's search, behind the interface of every source."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from pipeline.fhir.search.reading import Reading
 from pipeline.fhir.search.refresh import Refresher
 from pipeline.fhir.search.server import Capabilities, Server
 from pipeline.fhir.search.storage import SearchCache
-from pipeline.fhir.search.strategy import LEFT_OUT, LINK_CRITERIA
+from pipeline.fhir.search.strategy import LEFT_OUT
 from pipeline.fhir.source import Answer, Extraction, Receipt, Request, Resource, ResourceType
 from pipeline.study.base import Study
 from pipeline.study.codes import CodeSet
@@ -64,12 +64,8 @@ class SearchSource:
         )
         self._cache.put("capabilities", server.capabilities)
         # While the run works on this answer, the server answers what the next reads ask whoever the patients are.
-        if self._cache.is_first_use:
-            server.pool.prefetch(partial(self._prepare, "Encounter", None))
-        if request.type == "Encounter" and request.patients:
-            for type, codes in _codes_of_inputs(self._study).items():
-                server.pool.prefetch(partial(self._prepare, type, codes))
-        self._cache.note_use()
+        for type, codes in _likely_next(request, self._study):
+            server.pool.prefetch(partial(self._prepare, type, codes))
         (requests, size), self._tallied = self._tallied, (server.requests, server.bytes)
         checks = Receipt("checks of the server", 0, 0, self._tallied[0] - requests, self._tallied[1] - size)
         receipts = [*answer.receipts, checks] if checks.requests else answer.receipts
@@ -128,7 +124,7 @@ class SearchSource:
             return Answer(no_elements(request), notes=(_MERGES_SKIPPED,))
         planner = Planner(self._server, request)
         planner.drop_ignored_strategies()
-        if LEFT_OUT not in (planner.strategies[criterion] for criterion in LINK_CRITERIA):
+        if LEFT_OUT not in (planner.strategies["link"], planner.strategies["link by identifier"]):
             return self._answer(request)
         try:
             everyone = self._answer(Request(f"{request.stage} links", "Patient", elements=("link",)))
@@ -149,14 +145,16 @@ class SearchSource:
         return replace(answer, receipts=receipts, withheld=withheld)
 
 
-def _codes_of_inputs(study: Study) -> dict[str, CodeSet | None]:
-    """For each type that the inputs add to the index: the codes by which it will be searched, if any."""
-    stages, by_type = study.cohort.stages, dict[str, CodeSet | None]()
-    inputs = [event for event in stages["input"] if event not in stages["index"] and not event.derivation]
-    for type in sorted({event.resource for event in inputs} - {"Encounter", "Patient"}):
-        codes = study.codes_of([event for event in inputs if event.resource == type])
-        by_type[type] = codes if KINDS[type].has_code and not codes.whole_systems else None
-    return by_type
+def _likely_next(request: Request, study: Study) -> Iterator[tuple[str, CodeSet | None]]:
+    """Types, with the codes by which each will be searched: the stays follow the index, and the inputs the stays."""
+    if request.is_across_patients:
+        yield "Encounter", None
+    elif request.type == "Encounter" and request.patients:
+        stages = study.cohort.stages
+        inputs = [event for event in stages["input"] if event not in stages["index"] and not event.derivation]
+        for type in sorted({event.resource for event in inputs} - {"Encounter", "Patient"}):
+            codes = study.codes_to_search([event for event in inputs if event.resource == type])
+            yield type, codes if KINDS[type].has_code else None
 
 
 def first_and_latest(server: Server, type: ResourceType, most: int) -> list[Resource]:

@@ -1,6 +1,7 @@
 """A server's results on disk: while they are read, so that memory does not grow with them, and between nights."""
 
 import hashlib
+import os
 import shutil
 import sqlite3
 import struct
@@ -128,13 +129,7 @@ class SearchCache:
     def __init__(self, extraction: Extraction, is_on: bool) -> None:
         self.folder, self._extraction, self.is_on = extraction.state, extraction, is_on
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._list_of_used = self._path(f"used by {extraction.id}")
-        self._used: set[str] = set()
-
-    @property
-    def is_first_use(self) -> bool:
-        """No read of this extraction has ended yet, in this process or another."""
-        return not self._list_of_used.exists()
+        self._used = f"used by {extraction.id}"
 
     def expire(self, at_server: datetime | None) -> bool:
         """Drops everything if a full read is due, once for an extraction. Says whether it did."""
@@ -162,34 +157,27 @@ class SearchCache:
             return
         pages = iter(partial(resources.rows().fetchmany, _PAGE), []) if resources else ()
         parts = map(msgspec.msgpack.encode, chain(pages, [record]))
-        self._write(self._path(key), (_HEAD.pack(len(part), zlib.crc32(part)) + part for part in parts))
+        with NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            file.writelines(_HEAD.pack(len(part), zlib.crc32(part)) + part for part in parts)
+        Path(file.name).replace(self._path(key))
         self.keep(key)
 
     def keep(self, key: str) -> None:
-        self._used.add(self._path(key).name)
-
-    def note_use(self) -> None:
-        """On disk, since the reads of one extraction may run in several processes."""
-        self._write(self._list_of_used, ["\n".join(self._noted() | self._used).encode()])
+        """Notes it on disk, since the reads of one extraction may run in several processes."""
+        with open(self._path(self._used), "a", opener=partial(os.open, mode=0o600)) as used:
+            used.write(f"{self._path(key).name}\n")
 
     def drop_unused(self) -> None:
-        self._drop(but=self._noted() | {self._list_of_used.name})
+        self.keep(self._used)
+        self._drop(but=set(self._path(self._used).read_text(errors="replace").split()))
 
     def _drop(self, but: set[str]) -> None:
         for path in self.folder.iterdir():
             if path.name not in but:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
-    def _noted(self) -> set[str]:
-        return set() if self.is_first_use else set(self._list_of_used.read_text(errors="replace").split())
-
     def _path(self, key: str) -> Path:
         return self.folder / hashlib.sha256(f"{_FORMAT} {key}".encode()).hexdigest()[:32]
-
-    def _write(self, path: Path, content: Iterable[bytes]) -> None:
-        with NamedTemporaryFile(dir=self.folder, delete=False) as file:
-            file.writelines(content)
-        Path(file.name).replace(path)
 
 
 def _intact_parts(path: Path) -> Iterator[bytes]:

@@ -14,8 +14,8 @@ import msgspec
 from pipeline.fhir.search.query import READ, Query, escaped, parameter_name, token
 
 LEFT_OUT = ""
-BY_ID, BY_IDENTIFIER = PATIENT_CRITERIA = ("patient", "patient by identifier")
-ID_CRITERIA, LINK_CRITERIA = ("id", "identifier"), ("link", "link by identifier")
+BY_ID, BY_IDENTIFIER = "patient", "patient by identifier"
+FOR_IDENTIFIERS = {BY_ID: BY_IDENTIFIER, "id": "identifier", "link": "link by identifier"}
 """Ids and identifiers take different parameters, so each is a criterion of its own."""
 
 _COSTS: dict[str, dict[str, int]] = {
