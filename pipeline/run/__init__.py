@@ -1,4 +1,4 @@
 """The one path from a source to a published run, as assets that know nothing of Dagster.
 
-`assets/` hands them to Dagster. `doctor` and `evaluate` compute the same assets in memory.
+`assets/` hands them to Dagster. The commands compute the same assets in a row, with `execute.run_all`.
 """
