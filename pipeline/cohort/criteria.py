@@ -1,7 +1,7 @@
 """Applies a criterion: an expression over the inputs, or the function of its name. Then counts what each one left."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from pipeline.study.base import Study
 from pipeline.study.cohort import Filter
 from pipeline.study.expressions import parse
 from pipeline.tables.cohort import ATTRITION, ONE_FLOW, ranged_among
-from pipeline.tables.database import Database, Row, literal, quoted
+from pipeline.tables.database import Database, literal, quoted
 
 
 class Criterion(NamedTuple):
@@ -28,14 +28,14 @@ def criterion(name: str, defined: Filter) -> Criterion:
     return Criterion(partial(_by_expression, name, defined), ("inputs",)) if defined.keep else NAMED[name]
 
 
-def excluding(verdicts: str, step: str, reasons: str) -> str:
+def _excluding(verdicts: str, step: str, reasons: str) -> str:
     """A query of the verdicts after one more step. An earlier exclusion stands.
 
     `reasons` is a query of the `patient_id`, `at` and `reason` of those who fail it.
     """
     return f"""
         SELECT v.* REPLACE (
-            coalesce(v.excluded_at, CASE WHEN f.reason IS NOT NULL THEN {step} END) AS excluded_at,
+            coalesce(v.excluded_at, CASE WHEN f.reason IS NOT NULL THEN {literal(step)} END) AS excluded_at,
             coalesce(v.reason, f.reason) AS reason)
         FROM {verdicts} v LEFT JOIN (FROM ({reasons}) WHERE reason IS NOT NULL) f
             ON f.patient_id = v.patient_id AND f."at" IS NOT DISTINCT FROM v."at" """
@@ -60,7 +60,7 @@ def _by_expression(name: str, defined: Filter, db: Database, verdicts: str, stud
             ELSE coalesce(
                 {listed("missing", missing)}, {listed("a range, or not understood", uncertain)}, 'cannot be computed')
         END AS reason FROM inputs"""
-    return excluding(verdicts, literal(name), reasons)
+    return _excluding(verdicts, name, reasons)
 
 
 def _left_out(db: Database, verdicts: str, study: Study) -> str:
@@ -68,7 +68,7 @@ def _left_out(db: Database, verdicts: str, study: Study) -> str:
     reasons = (
         f'SELECT patient_id, NULL::TIMESTAMP AS "at", {reason} AS reason FROM patients WHERE is_left_out'
     )
-    return excluding(verdicts, "'left_out'", reasons)
+    return _excluding(verdicts, "left_out", reasons)
 
 
 def _first_eligible(db: Database, verdicts: str, study: Study) -> str:
@@ -76,7 +76,7 @@ def _first_eligible(db: Database, verdicts: str, study: Study) -> str:
     reasons = f"""
         SELECT patient_id, "at", 'the patient was eligible before' AS reason FROM {verdicts} WHERE excluded_at IS NULL
         QUALIFY index_at > min(index_at) OVER (PARTITION BY patient_id)"""
-    return excluding(verdicts, "'first_eligible'", reasons)
+    return _excluding(verdicts, "first_eligible", reasons)
 
 
 def _labs(db: Database, verdicts: str, study: Study) -> str:
@@ -88,7 +88,7 @@ def _labs(db: Database, verdicts: str, study: Study) -> str:
     reasons = f"""
         SELECT patient_id, "at", 'no usable result for ' || nullif(concat_ws(', ', {lacking}), '') AS reason
         FROM inputs"""
-    return excluding(verdicts, "'labs'", reasons)
+    return _excluding(verdicts, "labs", reasons)
 
 
 def _of_patients(rule: rules.Rule) -> Criterion:
@@ -112,26 +112,35 @@ NAMED = {
 def attrition(db: Database, study: Study) -> pd.DataFrame:
     """Of the `decisions`. Until a patient has an index stay, all their stays with a record are counted."""
     steps = ["candidate", *study.cohort.criteria]
-    stays = "count(DISTINCT encounter_id)"
-    if "inpatient" in steps:
-        stays = f"""CASE WHEN place < {steps.index("inpatient")} THEN sum(encounters)
-            WHEN place = {steps.index("inpatient")} THEN sum(inpatient_encounters) ELSE {stays} END"""
-    passed = f"coalesce(list_position({literal(steps)}, excluded_at) - 2, {len(steps)}) AS passed"
-    alike = f"""SELECT COLUMNS('^(group|patient_id|encounter_id|encounters|inpatient_encounters)$'), {passed},
-        count(*) AS n FROM decisions GROUP BY ALL"""
-    counts = db.rows(
-        f"""SELECT "group", place, sum(n) AS remaining, coalesce({stays}, 0) AS encounters,
-            count(DISTINCT patient_id) AS patients
-        FROM (SELECT *, unnest(range(least(passed + 1, {len(steps)}))) AS place FROM ({alike}))
-        GROUP BY "group", place"""
+    passed = f"coalesce(list_position({literal(steps)}, excluded_at) - 2, {len(steps)})"
+    db.view("reached", f"SELECT *, {passed} AS passed FROM decisions")
+
+    def left_after(rows: str, count: str = "count(*)") -> Counter[tuple[str, int]]:
+        """By group and the place of a step, how many of the rows have `passed` it."""
+        left = Counter[tuple[str, int]]()
+        for row in db.rows(f'SELECT "group", passed, {count} AS count FROM ({rows}) GROUP BY ALL'):
+            left.update({(row["group"], place): row["count"] or 0 for place in range(row["passed"] + 1)})
+        return left
+
+    furthest = (
+        'SELECT "group", max(passed) AS passed FROM reached WHERE {0} IS NOT NULL GROUP BY "group", {0}'
     )
-    after = defaultdict[tuple[str, int], Row](lambda: {"remaining": 0, "encounters": 0, "patients": 0})
-    after.update({(row["group"], row["place"]): row for row in counts})
-
-    def rows() -> Iterator[Row]:
-        for place, step in enumerate(steps):
-            for group in dict.fromkeys(study.cohort.groups.values()) or [ONE_FLOW]:
-                excluded = after[group, max(place - 1, 0)]["remaining"] - after[group, place]["remaining"]
-                yield after[group, place] | {"step": step, "group": group, "excluded": excluded}
-
-    return ATTRITION.frame(rows())
+    remaining, patients = left_after("FROM reached"), left_after(furthest.format("patient_id"))
+    stays = dict.fromkeys(steps, left_after(furthest.format("encounter_id")))
+    if "inpatient" in steps:
+        stays |= dict.fromkeys(
+            steps[: steps.index("inpatient")], left_after("FROM reached", "sum(encounters)")
+        )
+        stays["inpatient"] = left_after("FROM reached", "sum(inpatient_encounters)")
+    return ATTRITION.frame(
+        {
+            "step": step,
+            "group": group,
+            "remaining": remaining[group, place],
+            "excluded": remaining[group, max(place - 1, 0)] - remaining[group, place],
+            "encounters": stays[step][group, place],
+            "patients": patients[group, place],
+        }
+        for place, step in enumerate(steps)
+        for group in dict.fromkeys(study.cohort.groups.values()) or [ONE_FLOW]
+    )

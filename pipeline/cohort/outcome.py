@@ -8,7 +8,7 @@ from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
 from pipeline.study.definition import Selected
 from pipeline.study.events import DEATH
-from pipeline.tables.database import Database, literal
+from pipeline.tables.database import literal
 from pipeline.tables.events import Fault
 
 NOT_CODED = "the stay is not coded yet, or not in a system for which the outcome has codes"
@@ -25,8 +25,8 @@ and `unsure` a result whose value does not tell whether it counts."""
 _LATEST = "coalesce(latest_at, happened_at)"
 
 
-def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
-    """Makes `endings`: for each of the `moments`, how and when its follow-up ends, and why it is excluded if it is."""
+def endings(ranged: Types, types: Typed, study: Study) -> str:
+    """A query of how and when the follow-up of each of the `moments` ends, and why it is excluded if it is."""
     outcome = study.cohort.outcome
     assert outcome
     repeats, in_stay = study.cohort.index.repeat is not None, outcome.follow_up == "stay"
@@ -93,9 +93,8 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
     without_time = f"""SELECT patient_id FROM events
         WHERE name IN {literal(one.event for one in selected["event"])} AND fault = {literal(Fault.NO_TIME)}
             AND resource != 'Observation' AND is_past IS NOT true"""
-    db.table(
-        "endings",
-        f"""SELECT _row, patient_id, "at", CASE WHEN how IN ('open', 'unsure') THEN 'censored' ELSE how END AS ended_by,
+    return f"""
+        SELECT patient_id, "at", CASE WHEN how IN ('open', 'unsure') THEN 'censored' ELSE how END AS ended_by,
             (epoch_us(ended_at) - epoch_us("at")) / 8.64e10 AS days,
             CASE WHEN ended_by != 'censored' THEN how = 'event' END AS outcome,
             how = 'event' AND ended_at IS DISTINCT FROM first_event AS is_undated, {verdict(_exclusions(study))}
@@ -124,8 +123,7 @@ def follow_up(db: Database, ranged: Types, types: Typed, study: Study) -> None:
                 FROM ({" UNION ALL ".join(earlier)}) c JOIN (SELECT _row, "at", encounter_id FROM moments) m
                 USING (_row) GROUP BY _row
             ) d USING (_row)
-        )""",
-    )
+        )"""
 
 
 def _followed_until(horizon: str, study: Study) -> str:

@@ -2,16 +2,16 @@
 
 import re
 
-from pipeline.cohort.criteria import excluding
 from pipeline.cohort.index import with_person
 from pipeline.cohort.inputs import events_taken, ranged_inputs, with_inputs
-from pipeline.cohort.outcome import follow_up
+from pipeline.cohort.outcome import endings
 from pipeline.cohort.people import followed
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
 from pipeline.study.expressions import parse
 from pipeline.tables.cohort import range_names
 from pipeline.tables.database import Database, literal, quoted
+from pipeline.tables.schema import Table
 from pipeline.tables.times import local_time
 
 _ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
@@ -78,36 +78,39 @@ def _with_extra_columns(moments: str, study: Study) -> str:
     return joined(moments, of_end, last, "encounter_id")
 
 
-def settle(db: Database, batch: str, types: Typed, study: Study) -> tuple[str, str]:
-    """Queries of the final `verdicts`, and of the samples in the order of the `inputs`."""
-    inputs = f"(FROM inputs WHERE {batch})"
-    if study.cohort.outcome is None:
-        labelled = 'SELECT patient_id, encounter_id, "at", diagnosis, "group", admitted_at FROM verdicts'
-        samples = f'FROM ({labelled} WHERE excluded_at IS NULL) JOIN {inputs} USING (patient_id, "at")'
-        return "FROM verdicts", f"{samples} ORDER BY patient_id"
+def follow(db: Database, batch: str, types: Typed, study: Study) -> None:
+    """Adds to the `verdicts` how each follow-up ended, and excludes those whose outcome cannot be told."""
     conditions = (one.where for ending in study.cohort.endings.values() for one in ending if one.where)
     names = {name for condition in conditions for name in parse(condition).names}
-    step = "step" if study.cohort.index.repeat else "1 AS step"
-    rows = f"SELECT {_ANCHORS}, {step} FROM verdicts WHERE excluded_at IS NULL"
     ranged = ranged_inputs(study.cohort.inputs, types.inputs, types)
     read = [quoted(name) for name in study.types if name.lower() in names]
     read += (quoted(end) for name in ranged if name.lower() in names for end in range_names(name))
+    rows = f"SELECT {_ANCHORS} FROM verdicts WHERE excluded_at IS NULL"
     if read:
-        rows = f'FROM ({rows}) JOIN (SELECT patient_id, "at", {", ".join(read)} FROM {inputs}) USING (patient_id, "at")'
+        inputs = f'SELECT patient_id, "at", {", ".join(read)} FROM inputs WHERE {batch}'
+        rows = f'FROM ({rows}) JOIN ({inputs}) USING (patient_id, "at")'
     db.table("moments", f"SELECT row_number() OVER () AS _row, * FROM ({rows})")
     db.view("uncoded", f"FROM stays SEMI JOIN uncoded_stays USING (encounter_id) WHERE {batch}")
     db.view("followed", followed(batch, study))
-    follow_up(db, ranged, types, study)
+    db.table(
+        "verdicts",
+        f"""SELECT v.* REPLACE (
+                coalesce(v.excluded_at, e.excluded_at) AS excluded_at, coalesce(v.reason, e.reason) AS reason),
+            ended_by, days, outcome, is_undated
+        FROM verdicts v LEFT JOIN ({endings(ranged, types, study)}) e USING (patient_id, "at")""",
+    )
+
+
+def included(db: Database, batch: str, samples: Table) -> str:
+    """A query of the samples: the `inputs` of those whom the `verdicts` keep, with what the verdicts found."""
+    inputs = f"(FROM inputs WHERE {batch})"
+    findings = ", ".join(map(quoted, sorted(set(samples.names) - set(db.columns(inputs)))))
     # The inputs are wide, and stored in this order. Setting the few other columns beside them saves sorting them.
     db.table(
         "beside",
-        f"""SELECT encounter_id, step, ended_by, days, outcome, is_undated, e._row IS NOT NULL AS _is_included,
-            patient_id AS _patient_id, "at" AS _at
-        FROM (SELECT patient_id, "at" FROM {inputs})
-        LEFT JOIN (FROM endings WHERE excluded_at IS NULL) e USING (patient_id, "at")
-        LEFT JOIN (SELECT _row, encounter_id, step FROM moments) USING (_row) ORDER BY patient_id, "at" """,
+        f"""SELECT {findings}, excluded_at IS NULL AS _is_included, patient_id AS _patient_id, "at" AS _at
+        FROM verdicts SEMI JOIN {inputs} USING (patient_id, "at") ORDER BY patient_id, "at" """,
     )
-    samples = f"""
+    return f"""
         FROM {inputs} POSITIONAL JOIN beside
         WHERE CASE WHEN patient_id = _patient_id AND "at" = _at THEN _is_included ELSE error('out of order') END"""
-    return excluding("verdicts", "f.excluded_at", "FROM endings"), samples

@@ -9,7 +9,7 @@ from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import results_and_the_like
 from pipeline.cohort.inputs import ranged_inputs
 from pipeline.cohort.people import find_people
-from pipeline.cohort.samples import find_inputs, settle
+from pipeline.cohort.samples import find_inputs, follow, included
 from pipeline.cohort.spans import new_events
 from pipeline.cohort.stays import find_stays
 from pipeline.cohort.visits import stay_events
@@ -279,9 +279,10 @@ def _samples(verdicts: str, main: Table, context: RunContext, upstream: Tables) 
         with context.writing(table) as samples, context.writing(decisions) as final:
             for batch in batches(db, verdicts, "events", names, context.progress, "Following up"):
                 db.table("verdicts", f"FROM {verdicts} WHERE {batch}")
-                final_verdicts, included = settle(db, batch, types, study)
-                final.add(db, f"FROM ({final_verdicts}) {_IN_ORDER}")
-                samples.add(db, included)
+                if "outcome_events" in upstream:
+                    follow(db, batch, types, study)
+                final.add(db, f"FROM verdicts {_IN_ORDER}")
+                samples.add(db, included(db, batch, table))
         written = {"samples": samples.path, "decisions": final.path}
         for name, path in written.items():
             db.add(name, path)
