@@ -42,7 +42,7 @@ def assets(study: Study, main: Sequence[Asset]) -> Iterator[Asset]:
             COHORTS,
             f"The scored samples under each alternative: {titles}",
             tuple(samples_under(name, study) for name in study.variants),
-            tuple(table.name for asset in main[:-1] for table in asset.tables),
+            tuple(table.name for asset in cohort.to_the_samples(study) for table in asset.tables),
             partial(_compute, {asset.name: asset for asset in main}),
             warning(**{_CHECK: "Each alternative could be worked out"}),
             reads_source=True,
@@ -84,7 +84,7 @@ def _scored_samples(
 ) -> pd.DataFrame:
     variant, places, facts = context.study, dict(of_main.places), dict(of_main.facts)
     changed = set[str]()
-    for asset in cohort.assets(variant)[:-1]:  # the last only describes the data
+    for asset in cohort.to_the_samples(variant):
         upstream = Tables({name: places[name] for name in asset.needs if name in places}, facts)
         if (usual := main.get(asset.name)) and _is_unchanged(
             asset, usual, changed, context, study, upstream, of_main

@@ -49,6 +49,12 @@ _NO_ISSUE = "A result with no `issued` counts from when it was taken, which is s
 
 
 def assets(study: Study) -> list[Asset]:
+    """Those that lead to the samples, and those that describe the data."""
+    listed = to_the_samples(study)
+    return [*listed, _events_asset(study), _quality_asset(study, listed)]
+
+
+def to_the_samples(study: Study) -> list[Asset]:
     """Each criterion applies as soon as it can, so that no more is read than is needed."""
     filters = {name: defined for name, defined in study.cohort.criteria.items() if defined.description}
     late = [name for name, defined in filters.items() if "inputs" in criteria.criterion(name, defined).needs]
@@ -67,8 +73,7 @@ def assets(study: Study) -> list[Asset]:
         listed.append(_criterion_asset(study, name, verdicts()))
     if study.cohort.stages["outcome"]:
         listed.append(extract.events_asset(study, "outcome", verdicts()))
-    listed.append(_samples_asset(study, verdicts()))
-    return [*listed, _quality_asset(study, listed)]
+    return [*listed, _samples_asset(study, verdicts())]
 
 
 def _candidates_asset(study: Study) -> Asset:
@@ -238,14 +243,9 @@ def _inputs(verdicts: str, arrive: str, context: RunContext, upstream: Tables) -
 
 
 def _samples_asset(study: Study, verdicts: str) -> Asset:
-    tables = [
-        declared.samples_table(study, study.types),
-        declared.decisions_table(study),
-        declared.ATTRITION,
-        events_table(study),
-    ]
+    tables = [declared.samples_table(study, study.types), declared.decisions_table(study), declared.ATTRITION]
     description = "The included patients with their values, and the attrition that led to them"
-    needs, checks = [verdicts, "inputs", _TAKEN.name, "timeline", "input_events"], dict[str, CheckSpec]()
+    needs, checks = [verdicts, "inputs", *_stages(study)], dict[str, CheckSpec]()
     if (name := study.cohort.name_of("samples")) != "samples":  # its users know the table by that name too
         tables.insert(0, declared.cohort_table(study))
     if study.cohort.stages["outcome"]:
@@ -253,7 +253,7 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
             f"Follows each moment that remains, to learn of {study.outcome.words}. Those that come after the "
             "outcome, or whose records do not tell it, are excluded"
         )
-        needs += ["people", "stays", "data_period", "outcome_events", "uncoded_stays"]
+        needs += ["people", "stays", "data_period", "uncoded_stays"]
         checks = _UNITS | blocking(
             outcomes_arrive="Each required event of the outcome follows some of the latest samples"
         )
@@ -268,9 +268,8 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
 
 def _samples(verdicts: str, main: Table, context: RunContext, upstream: Tables) -> AssetResult:
     study, decisions = context.study, declared.decisions_table(context.study)
-    stages = [name for name in ("timeline", "input_events", "outcome_events") if name in upstream]
     with context.database(upstream) as db:
-        db.view("events", " UNION ALL ".join(f"FROM {name}" for name in stages))
+        db.view("events", " UNION ALL ".join(f"FROM {name}" for name in _stages(study)))
         types = types_in(db, "events", study)
         table = declared.samples_table(
             study, types.inputs, ranged_inputs(study.cohort.inputs, types.inputs, types)
@@ -286,24 +285,14 @@ def _samples(verdicts: str, main: Table, context: RunContext, upstream: Tables) 
         written = {"samples": samples.path, "decisions": final.path}
         for name, path in written.items():
             db.add(name, path)
-        with context.writing(events_table(study)) as events:
-            for name in stages:
-                events.add(db, _marked(name) if study.cohort.traced else f"FROM {name}")
         if main.name not in written:
             written[main.name] = context.write(db, main, "FROM samples")
         attrition = criteria.attrition(db, study)
         counts = db.rows(
             "SELECT count(*) AS candidates, count(*) FILTER (excluded_at IS NULL) AS included FROM decisions"
         )
-        tables: dict[str, Place] = {**written, "events": events.path, "attrition": attrition}
+        tables: dict[str, Place] = {**written, "attrition": attrition}
         return AssetResult(tables, _sample_checks(db, study), {"counts": counts[0]}, schemas=[table])
-
-
-def _marked(events: str) -> str:
-    return f"""
-        SELECT e.* REPLACE (CASE WHEN resource = 'Observation' THEN t.name IS NOT NULL END AS is_taken)
-        FROM {events} e LEFT JOIN taken t USING (name, resource_id, part)
-        ORDER BY patient_id, name, happened_at, resource_id, part, encounter_id"""
 
 
 def _sample_checks(db: Database, study: Study) -> dict[str, Check]:
@@ -322,6 +311,30 @@ def _sample_checks(db: Database, study: Study) -> dict[str, Check]:
         finding = f"Null for every patient: {empty}. Check the path against the source's resources."
         checks["columns_filled"] = fails_with(finding if empty else None)
     return checks
+
+
+def _stages(study: Study) -> list[str]:
+    """The tables of the events that each stage has read."""
+    return ["timeline", "input_events", *(["outcome_events"] if study.cohort.stages["outcome"] else [])]
+
+
+def _events_asset(study: Study) -> Asset:
+    table = events_table(study)
+
+    def compute(context: RunContext, upstream: Tables) -> AssetResult:
+        with context.database(upstream) as db, context.writing(table) as events:
+            for name in _stages(study):
+                events.add(db, _marked(name) if study.cohort.traced else f"FROM {name}")
+        return AssetResult({table.name: events.path})
+
+    return Asset(table.name, table.description, (table,), (*_stages(study), _TAKEN.name), compute)
+
+
+def _marked(events: str) -> str:
+    return f"""
+        SELECT e.* REPLACE (CASE WHEN resource = 'Observation' THEN t.name IS NOT NULL END AS is_taken)
+        FROM {events} e LEFT JOIN taken t USING (name, resource_id, part)
+        ORDER BY patient_id, name, happened_at, resource_id, part, encounter_id"""
 
 
 def _quality_asset(study: Study, before: list[Asset]) -> Asset:
