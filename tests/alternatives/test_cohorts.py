@@ -178,7 +178,7 @@ def test_what_an_alternative_does_not_change_is_not_computed_again(
 ):
     study, usual, names = (
         parse_study(tomllib.loads(f'{STUDY}[alternatives.x]\ntitle = "X"\n{change}')),
-        cohort.assets,
+        cohort.to_the_samples,
         [],
     )
 
@@ -191,7 +191,7 @@ def test_what_an_alternative_does_not_change_is_not_computed_again(
             for asset in usual(of)
         ]
 
-    monkeypatch.setattr(cohort, "assets", assets)
+    monkeypatch.setattr(cohort, "to_the_samples", assets)
     tables = run(study, files[1], tmp_path / "out")
     assert names == computed_again
     assert_as_on_their_own(study, tables, files[1], tmp_path)
