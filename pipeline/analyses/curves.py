@@ -1,6 +1,6 @@
 """The model along all its thresholds: the ROC and precision-recall curves, and the net benefit of acting on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from math import sqrt
@@ -15,7 +15,7 @@ from pipeline.metrics.ranking import rounded_alike
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Lines, Section, Series
 from pipeline.report.phrases import COIN
-from pipeline.report.wording import percent
+from pipeline.report.wording import listed, percent, quoted, sentences
 from pipeline.study.base import Study
 from pipeline.tables.results import Figure, Z, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column
@@ -173,11 +173,22 @@ def charts(
     if any(series.x for series in roc):
         coin = [Series(COIN, _UNIT, _UNIT, "guide")] if has_coin else []
         others, note = f"Others flagged (1 − specificity){IN_PERCENT}", "Nearer the top left is better."
+        note = sentences(note, _undrawn(curves, roc))
         yield Lines(f"roc{suffix}", f"ROC curve{counted}", others, caught, [*roc, *coin], note, _UNIT, _UNIT)
     if any(series.x for series in precision):
         name, title = f"precision_recall{suffix}", f"Precision-recall curve{counted}"
         right, note = f"Flagged who have it (PPV){IN_PERCENT}", "Nearer the top right is better."
+        note = sentences(note, _undrawn(curves, precision))
         yield Lines(name, title, caught, right, precision, note, _UNIT, _UNIT)
+
+
+def _undrawn(labels: Iterable[str], curves: Sequence[Series]) -> str:
+    lacking = [quoted(label) for label, series in zip(labels, curves, strict=True) if not series.x]
+    return (
+        f"There is no curve for {listed(lacking, 'or')}: too few of its points can be given."
+        if lacking
+        else ""
+    )
 
 
 def _benefit_blocks(results: Results, curves: Curves) -> list[Block]:

@@ -132,3 +132,4 @@ def test_a_curve_keeps_its_pen_in_a_chart_that_lacks_the_one_before_it():
     models = {"A": [point(0.9, None)], "B": [point(0.9, 0.2), point(0.5, 0.4)]}
     roc, precision = (lines_of(ElementTree.fromstring(svg(chart)).iter()) for chart in curves.charts(models))
     assert [line.get("stroke") for line in precision] == [roc[1].get("stroke")] != [roc[0].get("stroke")]
+    assert ["There is no curve for" in chart.note for chart in curves.charts(models)] == [False, True]
