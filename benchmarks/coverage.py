@@ -93,6 +93,7 @@ def _true_values(prevalence, area):
 def _samples(rows, resamples, seed, is_of_many=False):
     target = Target("y", "")
     study = SimpleNamespace(target=target, outcome=target, analysis=Analysis(resamples=resamples, seed=seed))
+    study.has_model = study.gives_risk = study.score_is_risk = True
     return Samples(study, rows, is_of_many=is_of_many)
 
 

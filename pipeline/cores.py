@@ -8,12 +8,10 @@ large work is cut into fixed pieces for plain threads, which sleep while they wa
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ContextDecorator, ExitStack, suppress
 from functools import lru_cache
-from itertools import islice
 from math import ceil
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,22 +83,6 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
             return [function(item) for item in items]
         with ThreadPoolExecutor(cores) as threads:
             return list(threads.map(alone, items))
-
-
-def ahead(
-    threads: ThreadPoolExecutor, function: Callable[..., R], tasks: Iterable[Iterable[Any]], count: int
-) -> Generator[R, None, None]:
-    """The results in order. Only `count` tasks are begun beyond the one whose result the caller has."""
-    submitted = (threads.submit(function, *task) for task in tasks)
-    pending = deque(islice(submitted, count))
-    try:
-        while pending:
-            result = pending.popleft().result()
-            pending.extend(islice(submitted, 1))
-            yield result
-    finally:
-        for future in pending:
-            future.cancel()
 
 
 def pieces(rows: int, size: int = 2**15) -> list[slice]:

@@ -21,7 +21,7 @@ from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
 from pipeline.run.execute import guarded
 from pipeline.scoring.predict import predict_samples, read_by
-from pipeline.store.parquet import store, write_table
+from pipeline.store.parquet import write_table
 from pipeline.study.base import Study
 from pipeline.study.events import DERIVED, Event
 from pipeline.tables.collection import Place, Tables
@@ -62,8 +62,7 @@ def _compute(main: dict[str, Asset], context: RunContext, upstream: Tables) -> A
             samples = guarded(work, context, lambda message, _: CohortError(message))
         except CohortError as error:
             samples, problems[name] = table.frame(), str(error)
-        write_table(scratch, table, samples, context.notice)
-        tables[table.name] = scratch / f"{table.name}.parquet"
+        tables[table.name] = write_table(scratch, table, samples, context.notice)
         discard(folder)
     finding = " ".join(
         f"alternatives.{name} could not be worked out. {why}" for name, why in problems.items()
@@ -96,11 +95,9 @@ def _scored_samples(
                 raise CohortError(check.finding)
         facts[asset.name] = result.facts
         for name, table in {table.name: table for table in (*asset.tables, *result.schemas)}.items():
-            store(folder, table, result.tables[name], context.notice)
-            places[name], earlier = folder / f"{name}.parquet", of_main.places.get(name)
-            if not (
-                isinstance(earlier, Path) and filecmp.cmp(earlier, folder / f"{name}.parquet", shallow=False)
-            ):
+            places[name] = path = write_table(folder, table, result.tables[name], context.notice)
+            earlier = of_main.places.get(name)
+            if not (isinstance(earlier, Path) and filecmp.cmp(earlier, path, shallow=False)):
                 changed.add(name)
     samples = sample_frame(variant, Tables({"samples": places["samples"]}), read_by(variant, variant.model))
     predictions = predict_samples(variant, context.model, samples)
@@ -124,9 +121,8 @@ def _is_unchanged(
     if settings is None or settings != _settings(asset.name, study):
         return False
     if not any(event.derivation for event in variant.cohort.used.values()):
-        needs.discard(
-            "people"
-        )  # before follow-up, only a derived event reads more of them than `patients` has
+        # Before follow-up, only a derived event reads more of them than `patients` has.
+        needs.discard("people")
     if not asset.name.endswith("_events"):
         return asset.needs == usual.needs and changed.isdisjoint(needs)
     # Events are read for whoever remains, so those of more patients and more time serve too.
@@ -150,13 +146,9 @@ def _is_unchanged(
 
 def _settings(asset: str, study: Study) -> object:
     """All that an asset reads of what an alternative can change. None for one that is always computed."""
-    cohort, rules, outcome, values = (
-        study.cohort,
-        study.definition,
-        study.cohort.outcome,
-        study.typed().values,
-    )
-    follow_up, index = outcome and outcome.follow_up, cohort.index
+    cohort, rules, values = study.cohort, study.definition, study.typed().values
+    index, outcome = cohort.index, cohort.outcome
+    follow_up = outcome and outcome.follow_up
 
     def meaning(events: Sequence[Event]) -> object:
         """A RiskAssessment is chosen by the horizon, and a result's value by the words in the expressions."""

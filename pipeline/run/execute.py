@@ -29,7 +29,7 @@ from pipeline.progress import STEPS
 from pipeline.run.account import COMPLETE
 from pipeline.run.asset import Asset
 from pipeline.run.context import RunContext
-from pipeline.store.parquet import read_table, store
+from pipeline.store.parquet import read_table, write_table
 from pipeline.study.base import digest
 from pipeline.tables.collection import Tables
 from pipeline.tables.computed import AssetResult, Check
@@ -190,7 +190,7 @@ def _write(
     tables = {table.name: table for table in (*asset.tables, *result.schemas)}
     with context.work.writing(asset.name, context.stamp, facts, upstream.facts, recipe) as folder:
         for name, table in tables.items():
-            store(folder, table, result.tables[name], context.notice)
+            write_table(folder, table, result.tables[name], context.notice)
         if result.write_files:
             result.write_files(folder)
 

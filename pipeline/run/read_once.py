@@ -181,7 +181,7 @@ def _window_ends(study: Study) -> Iterator[tuple[str | None, bool, timedelta]]:
             yield start[0], False, before - start[1] - (timedelta(0) if start[0] else wait)
             if end.anchor in (None, "discharge") or end.shift > timedelta(0):
                 yield end.anchor, True, after + end.shift + wait
-    if study.target and any(event.resource == "Observation" for event in cohort.stages["outcome"]):
-        yield None, True, after + wait + study.target.horizon
+    if any(event.resource == "Observation" for event in cohort.stages["outcome"]):
+        yield None, True, after + wait + study.outcome.horizon
     if cohort.outcome and cohort.outcome.follow_up == "last_contact":
         yield None, True, _ALL_TIME

@@ -39,18 +39,14 @@ def _digest(*parts: object) -> str:
 
 def _reviewable(db: Database) -> pd.DataFrame:
     """A row a patient. An outcome stands for the diagnosis: their first sample with it, else their first."""
+    cases = """
+        SELECT patient_id, CASE WHEN bool_or(outcome) THEN 'outcome' ELSE 'no outcome' END AS diagnosis,
+            coalesce(min("at") FILTER (outcome), min("at"))::DATE::VARCHAR AS admitted
+        FROM samples WHERE outcome IS NOT NULL GROUP BY patient_id"""
+    if "diagnosis" in db.columns("FROM decisions"):  # a rule has settled it
+        cases = "SELECT patient_id, diagnosis, admitted FROM decisions WHERE excluded_at IS NULL"
     return db.frame(
-        """WITH labels AS (
-            SELECT NULL::VARCHAR AS diagnosis, NULL::VARCHAR AS admitted, NULL::BOOLEAN AS outcome
-            UNION ALL BY NAME SELECT COLUMNS('^(patient_id|at|outcome)$') FROM samples
-            UNION ALL BY NAME SELECT COLUMNS('^(patient_id|diagnosis|admitted)$') FROM decisions
-            WHERE excluded_at IS NULL
-        )
-        SELECT patient_id, min(numbers[1]) AS number, min("at") FILTER (outcome::VARCHAR = 'true') AS outcome_at,
-            coalesce(min(diagnosis), if(outcome_at IS NULL, 'no outcome', 'outcome')) AS diagnosis,
-            coalesce(min(admitted), coalesce(outcome_at, min("at"))::DATE::VARCHAR) AS admitted
-        FROM labels JOIN (SELECT patient_id, numbers FROM patients) USING (patient_id)
-        WHERE diagnosis IS NOT NULL OR outcome IS NOT NULL GROUP BY patient_id ORDER BY patient_id"""
+        f"SELECT c.*, numbers[1] AS number FROM ({cases}) c JOIN patients USING (patient_id) ORDER BY patient_id"
     )
 
 

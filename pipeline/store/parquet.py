@@ -24,11 +24,13 @@ def _metadata(notice: str | None) -> dict[str, str]:
     return {_ATTRIBUTES: json.dumps({"notice": notice})} if notice else {}
 
 
-def write_table(folder: Path, table: Table, frame: pd.DataFrame, notice: str | None = None) -> None:
-    """Writes `<table>.parquet` into a folder that is itself still being staged."""
-    pq.write_table(
-        table.conform(frame).replace_schema_metadata(_metadata(notice)), folder / f"{table.name}.parquet"
-    )
+def write_table(folder: Path, table: Table, rows: Place, notice: str | None = None) -> Path:
+    """Writes `<table>.parquet` into a folder that is itself still being staged. A table in a file is moved there."""
+    path = folder / f"{table.name}.parquet"
+    if isinstance(rows, Path):
+        return rows.rename(path)
+    pq.write_table(table.conform(rows).replace_schema_metadata(_metadata(notice)), path)
+    return path
 
 
 class Writer:
@@ -68,14 +70,6 @@ def writing(folder: Path, table: Table, notice: str | None) -> Iterator[Writer]:
 
 def read_table(folder: Path, name: str) -> pd.DataFrame:
     return Tables.of_folder(folder, [name])[name]
-
-
-def store(folder: Path, table: Table, rows: Place, notice: str | None) -> None:
-    """As `write_table`. A table that is in a file already is moved."""
-    if isinstance(rows, Path):
-        rows.rename(folder / rows.name)
-    else:
-        write_table(folder, table, rows, notice)
 
 
 def read_for_users(path: Path) -> pd.DataFrame:

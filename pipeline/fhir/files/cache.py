@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from pipeline.cores import ahead, usable_cores
+from pipeline.cores import usable_cores
 from pipeline.disk import private_folder
 from pipeline.fhir.elements import new_file, patients_in, private_errors, rows_writer
 from pipeline.fhir.files.needs import Need, Needs
@@ -133,11 +133,13 @@ class Cache:
                 summary.save(self._summary_path(shard))
             return summary
 
-        with (
-            ThreadPoolExecutor(cores) as threads,
-            closing(ahead(threads, read, zip(shards), len(shards))) as results,
-        ):
-            summaries = list(counted(progress, "Reading files", results, "parts", len(shards)))
+        threads = ThreadPoolExecutor(cores)
+        try:
+            summaries = list(
+                counted(progress, "Reading files", threads.map(read, shards), "parts", len(shards))
+            )
+        finally:
+            threads.shutdown(cancel_futures=True)
         return dict(zip(shards, summaries, strict=True))
 
     def _narrowed(self, need: Need, summaries: Summaries, patients: Collection[str]) -> dict[Shard, Part]:
