@@ -106,7 +106,9 @@ def _subtitle(results: Results, day: str) -> str:
     if has_scores(study):
         about = f"Local validation of {study.model.name}".replace(" of The ", " of the ")
     site = f" at {study.site}" if study.site else ""
-    outcome = "" if results.has_several else f"The outcome is {results.task.outcomes[0].definition}."
+    # A table with no labels is only monitored, and has no outcome.
+    has_one = results.rows(METRICS) and not results.has_several
+    outcome = f"The outcome is {results.task.outcomes[0].definition}." if has_one else ""
     return sentences(f"{about}{site}, as of {day}.", outcome)
 
 

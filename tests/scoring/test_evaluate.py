@@ -185,6 +185,7 @@ def test_a_score_is_followed_without_diagnoses(evaluated):
         "reader": np.where(is_late, "Dr Late", "Dr Early"),
     }
     out = evaluated(table, label=None, date="day", score="dice", higher_is_better=True, factors=("reader",))
+    assert "The outcome is" not in report(out)
     assert manifest(out)["drift"]
     assert "Dr Late" not in report(out)
     assert "Dr Late" in (out / "latest" / "report-internal.html").read_text(encoding="utf-8")
