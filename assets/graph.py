@@ -152,9 +152,8 @@ def _build_asset(graph: Graph, asset: Asset, deps: list[str]) -> dg.AssetsDefini
             if publish.NO_LOSS in failure.checks:
                 tag_run(context.instance, context.run, graph.output.study, "held back")
             is_retry = context.run.parent_run_id and not asset.starts_extraction
-            if is_retry and failure.checks.keys() - {
-                COMPLETE
-            }:  # a server cannot say whether it has changed since
+            # A server cannot say whether it has changed since.
+            if is_retry and failure.checks.keys() - {COMPLETE}:
                 raise Stopped(f"{failure.description}\n{_READ_EARLIER}") from None
             raise
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.cohort import ranges
 from pipeline.cohort.index import in_stays, with_person
-from pipeline.cohort.inputs import events_taken, ranged_inputs, with_inputs
-from pipeline.cohort.ranges import high, low
+from pipeline.cohort.inputs import events_taken, with_inputs
+from pipeline.cohort.ranges import high, low, ranged_inputs
 from pipeline.cohort.spans import Margins
 from pipeline.cohort.windows import batches, bound, event_row, ranged_value, types_in
 from pipeline.progress import Progress

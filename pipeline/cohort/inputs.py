@@ -66,16 +66,6 @@ def with_inputs(
     return rows
 
 
-def ranged_inputs(inputs: Mapping[str, Input], row: Types, types: Typed, given: Types | None = None) -> Types:
-    """Those that may be ranges, since something that they read may be. `row` has the type of each."""
-    ranged = dict(given or {})
-    for name, taken in inputs.items():
-        expression = taken.formula or taken.where
-        if not types.ranged.isdisjoint(taken.event) or (expression and ranges.read_by(expression, ranged)):
-            ranged[name] = row[name]
-    return ranged
-
-
 def window_of(taken: Input, types: Typed, looks_ahead: bool) -> Window:
     """The inputs of a derived event may look ahead, since it is known only once their windows have closed."""
     looks_ahead, delay = looks_ahead or taken.hindsight, literal(length(taken.delay))

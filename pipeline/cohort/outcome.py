@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pipeline.cohort.index import verdict
 from pipeline.cohort.windows import Window
 from pipeline.study.base import Study
-from pipeline.study.checking import Typed, Types
+from pipeline.study.checking import Typed
 from pipeline.study.definition import Selected
 from pipeline.study.events import DEATH
 from pipeline.tables.database import literal
@@ -25,7 +25,7 @@ and `unsure` a result whose value does not tell whether it counts."""
 _LATEST = "coalesce(latest_at, happened_at)"
 
 
-def endings(ranged: Types, types: Typed, study: Study) -> str:
+def endings(types: Typed, study: Study) -> str:
     """A query of how and when the follow-up of each of the `moments` ends, and why it is excluded if it is."""
     outcome = study.cohort.outcome
     assert outcome
@@ -38,7 +38,10 @@ def endings(ranged: Types, types: Typed, study: Study) -> str:
     window = window if repeats else window._replace(width=study.outcome.horizon)
 
     def pairs(window: Window, events: Sequence[Selected]) -> Iterator[str]:
-        return (window._replace(events=[one.event], where=one.where).pairs(types, ranged) for one in events)
+        return (
+            window._replace(events=[one.event], where=one.where).pairs(types, types.ranged_inputs)
+            for one in events
+        )
 
     happenings = [
         f"""SELECT _row, CASE WHEN _is_open THEN 'open' WHEN _is_unsure THEN 'unsure' ELSE '{kind}' END AS kind,

@@ -5,7 +5,10 @@ that is not understood is null itself, and has the widest range. An expression i
 around each number that it holds, and at steps from the bound. It is known only if every try gives the same.
 """
 
-from pipeline.study.checking import Types
+from collections.abc import Mapping
+
+from pipeline.study.checking import Typed, Types
+from pipeline.study.definition import Input
 from pipeline.study.expressions import SQL_TYPES, Expression, Type, parse
 from pipeline.tables.cohort import range_names
 from pipeline.tables.database import quoted, tidied
@@ -29,6 +32,16 @@ def high(name: str) -> str:
 def read_by(text: str, ranged: Types) -> Types:
     """Those of the values that may be ranges which an expression reads."""
     return {name: kind for name, kind in ranged.items() if name.lower() in parse(text).names}
+
+
+def ranged_inputs(inputs: Mapping[str, Input], row: Types, types: Typed, given: Types | None = None) -> Types:
+    """Those that may be ranges, since something that they read may be. `row` has the type of each."""
+    ranged = dict(given or {})
+    for name, taken in inputs.items():
+        expression = taken.formula or taken.where
+        if not types.ranged.isdisjoint(taken.event) or (expression and read_by(expression, ranged)):
+            ranged[name] = row[name]
+    return ranged
 
 
 def holds(text: str, ranged: Types) -> str:

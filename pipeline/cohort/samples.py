@@ -3,7 +3,7 @@
 import re
 
 from pipeline.cohort.index import with_person
-from pipeline.cohort.inputs import events_taken, ranged_inputs, with_inputs
+from pipeline.cohort.inputs import events_taken, with_inputs
 from pipeline.cohort.outcome import endings
 from pipeline.cohort.people import followed
 from pipeline.study.base import Study
@@ -37,7 +37,7 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
         "moments",
         f'SELECT row_number() OVER () AS _row, *, "at" AS _known_at, false AS _is_open FROM ({rows})',
     )
-    ranged = ranged_inputs(cohort.inputs, types.inputs, types)
+    ranged = types.ranged_inputs
     traced = events_taken({name: cohort.inputs[name] for name in cohort.traced}, ranged, types)
     db.table(
         "taken",
@@ -82,9 +82,10 @@ def follow(db: Database, batch: str, types: Typed, study: Study) -> None:
     """Adds to the `verdicts` how each follow-up ended, and excludes those whose outcome cannot be told."""
     conditions = (one.where for ending in study.cohort.endings.values() for one in ending if one.where)
     names = {name for condition in conditions for name in parse(condition).names}
-    ranged = ranged_inputs(study.cohort.inputs, types.inputs, types)
     read = [quoted(name) for name in study.types if name.lower() in names]
-    read += (quoted(end) for name in ranged if name.lower() in names for end in range_names(name))
+    read += (
+        quoted(end) for name in types.ranged_inputs if name.lower() in names for end in range_names(name)
+    )
     rows = f"SELECT {_ANCHORS} FROM verdicts WHERE excluded_at IS NULL"
     if read:
         inputs = f'SELECT patient_id, "at", {", ".join(read)} FROM inputs WHERE {batch}'
@@ -97,7 +98,7 @@ def follow(db: Database, batch: str, types: Typed, study: Study) -> None:
         f"""SELECT v.* REPLACE (
                 coalesce(v.excluded_at, e.excluded_at) AS excluded_at, coalesce(v.reason, e.reason) AS reason),
             ended_by, days, outcome, is_undated
-        FROM verdicts v LEFT JOIN ({endings(ranged, types, study)}) e USING (patient_id, "at")""",
+        FROM verdicts v LEFT JOIN ({endings(types, study)}) e USING (patient_id, "at")""",
     )
 
 

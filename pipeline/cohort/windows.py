@@ -98,15 +98,17 @@ def types_in(db: Database, events: str, study: Study) -> Typed:
     untyped = {name for name, event in study.cohort.events.items() if event.has_value and not event.type}
     coded = [kind["name"] for kind in kinds if kind["is_coded"] and kind["name"] in untyped]
     try:
-        return study.typed(coded)._replace(
-            ranged=frozenset(kind["name"] for kind in kinds if kind["is_ranged"]),
-            courses=frozenset(kind["name"] for kind in kinds if kind["is_course"]),
-        )
+        types = study.typed(coded)
     except ValueError as error:
         raise CohortError(
             f"The source gives codes, not numbers, for {', '.join(coded)}, and the study reads numbers ({error}). "
             f'Give each code its number under [mapping.events.{coded[0]}], as in values = {{ "alert" = 0 }}.'
         ) from None
+    types = types._replace(
+        ranged=frozenset(kind["name"] for kind in kinds if kind["is_ranged"]),
+        courses=frozenset(kind["name"] for kind in kinds if kind["is_course"]),
+    )
+    return types._replace(ranged_inputs=ranges.ranged_inputs(study.cohort.inputs, types.inputs, types))
 
 
 def event_row(names: Sequence[str], types: Typed, known_by: str | None = None) -> str:

@@ -7,7 +7,6 @@ from pipeline.cohort import criteria, findings, first_diagnosis, index, stops
 from pipeline.cohort.conditions import conditions
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import results_and_the_like
-from pipeline.cohort.inputs import ranged_inputs
 from pipeline.cohort.people import find_people
 from pipeline.cohort.samples import find_inputs, follow, included
 from pipeline.cohort.spans import new_events
@@ -218,7 +217,7 @@ def _inputs(verdicts: str, arrive: str, context: RunContext, upstream: Tables) -
         db.view("events", "FROM timeline UNION ALL FROM input_events")
         db.view("remaining", f"FROM {verdicts} WHERE excluded_at IS NULL")
         types, names = types_in(db, "events", study), [event.name for event in cohort.stages["input"]]
-        table = declared.inputs_table(study, types.inputs, ranged_inputs(cohort.inputs, types.inputs, types))
+        table = declared.inputs_table(study, types.inputs, types.ranged_inputs)
         with context.writing(table) as inputs, context.writing(_TAKEN) as taken:
             for batch in batches(db, "remaining", "events", names, context.progress, "Finding inputs"):
                 inputs.add(db, f"FROM ({find_inputs(db, batch, types, study)}) {_IN_ORDER}")
@@ -271,9 +270,7 @@ def _samples(verdicts: str, main: Table, context: RunContext, upstream: Tables) 
     with context.database(upstream) as db:
         db.view("events", " UNION ALL ".join(f"FROM {name}" for name in _stages(study)))
         types = types_in(db, "events", study)
-        table = declared.samples_table(
-            study, types.inputs, ranged_inputs(study.cohort.inputs, types.inputs, types)
-        )
+        table = declared.samples_table(study, types.inputs, types.ranged_inputs)
         names = [event.name for event in study.cohort.stages["outcome"]]
         with context.writing(table) as samples, context.writing(decisions) as final:
             for batch in batches(db, verdicts, "events", names, context.progress, "Following up"):

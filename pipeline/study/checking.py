@@ -30,6 +30,8 @@ class Typed(NamedTuple):
     """The events of which the source has a value that is a range, or is not understood."""
     courses: frozenset[str] = frozenset()
     """The procedures and medications of which it has one that takes more than an instant."""
+    ranged_inputs: Types = {}
+    """The inputs of a sample that may be ranges, since they read such an event."""
 
 
 def typed(cohort: CohortDefinition, model: ModelSettings, columns: Types, coded: Collection[str]) -> Typed:
