@@ -22,8 +22,8 @@ from pipeline.tables.computed import AssetResult, Check, warning
 __all__ = ["analyses", "needs", "since_last_change"]
 _CLOSING = "To close the alarms"
 _OF_DEMOS = (
-    "The leukaemia demo plants such a change. In any other demo nothing changes, so this is a false alarm, as comes "
-    "now and then by chance."
+    "Only the leukaemia demo plants a change. An alarm in any other demo is a false alarm, as comes now and then by "
+    "chance."
 )
 
 
