@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.graph import Graph, Stopped
+from assets.graph import Graph, Stopped, group_of
 from pipeline.report.page import markdown
 from pipeline.run import alerts, publish
 from pipeline.store.runs import latest
@@ -76,7 +76,7 @@ def failure_sensor(studies: Sequence[str]) -> dg.SensorDefinition:
         groups = {key.path[0] for key in run.asset_selection or ()} or {run.job_name.removeprefix("accept_")}
         if len(groups) > 1:  # the other studies of the run may have done well
             groups = {str(event.step_key).partition("__")[0] for event in events} & groups or groups
-        names = [study for study in studies if study.replace("-", "_") in groups]
+        names = [study for study in studies if group_of(study) in groups]
         name = ", ".join(names) or run.tags.get(_STUDY_TAG) or ", ".join(studies)
         for problem in alerts.send(name, "failure", failure_message(events)):
             context.log.error(problem)

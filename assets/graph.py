@@ -37,6 +37,11 @@ class Stopped(dg.Failure):
         self.checks = checks
 
 
+def group_of(study: str) -> str:
+    """Dagster's names hold no hyphen."""
+    return study.replace("-", "_")
+
+
 @dataclass(frozen=True)
 class Graph:
     """What Dagster is shown of a study."""
@@ -60,7 +65,7 @@ class Graph:
     @property
     def group(self) -> str:
         """The name of the study's job, of its resource, and of the group that holds its groups of assets."""
-        return self.output.study.replace("-", "_")
+        return group_of(self.output.study)
 
     @property
     def report_link(self) -> str:

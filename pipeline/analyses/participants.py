@@ -11,7 +11,7 @@ import pandas as pd
 from pipeline.analyses import characteristics, cohort, missingness
 from pipeline.analyses.base import Analysis, Results, stored_rows
 from pipeline.analyses.characteristics import ENDED, FOLLOWED, MEDIANS, SIZE, YEAR, Groups, Line, cell, lines
-from pipeline.analyses.samples import Rows, Samples, has_scores, is_dated, judged_columns, patient_numbers
+from pipeline.analyses.samples import Rows, Samples, has_scores, is_dated, patient_numbers
 from pipeline.analyses.task import Task
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
@@ -117,7 +117,7 @@ def _excluded(samples: Samples, people: pd.DataFrame) -> pd.DataFrame:
         rows = samples.tables.select("decisions", ["patient_id", "at", "excluded_at"])
         rows = rows[rows["excluded_at"] != "left_out"]
     else:
-        is_used = table[judged_columns(samples.study)[0]].notna().to_numpy(copy=True)
+        is_used = table[samples.task.truth].notna().to_numpy(copy=True)
         is_used[is_used] = np.isin(np.arange(is_used.sum()), samples.scored.frame.index)
         rows = table[~is_used]
     if "patient_id" in rows:

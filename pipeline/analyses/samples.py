@@ -39,12 +39,6 @@ def has_risks(study: Study) -> bool:
     return task_of(study).has_risks
 
 
-def judged_columns(study: Study) -> tuple[str, list[str]]:
-    """The column of the truth, and those of the scores. A sample that lacks any of them cannot be judged."""
-    task = task_of(study)
-    return task.truth, task.scores
-
-
 def is_live(study: Study, frame: pd.DataFrame) -> Flags:
     """Which rows are dated on or after the day on which the model went live."""
     if (day := study.analysis.live_since) is None:

@@ -128,7 +128,7 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
             ("study_period", f"{day} < {literal(rules.start)}::DATE", "'before the study period'"),
             ("study_period", f"{day} > {literal(rules.end)}::DATE", "'after the study period'"),
         ]
-    if "at_risk" not in criteria:
+    if outcome is None:
         return exclusions
     reasons = {
         "problem IS NOT NULL": "problem",
@@ -136,7 +136,7 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
         "is_unclear": "'an Encounter of the stay cannot be understood'",
         'died_at <= "at"': "'dead by then'",
     }
-    if outcome and outcome.follow_up == "stay":
+    if outcome.follow_up == "stay":
         reasons['"at" IS NOT NULL AND encounter_id IS NULL'] = "'the moment lies in no inpatient stay'"
         reasons['discharged_at <= "at"'] = "'discharged by then'"
     reasons['cutoff <= "at"'] = "'the data ends by then'"

@@ -24,12 +24,11 @@ _OF_DISCHARGE = re.compile(r"\b(dischargeDisposition|destination|period\.end)\b"
 def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
     """A query of the inputs and extra columns of the `remaining`. It makes `taken`, with the traced results."""
     cohort, rows = study.cohort, f"FROM remaining WHERE {batch}"
-    if not set(db.columns(rows)).issuperset(study.given_inputs):  # else the named rules have settled them
+    if not set(db.columns(rows)).issuperset(cohort.given):  # else the named rules have settled them
         rows = with_person(rows, study)
     now = local_time('"at"', study.mapping.time_zone)
     given = (
-        f"{_CALENDAR[name].format(now)} AS {name}" if name in _CALENDAR else name
-        for name in study.given_inputs
+        f"{_CALENDAR[name].format(now)} AS {name}" if name in _CALENDAR else name for name in cohort.given
     )
     rows = f"SELECT {_ANCHORS}, {', '.join(given)} FROM ({_with_stay_inputs(rows, study)})"
     rows = _with_extra_columns(rows, study)

@@ -34,15 +34,15 @@ _DOES_NOT_FIT = (
 )
 
 
-def assets(study: Study, main: Sequence[Asset]) -> Iterator[Asset]:
-    """`main` are the assets of the study's cohort."""
+def assets(study: Study) -> Iterator[Asset]:
     if study.variants:
+        main = cohort.to_the_samples(study)
         titles = "; ".join(study.alternatives[name].title for name in study.variants)
         yield Asset(
             COHORTS,
             f"The scored samples under each alternative: {titles}",
             tuple(samples_under(name, study) for name in study.variants),
-            tuple(table.name for asset in cohort.to_the_samples(study) for table in asset.tables),
+            tuple(table.name for asset in main for table in asset.tables),
             partial(_compute, {asset.name: asset for asset in main}),
             warning(**{_CHECK: "Each alternative could be worked out"}),
             reads_source=True,

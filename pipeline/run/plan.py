@@ -29,7 +29,7 @@ def plan(study: Study) -> list[Asset]:
     names = [asset.name for asset in assets]
     start, end = names.index("candidates"), names.index(filters[-1] if filters else "candidates") + 1
     assets = [*assets[:start], *_in("2_filters", *assets[start:end]), *_in("3_cohort", *assets[end:])]
-    assets += _in("3_cohort", *alternatives.assets(study, assets))
+    assets += _in("3_cohort", *alternatives.assets(study))
     assets += _in("3_cohort", review.asset(study), prediction_asset(study))
     assets += _in("4_analyses", *result_assets(study, assets))
     assets += _in("6_report", publish.asset(assets))

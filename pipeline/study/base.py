@@ -123,10 +123,6 @@ class Study(Section):
         vars(copy).pop("variants", None)
         return copy
 
-    @property
-    def given_inputs(self) -> Types:
-        return self.cohort.given
-
     def typed(self, coded: Collection[str] = ()) -> Typed:
         """`coded` are the events that the source turned out to write as codes. Raises ValueError."""
         return typed(self.cohort, self.model, self._column_types, coded) if coded else self._as_stated
@@ -319,7 +315,7 @@ class Study(Section):
     @property
     def stay_inputs(self) -> list[str]:
         """The facts of its stay that a sample has."""
-        return [name for name in self.given_inputs if name in STAY_INPUTS]
+        return [name for name in self.cohort.given if name in STAY_INPUTS]
 
     @property
     def stay_facts(self) -> list[str]:

@@ -60,7 +60,7 @@ class Profiles:
         }
         self._risks = Risks(study)
         self.stay_facts = [fact for fact in STAY_CODES if fact in study.stay_inputs]
-        self._left_to_chance = {name for name in study.given_inputs if name in OF_MOMENT} | {*study.columns}
+        self._left_to_chance = {name for name in study.cohort.given if name in OF_MOMENT} | {*study.columns}
         """The calendar and the extra columns are no part of a profile, so a criterion on them takes whom it takes."""
         self._derived = [event for event in study.cohort.with_sources(events) if event.derivation]
         stays = {name for name, values in self.events.items() if values.is_stay}

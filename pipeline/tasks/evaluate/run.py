@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from pipeline.analyses import analyses_of, monitoring
-from pipeline.analyses.samples import Origin, judged_columns
+from pipeline.analyses.samples import Origin
+from pipeline.analyses.task import task_of
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -77,12 +78,13 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
 
 
 def _counts(study: Study, request: Request, frame: pd.DataFrame, model: Model | None) -> dict[str, int]:
-    label, probabilities = judged_columns(study)
+    task = task_of(study)
+    needed = [task.truth, *task.scores] if request.label else [request.score]
     repeats = int(frame.filter(["patient_id"]).dropna().duplicated().sum())
     return {
-        "usable": len(frame.dropna(subset=[label, *probabilities] if request.label else [request.score])),
-        "without_diagnosis": int(frame.filter([label]).isna().to_numpy().sum()),
-        "without_probability": int(frame.filter(probabilities).isna().any(axis=1).sum()),
+        "usable": len(frame.dropna(subset=needed)),
+        "without_diagnosis": int(frame.filter([task.truth]).isna().to_numpy().sum()),
+        "without_probability": int(frame.filter(task.scores).isna().any(axis=1).sum()),
         "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
         "repeated_patients": repeats if study.cohort.is_once else 0,
         "unmatched_scores": model.unmatched(frame) if model and model.unmatched else 0,
