@@ -19,7 +19,7 @@ from pipeline.metrics.calibration import expit, logit
 from pipeline.metrics.intervals import difference
 from pipeline.metrics.ranking import Ranking, auprc, operating_point
 from pipeline.study.analysis import Analysis
-from pipeline.study.cohort import Target
+from pipeline.study.task import Task
 
 FIGURES = ("AUROC", "Sensitivity", "Observed over expected", "Brier score", "Difference in AUROC")
 # The design; the expected patients with and without the outcome whose follow-up is whole; and the true AUROC.
@@ -91,9 +91,8 @@ def _true_values(prevalence, area):
 
 
 def _samples(rows, resamples, seed, is_of_many=False):
-    target = Target("y", "")
-    study = SimpleNamespace(target=target, outcome=target, analysis=Analysis(resamples=resamples, seed=seed))
-    study.has_model = study.gives_risk = study.score_is_risk = True
+    task = Task.of_outcome("y", "y", "y", may_be_censored=True)
+    study = SimpleNamespace(task=task, analysis=Analysis(resamples=resamples, seed=seed), has_model=True)
     return Samples(study, rows, is_of_many=is_of_many)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from assets.cli.terminal import say, show_reports, show_table
 from pipeline.analyses import analyses_of, page
 from pipeline.analyses.base import Results
-from pipeline.analyses.task import task_of
 from pipeline.report.blocks import Finding, ReportTable
 from pipeline.report.disclosure import INTERNAL
 from pipeline.report.wording import as_words, refusal_in_words
@@ -40,7 +39,7 @@ def show_files(latest: Path, study: Study) -> None:
         say(f"\n{sharing.notice(facts, study)}", "yellow")
     if facts.get("summaries") == {}:
         few = f"no class has {study.analysis.min_count} cases and as many controls"
-        why = few if task_of(study).has_scores else "the study names no model"
+        why = few if study.has_model else "the study names no model"
         say(f"\nThere is no site summary: {why}.")
     show_reports(latest)
 

@@ -13,8 +13,7 @@ import pandas as pd
 
 from pipeline.analyses import thresholds, verdict
 from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
-from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores, is_live
-from pipeline.analyses.task import task_of
+from pipeline.analyses.samples import Rows, Samples, is_live
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import expit, logistic_fit, logit
 from pipeline.metrics.estimators import Estimator, Total, mean_of
@@ -35,7 +34,8 @@ from pipeline.report.wording import (
 )
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
-from pipeline.tables.cohort import KEY, predictions_table, probability_name, samples_table
+from pipeline.study.task import probability_name
+from pipeline.tables.cohort import KEY, predictions_table, samples_table
 from pipeline.tables.results import METRICS, RISKS_OFF_BY, SOUND_SLOPES, WITHHELD, Figure, Z, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, Table
 
@@ -142,7 +142,7 @@ def _rows(everyone: Samples) -> Rows:
 
 def _leading(study: Study) -> str:
     """The metric that the chart shows."""
-    return "auroc" if has_scores(study) else "observed"
+    return "auroc" if study.has_model else "observed"
 
 
 def _barred(study: Study) -> dict[str, float]:
@@ -154,12 +154,10 @@ def _barred(study: Study) -> dict[str, float]:
 
 
 def _figures(samples: Samples) -> dict[str, Figure]:
-    study, figures = samples.study, {}
-    if samples.task.horizon is not None:  # else it is a prevalence, which only says who was included
-        figures["observed"] = samples.share(samples.truth)
-    if has_scores(study):
+    study, figures = samples.study, {"observed": samples.share(samples.truth)}
+    if study.has_model:
         figures["auroc"] = samples.area(samples.score)["auroc"]
-    if has_risks(study):
+    if study.gives_risk:
         figures["observed_expected"] = samples.observed_expected()
         figures["calibration_slope"] = samples.calibration_line()["calibration_slope"]
     if barred := _barred(study):
@@ -175,9 +173,9 @@ def _estimates(samples: Samples) -> dict[str, _Estimate]:
     if samples.counts.fewest < study.analysis.min_cases or samples.unfollowed():
         return {}
     estimators["observed"] = samples.weighted(mean_of(truth))
-    if has_scores(study):
+    if study.has_model:
         estimators["auroc"] = samples.ranking(samples.score)
-    if has_risks(study):
+    if study.gives_risk:
         estimators["observed_expected"] = samples.weighted(Total(truth)) / Total(samples.risk)
     for metric in _barred(study):
         is_flagged = samples.score >= (study.alert_threshold or 0)
@@ -186,7 +184,7 @@ def _estimates(samples: Samples) -> dict[str, _Estimate]:
     estimates = {
         metric: _Estimate.of(samples, *estimator.influence()) for metric, estimator in estimators.items()
     }
-    if has_risks(study):
+    if study.gives_risk:
         design = np.c_[np.ones(len(truth)), logit(samples.risk)]
         if fit := logistic_fit(truth, design[:, 1], samples.weights):
             residuals = samples.weights * (truth - expit(design @ fit.coefficients))
@@ -264,13 +262,13 @@ def _disagrees(study: Study, figures: Figures, alternative: str, name: str, metr
     main, beyond_mix = changed - difference.estimate, figures[name, _BEYOND_MIX].exact
     if metric == "auroc" and changed < main and beyond_mix.estimate is not None:
         difference = max(difference, beyond_mix, key=lambda figure: figure.estimate or 0)
-    tests = len(study.variants) * len(task_of(study).outcomes)
+    tests = len(study.variants) * len(study.task.outcomes)
     if not verdict.stands_out(difference, 1 if changed > main else -1, tests):
         return False
     if metric == "observed":
         is_far = max(changed, main) > _RISKS_APART * min(changed, main)
         return is_far and _differs_in_follow_up(study, variant)
-    if metric != "auroc" and task_of(study).horizon != task_of(variant).horizon:
+    if metric != "auroc" and study.task.horizon != variant.task.horizon:
         return False  # risks and thresholds are meant for one horizon
     bars: dict[str, Sequence[float | None]] = {
         "auroc": [verdict.bar_of(study, name)],
@@ -284,7 +282,13 @@ def _disagrees(study: Study, figures: Figures, alternative: str, name: str, metr
 def _differs_in_follow_up(study: Study, variant: Study) -> bool:
     """And in nothing else. Other patients, or another outcome, rightly have another risk."""
     exclude = {"outcome": {"follow_up", "censor", "competing", "undated"}}
-    return study.definition.model_dump(exclude=exclude) == variant.definition.model_dump(exclude=exclude)
+    differs = (study.cohort.outcome, study.learns_of_outcome) != (
+        variant.cohort.outcome,
+        variant.learns_of_outcome,
+    )
+    return differs and study.definition.model_dump(exclude=exclude) == variant.definition.model_dump(
+        exclude=exclude
+    )
 
 
 def _has_verdict(results: Results, name: str) -> bool:
@@ -403,7 +407,7 @@ def _table(results: Results, analyses: Sequence[tuple[str, Figures]]) -> ReportT
     computed = {row["metric"] for row in results.rows(TABLE)}
     metrics, rows = [metric for metric in _METRICS if metric in computed], []
     for name, (title, figures) in product(results.outcomes, analyses):
-        counted = figures.get((name, "observed")) or figures[name, "auroc"]
+        counted = figures[name, "observed"]
         is_hidden = counted.reason == WITHHELD and counted.exact.gives_away
         patients = HIDDEN if is_hidden else results.count(counted.patients or counted.n)
         cells = (interval(figures[name, metric], _METRICS[metric][1]) for metric in metrics)

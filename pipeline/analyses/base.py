@@ -9,7 +9,6 @@ from typing import Any
 import tomlkit
 
 from pipeline.analyses.samples import Row, Samples
-from pipeline.analyses.task import task_of
 from pipeline.report.blocks import Block, Finding, Section, Tone
 from pipeline.report.disclosure import INTERNAL, Disclosure
 from pipeline.report.phrases import notices
@@ -79,7 +78,7 @@ class Results:
         self.study, self.disclosure, self.count = study, disclosure, disclosure.written
         self.verdicts = verdicts
         """They are reached on the exact figures, so that both copies of a report agree."""
-        self.task, self._rows = task_of(study), rows
+        self.task, self._rows = study.task, rows
         self.outcomes = self.task.names
         self.has_several = len(self.outcomes) > 1
         self._released: dict[str, list[Row]] = {}
@@ -126,7 +125,7 @@ class Results:
 
     def risk(self, name: str) -> Figure:
         """The share of the samples with an outcome."""
-        return self.main.get((name, "observed")) or self.main[name, "prevalence"]
+        return self.main[name, "observed"]
 
     def risk_is_firm(self, name: str) -> bool:
         """False where it hangs on how patients are followed. Then nothing is concluded from the level of the risk."""
@@ -193,7 +192,7 @@ class Results:
 
     def score(self, value: float | None) -> str:
         """A threshold of the main model."""
-        return as_threshold(value, self.task.score_is_risk)
+        return as_threshold(value, self.study.score_is_risk)
 
     @cached_property
     def diagnoses(self) -> dict[str, Figure]:
@@ -218,7 +217,7 @@ class Results:
     def patients_in_words(self) -> str:
         """Those of the main analysis, as in "545 scored patients with ALL, AML or APL"."""
         size = self.count(self.patients.n)
-        if not self.task.has_scores:
+        if not self.study.has_model:
             return f"{size} patients of the cohort"
         if not self.differentials:
             return f"{size} scored patients"

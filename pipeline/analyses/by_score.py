@@ -10,7 +10,7 @@ from operator import itemgetter
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Row, Samples, has_risks, has_scores
+from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.ranking import rounded_alike
 from pipeline.report.blocks import IN_PERCENT, Block, Finding, Forest, Point, ReportTable, Section
 from pipeline.report.disclosure import Disclosure
@@ -33,7 +33,7 @@ _MOST_BANDS, _CASES_A_BAND = 10, 10
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_scores(study):
+    if study.has_model:
         yield Analysis.of(TABLE, _compute, sections=_section, digests={TABLE.name: partial(_digest, study)})
 
 
@@ -58,7 +58,7 @@ def _compute(everyone: Samples) -> Iterator[Row]:
             inside = (lowest <= samples.score) & (samples.score <= highest)
             risk = samples.share(samples.truth, inside)
             yield samples.row("observed", risk, lowest=lowest, highest=highest) | {
-                "predicted": samples.risk[inside].mean() if has_risks(samples.study) else None,
+                "predicted": samples.risk[inside].mean() if samples.study.gives_risk else None,
                 "start": rounded_alike(Figure(lowest), samples.score).estimate,
             }
 
@@ -93,7 +93,7 @@ def _section(results: Results) -> Iterator[Section]:
         return
     blocks, points, lines = list[Block](), [], []
     header = ["Score", results.unit.capitalize(), "Observed risk"]
-    if has_risks(results.study):
+    if results.study.gives_risk:
         header.append("Predicted risk")
     for name in results.outcomes:
         bands = [row for row in results.rows(TABLE) if row["class"] == name]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
-from pipeline.analyses.samples import Rows, Samples, has_risks
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.calibration import Smooth, expit, logit
 from pipeline.report import phrases
@@ -49,7 +49,7 @@ _METHOD = (
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_risks(study):
+    if study.gives_risk:
         methods = {"Calibration curve": _METHOD}
         yield Analysis.of(TABLE, _compute, sections=_section, methods=methods, needs=(METRICS.name,))
 

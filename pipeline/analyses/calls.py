@@ -42,9 +42,10 @@ def main_figures(samples: Samples) -> Rows:
     """For `metrics`. The best guess is judged on target patients alone, and the other calls on all who are scored."""
     if not samples.task.makes_calls:
         return
-    others = tuple(f"called_in_{name}" for name in (*samples.study.differentials, ANY_DIFFERENTIAL))
-    yield from (row for row in overall_calls(samples.targets) if not row["metric"].endswith(others))
-    yield from confident_calls(samples.scored, samples.scored.is_target, samples.study.model)
+    if samples.study.has_model:
+        others = tuple(f"called_in_{name}" for name in (*samples.study.differentials, ANY_DIFFERENTIAL))
+        yield from (row for row in overall_calls(samples.targets) if not row["metric"].endswith(others))
+        yield from confident_calls(samples.scored, samples.scored.is_target, samples.study.model)
     yield from coverage(samples)
 
 

@@ -22,6 +22,7 @@ from pipeline.report.disclosure import Level
 from pipeline.report.wording import NONE, Form, estimate, measured
 from pipeline.study.analysis import Published
 from pipeline.study.base import Study
+from pipeline.study.task import CENSORED, WITHOUT
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import COUNT, FLAG, TEXT, Column, Table
@@ -47,8 +48,7 @@ TABLE = figure_table(
     LEVEL,
 ).plus(*FOR_SHARING)
 _MOST_LEVELS = 30
-_WITHOUT, _CENSORED = "no outcome", "censored"
-_HEADINGS = {ALL: "All", _WITHOUT: "Without the outcome", _CENSORED: "Outcome not known"}
+_HEADINGS = {ALL: "All", WITHOUT: "Without the outcome", CENSORED: "Outcome not known"}
 _IQR_IN_SDS, _MARKED_SHIFT = 1.349, 0.5
 
 Line = dict[tuple[str, str], Figure]
@@ -190,12 +190,12 @@ def _compute(samples: Samples) -> Rows:
 
 def _described(samples: Samples) -> Rows:
     study = samples.study
-    if samples.task.horizon is None:
-        members = {name: samples.has(name) for name in samples.diagnoses}
-    else:  # of the many ways in which follow-up can end, only these differ
-        everyone = np.ones_like(samples.truth)
-        members = {ALL: everyone, samples.name: samples.truth, _WITHOUT: samples.is_control}
-        members |= {_CENSORED: samples.is_censored} if samples.is_censored.any() else {}
+    # The outcomes come first.
+    members = {
+        ALL: samples.is_target,
+        **dict.fromkeys(samples.task.names, samples.truth),
+        **samples.categories,
+    }
     groups = Groups(members, samples.bootstrap if samples.repeats_patients else None)
     yield from groups.sizes()
     for name, values in samples.inputs([*study.types, *study.columns]):
@@ -221,9 +221,10 @@ def _section(results: Results) -> Iterator[Section]:
     if not (inputs and results.has_figures):
         return
     headings = _HEADINGS | {outcome.name: f"With {outcome.words}" for outcome in results.task.outcomes}
-    always = ALL, _WITHOUT, *results.outcomes, *study.labels("target")
+    always = ALL, WITHOUT, *results.outcomes, *study.labels("target")
     groups = [among for (among, _), size in sizes.items() if size.n or among in always]
-    groups = [group for group in groups if group not in study.differentials]
+    left_out = *study.differentials, *([ALL] if results.has_several else [])
+    groups = [group for group in groups if group not in left_out]
     header = ["Input", *(headings.get(group, f"With {group}") for group in groups)]
     unit, note = results.unit, MEDIANS
     if results.counts_patients:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
-from pipeline.analyses.samples import Row, Rows, Samples, has_scores, is_dated, is_live
+from pipeline.analyses.samples import Row, Rows, Samples, is_dated, is_live
 from pipeline.metrics.arrays import Flags
 from pipeline.metrics.shares import share
 from pipeline.report.blocks import Block, Finding, Flow, ReportTable, Section
@@ -48,7 +48,7 @@ NEEDS = (ATTRITION.name, RULE_EFFECTS.name, CHART_REVIEW.name)
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_scores(study):
+    if study.has_model:
         yield Analysis.of(GUARDS, _guards, answer=_impossible_values, closing=_impossible_values)
 
 
@@ -227,7 +227,8 @@ def _conclusion(results: Results) -> Finding:
             failed = results.study.cohort.criteria[step["step"]].failed
             words.append(f"The largest group that was left out: {count(step['excluded'])} {failed}.")
     else:
-        headline = f"The model is judged on {results.denominator}."
+        subject = "The model is judged on" if results.study.has_model else "The report describes"
+        headline = f"{subject} {results.denominator}."
     if results.differentials:
         words.append(
             f"Another {count(results.main[ALL, 'differential'].count)} have a differential diagnosis "

@@ -1,6 +1,6 @@
 """The main model against others on the same samples: those that the study names, and baselines fitted here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -10,23 +10,21 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.base import Analysis, Figures, Results
-from pipeline.analyses.samples import Rows, Samples, has_scores
-from pipeline.analyses.task import task_of
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.analyses.verdict import ROUGH_GUIDE
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.fits import BOUNDED_METHOD, FITS, FOLDS, Columns, cross_validated
 from pipeline.metrics.ranking import paired_delong
-from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
 from pipeline.report.blocks import Finding, ReportTable, Section
 from pipeline.report.wording import as_threshold, estimate, interval, p_value, quoted, sentences, signed
 from pipeline.scoring.load import load_compared
-from pipeline.scoring.model import Model, as_numbers
+from pipeline.scoring.model import as_numbers
 from pipeline.scoring.predict import predict_samples, read_by
 from pipeline.study.base import Study
 from pipeline.study.model import ModelSpec
-from pipeline.tables.cohort import probability_name, sample_columns
+from pipeline.tables.cohort import sample_columns
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import ALL, Figure, figure_table
 from pipeline.tables.schema import NUMBER, TEXT, Column, Table
@@ -36,10 +34,7 @@ MODEL = Column("model", TEXT, "The model's key")
 COMPARED = figure_table(
     "compared_models", "Other models against the main one, on the samples that both scored", MODEL
 )
-LOCAL = figure_table(
-    "local_models", "Cross-validated models fitted to local patients, against the main one", MODEL
-)
-_TITLE, _LACKS = "Would another model do better?", "the table lacks"
+_TITLE, _LACKS, _UNMATCHED = "Would another model do better?", "the table lacks", "unmatched_rows"
 _BASELINES = {"logistic": "Local logistic baseline", "boosted": "Local boosted baseline"}
 _METHOD = (
     "A ridge logistic regression and untuned boosted trees are fitted to local patients. They are cross-validated in "
@@ -93,144 +88,143 @@ def entrants(study: Study) -> dict[str, Entrant]:
 
 
 def stored_scores(study: Study) -> Iterator[Analysis]:
-    """Where models are judged at thresholds their scores are kept: several analyses read them, and they are many."""
-    columns = [Column(key, NUMBER, f"The score from: {model.title}") for key, model in others(study).items()]
+    """Each model's scores are kept, since several analyses read them."""
+    columns = [
+        Column(key + outcome.suffix, NUMBER, f"The score from: {model.title}")
+        for key, model in others(study).items()
+        for outcome in study.task.outcomes
+        if model.spec is None or outcome.name in model.spec.classes
+    ]
     for key, spec in study.model.compare.items():
         if spec.score and spec.risk:
             columns.append(Column(f"risk_of_{key}", NUMBER, f"The risk from: {spec.name}"))
     table = Table(SCORES, "The scores of the other models", (*sample_columns(study), *columns))
-    if columns and not task_of(study).makes_calls:
+    if columns:
         methods = {"Baselines": _METHOD} if study.analysis.local_models else {}
         yield Analysis.writing([table], partial(_scores, table), methods=methods)
 
 
+def _tables(study: Study) -> dict[Table, dict[str, Entrant]]:
+    """The models whose figures each table has. A study may have a table of their own for the baselines."""
+    of_baselines = replace(COMPARED, name=study.cohort.names.get("baselines", COMPARED.name))
+    tables: dict[Table, dict[str, Entrant]] = {}
+    for key, model in others(study).items():
+        tables.setdefault(COMPARED if model.spec else of_baselines, {})[key] = model
+    return tables
+
+
 def analyses(study: Study) -> Iterator[Analysis]:
-    if any(stored_scores(study)):
-        if not study.has_episodes:  # else the analysis of alerts judges them
-            yield Analysis.of(COMPARED, _of_stored_scores, sections=_section, needs=(SCORES,))
-        return
-    if study.model.compare:
-        named = Analysis.of(COMPARED, _named_on_classes)
-        yield named if study.analysis.local_models else replace(named, sections=_section)
-    if study.analysis.local_models:
-        yield Analysis.of(LOCAL, _baselines_on_classes, sections=_section, methods={"Baselines": _METHOD})
+    tables = {} if study.has_episodes else _tables(study)  # with episodes, the analysis of alerts judges them
+    for at, (table, models) in enumerate(tables.items()):
+        analysis = Analysis.of(table, partial(_compare, models), needs=(SCORES,))
+        yield analysis if at else replace(analysis, sections=_section)
 
 
-def _absent(samples: Samples, spec: ModelSpec) -> list[str]:
-    """The columns that a model needs, and that a user's table lacks."""
+def _absent(samples: Samples, spec: ModelSpec | None) -> list[str]:
+    """The columns that a model needs, and that a user's table lacks. A baseline needs any one of its inputs."""
     if (table := samples.origin.table) is None:
         return []
+    if spec is None:
+        return [] if set(_baseline_inputs(samples.study)) & set(table) else ["its inputs"]
     inputs = [*spec.inputs, *filter(spec.reads, samples.study.types)]
     needed = dict.fromkeys(spec.join_on if spec.format == "scores" else inputs)
     return [name for name in needed if name not in table]
 
 
-def _predictions(samples: Samples, key: str, model: Model) -> pd.DataFrame:
-    """A published score often comes with variants of its formula, which a table of its results need not allow."""
-    absent = _absent(samples, model.spec)
-    if absent and model.spec.format == "formula":
-        return pd.DataFrame({"score": np.nan}, samples.frame.index)
-    if absent:
-        raise CohortError(
-            f"model.compare.{key} needs {', '.join(absent)}, which the table lacks. "
-            "Add or map the columns, or take that model out of the study."
-        )
-    # A formula for the risk reads its own `score`, which the main model's must not stand in for.
-    frame = samples.with_inputs(read_by(samples.study, model.spec)).drop(columns="score", errors="ignore")
-    return predict_samples(samples.study, model, frame, guards=samples.origin.table is None)
-
-
 def _scores(table: Table, samples: Samples) -> AssetResult:
-    """The baselines of an outcome take every numeric input."""
-    study, scores = samples.study, dict[str, Any]()
+    study, scores, unmatched = samples.study, dict[str, Any](), dict[str, int]()
     for key, model in load_compared(study, samples.origin.progress).items():
-        predictions = _predictions(samples, key, model)
-        scores[f"compare_{key}"] = predictions["score"]
-        scores[f"risk_of_{key}"] = predictions.get(probability_name(samples.name), np.nan)
-    if study.analysis.local_models:
-        inputs = Columns(
-            values.to_numpy(float, na_value=np.nan) for _, values in samples.inputs(study.numbers)
-        )
-        for key, fit in FITS.items():
-            risks = cross_validated(
-                fit, inputs, samples.truth, study.analysis.seed, samples.bootstrap.patient_of
+        absent = _absent(samples, model.spec)
+        if absent and model.spec.format == "formula":
+            continue  # a published score often comes with variants, which a table of its results need not allow
+        if absent:
+            raise CohortError(
+                f"model.compare.{key} needs {', '.join(absent)}, which the table lacks. "
+                "Add or map the columns, or take that model out of the study."
             )
-            scores[f"baseline_{key}"] = np.nan if risks is None else risks[:, 1]
-    return AssetResult({SCORES: table.filled(samples.frame.assign(**scores))})
+        # A formula for the risk reads its own `score`, which the main model's must not stand in for.
+        frame = samples.with_inputs(read_by(study, model.spec)).drop(columns="score", errors="ignore")
+        predictions = predict_samples(study, model, frame, guards=samples.origin.table is None)
+        scores |= {
+            f"compare_{key}{outcome.suffix}": predictions[outcome.score] for outcome in study.task.outcomes
+        }
+        scores[f"risk_of_{key}"] = predictions.get(study.outcome.risk, np.nan)
+        unmatched |= {f"compare_{key}": model.unmatched(frame)} if model.unmatched else {}
+    if study.analysis.local_models and not _absent(samples, None):
+        scores |= _baselines(samples)
+    facts = {_UNMATCHED: unmatched} if unmatched else {}
+    return AssetResult({SCORES: table.filled(samples.frame.assign(**scores))}, facts=facts)
+
+
+def _baseline_inputs(study: Study) -> Sequence[str]:
+    return study.cohort.baseline_inputs or study.numbers
+
+
+def _baselines(everyone: Samples) -> dict[str, "pd.Series[float]"]:
+    """By column of `rivals`. A diagnosis with fewer patients than there are folds is left out."""
+    study, categories = everyone.study, everyone.categories
+    names = [name for name in everyone.target_names if categories[name].sum() >= FOLDS]
+    if len(names) < 2:
+        return {}
+    samples = everyone.where(np.any([categories[name] for name in names], axis=0))
+    labels = np.argmax([samples.categories[name] for name in names], axis=0)
+    taken = samples.inputs(_baseline_inputs(study))
+    numbers = (as_numbers(values.to_frame(), [name], study.texts) for name, values in taken)
+    inputs, scores = Columns(column for matrix in numbers for column in matrix.T), {}
+    for key, fit in FITS.items():
+        risks = cross_validated(fit, inputs, labels, study.analysis.seed, samples.bootstrap.patient_of)
+        for outcome in study.task.outcomes:
+            if risks is not None and outcome.name in names:
+                risk = risks[:, names.index(outcome.name)]
+                scores[f"baseline_{key}{outcome.suffix}"] = pd.Series(risk, samples.frame.index)
+    return scores
 
 
 def stored(samples: Samples, key: str) -> Numbers:
-    """One model's scores, for an analysis that needs `rivals`."""
+    """A column of `rivals`, for an analysis that needs that table."""
     return samples.tables.select(SCORES, [key])[key].to_numpy(float)
 
 
-def named_scores(samples: Samples) -> dict[str, pd.DataFrame]:
-    """By the key of each model under `model.compare`, a column of scores for each outcome."""
-    if SCORES not in samples.tables:
-        return {key: _by_class(samples, key, model) for key, model in load_compared(samples.study).items()}
-    keys, index = samples.study.model.compare, samples.frame.index
-    return {key: pd.DataFrame({samples.name: stored(samples, f"compare_{key}")}, index) for key in keys}
+def scores_of(everyone: Samples, key: str) -> pd.DataFrame:
+    """Of one model, a column for each outcome that it scores."""
+    offered = everyone.tables.columns(SCORES)
+    columns = {outcome.name: key + outcome.suffix for outcome in everyone.task.outcomes}
+    scores = {name: stored(everyone, column) for name, column in columns.items() if column in offered}
+    return pd.DataFrame(scores, everyone.frame.index)
 
 
-def _by_class(samples: Samples, key: str, model: Model) -> pd.DataFrame:
-    predictions = _predictions(samples, key, model)
-    return pd.DataFrame({name: predictions[probability_name(name)] for name in model.spec.classes})
-
-
-def _of_stored_scores(everyone: Samples) -> Rows:
-    for key, model in others(everyone.study).items():
-        if model.spec and (absent := _absent(everyone, model.spec)):
-            yield everyone.row("auroc", Figure(reason=f"{_LACKS} {', '.join(absent)}"), model=key)
+def _compare(models: Mapping[str, Entrant], everyone: Samples) -> Rows:
+    targets, unmatched = everyone.targets, everyone.tables.facts[SCORES].get(_UNMATCHED, {})
+    for key, model in models.items():
+        keys = {"model": everyone.study.cohort.name_of(key)}
+        if absent := _absent(everyone, model.spec):
+            figure = Figure(reason=f"{_LACKS} {', '.join(absent)}")
+            yield from (figure.row(name, "auroc", **keys) for name in everyone.task.names)
             continue
-        score = stored(everyone, key)
-        column = key if model.is_risk else key.replace("compare_", "risk_of_", 1)
-        both = ~np.isnan(score) & (everyone.is_scored | (not has_scores(everyone.study)))
-        risk = stored(everyone, column)[both] if column in everyone.tables.columns(SCORES) else None
-        yield from _against(everyone.where(both), key, score[both], risk)
+        scores = risks = scores_of(everyone, key).loc[targets.frame.index]
+        if not model.is_risk:
+            risks = scores_of(everyone, key.replace("compare_", "risk_of_", 1)).loc[targets.frame.index]
+        both = scores.notna().any(axis="columns").to_numpy()
+        if model.spec:
+            yield targets.counted(both).row(ALL, "scored", **keys)
+        if key in unmatched:
+            yield Figure(unmatched[key], n=unmatched[key], count=unmatched[key]).row(ALL, _UNMATCHED, **keys)
+        for whole, samples in zip(targets.by_outcome(), targets.where(both).by_outcome(), strict=True):
+            if (name := samples.name) not in scores:
+                continue
+            if model.spec is None and scores[name].isna().all():
+                yield samples.row("auroc", replace(whole.counts, reason="too few patients to fit"), **keys)
+                continue
+            risk = risks[name].to_numpy(float)[both] if name in risks else None
+            yield from samples.rows(_against(samples, scores[name].to_numpy(float)[both], risk), **keys)
 
 
-def _named_on_classes(everyone: Samples) -> Rows:
-    for key, model in load_compared(everyone.study, everyone.origin.progress).items():
-        theirs = _by_class(everyone.targets, key, model)
-        both = theirs.notna().all(axis="columns").to_numpy()
-        yield share_of(both).row(ALL, "scored", model=key)
-        if model.unmatched:
-            unmatched = model.unmatched(everyone.frame)
-            yield Figure(unmatched, n=unmatched, count=unmatched).row(ALL, "unmatched_rows", model=key)
-        for samples in everyone.targets.where(both).outcomes():
-            if samples.name in theirs:
-                risk = theirs[samples.name].to_numpy(float)[both]
-                yield from _against(samples, key, risk, risk)
-
-
-def _baselines_on_classes(everyone: Samples) -> Rows:
-    """They take the main model's inputs. A diagnosis with fewer patients than there are folds is left out."""
-    study, targets = everyone.study, everyone.targets
-    names = [name for name in targets.target_names if targets.has(name).sum() >= FOLDS]
-    learning = targets.where(targets.frame["diagnosis"].isin(names).to_numpy())
-    wanted = list(study.model.inputs or study.measurements)
-    frame = learning.with_inputs(wanted)
-    if not (columns := [name for name in wanted if name in frame]):
-        return
-    inputs = as_numbers(frame, columns, study.texts)
-    labels = frame["diagnosis"].map(names.index).to_numpy(int)
-    inputs[~(np.abs(inputs) < np.finfo(np.float32).max)] = np.nan
-    for key, fit in FITS.items():
-        risks = cross_validated(fit, inputs, labels, study.analysis.seed, learning.bootstrap.patient_of)
-        for whole, samples in zip(targets.outcomes(), learning.outcomes(), strict=True):
-            if risks is not None and samples.name in names:
-                risk = risks[:, names.index(samples.name)]
-                yield from _against(samples, key, risk, risk)
-            else:
-                yield samples.row("auroc", replace(whole.counts, reason="too few patients to fit"), model=key)
-
-
-def _against(samples: Samples, key: str, score: Numbers, risk: Numbers | None) -> Rows:
+def _against(samples: Samples, score: Numbers, risk: Numbers | None) -> dict[str, Figure]:
     """Another model's figures for one outcome. `auroc_difference` is its AUROC less the main one's."""
     figures = {"auroc": samples.area(score)["auroc"]}
-    if has_scores(samples.study):
+    if samples.study.has_model:
         figures["main_auroc"] = samples.area(samples.score)["auroc"]
-        if samples.task.censored is None:  # DeLong's test knows no censoring
+        if samples.study.has_one_known_outcome:
             figures |= paired_delong(samples.truth, score, samples.score, samples.bootstrap.patient_of)
         else:
             gain = samples.lacking() or samples.estimated(
@@ -241,21 +235,21 @@ def _against(samples: Samples, key: str, score: Numbers, risk: Numbers | None) -
         figures["observed_expected"] = samples.observed_expected(risk)
         figures["brier"] = samples.mean((samples.truth - risk) ** 2)
         figures |= samples.calibration_line(risk)
-    return samples.rows(figures, model=key)
+    return figures
 
 
 def _section(results: Results) -> Iterator[Section]:
-    study, known, models = results.study, others(results.study), dict[str, Figures]()
-    for table, prefix in ((COMPARED, "compare_"), (LOCAL, "baseline_")):
-        for (key,), figures in results.figures(table).items():
-            title = (known.get(prefix + key) or known[key]).title
-            models[f"{title} ({key})" if title in models else title] = figures
+    study, models = results.study, dict[str, Figures]()
+    for table, entered in _tables(study).items():
+        for key, (title, *_) in entered.items():
+            key = study.cohort.name_of(key)
+            models[f"{title} ({key})" if title in models else title] = results.figures(table)[key,]
     reasons = {title: figures[results.outcomes[0], "auroc"].exact.reason for title, figures in models.items()}
     if models and all(str(reason).startswith(_LACKS) for reason in reasons.values()):
         text = sentences(*(f"For {quoted(title)}, {reason}." for title, reason in reasons.items()))
         yield Section(_TITLE, [Finding("No other model could be compared.", text)])
     elif models and results.has_figures:
-        conclusion = _conclusion(results, models) if has_scores(study) else _baselines_alone(results, models)
+        conclusion = _conclusion(results, models) if study.has_model else _baselines_alone(results, models)
         yield Section(_TITLE, [conclusion, _table(results, models)])
 
 
@@ -283,12 +277,13 @@ def _conclusion(results: Results, models: Mapping[str, Figures]) -> Finding:
 
 
 def _baselines_alone(results: Results, models: Mapping[str, Figures]) -> Finding:
-    """With no main model to set them against."""
-    areas = {title: figures[results.outcomes[0], "auroc"] for title, figures in models.items()}
+    """With no main model to set them against. The first outcome stands for all."""
+    name = results.outcomes[0]
+    areas = {title: figures[name, "auroc"] for title, figures in models.items()}
     if not (judged := [title for title, area in areas.items() if area.estimate and results.is_judged(area)]):
         return ROUGH_GUIDE
     best = max(judged, key=lambda title: areas[title].exact.estimate or 0)
-    return Finding(f"{quoted(best)} does best: {phrases.pairs_right(areas[best])}.", "")
+    return results.finding(name, f"{quoted(best)} does best: {phrases.pairs_right(areas[best])}.")
 
 
 def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
@@ -307,10 +302,10 @@ def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
     if study.analysis.local_models:
         notes.append("The baselines were fitted here, and score only patients whom they have not seen.")
     for title, figures in models.items():
-        if both := figures.get((ALL, "scored")):
+        if (both := figures.get((ALL, "scored"))) and both.rest and not results.counts_patients:
             scored, rest = map(results.count, (both.count, both.rest))
-            notes.append(f"{title} scored {scored} patients, and not {rest} others.")
-        if unmatched := figures.get((ALL, "unmatched_rows")):
+            notes.append(f"{title} scored {scored} {results.unit}, and not {rest} others.")
+        if unmatched := figures.get((ALL, _UNMATCHED)):
             notes.append(f"{results.count(unmatched.count)} rows of its file match no patient.")
     unit = "Patients" if results.counts_patients else results.unit.capitalize()
     denominator = f"those of {results.denominator} that it scored, and whose {results.task.noun} is known"

@@ -8,7 +8,7 @@ from math import sqrt
 import numpy as np
 
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.curves import calibration_bins, joined_by_patients, probability_grid
 from pipeline.metrics.ranking import rounded_alike
@@ -41,7 +41,7 @@ Curves = Mapping[tuple[str, str], Mapping[float, Point]]
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_scores(study):
+    if study.has_model:
         yield Analysis.of(TABLE, _compute, sections=_sections)
 
 
@@ -53,21 +53,23 @@ def _compute(everyone: Samples) -> Rows:
         observed = samples.plain_shares(truth.astype(np.intp), 2, np.ones_like(truth))["in"][1]
         yield samples.row("observed", observed)
         scales = {} if samples.outcome.score == samples.outcome.risk else {"score": samples.score}
-        if has_risks(samples.study):
+        if samples.study.gives_risk:
             scales["risk"] = samples.risk
         for scale, values in scales.items():
-            for threshold, point in _points(samples, values, observed.estimate or 0):
+            for threshold, point in _points(samples, values, scale == "risk", observed.estimate or 0):
                 if scale == "risk" and threshold < 1:
                     point["net_benefit"] = _benefit_figure(samples, threshold, observed, point)
                 yield from samples.rows(point, scale=scale, threshold=threshold)
-        if samples.task.censored is None:  # the bins take no weights
+        if "risk" in scales and samples.study.has_one_known_outcome:  # the bins take no weights
             for edge, figures in calibration_bins(truth, samples.risk, samples.study.analysis.min_count):
                 yield from samples.rows(figures, scale="risk", threshold=edge)
 
 
-def _points(samples: Samples, values: Numbers, risk: float) -> Iterator[tuple[float, dict[str, Figure]]]:
+def _points(
+    samples: Samples, values: Numbers, is_risk: bool, risk: float
+) -> Iterator[tuple[float, dict[str, Figure]]]:
     """By rising threshold. Only the figures of independent patients have intervals."""
-    thresholds = _thresholds(samples, values)
+    thresholds = _thresholds(samples, values, is_risk)
     bins, size = np.searchsorted(thresholds, values, "right"), len(thresholds) + 1
     caught = samples.plain_shares(bins, size, samples.truth)["from"][1:]
     cleared = samples.plain_shares(bins, size, samples.is_control)["under"][1:]
@@ -79,12 +81,12 @@ def _points(samples: Samples, values: Numbers, risk: float) -> Iterator[tuple[fl
         yield threshold, point
 
 
-def _thresholds(samples: Samples, values: Numbers) -> list[float]:
+def _thresholds(samples: Samples, values: Numbers, is_risk: bool) -> list[float]:
     """Between two lie the cases of no patient or of at least `min_count`, and the same for controls.
 
     Probabilities take a finer grid, as long as each patient counts once, with no weight, and rounding hides them.
     """
-    if samples.task.censored is None and not samples.repeats_patients:
+    if is_risk and samples.study.has_one_known_outcome and not samples.repeats_patients:
         return list(probability_grid(values))
     rising, shares = np.sort(values), np.arange(_POINTS) / _POINTS
     cases, least = np.sort(values[samples.truth]), samples.study.analysis.min_count

@@ -69,6 +69,8 @@ _ADVICE = {"keep": "Keep", "change": "Change", "unset": "None is set"}
 
 def analyses(study: Study) -> Iterator[Analysis]:
     settings = study.analysis
+    if not study.has_model:
+        return
     if settings.recalibration:
         method = (
             f"In each of {settings.recalibration_resamples:,} resamples, the thresholds with the highest PPV and "

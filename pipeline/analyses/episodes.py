@@ -177,7 +177,7 @@ def _coverage(study: Study, tables: Tables) -> Iterator[Row]:
     if DEATH in (selected.event for selected in study.cohort.endings["event"]):
         deaths = tables.where("events", is_used & (name == DEATH), ["patient_id", "happened_at"])
         stays = steps.drop_duplicates("encounter_id", keep="last").merge(deaths, how="left")
-        is_soon = stays["happened_at"] <= stays["at"] + study.outcome.horizon
+        is_soon = stays["happened_at"] <= stays["at"] + study.task.horizon
         shares |= of(stays, later_deaths=is_soon & (stays["ended_by"] == "discharge"))
     yield shares
 

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pipeline.analyses import checklists, code_lists, cohort, thresholds
 from pipeline.analyses.base import Analysis, Digest, Results, stored_rows
 from pipeline.analyses.participants import TABLE_ONE
-from pipeline.analyses.samples import Row, has_risks, has_scores
+from pipeline.analyses.samples import Row
 from pipeline.fhir.rows.malformed import named
 from pipeline.metrics.bootstrap import LARGE_METHOD, LARGE_PATIENTS, LARGE_ROWS
 from pipeline.report.blocks import Block, Chart, Finding, Page, ReportTable, Section
@@ -62,7 +62,7 @@ def page(
     answer[1:1] = _training(results)
     answer += _not_examined(results)
     sections = [
-        Section("The answer: does the model hold here?" if has_scores(study) else "The answer", answer),
+        Section("The answer: does the model hold here?" if study.has_model else "The answer", answer),
         cohort.section(results),
         *(section for analysis in analyses for section in analysis.sections(results)),
     ]
@@ -72,7 +72,7 @@ def page(
     sections.append(Section("Code lists", [code_lists.table(study)] if results.is_run else []))
     sections = _joined(sections)
     # A table with no labels is only monitored, which no checklist is about.
-    listing = checklists.section(sections, has_scores(study)) if results.rows(TABLE_ONE) else None
+    listing = checklists.section(sections, study.has_model) if results.rows(TABLE_ONE) else None
     dates, facts = cohort.data_end(results), list(_facts(results))
     whole = Page(study.title, _subtitle(results, day), sections, dates=dates, facts=facts, checklists=listing)
     return whole.with_notices(notices)
@@ -81,7 +81,7 @@ def page(
 def _facts(results: Results) -> Iterator[tuple[str, str]]:
     """What a committee needs beside the answer. What the study does not state is shown as lacking."""
     model = results.study.model
-    if has_scores(results.study) or model.version or model.maker or model.intended_use:
+    if results.study.has_model or model.version or model.maker or model.intended_use:
         stated = f"Version: {model.version or _UNSTATED}. Maker: {model.maker or _UNSTATED}."
         yield "Model", f"{model.name}. {stated}"
         yield "Intended use", model.intended_use or f"{_UNSTATED.capitalize()}."
@@ -97,13 +97,13 @@ def _not_examined(results: Results) -> Iterator[str]:
         "fairness between groups (analysis.subgroups)": bool(study.analysis.groupings),
         "drift over time": study.monitoring.enabled,
     }
-    if has_scores(study) and (lacking := [topic for topic, is_examined in topics.items() if not is_examined]):
+    if study.has_model and (lacking := [topic for topic, is_examined in topics.items() if not is_examined]):
         yield f"Not examined: {listed(lacking)}."
 
 
 def _subtitle(results: Results, day: str) -> str:
     study, about = results.study, "A cohort with no model"
-    if has_scores(study):
+    if study.has_model:
         about = f"Local validation of {study.model.name}".replace(" of The ", " of the ")
     site = f" at {study.site}" if study.site else ""
     # A table with no labels is only monitored, and has no outcome.
@@ -122,7 +122,7 @@ def _methods(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
     if results.risk(results.outcomes[0]).n >= LARGE_ROWS or results.patients.n >= LARGE_PATIENTS:
         methods["Large samples"] = LARGE_METHOD
     everything = rows = [*methods.items(), ("Limits", _LIMITS)]
-    if has_scores(results.study) and results.rows(TABLE_ONE):
+    if results.study.has_model and results.rows(TABLE_ONE):
         yield sentences(*_in_prose(results, methods))
         rows = _abridged([row for row in rows if row[0] not in _IN_PROSE])
     table = ReportTable("methods", "Methods", ["Item", "What was done"], rows, labels=2, denominator=None)
@@ -164,7 +164,7 @@ def _in_prose(results: Results, methods: Mapping[str, str]) -> Iterator[str]:
     if results.has_several:
         yield "Each class was judged against the rest, among the target patients with a prediction."
     yield "Discrimination was measured by the AUROC."
-    if has_risks(study):
+    if study.gives_risk:
         yield (
             "Calibration was measured by observed over expected cases, the calibration slope and intercept, and a "
             "smooth curve (Van Calster et al., BMC Med 2019;17:230)."

@@ -11,13 +11,13 @@ import pandas as pd
 from pipeline.analyses import characteristics, cohort, missingness
 from pipeline.analyses.base import Analysis, Results, stored_rows
 from pipeline.analyses.characteristics import ENDED, FOLLOWED, MEDIANS, SIZE, YEAR, Groups, Line, cell, lines
-from pipeline.analyses.samples import Rows, Samples, has_scores, is_dated, patient_numbers
-from pipeline.analyses.task import Task
+from pipeline.analyses.samples import Rows, Samples, is_dated, patient_numbers
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.wording import NONE, decimal, estimate, sentences
 from pipeline.study.base import Study
 from pipeline.study.in_words import capitalised
+from pipeline.study.task import Task
 from pipeline.tables.computed import AssetResult
 from pipeline.tables.results import ALL, Figure, Z, figure_table
 from pipeline.tables.schema import TEXT, Column, Table
@@ -293,7 +293,7 @@ def _how_the_excluded_differ(results: Results) -> str:
 def _excluded_block(results: Results) -> Block:
     study, who = results.study, "The excluded have no row with both a label and a prediction"
     if results.is_run:
-        who = f"The excluded failed a criterion{' or got no score' if has_scores(study) else ''}"
+        who = f"The excluded failed a criterion{' or got no score' if study.has_model else ''}"
     who += ", or came only after the model went live." if study.analysis.live_since else "."
     if results.is_run and study.mapping.patients.leave_out:
         who += " Patients on the site's list to leave out are neither counted nor described."

@@ -7,7 +7,7 @@ from math import ceil
 from pipeline.analyses import calibration, calls, cohort, episodes, verdict
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.curves import RANKING
-from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics.ranking import Ranking, auprc, cases_needed, delong
 from pipeline.metrics.shares import share_of
 from pipeline.report import phrases
@@ -44,7 +44,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         "percentiles, and the calibration slope and intercept have Wald's."
     )
     analysis = Analysis.of(METRICS, compute, answer=_answer, closing=_closing, methods={"Statistics": method})
-    if has_scores(study):
+    if study.has_model:
         methods = {**analysis.methods, "Verdict": verdict.method(study)}
         analysis = replace(analysis, sections=_section, verdicts=verdict.verdicts, methods=methods)
     yield analysis
@@ -53,9 +53,9 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def figures(samples: Samples) -> dict[str, Figure]:
     """Those that subgroups have too. `observed` is the Aalen-Johansen risk: competing events are controls."""
     main = {"observed": samples.share(samples.truth)}
-    if has_scores(samples.study):
+    if samples.study.has_model:
         main |= samples.area(samples.score)
-    if has_risks(samples.study):
+    if samples.study.gives_risk:
         main["observed_expected"] = samples.observed_expected()
         main["auroc_if_right"] = samples.area_if_right()
         main["brier"] = samples.mean((samples.truth - samples.risk) ** 2)
@@ -72,17 +72,19 @@ def compute(everyone: Samples) -> Rows:
 
 def _of_group(members: Samples) -> Rows:
     for samples in members.outcomes():
-        main = figures(samples) | (samples.calibration_line() if has_risks(samples.study) else {})
-        yield from samples.rows(_with_no_horizon(samples, main) if samples.task.horizon is None else main)
+        main = figures(samples) | (samples.calibration_line() if samples.study.gives_risk else {})
+        if samples.study.has_model and samples.study.has_one_known_outcome:
+            del main["auroc_bootstrap_variance"]  # DeLong's takes its place
+            main |= _unweighted(samples)
+        yield from samples.rows(main)
     yield from calls.main_figures(members)
 
 
-def _with_no_horizon(samples: Samples, main: dict[str, Figure]) -> dict[str, Figure]:
-    """A prevalence takes the place of a risk. Nobody is censored, which allows DeLong's interval and the AUPRC."""
+def _unweighted(samples: Samples) -> dict[str, Figure]:
+    """The figures whose methods know no censoring."""
     truth, score, bootstrap = samples.truth, samples.score, samples.bootstrap
-    kept = {metric: main[metric] for metric in main if metric not in ("observed", "auroc_bootstrap_variance")}
     areas = delong(truth, score, bootstrap.patient_of) | auprc(Ranking.of(truth, score), bootstrap)
-    return kept | {"prevalence": share_of(truth)} | areas | _needed(samples)
+    return {"prevalence": share_of(truth)} | areas | _needed(samples)
 
 
 def _needed(samples: Samples) -> dict[str, Figure]:
@@ -109,35 +111,33 @@ def _incomplete(samples: Samples) -> Rows:
 
 def _answer(results: Results) -> Iterator[Block]:
     study = results.study
-    if has_scores(study) and not results.has_figures:
+    if study.has_model and not results.has_figures:
         few = "Too few patients are left to share any figure"
         few = few if results.disclosure.rounds else "No patient is left"
         yield Finding("Nothing can be judged.", f"{few}: see the cohort, below.", "unsure")
-    elif has_scores(study):
+    elif study.has_model:
         yield from verdict.answer(results)
         yield from calls.answer(results)
-        if has_risks(study) and results.judged:
+        if study.gives_risk and results.judged:
             yield calibration.finding(results)
     if not study.has_episodes:  # else the answer on alerts counts the cases and the unscored
-        yield from _how_common(results) if results.has_figures or not has_scores(study) else ()
+        yield from _how_common(results) if results.has_figures or not study.has_model else ()
         if refused := cohort.refused(results):
             yield Finding(refused, "They are left out of these figures.")
     yield from _caveats(results)
 
 
 def _closing(results: Results) -> Iterator[Block]:
-    if results.has_several:
+    if results.has_several and results.study.has_model:
         yield verdict.table(results)
     else:
         yield from (block for block in _answer(results) if not isinstance(block, Chart))
 
 
 def _how_common(results: Results) -> Iterator[Finding]:
-    """The share of a class is a matter of who was included, so only a risk in time is part of the answer."""
-    for outcome in results.task.outcomes:
-        observed, risk = results.main.get((outcome.name, "observed")), f"The risk of {outcome.definition}"
-        if observed is None:
-            continue
+    """The shares of several classes are a matter of who was included, so they are no part of the answer."""
+    for outcome in () if results.has_several else results.task.outcomes:
+        observed, risk = results.risk(outcome.name), f"The risk of {outcome.definition}"
         if not results.risk_is_firm(outcome.name):
             yield Finding(f"{risk} is not firm.", _NOT_FIRM, "unsure")
             continue
@@ -215,6 +215,6 @@ def _areas(results: Results) -> ReportTable:
     # The risk makes up for censoring, so it can be more than the count's share.
     cases = f"{results.unit.capitalize()} with it" + (" (observed risk)" if results.is_censored else "")
     header = [results.task.noun.capitalize(), cases, *(_AREAS[key] for key in metrics)]
-    note = "By chance alone, AUPRC equals the diagnosis's share of patients, and normalised AUPRC is 0."
+    note = f"By chance alone, AUPRC equals the {results.task.noun}'s share of patients, and normalised AUPRC is 0."
     title, note = "How well it ranks patients, with 95% intervals", note if "auprc" in metrics else ""
     return ReportTable("discrimination", title, header, rows, note, denominator=results.denominator)

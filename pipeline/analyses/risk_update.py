@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.analyses import alternatives, monitoring
 from pipeline.analyses.base import Analysis, Results, advice_file
 from pipeline.analyses.calibration import MISSED, UNSETTLED, may_miss_outcomes
-from pipeline.analyses.samples import Row, Samples, has_risks
+from pipeline.analyses.samples import Row, Samples
 from pipeline.metrics.arrays import Numbers
 from pipeline.metrics.calibration import logistic_fit, logit
 from pipeline.metrics.fits import folds
@@ -69,7 +69,7 @@ _CONCLUSIONS = {
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_risks(study):
+    if study.gives_risk:
         report = {"sections": _section, "verdicts": _verdicts, "methods": {"Recalibration": _METHOD}}
         needs = *monitoring.needs(study), alternatives.TABLE.name
         yield Analysis.writing([TABLE], _compute, needs=needs, **report)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.analyses.base import Analysis, Figures, Results, stored_figures
 from pipeline.analyses.episodes import counted
-from pipeline.analyses.samples import Rows, Samples, has_risks, has_scores
+from pipeline.analyses.samples import Rows, Samples
 from pipeline.metrics import sample_size
 from pipeline.metrics.episodes import PER_EPISODE
 from pipeline.report.blocks import Finding, ReportTable, Section
@@ -40,7 +40,7 @@ class _Sizes(NamedTuple):
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_scores(study):
+    if study.has_model:
         report = {"sections": _section, "methods": {"Sample size": _METHOD}}
         yield Analysis.of(TABLE, _compute, needs=(METRICS.name,), reads_samples=False, **report)
 
@@ -56,7 +56,7 @@ def _sizes(study: Study, name: str, main: Figures) -> _Sizes:
         if auroc and 0.5 < auroc < 1:
             needed[_RANKING] = sample_size.for_auroc(share, auroc)
             needed[_SLOPE] = sample_size.for_slope(*sample_size.calibrated_logits(share, auroc))
-    return _Sizes(prevalence, auroc, needed if has_risks(study) else {_RANKING: needed[_RANKING]})
+    return _Sizes(prevalence, auroc, needed if study.gives_risk else {_RANKING: needed[_RANKING]})
 
 
 def _compute(samples: Samples) -> Rows:

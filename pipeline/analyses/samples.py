@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pipeline.analyses.task import Outcome, Task, task_of
 from pipeline.errors import CohortError
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.bootstrap import Bootstrap
@@ -19,7 +18,8 @@ from pipeline.metrics.weighted import Weighted
 from pipeline.progress import Progress, silent
 from pipeline.scoring.model import Model
 from pipeline.study.base import Study
-from pipeline.tables.cohort import KEY, probability_name
+from pipeline.study.task import Target, Task, probability_name
+from pipeline.tables.cohort import KEY
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import ALL, Figure
 
@@ -29,14 +29,6 @@ MAX_GROUPS = 1000
 MISSING, OTHER = "(missing)", "(other)"
 """The levels of a column for no value, and for its rarest values together."""
 _DESCRIBING = ("age", "sex", "hours", "stay_days")
-
-
-def has_scores(study: Study) -> bool:
-    return task_of(study).has_scores
-
-
-def has_risks(study: Study) -> bool:
-    return task_of(study).has_risks
 
 
 def is_live(study: Study, frame: pd.DataFrame) -> Flags:
@@ -124,9 +116,9 @@ class Samples(Weighted):
     """They were taken from a large sample, so their intervals are computed as its are."""
     _parts: dict[str, "Samples"] = field(default_factory=dict, init=False)
 
-    @cached_property
+    @property
     def task(self) -> Task:
-        return task_of(self.study)
+        return self.study.task
 
     def outcomes(self) -> list["Samples"]:
         """The samples of the main analysis, once for each outcome."""
@@ -197,14 +189,14 @@ class Samples(Weighted):
     @property
     def scored(self) -> "Samples":
         """With no model to score them, all of them."""
-        return self._kept("scored", self.is_scored) if self.task.has_scores else self
+        return self._kept("scored", self.is_scored) if self.study.has_model else self
 
     @property
     def targets(self) -> "Samples":
         """The samples of the main analysis: those with a score, and with no differential diagnosis."""
         if not self.study.differentials:
             return self.scored
-        return self._kept("targets", self.is_scored & self.is_target)
+        return self._kept("targets", self.is_target & (self.is_scored | (not self.study.has_model)))
 
     def _kept(self, name: str, chosen: Flags) -> "Samples":
         """A part that is made once. The samples never keep themselves, or their memory would outlast them."""
@@ -247,10 +239,18 @@ class Samples(Weighted):
         return self.tables["inputs"].merge(labels, on=KEY)
 
     @cached_property
+    def categories(self) -> dict[str, Flags]:
+        """The samples of each group that the task names, and then of any other that they have."""
+        named, members = self.task.categories, dict[str, Flags]()
+        for value in dict.fromkeys([*named, *sorted(map(str, self._members))]):
+            name = named.get(value, value)
+            members[name] = members.get(name, False) | self.has(value)
+        return members
+
+    @cached_property
     def target_names(self) -> list[str]:
         """The model's classes first."""
-        names = *self.study.model.classes, *self.study.labels("target"), *sorted(map(str, self._members))
-        return [name for name in dict.fromkeys(names) if name not in self.study.differentials]
+        return [name for name in self.categories if name not in self.study.differentials]
 
     @property
     def diagnoses(self) -> list[str]:
@@ -270,7 +270,7 @@ class Samples(Weighted):
     # Of one of the `outcomes`.
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Target:
         return self.task.outcomes[self.position]
 
     @property

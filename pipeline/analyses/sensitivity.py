@@ -29,7 +29,9 @@ _FLAGGED = "differentials_with_"
 
 def analyses(study: Study) -> Iterator[Analysis]:
     settings = study.analysis
-    if settings.with_differentials or settings.missing_analytes or settings.differentials_with:
+    if study.has_model and (
+        settings.with_differentials or settings.missing_analytes or settings.differentials_with
+    ):
         needs = ("inputs", "decisions") if settings.missing_analytes else ()
         yield Analysis.of(TABLE, _compute, sections=_section, needs=needs)
 

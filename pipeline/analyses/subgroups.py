@@ -13,14 +13,14 @@ import pandas as pd
 
 from pipeline.analyses import calls, comparators, episodes, performance
 from pipeline.analyses.base import Analysis, Results
-from pipeline.analyses.samples import MISSING, OTHER, Row, Rows, Samples, has_risks, has_scores, texts
-from pipeline.analyses.task import Outcome
+from pipeline.analyses.samples import MISSING, OTHER, Row, Rows, Samples, texts
 from pipeline.analyses.verdict import stands_out
 from pipeline.metrics.intervals import difference
 from pipeline.report.blocks import Block, Finding, ReportTable, Section
 from pipeline.report.disclosure import Disclosure, Level
 from pipeline.report.wording import decimal, estimate, interval, percent, quoted, sentences, signed
 from pipeline.study.base import Study
+from pipeline.study.task import Target
 from pipeline.tables.collection import Tables
 from pipeline.tables.results import METRICS, Figure, figure_table
 from pipeline.tables.schema import FLAG, TEXT, Column, records
@@ -70,7 +70,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 def _compute(everyone: Samples) -> Rows:
     samples, study, settings = everyone.targets, everyone.study, everyone.study.analysis
-    other_models = comparators.named_scores(everyone)
+    other_models = {key: comparators.scores_of(everyone, f"compare_{key}") for key in study.model.compare}
     fewer = settings.model_copy(update={"resamples": min(settings.resamples, _RESAMPLES_OF_THE_REST)})
     quicker = replace(samples, study=study.model_copy(update={"analysis": fewer}))
     for column in (column for column in settings.groupings if column in samples.frame):
@@ -97,7 +97,7 @@ def _figures(group: Samples, other_models: Mapping[str, pd.DataFrame]) -> dict[t
     by_outcome, threshold = dict[tuple[str, str], Figure](), episodes.alert_threshold(group)
     for samples in group.outcomes():
         figures = performance.figures(samples)
-        if samples.task.makes_calls or threshold is not None:
+        if threshold is not None or (samples.task.makes_calls and samples.study.has_model):
             called = calls.guessed(samples) if threshold is None else samples.score >= threshold
             figures["sensitivity"] = samples.share(called, samples.truth)
             figures["ppv"] = samples.share(samples.truth, called)
@@ -175,14 +175,14 @@ def _groups(results: Results) -> list[Row]:
 
 def _answer(results: Results) -> Iterator[Finding]:
     titles = results.titles(dict.fromkeys(row["column"] for row in results.rows(TABLE)))
-    if titles and has_scores(results.study):
+    if titles and results.study.has_model:
         finding = _conclusion(results, _groups(results))
         yield replace(finding, text=f"For fairness, patients were grouped by {titles}. {finding.text}")
 
 
 def _section(results: Results) -> Iterator[Section]:
     study, rows, columns = results.study, _groups(results), {row["column"] for row in results.rows(TABLE)}
-    blocks: list[Block] = [_conclusion(results, rows) if has_scores(study) else _risks(results, rows)]
+    blocks: list[Block] = [_conclusion(results, rows) if study.has_model else _risks(results, rows)]
     for outcome in results.task.outcomes if columns else ():
         blocks += [_table(results, rows, outcome), *_differences(results, rows, outcome.name)]
     absent = results.titles((name for name in study.analysis.groupings if name not in columns), "or")
@@ -253,22 +253,23 @@ def _marked_gap(results: Results, row: Row, name: str, metric: str) -> Figure:
 
 
 def _risks(results: Results, rows: Sequence[Row]) -> Finding:
-    """With no model, only the outcome's risk can differ."""
+    """With no model, only the risk can differ. That of the first outcome stands for all."""
     name = results.outcomes[0]
     risks = [(_figure(row, name, "observed"), quoted(_title(results, row))) for row in rows]
     risks = [(risk, title) for risk, title in risks if risk.exact.is_plain and results.is_shareable(risk)]
     if len(risks) < 2:
         return Finding("Too few patients to compare the groups.", "", "unsure")
     (low, lowest), *_, (high, highest) = sorted(risks, key=lambda pair: pair[0].exact.estimate or 0)
-    headline = f"The risk ranges from {estimate(low, percent)} in {lowest} to {estimate(high, percent)} in {highest}."
+    span = f"from {estimate(low, percent)} in {lowest} to {estimate(high, percent)} in {highest}"
+    headline = f"The risk{results.naming(' of ', [name])} ranges {span}."
     return Finding(headline, "The table's intervals show how much of that may be chance.")
 
 
-def _table(results: Results, rows: Sequence[Row], outcome: Outcome) -> ReportTable:
+def _table(results: Results, rows: Sequence[Row], outcome: Target) -> ReportTable:
     study, name, titles = results.study, outcome.name, {"observed": "Observed risk"}
-    if has_scores(study):
+    if study.has_model:
         titles["auroc"] = _COMPARED["auroc"]
-    if has_risks(study):
+    if study.gives_risk:
         titles["observed_expected"] = _COMPARED["observed_expected"]
     for key, spec in study.model.compare.items():
         if any(_figure(row, name, f"compare_{key}_auroc").exact.n for row in rows):

@@ -14,7 +14,7 @@ from typing import Any
 from pipeline.analyses import cohort
 from pipeline.analyses.base import Analysis, figure_rows, stored_rows
 from pipeline.analyses.episodes import counted
-from pipeline.analyses.samples import MISSING, Row, Samples, has_scores
+from pipeline.analyses.samples import MISSING, Row, Samples
 from pipeline.disk import private_folder
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.disclosure import Disclosure, Level
@@ -41,7 +41,7 @@ _VARIANCES = ("auroc_delong_variance", "auroc_bootstrap_variance")
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if has_scores(study) or study.has_episodes:
+    if study.has_model or study.has_episodes:
         rounds = study.analysis.min_count > 1
         shared = "Counts and figures with no patient's row, to read and then send to whoever pools the sites"
         description = shared if rounds else "Exact counts and figures for `pool`, which protect no patient"
@@ -54,7 +54,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
 def _units(samples: Samples) -> dict[str, schema.Unit]:
     """What each class of `metrics` counts."""
     study, units = samples.study, dict[str, schema.Unit]()
-    if has_scores(study):
+    if study.has_model:
         units |= dict.fromkeys(study.model.classes, "patients" if study.cohort.is_once else "samples")
     if study.has_episodes:
         units |= {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}

@@ -104,7 +104,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
         report = {"sections": _section, "answer": _answer, "closing": _answer, "verdicts": _verdicts}
         needs = (METRICS.name,) if study.has_episodes else ()
         yield Analysis.writing([TABLE, OTHERS], _compute, needs=needs, **report)
-    if study.model.compare and any(comparators.stored_scores(study)):
+    if study.model.compare and not study.task.makes_calls:
         read = comparators.SCORES, METRICS.name
         yield Analysis.of(COMPARED, _compare, sections=_side_by_side, needs=read)
 

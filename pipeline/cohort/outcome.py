@@ -30,12 +30,12 @@ def endings(types: Typed, study: Study) -> str:
     outcome = study.cohort.outcome
     assert outcome
     repeats, in_stay = study.cohort.index.repeat is not None, outcome.follow_up == "stay"
-    horizon, selected = f'"at" + {literal(study.outcome.horizon)}', outcome.selected
+    horizon, selected = f'"at" + {literal(study.task.horizon)}', outcome.selected
     # With a repeat, what happened since the index event matters too: it has ended the follow-up already.
     window = Window(
         (), ("index_at" if repeats else '"at"') + " + INTERVAL 1 MICROSECOND", horizon, reach=_LATEST
     )
-    window = window if repeats else window._replace(width=study.outcome.horizon)
+    window = window if repeats else window._replace(width=study.task.horizon)
 
     def pairs(window: Window, events: Sequence[Selected]) -> Iterator[str]:
         return (
@@ -131,7 +131,7 @@ def endings(types: Typed, study: Study) -> str:
 
 def _followed_until(horizon: str, study: Study) -> str:
     """As SQL, when the patient is lost. Those who are followed to their discharge never are."""
-    if study.outcome.ends_at_discharge:
+    if study.task.ends_at_discharge:
         return "NULL"
     if study.mapping.deaths == "all" and _counts_deaths(study):
         # Whatever else may have happened unseen, a death that the source learns of is the outcome.
@@ -164,9 +164,9 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     if study.has_episodes and _counts_deaths(study):  # or the stay would be a control
         unknown["discharged_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
     unknown["may_have_ended OR (has_either_side OR has_no_time) AND how != 'event'"] = EITHER_SIDE
-    if not study.outcome.may_be_censored:
+    if not study.task.may_be_censored:
         unknown["how = 'unsure'"] = UNSURE
-    is_open = "had_open" if study.outcome.may_be_censored else "had_open OR how = 'open'"
+    is_open = "had_open" if study.task.may_be_censored else "had_open OR how = 'open'"
     unknown[is_open] = STILL_OPEN
     return [
         (step, applies, literal(reason))

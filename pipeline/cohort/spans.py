@@ -78,7 +78,7 @@ def find_spans(db: Database, moments: str, stage: str, study: Study) -> None:
             ends.append(bound(taken.end, taken.hindsight))
     if not cut.isdisjoint(event.name for event in cohort.stages["outcome"]):
         starts.append("index_at")
-        ends.append(f'"at" + {literal(study.outcome.horizon)}')
+        ends.append(f'"at" + {literal(study.task.horizon)}')
     if cut and cohort.outcome and cohort.outcome.follow_up == "last_contact":
         ends.append(f'"at" + {literal(_ALWAYS)}')  # any later result is a contact
     first = f"least({', '.join(starts)})"

@@ -30,12 +30,16 @@ class Columns:
 
     def __init__(self, columns: Iterable[Numbers]) -> None:
         """Of many rows it keeps seven digits, which is all that the boosted trees read."""
-        self._columns = [
-            column.astype(np.float32) if len(column) > MOST_ROWS else column for column in columns
-        ]
+        with np.errstate(over="ignore"):
+            self._columns = [
+                column.astype(np.float32) if len(column) > MOST_ROWS else column for column in columns
+            ]
 
     def __getitem__(self, rows: Indices | slice) -> Numbers:
-        return np.array([column[rows] for column in self._columns], float).T
+        """A number that is too large for the trees counts as missing."""
+        matrix = np.array([column[rows] for column in self._columns], float).T
+        matrix[np.abs(matrix) >= np.finfo(np.float32).max] = np.nan
+        return matrix
 
 
 def logistic(inputs: Numbers, labels: Labels, seed: int, weights: Numbers | None = None) -> Predict:

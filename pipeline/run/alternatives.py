@@ -158,7 +158,7 @@ def _settings(asset: str, study: Study) -> object:
                 if event.resource == "Observation" and event.type != "number"
                 else replace(event, words=frozenset()),
                 values.get(event.name),
-                event.resource == "RiskAssessment" and study.outcome.horizon,
+                event.resource == "RiskAssessment" and study.task.horizon,
             )
             for event in events
         }

@@ -249,7 +249,7 @@ def _samples_asset(study: Study, verdicts: str) -> Asset:
         tables.insert(0, declared.cohort_table(study))
     if study.cohort.stages["outcome"]:
         description = (
-            f"Follows each moment that remains, to learn of {study.outcome.words}. Those that come after the "
+            f"Follows each moment that remains, to learn of {study.outcome.definition}. Those that come after the "
             "outcome, or whose records do not tell it, are excluded"
         )
         needs += ["people", "stays", "data_period", "uncoded_stays"]

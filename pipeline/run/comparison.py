@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pipeline.analyses.task import task_of
 from pipeline.cohort.losses import NO_CANDIDATE, TRACKED, losses, too_much
 from pipeline.fhir.references import is_identifier
 from pipeline.fhir.rows.patient_lists import Names, PatientList
@@ -82,7 +81,7 @@ def compare(previous: Path, db: Database, study: Study, reasons: Mapping[str, st
         return said | {"new_rules": new_rules} if new_rules["causes"] else said
 
     stored = runs.add_tables(db, previous, [*_COMPARED, LOSSES.name], "old_")
-    if task_of(study).truth not in db.columns("FROM old_samples"):
+    if study.task.truth not in db.columns("FROM old_samples"):
         # The last run's samples lack what this study is judged on, so no loss of it can be told.
         effects: dict[str, Any] = {"causes": ["The study is of another kind now."], "flow": [], "figures": []}
         return Comparison(

@@ -182,6 +182,6 @@ def _window_ends(study: Study) -> Iterator[tuple[str | None, bool, timedelta]]:
             if end.anchor in (None, "discharge") or end.shift > timedelta(0):
                 yield end.anchor, True, after + end.shift + wait
     if any(event.resource == "Observation" for event in cohort.stages["outcome"]):
-        yield None, True, after + wait + study.outcome.horizon
+        yield None, True, after + wait + study.task.horizon
     if cohort.outcome and cohort.outcome.follow_up == "last_contact":
         yield None, True, _ALL_TIME

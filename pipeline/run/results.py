@@ -8,7 +8,6 @@ import pandas as pd
 from pipeline.analyses import alternatives, analyses_of, page
 from pipeline.analyses.base import Analysis, Results
 from pipeline.analyses.samples import Samples, is_live, sample_frame
-from pipeline.analyses.task import task_of
 from pipeline.report.blocks import Chart, Finding, Page
 from pipeline.report.disclosure import Disclosure
 from pipeline.report.page import markdown, write_report
@@ -92,7 +91,7 @@ def _analyse(analysis: Analysis, context: RunContext, upstream: Tables) -> Asset
             context.samples = Samples(study, sample_frame(study, upstream))
         samples = context.samples.alike(origin=origin, tables=upstream)
     else:
-        labelled = table.dropna(subset=table.filter([task_of(study).truth]).columns, ignore_index=True)
+        labelled = table.dropna(subset=table.filter([study.task.truth]).columns, ignore_index=True)
         samples = Samples(study, labelled, origin, upstream)
     return analysis.compute(samples.where(~is_live(study, samples.frame)) if analysis.judges else samples)
 

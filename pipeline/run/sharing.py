@@ -17,7 +17,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pipeline.analyses.samples import is_live
-from pipeline.analyses.task import task_of
 from pipeline.cores import in_parallel, pieces
 from pipeline.report.blocks import Page
 from pipeline.report.page import mark
@@ -91,7 +90,7 @@ def _can_be_judged(study: Study, samples: pd.DataFrame) -> NDArray[np.bool_]:
     """As far as these columns tell: a sample needs its label and its score, no differential diagnosis, and a
     date before the model went live.
     """
-    task = task_of(study)
+    task = study.task
     is_complete = samples.filter([task.truth, *task.scores]).notna().all(axis="columns")
     is_differential = samples.filter(["diagnosis"]).isin(study.differentials).any(axis="columns")
     is_judged = (is_complete & ~is_differential).to_numpy(bool)

@@ -13,7 +13,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from pipeline.scoring.model import Matrix, Model
 from pipeline.study.model import ModelSpec
-from pipeline.tables.cohort import probability_name
+from pipeline.study.task import probability_name
 from pipeline.tables.spreadsheet import Sheet, read_sheet
 
 

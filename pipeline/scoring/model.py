@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pipeline.cores import in_parallel, one_thread, pieces
 from pipeline.errors import CohortError
 from pipeline.study.model import ModelSpec
-from pipeline.tables.cohort import probability_name
+from pipeline.study.task import probability_name
 
 Matrix = NDArray[np.float64]
 Outputs = Callable[[pd.DataFrame], Matrix]

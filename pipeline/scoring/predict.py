@@ -18,7 +18,7 @@ from pipeline.scoring.model import Matrix, Model, numbers
 from pipeline.study.base import Study
 from pipeline.study.expressions import SQL_TYPES, Type, parse
 from pipeline.study.model import ModelSpec
-from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, probability_name, range_names
+from pipeline.tables.cohort import REASON_SEPARATOR, prediction_columns, range_names
 from pipeline.tables.database import query, tidied
 from pipeline.tables.schema import TEXT, to_frame
 
@@ -33,10 +33,11 @@ _LACKS_AN_INPUT = "the model gives no answer, as when an input that it needs is 
 
 
 def predict_samples(study: Study, model: Model, samples: pd.DataFrame, guards: bool = True) -> pd.DataFrame:
-    """As `predict`. For an outcome there is a `score` too, which is the risk unless a formula gives another."""
+    """As `predict`, with each outcome's score too. That is its risk, unless a formula gives another."""
     predictions = predict(study, model, samples, guards)
-    if study.target and "score" not in predictions:
-        predictions["score"] = predictions[probability_name(model.spec.classes[-1])]
+    for outcome in study.task.outcomes:
+        if outcome.score not in predictions:
+            predictions[outcome.score] = predictions.get(outcome.risk, np.nan)
     return predictions
 
 

@@ -15,7 +15,7 @@ from pipeline.scoring.predict import evaluated
 from pipeline.study.base import Study
 from pipeline.study.expressions import parse
 from pipeline.study.mapping import TableMapping
-from pipeline.tables.cohort import probability_name
+from pipeline.study.task import probability_name
 from pipeline.tables.spreadsheet import Sheet, read_sheet
 from pipeline.tables.spreadsheet.sheet import MISSING
 

@@ -15,9 +15,8 @@ from pipeline.study.analysis import CLEARED_BY_NAME, Alerting, Alternative, Anal
 from pipeline.study.analytes import Analyte, AnalyteDefinition, Ratio, joined_units
 from pipeline.study.checking import Typed, Types, typed
 from pipeline.study.codes import CodeSet
-from pipeline.study.cohort import CohortDefinition, Target
+from pipeline.study.cohort import CohortDefinition
 from pipeline.study.connection import Connection
-from pipeline.study.definition import in_words, length
 from pipeline.study.events import DEATH, DERIVED, Event
 from pipeline.study.expressions import parse
 from pipeline.study.in_words import capitalised, missing_data
@@ -25,6 +24,7 @@ from pipeline.study.mapping import ExtraColumn, Mapping
 from pipeline.study.model import ModelSettings
 from pipeline.study.section import Name, Section, Text, merged, require_known, resolved
 from pipeline.study.stays import STAY_FACTS, STAY_INPUTS, Selection
+from pipeline.study.task import Target, Task
 
 
 class Definition(Section):
@@ -144,7 +144,7 @@ class Study(Section):
         """The label of an input, a column, an event or the outcome: the study file's `title`, or the name as words."""
         places = (self.cohort.inputs, self.columns, self.cohort.events)
         stated = (place[name].title for place in places if name in place and name not in self.cohort.groups)
-        usual = self.target.title if self.target and name == self.target.name else _TITLES.get(name, name)
+        usual = (_TITLES | {outcome.name: outcome.title for outcome in self.task.outcomes}).get(name, name)
         return next(filter(None, stated), None) or capitalised(usual.replace("_", " "))
 
     @property
@@ -152,20 +152,14 @@ class Study(Section):
         """The definition in words, by topic, for the report."""
         return self._in_words | missing_data(self.model, self.title_of)
 
-    @cached_property
-    def target(self) -> Target | None:
-        """None for a study whose model tells classes apart."""
-        if (outcome := self.cohort.outcome) is None:
-            return None
-        in_stay, what = outcome.follow_up == "stay", outcome.title or outcome.name.replace("_", " ")
-        words = f"{what}{' in hospital' if in_stay else ''} within {in_words(outcome.within)}"
-        may_be_censored = not in_stay or bool(outcome.censor)
-        return Target(outcome.name, words, length(outcome.within), in_stay, may_be_censored, outcome.title)
+    @property
+    def task(self) -> Task:
+        return self.cohort.task
 
     @property
     def outcome(self) -> Target:
-        assert self.target
-        return self.target
+        """The first, which is the only one where samples are followed up."""
+        return self.task.outcomes[0]
 
     def labels(self, group: str) -> tuple[str, ...]:
         """The `target` or the `differential` diagnoses of a study with classes."""
@@ -183,10 +177,10 @@ class Study(Section):
         for name, quantity in defined.items():
             unit = f", {quantity.unit.replace('10*', '10^')}" if quantity.unit else ""
             titles[name] = quantity.title + unit
-        return titles | {name: self.title_of(name) for name in self._number_columns}
+        return titles | {name: self.title_of(name) for name in self.number_columns}
 
     @property
-    def _number_columns(self) -> list[str]:
+    def number_columns(self) -> list[str]:
         return [name for name, column in self.columns.items() if column.type == "number"]
 
     @property
@@ -219,14 +213,23 @@ class Study(Section):
 
     @property
     def is_scored(self) -> bool:
-        """By its model, by local baselines, or in a table."""
-        return self.has_model or self.analysis.local_models or self.target is None
+        """By its model, or by local baselines."""
+        return self.has_model or self.analysis.local_models
+
+    @property
+    def is_monitored(self) -> bool:
+        """Whether it has scores or inputs that monitoring can follow."""
+        return self.is_scored or bool(self.cohort.watched)
 
     @property
     def has_episodes(self) -> bool:
         """Each stay is scored again and again, and followed to its end."""
-        is_whole = self.target is not None and not self.target.may_be_censored
-        return is_whole and self.is_scored and self.cohort.index.repeat is not None
+        return self.is_scored and self.cohort.index.repeat is not None and not self.task.may_be_censored
+
+    @property
+    def has_one_known_outcome(self) -> bool:
+        """Each patient has one sample, which is never censored. So methods that take no weights apply."""
+        return self.cohort.is_once and not self.task.may_be_censored
 
     @property
     def alert_threshold(self) -> float | None:
@@ -242,7 +245,7 @@ class Study(Section):
     def numbers(self) -> list[str]:
         """The columns of a sample that a model can take as numbers."""
         inputs = (name for name, type in self.types.items() if type != "text")
-        return [name for name in (*inputs, *self._number_columns) if name not in self.cohort.hidden]
+        return [name for name in (*inputs, *self.number_columns) if name not in self.cohort.hidden]
 
     @property
     def texts(self) -> list[str]:
@@ -398,13 +401,13 @@ class Study(Section):
         if (definition.end or date.max) < (definition.start or date.min):
             raise ValueError("definition.end lies before definition.start. Example: end = 2024-12-31")
         require_known("mapping.analytes", self.mapping.analytes, definition.analytes)
-        numbers = ["age", *self.analytes, *self._number_columns]
+        numbers = ["age", *self.analytes, *self.number_columns]
         for name, ratio in definition.ratios.items():
             require_known(f"definition.ratios.{name}", [ratio.numerator, ratio.denominator], numbers)
         for name, column in self.columns_of("Observation").items():
             require_known(f"columns.{name}.analyte", [str(column.analyte)], self.analytes)
         definition.check(self)
-        if self.target and self.model.compare and not self.has_model:
+        if self.model.compare and not (self.has_model or self.task.makes_calls):
             raise ValueError("model.compare needs a main model: give one its name and format under [model]")
         # The settings of the analyses are meant for the main study.
         is_variant = (info.context or {}).get("is_variant")
@@ -419,36 +422,44 @@ class Study(Section):
 
     def _idle_settings(self) -> Iterator[str]:
         """Those that no analysis of this study reads. No setting is accepted and ignored."""
-        if self.target:
-            yield from (f"analysis.{key}" for key in _OF_CLASSES)
-            if self.target.may_be_censored:
-                yield "analysis.local_models"
-            if not self.has_model:
-                yield from (f"analysis.{key}" for key in _OF_A_MODEL)
-            if not self.gives_risk:
-                yield "monitoring.update_years"
         if not self.has_episodes:
             yield from ("alerting.ppv", "alerting.threshold")
+        if (
+            self.task.makes_calls
+        ):  # with no model, its settings still serve a table that brings its own scores
+            return
+        yield from (f"analysis.{key}" for key in _OF_CLASSES)
+        if self.task.may_be_censored:
+            yield "analysis.local_models"
+        if not self.has_model:
+            yield from (f"analysis.{key}" for key in _OF_A_MODEL)
+        if not self.gives_risk:
+            yield "monitoring.update_years"
         if not self.is_scored:
             yield "analysis.min_cases"
+        if not self.is_monitored:
             yield from (f"monitoring.{key}" for key in Monitoring.model_fields if key != "enabled")
 
     def _require_analyses_fit(self) -> None:
         analysis, monitoring, columns = self.analysis, self.monitoring, [*self.types, *self.columns]
-        if analysis.bars and not (self.target and self.has_model):
+        if analysis.bars and (self.task.makes_calls or not self.has_model):
             raise ValueError(
                 f"analysis.{min(analysis.bars)} applies only to a model of an outcome. Remove it"
             )
         flags = [name for name, analyte in self.analytes.items() if analyte.detected]
         require_known("analysis.differentials_with", analysis.differentials_with, flags)
         require_known("analysis.bands", analysis.bands, [*analysis.subgroups, *self.numbers])
-        if self.target:  # with classes they may be columns of a table that is given to `evaluate`
+        if (
+            not self.task.makes_calls
+        ):  # with classes they may be columns of a table that is given to `evaluate`
             require_known("analysis.subgroups", analysis.subgroups, columns)
             require_known("analysis.by", filter(None, [analysis.by]), columns)
             require_known("analysis.shareable", analysis.shareable, columns)
         require_known("monitoring.score", filter(None, [monitoring.score]), self.numbers)
         require_known(
-            "monitoring.factors", monitoring.factors, columns if self.target else ["diagnosis", *columns]
+            "monitoring.factors",
+            monitoring.factors,
+            ["diagnosis", *columns] if self.task.makes_calls else columns,
         )
 
 

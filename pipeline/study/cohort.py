@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from pipeline.study.definition import Index, Input, Outcome, Selected
 from pipeline.study.events import Event
 from pipeline.study.expressions import Type
+from pipeline.study.task import Task
 
 ALWAYS: dict[str, Type] = {"age": "number", "sex": "text", "stay_days": "number"}
 """The inputs that need no event."""
@@ -31,23 +31,6 @@ class Filter(NamedTuple):
     """One that is switched off passes everyone."""
 
 
-class Target(NamedTuple):
-    """An outcome that follows the moment of prediction, as the analyses need to know it."""
-
-    name: str
-    words: str
-    """As in "readmitted within 30 days"."""
-    horizon: timedelta = timedelta(0)
-    ends_at_discharge: bool = False
-    may_be_censored: bool = True
-    stated_title: str | None = None
-
-    @property
-    def title(self) -> str:
-        """As it stands in a sentence: "kidney failure"."""
-        return self.stated_title or self.name.replace("_", " ")
-
-
 @dataclass(frozen=True)
 class CohortDefinition:
     events: dict[str, Event]
@@ -55,20 +38,23 @@ class CohortDefinition:
     inputs: dict[str, Input]
     criteria: dict[str, Filter]
     """In their order."""
-    outcome: Outcome | None
+    task: Task
+    outcome: Outcome | None = None
     """None where the label is the diagnosis that the index stay itself was given."""
     groups: dict[str, str] = field(default_factory=dict)
     """By index event, the flow of the flow chart that counts its patients. The first that a patient has stands."""
     traced: tuple[str, ...] = ()
     """The inputs whose one result is marked in the table of events."""
     names: dict[str, str] = field(default_factory=dict)
-    """What this study's users call an asset or a check, by its usual name."""
+    """What this study's users call an asset, a check or a compared model, by its usual name."""
     given: dict[str, Type] = field(default_factory=ALWAYS.copy)
     """The inputs that a sample has without any event."""
     hidden: tuple[str, ...] = ()
     """The inputs that no model may take."""
     watched: tuple[str, ...] = ()
     """Those that monitoring follows beside the model's."""
+    baseline_inputs: tuple[str, ...] = ()
+    """Those from which local models learn, if not every number."""
     minor: tuple[str, ...] = ()
     """Those that the report leaves out, unless monitoring follows them."""
     needs_onset: bool = False

@@ -11,6 +11,7 @@ from pipeline.study.code_lists import CodeLists
 from pipeline.study.codes import Code, IcdPrefixes, Words
 from pipeline.study.section import Name, OneOrList, Section, Text
 from pipeline.study.stays import EncounterFacts, EncounterKeys, EncounterSelectors
+from pipeline.study.task import Task
 
 # Lengths of time, and the ends of windows.
 
@@ -274,6 +275,18 @@ class Outcome(Section):
         is_named = any(one.event == "death" for one in (*self.events, *self.competing, *self.censor))
         competing = [*self.competing] if is_named else [*self.competing, Selected(event="death")]
         return {"event": events, "competing": competing, "censored": [*self.censor]}
+
+    @property
+    def task(self) -> Task:
+        title, in_stay = self.title or self.name.replace("_", " "), self.follow_up == "stay"
+        return Task.of_outcome(
+            self.name,
+            title,
+            f"{title}{' in hospital' if in_stay else ''} within {in_words(self.within)}",
+            horizon=length(self.within),
+            ends_at_discharge=in_stay,
+            may_be_censored=not in_stay or bool(self.censor),
+        )
 
     @property
     def counts_later_deaths(self) -> bool:

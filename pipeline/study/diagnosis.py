@@ -12,6 +12,7 @@ from pipeline.study.events import Event, analyte_event
 from pipeline.study.in_words import period
 from pipeline.study.mapping import LabelMapping, Mapping
 from pipeline.study.section import Name, Section, Text, require_free, require_known
+from pipeline.study.task import Task
 
 Group = Literal["target", "differential"]
 HISTORY, DIFFERENTIAL_HISTORY = "history", "differential_history"
@@ -76,12 +77,13 @@ class DiagnosisDefinition(Definition):
         events += map(analyte_event, study.analytes.values())
         left_out = LEFT_OUT._replace(failed="on the site's list")
         by_group = sorted(self.labels.items(), key=lambda item: item[1].group != "target")
+        valued = tuple(name for name, analyte in self.analytes.items() if not analyte.detected)
         return CohortDefinition(
             {event.name: event for event in events},
             Index(event=tuple(self.labels), take="first"),
             self._inputs(),
             ({"left_out": left_out} if study.mapping.patients.leave_out else {}) | self._criteria(),
-            outcome=None,
+            Task.of_classes(study.model.classes, (name for name, _ in by_group)),
             groups={name: label.group for name, label in by_group},
             traced=tuple(self.analytes),
             names={
@@ -89,9 +91,14 @@ class DiagnosisDefinition(Definition):
                 "samples": "cohort",
                 "events_arrive": "analytes_arrive",
                 "most_samples_scored": "most_patients_scored",
+                "baselines": "local_models",
+                "baseline_logistic": "logistic",
+                "baseline_boosted": "boosted",
+                **{f"compare_{key}": key for key in study.model.compare},
             },
             given={"age": "number"},
-            watched=tuple(name for name, analyte in self.analytes.items() if not analyte.detected),
+            watched=valued,
+            baseline_inputs=study.model.inputs or ("age", *valued, *self.ratios, *study.number_columns),
             needs_onset=self.steps.onset and not self.allow_missing_onset,
         )
 

@@ -185,6 +185,7 @@ class EarlyWarningDefinition(Definition):
             index,
             inputs | of_whole_stay,
             all_criteria(criteria, index, study),
+            outcome.task,
             outcome,
             names={"events_arrive": "analytes_arrive", "most_samples_scored": "most_steps_scored"},
             # A site's own column `sex` stands in the place of the usual one.

@@ -89,7 +89,8 @@ class PredictionDefinition(Definition):
 
     def expand(self, study: Study) -> CohortDefinition:
         criteria = all_criteria(self.criteria, self.index, study)
-        cohort = CohortDefinition(self._events(study), self.index, dict(self.inputs), criteria, self.outcome)
+        events, outcome = self._events(study), self.outcome
+        cohort = CohortDefinition(events, self.index, dict(self.inputs), criteria, outcome.task, outcome)
         # A sample is given the facts of its stay and the calendar that the study names, and does not define itself.
         named = {*study.analysis.groupings}
         named.update(name for expression, _ in expressions(cohort, study.model) for name in expression.names)
@@ -248,7 +249,7 @@ class _Words(NamedTuple):
             " or ".join(self.event([one.event], one.where) for one in ending)
             for ending in outcome.selected.values()
         )
-        yield f"It is {self.study.outcome.words}: the first {events} after {_NOW}."
+        yield f"It is {self.study.outcome.definition}: the first {events} after {_NOW}."
         if competing:
             yield f"Where {competing} comes first, that counts as no outcome."
         if censoring:

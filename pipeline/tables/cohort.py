@@ -9,6 +9,7 @@ from pipeline.study.base import Study
 from pipeline.study.checking import Types
 from pipeline.study.expressions import Type
 from pipeline.study.model import ModelSpec
+from pipeline.study.task import probability_name
 from pipeline.tables.extracted import PATIENT_ID, extra_columns
 from pipeline.tables.schema import COUNT, FLAG, INSTANT, NUMBER, TEXT, Column, Table
 
@@ -166,11 +167,6 @@ def cohort_table(study: Study) -> Table:
 
 
 REASON_SEPARATOR = "; "
-SCORE = Column("score", NUMBER, "On the model's own scale")
-
-
-def probability_name(label: str) -> str:
-    return f"p_{label}"
 
 
 def prediction_columns(model: ModelSpec) -> list[Column]:
@@ -187,8 +183,9 @@ def prediction_columns(model: ModelSpec) -> list[Column]:
 
 
 def _predicted(study: Study) -> list[Column]:
-    """With several classes there is no one score."""
-    return [SCORE, *prediction_columns(study.model)] if study.target else prediction_columns(study.model)
+    own = (outcome.score for outcome in study.task.outcomes if outcome.score != outcome.risk)
+    scores = (Column(name, NUMBER, "On the model's own scale") for name in own)
+    return [*scores, *prediction_columns(study.model)]
 
 
 def predictions_table(study: Study) -> Table:

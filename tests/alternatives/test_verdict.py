@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pipeline.analyses import alternatives, performance, risk_update, thresholds
 from pipeline.analyses.base import Results
@@ -135,7 +136,17 @@ def test_a_risk_is_not_firm_where_two_ways_of_following_the_same_patients_differ
     words = said(results.shared(), analyses)
     assert "The risk of y within 30 days is not firm" in words and "within 30 days was" not in words
     assert "the observed risk is 22%, against 45% in the main analysis" in words
-    assert judged(seen, OTHER_PATIENTS, a=everyone)[0].verdicts == {"y": "holds"}
+    for other_patients in (OTHER_PATIENTS, "mapping.events.admission.absent = false"):
+        assert judged(seen, other_patients, a=everyone)[0].verdicts == {"y": "holds"}
+
+
+@pytest.mark.parametrize("follow_up", ["stay", "last_contact"])
+def test_an_outcome_that_is_known_of_each_patient_has_the_figures_of_a_class(follow_up):
+    frame, text = cohort(500), STUDY.replace("every", "first").replace("last_contact", follow_up)
+    main, truth = judged(frame, text=text)[0].main, frame["ended_by"] == "event"
+    expected = [roc_auc_score(truth, frame["score"]), average_precision_score(truth, frame["score"])]
+    areas = [main["y", metric].estimate for metric in ("auroc_delong", "auprc")]
+    assert areas == (pytest.approx(expected) if follow_up == "stay" else [None, None])
 
 
 @pytest.mark.parametrize(("change", "is_firm"), [(OTHER_FOLLOW_UP, False), (OTHER_PATIENTS, True)])

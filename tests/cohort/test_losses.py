@@ -53,7 +53,7 @@ def objections(*runs, opted_out=(), comparable=None):
                 db.add(name, rows)
             found = losses(db, comparable, False, study)
         gone = found.gone
-    return " ".join(too_much(found, 0.1, "samples" if study.target else "patients", INTERNAL.rounded))
+    return " ".join(too_much(found, 0.1, "samples" if study.cohort.outcome else "patients", INTERNAL.rounded))
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,14 @@ def test_a_second_recalibration_includes_the_first(tmp_path):
     )
 
 
+def test_the_inputs_of_rows_with_no_outcome_are_monitored_too(tmp_path):
+    frame = followed(400).assign(day=pd.date_range("2020-01-01", periods=400))
+    frame["status"] = frame["status"].astype("Int64").mask(frame.index >= 300)
+    streams = table(evaluated(tmp_path, frame, date="day"), "drift_streams").set_index(["kind", "subject"])
+    assert streams.loc[("input", "age"), "patients"] == 400
+    assert streams.loc[("calibration", "y"), "patients"] <= 300
+
+
 def test_points_cannot_be_recalibrated():
     with pytest.raises(CohortError, match="needs a model that gives a risk"):
         parse_study(tomllib.loads(STUDY.replace("risk =", "score =") + "recalibration.y = { slope = 2 }"))

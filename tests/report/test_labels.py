@@ -38,8 +38,8 @@ def test_titles_replace_whole_names_only():
 
 
 def test_the_methods_of_no_bundled_study_have_a_column_name():
-    for study in (study for name in bundled_names() if (study := load_study(name)).target):
-        words = " ".join([*study.methods, *study.methods.values(), study.outcome.words])
+    for study in (study for name in bundled_names() if (study := load_study(name)).cohort.outcome):
+        words = " ".join([*study.methods, *study.methods.values(), study.outcome.definition])
         assert "_" not in words and "moment" not in words.lower()
 
 

@@ -24,7 +24,7 @@ from tests.compute import cohort_of
 
 OWN, EXAMPLES = Path(__file__).with_name("studies"), Path(__file__).parents[2] / "docs" / "examples"
 READMISSION = EXAMPLES / "readmission.toml"
-BUNDLED = [name for name in bundled_names() if load_study(name).target]
+BUNDLED = [name for name in bundled_names() if load_study(name).cohort.outcome]
 
 
 @cache

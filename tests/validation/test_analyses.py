@@ -118,6 +118,28 @@ def test_a_local_model_is_called_better_only_when_it_is(tmp_path, age_gap, findi
     )
 
 
+def test_baselines_take_a_number_that_is_too_large_for_them_as_missing():
+    frame = patients({"ALL": 60, "AML": 60})
+    frames = (frame.assign(age=frame["age"].mask(frame.index < 5, odd)) for odd in (1e100, np.nan))
+    huge, missing = (validate(study(local_models=True), frame)["local_models"] for frame in frames)
+    assert huge["estimate"].notna().any()
+    pd.testing.assert_frame_equal(huge, missing)
+
+
+def test_it_says_why_a_table_with_no_inputs_gets_no_baselines(tmp_path):
+    written = Written(tmp_path, patients().drop(columns="age"), study(local_models=True))
+    assert "For “Local logistic baseline”, the table lacks its inputs." in written.text()
+
+
+def test_with_no_model_the_patients_of_each_diagnosis_are_still_described(tmp_path):
+    no_model = '[model]\nname = "Ours"\nformat = "none"\nclasses = ["ALL", "AML", "APL"]'
+    frame = patients().assign(p_ALL=np.nan, p_AML=np.nan, p_APL=np.nan)
+    written = Written(tmp_path, frame, study(no_model))
+    assert written.rows("table_one", "report-internal")[0] == ["Patients", "545", "104", "428", "13", "304"]
+    assert figures(written.tables["metrics"]).loc[("ALL", "observed"), "estimate"] == pytest.approx(104 / 545)
+    assert "The report describes the 545 patients" in written.text() and "Cutoff" not in written.text()
+
+
 def test_a_file_of_scores_is_compared_on_the_patients_that_both_scored(tmp_path):
     frame = patients({"ALL": 60, "AML": 60}).assign(patient_id=[f"p{number}" for number in range(120)])
     theirs = pd.DataFrame(

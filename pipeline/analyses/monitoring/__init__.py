@@ -10,7 +10,7 @@ import pandas as pd
 from pipeline.analyses.base import Analysis, Results, stored_rows
 from pipeline.analyses.monitoring import alarms, drift, factors, streams, trend, updating
 from pipeline.analyses.monitoring.watched import Watched, needs
-from pipeline.analyses.samples import Samples, has_risks
+from pipeline.analyses.samples import Samples
 from pipeline.report.blocks import Block, Section
 from pipeline.report.page import markdown
 from pipeline.report.phrases import notices
@@ -28,7 +28,7 @@ _OF_DEMOS = (
 
 
 def analyses(study: Study) -> Iterator[Analysis]:
-    if not (study.monitoring.enabled and study.is_scored):
+    if not (study.monitoring.enabled and study.is_monitored):
         return
     watching = partial(Analysis, needs=needs(study), judges=False)
     yield watching(
@@ -61,7 +61,7 @@ def analyses(study: Study) -> Iterator[Analysis]:
             tables.SCORE_FACTORS.name: factors.digest,
         },
     )
-    if study.monitoring.update_years and has_risks(study):
+    if study.monitoring.update_years and study.gives_risk:
         yield watching(tables.UPDATING.name, tables.UPDATING.description, (tables.UPDATING,), _backtest)
 
 

@@ -14,7 +14,6 @@ from pipeline.analyses.base import Results
 from pipeline.analyses.monitoring.trend import dots, judged, marks
 from pipeline.analyses.monitoring.watched import inline, resources, title
 from pipeline.analyses.samples import Row
-from pipeline.analyses.task import task_of
 from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable
 from pipeline.report.wording import decimal, estimate, listed, measured, percent, sentences, tenths
 from pipeline.study.base import Study
@@ -135,7 +134,7 @@ def _advice(study: Study, alarm: Row) -> str:
     if kind == "score":
         return "Tell whoever relies on the model, and show them the report."
     if kind in OF_THE_MODEL:
-        truth = task_of(study).noun
+        truth = study.task.noun
         return f"Check that each {truth} is recorded and exported as before, and tell whoever relies on the model."
     if kind in ("code", "unit"):
         return "Ask the laboratory whether its method changed too, and check the mapping with `fhir-cohort doctor`."
@@ -156,7 +155,7 @@ def _what(study: Study, alarm: Row) -> str:
     name, kind, level, change = title(study, alarm["subject"]), alarm["kind"], alarm["level"], alarm["change"]
     if change == SHIFTED:
         return "The model's scores shifted, with no clear loss in how well it ranks patients"
-    words = {outcome.name: outcome.words.replace("_", " ") for outcome in task_of(study).outcomes}
+    words = {outcome.name: outcome.words.replace("_", " ") for outcome in study.task.outcomes}
     if kind == "discrimination":
         first, *others = words.values()
         between = "the diagnoses" if others else f"patients with and without {first}"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.analyses.monitoring.watched import Watched
-from pipeline.analyses.samples import has_risks, is_live
+from pipeline.analyses.samples import is_live
 from pipeline.cores import in_parallel
 from pipeline.metrics.arrays import Flags, Indices
 from pipeline.metrics.monitoring.changes import Change, in_minority, jumps, losses
@@ -136,7 +136,7 @@ def _search(watched: Watched, stream: Stream, rate: float) -> list[Signal]:
         return []
     if stream.kind == "calibration":
         bands = score_bands(
-            watched.scores[rows, watched.classes.index(stream.subject)], has_risks(watched.study)
+            watched.scores[rows, watched.classes.index(stream.subject)], watched.study.gives_risk
         )
         unfilled = watched.unfilled(watched.inputs)[rows]
         changes = shifts(values[:, 0] * 1.0, bands, watched.followed[rows], unfilled, days, rate)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pipeline.analyses.base import Results, stored_rows
 from pipeline.analyses.monitoring.watched import Watched, inline
-from pipeline.analyses.samples import Row, Rows, has_risks, has_scores
+from pipeline.analyses.samples import Row, Rows
 from pipeline.metrics.arrays import Indices, Numbers
 from pipeline.metrics.calibration import calibration
 from pipeline.metrics.curves import joined_bins
@@ -128,7 +128,7 @@ def last_year(results: Results) -> Iterator[Finding]:
         )
         if results.is_run and results.study.cohort.index.repeat:  # so they differ from the main figures
             texts.append(f"These figures count only {judged(results)}.")
-        yield Finding(headline, sentences(*texts, "" if has_risks(results.study) else _BASELINE))
+        yield Finding(headline, sentences(*texts, "" if results.study.gives_risk else _BASELINE))
 
 
 def by_period(results: Results) -> Iterator[Block]:
@@ -144,7 +144,7 @@ def by_period(results: Results) -> Iterator[Block]:
     for metric, kind in ((_AUROC, "discrimination"), (_RATIO, "calibration")):
         rows, axis = [row for row in shown if row["metric"] == metric], _METRICS[metric]
         series = [dots(title, [row for row in rows if row["class"] == name]) for name, title in drawn.items()]
-        note = sentences(_MEANINGS[metric], "" if metric == _AUROC or has_risks(study) else _BASELINE)
+        note = sentences(_MEANINGS[metric], "" if metric == _AUROC or study.gives_risk else _BASELINE)
         changes = marks(results, kind)
         yield Lines(f"{metric}-by-period", f"{axis} by period", DATE, axis, series, note, marks=changes)
     lines: dict[tuple[str, str], list[str]] = {}
@@ -172,7 +172,7 @@ def moving_average(results: Results) -> Iterator[Block]:
     means = [row for row in results.rows(METRICS_BY_PERIOD) if row["metric"] == "mean_score"]
     if not (course and (len(means) > 1 or means[0]["figure"].n)):
         few = "Too few patients have a score and a date"
-        yield f"{few if has_scores(results.study) else 'No model is named'}, so no score is followed over time."
+        yield f"{few if results.study.has_model else 'No model is named'}, so no score is followed over time."
         return
     measure, name = course[0]["measure"], capitalised(measure_in_words(results))
     averages = [row["figure"].estimate for row in course]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pipeline.analyses.samples import Samples, patient_numbers
-from pipeline.analyses.task import Task, task_of
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.calibration import logistic_fit
 from pipeline.metrics.censoring import Censoring
@@ -18,6 +17,7 @@ from pipeline.metrics.monitoring.periods import Periods, brier_scores, periods
 from pipeline.study.base import Study
 from pipeline.study.definition import Input, offset
 from pipeline.study.expressions import parse
+from pipeline.study.task import Task
 from pipeline.tables.monitoring import BRIER, OWN_SCORE
 from pipeline.tables.results import Figure
 
@@ -76,11 +76,8 @@ class Watched:
     @classmethod
     def of(cls, samples: Samples) -> "Watched":
         study, table, zone = samples.study, samples.origin.table, samples.study.mapping.time_zone
-        if table is None:
-            of_run = _reached_the_laboratory if _requires_results(study) else _first_predictions
-            frame = of_run(samples)
-        else:  # a row with no follow-up is left out, where there should be one
-            frame = table if samples.task.horizon is None else samples.frame
+        of_run = _reached_the_laboratory if _requires_results(study) else _first_predictions
+        frame = of_run(samples) if table is None else table
         frame, period = frame[frame["at"].notna()], None
         # Rows of one date are shuffled, the same way each night: a table sorted by diagnosis is no drift.
         is_named = "patient_id" in frame
@@ -95,9 +92,9 @@ class Watched:
         is_of_few = study.analysis.min_count <= len(frame) < watched.least_rows
         return replace(watched, patients=watched.patients[:0]) if is_of_few else watched
 
-    @cached_property
+    @property
     def task(self) -> Task:
-        return task_of(self.study)
+        return self.study.task
 
     # Time.
 
@@ -195,7 +192,7 @@ class Watched:
     @cached_property
     def classes(self) -> list[str]:
         """None where there is no model, or no truth to hold it against."""
-        can_judge = self.task.has_scores and {self.task.truth, *self.task.scores} <= set(self.patients)
+        can_judge = self.study.has_model and {self.task.truth, *self.task.scores} <= set(self.patients)
         return self.task.names if can_judge else []
 
     @cached_property
@@ -212,7 +209,7 @@ class Watched:
     @cached_property
     def scores(self) -> Numbers:
         """The probabilities or, of a model that claims no risk, its points."""
-        columns = [outcome.risk if self.task.has_risks else outcome.score for outcome in self.task.outcomes]
+        columns = [outcome.risk if self.study.gives_risk else outcome.score for outcome in self.task.outcomes]
         return self.numbers(columns if self.classes else [])
 
     @cached_property
@@ -224,9 +221,9 @@ class Watched:
         is_labelled = ~self._labels.isin(["", *self.study.differentials]).to_numpy()
         is_due = is_labelled & np.isfinite(self.scores).all(axis=1)
         wait = _LONG_STAY_DAYS if any(map(self._is_coded_late, self.inputs)) else 0.0
-        if self.is_run and self.task.horizon and not self.task.ends_at_discharge:
+        if self.is_run and not self.task.ends_at_discharge:
             cohort = self.study.cohort
-            events = cohort.happen_at(ending.event for ending in cohort.endings["event"])
+            events = cohort.happen_at(ending.event for ending in cohort.endings.get("event", ()))
             is_coded = any(event.resource in _CODED for event in events)
             wait = max(wait, self.task.horizon / _DAY + (_CODING_DAYS if is_coded else 0))
         if self.task.may_be_censored:
@@ -267,7 +264,7 @@ class Watched:
         Points get their risks from the first year, or from as long as it takes to have enough cases.
         """
         due = np.flatnonzero(self.is_due)
-        if self.task.has_risks:
+        if self.study.gives_risk:
             expected = np.nan_to_num(self.scores) * self.followed[:, None]
             if self._is_censored.any() and self._case_weights.any() and expected.any():
                 # Over all periods, observed / expected is then what the weights for censoring make it.
@@ -291,7 +288,7 @@ class Watched:
     @cached_property
     def has_error(self) -> Flags:
         """Who has a Brier score, which needs a risk and an outcome that is known."""
-        is_fair = self.task.has_risks and self._is_censored.sum() <= _MOST_CENSORED * self.is_due.sum()
+        is_fair = self.study.gives_risk and self._is_censored.sum() <= _MOST_CENSORED * self.is_due.sum()
         return self.is_due & ~self._is_censored & is_fair
 
     @cached_property

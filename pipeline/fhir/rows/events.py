@@ -140,7 +140,7 @@ class EventRule(Rule):
             return None
         (fewest, most), wanted = (
             occurrence.horizon,
-            (event.horizon or self.study.outcome.horizon) / timedelta(days=1),
+            (event.horizon or self.study.task.horizon) / timedelta(days=1),
         )
         is_wanted = fewest * (1 - _HORIZON_MARGIN) <= wanted <= most * (1 + _HORIZON_MARGIN)
         return None if is_wanted else round((fewest + most) / 2, 2)

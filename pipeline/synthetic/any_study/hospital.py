@@ -45,7 +45,7 @@ class Period:
 
     def __init__(self, study: Study) -> None:
         index, dates = study.cohort.index, study.definition
-        horizon = 0 if study.outcome.ends_at_discharge else _minutes(study.outcome.horizon)
+        horizon = 0 if study.task.ends_at_discharge else _minutes(study.task.horizon)
         followed = horizon - min(horizon // 10, 90 * DAY)  # the end of the data censors the last few
         followed += _minutes(length(index.after)) + 30 * DAY
         self._start, self._stop = _start_of(dates.start or date.min), _start_of(dates.end or date.max)
@@ -91,7 +91,7 @@ class Hospital:
         self._random, self._period = Random(study.analysis.seed), Period(study)
         self.profiles = Profiles(study, np.random.default_rng(study.analysis.seed))
         self._step = _minutes(length(self._index.repeat or "0h"))
-        self._horizon = _minutes(study.outcome.horizon)
+        self._horizon = _minutes(study.task.horizon)
         self._between_stays = round(study.mapping.stays.join_hours * HOUR) + 2 * HOUR
         events = self._cohort.events.values()
         unread = (event for event in events if event.is_declared and event.name not in self._cohort.used)
@@ -142,7 +142,7 @@ class Hospital:
             self._repeat_results(episode, moment, until)
             last_moment = max(moment, until - self._step)
         followed_until = last_moment + self._horizon
-        if self._study.outcome.ends_at_discharge:
+        if self._study.task.ends_at_discharge:
             followed_until = min(followed_until, contact.end)
         if self._cohort.outcome and self._cohort.outcome.follow_up == "last_contact":
             is_lost = self._random.random() < _LOST_SHARE
@@ -184,7 +184,7 @@ class Hospital:
         self, risk: float, endings: list[Ending], first: int, last: int, contact: Contact
     ) -> tuple[int, Ending] | None:
         """What happens first after the `first` moment, and when. Each kind of ending has a constant hazard."""
-        end = contact.end if self._study.outcome.ends_at_discharge else math.inf
+        end = contact.end if self._study.task.ends_at_discharge else math.inf
         moments = range(first, last + 1, self._step or 1)
         window = max(1, sum(min(self._horizon, end - moment) for moment in moments) / len(moments))
         drawn = []

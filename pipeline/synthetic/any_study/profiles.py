@@ -23,8 +23,8 @@ from pipeline.study.checking import OF_MOMENT
 from pipeline.study.definition import Input, Selected, length, offset
 from pipeline.study.events import ADMISSION, DISCHARGE, Event
 from pipeline.study.expressions import parse
+from pipeline.study.task import probability_name
 from pipeline.synthetic.any_study.values import STAY_CODES, Constants, EventValues, Numbers, Scale, draw_words
-from pipeline.tables.cohort import probability_name
 
 Profile = dict[Any, Any]
 _HOUR = timedelta(hours=1)
@@ -67,7 +67,7 @@ class Profiles:
         bounds = (bound for taken in self._cohort.inputs.values() for bound in (taken.start, taken.end))
         anchors = {offset(bound).anchor for bound in bounds if bound}
         self.are_inpatients = (
-            study.outcome.ends_at_discharge
+            study.task.ends_at_discharge
             or "stay_days" in constants.names
             or bool(study.stay_inputs)
             or not stays.isdisjoint([*index.event, *anchors])
@@ -76,7 +76,7 @@ class Profiles:
         """The events that are the index event or its stay, so that a patient has one for each episode."""
         self.once_an_episode.update(stays if self.are_inpatients else ())
         self._after_hours = length(index.after) / _HOUR
-        self._shortest_stay = self._after_hours if index.repeat or study.outcome.ends_at_discharge else 0
+        self._shortest_stay = self._after_hours if index.repeat or study.task.ends_at_discharge else 0
         usual_hours = min(96, 8 * length(index.repeat) / _HOUR) if index.repeat else 96
         limits = [24 * days for days in constants.numbers("stay_days")]
         limits += constants.numbers(ADMISSION, "hours")

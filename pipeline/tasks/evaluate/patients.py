@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.task import task_of
 from pipeline.errors import CohortError
 from pipeline.scoring.joined import read_probabilities
 from pipeline.scoring.model import NO, YES, Model, numbers
 from pipeline.scoring.predict import guarded_columns, impossible, predict_samples
 from pipeline.scoring.table import PatientTable, diagnoses, groups, label_key, label_keys
 from pipeline.study.base import Study
-from pipeline.tables.cohort import probability_name
+from pipeline.study.task import probability_name
 from pipeline.tasks.evaluate.request import Request
 
 _IDS = ("patient_id", "encounter_id")
@@ -62,8 +61,8 @@ def _require_usual_units(study: Study, model: Model, frame: pd.DataFrame) -> Non
 
 
 def _labels(study: Study, table: PatientTable, request: Request, frame: pd.DataFrame) -> pd.DataFrame:
-    if (task := task_of(study)).horizon is None:
-        return diagnoses(table, study, str(request.label)).to_frame(task.truth)
+    if study.task.truth == "diagnosis":
+        return diagnoses(table, study, str(request.label)).to_frame("diagnosis")
     if "patient_id" in frame:
         table.sheet.refuse(
             table.header("patient_id"), frame["patient_id"].isna(), "empty. Give every row its patient"
@@ -79,13 +78,13 @@ def _predicted(study: Study, table: PatientTable, model: Model, frame: pd.DataFr
 
 def _given_scores(study: Study, table: PatientTable, request: Request) -> pd.DataFrame:
     """The table's probabilities, and each outcome's score: the points, or else the risk."""
-    task, sheet = task_of(study), table.sheet
+    task, sheet = study.task, table.sheet
     scores = pd.DataFrame(np.nan, sheet.frame.index, [outcome.risk for outcome in task.outcomes])
-    if task.has_risks:
+    if study.gives_risk:
         scores[:] = study.model.recalibrated(read_probabilities(sheet, tuple(task.names), table.headers))
     for outcome in task.outcomes:
         score = sheet.numbers(table.header(request.points)) if request.points else scores[outcome.risk]
-        scores[outcome.score] = score.where(scores[outcome.risk].notna() | (not task.has_risks))
+        scores[outcome.score] = score.where(scores[outcome.risk].notna() | (not study.gives_risk))
     return scores
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 
 from pipeline.analyses import analyses_of, monitoring
 from pipeline.analyses.samples import Origin
-from pipeline.analyses.task import task_of
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -28,7 +27,7 @@ from pipeline.study.load import load_study
 from pipeline.tables.cohort import table_predictions
 from pipeline.tables.computed import AssetResult
 from pipeline.tasks.evaluate.patients import patients
-from pipeline.tasks.evaluate.request import UNNAMED, Request
+from pipeline.tasks.evaluate.request import Request
 from pipeline.tasks.evaluate.study import open_table
 
 _CAVEATS = {
@@ -78,7 +77,7 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
 
 
 def _counts(study: Study, request: Request, frame: pd.DataFrame, model: Model | None) -> dict[str, int]:
-    task = task_of(study)
+    task = study.task
     needed = [task.truth, *task.scores] if request.label else [request.score]
     repeats = int(frame.filter(["patient_id"]).dropna().duplicated().sum())
     return {
@@ -100,7 +99,7 @@ def _whose_probabilities(study: Study, model: Model | None) -> str:
     spec = study.model
     if model:
         return f"Computed by {spec.name}, with no guards on its inputs."
-    if spec.format == "none" or spec.name == UNNAMED:
+    if spec.format == "scores" and not spec.file:
         return "Read from the table."
     return f"Read from the table, and taken to be those of {spec.name} without a check."
 

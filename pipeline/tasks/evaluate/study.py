@@ -10,12 +10,12 @@ from pipeline.scoring.table import OTHER, PatientTable, label_key, label_keys
 from pipeline.study.analysis import Analysis, Monitoring
 from pipeline.study.base import Definition, Study
 from pipeline.study.checking import Types
-from pipeline.study.cohort import CohortDefinition, Target
+from pipeline.study.cohort import CohortDefinition
 from pipeline.study.definition import Index
 from pipeline.study.diagnosis import DiagnosisDefinition, Label
 from pipeline.study.load import load_study
 from pipeline.study.model import ModelSettings
-from pipeline.tables.cohort import probability_name
+from pipeline.study.task import Task, probability_name
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
@@ -32,8 +32,7 @@ class _OutcomeDefinition(Definition):
 class TableStudy(Study):
     """A study that begins at its samples. It has no events, no criteria and no inputs to work out."""
 
-    stated_target: Target | None = None
-    """None where the table has classes."""
+    stated_task: Task
     stated_labels: tuple[str, ...] = ()
     is_once: bool = False
     """A patient is meant to have one row."""
@@ -45,7 +44,7 @@ class TableStudy(Study):
     @classmethod
     def named(cls, model: str | None, classes: tuple[str, ...], /, **settings: Any) -> "TableStudy":
         """With the name of the model whose scores the table has."""
-        spec = ModelSettings(name=model or UNNAMED, format="none", classes=classes)
+        spec = ModelSettings(name=model or UNNAMED, format="scores", classes=classes)
         settings = {"name": "table", "title": spec.name, "model": spec, **settings}
         settings |= {"kind": "table", "alternatives": {}}  # it has no definition that one could change
         return cls.model_construct(**settings)
@@ -53,7 +52,7 @@ class TableStudy(Study):
     @cached_property
     def cohort(self) -> CohortDefinition:
         index = Index(event=("row",), take="first" if self.is_once else "every")
-        return CohortDefinition({}, index, {}, {}, None)
+        return CohortDefinition({}, index, {}, {}, self.stated_task)
 
     @cached_property
     def types(self) -> Types:
@@ -64,14 +63,6 @@ class TableStudy(Study):
 
     def labels(self, group: str) -> tuple[str, ...]:
         return self.stated_labels if group == "target" else ()
-
-    @property
-    def target(self) -> Target | None:
-        return self.stated_target
-
-    @property
-    def has_model(self) -> bool:
-        return True
 
     @property
     def gives_risk(self) -> bool:
@@ -90,7 +81,7 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
             'Use `fhir-cohort run`, with your scores as a model of format = "scores".'
         )
     asks_for_outcome = bool(request.time or request.points or request.thresholds)
-    if request.study and not study.target and asks_for_outcome:
+    if request.study and study.task.makes_calls and asks_for_outcome:
         raise CohortError(
             f"{study.name} tells diagnoses apart, so --time, --points and --threshold do not apply. Leave out --study."
         )
@@ -100,12 +91,12 @@ def open_table(request: Request) -> tuple[Study, PatientTable]:
         table.sheet.header(table.header(name))
     if request.predict and study.model.format == "none":
         raise CohortError("The study names no model to predict with. Describe yours under [model].")
-    if asks_for_outcome or study.target:
+    if asks_for_outcome or not study.task.makes_calls:
         study, table = _study_of_outcome(table, request)
     elif not (request.study or request.predict or _fits(table, request)):
         study, table = _study_of_classes(table, request)
     elif request.model_name and request.model_name != study.model.name:
-        model = ModelSettings(name=request.model_name, format="none", classes=study.model.classes)
+        model = ModelSettings(name=request.model_name, format="scores", classes=study.model.classes)
         title = study.title.replace(study.model.name, model.name)
         study = study.model_copy(update={"model": model, "title": title})
     study = _with_options(study, table, request)
@@ -126,7 +117,9 @@ def _with_options(study: Study, table: PatientTable, request: Request) -> Study:
         "shareable": (*settings.shareable, *request.shareable),
         "expected_auroc": request.expected_auroc or settings.expected_auroc,
     }
-    model = study.model.model_copy(update={"thresholds": request.thresholds} if request.thresholds else {})
+    # A study with no model of its own judges the one whose scores the table has.
+    given = {"thresholds": request.thresholds, "format": None if study.has_model else "scores"}
+    model = study.model.model_copy(update={key: value for key, value in given.items() if value})
     sections = {"analysis": settings.model_copy(update=asked), "monitoring": monitoring, "model": model}
     return study.model_copy(update=sections)
 
@@ -180,6 +173,7 @@ def _study_of_classes(table: PatientTable, request: Request) -> tuple[Study, Pat
     study = TableStudy.named(
         request.model_name,
         classes,
+        stated_task=Task.of_classes(classes),
         stated_labels=classes,
         is_once=True,
         # Only its hash is used, by which the summaries of tables with the same classes pool.
@@ -191,7 +185,7 @@ def _study_of_classes(table: PatientTable, request: Request) -> tuple[Study, Pat
 
 def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, PatientTable]:
     """The named study with the table's follow-up, or else one of the table's own."""
-    named = table.study if table.study.target else None
+    named = None if table.study.task.makes_calls else table.study
     offered = {_class_name(name): header for name, header in _offered(table).values()}
     if named is None and request.predict:
         raise CohortError("--predict needs a model of the outcome. Give --study a prediction study.")
@@ -212,16 +206,17 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
         )
     definition = _OutcomeDefinition(outcome=name, horizon=request.horizon, competing=request.competing)
     settings: dict[str, Any] = {"definition": definition}
-    title, words = None, "the table's event" if name == "outcome" else name.replace("_", " ")
+    title = name.replace("_", " ")
+    words = "the table's event" if name == "outcome" else title
     if named:
         titles = {name: named.title_of(name) for name in named.types}
         settings = dict(named) | {"stated_types": named.types, "titles": titles}
-        title, words = named.outcome.title, named.outcome.title if request.time else named.outcome.words
+        title, words = named.outcome.title, named.outcome.title if request.time else named.outcome.definition
         if request.model_name not in (None, named.model.name):
             del settings["model"]
     if request.time:
         words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
-    settings["stated_target"] = Target(name, words, may_be_censored=bool(request.time), stated_title=title)
+    settings["stated_task"] = Task.of_outcome(name, title, words, may_be_censored=bool(request.time))
     settings |= {"has_risk": has_risk, "has_points": bool(request.points or (named and named.model.score))}
     return TableStudy.named(request.model_name, (name,), **settings), table
 
