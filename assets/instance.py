@@ -99,7 +99,10 @@ def _dagster_dev(home: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
     """It starts in its home, since it would let a file `.env` in the user's folder override the options."""
     command = [sys.executable, "-m", "dagster", "dev", "--host", HOST, "--port", str(port)]
     command += ["--workspace", str(Path(__file__).with_name("workspace.yaml")), "--log-level", "warning"]
+    # Dagster takes the first folder off Python's path, and would look for a relative one in its home.
+    folders = [str(home), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, folders)),
         "FHIR_COHORT_WORKING_DIRECTORY": str(Path.cwd()),
         "PYTHONSAFEPATH": "1",
         "PYTHONWARNINGS": "ignore:Function `dev_command` is superseded",

@@ -12,6 +12,12 @@ def option(name: str, help: str, metavar: str = " ", section: str | None = None)
     return typer.Option(f"--{name}", envvar=variable, help=help, metavar=metavar, rich_help_panel=section)
 
 
+def is_typed(context: typer.Context, name: str) -> bool:
+    """An environment variable may have been set for another command."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
 SOURCE = option("source", "A FHIR server's base URL or $export URL, or a file or folder.", "URL|PATH")
 Source = Annotated[str, SOURCE]
 Out = Annotated[Path, option("out", "The folder of the results.", "DIR")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assets.cli.options import SOURCE, By, Full, ModelFile, Out, Source, StudyFile, option
+from assets.cli.options import SOURCE, By, Full, ModelFile, Out, Source, StudyFile, is_typed, option
 from assets.cli.terminal import complain, progress, say
 from assets.signals import signals_passed_on
 
@@ -40,7 +40,7 @@ def run(
 
 
 def _run(settings: "Settings") -> None:
-    with signals_passed_on(), progress() as report:
+    with signals_passed_on(), progress() as report:  # a signal may come while these are imported
         from assets import factory
         from assets.cli.closing import show_closing
         from pipeline.run.publish import HeldBack, exact_objections
@@ -57,6 +57,7 @@ def _run(settings: "Settings") -> None:
 
 
 def ui(
+    context: typer.Context,
     source: Annotated[str | None, SOURCE] = None,
     out: Annotated[Path | None, option("out", "The folder of the results.", "DIR")] = None,
     study: Annotated[
@@ -70,6 +71,10 @@ def ui(
     """Open the assets in the Dagster UI. The nightly schedule runs for as long as this does."""
     if not demo and not (source and out):
         raise typer.BadParameter("give --source and --out, or --demo to look at the synthetic hospital.")
+    if demo and is_typed(context, "model"):
+        raise typer.BadParameter(
+            "a demo loads no model of yours. Give --source and --out in place of --demo."
+        )
     from assets import instance
     from assets.factory import from_environment, load
     from pipeline.run.context import demo_folder

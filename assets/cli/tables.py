@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from assets.cli.options import By, ModelFile, Out, StudyFile, option
+from assets.cli.options import By, ModelFile, Out, StudyFile, is_typed, option
 from assets.cli.terminal import progress, say, show_reports, show_table
 from pipeline.errors import CohortError
 
@@ -113,8 +113,7 @@ def evaluate(
     The table needs a column of true diagnoses or outcomes. It also needs a column of probabilities for each class,
     named like p_AML, unless --predict or --points gives the scores.
     """
-    source = context.get_parameter_source("model")
-    predict = predict or (source is not None and source.name == "COMMANDLINE")
+    predict = predict or is_typed(context, "model")
     from pipeline.tasks.evaluate.request import requested
 
     try:

@@ -104,7 +104,8 @@ def _hashed(values: "pd.Series[Any]") -> NDArray[np.uint64]:
     if values.dtype.kind in "fi":  # in pieces that stay in the processor's cache
         numbers, hashes = values.to_numpy(float, na_value=np.nan), np.empty(len(values), np.uint64)
         for rows in pieces(len(values)):
-            hashes[rows] = pd.util.hash_array(numbers[rows].round(9))
+            with np.errstate(over="ignore"):  # a number beyond 1e299 is hashed as infinite
+                hashes[rows] = pd.util.hash_array(numbers[rows].round(9))
     else:
         codes, distinct = pd.factorize(
             values.astype("str") if values.dtype == object else values, use_na_sentinel=False

@@ -19,6 +19,7 @@ from pipeline.store.parquet import read_table
 from pipeline.store.runs import manifest
 from pipeline.synthetic.any_study.hospital import resources
 from pipeline.synthetic.demo import demo_study
+from pipeline.synthetic.resources import write_ndjson
 from tests.cli import COMMAND, fhir_cohort
 
 pytestmark = pytest.mark.subprocess
@@ -41,11 +42,11 @@ def arguments(out, study="lace", source=None):
 
 
 @contextmanager
-def started(folder, study="lace", source=None):
+def started(folder, study="lace", source=None, *options):
     """The process, and its address. The log goes to a file, since a full pipe would stop a run."""
     with (folder / "log").open("a") as log:
         ui = psutil.Popen(
-            [COMMAND, *arguments("out", study, source)],
+            [COMMAND, *arguments("out", study, source), *options],
             cwd=folder,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -203,3 +204,17 @@ def test_a_killed_ui_leaves_no_lock_and_no_schedule_and_its_run_goes_on(tmp_path
             wait_until(lambda: have_ended(children))
             second.terminate()
             assert second.wait(120) == 0
+
+
+def test_a_run_finds_a_model_on_the_python_path(tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/ours.py").write_text("risk = lambda rows: rows['stay_days'].clip(1, 50) / 100")
+    model = 'model = { name = "Ours", format = "python", inputs = ["stay_days"] }'
+    (tmp_path / "ours.toml").write_text(f'extends = "lace"\nmapping.deaths = "all"\n{model}')
+    (tmp_path / "export").mkdir()
+    write_ndjson(resources(demo_study("lace")), tmp_path / "export")
+    monkeypatch.setenv("PYTHONPATH", "models")
+    with started(tmp_path, "ours.toml", "export", "--model", "ours:risk") as (_, address):
+        launch(address)
+        with dg.DagsterInstance.from_config(str(tmp_path / "out/dagster")) as instance:
+            assert finished(instance).is_success, (tmp_path / "log").read_text()

@@ -62,7 +62,8 @@ def test_a_source_with_no_candidate(hospital):
 
 @pytest.mark.subprocess
 def test_wrong_use():
-    assert [fhir_cohort(*each).returncode for each in (["run"], ["ui"], ["demo", "--nonsense"])] == [2, 2, 2]
+    wrong = ["run"], ["ui"], ["demo", "--nonsense"], ["ui", "--demo", "--model", "ours.onnx"]
+    assert [fhir_cohort(*arguments).returncode for arguments in wrong] == [2] * len(wrong)
 
 
 @pytest.mark.dagster
