@@ -120,6 +120,7 @@ def _section(results: Results) -> Iterator[Section]:
 
 def _conclusion(results: Results, name: str, bands: Sequence[Row]) -> Finding:
     """From the lowest and the highest band that have enough patients. Its text gives only risks that are shown."""
+    high = "the highest" if bands and results.is_shareable(bands[-1]["figure"]) else "higher"
     bands = [band for band in bands if results.is_shareable(band["figure"])]
     if len(risks := [band["figure"].exact for band in bands if band["figure"].exact.upper is not None]) < 2:
         text = "That takes two bands of scores, each with enough patients with the outcome and without it."
@@ -131,7 +132,7 @@ def _conclusion(results: Results, name: str, bands: Sequence[Row]) -> Finding:
     ]
     text = f"The risk was {shown[0]}, and {shown[-1]}." if len(shown) > 1 else ""
     if risks[-1].lower > risks[0].upper:
-        return results.finding(name, "the highest scores carry a clearly higher risk.", text)
+        return results.finding(name, f"{high} scores carry a clearly higher risk.", text)
     if risks[-1].upper < risks[0].lower:
-        return results.finding(name, "the highest scores carry a lower risk than the lowest.", text, "bad")
+        return results.finding(name, f"{high} scores carry a lower risk than the lowest.", text, "bad")
     return results.finding(name, "it is not clear that high scores carry a higher risk.", text, "unsure")

@@ -149,18 +149,20 @@ def _finding(results: Results) -> Finding:
     among = f"That is among {results.denominator}." if results.differentials else ""
     if not results.study.model.makes_confident_calls:
         right = main[ALL if len(names) > 1 else names[0], "accuracy"]
-        headline = f"Its best guess missed the truth in {count(right.rest)} of {count(right.n)} patients."
+        headline = (
+            f"Its best guess missed the truth in {count(right.rest)} of {count(right.n)} {results.unit}."
+        )
         return Finding(headline, sentences(among, _rule(results)))
     right, missed = main[ALL, "confident_ppv"], main[ALL, "true_diagnosis_excluded"]
     headline = (
         f"It was wrong in {count(right.rest)} of {count(right.n)} confident diagnoses, and ruled out the true "
-        f"diagnosis in {count(missed.count)} of {count(missed.n)} patients."
+        f"diagnosis in {count(missed.count)} of {count(missed.n)} {results.unit}."
     )
     if results.differentials:
         spared = main[ALL, f"not_confident_in_{ANY_DIFFERENTIAL}"]
         among += (
-            f" Of {count(spared.n)} patients with {listed(results.differentials, 'or')}, whom it would also see in "
-            f"use, {count(spared.rest)} got a confident diagnosis, which cannot be right."
+            f" Of {count(spared.n)} {results.unit} with {listed(results.differentials, 'or')}, whom it would also "
+            f"see in use, {count(spared.rest)} got a confident diagnosis, which cannot be right."
         )
     return Finding(headline, among)
 

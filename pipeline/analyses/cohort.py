@@ -105,10 +105,12 @@ def period(results: Results) -> str:
 def data_end(results: Results) -> str:
     """A sentence that says when the data end."""
     for row in (row for row in results.rows(DATES) if row["patients"]):
-        what = "data in this report" if results.is_run else "predictions"
+        what = "data in this report" if results.is_run else f"predictions with a known {results.task.noun}"
         return f"The {what} end in {row['data_end']:%B %Y}."
     if results.rows(DATES) or results.is_run:
         return "Too few patients have a date to say when the data end."
+    if results.study.monitoring.enabled:  # a table with no labels, whose periods show its dates
+        return ""
     return "It is not known when the data end, since no dates were read from the table (--date)."
 
 
@@ -287,11 +289,15 @@ def _diagnoses(results: Results) -> Iterator[ReportTable]:
         if scored.n or name in results.outcomes or results.is_run:
             rows.append([title, role, *map(results.count, (scored.n, scored.rest, scored.count))])
     if rows:
-        header = ["Diagnosis", "Role", "Included", "No prediction", "Scored"]
-        denominator = "all included patients"
-        yield ReportTable(
-            "patients", "Patients by diagnosis", header, rows, labels=2, denominator=denominator
-        )
+        header = [
+            "Diagnosis",
+            "Role",
+            "Included",
+            *(("No prediction", "Scored") if results.study.has_model else ()),
+        ]
+        rows, unit = [row[: len(header)] for row in rows], _included(results)
+        title, denominator = f"{unit.capitalize()} by diagnosis", f"all included {unit}"
+        yield ReportTable("patients", title, header, rows, labels=2, denominator=denominator)
 
 
 def _guard_tables(results: Results) -> Iterator[ReportTable]:

@@ -61,11 +61,8 @@ class Entrant(NamedTuple):
     spec: ModelSpec | None = None
     thresholds: tuple[float, ...] = ()
     """Those that the study gives it. It alerts from the first."""
-
-    @property
-    def is_risk(self) -> bool:
-        """Whether its score is its risk."""
-        return self.spec is None or self.spec.score is None
+    is_risk: bool = True
+    """Whether its score is its risk."""
 
     def written(self, threshold: float | None) -> str:
         return as_threshold(threshold, self.is_risk)
@@ -74,7 +71,7 @@ class Entrant(NamedTuple):
 def others(study: Study) -> dict[str, Entrant]:
     """Each model but the main one, by its column of `rivals`."""
     named = {
-        f"compare_{key}": Entrant(spec.name, spec, spec.thresholds)
+        f"compare_{key}": Entrant(spec.name, spec, spec.thresholds, spec.score is None)
         for key, spec in study.model.compare.items()
     }
     baselines = {f"baseline_{key}": Entrant(title) for key, title in _BASELINES.items()}
@@ -84,7 +81,8 @@ def others(study: Study) -> dict[str, Entrant]:
 def entrants(study: Study) -> dict[str, Entrant]:
     """The main model, even if the study names none, and the others."""
     stated = dict.fromkeys(at for at in (study.alert_threshold, *study.model.thresholds) if at is not None)
-    return {MAIN: Entrant(study.model.name, study.model, tuple(stated))} | others(study)
+    is_risk = study.score_is_risk or not study.has_model
+    return {MAIN: Entrant(study.model.name, study.model, tuple(stated), is_risk)} | others(study)
 
 
 def stored_scores(study: Study) -> Iterator[Analysis]:
@@ -121,9 +119,11 @@ def analyses(study: Study) -> Iterator[Analysis]:
 
 
 def _absent(samples: Samples, spec: ModelSpec | None) -> list[str]:
-    """The columns that a model needs, and that a user's table lacks. A baseline needs any one of its inputs."""
+    """What a model needs, and a user's table lacks. A baseline needs any one of its inputs, and takes no weights."""
     if (table := samples.origin.table) is None:
         return []
+    if spec is None and samples.is_censored.any():
+        return ["complete follow-up"]
     if spec is None:
         return [] if set(_baseline_inputs(samples.study)) & set(table) else ["its inputs"]
     inputs = [*spec.inputs, *filter(spec.reads, samples.study.types)]
@@ -249,8 +249,8 @@ def _section(results: Results) -> Iterator[Section]:
         text = sentences(*(f"For {quoted(title)}, {reason}." for title, reason in reasons.items()))
         yield Section(_TITLE, [Finding("No other model could be compared.", text)])
     elif models and results.has_figures:
-        conclusion = _conclusion(results, models) if study.has_model else _baselines_alone(results, models)
-        yield Section(_TITLE, [conclusion, _table(results, models)])
+        findings = [_conclusion(results, models)] if study.has_model else [*_best_alone(results, models)]
+        yield Section(_TITLE, [*(findings or [ROUGH_GUIDE]), _table(results, models)])
 
 
 def _conclusion(results: Results, models: Mapping[str, Figures]) -> Finding:
@@ -276,14 +276,13 @@ def _conclusion(results: Results, models: Mapping[str, Figures]) -> Finding:
     return Finding(f"No other model does clearly better{results.naming(' for ', compared, 'or')}.", text)
 
 
-def _baselines_alone(results: Results, models: Mapping[str, Figures]) -> Finding:
-    """With no main model to set them against. The first outcome stands for all."""
-    name = results.outcomes[0]
-    areas = {title: figures[name, "auroc"] for title, figures in models.items()}
-    if not (judged := [title for title, area in areas.items() if area.estimate and results.is_judged(area)]):
-        return ROUGH_GUIDE
-    best = max(judged, key=lambda title: areas[title].exact.estimate or 0)
-    return results.finding(name, f"{quoted(best)} does best: {phrases.pairs_right(areas[best])}.")
+def _best_alone(results: Results, models: Mapping[str, Figures]) -> Iterator[Finding]:
+    """With no main model to set them against."""
+    for name in results.outcomes:
+        areas = {title: figures[name, "auroc"] for title, figures in models.items()}
+        if judged := [title for title, area in areas.items() if area.estimate and results.is_judged(area)]:
+            best = max(judged, key=lambda title: areas[title].exact.estimate or 0)
+            yield results.finding(name, f"{quoted(best)} does best: {phrases.pairs_right(areas[best])}.")
 
 
 def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
@@ -306,7 +305,7 @@ def _table(results: Results, models: Mapping[str, Figures]) -> ReportTable:
             scored, rest = map(results.count, (both.count, both.rest))
             notes.append(f"{title} scored {scored} {results.unit}, and not {rest} others.")
         if unmatched := figures.get((ALL, _UNMATCHED)):
-            notes.append(f"{results.count(unmatched.count)} rows of its file match no patient.")
+            notes.append(f"In the file of {title}, {results.count(unmatched.count)} rows match no patient.")
     unit = "Patients" if results.counts_patients else results.unit.capitalize()
     denominator = f"those of {results.denominator} that it scored, and whose {results.task.noun} is known"
     header = ["Other model", unit, *(_HEADINGS[metric].format(study.model.name) for metric in metrics)]

@@ -214,6 +214,9 @@ def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk:
 
     def is_best(threshold: float) -> bool:
         exact = {metric: figure.exact for metric, figure in curve[threshold].items()}
+        called, everyone = exact["ppv"].n, exact["sensitivity"].n + exact["specificity"].n
+        if min(called, everyone - called) < results.study.analysis.min_count:
+            return False  # the gain would be that of a few patients, and tell what became of them
         return _net_benefit(threshold, risk, exact) > max(0, (risk - threshold) / (1 - threshold)) + 1e-12
 
     ranges = [list(thresholds) for best, thresholds in groupby(curve, is_best) if best]

@@ -62,7 +62,7 @@ class DiagnosisDefinition(Definition):
 
     def check(self, study: Study) -> None:
         require_known("mapping.labels", study.mapping.labels, self.labels)
-        require_free("definition.labels", self.labels, [*self.analytes, HISTORY, DIFFERENTIAL_HISTORY])
+        require_free("definition.labels", self.labels, [*self.analytes, HISTORY, DIFFERENTIAL_HISTORY, "all"])
         for name, label in self.labels.items():
             others = [other for other in self.labels if other != name]
             require_known(f"definition.labels.{name}.gives_way_to", label.gives_way_to, others)
@@ -159,6 +159,7 @@ class DiagnosisDefinition(Definition):
         codes = "; ".join(f"{name} {', '.join(label.codes)}" for name, label in self.labels.items())
         before = f"{self.lab_hours_before:g} hours before " if self.lab_hours_before else ""
         inputs = "; ".join(map(study.title_of, study.model.inputs))
+        takes = f" The model takes {inputs or 'none: its scores were supplied'}." if study.has_model else ""
         passed = (one.passed.partition(":")[0] for one in self._criteria().values() if one.is_on)
         kept = [f"The cohort holds patients {', '.join(passed)}."]
         if self.steps.initial_diagnosis:
@@ -175,8 +176,7 @@ class DiagnosisDefinition(Definition):
             "Diagnoses": f"At the earliest stay with one of these ICD-10 codes, or a local code mapped to it: {codes}.",
             "Criteria": " ".join(kept),
             "Inputs": f"For each analyte, the earliest usable result from {before}"
-            f"admission to {self.lab_hours_after:g} hours after it, converted by its unit. "
-            f"The model takes {inputs or 'none: its scores were supplied'}.",
+            f"admission to {self.lab_hours_after:g} hours after it, converted by its unit.{takes}",
         }
 
 

@@ -18,6 +18,7 @@ _STREAM = (
     ),
     Column("subject", TEXT, "The outcome or class, `AUROC`, the score, or the input or analyte"),
 )
+_FEWEST = "Of a Brier score, the people who are cases, or controls if fewer,"
 _PERIOD = (
     Column("period", TEXT, "Calendar years, quarters or months"),
     Column("middle", NUMBER, "Its middle, as a fractional year"),
@@ -99,6 +100,7 @@ SCORE_TREND = Table(
         Column("measure", TEXT, "What the score is"),
         Column("score", NUMBER, "By default the Brier score: the squared error, averaged over the classes"),
         Column("ewma", NUMBER, "Of this patient and all earlier ones"),
+        Column("fewest_patients", COUNT, f"{_FEWEST} among the patients who carry 95% of that average"),
     ),
 )
 
@@ -139,6 +141,7 @@ SCORE_FACTORS = Table(
         Column("level", TEXT, "Its value, the commonest first; null for a numeric factor"),
         Column("n", COUNT, "Patients with that value"),
         Column("patients", COUNT, "The different people among them; null for what is no value of the source"),
+        Column("fewest_patients", COUNT, f"{_FEWEST} among them"),
         Column("estimate", NUMBER, "The score's difference from the first level, or its slope"),
         Column("lower", NUMBER, "Of the 95% interval"),
         Column("upper", NUMBER, "Of the 95% interval"),

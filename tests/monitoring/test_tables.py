@@ -188,3 +188,16 @@ def test_a_column_is_private_until_it_is_cleared(scans, more, is_shared):
     column = f'[columns.team]\nresource = "Encounter"\npath = "serviceType.text"\n{more}'
     done = Monitored(scans.rename(columns={"reader": "team"}), column, factors=["team"], **DICE)
     assert ("Dr Y" in done.page()) == is_shared
+
+
+def test_the_shared_moving_average_leaves_out_the_times_with_few_recent_cases():
+    """The first 150 patients are cases and controls in turn. One of the later ones is a case."""
+    truth = np.r_[np.arange(150) % 2, np.arange(250) == 200]
+    frame = diagnosed(400).assign(diagnosis=np.where(truth, "ALL", "AML"), patient_id=np.arange(400) // 4)
+    done = Monitored(frame)
+    sides = [frame["patient_id"][truth == side] for side in (0, 1)]
+    expected = [min(side.loc[last - 99 : last].nunique() for side in sides) for last in range(1, 400)]
+    assert list(done.tables["score_trend"]["fewest_patients"][1:]) == expected
+    line = next(trend.moving_average(results_of(done.study, done.tables).shared())).series[0]
+    drawn = np.array(line.x)[np.isfinite(line.y)]
+    assert drawn.min() < 2016 and 2019 < drawn.max() < 2020 < 2022 < max(line.x)

@@ -204,3 +204,73 @@ def test_a_column_named_like_staff_is_numbered_in_shared_files(tmp_path, column,
     latest = tmp_path / "out" / "latest"
     shared = [latest / "report.html", *latest.glob("report/*"), *latest.glob("summaries/*")]
     assert any("planted" in (path.name + path.read_text()).lower() for path in shared) == is_shared
+
+
+POINTS = """extends = "lace"
+[model]
+name = "Ours"
+format = "formula"
+score = "stay_days"
+risk = "score / 100"
+thresholds = [10]
+"""
+IN_STAY = """name = "in-stay"
+title = "In the stay"
+kind = "prediction"
+definition.index = { event = "admission", take = "first" }
+definition.outcome = { name = "death_or_readmission", events = "death", within = "30d", follow_up = "stay" }
+"""
+READMITTED = {"dx": IS_CASE.astype(int), "p_death_or_readmission": RISK, "stay_days": 30 * RISK, "days": 99}
+
+
+@pytest.fixture
+def site(tmp_path):
+    def written(text):
+        (tmp_path / "site.toml").write_text(text)
+        return str(tmp_path / "site.toml")
+
+    return written
+
+
+def test_a_threshold_is_applied_only_on_its_own_scale(evaluated, site):
+    out = evaluated(READMITTED, study=site(POINTS))
+    assert "None is applied" in report(out) and not (out / "latest/thresholds.parquet").exists()
+    with pytest.raises(CohortError, match=r"min_sensitivity needs a threshold.*--points"):
+        evaluated(READMITTED, study=site(f"{POINTS}[analysis]\nmin_sensitivity = 0.3"))
+    tests = pd.read_parquet(
+        evaluated(READMITTED, study=site(POINTS), points="stay_days") / "latest/thresholds.parquet"
+    )
+    assert tests.query("metric == 'alert_rate'")["count"].item() == (30 * RISK >= 10).sum()
+    of_risks = (
+        POINTS.replace('score = "stay_days"\n', "").replace("score", "stay_days").replace("[10]", "[0.1]")
+    )
+    assert "None is applied" in report(evaluated(READMITTED, study=site(of_risks), points="stay_days"))
+
+
+def test_tables_of_one_study_pool_only_at_one_horizon(evaluated, site):
+    def definition(**options):
+        out = evaluated(READMITTED | {"days": np.where(IS_CASE, 0.5, 99)}, study=site(POINTS), **options)
+        return json.loads((out / "latest/summaries/all.json").read_text())["definition_sha256"]
+
+    in_days, in_months, shorter, longer = (definition(time="days", horizon=at) for at in (30, 1, 2, 6))
+    assert definition() == in_days == in_months and len({in_days, shorter, longer}) == 3
+
+
+def test_an_outcome_with_one_row_a_patient_gets_delongs_figures(evaluated):
+    table = {"dx": IS_CASE.astype(int), "p_sepsis": RISK}
+    as_class = metrics(evaluated(table)).loc["all", "sepsis", "auroc_delong"]
+    assert metrics(evaluated(table, thresholds=(0.5,))).loc["all", "sepsis", "auroc_delong"].equals(as_class)
+
+
+def test_baselines_are_not_fitted_where_follow_up_ended_early(evaluated, site):
+    study = site(f"{IN_STAY}analysis.local_models = true")
+    out = evaluated(READMITTED | {"days": np.arange(60)}, study=study, time="days", horizon=30)
+    compared = pd.read_parquet(out / "latest/compared_models.parquet").query("model.str.contains('baseline')")
+    assert set(compared["reason"]) == {"the table lacks complete follow-up"}
+
+
+def test_a_class_may_be_written_as_all(evaluated):
+    out = evaluated({"dx": np.where(IS_CASE, "all", "aml"), "p_all": RISK, "p_aml": 1 - RISK})
+    assert metrics(out).loc[("all", "ALL", "auroc"), "estimate"] == pytest.approx(
+        roc_auc_score(IS_CASE, RISK)
+    )

@@ -274,3 +274,34 @@ def test_many_rows_of_three_patients_are_not_followed_over_time(tmp_path):
     assert "Brier score by period" not in shared_text(evaluated(tmp_path, frame, date="day"))
     frame["patient_id"] = [f"p{each // 2}" for each in range(120)]
     assert "Brier score by period" in shared_text(evaluated(tmp_path, frame, date="day"))
+
+
+def test_no_brier_score_over_time_tells_a_few_cases(tmp_path):
+    """With low risks, a mean of 0.02 in 100 patients is two cases."""
+    days = pd.date_range("2020-01-01", "2023-12-31", periods=400).date
+    frame = pd.DataFrame({"diagnosis": 0, "p_death": np.linspace(0.005, 0.02, 400), "at": days})
+    frame.loc[[145, 320, 370], "diagnosis"] = 1
+    run = evaluated(tmp_path, frame.assign(sex=["f", "m"] * 200), date="at", factors=("sex",))
+    means = [row[2][:5] for row in table_rows(run / "report-internal.html", "score-by-period")]
+    assert means == ["0.000", "0.010", "0.000", "0.020"]
+    shared = shared_text(run)
+    assert "No period has enough cases and controls" in shared
+    assert not re.search("score-trend|score-by-period|differ by sex|Updating would", shared)
+    assert pd.read_parquet(run / "score_factors.parquet")["fewest_patients"].sum() == 3
+
+
+def test_the_range_of_net_benefit_does_not_tell_what_became_of_one_patient(tmp_path):
+    def conclusion(outcome):
+        (folder := tmp_path / str(outcome)).mkdir()
+        frame = sepsis(60, 540, scale=0.3)
+        frame.loc[0] = outcome, 0.87
+        return re.search("it beats acting on everyone[^.]*", shared_text(evaluated(folder, frame)), re.I)[0]
+
+    assert conclusion(1)[-3:] == conclusion(0)[-3:] < "31%"
+
+
+def test_the_rows_of_repeated_patients_are_not_called_patients(tmp_path):
+    frame = sepsis(90, 90).assign(patient_id=np.arange(180) // 3)
+    run = evaluated(tmp_path, frame)
+    assert "180 patients" not in shared_text(run) and "of 180 predictions" in shared_text(run)
+    assert json.loads((run / "summaries/all.json").read_text())["classes"]["sepsis"]["unit"] == "samples"

@@ -153,8 +153,9 @@ def test_a_file_of_scores_is_compared_on_the_patients_that_both_scored(tmp_path)
     assert found.loc[("ALL", "auroc_difference"), ["estimate", "n"]].tolist() == pytest.approx(
         [difference, 110]
     )
-    assert "scored 110 patients, and not 10 others. 6 rows of its file match no patient" in written.text(
-        "report-internal"
+    assert (
+        "scored 110 patients, and not 10 others. In the file of V, 6 rows match no patient"
+        in written.text("report-internal")
     )
 
 

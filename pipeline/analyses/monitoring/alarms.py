@@ -222,7 +222,7 @@ def of_the_model(results: Results, size_alone: bool = False) -> Finding:
     worse = [row for row in latest.values() if row["is_worse"] and row in alarms]
     if not (of_model := worse or [row for row in alarms if row["kind"] in OF_THE_MODEL]):
         text = "No new alarm says that the model itself does worse, but such a change takes longer to show."
-        return Finding("The data have changed.", text, "bad")
+        return Finding("The data have changed.", text if results.study.has_model else "", "bad")
     alarm = max(of_model, key=itemgetter("changed_on", "kind"))
     text = sentences("" if size_alone else _sentence(results.study, alarm), *_size(results, alarm))
     if all(row["is_worse"] is None and row["kind"] != "score" for row in of_model):

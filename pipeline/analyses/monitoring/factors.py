@@ -22,7 +22,7 @@ from pipeline.report.disclosure import Level
 from pipeline.report.wording import interval, listed, p_value, sentences, signed
 from pipeline.study.in_words import capitalised
 from pipeline.tables.collection import Tables
-from pipeline.tables.monitoring import SCORE_FACTORS
+from pipeline.tables.monitoring import BRIER, SCORE_FACTORS
 from pipeline.tables.results import Figure
 
 MAX_LEVELS, _FEWEST = 50, 5
@@ -31,20 +31,25 @@ _SIGNIFICANT, _TOLERANCE = 0.05, 1e-10
 
 
 def compute(watched: Watched) -> dict[str, pd.DataFrame]:
-    terms = regression(watched.trend[1], watched.factors)
+    measure, scores = watched.trend
+    terms = regression(scores, watched.factors)
     for term in terms:
+        if (rows := term.pop("rows", None)) is not None and measure == BRIER:
+            term["fewest_patients"] = watched.as_error(Figure(), rows).fewest
         term["names_people"] = watched.study.names_people(term["factor"])
         term["patients"] = term.get("level") and watched.people_with(term["factor"], term["level"])
     return {SCORE_FACTORS.name: SCORE_FACTORS.frame(terms)}
 
 
 def regression(scores: Numbers, factors: Mapping[str, "pd.Series[Any]"]) -> list[Row]:
-    """The rows of `score_factors`. A patient who lacks the score or a numeric factor is left out."""
+    """The rows of `score_factors`, each with its patients' `rows`. One who lacks the score or a number is left out."""
     numbers = [scores, *(values.to_numpy(float) for values in factors.values() if values.dtype.kind == "f")]
     kept = np.flatnonzero(np.isfinite(numbers).all(axis=0))
     if not (factors and len(kept)):
         return [{"factor": name, "n": 0, "reason": "no patients"} for name in factors]
     terms = [term for name, values in factors.items() for term in _terms(name, values.iloc[kept])]
+    for term in terms:
+        term["rows"] = kept[term["rows"]]
     tests = _estimate(scores[kept], [term for term in terms if "column" in term])
     adjusted = holm(tests)
     for term in terms:
@@ -55,15 +60,18 @@ def regression(scores: Numbers, factors: Mapping[str, "pd.Series[Any]"]) -> list
 def _terms(factor: str, values: "pd.Series[Any]") -> Rows:
     """Each has its `column` of the design, except for the commonest level, which is the reference."""
     if values.dtype.kind == "f":
-        yield {"factor": factor, "level": None, "n": len(values), "column": _centred(values.to_numpy(float))}
+        column = _centred(values.to_numpy(float))
+        yield {"factor": factor, "level": None, "n": len(values), "rows": slice(None), "column": column}
         return
     levels = values.fillna(_NOT_RECORDED)
     common = levels.value_counts().head(MAX_LEVELS).loc[lambda counts: counts >= _FEWEST]
     levels = levels.where(levels.isin(common.index), _OTHER)
     for place, (level, n) in enumerate(levels.value_counts().items()):
         reference = {"reason": "the reference" if n < len(levels) else "it does not vary"}
-        column = {"column": (levels == level).to_numpy(bool)}
-        yield {"factor": factor, "level": level, "n": n} | (column if place else reference)
+        rows = (levels == level).to_numpy(bool)
+        yield {"factor": factor, "level": level, "n": n, "rows": rows} | (
+            {"column": rows} if place else reference
+        )
 
 
 def _centred(values: Numbers) -> Numbers:
@@ -113,14 +121,19 @@ def digest(tables: Tables) -> Rows:
     for row in rows:
         factor, level, n = row["factor"], row["level"], row["n"]
         is_private = row["names_people"] and level not in (None, _OTHER, _NOT_RECORDED)
+        of_factor = [term for term in rows if term["factor"] == factor]
         figure = Figure(row["estimate"], row["lower"], row["upper"], n, reason=row["reason"])
+        everyone = Figure(row["factor_p_holm"], n=sum(term["n"] for term in of_factor))
+        if row["fewest_patients"] is not None:  # a level is set against the first
+            fewest = [int(term["fewest_patients"]) for term in (row, *of_factor)]
+            figure = replace(figure, fewest_patients=min(fewest[:2]))
+            everyone = replace(everyone, fewest_patients=sum(fewest[1:]))
         level = (
             "per unit" if level is None else Level(factor, level, n, int(row["patients"] or n), is_private)
         )
-        everyone = sum(term["n"] for term in rows if term["factor"] == factor)
         yield {"factor": factor, "level": level, "is_private": is_private, "figure": figure} | {
             "p": replace(figure, estimate=row["p"], lower=None, upper=None),
-            "factor_p": Figure(row["factor_p_holm"], n=everyone),
+            "factor_p": everyone,
         }
 
 

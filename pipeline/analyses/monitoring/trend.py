@@ -24,6 +24,7 @@ from pipeline.tables import monitoring as declared
 from pipeline.tables.collection import Tables
 from pipeline.tables.monitoring import BRIER, METRICS_BY_PERIOD, OWN_SCORE, PERIOD_TESTS, SCORE_TREND
 from pipeline.tables.results import ALL, Figure
+from pipeline.tables.schema import records
 
 _AUROC, _RATIO = "auroc_delong", "observed_expected"
 _METRICS = {
@@ -40,6 +41,8 @@ _MEANINGS = {
     OWN_SCORE: "This is the score itself, so it shows the patients and not the model's error.",
 }
 _BASELINE = "The expected risk of each score is the one that this hospital's first patients had."
+_WEIGHING = 3
+"""So many patients, over the smoothing, carry 95% of a moving average's weight."""
 precise = partial(decimal, digits=3)
 
 
@@ -48,12 +51,14 @@ def compute(watched: Watched) -> dict[str, pd.DataFrame]:
     rows = np.flatnonzero(np.isfinite(scores))
     scores, spans = scores[rows], watched.periods(rows)
     trend = {"day": pd.DatetimeIndex(watched.patients.index[rows]).date, "measure": measure, "score": scores}
-    trend["ewma"] = pd.Series(scores).ewm(alpha=watched.study.monitoring.smoothing).mean()
-    recent = list[Row]()
-    by_period = [
-        periods.mean(scores[part]).row(ALL, "mean_score", period=name, middle=middle)
-        for name, middle, part in spans
-    ]
+    smoothing, by_period, recent = watched.study.monitoring.smoothing, list[Row](), list[Row]()
+    trend["ewma"] = pd.Series(scores).ewm(alpha=smoothing).mean()
+    if measure == BRIER and len(rows):
+        trend["fewest_patients"] = watched.recent_people(rows, round(_WEIGHING / smoothing))
+    for name, middle, part in spans:
+        figure = periods.mean(scores[part])
+        figure = watched.as_error(figure, rows[part]) if measure == BRIER else figure
+        by_period.append(figure.row(ALL, "mean_score", period=name, middle=middle))
     if len(due := np.flatnonzero(watched.is_due)):
         figures, times = partial(_figures, watched, *watched.expected()), watched.patients.index[due]
         start = int(times.searchsorted(times[-1] - pd.DateOffset(years=1), "right"))
@@ -64,7 +69,7 @@ def compute(watched: Watched) -> dict[str, pd.DataFrame]:
         for name, part_of_time in (("earlier", due[:start]), ("recent", due[start:])) if start else ():
             recent += figures(part_of_time, period=name, until=times[-1].date())
     return {
-        SCORE_TREND.name: pd.DataFrame(trend),
+        SCORE_TREND.name: SCORE_TREND.filled(pd.DataFrame(trend)),
         METRICS_BY_PERIOD.name: METRICS_BY_PERIOD.frame(by_period),
         declared.RECENT_METRICS.name: declared.RECENT_METRICS.frame(recent),
         PERIOD_TESTS.name: PERIOD_TESTS.frame(periods.period_tests(spans, scores)),
@@ -98,10 +103,11 @@ def average_digest(study: Study, tables: Tables) -> Rows:
     month = days.astype("datetime64[M]")
     within = ((days - month).astype(int) // 8 + 1) / 4 if np.ptp(month).astype(int) < 12 else 1
     ends, counts = np.unique(1970 + (month.astype(int) + within) / 12, return_counts=True)
-    reached, averages = counts.cumsum(), trend["ewma"].to_numpy()
-    for bins in joined_bins(study.analysis.min_count, counts.tolist()):
-        figure = Figure(float(averages[reached[bins.stop - 1] - 1]), n=int(counts[bins].sum()))
-        yield {"measure": trend["measure"].iloc[0], "end": float(ends[bins.stop - 1]), "figure": figure}
+    joined = joined_bins(study.analysis.min_count, counts.tolist())
+    lasts = records(trend.iloc[counts.cumsum()[[bins.stop - 1 for bins in joined]] - 1])
+    for bins, last in zip(joined, lasts, strict=True):
+        figure = Figure(last["ewma"], n=int(counts[bins].sum()), fewest_patients=last["fewest_patients"])
+        yield {"measure": last["measure"], "end": float(ends[bins.stop - 1]), "figure": figure}
 
 
 def p_digest(tables: Tables) -> Rows:
@@ -175,11 +181,16 @@ def moving_average(results: Results) -> Iterator[Block]:
         yield f"{few if results.study.has_model else 'No model is named'}, so no score is followed over time."
         return
     measure, name = course[0]["measure"], capitalised(measure_in_words(results))
-    averages = [row["figure"].estimate for row in course]
+    averages = [nan if row["figure"].estimate is None else row["figure"].estimate for row in course]
     average = Series("Moving average", [row["end"] for row in course], averages)
     axis, meaning = (measure, _MEANINGS[measure]) if measure in _MEASURES else (name, "")
     note = sentences("The line gives recent patients most weight. The bars are 95% intervals.", meaning)
     series, changes = [average, dots("Mean of the period", means)], marks(results, "score")
+    if np.isnan(averages).all() and all(row["figure"].estimate is None for row in means):
+        yield f"No period has enough cases and controls to show {measure_in_words(results)} over time."
+        return
+    if np.isnan(averages).any():
+        note += " The line leaves out the times at which too few recent patients were cases, or controls."
     yield Lines("score-trend", f"{name} over time", DATE, axis, series, note, marks=changes, wide=True)
 
     p = {(row["period"], row["against"]): estimate(row["p"], p_value) for row in results.rows(PERIOD_TESTS)}

@@ -92,9 +92,10 @@ def _figures(watched: Watched, later: Flags, updated: Numbers | str, **keys: obj
             Figure(n=len(truth), reason=updated).row(ALL, name, **keys) for name in ("brier", "brier_change")
         )
         return
-    errors = brier_scores(truth, updated)
-    yield mean(errors).row(ALL, "brier", **keys)
-    yield mean(errors - brier_scores(truth, watched.scores[later])).row(ALL, "brier_change", **keys)
+    errors, rows = brier_scores(truth, updated), np.flatnonzero(later)
+    changes = errors - brier_scores(truth, watched.scores[later])
+    for metric, values in (("brier", errors), ("brier_change", changes)):
+        yield watched.as_error(mean(values), rows).row(ALL, metric, **keys)
     for name, cases, risks in zip(watched.classes, truth.T, updated.T, strict=True):
         yield delong(cases, risks)["auroc_delong"].row(name, "auroc_delong", **keys)
 
@@ -102,10 +103,11 @@ def _figures(watched: Watched, later: Flags, updated: Numbers | str, **keys: obj
 def blocks(results: Results) -> Iterator[Block]:
     if not (scores := [row for row in results.rows(UPDATING) if row["metric"] == "brier"]):
         return
-    shown = [row for row in scores if row["figure"].estimate is not None]
+    fitted = (row for row in scores if row["figure"].exact.estimate is not None)
+    shown = [row for row in fitted if results.is_shareable(row["figure"])]
     if not (updated := [row for row in shown if row["strategy"] != _UNCHANGED]):
-        reasons = [row["figure"].reason for row in scores if row["figure"].estimate is None]
-        why = reasons[-1] if reasons else "too few patients follow the first update"
+        reasons = [row["figure"].exact.reason for row in scores if row["figure"].exact.estimate is None]
+        why = reasons[-1] if reasons else "too few cases or controls follow the first update"
         yield f"Whether updating the model would have helped cannot be told yet: {why}."
         return
     latest = ([row for row in updated if row["figure"].exact.n >= _FEWEST_PATIENTS] or updated)[-1]

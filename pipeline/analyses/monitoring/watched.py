@@ -12,7 +12,7 @@ from pipeline.analyses.samples import Samples, patient_numbers
 from pipeline.metrics.arrays import Flags, Indices, Numbers
 from pipeline.metrics.calibration import logistic_fit
 from pipeline.metrics.censoring import Censoring
-from pipeline.metrics.monitoring.changes import YEAR
+from pipeline.metrics.monitoring.changes import YEAR, in_minority
 from pipeline.metrics.monitoring.periods import Periods, brier_scores, periods
 from pipeline.study.base import Study
 from pipeline.study.definition import Input, offset
@@ -146,6 +146,20 @@ class Watched:
         fewest = min(self.count_people(rows[counted]), self.count_people(rows[~counted]))
         people = self.count_people(rows)
         return replace(figure, fewest_patients=fewest, patients=people if people < len(rows) else None)
+
+    def as_error(self, figure: Figure, rows: Indices) -> Figure:
+        """A mean of these rows' Brier scores tells how many of them are cases, so it rests on those."""
+        return self.in_people(figure, rows, in_minority(self.truth[rows]))
+
+    def recent_people(self, rows: Indices, size: int) -> Indices:
+        """For each of these rows: among the last `size` of them, the people who are cases, or controls if fewer."""
+        is_rare, counts = in_minority(self.truth[rows]), []
+        for at in (np.flatnonzero(is_rare), np.flatnonzero(~is_rare)):
+            before = pd.Series(at).groupby(self.people[rows[at]]).shift(fill_value=-size).to_numpy()
+            enter, leave = np.maximum(at, before + size), at + size
+            counts.append(enter.searchsorted(np.arange(len(rows)), "right", enter.argsort()))
+            counts[-1] -= leave.searchsorted(np.arange(len(rows)), "right")
+        return np.asarray(np.min(counts, axis=0))
 
     # Inputs.
 

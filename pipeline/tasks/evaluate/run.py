@@ -28,7 +28,7 @@ from pipeline.tables.cohort import table_predictions
 from pipeline.tables.computed import AssetResult
 from pipeline.tasks.evaluate.patients import patients
 from pipeline.tasks.evaluate.request import Request
-from pipeline.tasks.evaluate.study import open_table
+from pipeline.tasks.evaluate.study import TableStudy, open_table
 
 _CAVEATS = {
     "without_diagnosis": "Rows with no diagnosis or outcome, which are left out",
@@ -53,7 +53,8 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
     counts = {"rows": len(rows), "copies": len(rows) - len(frame), **_counts(study, request, frame, model)}
     with request.table.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    whose = {"Probabilities": _whose_probabilities(study, model)} if request.label else {}
+    stated = study.remarks if isinstance(study, TableStudy) else {}
+    whose = {"Probabilities": _whose_probabilities(study, model), **stated} if request.label else {}
 
     def particulars(disclosure: Disclosure) -> dict[str, str]:
         """The table's hash is internal: whoever knows all but one of its rows could find that one by trying."""

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
+from math import isclose
 from typing import Any
 
 from pipeline.errors import CohortError
 from pipeline.scoring.table import OTHER, PatientTable, label_key, label_keys
 from pipeline.study.analysis import Analysis, Monitoring
-from pipeline.study.base import Definition, Study
+from pipeline.study.base import Definition, Study, digest
 from pipeline.study.checking import Types
 from pipeline.study.cohort import CohortDefinition
 from pipeline.study.definition import Index
@@ -16,9 +18,12 @@ from pipeline.study.diagnosis import DiagnosisDefinition, Label
 from pipeline.study.load import load_study
 from pipeline.study.model import ModelSettings
 from pipeline.study.task import Task, probability_name
+from pipeline.tables.results import ALL
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
+_TIME_UNITS = [timedelta(days=days) for days in (1 / 24, 1, 7, 365.25 / 12, 365.25)]
+"""Those that a table's times may be in."""
 
 
 class _OutcomeDefinition(Definition):
@@ -40,6 +45,9 @@ class TableStudy(Study):
     titles: dict[str, str] = {}
     has_risk: bool = True
     has_points: bool = False
+    remarks: dict[str, str] = {}
+    other_horizon: float | None = None
+    """The table's, where it is not that of the study that was named."""
 
     @classmethod
     def named(cls, model: str | None, classes: tuple[str, ...], /, **settings: Any) -> "TableStudy":
@@ -57,6 +65,11 @@ class TableStudy(Study):
     @cached_property
     def types(self) -> Types:
         return self.stated_types
+
+    @cached_property
+    def definition_hash(self) -> str:
+        stated = super().definition_hash
+        return stated if self.other_horizon is None else digest([stated, self.other_horizon])
 
     def title_of(self, name: str) -> str:
         return self.titles.get(name) or super().title_of(name)
@@ -206,7 +219,7 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
         )
     definition = _OutcomeDefinition(outcome=name, horizon=request.horizon, competing=request.competing)
     settings: dict[str, Any] = {"definition": definition}
-    title = name.replace("_", " ")
+    title, has_points = name.replace("_", " "), bool(request.points)
     words = "the table's event" if name == "outcome" else title
     if named:
         titles = {name: named.title_of(name) for name in named.types}
@@ -214,11 +227,35 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
         title, words = named.outcome.title, named.outcome.title if request.time else named.outcome.definition
         if request.model_name not in (None, named.model.name):
             del settings["model"]
+        elif request.predict:
+            has_points = bool(named.model.score)
+        elif named.model.thresholds and not request.thresholds and named.score_is_risk == has_points:
+            settings |= _without_thresholds(named)
+        if request.horizon and not any(
+            isclose(request.horizon * unit / named.task.horizon, 1, rel_tol=0.02) for unit in _TIME_UNITS
+        ):
+            settings["other_horizon"] = request.horizon
     if request.time:
         words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
     settings["stated_task"] = Task.of_outcome(name, title, words, may_be_censored=bool(request.time))
-    settings |= {"has_risk": has_risk, "has_points": bool(request.points or (named and named.model.score))}
+    ids = table.columns(["patient_id"]).filter(["patient_id"]).dropna()
+    settings |= {"has_risk": has_risk, "has_points": has_points, "is_once": not ids.duplicated().any()}
     return TableStudy.named(request.model_name, (name,), **settings), table
+
+
+def _without_thresholds(study: Study) -> dict[str, Any]:
+    """For a table on another scale. A threshold of 10 points would flag no risk, and one of 20% every score."""
+    why = (
+        f"The thresholds of {study.name} are risks, and --points names another score. Give one in points "
+        "with --threshold."
+        if study.score_is_risk
+        else f"The thresholds of {study.name} are in points, and only risks were read. Name the column of points with "
+        "--points, add --predict, or give a risk with --threshold."
+    )
+    if study.analysis.bars:
+        raise CohortError(f"analysis.{min(study.analysis.bars)} needs a threshold. {why}")
+    model = study.model.model_copy(update={"thresholds": ()})
+    return {"model": model, "remarks": {"Thresholds": f"None is applied. {why}"}}
 
 
 def _offered(table: PatientTable) -> dict[str, tuple[str, str]]:
@@ -234,4 +271,5 @@ def _label_values(table: PatientTable, request: Request) -> list[str]:
 
 def _class_name(text: str) -> str:
     name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+    name = name.upper() if name == ALL else name  # which stands for every class
     return name if name[:1].isalpha() else f"class_{name}"
