@@ -7,10 +7,11 @@ from pipeline.cohort.index import in_stays, with_person
 from pipeline.cohort.inputs import events_taken, with_inputs
 from pipeline.cohort.ranges import high, low, ranged_inputs
 from pipeline.cohort.spans import Margins
-from pipeline.cohort.windows import batches, bound, event_row, ranged_value, types_in
+from pipeline.cohort.windows import IS_VAGUE, batches, bound, event_row, ranged_value, types_in
 from pipeline.progress import Progress
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
+from pipeline.study.dates import LATEST
 from pipeline.study.definition import offset
 from pipeline.study.events import DERIVED, Derivation, Event
 from pipeline.study.expressions import SQL_TYPES
@@ -41,7 +42,7 @@ def with_derived(
         db.table("so_far", f"FROM ({so_far}) WHERE name IN {sources}")
         wanted = "true"
         if margins:
-            inside = margins[event.name].holds("happened_at", "happened_at")
+            inside = margins[event.name].holds("happened_at", "coalesce(latest_at, happened_at)")
             wanted = f"EXISTS (FROM spans s WHERE s.patient_id = e.patient_id AND {inside})"
         parts.append(f"FROM {_derive(db, event, wanted, study, progress)}")
     order = "patient_id, name, happened_at, resource_id, part, encounter_id"
@@ -63,20 +64,26 @@ def _derive(db: Database, event: Event, wanted: str, study: Study, progress: Pro
         rows = with_inputs(db, derivation.inputs, row, ranged, types, looks_ahead=True)
         db.table(
             "moments",
-            f"""SELECT *, _is_unclear OR {ranges.holds(where, ranged)} IS NOT true AS _is_undecided FROM ({rows})
-            WHERE _is_open OR {ranges.may_hold(where, ranged)}""",
+            f"""SELECT *, _is_unclear OR _is_vague OR {ranges.holds(where, ranged)} IS NOT true AS _is_undecided
+            FROM ({rows}) WHERE _is_open OR _is_vague OR {ranges.may_hold(where, ranged)}""",
         )
         db.execute(f"INSERT INTO {table} BY NAME {_as_events(event.name, derivation, ranged, types)}")
     return table
 
 
 def _candidates(derivation: Derivation, wanted: str, types: Typed, study: Study) -> str:
-    """A candidate is known once its event is known and its last window has closed. Until then it is open."""
+    """A candidate is known once its event is known and its last window has closed. Until then it is open.
+
+    One whose length is read must also have ended.
+    """
     windows = [taken.end for taken in derivation.inputs.values() if not taken.formula]
     closes = "greatest(" + ", ".join(['"at"', *(bound(end, looks_ahead=True) for end in windows)]) + ")"
     is_open = f'_is_open OR {closes} > greatest("at", data_end)'
     if any(offset(end).anchor == "discharge" for end in windows):
         is_open += " OR (admitted_at IS NOT NULL AND discharged_at IS NULL)"
+    if derivation.reads_length:
+        closes = f"greatest({closes}, coalesce(end_known_at, {literal(LATEST)}))"
+        is_open += " OR ended_at IS NULL"
     chosen = f"""
         SELECT rowid AS _row, *, happened_at AS "at", happened_at AS index_at
         FROM history e WHERE name IN {literal(derivation.at)} AND NOT _is_impossible AND {wanted}"""
@@ -88,6 +95,7 @@ def _candidates(derivation: Derivation, wanted: str, types: Typed, study: Study)
     return f"""
         SELECT _row, patient_id, "at", index_at, admitted_at, discharged_at, age, sex, stay_days, code,
             greatest(known_at, {closes}) AS _known_at, {is_open} AS _is_open, _is_unclear,
+            {IS_VAGUE if windows else "false"} AS _is_vague,
             {event_row(derivation.at, types, "_known_at")}
         FROM ({with_person(in_stays(chosen, "happened_at"), study)})"""
 
@@ -111,12 +119,14 @@ def _as_events(name: str, derivation: Derivation, ranged: Types, types: Typed) -
     )
     return f"""
         SELECT h.patient_id, {literal(name)} AS name, '{DERIVED}' AS resource, h.resource_id, h.part, h.happened_at,
-            h.earliest_at, h.latest_at, _known_at AS known_at, _known_at AS end_known_at, h.day,
+            h.encounter_id, h.undated_until, h.earliest_at, h.latest_at, h.day,
+            _known_at AS known_at, _known_at AS end_known_at,
             {", ".join(f"m.{column}" for column in columns)}, h.code, h.rank, h.superseded_at, h.is_past, behind,
             CASE WHEN m._is_open THEN {literal(Fault.OPEN)} WHEN _is_undecided THEN {literal(Fault.UNDECIDED)} END
                 AS fault,
-            CASE WHEN m._is_open THEN 'a window of it is still open at the end of the data'
-                WHEN _is_undecided THEN 'it rests on a value that is a range, or is not understood' END AS why_unused
+            CASE WHEN m._is_open THEN 'a window of it, or its length, is still open at the end of the data'
+                WHEN _is_undecided THEN 'it rests on a value or a time that is a range, or is not understood'
+            END AS why_unused
         FROM (
             SELECT _row, _known_at, _is_open, {is_undecided} AS _is_undecided,
                 {", ".join(f"{sql} AS {column}" for column, sql in columns.items())}

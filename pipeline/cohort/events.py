@@ -18,21 +18,31 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     the same event, time and value are one result, known from the earliest `issued`.
     """
     placed, tied = _placed(db, occurrences, admissions, study), db.new_name()
+    # The codes of an event with a unit are names of one quantity. Those of any other may be different tests.
+    with_unit = literal(
+        name for name, event in study.cohort.events.items() if event.measured and event.measured.unit
+    )
     # Few results share their instant, so only those are sorted.
+    tied_results = f"""
+        WITH results AS NOT MATERIALIZED (
+            SELECT *, hash(patient_id, name, happened_at) AS moment FROM ({placed})
+            WHERE resource = 'Observation' AND has_time AND fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)})
+        SELECT *, CASE rank
+                WHEN 0 THEN min(known_at) FILTER (rank = 0) OVER (
+                    test ORDER BY known_at RANGE BETWEEN INTERVAL 1 MICROSECOND FOLLOWING AND UNBOUNDED FOLLOWING)
+                WHEN 1 THEN min(known_at) FILTER (rank = 0) OVER test
+                ELSE min(known_at) FILTER (rank < 2) OVER test END AS replaced_at,
+            -- The components of one Observation are no copies of each other.
+            dense_rank() OVER (PARTITION BY name, resource_id, value, text ORDER BY code) AS component
+        FROM results SEMI JOIN (SELECT moment FROM results GROUP BY ALL HAVING count(*) > 1) USING (moment)
+        WINDOW test AS (PARTITION BY patient_id, name, happened_at, CASE WHEN name NOT IN {with_unit} THEN code END)"""
     db.table(
         tied,
-        f"""WITH results AS NOT MATERIALIZED (
-            SELECT *, hash(patient_id, name, happened_at) AS moment FROM ({placed})
-            WHERE resource = 'Observation' AND fault IS NULL)
-        SELECT name, resource_id, part,
-            has_time AND row_number() OVER (alike ORDER BY known_at, rank, resource_id, part) > 1 AS is_copy,
-            CASE WHEN has_time THEN min(rank) OVER alike ELSE rank END AS best_rank,
-            CASE WHEN has_time THEN CASE best_rank
-                WHEN 1 THEN min(known_at) FILTER (rank = 0) OVER instant
-                WHEN 2 THEN min(known_at) FILTER (rank < 2) OVER instant END END AS superseded_at
-        FROM results SEMI JOIN (SELECT moment FROM results GROUP BY ALL HAVING count(*) > 1) USING (moment)
-        WINDOW instant AS (PARTITION BY patient_id, name, happened_at, has_time),
-            alike AS (PARTITION BY patient_id, name, happened_at, has_time, value, text, comparator)""",
+        f"""SELECT name, resource_id, part, min(rank) OVER alike AS best_rank,
+            fault IS NULL AND row_number() OVER (alike ORDER BY known_at, rank, code, resource_id, part) > 1 AS is_copy,
+            CASE WHEN bool_and(replaced_at IS NOT NULL) OVER alike THEN max(replaced_at) OVER alike END AS superseded_at
+        FROM ({tied_results})
+        WINDOW alike AS (PARTITION BY patient_id, name, happened_at, value, text, comparator, component, fault)""",
     )
     return f"""
         SELECT p.* REPLACE (

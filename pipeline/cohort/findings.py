@@ -13,6 +13,7 @@ from pipeline.cohort.stops import unseen_services
 from pipeline.cohort.windows import bound
 from pipeline.study.base import Study
 from pipeline.study.definition import length
+from pipeline.study.expressions import parse
 from pipeline.tables.cohort import DATA_QUALITY, ranged_among
 from pipeline.tables.database import Database, Row, literal, quoted
 from pipeline.tables.events import Fault
@@ -150,6 +151,12 @@ def caveats(db: Database, study: Study) -> Iterator[str]:
                 f"Whether there is a {event.name} is known only after the time of prediction, so the samples are "
                 'chosen by what followed. In use, the model could be run only from definition.index.at = "known".'
             )
+    derivations = (event.derivation for event in study.cohort.stages["index"] if index.at == "happened")
+    if "hours" in parse(index.where or "0").names or any(one.reads_length for one in derivations if one):
+        yield (
+            "The index goes by an event's final length. If that is known only after the time of prediction, the "
+            "samples are chosen by what followed."
+        )
     if db.value("SELECT stragglers FROM data_period"):
         yield (
             "Isolated records lie long after all the others, and were not taken for the end of the data. "

@@ -6,15 +6,25 @@ import pyarrow as pa
 
 from pipeline.cohort.ranges import holds
 from pipeline.cohort.stays import LONGEST_STAY
-from pipeline.cohort.windows import event_row, ranged_value
+from pipeline.cohort.windows import IS_VAGUE, event_row, ranged_value
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
 from pipeline.study.definition import Index, length
+from pipeline.study.events import DISCHARGE
 from pipeline.tables.database import Database, literal
 from pipeline.tables.events import Fault
 from pipeline.tables.times import local_day
 
+ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
+"""The columns of a moment from which its windows are counted."""
 _MICROSECOND = timedelta(microseconds=1)
+
+
+def latest_moment(study: Study) -> str:
+    """As SQL. A discharge with only a date is placed at the start of its day, and may lie anywhere in it."""
+    if study.cohort.index.event != (DISCHARGE,):
+        return '"at"'
+    return 'CASE WHEN "at" < discharged_at THEN discharged_at - INTERVAL 1 MICROSECOND ELSE "at" END'
 
 
 def in_stays(rows: str, time: str) -> str:
@@ -70,7 +80,7 @@ def candidates(db: Database, events: str, types: Typed, study: Study) -> str:
         moments += ' QUALIFY row_number() OVER (PARTITION BY patient_id, "at" ORDER BY index_at) = 1'
     undated = f"""
         SELECT patient_id FROM {events}
-        WHERE name IN {literal(index.event)} AND resource = 'Condition' AND fault = {literal(Fault.NO_TIME)}
+        WHERE name IN {literal(index.event)} AND fault = {literal(Fault.NO_TIME)}
         UNION SELECT patient_id FROM patients WHERE is_left_out
         EXCEPT SELECT patient_id FROM index_events"""
     return f"""
@@ -82,24 +92,30 @@ def candidates(db: Database, events: str, types: Typed, study: Study) -> str:
 def _find_index_events(db: Database, events: str, index: Index, types: Typed) -> None:
     """Makes `index_events`, with one for each instant. Outside a stay, a repeat goes on while the event lasts."""
     chosen = f"""
-        SELECT patient_id, encounter_id, happened_at, ended_at, {index.at}_at AS index_at
+        SELECT patient_id, encounter_id, happened_at, ended_at, {index.at}_at AS index_at,
+            {IS_VAGUE if index.at == "happened" else "false"} AS is_vague
         FROM (SELECT * EXCLUDE (value), {event_row(index.event, types)} FROM {events})
         WHERE name IN {literal(index.event)} AND fault IS NULL
             AND coalesce(superseded_at > {"known_at" if index.at == "known" else "'infinity'"}, true)
             AND {holds(index.where or "true", ranged_value(index.event, types))}"""
-    now = literal(datetime.now(UTC))
+    placed, now = in_stays(chosen, "happened_at"), literal(datetime.now(UTC))
+    if length(index.after) or index.at == "known":  # as a test in the emergency department precedes its stay
+        later = f"CASE WHEN encounter_id IS NULL THEN index_at + {literal(length(index.after))} ELSE happened_at END"
+        kept = "patient_id, encounter_id, happened_at, ended_at, index_at, is_vague"
+        placed = in_stays(f"SELECT {kept}, {later} AS placed_at FROM ({placed})", "placed_at")
     db.table(
         "index_events",
-        f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear, cutoff,
+        f"""SELECT patient_id, encounter_id, index_at, admitted_at, discharged_at, is_unclear, is_vague, cutoff,
             CASE WHEN encounter_id IS NULL THEN ended_at ELSE least(e.lasts_until, admitted_at + {LONGEST_STAY}) END
                 AS own_end,
             -- What has not ended by the cutoff goes on until the data end, and never into the future.
             CASE WHEN greatest(own_end, discharged_at) > cutoff OR encounter_id IS NOT NULL AND discharged_at IS NULL
                 THEN least(own_end, data_end, CASE WHEN index_at <= {now} THEN {now} END)
                 ELSE own_end END AS lasts_until
-        FROM ({in_stays(chosen, "happened_at")}) e LEFT JOIN people USING (patient_id)
+        FROM ({placed}) e LEFT JOIN people USING (patient_id)
         QUALIFY row_number() OVER (
-            PARTITION BY patient_id, index_at ORDER BY encounter_id IS NULL, happened_at, ended_at DESC) = 1""",
+            PARTITION BY patient_id, index_at ORDER BY is_vague, encounter_id IS NULL, happened_at, ended_at DESC
+        ) = 1""",
     )
     if index.min_gap:
         _thin(db, length(index.min_gap))
@@ -133,6 +149,7 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     reasons = {
         "problem IS NOT NULL": "problem",
         '"at" IS NULL AND people.patient_id IS NOT NULL': "'no index event has a date'",
+        "is_vague": "'the index event has no full date'",
         "is_unclear": "'an Encounter of the stay cannot be understood'",
         'died_at <= "at"': "'dead by then'",
     }

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import pandas as pd
 
 from pipeline.study.base import Study
-from pipeline.study.task import CENSORED, NO_EVENT
 from pipeline.tables.database import Database, as_table, literal
 from pipeline.tables.published import LOSSES
 
@@ -224,11 +223,9 @@ def _holdings(prefix: str, member: str, is_upgraded: bool, study: Study) -> str:
     """A query of what a run has, each thing named by its `patient_id`, `moment`, `named` and `nth`. Resources go by
     what they say, since a reload may change their ids.
     """
-    truth = study.task.truth
-    label = f"""CASE WHEN {truth} = 'event' THEN '{_EVENT}'
-        WHEN {truth} NOT IN {literal([*NO_EVENT, CENSORED])} THEN {truth} END"""
+    label = f"CASE WHEN outcome THEN '{_EVENT}' END" if study.cohort.outcome else "diagnosis"
     results = f"FROM {prefix}events WHERE resource NOT IN ('Condition', 'Encounter', 'Patient', 'derived')"
-    if is_upgraded and prefix and study.cohort.endings:
+    if is_upgraded and prefix and study.cohort.outcome:
         results += """
             AND happened_at <= (SELECT max("at") FROM was_samples s WHERE s.patient_id = was_events.patient_id)"""
     nth_condition = (

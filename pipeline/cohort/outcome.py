@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.cohort.index import verdict
-from pipeline.cohort.windows import Window
+from pipeline.cohort.index import ANCHORS, latest_moment, verdict
+from pipeline.cohort.ranges import may_hold
+from pipeline.cohort.windows import Window, event_row, ranged_value
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
 from pipeline.study.definition import Selected
-from pipeline.study.events import DEATH
+from pipeline.study.events import ADMISSION, DEATH
+from pipeline.study.expressions import parse
 from pipeline.tables.database import literal
 from pipeline.tables.events import Fault
 
@@ -15,6 +17,7 @@ NOT_CODED = "the stay is not coded yet, or not in a system for which the outcome
 UNDATED_DIAGNOSIS = "the stay holds the diagnosis, with no onset"
 UNDATED_DEATH = "the patient died on an unknown day"
 EITHER_SIDE = "an event that ends follow-up may lie before or after the moment"
+ADMITTED = "the inpatient stay had begun by then, or is recorded from the arrival on"
 UNSURE = "a value that would decide it is a range, or is not understood"
 STILL_OPEN = (
     "a window of a derived event is still open at the end of the data, or a fact of a stay is not known"
@@ -22,6 +25,7 @@ STILL_OPEN = (
 _ORDER = ("event", "open", "unsure", "competing", "horizon", "discharge", "censored")
 """Of what happens at one instant. `open` is an event of which it is not known whether it happened,
 and `unsure` a result whose value does not tell whether it counts."""
+_CARE = ("Procedure", "MedicationAdministration")
 _LATEST = "coalesce(latest_at, happened_at)"
 
 
@@ -31,25 +35,18 @@ def endings(types: Typed, study: Study) -> str:
     assert outcome
     repeats, in_stay = study.cohort.index.repeat is not None, outcome.follow_up == "stay"
     horizon, selected = f'"at" + {literal(study.task.horizon)}', outcome.selected
-    # With a repeat, what happened since the index event matters too: it has ended the follow-up already.
     window = Window(
-        (), ("index_at" if repeats else '"at"') + " + INTERVAL 1 MICROSECOND", horizon, reach=_LATEST
+        (), '"at" + INTERVAL 1 MICROSECOND', horizon, study.task.horizon, reach=_LATEST, needs_length=True
     )
-    window = window if repeats else window._replace(width=study.task.horizon)
-
-    def pairs(window: Window, events: Sequence[Selected]) -> Iterator[str]:
-        return (
-            window._replace(events=[one.event], where=one.where).pairs(types, types.ranged_inputs)
-            for one in events
-        )
-
+    if repeats:  # what happened since the index event matters too: it has ended the follow-up already
+        window = window._replace(first="index_at + INTERVAL 1 MICROSECOND", width=None)
     happenings = [
         f"""SELECT _row, CASE WHEN _is_open THEN 'open' WHEN _is_unsure THEN 'unsure' ELSE '{kind}' END AS kind,
             name, resource, resource_id, encounter_id, happened_at, undated_until, w.earliest_at IS NULL AS is_placed,
             coalesce(earliest_at, happened_at) AS earliest_at, {_LATEST} AS latest_at
         FROM ({in_window}) w WHERE NOT is_past AND NOT _is_impossible"""
         for kind, events in selected.items()
-        for in_window in pairs(window, events)
+        for in_window in _pairs(window, events, types)
     ]
     # A later stay that cannot tell whether the outcome happened in it ends the follow-up.
     happenings.append(
@@ -63,16 +60,12 @@ def endings(types: Typed, study: Study) -> str:
         OR h.encounter_id = m.encounter_id AND undated_until IS NOT NULL"""
     sides = f"""
         SELECT _row, kind, latest_at, greatest(happened_at, earliest_at) AS time,
-            CASE WHEN earliest_at > "at" THEN 'after'
+            CASE WHEN earliest_at > {latest_moment(study)} THEN 'after'
                 WHEN latest_at <= "at" THEN CASE WHEN earliest_at > index_at THEN 'before' ELSE 'maybe before' END
                 ELSE 'either' END AS side
-        FROM ({" UNION ALL BY NAME ".join(f"({rows})" for rows in happenings)}) h JOIN moments m USING (_row)
+        FROM ({" UNION ALL BY NAME ".join(f"({rows})" for rows in happenings)}) h
+        JOIN (SELECT _row, {ANCHORS} FROM moments) m USING (_row)
         WHERE earliest_at > "at" OR ({is_own}) IS NOT true"""
-    diagnoses = [one for one in selected["event"] if one.event in study.diagnoses]
-    earlier = [
-        f"SELECT _row, encounter_id, undated_until FROM ({in_window}) WHERE NOT is_past AND NOT _is_unsure"
-        for in_window in pairs(Window((), None, '"at"'), diagnoses)
-    ] or ['SELECT _row, encounter_id, "at" AS undated_until FROM moments WHERE false']
     firsts = ", ".join(
         f"""min(time) FILTER (kind = '{kind}' AND side = 'after') AS first_{kind},
         bool_or(kind = '{kind}' AND side = 'before') AS had_{kind}"""
@@ -93,24 +86,22 @@ def endings(types: Typed, study: Study) -> str:
     limits = ["surely_ended_at", ends["open"], horizon, ends["discharge"], lost]
     is_event = f"{ends['event']} <= least({', '.join(limits)})"
     ended_by = " ".join(f"WHEN {ends[kind]} THEN '{kind}'" for kind in _ORDER)
-    without_time = f"""SELECT patient_id FROM events
-        WHERE name IN {literal(one.event for one in selected["event"])} AND fault = {literal(Fault.NO_TIME)}
-            AND resource != 'Observation' AND is_past IS NOT true"""
+    without_time = " UNION ".join(_without_time(one, types) for one in selected["event"])
     return f"""
         SELECT patient_id, "at", CASE WHEN how IN ('open', 'unsure') THEN 'censored' ELSE how END AS ended_by,
             (epoch_us(ended_at) - epoch_us("at")) / 8.64e10 AS days,
             CASE WHEN ended_by != 'censored' THEN how = 'event' END AS outcome,
             how = 'event' AND ended_at IS DISTINCT FROM first_event AS is_undated, {verdict(_exclusions(study))}
         FROM (
-            SELECT m._row, m.patient_id, m."at", m.discharged_at, h.* EXCLUDE (_row), d.* EXCLUDE (_row),
-                maybe_dead_at, cutoff,
+            SELECT m._row, m.patient_id, m."at", m.encounter_id, m.discharged_at, maybe_dead_at, cutoff,
+                h.* EXCLUDE (_row), d.* EXCLUDE (_row),
                 CASE WHEN {is_event} THEN {ends["event"]} ELSE least({", ".join(ends.values())}) END AS ended_at,
                 CASE WHEN {is_event} THEN 'event' ELSE CASE ended_at {ended_by} END END AS how,
                 m.patient_id IN ({without_time}) AS has_no_time,
                 EXISTS (
                     FROM uncoded s WHERE s.patient_id = m.patient_id AND s.admitted_at <= "at" AND s.lasts_until > "at"
                 ) AS is_uncoded
-            FROM (SELECT _row, patient_id, "at", discharged_at FROM moments) m JOIN followed USING (patient_id)
+            FROM (SELECT _row, {ANCHORS} FROM moments) m JOIN followed USING (patient_id)
             LEFT JOIN (
                 SELECT _row, {firsts},
                     min(latest_at) FILTER (kind IN ('competing', 'censored') AND side IN ('after', 'either'))
@@ -119,14 +110,60 @@ def endings(types: Typed, study: Study) -> str:
                     bool_or(side = 'maybe before' AND kind != 'unsure') AS may_have_ended
                 FROM ({sides}) GROUP BY _row
             ) h USING (_row)
-            LEFT JOIN (
-                -- A diagnosis with no onset happened by the end of its stay, which may span the moment.
-                SELECT _row, min(undated_until) FILTER (undated_until > "at") AS undated_until,
-                    bool_or(c.encounter_id = m.encounter_id AND undated_until IS NULL) AS is_present
-                FROM ({" UNION ALL ".join(earlier)}) c JOIN (SELECT _row, "at", encounter_id FROM moments) m
-                USING (_row) GROUP BY _row
-            ) d USING (_row)
+            LEFT JOIN ({_so_far(types, study)}) d USING (_row)
         )"""
+
+
+def _pairs(window: Window, events: Sequence[Selected], types: Typed) -> Iterator[str]:
+    for one in events:
+        yield window._replace(events=[one.event], where=one.where).pairs(types, types.ranged_inputs)
+
+
+def _so_far(types: Typed, study: Study) -> str:
+    """A query of what each moment has had of the outcome, beyond what followed its index event.
+
+    A diagnosis with no onset happened by `undated_until`, the end of its stay, which may span the moment. The outcome
+    `is_present` if it is a diagnosis of the moment's stay, or is under way, as intensive care from the admission on.
+    """
+    cohort, before, found = study.cohort, Window((), None, '"at"'), list[str]()
+    assert cohort.outcome
+
+    def add(events: Sequence[Selected], which: str, is_present: str, window: Window = before) -> None:
+        found.extend(
+            f"""SELECT _row, "at", undated_until, {is_present} AS is_present
+            FROM ({rows}) c JOIN (SELECT _row, {ANCHORS} FROM moments) m USING (_row) WHERE NOT is_past AND {which}"""
+            for rows in _pairs(window, events, types)
+        )
+
+    for one in cohort.endings["event"]:
+        event, sources = cohort.events[one.event], cohort.happen_at([one.event])
+        diagnoses = [Selected(event=source.name) for source in sources if source.name in study.diagnoses]
+        if diagnoses:
+            add([one], "NOT _is_unsure", "c.encounter_id = m.encounter_id AND undated_until IS NULL")
+        if (
+            event.derivation and not cohort.outcome.undated
+        ):  # with no onset, its windows were counted from a guess
+            add(diagnoses, "true", "false")
+        is_care = event.resource in _CARE or (event.selection and not event.selection.is_whole)
+        if cohort.index.repeat and is_care and one.event not in cohort.index.event:
+            add([one], "NOT _is_unsure AND NOT _is_open", "true", before._replace(under_way_at='"at"'))
+    nothing = 'SELECT _row, "at", "at" AS undated_until, false AS is_present FROM moments WHERE false'
+    return f"""
+        SELECT _row, min(undated_until) FILTER (undated_until > "at") AS undated_until,
+            bool_or(is_present) AS is_present
+        FROM ({" UNION ALL ".join(found) or nothing}) GROUP BY _row"""
+
+
+def _without_time(selected: Selected, types: Typed) -> str:
+    """A query of the patients with such an event that has no date, unless its value shows that it does not count."""
+    where = (
+        selected.where if selected.where and {"value", "code"} >= {*parse(selected.where).names} else "true"
+    )
+    return f"""
+        SELECT patient_id FROM (
+            SELECT patient_id, code, {event_row([selected.event], types)} FROM events
+            WHERE name = {literal(selected.event)} AND fault = {literal(Fault.NO_TIME)} AND is_past IS NOT true
+        ) WHERE {may_hold(where, ranged_value([selected.event], types))}"""
 
 
 def _followed_until(horizon: str, study: Study) -> str:
@@ -145,6 +182,17 @@ def _counts_deaths(study: Study) -> bool:
     return any(one.event == DEATH for one in study.cohort.endings["event"])
 
 
+def _follows_visits_to_admission(study: Study) -> bool:
+    """Where a stay is recorded from the arrival on, the admission would seem to precede the visit's moment."""
+    selections = study.encounter_selections
+    visits = [name for name, selection in selections.items() if selection.facts.service == ("emergency",)]
+    stays = [
+        name for name, selection in selections.items() if selection.is_whole and selection.facts.inpatient
+    ]
+    is_admission = any(one.event in (ADMISSION, *stays) for one in study.cohort.endings["event"])
+    return is_admission and set(study.cohort.index.event) <= set(visits)
+
+
 def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     """A sample whose outcome is not known never becomes a control."""
     outcome = study.cohort.outcome
@@ -157,6 +205,8 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
         unknown["discharged_at IS NULL OR discharged_at > cutoff"] = "the stay has not ended"
     else:
         unknown['ended_at <= "at"'] = "no later contact"
+    if _follows_visits_to_admission(study):
+        unknown["encounter_id IS NOT NULL"] = ADMITTED
     unknown["is_uncoded"] = NOT_CODED
     if not outcome.undated:
         unknown["undated_until IS NOT NULL"] = UNDATED_DIAGNOSIS

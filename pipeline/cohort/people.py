@@ -153,7 +153,7 @@ def _find_deaths(db: Database, patients: str, study: Study) -> None:
                 WHEN {local_day("s.ended_at", zone)} = {local_day("deceased_at", zone)}
                     OR deceased_precision = {TIME} AND s.ended_at = s.discharged_at
                         AND deceased_at BETWEEN s.ended_at AND s.ended_at + {join_margin(study)}
-                    THEN greatest(s.ended_at, s.admitted_at)
+                    THEN greatest(s.ended_at, s.admitted_at, s.discharged_at - INTERVAL 1 MICROSECOND)
                 ELSE deceased_known END END AS died_at
         FROM ({patients}) p
         ASOF LEFT JOIN (FROM stays WHERE is_inpatient AND admitted_at IS NOT NULL) s ON s.patient_id = p.patient_id
@@ -174,8 +174,9 @@ def _find_deaths(db: Database, patients: str, study: Study) -> None:
             is_deceased OR s.patient_id IS NOT NULL AS is_dead
         FROM deaths d LEFT JOIN (
             -- An emergency visit may carry the disposition of the stay that followed it.
-            SELECT patient_id, max(greatest(ended_at, admitted_at)) FILTER (ended_at IS NOT NULL) AS ended_at,
-                max(discharged_at) AS discharged_at
+            SELECT patient_id, max(discharged_at) AS discharged_at,
+                max(greatest(ended_at, admitted_at, discharged_at - INTERVAL 1 MICROSECOND))
+                    FILTER (ended_at IS NOT NULL) AS ended_at
             FROM stays WHERE destination = 'died' GROUP BY patient_id
         ) s USING (patient_id)""",
     )

@@ -2,7 +2,7 @@
 
 import re
 
-from pipeline.cohort.index import with_person
+from pipeline.cohort.index import ANCHORS, latest_moment, with_person
 from pipeline.cohort.inputs import events_taken, with_inputs
 from pipeline.cohort.outcome import endings
 from pipeline.cohort.people import followed
@@ -14,7 +14,6 @@ from pipeline.tables.database import Database, literal, quoted
 from pipeline.tables.schema import Table
 from pipeline.tables.times import local_time
 
-_ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
 _CALENDAR = {"date": "{}::DATE::VARCHAR", "weekday": "isodow({})"}
 _CALENDAR |= {"year": "year({})", "month": "month({})", "hour": "hour({})"}
 _OF_DISCHARGE = re.compile(r"\b(dischargeDisposition|destination|period\.end)\b")
@@ -30,11 +29,13 @@ def find_inputs(db: Database, batch: str, types: Typed, study: Study) -> str:
     given = (
         f"{_CALENDAR[name].format(now)} AS {name}" if name in _CALENDAR else name for name in cohort.given
     )
-    rows = f"SELECT {_ANCHORS}, {', '.join(given)} FROM ({_with_stay_inputs(rows, study)})"
+    rows = f"SELECT {ANCHORS}, {', '.join(given)} FROM ({_with_stay_inputs(rows, study)})"
     rows = _with_extra_columns(rows, study)
+    # What has only a date is known from the end of its day, and so is all that a discharge on that day tells.
+    known = f'CASE WHEN {latest_moment(study)} > "at" THEN discharged_at ELSE "at" END'
     db.table(
         "moments",
-        f'SELECT row_number() OVER () AS _row, *, "at" AS _known_at, false AS _is_open FROM ({rows})',
+        f"SELECT row_number() OVER () AS _row, *, {known} AS _known_at, false AS _is_open FROM ({rows})",
     )
     ranged = types.ranged_inputs
     traced = events_taken({name: cohort.inputs[name] for name in cohort.traced}, ranged, types)
@@ -85,7 +86,7 @@ def follow(db: Database, batch: str, types: Typed, study: Study) -> None:
     read += (
         quoted(end) for name in types.ranged_inputs if name.lower() in names for end in range_names(name)
     )
-    rows = f"SELECT {_ANCHORS} FROM verdicts WHERE excluded_at IS NULL"
+    rows = f"SELECT {ANCHORS} FROM verdicts WHERE excluded_at IS NULL"
     if read:
         inputs = f'SELECT patient_id, "at", {", ".join(read)} FROM inputs WHERE {batch}'
         rows = f'FROM ({rows}) JOIN ({inputs}) USING (patient_id, "at")'

@@ -33,11 +33,13 @@ IN_ORDER = {
     "max": f"_taken DESC, happened_at, {_AT_ONE_TIME}",
 }
 _IS_UNCLEAR = f"""(
-    resource = 'Observation' AND fault IN {literal(FAULTS_OF_VALUE)} AND happened_at IS NOT NULL
+    fault IN {literal(FAULTS_OF_VALUE)} AND happened_at IS NOT NULL
     OR fault = {literal(Fault.UNDECIDED)})"""
 COURSE_UNTIL = """CASE WHEN resource = 'Procedure' OR starts_with(resource, 'Medication')
     THEN greatest(happened_at, latest_at, lasts_until) ELSE happened_at END"""
 """A procedure or a medication is in every window that it overlaps. Anything else goes by its start."""
+IS_VAGUE = "coalesce(earliest_at IS NULL AND latest_at > happened_at + INTERVAL 25 HOUR, false)"
+"""Its time is a range of over a day, such as a year, and no stay places it. So no window can be counted from it."""
 
 
 def batches(
@@ -79,7 +81,8 @@ def batches(
             db.execute(
                 """DELETE FROM history WHERE _is_unclear AND resource = 'Observation'
                 AND (patient_id, name, happened_at) IN (
-                    SELECT (patient_id, name, happened_at) FROM history WHERE NOT _is_unclear)"""
+                    SELECT (patient_id, name, happened_at) FROM history
+                    WHERE NOT _is_unclear AND superseded_at IS NULL)"""
             )
         yield batch
 
@@ -142,6 +145,8 @@ class Window(NamedTuple):
     """Bounds hindsight. What a later stay says of the past was often noted only because of the outcome."""
     reach: str | None = None
     """An event's last instant, where it is in every window that it overlaps. Otherwise it goes by its start."""
+    needs_length: bool = False
+    """An event of unknown length is unsure if that leaves `where` null. Otherwise it is passed over."""
 
     @property
     def exists(self) -> str:
@@ -155,8 +160,10 @@ class Window(NamedTuple):
         is still open is there whatever `where` says.
         """
         ranged = {name: kind for name, kind in ranged.items() if name.lower() not in OF_EVENT}
-        read = [name for name in (parse(self.where).names if self.where else ()) if name not in OF_EVENT]
-        read += (end for name in ranges.read_by(self.where or "0", ranged) for end in range_names(name))
+        names = parse(self.where).names if self.where else ()
+        ends_read = (end for name in ranges.read_by(self.where or "0", ranged) for end in range_names(name))
+        # An input may have the name of a column of the events, so the condition gets a row of its own.
+        read = {name: quoted(f"input {name}") for name in (*names, *ends_read) if name not in OF_EVENT}
         ends = {
             "_at": '"at"',
             "_from": self.first,
@@ -168,7 +175,7 @@ class Window(NamedTuple):
             "_row",
             "patient_id",
             *(f"{sql} AS {name}" for name, sql in ends.items() if sql),
-            *map(quoted, read),
+            *(f"{quoted(name)} AS {alias}" for name, alias in read.items()),
         ]
         events = ["*", "rowid AS _event", f"{self.reach or 'happened_at'} AS _until"]
         events += (f"row_number() OVER (ORDER BY {IN_ORDER[take]}) AS _{take}" for take in ordered)
@@ -177,6 +184,8 @@ class Window(NamedTuple):
             joined.append("_until >= _from")
         if self.known_by:
             joined.append("known_at <= _by AND coalesce(superseded_at > _by, true)")
+        if self.known_by and self.first and self.reach:  # how long it would go on was not known
+            joined.append("_by >= _from")
         if self.stays_begun_by:
             moments.append(f"{self.stays_begun_by} AS _begun_by")
             joined.append("coalesce(in_hindsight_at <= _begun_by, true)")
@@ -189,27 +198,30 @@ class Window(NamedTuple):
             joined.append("m._bucket = e._bucket")
         seen = f"name IN {literal(self.events)}" + ("" if self.known_by else " AND superseded_at IS NULL")
         pairs = f"""
-            SELECT _row, {"_from" if self.first else "happened_at AS _from"}, _to, e.* EXCLUDE (value),
+            SELECT _row, {"_from" if self.first else "happened_at AS _from"},
+                {"least(_to, _by) AS _to" if self.known_by else "_to"}, e.* EXCLUDE (value),
                 (epoch_us(_at) - epoch_us(happened_at)) / 3.6e9 AS hours_since,
                 {event_row(self.events, types, self.known_by and "_by")}
-                {"".join(f", m.{quoted(name)} AS {quoted('_' + name)}" for name in read)}
+                {"".join(f", {alias}" for alias in read.values())}
             FROM (SELECT {", ".join(moments)} FROM moments) m
             JOIN (SELECT {", ".join(events)} FROM history WHERE {seen}) e ON {" AND ".join(joined)}"""
         if self.where is None:
             return f"SELECT *, _is_unclear AS _is_unsure FROM ({pairs})"
-        # An input may have the name of a column of the events, so the condition gets a row of its own.
         row = [
             *OF_EVENT,
             low("value"),
             high("value"),
-            *(f"{quoted('_' + name)} AS {quoted(name)}" for name in read),
+            *(f"{alias} AS {quoted(name)}" for name, alias in read.items()),
         ]
         ranged |= ranged_value(self.events, types)
+        may_hold = ranges.may_hold(self.where, ranged)
+        if self.needs_length and "hours" in names:
+            may_hold = f"coalesce({may_hold}, hours IS NULL)"
         return f"""
             SELECT unnest(_pair), _is_unclear OR NOT _is_open AND {ranges.holds(self.where, ranged)} IS NOT true
                 AS _is_unsure
             FROM (SELECT _pair, _is_open, _is_unclear, {", ".join(row)} FROM ({pairs}) _pair)
-            WHERE _is_open OR {ranges.may_hold(self.where, ranged)}"""
+            WHERE _is_open OR {may_hold}"""
 
     def _buckets(self, width: timedelta) -> tuple[str, str]:
         """The stretches of time in which a moment looks, and the one in which an event began.

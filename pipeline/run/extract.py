@@ -134,8 +134,8 @@ def _events(stage: str, verdicts: str, table: Table, reader: Reader, upstream: T
     find_spans(db, "remaining", stage, study)
     reader.ask_about("FROM patients WHERE patient_id IN (SELECT patient_id FROM spans)")
     # A stay with no Condition in the systems of an outcome's cannot tell whether that happened.
-    outcomes = (
-        study.cohort.events[one.event] for one in study.cohort.endings.get("event", ()) if stage == "outcome"
+    outcomes = study.cohort.with_sources(
+        one.event for one in study.cohort.endings.get("event", ()) if stage == "outcome"
     )
     diagnoses = {
         event.name: event for event in outcomes if event.resource == "Condition" and not event.is_absent
@@ -194,8 +194,8 @@ def _read(
         admissions = """SELECT patient_id, admitted_at FROM stays WHERE is_inpatient
             UNION ALL SELECT patient_id, admitted_at FROM remaining"""
         placed = results_and_the_like(db, as_table(table, f"FROM {view}_needed"), admissions, study)
-        in_span = f"happened_at IS NULL OR {widest.holds('happened_at', 'happened_at')}" if is_cut else "true"
-        yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE {in_span}"
+        in_span = widest.holds("happened_at", "coalesce(latest_at, happened_at)") if is_cut else "true"
+        yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE happened_at IS NULL OR {in_span}"
 
 
 def _count_untold(reader: Reader, view: str, searches: Mapping[str, tuple[Event, list[Event]]]) -> None:

@@ -195,11 +195,12 @@ def _subjects(views: Iterable[str], with_stays: str | None, study: Study) -> Ite
         f"WHEN {literal(name)} THEN {flows.index(flow)}" for name, flow in study.cohort.groups.items()
     )
     place = f"CASE name {places} END" if places else "0"
+    may_count = f"coalesce(fault = {literal(Fault.NO_TIME)}, true)"  # its stay may date it
     for view in views:
         yield f"""SELECT patient_key, COLUMNS('^(encounter|name)$'), {place} AS place,
             ({literal(flows or [ONE_FLOW])})[place + 1] AS "group"
             FROM {view}
-            WHERE patient_key IS NOT NULL AND (name IN {literal(names)} AND fault IS NULL OR name IS NULL)"""
+            WHERE patient_key IS NOT NULL AND (name IN {literal(names)} AND {may_count} OR name IS NULL)"""
     if with_stays:
         is_index = f"list_has_any(list_transform(matching_events, lambda e: split_part(e, ' ', 1)), {literal(names)})"
         if not {ADMISSION, DISCHARGE}.isdisjoint(names):

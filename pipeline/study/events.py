@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from pipeline.study.analytes import Analyte, joined_units
 from pipeline.study.codes import SYSTEMS, CodeSet, as_words
 from pipeline.study.definition import EventDefinition, Input, length
-from pipeline.study.expressions import Type
+from pipeline.study.expressions import Type, parse
 from pipeline.study.mapping import EventMapping, Mapping
 from pipeline.study.stays import Selection, selection_of
 
@@ -30,6 +30,12 @@ class Derivation(NamedTuple):
     inputs: dict[str, Input]
     where: str | None
     value: str | None
+
+    @property
+    def reads_length(self) -> bool:
+        """Whether it reads the `hours` of its candidate."""
+        texts = self.where, self.value, *(taken.formula for taken in self.inputs.values())
+        return any("hours" in parse(text).names for text in texts if text)
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,11 @@ class PredictionDefinition(Definition):
             for name, event in BUILT_IN.items()
         }
         return built_in | {
-            name: replace(event_of(name, event, study.mapping), words=words, needs_day=name in timed)
+            name: replace(
+                event_of(name, event, study.mapping),
+                words=words,
+                needs_day=name in timed and event.resource == "Observation",
+            )
             for name, event in self.events.items()
         }
 
@@ -121,7 +125,8 @@ class PredictionDefinition(Definition):
             )
         if isinstance(outcome.where, dict):
             require_known("definition.outcome.where", outcome.where, [one.event for one in outcome.events])
-        if outcome.undated and not any(one.event in study.diagnoses for one in outcome.events):
+        happen_at = study.cohort.happen_at(one.event for one in outcome.events)
+        if outcome.undated and not any(event.name in study.diagnoses for event in happen_at):
             raise ValueError(
                 "definition.outcome.undated applies only to an outcome that is a Condition. Remove it"
             )

@@ -42,7 +42,7 @@ EVENTS = Table(
         Column(
             "part", COUNT, "Which component or prediction of the resource it is; 0 for the resource itself"
         ),
-        Column("encounter_id", TEXT, "Its stay, for a Condition, an admission or a discharge"),
+        Column("encounter_id", TEXT, "Its stay, for a Condition or an Encounter, and what is derived at one"),
         Column("happened_at", INSTANT, "A bare date is the start of that day"),
         Column("earliest_at", INSTANT, "The earliest that it can have happened, where that is another time"),
         Column("latest_at", INSTANT, "The latest that it can have happened; null where its time is exact"),

@@ -53,6 +53,7 @@ def test_each_stay_gets_its_verdict_and_its_outcomes(tmp_path):
         "open": "finished",
         "never-closed": "finished",
         "backwards": "finished",
+        "month": "at_risk",
         "child": "adult",
         "early": "study_period",
         "dead": "00",

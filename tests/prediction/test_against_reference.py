@@ -92,7 +92,12 @@ def history_of(patient, base, data_end):
     for at, value in {each[:2] for each in patient["labs"]}:
         copies = [each for each in patient["labs"] if each[:2] == (at, value)]
         rank = min(each[3] for each in copies)
-        better = (at + each[2] for each in patient["labs"] if each[0] == at and each[3] < rank)
+        latest = max(each[2] for each in copies if each[3] == rank)
+        better = (
+            at + late
+            for taken, _, late, their_rank in patient["labs"]
+            if taken == at and their_rank == 0 and (rank or late > latest)
+        )
         labs.append(
             Happening(
                 at, at + min(each[2] for each in copies), value, rank, superseded_at=min(better, default=inf)
@@ -131,6 +136,8 @@ def moments(history, index):
         ):
             stay = next((each for each in stays if each[0] <= event.at <= each[1]), None)
             at = event.known if "at" in index else event.at
+            first = at + 6 * ("after" in index)
+            stay = stay or next((each for each in stays if each[0] <= first <= each[1]), None)
             found[at] = found.get(at) or stay
             ends.setdefault(at, event.end)
     kept = []

@@ -4,8 +4,10 @@ from itertools import permutations
 
 import pytest
 
+from pipeline.cohort import outcome
 from pipeline.errors import CohortError
-from tests.prediction.tables import EVENTS, drug, lab, run, study, tables
+from tests.fhir import concept
+from tests.prediction.tables import EVENTS, diagnosis, drug, lab, run, study, tables, time
 
 LOWEST = {"event": "lab", "take": "min", "from": "-48h", "before": "0h"}
 RISE = {"at": "lab", "inputs": {"lowest": LOWEST}, "where": "value - lowest >= 2", "value": "value - lowest"}
@@ -40,8 +42,8 @@ def test_as_an_outcome_it_counts_from_when_it_happened():
 
 
 def test_a_window_that_is_open_at_the_end_of_the_data_makes_no_control():
-    outcome = {"events": ["lasting"], "within": "12h"}
-    found = sample([lab(30, 1)], derived={"lasting": LASTING}, outcome=outcome, data_end=48)
+    ending = {"events": ["lasting"], "within": "12h"}
+    found = sample([lab(30, 1)], derived={"lasting": LASTING}, outcome=ending, data_end=48)
     assert (found["ended_by"], found["outcome"]) == ("censored", None)
 
 
@@ -111,9 +113,93 @@ def test_the_choice_at_one_instant_depends_on_neither_ids_nor_order():
 
 @pytest.mark.parametrize(
     ("index", "is_said"),
-    [({}, True), ({"after": "23h"}, True), ({"after": "24h"}, False), ({"at": "known"}, False)],
+    [
+        *(({}, True), ({"after": "23h"}, True), ({"after": "24h"}, False), ({"at": "known"}, False)),
+        ({"event": "admission", "where": "hours > 72"}, True),
+    ],
 )
 def test_an_index_event_that_looks_past_the_moment_is_a_caveat(index, is_said):
     lasting = study({"event": "lasting", **index}, events=EVENTS | {"lasting": LASTING})
     caveats = tables(lasting, [lab(2, 1), lab(5, 2)]).gathered("caveats")
     assert any("chosen by what followed" in caveat for caveat in caveats) == is_said
+
+
+def verdict(resources, derived, ending, index=None, **more):
+    """How the first candidate's follow-up ends, or why it is excluded."""
+    own = study(
+        index or {"after": "24h"}, events=EVENTS | (derived or {}), outcome={"follow_up": "stay"} | ending
+    )
+    decisions, samples = run(own, resources, **more)
+    return decisions[0]["reason"] or samples[0]["ended_by"]
+
+
+LONG = {"long": {"at": "drug", "where": "hours > 24"}}
+
+
+@pytest.mark.parametrize(("after", "count"), [("31h", 0), ("32h", 1)])
+def test_one_that_reads_a_length_is_known_when_that_has_ended(after, count):
+    doses = [drug(2, 32), drug(3, 4)]
+    assert sample(doses, {"x": {"event": "long", "take": "count"}}, LONG, after)["x"] == count
+
+
+@pytest.mark.parametrize("event", ["long", {"event": "drug", "where": "hours > 24"}])
+def test_an_outcome_of_unknown_length_makes_no_control(event):
+    long, short, unended = (verdict([drug(30, end)], LONG, {"events": [event]}) for end in (60, 31, None))
+    assert (long, short) == ("event", "horizon") and unended in (outcome.STILL_OPEN, outcome.UNSURE)
+
+
+def test_an_outcome_that_is_derived_from_a_diagnosis_needs_its_onset_and_a_coded_stay():
+    soon = {"event": "drug", "take": "any", "from": "0h", "to": "6h"}
+    treated = {"treated": {"at": "stroke", "inputs": {"soon": soon}, "where": "soon"}}
+    ending, dose = {"events": ["treated"]}, drug(41, 42)
+    assert verdict([dose, diagnosis(0, 40)], treated, ending) == "event"
+    assert verdict([dose], treated, ending) == "horizon"
+    assert verdict([dose, diagnosis(0)], treated, ending) == outcome.UNDATED_DIAGNOSIS
+    assert verdict([dose], treated, ending, uncoded=["p-0"]) == outcome.NOT_CODED
+    assert verdict([drug(1, 2), diagnosis(0)], treated, ending | {"undated": "counts"}) == "event"
+
+
+def test_a_repeat_has_no_step_while_the_outcome_is_under_way():
+    own = study(
+        {"after": "6h", "repeat": "6h", "max_moments": 3}, outcome={"events": ["drug"], "follow_up": "stay"}
+    )
+    decisions, _ = run(own, [drug(0, 15)])
+    assert [row["excluded_at"] for row in decisions] == ["before_outcome", "before_outcome", None]
+
+
+def test_an_index_event_before_the_admission_takes_the_stay_of_its_moment():
+    index, died = {"event": "lab", "after": "6h"}, {"p": {"deceasedDateTime": time(30)}}
+    assert verdict([lab(-2, 5)], None, {}, index, people=died) == "event"
+    assert verdict([lab(-7, 5)], None, {}, index, people=died) == "the moment lies in no inpatient stay"
+
+
+@pytest.mark.parametrize("name", ["kind", "known_at", "resource", "event", "first"])
+def test_an_input_can_have_the_name_of_a_column_of_the_engine(name):
+    ending = {"events": [{"event": "lab", "where": f'value > "{name}"'}]}
+    found = sample([lab(2, 4), lab(30, 7)], {name: {"event": "lab", "take": "last"}}, outcome=ending)
+    assert (found[name], found["ended_by"]) == (4, "event")
+
+
+@pytest.mark.parametrize(
+    ("results", "highest"),
+    [
+        ([(4, 3, "final"), (7, 4, "corrected"), (4, 5, "corrected")], 4),
+        ([(7, 4, "corrected"), (4.1, 5, "corrected")], 4.1),
+        ([(7, 4, "corrected"), (4.1, 30, "corrected")], 7),
+        ([(7, 3, "preliminary"), (None, 4, "corrected")], None),
+    ],
+)
+def test_the_last_correction_stands(results, highest):
+    results = [lab(2, value, known, status=status) for value, known, status in results]
+    assert sample(results, {"x": {"event": "lab", "take": "max"}})["x"] == highest
+
+
+def test_different_tests_of_one_event_neither_merge_in_a_panel_nor_correct_each_other():
+    def of(code, value, **more):
+        return lab(2, value, **more) | {"code": concept(code, "http://loinc.org")}
+
+    scale = {"parts": {"resource": "Observation", "codes": ["2-2", "3-3"]}}
+    inputs = {"x": {"event": "parts", "take": "sum"}}
+    parts = [{key: of(code, 4)[key] for key in ("code", "valueQuantity")} for code in ("2-2", "3-3")]
+    assert sample([of("9-9", None) | {"component": parts}], inputs, scale)["x"] == 8
+    assert sample([of("2-2", 1), of("3-3", 2, status="corrected")], inputs, scale)["x"] == 3

@@ -543,3 +543,51 @@ def test_the_records_of_times_and_values(read_record, record, name, expected):
     samples = read_record(record)["samples"]
     scores, _ = formula_outputs(load_study(RECORDS / record / "site.toml").model, samples)
     assert {id: values[0] for id, values in column(samples.assign(score=scores), name).items()} == expected
+
+
+def test_a_discharge_with_only_a_date_knows_its_stay_and_not_the_order_of_its_day(read):
+    events = {
+        "failure": {"resource": "Condition", "icd10": ["I50"]},
+        "potassium": {"resource": "Observation", "codes": ["2823-3"]},
+    }
+    inputs = {
+        "coded": {"event": "failure", "take": "any"},
+        "long": {"event": "admission", "take": "last", "of": "hours"},
+    }
+    histories = [
+        [patient(of), stay(of, 0, "2024-03-05"), diagnosed(of, "I50.0"), observed(of, "2823-3", hour, 7)]
+        for of, hour in (("that-day", 102), ("next-day", 126))
+    ]
+    tables = read(study(events, inputs, {"event": "discharge"}, {"events": ["potassium"]}), histories)
+    assert column(tables["samples"], "coded", "long", "ended_by") == {"next-day": [(True, 96, "event")]}
+    assert "before or after the moment" in column(tables["decisions"], "reason")["that-day"][0]
+
+
+def test_who_dies_on_the_day_of_a_discharge_with_no_time_is_at_risk_as_long_as_a_survivor(read):
+    died = discharged(concept("exp", HL7 + "discharge-disposition"))
+    histories = [
+        [patient("dated", deceasedDateTime="2024-03-01"), stay("dated", 8, "2024-03-01")],
+        [patient("marked"), stay("marked", 8, "2024-03-01", **died)],
+        [patient("alive"), stay("alive", 8, "2024-03-01")],
+    ]
+    samples = read(study(index={"after": "6h"}, outcome={"follow_up": "stay"}), histories)["samples"]
+    assert column(samples, "ended_by") == {"dated": ["event"], "marked": ["event"], "alive": ["discharge"]}
+
+
+def test_an_emergency_visit_inside_its_stay_is_no_control_for_an_admission(read):
+    histories = [
+        [
+            patient("inside"),
+            stay("inside"),
+            stay("inside-visit", 0, 6, "inside", kind="EMER", parent="inside"),
+        ],
+        [patient("before"), stay("before", 6), stay("before-visit", 0, 6, "before", kind="EMER")],
+        [patient("home"), stay("home", 0, 6, kind="EMER")],
+    ]
+    events, index = (
+        {"visit": {"resource": "Encounter", "service": "emergency"}},
+        {"event": "visit", "after": "1h"},
+    )
+    tables = read(study(events, None, index, {"events": ["admission"], "within": "24h"}), histories)
+    assert column(tables["samples"], "ended_by") == {"before": ["event"], "home": ["horizon"]}
+    assert column(tables["decisions"], "excluded_at")["inside"] == ["outcome_known"]

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.errors import CohortError
 from tests.fhir import concept, condition, ref
-from tests.prediction.tables import EVENTS, run, study, time
+from tests.prediction.tables import EVENTS, lab, run, study, time
 
 PCS, ATC = "http://www.cms.gov/Medicare/Coding/ICD10", "http://www.whocc.no/atc"
 MORE_EVENTS = EVENTS | {
@@ -250,3 +250,88 @@ def test_a_stored_risk_is_that_of_the_study_s_horizon(resources, within, event, 
             run(own, resources)
     else:
         assert [row["x"] for row in run(own, resources)[1]] == [expected]
+
+
+def test_an_index_event_with_no_full_date_is_excluded_and_still_counts_as_an_input():
+    examples = {
+        "day": ([dialysis(performedDateTime="2020-01-02")], (1,)),
+        "month-before": ([dialysis(performedDateTime="2015-06"), course(30, 34)], (2,)),
+        "month": ([dialysis(performedDateTime="2015-06")], "the index event has no full date"),
+        "by-its-stay": ([dialysis(10)], (0,)),
+        "none": ([dialysis(), dialysis(status="not-done")], "no index event has a date"),
+    }
+    index, inputs = (
+        {"event": "dialysis", "take": "last", "after": "24h"},
+        {"n": {"event": "dialysis", "take": "count"}},
+    )
+    check(examples, ["n"], index=index, inputs=inputs)
+
+
+def test_a_diagnosis_with_only_a_year_or_an_age_is_no_moment():
+    vague = "the index event has no full date"
+    examples = {
+        "day": ([stroke(onsetDateTime="2020-01-12")], ("horizon",)),
+        "year": ([stroke(onsetDateTime="2019")], vague),
+        "age": ([stroke(onsetAge={"value": 55, "code": "a"})], vague),
+    }
+    found = results({of: history for of, (history, _) in examples.items()}, index={"event": "stroke"})
+    assert (found["day"]["ended_by"], found["year"], found["age"]) == ("horizon", vague, vague)
+
+
+def test_a_procedure_that_is_not_understood_is_neither_absent_nor_a_control():
+    odd = {"modifierExtension": [{"url": "https://example.org/odd", "valueBoolean": True}]}
+    examples = {
+        "before": ([course(30, 34, **odd)], (None, "horizon")),
+        "after": ([course(90, 94, **odd)], (False, "censored")),
+        "understood": ([course(30, 34), course(90, 94)], (True, "event")),
+    }
+    inputs = {"had": {"event": "dialysis", "take": "any"}}
+    check(examples, ["had", "ended_by"], inputs=inputs, outcome={"events": ["dialysis"]})
+
+
+def test_a_result_with_no_time_that_could_be_the_outcome_makes_no_control():
+    def result(value, when):
+        return [lab(None, value) | {"effectiveDateTime": when, "encounter": None}]
+
+    examples = {
+        "that-day": (result(7, "2020-01-04"), UNKNOWN),
+        "no-date": (result(7, None), UNKNOWN),
+        "no-date-and-low": (result(4, None), ("horizon",)),
+    }
+    check(examples, ["ended_by"], outcome={"events": [{"event": "lab", "where": "value > 6"}]})
+
+
+def test_how_long_a_prescription_lasts_that_is_over():
+    def over(**elements):
+        return [prescription(status="completed", authoredOn=time(82 - 24 * 10), **elements)]
+
+    def days(number):
+        return {"value": number, "code": "d"}
+
+    def weeks(*sequence):
+        return [{"sequence": step, "timing": {"repeat": {"boundsDuration": days(7)}}} for step in sequence]
+
+    supply = {"expectedSupplyDuration": days(7)}
+    examples = {
+        "taper": (over(dosageInstruction=weeks(1, 2)), (True,)),
+        "side-by-side": (over(dosageInstruction=weeks(1, 1)), (False,)),
+        "supply": (over(dispenseRequest=supply), (False,)),
+        "repeated": (over(dispenseRequest=supply | {"numberOfRepeatsAllowed": 1}), (True,)),
+    }
+    check(examples, ["on"], inputs={"on": {"event": "apixaban", "take": "any", "active": True}})
+
+
+def test_the_days_of_a_course_that_are_still_to_come_are_not_counted():
+    window = {"event": "dialysis", "take": "days", "to": "admission+7d"}
+    inputs = {"week": window | {"from": "admission"}, "later": window | {"from": "admission+5d"}}
+    check({"long": ([course(60, 240)], (1, 0))}, ["week", "later"], inputs=inputs)
+
+
+def test_a_statement_is_known_from_when_it_was_asserted():
+    def stated(hour):
+        when = {"effectivePeriod": {"start": time(-500)}, "dateAsserted": time(hour)}
+        return prescription(**when) | {"resourceType": "MedicationStatement", "subject": ref("Patient", "p")}
+
+    events = EVENTS | {"taken": {"resource": "MedicationStatement", "atc": ["B01AF"]}}
+    own = study({"after": "24h"}, {"on": {"event": "taken", "take": "any", "active": True}}, events=events)
+    assert [run(own, [stated(hour)])[1][0]["on"] for hour in (24, 25)] == [True, False]

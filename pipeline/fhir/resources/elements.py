@@ -14,7 +14,7 @@ Time = NewType("Time", str)
 
 _DAYS = {"h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "wk": 7, "week": 7, "mo": 30.4375, "month": 30.4375}
 _DAYS |= dict.fromkeys(("a", "y", "yr", "year"), 365.25)
-_MOST_DAYS = 200 * 365
+MOST_DAYS = 200 * 365
 _DATE_IN_WORDS = re.compile(
     r"(?:(?P<before>before|prior to|by|until|vor|bis|<)|(?P<after>after|nach|>)"
     r"|since|in|about|around|approx\.?|circa|ca\.?|seit|im|um|~)?\s*"
@@ -101,7 +101,7 @@ class Quantity(Struct, frozen=True, gc=False):
         days = _DAYS.get((self.code or self.unit or "").lower().removesuffix("s"))
         if days is None or self.value is None:
             return None
-        return self.value * days if 0 <= self.value * days < _MOST_DAYS else None
+        return self.value * days if 0 <= self.value * days < MOST_DAYS else None
 
 
 class Range(Struct, frozen=True, gc=False):

@@ -1,5 +1,6 @@
 """The three resources about a patient's medication, and the Medication and Substance that may hold their code."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import chain
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from pipeline.fhir.references import Reference, key_of
-from pipeline.fhir.resources.elements import Concept, Identified, Modified, Period, Quantity, Time
+from pipeline.fhir.resources.elements import MOST_DAYS, Concept, Identified, Modified, Period, Quantity, Time
 from pipeline.fhir.resources.kind import NO_ORDER, Kind, Occurrence, Referenced
 
 _DRUGS = ("Medication", "Substance")
@@ -84,6 +85,7 @@ class _Dosage(_Amounts, frozen=True):
     """What was given has its amounts itself. A prescription has them under `doseAndRate`."""
 
     route: Concept = Concept()
+    sequence: int | None = None
     timing: _Schedule = _Schedule()
     doseAndRate: tuple[_Amounts, ...] = ()
 
@@ -94,6 +96,8 @@ class _Named(Reference):
 
 class _Dispensing(Struct, frozen=True, gc=False):
     validityPeriod: Period = Period()
+    expectedSupplyDuration: Quantity = Quantity()
+    numberOfRepeatsAllowed: int = 0
 
 
 class _Use(Modified):
@@ -190,8 +194,22 @@ def _taken(use: _Given | _Stated, referenced: Referenced) -> Iterator[Occurrence
     start, end = use.effectiveDateTime or use.effectivePeriod.start, use.effectivePeriod.end
     dosages, asserted = (use.dosage, use.dateAsserted) if isinstance(use, _Stated) else ((use.dosage,), None)
     yield _drug(use, dosages, referenced)._replace(
-        start=start or end or asserted, end=end, is_only_reported=not (start or end)
+        start=start or end or asserted, known=asserted, end=end, is_only_reported=not (start or end)
     )
+
+
+def _length(request: _Request) -> timedelta | None:
+    """Dosages with the same `sequence` run side by side, and others one after another, as in a taper.
+
+    A prescription that is over, and does not say when it ended, lasted as long as its supply.
+    """
+    steps, supply = defaultdict[int | None, list[float]](list), request.dispenseRequest
+    for dosage in request.dosageInstruction:
+        steps[dosage.sequence].append(dosage.timing.repeat.boundsDuration.days or 0)
+    days = sum(map(max, steps.values())) if all(map(all, steps.values())) else 0
+    if not (days or request.status in _UNDER_WAY or supply.validityPeriod.end):
+        days = (supply.expectedSupplyDuration.days or 0) * (1 + max(supply.numberOfRepeatsAllowed, 0))
+    return timedelta(days=min(days, MOST_DAYS)) or None
 
 
 def _requested(request: _Request, referenced: Referenced) -> Iterator[Occurrence]:
@@ -205,9 +223,8 @@ def _requested(request: _Request, referenced: Referenced) -> Iterator[Occurrence
         time for timing in timings for time in (timing.repeat.boundsPeriod.start, *timing.event) if time
     ]
     ends = [timing.repeat.boundsPeriod.end for timing in timings]
-    days = [timing.repeat.boundsDuration.days for timing in timings]
     end = max(filter(None, ends)) if ends and all(ends) else None
-    lasts = timedelta(days=max(filter(None, days))) if days and all(days) else None
+    lasts = _length(request)
     yield _drug(request, request.dosageInstruction, referenced)._replace(
         start=request.authoredOn or min(starts, default=None) or validity.start or end,
         end=end or (None if lasts else validity.end),
