@@ -221,7 +221,9 @@ def _conclusion(results: Results, name: str, curve: Mapping[float, Point], risk:
 
     ranges = [list(thresholds) for best, thresholds in groupby(curve, is_best) if best]
     widest = max(ranges, key=lambda thresholds: thresholds[-1] - thresholds[0], default=[])
-    if len(widest) < 2:
+    # Somewhere along the thresholds, even pure noise comes out a little ahead.
+    ranks = (results.main[name, "auroc"].exact.lower or 0) > 0.5
+    if not (ranks and widest) or percent(widest[0]) == percent(widest[-1]):
         headline = "no range of risks was found in which it beats acting on everyone or on nobody."
         return results.finding(name, headline, "", "unsure")
     risks = "any risk up to" if widest[0] < 0.005 else f"a risk between {percent(widest[0])} and"

@@ -85,7 +85,7 @@ def _beside_stays(study: Study) -> str:
     """A query of each Condition with its stay, the range of its onset, and when it was seen."""
     history = literal(name for name, event in study.diagnoses.items() if event.is_history)
     of_coding = literal(
-        name for name, event in study.diagnoses.items() if event.codes.whole_systems or event.main is True
+        name for name, event in study.diagnoses.items() if event.codes.whole_systems or event.by_stay
     )
     of_main, of_ranked = (
         literal(name for name, event in study.diagnoses.items() if event.main in kinds)

@@ -25,20 +25,26 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     # Few results share their instant, so only those are sorted.
     tied_results = f"""
         WITH results AS NOT MATERIALIZED (
-            SELECT *, hash(patient_id, name, happened_at) AS moment FROM ({placed})
+            SELECT *, hash(patient_id, name, happened_at) AS moment,
+                fault IS NULL AND (value IS NOT NULL OR text IS NOT NULL) AS has_value
+            FROM ({placed})
             WHERE resource = 'Observation' AND has_time AND fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)})
         SELECT *, CASE rank
                 WHEN 0 THEN min(known_at) FILTER (rank = 0) OVER (
                     test ORDER BY known_at RANGE BETWEEN INTERVAL 1 MICROSECOND FOLLOWING AND UNBOUNDED FOLLOWING)
                 WHEN 1 THEN min(known_at) FILTER (rank = 0) OVER test
                 ELSE min(known_at) FILTER (rank < 2) OVER test END AS replaced_at,
+            -- What replaces a value, and has none itself, leaves it unknown.
+            NOT has_value AND coalesce(fault IN {literal([Fault.NO_NUMBER, Fault.IMPOSSIBLE])}, true) AND (
+                rank < max(rank) FILTER (has_value) OVER test
+                OR rank = 0 AND known_at > min(known_at) FILTER (has_value) OVER test) AS is_blank,
             -- The components of one Observation are no copies of each other.
             dense_rank() OVER (PARTITION BY name, resource_id, value, text ORDER BY code) AS component
         FROM results SEMI JOIN (SELECT moment FROM results GROUP BY ALL HAVING count(*) > 1) USING (moment)
         WINDOW test AS (PARTITION BY patient_id, name, happened_at, CASE WHEN name NOT IN {with_unit} THEN code END)"""
     db.table(
         tied,
-        f"""SELECT name, resource_id, part, min(rank) OVER alike AS best_rank,
+        f"""SELECT name, resource_id, part, is_blank, min(rank) OVER alike AS best_rank,
             fault IS NULL AND row_number() OVER (alike ORDER BY known_at, rank, code, resource_id, part) > 1 AS is_copy,
             CASE WHEN bool_and(replaced_at IS NOT NULL) OVER alike THEN max(replaced_at) OVER alike END AS superseded_at
         FROM ({tied_results})
@@ -46,8 +52,10 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     )
     return f"""
         SELECT p.* REPLACE (
-            CASE WHEN is_copy THEN {literal(Fault.COPY)} ELSE fault END AS fault,
-            CASE WHEN is_copy THEN 'same result under another id' ELSE why_unused END AS why_unused,
+            CASE WHEN is_copy THEN {literal(Fault.COPY)}
+                WHEN is_blank THEN {literal(Fault.NOT_UNDERSTOOD)} ELSE fault END AS fault,
+            CASE WHEN is_copy THEN 'same result under another id'
+                WHEN is_blank THEN 'it replaces a result, and has no usable value' ELSE why_unused END AS why_unused,
             coalesce(best_rank, rank) AS rank, t.superseded_at AS superseded_at)
         FROM ({placed}) p LEFT JOIN {tied} t USING (name, resource_id, part)"""
 

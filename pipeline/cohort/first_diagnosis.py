@@ -13,9 +13,11 @@ from pipeline.tables.cohort import RULE_EFFECTS, decisions_table
 from pipeline.tables.database import Database, Row, as_table, literal
 from pipeline.tables.events import Fault
 
-RECORDS = f"""
-    SELECT e.*, s.is_inpatient, s.start AS admitted FROM {{}} e LEFT JOIN stays s USING (encounter_id)
-    WHERE resource = 'Condition' AND (fault IS NULL OR fault IN {literal([Fault.NO_TIME, Fault.COPY])})"""
+_CONDITIONS = """
+    SELECT e.*, s.is_inpatient, s.start AS admitted FROM {} e LEFT JOIN stays s USING (encounter_id)
+    WHERE resource = 'Condition'"""
+_COUNTS = f"(fault IS NULL OR fault IN {literal([Fault.NO_TIME, Fault.COPY])})"
+RECORDS = f"{_CONDITIONS} AND {_COUNTS}"
 """Of a table of events: each Condition that counts, once for every stay that it belongs to, with or without a date."""
 
 
@@ -40,16 +42,18 @@ def candidates(db: Database, verdicts: str, events: str, study: Study) -> list[C
     columns = (
         "patient_id, name, encounter_id, onset, recorded, is_past, is_relapse, is_stay_unclear, is_inpatient"
     )
-    records = defaultdict[str, list[Row]](list)
-    for row in db.rows(f"SELECT {columns}, admitted, latest_at FROM ({RECORDS.format(events)})"):
-        records[row["patient_id"]].append(row)
+    records, unclear = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
+    rows = f"{_CONDITIONS.format(events)} AND ({_COUNTS} OR fault = {literal(Fault.NOT_UNDERSTOOD)})"
+    for row in db.rows(f"SELECT {columns}, admitted, latest_at, {_COUNTS} AS counts FROM ({rows})"):
+        (records if row["counts"] else unclear)[row["patient_id"]].append(row)
     patients = {
         row["patient_id"]: row
         for row in db.rows("SELECT patient_id, birth_date, is_found, why_unused FROM patients")
     }
     return [
-        Candidate(study, definition, row, patients[row["patient_id"]], records[row["patient_id"]])
+        Candidate(study, definition, row, patients[patient], records[patient], unclear[patient])
         for row in db.rows(f"FROM {verdicts}")
+        for patient in [row["patient_id"]]
     ]
 
 
@@ -57,7 +61,7 @@ def apply_rule(rule: Rule, db: Database, verdicts: str, study: Study) -> str:
     """The verdicts after one more rule. A rule that is switched off still settles what later ones need."""
     step, everyone = rule.__name__, candidates(db, verdicts, "timeline", study)
     for candidate in everyone:
-        reason = rule(candidate) if candidate.decision["excluded_at"] is None else None
+        reason = rules.verdict(rule, candidate) if candidate.decision["excluded_at"] is None else None
         # Nothing can be measured from a missing admission, so that excludes even with its step off.
         if reason and (study.applies(step) or rule is rules.inpatient):
             candidate.decision.update(excluded_at=step, reason=str(reason))

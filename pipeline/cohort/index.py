@@ -13,7 +13,7 @@ from pipeline.study.definition import Index, length
 from pipeline.study.events import DISCHARGE
 from pipeline.tables.database import Database, literal
 from pipeline.tables.events import Fault
-from pipeline.tables.times import local_day
+from pipeline.tables.times import local_day, local_time
 
 ANCHORS = 'patient_id, encounter_id, "at", index_at, admitted_at, discharged_at'
 """The columns of a moment from which its windows are counted."""
@@ -42,14 +42,18 @@ def with_person(moments: str, study: Study) -> str:
 
     An age is in years of 365.25 days, and never less than the completed years: nobody is 17 on their 18th birthday.
     """
-    today = local_day('"at"', study.mapping.time_zone)
+    zone, until = study.mapping.time_zone, 'least("at", discharged_at)'
+    today, days = local_day('"at"', zone), f"(epoch_us({until}) - epoch_us(admitted_at)) / 8.64e10"
+    if study.cohort.index.event == (DISCHARGE,):  # between two dates lie whole days, whatever the clocks did
+        are_dates = " AND ".join(f"{local_time(end, zone)}::TIME = '00:00'" for end in ("admitted_at", until))
+        days = f"CASE WHEN {are_dates} THEN round({days}) ELSE {days} END"
     return f"""
         SELECT m.*, sex, data_end, greatest(
                 (epoch_us("at") - epoch_us(born_at)) / 8.64e10 / 365.25,
                 year({today}) - year(born_on)
                     - (month({today}) * 100 + day({today}) < month(born_on) * 100 + day(born_on))::INT
             ) AS age,
-            (epoch_us(least("at", discharged_at)) - epoch_us(admitted_at)) / 8.64e10 AS stay_days
+            {days} AS stay_days
         FROM ({moments}) m JOIN people USING (patient_id)"""
 
 

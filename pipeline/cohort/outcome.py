@@ -25,7 +25,11 @@ STILL_OPEN = (
 _ORDER = ("event", "open", "unsure", "competing", "horizon", "discharge", "censored")
 """Of what happens at one instant. `open` is an event of which it is not known whether it happened,
 and `unsure` a result whose value does not tell whether it counts."""
+_IF_UNSURE = {"event": "unsure", "competing": "open", "censored": "open"}
+"""A sure outcome after an unsure one is an outcome. After what may have ended follow-up it is not, or only the
+controls would be censored there."""
 _CARE = ("Procedure", "MedicationAdministration")
+_JUST_AFTER = '"at" + INTERVAL 1 MICROSECOND'
 _LATEST = "coalesce(latest_at, happened_at)"
 
 
@@ -35,13 +39,12 @@ def endings(types: Typed, study: Study) -> str:
     assert outcome
     repeats, in_stay = study.cohort.index.repeat is not None, outcome.follow_up == "stay"
     horizon, selected = f'"at" + {literal(study.task.horizon)}', outcome.selected
-    window = Window(
-        (), '"at" + INTERVAL 1 MICROSECOND', horizon, study.task.horizon, reach=_LATEST, needs_length=True
-    )
+    window = Window((), _JUST_AFTER, horizon, study.task.horizon, reach=_LATEST, needs_length=True)
     if repeats:  # what happened since the index event matters too: it has ended the follow-up already
         window = window._replace(first="index_at + INTERVAL 1 MICROSECOND", width=None)
     happenings = [
-        f"""SELECT _row, CASE WHEN _is_open THEN 'open' WHEN _is_unsure THEN 'unsure' ELSE '{kind}' END AS kind,
+        f"""SELECT _row, CASE WHEN _is_open THEN 'open' WHEN _is_unsure THEN '{_IF_UNSURE[kind]}'
+                ELSE '{kind}' END AS kind,
             name, resource, resource_id, encounter_id, happened_at, undated_until, w.earliest_at IS NULL AS is_placed,
             coalesce(earliest_at, happened_at) AS earliest_at, {_LATEST} AS latest_at
         FROM ({in_window}) w WHERE NOT is_past AND NOT _is_impossible"""
@@ -59,8 +62,10 @@ def endings(types: Typed, study: Study) -> str:
         OR resource = 'Encounter' AND resource_id = m.encounter_id AND happened_at = admitted_at AND is_placed
         OR h.encounter_id = m.encounter_id AND undated_until IS NOT NULL"""
     sides = f"""
-        SELECT _row, kind, latest_at, greatest(happened_at, earliest_at) AS time,
-            CASE WHEN earliest_at > {latest_moment(study)} THEN 'after'
+        SELECT _row, kind, latest_at,
+            -- Whoever is at risk is alive, even on the day of their death.
+            greatest(happened_at, earliest_at, CASE WHEN h.name = '{DEATH}' THEN {_JUST_AFTER} END) AS time,
+            CASE WHEN earliest_at > {latest_moment(study)} OR h.name = '{DEATH}' THEN 'after'
                 WHEN latest_at <= "at" THEN CASE WHEN earliest_at > index_at THEN 'before' ELSE 'maybe before' END
                 ELSE 'either' END AS side
         FROM ({" UNION ALL BY NAME ".join(f"({rows})" for rows in happenings)}) h
@@ -86,7 +91,10 @@ def endings(types: Typed, study: Study) -> str:
     limits = ["surely_ended_at", ends["open"], horizon, ends["discharge"], lost]
     is_event = f"{ends['event']} <= least({', '.join(limits)})"
     ended_by = " ".join(f"WHEN {ends[kind]} THEN '{kind}'" for kind in _ORDER)
-    without_time = " UNION ".join(_without_time(one, types) for one in selected["event"])
+    may_be_case, may_be_over = (
+        " OR ".join(f"m.patient_id IN ({_without_time(one, types)})" for one in events) or "false"
+        for events in (selected["event"], [*selected["competing"], *selected["censored"]])
+    )
     return f"""
         SELECT patient_id, "at", CASE WHEN how IN ('open', 'unsure') THEN 'censored' ELSE how END AS ended_by,
             (epoch_us(ended_at) - epoch_us("at")) / 8.64e10 AS days,
@@ -97,7 +105,7 @@ def endings(types: Typed, study: Study) -> str:
                 h.* EXCLUDE (_row), d.* EXCLUDE (_row),
                 CASE WHEN {is_event} THEN {ends["event"]} ELSE least({", ".join(ends.values())}) END AS ended_at,
                 CASE WHEN {is_event} THEN 'event' ELSE CASE ended_at {ended_by} END END AS how,
-                m.patient_id IN ({without_time}) AS has_no_time,
+                {may_be_case} AS has_no_time, {may_be_over} AS may_be_over,
                 EXISTS (
                     FROM uncoded s WHERE s.patient_id = m.patient_id AND s.admitted_at <= "at" AND s.lasts_until > "at"
                 ) AS is_uncoded
@@ -140,10 +148,8 @@ def _so_far(types: Typed, study: Study) -> str:
         diagnoses = [Selected(event=source.name) for source in sources if source.name in study.diagnoses]
         if diagnoses:
             add([one], "NOT _is_unsure", "c.encounter_id = m.encounter_id AND undated_until IS NULL")
-        if (
-            event.derivation and not cohort.outcome.undated
-        ):  # with no onset, its windows were counted from a guess
-            add(diagnoses, "true", "false")
+        if event.derivation and not cohort.outcome.undated:
+            add(diagnoses, "true", "false")  # with no onset, its windows were counted from a guess
         is_care = event.resource in _CARE or (event.selection and not event.selection.is_whole)
         if cohort.index.repeat and is_care and one.event not in cohort.index.event:
             add([one], "NOT _is_unsure AND NOT _is_open", "true", before._replace(under_way_at='"at"'))
@@ -213,7 +219,9 @@ def _exclusions(study: Study) -> list[tuple[str, str, str]]:
     unknown["ended_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
     if study.has_episodes and _counts_deaths(study):  # or the stay would be a control
         unknown["discharged_at >= maybe_dead_at AND how != 'event'"] = UNDATED_DEATH
-    unknown["may_have_ended OR (has_either_side OR has_no_time) AND how != 'event'"] = EITHER_SIDE
+    unknown["may_have_ended OR may_be_over OR (has_either_side OR has_no_time) AND how != 'event'"] = (
+        EITHER_SIDE
+    )
     if not study.task.may_be_censored:
         unknown["how = 'unsure'"] = UNSURE
     is_open = "had_open" if study.task.may_be_censored else "had_open OR how = 'open'"

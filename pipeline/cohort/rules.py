@@ -1,7 +1,7 @@
 """The rules of a diagnosis study. Each looks at one candidate, and gives the reason to exclude them, if any."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from enum import StrEnum
 from functools import cached_property
@@ -34,6 +34,7 @@ class Reason(StrEnum):
     PATIENT_UNCLEAR = "the Patient resource cannot be understood"
     NO_BIRTH_DATE = "the birth date is unknown"
     MINOR = "not surely an adult on the day of admission"
+    RECORD_UNCLEAR = "a diagnosis that cannot be understood could change the verdict"
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Candidate:
     patient: Row
     conditions: list[Row]
     """Their Conditions that count, once for each stay that one belongs to."""
+    unclear: Sequence[Row] = ()
+    """Those that cannot be understood."""
 
     @property
     def admission(self) -> Moment:
@@ -178,3 +181,14 @@ def _completed_years(born: date, day: date) -> int:
 
 
 Rule = Callable[[Candidate], Reason | None]
+
+
+def verdict(rule: Rule, candidate: Candidate) -> Reason | None:
+    """A candidate passes only if they would do so, with the same findings, were their unclear Conditions true."""
+    if not candidate.unclear:
+        return rule(candidate)
+    conditions = [*candidate.conditions, *candidate.unclear]
+    doubted = replace(candidate, decision=dict(candidate.decision), conditions=conditions)
+    if reason := rule(candidate):
+        return reason
+    return Reason.RECORD_UNCLEAR if rule(doubted) or doubted.decision != candidate.decision else None

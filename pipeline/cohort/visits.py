@@ -27,10 +27,16 @@ def stay_events(db: Database, study: Study) -> list[str]:
             CASE WHEN end_known_at > ended_at THEN end_known_at - INTERVAL 1 MICROSECOND END AS latest_at,
             CASE WHEN ended_at < died_at AND died_at < end_known_at THEN died_at ELSE ended_at END AS happened_at
         FROM ({admissions}) a JOIN people USING (patient_id) WHERE ended_at IS NOT NULL"""
+    # One at a discharge with no time lies anywhere in that day. `died_at` is its end, until which they were at risk.
     deaths = f"""
-        SELECT patient_id, '{DEATH}' AS name, 'Patient' AS resource, patient_id AS resource_id, 0 AS part,
-            died_at AS happened_at, died_at AS known_at, died_at AS end_known_at
-        FROM people WHERE died_at IS NOT NULL"""
+        SELECT p.patient_id, '{DEATH}' AS name, 'Patient' AS resource, p.patient_id AS resource_id, 0 AS part,
+            coalesce(day_from, died_at) AS happened_at, CASE WHEN day_from < died_at THEN died_at END AS latest_at,
+            died_at AS known_at, died_at AS end_known_at
+        FROM people p LEFT JOIN (
+            SELECT patient_id, discharged_at, max(greatest(ended_at, admitted_at)) AS day_from FROM stays
+            WHERE ended_at < discharged_at GROUP BY ALL
+        ) s ON s.patient_id = p.patient_id AND s.discharged_at = died_at + INTERVAL 1 MICROSECOND
+        WHERE died_at IS NOT NULL"""
     return [admissions, discharges, deaths, *_selected_events(db, study)]
 
 

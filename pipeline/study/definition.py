@@ -94,7 +94,7 @@ _SHORTEST_REPEAT = timedelta(minutes=15)
 _BY_CODE = ("codes", "lists", "names", "exclude_names")
 _KEYS_OF = {
     "Observation": (*_BY_CODE, "unit", "possible"),
-    "Condition": (*_BY_CODE, "icd10", "icd9", "whole_systems", "main"),
+    "Condition": (*_BY_CODE, "icd10", "icd9", "whole_systems", "main", "by_stay"),
     "Encounter": (*EncounterFacts.model_fields, *EncounterSelectors.model_fields),
     "Procedure": (*_BY_CODE, "whole_systems"),
     "Medication": (*_BY_CODE, "atc", "exclude_routes", "unit", "possible"),
@@ -195,6 +195,8 @@ class EventDefinition(EncounterKeys):
     """Any code in the systems of its own selects it. Of a Condition, that shows that a stay has been coded."""
     main: Literal[True, "if ranked"] | None = Field(None, examples=[True])
     """Only a stay's main diagnosis counts. Where a stay has none, that is not known; with "if ranked", any counts."""
+    by_stay: bool = False
+    """A diagnosis is dated by the stay in which it is coded, whatever its onset."""
     atc: tuple[AtcPrefix, ...] = Field((), examples=[["B01AB"]])
     unit: Text | None = Field(None, examples=["g/dL"])
     possible: Range | None = Field(None, examples=[[2, 25]])

@@ -53,6 +53,7 @@ class Event:
     exclude_routes: tuple[str, ...] = ()
     """These three are as `as_words` gives them."""
     main: bool | str | None = None
+    by_stay: bool = False
     sorts: Literal["told", "untold"] | None = None
     """It is none of the study's, but finds the records of which those can tell something, or the others."""
     is_complete: bool = False
@@ -195,6 +196,7 @@ def event_of(name: str, defined: EventDefinition, mapping: Mapping) -> Event:
         exclude_names=exclude_names,
         exclude_routes=exclude_routes,
         main=defined.main,
+        by_stay=defined.by_stay or defined.main is True,
         is_complete=local.complete,
         selection=selection,
         measured=analyte if is_measured else None,

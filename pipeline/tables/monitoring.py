@@ -100,6 +100,7 @@ SCORE_TREND = Table(
         Column("measure", TEXT, "What the score is"),
         Column("score", NUMBER, "By default the Brier score: the squared error, averaged over the classes"),
         Column("ewma", NUMBER, "Of this patient and all earlier ones"),
+        Column("is_in_minority", FLAG, "Of a Brier score: the patient is outside the commonest class"),
         Column("fewest_patients", COUNT, f"{_FEWEST} among the patients who carry 95% of that average"),
     ),
 )

@@ -10,6 +10,7 @@ ICD9 = "http://hl7.org/fhir/sid/icd-9-cm"
 CERTAINTY = "http://fhir.de/StructureDefinition/icd-10-gm-diagnosesicherheit"
 ASSERTED = "http://hl7.org/fhir/StructureDefinition/condition-assertedDate"
 CASE = {"system": "urn:case", "value": "7"}
+UNCLEAR = {"verificationStatus": concept("local-7")}
 EARLIER = encounter("old", start="2019-05-25T09:00:00+02:00", kind="AMB")
 
 
@@ -33,6 +34,13 @@ VERDICTS = {
     "another system": ([condition(code=concept("C92.0", "urn:other"))], "no candidate"),
     "second coding": ([condition(code={"coding": [{"code": "X"}, {"system": ICD, "code": "C920"}]})], None),
     "provisional": ([condition(verificationStatus=concept("provisional"))], "no candidate"),
+    "an unclear earlier stay": (
+        [encounter("old", start="2018-05-25", end="2018-05-30"), condition("c2", stay="old", **UNCLEAR)],
+        "inpatient",
+    ),
+    "an unclear earlier visit": ([EARLIER, condition("c2", stay="old", **UNCLEAR)], "initial_diagnosis"),
+    "an unclear second diagnosis": ([condition("c2", icd="C92.4", **UNCLEAR)], "single_diagnosis"),
+    "an unclear copy of the diagnosis": ([condition("c2", **UNCLEAR)], None),
     "resolved since": ([condition(clinicalStatus=concept("resolved"))], None),
     "ruled out": ([condition(code=certain("A"))], "no candidate"),
     "state after": ([condition(code=certain("Z"))], "initial_diagnosis"),

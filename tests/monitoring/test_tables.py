@@ -200,4 +200,12 @@ def test_the_shared_moving_average_leaves_out_the_times_with_few_recent_cases():
     assert list(done.tables["score_trend"]["fewest_patients"][1:]) == expected
     line = next(trend.moving_average(results_of(done.study, done.tables).shared())).series[0]
     drawn = np.array(line.x)[np.isfinite(line.y)]
-    assert drawn.min() < 2016 and 2019 < drawn.max() < 2020 < 2022 < max(line.x)
+    assert drawn.min() < 2016 < drawn.max() < 2020 < 2022 < max(line.x)
+
+
+def test_each_step_of_the_shared_moving_average_has_no_case_or_five():
+    done = Monitored(diagnosed(400).assign(diagnosis=np.where(np.arange(400) % 9 == 0, "ALL", "AML")))
+    table = done.tables["score_trend"]
+    shown = next(trend.moving_average(results_of(done.study, done.tables))).series[0].y
+    cases = table["is_in_minority"].cumsum()[table["ewma"].isin(shown)].diff().dropna()
+    assert len(cases) > 5 and ((cases == 0) | (cases >= 5)).all()

@@ -203,3 +203,9 @@ def test_different_tests_of_one_event_neither_merge_in_a_panel_nor_correct_each_
     parts = [{key: of(code, 4)[key] for key in ("code", "valueQuantity")} for code in ("2-2", "3-3")]
     assert sample([of("9-9", None) | {"component": parts}], inputs, scale)["x"] == 8
     assert sample([of("2-2", 1), of("3-3", 2, status="corrected")], inputs, scale)["x"] == 3
+
+
+@pytest.mark.parametrize("status", ["amended", "final"])
+def test_a_result_that_is_replaced_by_one_with_no_value_makes_no_control(status):
+    results = [lab(30, 7, 31, status="preliminary"), lab(30, None, 32, status=status)]
+    assert verdict(results, None, {"events": [{"event": "lab", "where": "value > 6"}]}) == outcome.UNSURE

@@ -591,3 +591,22 @@ def test_an_emergency_visit_inside_its_stay_is_no_control_for_an_admission(read)
     tables = read(study(events, None, index, {"events": ["admission"], "within": "24h"}), histories)
     assert column(tables["samples"], "ended_by") == {"before": ["event"], "home": ["horizon"]}
     assert column(tables["decisions"], "excluded_at")["inside"] == ["outcome_known"]
+
+
+def test_a_death_on_a_day_with_no_time_is_the_outcome_of_the_day_before_too(read):
+    history = [patient("p", deceasedDateTime="2024-03-03"), stay("p", 12, "2024-03-03")]
+    index, outcome = {"after": "6h", "repeat": "12h"}, {"within": "24h", "follow_up": "stay"}
+    samples = in_hours(read(study(index=index, outcome=outcome), [history])["samples"])
+    assert column(samples, "at", "outcome")["p"] == [
+        (18, False),
+        (30, True),
+        (42, True),
+        (54, True),
+        (66, True),
+    ]
+
+
+def test_a_stay_between_two_dates_has_whole_days_when_the_clocks_change(read):
+    own = study(index={"event": "discharge"}, mapping={"time_zone": "Europe/Berlin"})
+    samples = read(own, [[patient("p"), stay("p", "2024-03-29", "2024-04-02")]])["samples"]
+    assert list(samples["stay_days"]) == [4]

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.errors import CohortError
 from tests.fhir import concept, condition, ref
-from tests.prediction.tables import EVENTS, lab, run, study, time
+from tests.prediction.tables import EVENTS, diagnosis, lab, run, study, time
 
 PCS, ATC = "http://www.cms.gov/Medicare/Coding/ICD10", "http://www.whocc.no/atc"
 MORE_EVENTS = EVENTS | {
@@ -257,7 +257,7 @@ def test_an_index_event_with_no_full_date_is_excluded_and_still_counts_as_an_inp
         "day": ([dialysis(performedDateTime="2020-01-02")], (1,)),
         "month-before": ([dialysis(performedDateTime="2015-06"), course(30, 34)], (2,)),
         "month": ([dialysis(performedDateTime="2015-06")], "the index event has no full date"),
-        "by-its-stay": ([dialysis(10)], (0,)),
+        "by-its-stay": ([dialysis(10)], "the index event has no full date"),
         "none": ([dialysis(), dialysis(status="not-done")], "no index event has a date"),
     }
     index, inputs = (
@@ -312,9 +312,12 @@ def test_how_long_a_prescription_lasts_that_is_over():
         return [{"sequence": step, "timing": {"repeat": {"boundsDuration": days(7)}}} for step in sequence]
 
     supply = {"expectedSupplyDuration": days(7)}
+    long = over(dispenseRequest={"expectedSupplyDuration": days(90)})[0]
     examples = {
         "taper": (over(dosageInstruction=weeks(1, 2)), (True,)),
         "side-by-side": (over(dosageInstruction=weeks(1, 1)), (False,)),
+        "stopped": ([long | {"status": "stopped"}], (False,)),
+        "on-the-ward": ([long | {"category": [concept("inpatient")]}], (False,)),
         "supply": (over(dispenseRequest=supply), (False,)),
         "repeated": (over(dispenseRequest=supply | {"numberOfRepeatsAllowed": 1}), (True,)),
     }
@@ -335,3 +338,24 @@ def test_a_statement_is_known_from_when_it_was_asserted():
     events = EVENTS | {"taken": {"resource": "MedicationStatement", "atc": ["B01AF"]}}
     own = study({"after": "24h"}, {"on": {"event": "taken", "take": "any", "active": True}}, events=events)
     assert [run(own, [stated(hour)])[1][0]["on"] for hour in (24, 25)] == [True, False]
+
+
+def test_what_may_have_ended_follow_up_does_so_for_cases_and_controls_alike():
+    odd = {"modifierExtension": [{"url": "https://example.org/odd", "valueBoolean": True}]}
+    unclear, undated, outcome = prescription(authoredOn=time(90), **odd), prescription(), course(100, 104)
+    examples = {
+        "unclear": ([unclear], ("censored",)),
+        "unclear-case": ([unclear, outcome], ("censored",)),
+        "undated": ([undated], UNKNOWN),
+        "undated-case": ([undated, outcome], UNKNOWN),
+        "treated": ([prescription(authoredOn=time(90))], ("censored",)),
+    }
+    check(examples, ["ended_by"], outcome={"events": ["dialysis"], "censor": ["apixaban"]})
+
+
+@pytest.mark.parametrize("by_stay", [True, False])
+def test_a_state_with_an_old_onset_can_count_in_the_stay_that_codes_it(by_stay):
+    events = EVENTS | {"stroke": EVENTS["stroke"] | {"by_stay": by_stay}}
+    inputs = {"coded": {"event": "stroke", "take": "any", "from": "admission", "hindsight": True}}
+    old = diagnosis(0) | {"onsetDateTime": "2011-04-01"}
+    assert run(study(inputs=inputs, events=events), [old])[1][0]["coded"] == by_stay

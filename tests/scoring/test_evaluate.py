@@ -237,6 +237,8 @@ def test_a_threshold_is_applied_only_on_its_own_scale(evaluated, site):
     assert "None is applied" in report(out) and not (out / "latest/thresholds.parquet").exists()
     with pytest.raises(CohortError, match=r"min_sensitivity needs a threshold.*--points"):
         evaluated(READMITTED, study=site(f"{POINTS}[analysis]\nmin_sensitivity = 0.3"))
+    with pytest.raises(CohortError, match="--threshold 10 is no risk"):
+        evaluated(READMITTED, study=site(POINTS), thresholds=(10,))
     tests = pd.read_parquet(
         evaluated(READMITTED, study=site(POINTS), points="stay_days") / "latest/thresholds.parquet"
     )
@@ -249,11 +251,13 @@ def test_a_threshold_is_applied_only_on_its_own_scale(evaluated, site):
 
 def test_tables_of_one_study_pool_only_at_one_horizon(evaluated, site):
     def definition(**options):
-        out = evaluated(READMITTED | {"days": np.where(IS_CASE, 0.5, 99)}, study=site(POINTS), **options)
+        times = dict.fromkeys(("days", "hours", "time"), np.where(IS_CASE, 0.5, 99))
+        out = evaluated(READMITTED | times, study=site(POINTS), **options)
         return json.loads((out / "latest/summaries/all.json").read_text())["definition_sha256"]
 
-    in_days, in_months, shorter, longer = (definition(time="days", horizon=at) for at in (30, 1, 2, 6))
-    assert definition() == in_days == in_months and len({in_days, shorter, longer}) == 3
+    whole, one, two = (definition(time="days", horizon=at) for at in (30, 1, 2))
+    assert whole == definition() == definition(time="time", horizon=1) and len({whole, one, two}) == 3
+    assert two == definition(time="hours", horizon=48)
 
 
 def test_an_outcome_with_one_row_a_patient_gets_delongs_figures(evaluated):

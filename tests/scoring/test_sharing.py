@@ -305,3 +305,20 @@ def test_the_rows_of_repeated_patients_are_not_called_patients(tmp_path):
     run = evaluated(tmp_path, frame)
     assert "180 patients" not in shared_text(run) and "of 180 predictions" in shared_text(run)
     assert json.loads((run / "summaries/all.json").read_text())["classes"]["sepsis"]["unit"] == "samples"
+
+
+def test_a_periods_few_cases_do_not_follow_from_the_other_brier_scores(tmp_path):
+    days = np.concatenate(
+        [pd.date_range(f"{year}-01-01", periods=100, freq="3D").date for year in range(2020, 2024)]
+    )
+    truth = np.concatenate([np.arange(100) % step == 0 for step in (8, 9, 10, 50)])
+    run = evaluated(tmp_path, pd.DataFrame({"diagnosis": truth, "p_death": 0.01, "at": days}), date="at")
+    means = [row[2] for row in table_rows(run / "report.html", "score-by-period")]
+    assert means[-1] == "*" and means.count("*") == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_acting_on_pure_noise_is_not_said_to_help(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"diagnosis": random.random(800) < 0.1, "p_death": random.uniform(0.01, 0.2, 800)})
+    assert "o range of risks was found" in shared_text(evaluated(tmp_path, frame))

@@ -57,12 +57,17 @@ def analyses(study: Study) -> Iterator[Analysis]:
         _over_time,
         digests={
             tables.SCORE_TREND.name: partial(trend.average_digest, study),
+            tables.METRICS_BY_PERIOD.name: partial(
+                trend.covered, study, tables.METRICS_BY_PERIOD, "mean_score"
+            ),
             tables.PERIOD_TESTS.name: trend.p_digest,
             tables.SCORE_FACTORS.name: factors.digest,
         },
     )
     if study.monitoring.update_years and study.gives_risk:
-        yield watching(tables.UPDATING.name, tables.UPDATING.description, (tables.UPDATING,), _backtest)
+        table = tables.UPDATING
+        digests = {table.name: partial(trend.covered, study, table, "brier")}
+        yield watching(table.name, table.description, (table,), _backtest, digests=digests)
 
 
 def since_last_change(samples: Samples) -> Samples:

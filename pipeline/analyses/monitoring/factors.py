@@ -141,7 +141,8 @@ def blocks(results: Results) -> Iterator[Block]:
     study, terms, measure = results.study, results.rows(SCORE_FACTORS), measure_in_words(results)
     if not any(term["figure"].exact.n for term in terms):
         return
-    tests = {row["factor"]: row["factor_p"] for row in terms if row["factor_p"].estimate is not None}
+    tested = (row for row in terms if row["factor_p"].estimate is not None)
+    tests = {row["factor"]: row["factor_p"] for row in tested if results.is_shareable(row["factor_p"])}
     clear = [factor for factor, p in tests.items() if p.exact.estimate < _SIGNIFICANT]
     names = [inline(study, factor) for factor in clear or tests]
     adjusted = "That holds with the other factors kept equal." if len(tests) > 1 else ""

@@ -1,19 +1,21 @@
 """The model's results by period and in the last 12 months, and the score's moving average."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from math import nan
 
 import numpy as np
 import pandas as pd
 
-from pipeline.analyses.base import Results, stored_rows
+from pipeline.analyses.base import Results, figure_rows, stored_rows
 from pipeline.analyses.monitoring.watched import Watched, inline
 from pipeline.analyses.samples import Row, Rows
 from pipeline.metrics.arrays import Indices, Numbers
 from pipeline.metrics.calibration import calibration
 from pipeline.metrics.curves import joined_bins
 from pipeline.metrics.monitoring import periods
+from pipeline.metrics.monitoring.changes import in_minority
 from pipeline.metrics.ranking import delong
 from pipeline.report.blocks import DATE, Block, Finding, Lines, ReportTable, Series
 from pipeline.report.wording import NONE, decimal, estimate, interval, listed, p_value, sentences, tenths
@@ -24,7 +26,7 @@ from pipeline.tables import monitoring as declared
 from pipeline.tables.collection import Tables
 from pipeline.tables.monitoring import BRIER, METRICS_BY_PERIOD, OWN_SCORE, PERIOD_TESTS, SCORE_TREND
 from pipeline.tables.results import ALL, Figure
-from pipeline.tables.schema import records
+from pipeline.tables.schema import Table, records
 
 _AUROC, _RATIO = "auroc_delong", "observed_expected"
 _METRICS = {
@@ -54,6 +56,7 @@ def compute(watched: Watched) -> dict[str, pd.DataFrame]:
     smoothing, by_period, recent = watched.study.monitoring.smoothing, list[Row](), list[Row]()
     trend["ewma"] = pd.Series(scores).ewm(alpha=smoothing).mean()
     if measure == BRIER and len(rows):
+        trend["is_in_minority"] = in_minority(watched.truth[rows])
         trend["fewest_patients"] = watched.recent_people(rows, round(_WEIGHING / smoothing))
     for name, middle, part in spans:
         figure = periods.mean(scores[part])
@@ -94,7 +97,8 @@ def _figures(watched: Watched, expected: Numbers, baseline: float, rows: Indices
 def average_digest(study: Study, tables: Tables) -> Rows:
     """The moving average once a bin: from one patient's average to the next, it would give their scores away.
 
-    A bin is at least a month or, in data of under a year, a quarter of one.
+    A bin is at least a month or, in data of under a year, a quarter of one. A step in the Brier score tells the cases
+    of its bin, so that has none or enough.
     """
     trend = tables[SCORE_TREND.name]
     if trend.empty:
@@ -103,11 +107,27 @@ def average_digest(study: Study, tables: Tables) -> Rows:
     month = days.astype("datetime64[M]")
     within = ((days - month).astype(int) // 8 + 1) / 4 if np.ptp(month).astype(int) < 12 else 1
     ends, counts = np.unique(1970 + (month.astype(int) + within) / 12, return_counts=True)
-    joined = joined_bins(study.analysis.min_count, counts.tolist())
+    rare = np.add.reduceat(trend["is_in_minority"].to_numpy(float, na_value=0), counts.cumsum() - counts)
+    least, sides = study.analysis.min_count, (rare.tolist(), (counts - rare).tolist())
+    joined = joined_bins(least, *sides) or joined_bins(least, counts.tolist())
     lasts = records(trend.iloc[counts.cumsum()[[bins.stop - 1 for bins in joined]] - 1])
     for bins, last in zip(joined, lasts, strict=True):
         figure = Figure(last["ewma"], n=int(counts[bins].sum()), fewest_patients=last["fewest_patients"])
         yield {"measure": last["measure"], "end": float(ends[bins.stop - 1]), "figure": figure}
+
+
+def covered(study: Study, table: Table, metric: str, tables: Tables) -> Rows:
+    """The digest of a table by period. The periods' Brier scores add up to the main one, so where those that are
+    withheld have only a few cases between them, the smallest of the others is withheld too.
+    """
+    rows, least = figure_rows(table, tables), study.analysis.min_count
+    cases = {row["period"]: row["figure"] for row in rows[::-1] if row["metric"] == metric}
+    thin = [figure.fewest for figure in cases.values() if figure.fewest < least]
+    solid = [period for period, figure in cases.items() if figure.fewest >= least]
+    cover = min(solid, key=lambda period: cases[period].n) if solid and thin and sum(thin) < least else None
+    for row in rows:
+        is_cover = row["period"] == cover and row["metric"].startswith(metric)
+        yield row | {"figure": replace(row["figure"], gives_away=True)} if is_cover else row
 
 
 def p_digest(tables: Tables) -> Rows:

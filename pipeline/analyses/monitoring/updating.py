@@ -104,7 +104,9 @@ def blocks(results: Results) -> Iterator[Block]:
     if not (scores := [row for row in results.rows(UPDATING) if row["metric"] == "brier"]):
         return
     fitted = (row for row in scores if row["figure"].exact.estimate is not None)
-    shown = [row for row in fitted if results.is_shareable(row["figure"])]
+    shown = [
+        row for row in fitted if results.is_shareable(row["figure"]) and not row["figure"].exact.gives_away
+    ]
     if not (updated := [row for row in shown if row["strategy"] != _UNCHANGED]):
         reasons = [row["figure"].exact.reason for row in scores if row["figure"].exact.estimate is None]
         why = reasons[-1] if reasons else "too few cases or controls follow the first update"

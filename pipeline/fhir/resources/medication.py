@@ -201,13 +201,14 @@ def _taken(use: _Given | _Stated, referenced: Referenced) -> Iterator[Occurrence
 def _length(request: _Request) -> timedelta | None:
     """Dosages with the same `sequence` run side by side, and others one after another, as in a taper.
 
-    A prescription that is over, and does not say when it ended, lasted as long as its supply.
+    A prescription that was completed, and does not say when, lasted as long as its supply.
     """
     steps, supply = defaultdict[int | None, list[float]](list), request.dispenseRequest
     for dosage in request.dosageInstruction:
         steps[dosage.sequence].append(dosage.timing.repeat.boundsDuration.days or 0)
     days = sum(map(max, steps.values())) if all(map(all, steps.values())) else 0
-    if not (days or request.status in _UNDER_WAY or supply.validityPeriod.end):
+    is_for_the_ward = any("inpatient" in category.codes for category in request.category)
+    if request.status == "completed" and not (days or is_for_the_ward or supply.validityPeriod.end):
         days = (supply.expectedSupplyDuration.days or 0) * (1 + max(supply.numberOfRepeatsAllowed, 0))
     return timedelta(days=min(days, MOST_DAYS)) or None
 

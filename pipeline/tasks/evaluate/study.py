@@ -22,8 +22,8 @@ from pipeline.tables.results import ALL
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
-_TIME_UNITS = [timedelta(days=days) for days in (1 / 24, 1, 7, 365.25 / 12, 365.25)]
-"""Those that a table's times may be in."""
+_DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 365.25 / 12, "year": 365.25}
+"""The units that a table's times may be in."""
 
 
 class _OutcomeDefinition(Definition):
@@ -46,7 +46,7 @@ class TableStudy(Study):
     has_risk: bool = True
     has_points: bool = False
     remarks: dict[str, str] = {}
-    other_horizon: float | None = None
+    other_horizon: str | None = None
     """The table's, where it is not that of the study that was named."""
 
     @classmethod
@@ -229,18 +229,34 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
             del settings["model"]
         elif request.predict:
             has_points = bool(named.model.score)
-        elif named.model.thresholds and not request.thresholds and named.score_is_risk == has_points:
-            settings |= _without_thresholds(named)
-        if request.horizon and not any(
-            isclose(request.horizon * unit / named.task.horizon, 1, rel_tol=0.02) for unit in _TIME_UNITS
+        elif (
+            request.label
+            and named.model.thresholds
+            and not request.thresholds
+            and named.score_is_risk == has_points
         ):
-            settings["other_horizon"] = request.horizon
+            settings |= _without_thresholds(named)
+        settings["other_horizon"] = _other_horizon(request, named.task.horizon / timedelta(days=1))
+    if not has_points and (beyond := [at for at in request.thresholds if not 0 <= at <= 1]):
+        raise CohortError(
+            f"--threshold {beyond[0]:g} is no risk. Give one between 0 and 1, or name a score in points with --points."
+        )
     if request.time:
         words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
     settings["stated_task"] = Task.of_outcome(name, title, words, may_be_censored=bool(request.time))
     ids = table.columns(["patient_id"]).filter(["patient_id"]).dropna()
     settings |= {"has_risk": has_risk, "has_points": has_points, "is_once": not ids.duplicated().any()}
     return TableStudy.named(request.model_name, (name,), **settings), table
+
+
+def _other_horizon(request: Request, stated_days: float) -> str | None:
+    """The table's, unless it is the study's. Only the name of the column of times can tell their unit."""
+    if not request.horizon:
+        return None
+    named = [days for unit, days in _DAYS.items() if unit in str(request.time).casefold()]
+    if any(isclose(request.horizon * days, stated_days, rel_tol=0.02) for days in named or _DAYS.values()):
+        return None
+    return f"{request.horizon * named[0]:.3g} days" if named else f"{request.horizon:g}"
 
 
 def _without_thresholds(study: Study) -> dict[str, Any]:
