@@ -11,6 +11,7 @@ from pipeline.study.base import Study
 from pipeline.tables.cohort import samples_table
 
 _STAGES = {
+    "rivals": "3_cohort",  # the other models' scores, beside the predictions
     **dict.fromkeys(("drift", "score_trend", "updating"), "5_monitoring"),
     **dict.fromkeys(("site_summary", "report"), "6_report"),
 }
