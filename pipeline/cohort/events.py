@@ -22,13 +22,18 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
     with_unit = literal(
         name for name, event in study.cohort.events.items() if event.measured and event.measured.unit
     )
-    # Few results share their instant, so only those are sorted.
-    tied_results = f"""
-        WITH results AS NOT MATERIALIZED (
-            SELECT *, hash(patient_id, name, happened_at) AS moment,
-                fault IS NULL AND (value IS NOT NULL OR text IS NOT NULL) AS has_value
+    # Few results share their instant, so only those are sorted. A filter on `has_time` would slow this down.
+    db.table(
+        tied,
+        f"""WITH results AS NOT MATERIALIZED (
+            SELECT patient_id, name, resource_id, part, code, happened_at, known_at, rank, value, text, comparator,
+                fault, has_time, hash(patient_id, name, happened_at) AS moment
             FROM ({placed})
-            WHERE resource = 'Observation' AND has_time AND fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)})
+            WHERE resource = 'Observation' AND fault IS DISTINCT FROM {literal(Fault.WITHDRAWN)})
+        SELECT *, fault IS NULL AND (value IS NOT NULL OR text IS NOT NULL) AS has_value
+        FROM results SEMI JOIN (SELECT moment FROM results GROUP BY ALL HAVING count(*) > 1) USING (moment)""",
+    )
+    tied_results = f"""
         SELECT *, CASE rank
                 WHEN 0 THEN min(known_at) FILTER (rank = 0) OVER (
                     test ORDER BY known_at RANGE BETWEEN INTERVAL 1 MICROSECOND FOLLOWING AND UNBOUNDED FOLLOWING)
@@ -40,7 +45,7 @@ def results_and_the_like(db: Database, occurrences: str, admissions: str, study:
                 OR rank = 0 AND known_at > min(known_at) FILTER (has_value) OVER test) AS is_blank,
             -- The components of one Observation are no copies of each other.
             dense_rank() OVER (PARTITION BY name, resource_id, value, text ORDER BY code) AS component
-        FROM results SEMI JOIN (SELECT moment FROM results GROUP BY ALL HAVING count(*) > 1) USING (moment)
+        FROM {tied} WHERE has_time
         WINDOW test AS (PARTITION BY patient_id, name, happened_at, CASE WHEN name NOT IN {with_unit} THEN code END)"""
     db.table(
         tied,
