@@ -282,13 +282,12 @@ def _disagrees(study: Study, figures: Figures, alternative: str, name: str, metr
 def _differs_in_follow_up(study: Study, variant: Study) -> bool:
     """And in nothing else. Other patients, or another outcome, rightly have another risk."""
     exclude = {"outcome": {"follow_up", "censor", "competing", "undated"}}
-    differs = (study.cohort.outcome, study.learns_of_outcome) != (
-        variant.cohort.outcome,
-        variant.learns_of_outcome,
-    )
-    return differs and study.definition.model_dump(exclude=exclude) == variant.definition.model_dump(
-        exclude=exclude
-    )
+    if (
+        study.cohort.outcome == variant.cohort.outcome
+        and study.learns_of_outcome == variant.learns_of_outcome
+    ):
+        return False
+    return study.definition.model_dump(exclude=exclude) == variant.definition.model_dump(exclude=exclude)
 
 
 def _has_verdict(results: Results, name: str) -> bool:

@@ -57,6 +57,11 @@ def patient_numbers(frame: pd.DataFrame) -> Indices:
     return numbers
 
 
+def repeated_rows(frame: pd.DataFrame) -> int:
+    """How many rows name the patient of an earlier row."""
+    return int(frame.filter(["patient_id"]).dropna().duplicated().sum())
+
+
 def rows(class_: str, figures: Mapping[str, Figure], **keys: object) -> Rows:
     return (figure.row(class_, metric, **keys) for metric, figure in figures.items())
 

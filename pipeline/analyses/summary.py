@@ -14,7 +14,7 @@ from typing import Any
 from pipeline.analyses import cohort
 from pipeline.analyses.base import Analysis, figure_rows, stored_rows
 from pipeline.analyses.episodes import counted
-from pipeline.analyses.samples import MISSING, Row, Samples, patient_numbers
+from pipeline.analyses.samples import MISSING, Row, Samples, repeated_rows
 from pipeline.disk import private_folder
 from pipeline.metrics.episodes import PER_EPISODE, PER_STEP
 from pipeline.report.disclosure import Disclosure, Level
@@ -56,9 +56,7 @@ def _units(samples: Samples) -> dict[str, schema.Unit]:
     study, units = samples.study, dict[str, schema.Unit]()
     if study.has_model:
         table = samples.origin.table
-        is_once = study.cohort.is_once and (
-            table is None or patient_numbers(table).max(initial=-1) + 1 == len(table)
-        )
+        is_once = study.cohort.is_once and (table is None or not repeated_rows(table))
         units |= dict.fromkeys(study.model.classes, "patients" if is_once else "samples")
     if study.has_episodes:
         units |= {counted(study, PER_STEP): "steps", counted(study, PER_EPISODE): "episodes"}

@@ -7,7 +7,7 @@ from pipeline.cohort.index import in_stays, with_person
 from pipeline.cohort.inputs import events_taken, with_inputs
 from pipeline.cohort.ranges import high, low, ranged_inputs
 from pipeline.cohort.spans import Margins
-from pipeline.cohort.windows import IS_VAGUE, batches, bound, event_row, ranged_value, types_in
+from pipeline.cohort.windows import IS_VAGUE, LATEST_START, batches, bound, event_row, ranged_value, types_in
 from pipeline.progress import Progress
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed, Types
@@ -42,7 +42,7 @@ def with_derived(
         db.table("so_far", f"FROM ({so_far}) WHERE name IN {sources}")
         wanted = "true"
         if margins:
-            inside = margins[event.name].holds("happened_at", "coalesce(latest_at, happened_at)")
+            inside = margins[event.name].holds("happened_at", LATEST_START)
             wanted = f"EXISTS (FROM spans s WHERE s.patient_id = e.patient_id AND {inside})"
         parts.append(f"FROM {_derive(db, event, wanted, study, progress)}")
     order = "patient_id, name, happened_at, resource_id, part, encounter_id"

@@ -50,10 +50,9 @@ def candidates(db: Database, verdicts: str, events: str, study: Study) -> list[C
         row["patient_id"]: row
         for row in db.rows("SELECT patient_id, birth_date, is_found, why_unused FROM patients")
     }
+    decisions = ((row, row["patient_id"]) for row in db.rows(f"FROM {verdicts}"))
     return [
-        Candidate(study, definition, row, patients[patient], records[patient], unclear[patient])
-        for row in db.rows(f"FROM {verdicts}")
-        for patient in [row["patient_id"]]
+        Candidate(study, definition, row, patients[id], records[id], unclear[id]) for row, id in decisions
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.cohort.index import ANCHORS, latest_moment, verdict
 from pipeline.cohort.ranges import may_hold
-from pipeline.cohort.windows import Window, event_row, ranged_value
+from pipeline.cohort.windows import LATEST_START, Window, event_row, ranged_value
 from pipeline.study.base import Study
 from pipeline.study.checking import Typed
 from pipeline.study.definition import Selected
@@ -30,7 +30,6 @@ _IF_UNSURE = {"event": "unsure", "competing": "open", "censored": "open"}
 controls would be censored there."""
 _CARE = ("Procedure", "MedicationAdministration")
 _JUST_AFTER = '"at" + INTERVAL 1 MICROSECOND'
-_LATEST = "coalesce(latest_at, happened_at)"
 
 
 def endings(types: Typed, study: Study) -> str:
@@ -39,14 +38,14 @@ def endings(types: Typed, study: Study) -> str:
     assert outcome
     repeats, in_stay = study.cohort.index.repeat is not None, outcome.follow_up == "stay"
     horizon, selected = f'"at" + {literal(study.task.horizon)}', outcome.selected
-    window = Window((), _JUST_AFTER, horizon, study.task.horizon, reach=_LATEST, needs_length=True)
+    window = Window((), _JUST_AFTER, horizon, study.task.horizon, reach=LATEST_START, needs_length=True)
     if repeats:  # what happened since the index event matters too: it has ended the follow-up already
         window = window._replace(first="index_at + INTERVAL 1 MICROSECOND", width=None)
     happenings = [
         f"""SELECT _row, CASE WHEN _is_open THEN 'open' WHEN _is_unsure THEN '{_IF_UNSURE[kind]}'
                 ELSE '{kind}' END AS kind,
             name, resource, resource_id, encounter_id, happened_at, undated_until, w.earliest_at IS NULL AS is_placed,
-            coalesce(earliest_at, happened_at) AS earliest_at, {_LATEST} AS latest_at
+            coalesce(earliest_at, happened_at) AS earliest_at, {LATEST_START} AS latest_at
         FROM ({in_window}) w WHERE NOT is_past AND NOT _is_impossible"""
         for kind, events in selected.items()
         for in_window in _pairs(window, events, types)

@@ -38,6 +38,8 @@ _IS_UNCLEAR = f"""(
 COURSE_UNTIL = """CASE WHEN resource = 'Procedure' OR starts_with(resource, 'Medication')
     THEN greatest(happened_at, latest_at, lasts_until) ELSE happened_at END"""
 """A procedure or a medication is in every window that it overlaps. Anything else goes by its start."""
+LATEST_START = "coalesce(latest_at, happened_at)"
+"""The latest that an event can have happened."""
 IS_VAGUE = """(
     coalesce(latest_at > happened_at + INTERVAL 25 HOUR, false) AND coalesce(earliest_at >= happened_at, true))"""
 """It is placed at the start of a range of over a day, such as a year or a stay, so no window can be counted from it."""

@@ -11,6 +11,7 @@ from pipeline.cohort.conditions import conditions
 from pipeline.cohort.derived import with_derived
 from pipeline.cohort.events import results_and_the_like
 from pipeline.cohort.spans import Margins, find_spans, margins, new_events
+from pipeline.cohort.windows import LATEST_START
 from pipeline.fhir.source import Expectation, Window
 from pipeline.run.account import READ_CHECKS
 from pipeline.run.asset import Asset
@@ -194,7 +195,7 @@ def _read(
         admissions = """SELECT patient_id, admitted_at FROM stays WHERE is_inpatient
             UNION ALL SELECT patient_id, admitted_at FROM remaining"""
         placed = results_and_the_like(db, as_table(table, f"FROM {view}_needed"), admissions, study)
-        in_span = widest.holds("happened_at", "coalesce(latest_at, happened_at)") if is_cut else "true"
+        in_span = widest.holds("happened_at", LATEST_START) if is_cut else "true"
         yield f"SELECT e.* FROM ({placed}) e JOIN spans USING (patient_id) WHERE happened_at IS NULL OR {in_span}"
 
 

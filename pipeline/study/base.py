@@ -424,9 +424,8 @@ class Study(Section):
         """Those that no analysis of this study reads. No setting is accepted and ignored."""
         if not self.has_episodes:
             yield from ("alerting.ppv", "alerting.threshold")
-        if (
-            self.task.makes_calls
-        ):  # with no model, its settings still serve a table that brings its own scores
+        # With no model, a study of classes still serves a table that brings its own scores.
+        if self.task.makes_calls:
             return
         yield from (f"analysis.{key}" for key in _OF_CLASSES)
         if self.task.may_be_censored:
@@ -449,9 +448,8 @@ class Study(Section):
         flags = [name for name, analyte in self.analytes.items() if analyte.detected]
         require_known("analysis.differentials_with", analysis.differentials_with, flags)
         require_known("analysis.bands", analysis.bands, [*analysis.subgroups, *self.numbers])
-        if (
-            not self.task.makes_calls
-        ):  # with classes they may be columns of a table that is given to `evaluate`
+        # With classes, these may be columns of a table that is given to `evaluate`.
+        if not self.task.makes_calls:
             require_known("analysis.subgroups", analysis.subgroups, columns)
             require_known("analysis.by", filter(None, [analysis.by]), columns)
             require_known("analysis.shareable", analysis.shareable, columns)

@@ -56,8 +56,8 @@ def compute(watched: Watched) -> dict[str, pd.DataFrame]:
     smoothing, by_period, recent = watched.study.monitoring.smoothing, list[Row](), list[Row]()
     trend["ewma"] = pd.Series(scores).ewm(alpha=smoothing).mean()
     if measure == BRIER and len(rows):
-        trend["is_in_minority"] = in_minority(watched.truth[rows])
-        trend["fewest_patients"] = watched.recent_people(rows, round(_WEIGHING / smoothing))
+        trend["is_in_minority"] = is_rare = in_minority(watched.truth[rows])
+        trend["fewest_patients"] = watched.recent_people(rows, is_rare, round(_WEIGHING / smoothing))
     for name, middle, part in spans:
         figure = periods.mean(scores[part])
         figure = watched.as_error(figure, rows[part]) if measure == BRIER else figure

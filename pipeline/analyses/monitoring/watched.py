@@ -151,9 +151,9 @@ class Watched:
         """A mean of these rows' Brier scores tells how many of them are cases, so it rests on those."""
         return self.in_people(figure, rows, in_minority(self.truth[rows]))
 
-    def recent_people(self, rows: Indices, size: int) -> Indices:
+    def recent_people(self, rows: Indices, is_rare: Flags, size: int) -> Indices:
         """For each of these rows: among the last `size` of them, the people who are cases, or controls if fewer."""
-        is_rare, counts = in_minority(self.truth[rows]), []
+        counts = []
         for at in (np.flatnonzero(is_rare), np.flatnonzero(~is_rare)):
             before = pd.Series(at).groupby(self.people[rows[at]]).shift(fill_value=-size).to_numpy()
             enter, leave = np.maximum(at, before + size), at + size

@@ -12,8 +12,8 @@ from pipeline.study.dates import as_written
 Time = NewType("Time", str)
 """A date or a time, as written."""
 
-_DAYS = {"h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "wk": 7, "week": 7, "mo": 30.4375, "month": 30.4375}
-_DAYS |= dict.fromkeys(("a", "y", "yr", "year"), 365.25)
+DAYS_IN = {"h": 1 / 24, "hour": 1 / 24, "d": 1, "day": 1, "wk": 7, "week": 7, "mo": 30.4375, "month": 30.4375}
+DAYS_IN |= dict.fromkeys(("a", "y", "yr", "year"), 365.25)
 MOST_DAYS = 200 * 365
 _DATE_IN_WORDS = re.compile(
     r"(?:(?P<before>before|prior to|by|until|vor|bis|<)|(?P<after>after|nach|>)"
@@ -98,7 +98,7 @@ class Quantity(Struct, frozen=True, gc=False):
     @property
     def days(self) -> float | None:
         """Of a length of time, or an age."""
-        days = _DAYS.get((self.code or self.unit or "").lower().removesuffix("s"))
+        days = DAYS_IN.get((self.code or self.unit or "").lower().removesuffix("s"))
         if days is None or self.value is None:
             return None
         return self.value * days if 0 <= self.value * days < MOST_DAYS else None

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.analyses import analyses_of, monitoring
-from pipeline.analyses.samples import Origin
+from pipeline.analyses.samples import Origin, repeated_rows
 from pipeline.disk import discard
 from pipeline.errors import CohortError
 from pipeline.progress import Progress, silent
@@ -48,7 +48,7 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
     model = load_model(study, request.model, progress) if request.predict else None
     frame = rows = patients(study, table, request, model)
     # A patient's row that is there twice says nothing new, unless a patient can have an outcome twice.
-    if study.cohort.is_once and "patient_id" in rows and rows["patient_id"].dropna().duplicated().any():
+    if study.cohort.is_once and repeated_rows(rows):
         frame = rows[~(rows.duplicated() & rows["patient_id"].notna())]
     counts = {"rows": len(rows), "copies": len(rows) - len(frame), **_counts(study, request, frame, model)}
     with request.table.open("rb") as file:
@@ -80,13 +80,12 @@ def evaluate(request: Request, progress: Progress = silent) -> tuple[Study, list
 def _counts(study: Study, request: Request, frame: pd.DataFrame, model: Model | None) -> dict[str, int]:
     task = study.task
     needed = [task.truth, *task.scores] if request.label else [request.score]
-    repeats = int(frame.filter(["patient_id"]).dropna().duplicated().sum())
     return {
         "usable": len(frame.dropna(subset=needed)),
         "without_diagnosis": int(frame.filter([task.truth]).isna().to_numpy().sum()),
         "without_probability": int(frame.filter(task.scores).isna().any(axis=1).sum()),
         "without_date": int(frame.filter(["at"]).isna().to_numpy().sum()),
-        "repeated_patients": repeats if study.cohort.is_once else 0,
+        "repeated_patients": repeated_rows(frame) if study.cohort.is_once else 0,
         "unmatched_scores": model.unmatched(frame) if model and model.unmatched else 0,
     }
 

@@ -7,7 +7,9 @@ from functools import cached_property
 from math import isclose
 from typing import Any
 
+from pipeline.analyses.samples import repeated_rows
 from pipeline.errors import CohortError
+from pipeline.fhir.resources.elements import DAYS_IN
 from pipeline.scoring.table import OTHER, PatientTable, label_key, label_keys
 from pipeline.study.analysis import Analysis, Monitoring
 from pipeline.study.base import Definition, Study, digest
@@ -22,7 +24,7 @@ from pipeline.tables.results import ALL
 from pipeline.tasks.evaluate.request import UNNAMED, Request
 
 _PROBABILITY = re.compile(r"p[_ ]+(\w.*)", re.IGNORECASE)
-_DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 365.25 / 12, "year": 365.25}
+_DAYS = {unit: DAYS_IN[unit] for unit in ("hour", "day", "week", "month", "year")}
 """The units that a table's times may be in."""
 
 
@@ -244,8 +246,8 @@ def _study_of_outcome(table: PatientTable, request: Request) -> tuple[Study, Pat
     if request.time:
         words += f" by a follow-up of {request.horizon:g} (in “{request.time.replace('_', ' ')}”)"
     settings["stated_task"] = Task.of_outcome(name, title, words, may_be_censored=bool(request.time))
-    ids = table.columns(["patient_id"]).filter(["patient_id"]).dropna()
-    settings |= {"has_risk": has_risk, "has_points": has_points, "is_once": not ids.duplicated().any()}
+    is_once = not repeated_rows(table.columns(["patient_id"]))
+    settings |= {"has_risk": has_risk, "has_points": has_points, "is_once": is_once}
     return TableStudy.named(request.model_name, (name,), **settings), table
 
 
